@@ -1,0 +1,76 @@
+"""Fuzz AI compilers as ordinary pytest tests.
+
+The names here and in `aifuzz.strategies` are the public interface. Those that need NumPy or onnx are
+imported on first use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal
+
+from pytest_aifuzz.core.case import Case
+from pytest_aifuzz.core.errors import Unsupported
+
+if TYPE_CHECKING:
+    import pytest
+    from hypothesis.strategies import SearchStrategy
+
+    from pytest_aifuzz.oracles.checks import check_outputs, check_pass
+    from pytest_aifuzz.oracles.compiler import Compiler
+
+    from . import strategies
+
+__all__ = ["Case", "Compiler", "Unsupported", "check_outputs", "check_pass", "stage", "strategies"]
+
+_LAZY = {
+    "check_outputs": "pytest_aifuzz.oracles.checks",
+    "check_pass": "pytest_aifuzz.oracles.checks",
+    "Compiler": "pytest_aifuzz.oracles.compiler",
+}
+
+
+def stage(
+    name: str,
+    *,
+    format: str | None = None,
+    compilers: Collection[str] | None = None,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    passes: Collection[str] | None = None,
+    split: Literal["op", "pass"] | None = None,
+    strategy: SearchStrategy[Case] | None = None,
+    examples: int | None = None,
+) -> pytest.MarkDecorator:
+    """Mark a test that takes `case` as a fuzz test of one compiler stage.
+
+    Args:
+        name: The stage.
+        format: The kind of program. By default, each that the stage has.
+        compilers: Those to parametrize the `compiler` fixture over. By default, all that are installed.
+        ops: The only operators to use.
+        dtypes: The only element types to use for data.
+        passes: Use only patterns that aim at these passes.
+        split: Make one item for each operator, or for each pass.
+        strategy: Draw cases from this in place of the stage's own strategy.
+        examples: The number of cases when neither a budget nor a count is given as an option.
+    """
+    import pytest
+
+    given = {
+        key: value for key, value in locals().items() if key not in ("name", "pytest") and value is not None
+    }
+    return pytest.mark.aifuzz(stage=name, **given)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "strategies":
+        return import_module(".strategies", __name__)
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""The loop: draw, run, investigate, store."""

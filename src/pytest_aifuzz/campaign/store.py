@@ -1,0 +1,95 @@
+"""The findings directory. A finding appears by one rename and never changes, so runs can share it."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ..core import registry
+from ..core.arrays import npz_bytes, read_npz
+from ..core.case import Case, format_of
+from ..core.errors import UsageError
+from ..core.files import write_durably
+from ..core.finding import Finding, Stored
+from .index import folders, read_finding
+
+
+def check_writable(directory: Path) -> None:
+    """Raise `UsageError` now rather than at the first finding. Leaves nothing behind."""
+    try:
+        existing = next(path for path in (directory, *directory.parents) if path.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise UsageError(f"cannot write to {directory}: {error.strerror}") from error
+
+
+def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
+    format = format_of(case)
+    return {
+        prefix + format.filename: format.encode(case.program),
+        f"{prefix}inputs.npz": npz_bytes(case.inputs),
+    }
+
+
+def load_case(stored: Stored, prefix: str = "") -> Case:
+    folder, finding = Path(stored.path), stored.finding
+    try:
+        format = registry.load_format(finding.format)
+        program = format.read(folder / (prefix + format.filename))
+        return format.bind(program, read_npz(folder / f"{prefix}inputs.npz"), finding.origin)
+    except UsageError as error:
+        raise UsageError(f"the finding {folder} is damaged: {error}") from error
+
+
+class Store:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self._read: dict[Path, Stored] = {}
+
+    def findings(self) -> list[Stored]:
+        """Those on disk now, whoever wrote them. One whose files are damaged does not count."""
+        present = folders(self.directory)
+        for folder in present:
+            if folder not in self._read:
+                with suppress(UsageError):
+                    stored = read_finding(folder)
+                    load_case(stored)
+                    self._read[folder] = stored
+        return [self._read[folder] for folder in present if folder in self._read]
+
+    def add(self, finding: Finding, files: Mapping[str, bytes]) -> Stored:
+        """Return the finding with this id, which is an earlier one if there is one. Raises `OSError`."""
+        folder = self.directory / "findings" / finding.id
+        draft = folder.with_name(f".{uuid.uuid4().hex}")
+        try:
+            draft.mkdir(parents=True)
+            for name, data in {
+                **files,
+                "finding.json": msgspec.json.format(msgspec.json.encode(finding)),
+            }.items():
+                write_durably(draft / name, data)
+            try:
+                draft.rename(folder)
+            except OSError:
+                if earlier := next((s for s in self.findings() if s.path == str(folder)), None):
+                    return earlier
+                damaged = self.directory / "damaged"
+                damaged.mkdir(exist_ok=True)
+                folder.rename(damaged / f"{folder.name}{draft.name[:9]}")
+                draft.rename(folder)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        return Stored(finding, str(folder))
+
+    def remove(self, stored: Stored) -> None:
+        """For an unshrunk finding whose shrunk form has been stored."""
+        folder = Path(stored.path)
+        if folder.parent == self.directory / "findings":
+            with suppress(OSError):
+                shutil.rmtree(folder.rename(folder.with_name(f".{uuid.uuid4().hex}")))

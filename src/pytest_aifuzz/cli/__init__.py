@@ -1,0 +1,38 @@
+"""The `aifuzz` command. Each module here is one subcommand."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from ..core import registry
+from ..core.errors import HarnessError, UsageError
+from . import sample
+from .status import Status
+
+_COMMANDS = (sample,)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    registry.switch_off_telemetry()
+    parser = argparse.ArgumentParser(
+        prog="aifuzz", description="Tools around pytest-aifuzz. To fuzz, run pytest."
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("pytest-aifuzz"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for module in _COMMANDS:
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
+        module.declare(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (UsageError, HarnessError) as error:
+        print(f"aifuzz {options.command}: error: {error}", file=sys.stderr)
+        return Status.USAGE if isinstance(error, UsageError) else Status.CANNOT_JUDGE
+    except KeyboardInterrupt:
+        return 130

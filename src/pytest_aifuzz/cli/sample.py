@@ -1,0 +1,45 @@
+"""Write generated cases to a folder."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+from pathlib import Path
+
+from ..core.errors import UsageError, choose
+from ..core.units import counted, parse_count
+from ..stages import STAGES, load_source
+from .status import Status
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--stage", default="high", help="default: %(default)s")
+    parser.add_argument("--format", default="onnx", help="default: %(default)s")
+    parser.add_argument("-n", default="10", help="how many (default: %(default)s)")
+    parser.add_argument("--seed", default="0", help="default: %(default)s")
+    parser.add_argument("--op", action="append", help="only this operator (repeatable)")
+    parser.add_argument("--dtype", action="append", help="only this element type (repeatable)")
+    parser.add_argument(
+        "--pass", dest="passes", metavar="PASS", action="append", help="aim at this pass (repeatable)"
+    )
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="case i goes to DIR/i/")
+
+
+def run(options: argparse.Namespace) -> Status:
+    from ..campaign.draw import Stream
+    from ..campaign.store import case_files
+
+    stage = choose("stage", options.stage, STAGES)
+    source = load_source(stage, choose("format", options.format, STAGES[stage]))
+    count, seed = parse_count(options.n), parse_count(options.seed, least=0)
+    stream = Stream(source.strategy(source.select(options.op, options.dtype, options.passes)), seed, "sample")
+    for number, case in zip(range(count), filter(None, map(stream.case, itertools.count())), strict=False):
+        folder = options.out / str(number)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, data in case_files(case).items():
+                (folder / name).write_bytes(data)
+        except OSError as error:
+            raise UsageError(f"cannot write to {folder}: {error.strerror}") from error
+    print(f"wrote {counted(count, 'case')} to {options.out}")
+    return Status.CLEAN

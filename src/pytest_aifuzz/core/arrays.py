@@ -1,0 +1,66 @@
+"""Arrays in files and in messages, never as pickles."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+from .case import Array
+from .errors import UsageError
+
+MAX_NPZ_BYTES = 2 * 2**30
+
+#: The element type's name, the shape and the raw bytes.
+Packed = tuple[str, tuple[int, ...], bytes]
+
+
+def pack(array: Array) -> Packed:
+    if array.dtype.hasobject:
+        array = array.astype(str)
+    return array.dtype.str if array.dtype.isbuiltin != 2 else array.dtype.name, array.shape, array.tobytes()
+
+
+def unpack(packed: Packed) -> Array:
+    name, shape, data = packed
+    array: Array = np.frombuffer(data, getattr(ml_dtypes, name, name)).reshape(shape)
+    return array.astype(object) if array.dtype.kind == "U" else array.copy()
+
+
+def is_float(dtype: np.dtype[np.generic]) -> bool:
+    """True for bfloat16 and the 8-bit floats too."""
+    return dtype.kind == "f" or (dtype.isbuiltin == 2 and "float" in dtype.name)
+
+
+def epsilon(dtype: np.dtype[np.generic]) -> float:
+    return float(ml_dtypes.finfo(dtype).eps)
+
+
+def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
+    """Like `np.savez`, which cannot store an array that is named `file`."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def read_npz(path: Path) -> dict[str, Array]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:
+                raise ValueError(f"it unpacks to more than the limit of {MAX_NPZ_BYTES >> 30} GB")
+            arrays = {}
+            for name in archive.namelist():
+                with archive.open(name) as member:
+                    arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+            return arrays
+    except Exception as error:  # zipfile and NumPy raise half a dozen types for a damaged file.
+        pickled = "allow_pickle" in str(error)
+        cause = "it holds pickled objects, which are never loaded" if pickled else error
+        raise UsageError(f"cannot read {path} as an .npz file: {cause}") from error

@@ -1,0 +1,75 @@
+"""One program with its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import registry
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from .format import Format
+
+Array: TypeAlias = "NDArray[Any]"
+
+
+class Case:
+    """A program, the inputs to run it on, and the outputs that the reference gives.
+
+    `expected` is computed on first use unless it is passed in. `origin` says in a few words where the
+    case came from.
+    """
+
+    def __init__(
+        self,
+        program: Any,
+        inputs: Mapping[str, Array],
+        *,
+        expected: Sequence[Array] | None = None,
+        origin: str = "user",
+        format: str = "onnx",
+    ) -> None:
+        self.program = program
+        self.inputs = dict(inputs)
+        self.origin = origin
+        self.format = format
+        self._expected = None if expected is None else list(expected)
+        self._pristine: Case | None = None
+
+    @property
+    def expected(self) -> list[Array]:
+        if self._expected is None:
+            self._expected = format_of(self).evaluate(pristine(self))
+        return self._expected
+
+    def __repr__(self) -> str:
+        return f"<Case from {self.origin}\n{format_of(self).render(self)}>"
+
+
+def format_of(case: Case) -> Format:
+    return registry.load_format(case.format)
+
+
+def lend(case: Case) -> Case:
+    """A copy for a test body, which may edit it in place without changing what the oracles expect."""
+    copy = Case(
+        format_of(case).copy(case.program),
+        {name: array.copy() for name, array in case.inputs.items()},
+        expected=case._expected and [array.copy() for array in case._expected],
+        origin=case.origin,
+        format=case.format,
+    )
+    copy._pristine = pristine(case)
+    return copy
+
+
+def pristine(case: Case) -> Case:
+    """The case as it was before `lend`."""
+    return case._pristine or case
+
+
+def known_outputs(case: Case) -> list[Array] | None:
+    """`case.expected` if that costs nothing."""
+    return case._expected

@@ -1,0 +1,41 @@
+"""Exceptions that cross package borders."""
+
+from collections.abc import Collection, Iterable
+
+
+class UsageError(ValueError):
+    """A bad option, argument or input file. The message names the cause."""
+
+
+class HarnessError(RuntimeError):
+    """A fault of the fuzzer or of the installation, which must never become a finding."""
+
+
+class Unsupported(Exception):
+    """The code under test declines this case. It is counted, and is not a finding."""
+
+
+class Unevaluable(Exception):
+    """The reference cannot compute a program."""
+
+
+class InvalidProgram(Exception):
+    """A program breaks the rules of its format."""
+
+
+def choose(kind: str, name: object, valid: Collection[str]) -> str:
+    """Return the spelling in `valid` of `name`, whatever its letter case, or list the choices."""
+    if isinstance(name, str):
+        if name in valid:
+            return name
+        for choice in valid:
+            if choice.casefold() == name.strip().casefold():
+                return choice
+    raise UsageError(f"unknown {kind} {name!r}; valid choices: {', '.join(sorted(valid)) or 'none'}")
+
+
+def choose_all(kind: str, names: Iterable[str] | None, valid: Collection[str]) -> tuple[str, ...]:
+    """`choose` for several names, without repeats. A lone string is one name."""
+    if isinstance(names, str):
+        names = [names]
+    return tuple(dict.fromkeys(choose(kind, name, valid) for name in names or ()))

@@ -1,0 +1,92 @@
+"""What the engine needs from a program format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from .case import Array, Case
+
+
+@dataclass(frozen=True)
+class Undefined:
+    """Where a case has no single right answer."""
+
+    #: For each output, why its values are undefined, or "".
+    outputs: tuple[str, ...]
+    #: Why running the case may rightly fail or die, or "".
+    trap: str = ""
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Independent ways to simplify one case.
+
+    `build` takes the parts, out of `range(parts)`, to leave as they are. It simplifies all others, and
+    returns None if the result is not a valid case.
+    """
+
+    parts: int
+    build: Callable[[Collection[int]], Case | None]
+
+
+#: Offers a reduction of whichever case is the smallest so far.
+Reducer = Callable[[Case], Reduction]
+
+
+class Format(Protocol):
+    #: The program's file name in a finding or a sample.
+    filename: str
+    #: Removes nodes. Its parts are the nodes, in the order of `ops`.
+    cut: Reducer
+    #: These make a program smaller, and are repeated while they do.
+    structural_reducers: Sequence[Reducer]
+    #: These make it easier to read, and run once, in order.
+    cosmetic_reducers: Sequence[Reducer]
+
+    def encode(self, program: Any) -> bytes: ...
+
+    def decode(self, data: bytes) -> Any: ...
+
+    def copy(self, program: Any) -> Any: ...
+
+    def read(self, path: Path) -> Any:
+        """Load an untrusted file, or raise `UsageError`."""
+
+    def validate(self, program: Any) -> None:
+        """Raise `InvalidProgram` unless the program is well-formed."""
+
+    def bind(self, program: Any, inputs: dict[str, Array] | None, origin: str) -> Case:
+        """Check `inputs` against the program, raising `UsageError`, or draw some."""
+
+    def render(self, case: Case) -> str:
+        """The program as text for people. Large constants are left out."""
+
+    def ops(self, case: Case) -> list[str]:
+        """The operator of each node."""
+
+    def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
+        """The part of `case` that is made of `ops`, if it has all of them."""
+
+    def traits(self, case: Case) -> list[str]:
+        """For each node, what a compiler's support for it depends on."""
+
+    def names(self, case: Case) -> set[str]:
+        """The identifiers that a message about this case might quote."""
+
+    def input_names(self, program: Any) -> list[str]: ...
+
+    def output_names(self, program: Any) -> list[str]: ...
+
+    def evaluate(self, case: Case) -> list[Array]:
+        """Run the reference, or raise `Unevaluable`."""
+
+    def undefined(self, case: Case) -> Undefined: ...
+
+    def jittered(self, case: Case, amplitude: float) -> Iterator[list[Array]]:
+        """Endless, repeatable runs of the reference with noise of `amplitude` times the rounding error."""
+
+    def script(self, case: Case) -> str:
+        """Stand-alone Python that sets `model` (bytes), reading the folder `HERE` only if it is large."""

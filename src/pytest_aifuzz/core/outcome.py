@@ -1,0 +1,114 @@
+"""What came of running one case."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Protocol
+
+import msgspec
+
+from .backend import Pipeline
+from .case import Case
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    CRASH = "crash"
+    MISMATCH = "mismatch"
+    HANG = "hang"
+    MEMORY = "memory"
+    UNSUPPORTED = "unsupported"
+    UNDEFINED = "undefined"
+    # The rest say why a case got no verdict on the code under test.
+    REJECTED = "rejected"
+    SKIPPED = "skipped"
+    XFAILED = "xfailed"
+    INTERRUPTED = "interrupted"
+    #: A limit was passed once, or the process was killed from outside, and it did not happen again.
+    UNCONFIRMED = "unconfirmed"
+    ERROR = "error"
+
+
+JUDGED = frozenset({Verdict.PASS, Verdict.CRASH, Verdict.MISMATCH, Verdict.HANG, Verdict.MEMORY})
+VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED}
+
+
+class Place(msgspec.Struct, frozen=True):
+    """Who was at work. Without a compiler it is the test's own code."""
+
+    compiler: str = ""
+    pipeline: Pipeline | None = None
+    phase: str = ""
+
+
+class Failure(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    place: Place
+    #: One line for people.
+    message: str
+    #: The normalised stack and message, or "" where only the shrunk program can tell bugs apart.
+    key: str = ""
+    #: The traceback, or expected against actual.
+    detail: str = ""
+    #: Passes known to be guilty without a search.
+    blame: tuple[str, ...] = ()
+
+    @property
+    def symptom(self) -> tuple[str, ...]:
+        """What must stay the same while a case shrinks."""
+        pipeline = self.place.pipeline
+        return (self.verdict, self.place.compiler, pipeline.name if pipeline else "", self.key, *self.blame)
+
+
+class Observations(msgspec.Struct):
+    """What the oracles and compilers noted on the way, whatever the verdict."""
+
+    #: By compiler, the passes that changed the program.
+    fired: dict[str, list[str]] = {}
+    #: By pipeline, the passes that can be disabled. Only given on request.
+    passes: dict[str, tuple[str, ...]] = {}
+    #: Output elements compared, and how many of them were too unstable to decide anything.
+    elements: int = 0
+    undecided: int = 0
+
+
+class Outcome(msgspec.Struct):
+    verdict: Verdict
+    failure: Failure | None = None
+    #: Why there is neither a pass nor a failure.
+    reason: str = ""
+    #: The end of what the case printed.
+    output: str = ""
+    observations: Observations = msgspec.field(default_factory=Observations)
+
+    @classmethod
+    def of(cls, failure: Failure) -> Outcome:
+        return cls(failure.verdict, failure)
+
+
+class Runner(Protocol):
+    """Runs a test body on cases."""
+
+    #: When, by `time.monotonic`, to interrupt a case without judging it.
+    cutoff: float
+
+    def run(self, case: Case, *, disabled: tuple[str, ...] = (), timeout: float | None = None) -> Outcome: ...
+
+    def restart(self) -> None:
+        """Give the next case a process that no other case has touched, if there are processes."""
+
+
+class Declined(Exception):
+    """The test body gives no verdict on this case."""
+
+    def __init__(self, verdict: Verdict, reason: str) -> None:
+        super().__init__(reason)
+        self.verdict = verdict
+
+
+class Failed(AssertionError):
+    """An oracle found a bug."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(f"{failure.message}\n{failure.detail}".rstrip())
+        self.failure = failure

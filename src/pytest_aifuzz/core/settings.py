@@ -1,0 +1,25 @@
+"""Plain values that steer a run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one case may use."""
+
+    timeout: float = 10.0
+    #: Growth of the resident set, in bytes.
+    memory: int = 2 * 2**30
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a stage is asked to generate. An empty tuple allows everything."""
+
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    passes: tuple[str, ...] = ()
+    #: An operator that every case must have.
+    focus: str | None = None

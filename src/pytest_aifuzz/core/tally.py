@@ -1,0 +1,72 @@
+"""Running totals of a test, a worker or a whole run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import msgspec
+
+from .finding import Stored
+from .outcome import JUDGED, VERDICTS, Outcome, Verdict
+
+
+class Tally(msgspec.Struct):
+    outcomes: dict[str, int] = {}
+    passes_fired: dict[str, dict[str, int]] = {}
+    #: By finding id, the cases that met it.
+    sightings: dict[str, int] = {}
+    elements: int = 0
+    undecided_elements: int = 0
+    undecided_cases: int = 0
+
+    @property
+    def verdicts(self) -> dict[str, int]:
+        return {v.value: self.outcomes[v] for v in Verdict if v in VERDICTS and v in self.outcomes}
+
+    @property
+    def unjudged(self) -> dict[str, int]:
+        return {name: count for name, count in self.outcomes.items() if name not in VERDICTS}
+
+    @property
+    def cases(self) -> int:
+        return sum(self.verdicts.values())
+
+    @property
+    def judged(self) -> int:
+        return sum(self.outcomes.get(verdict, 0) for verdict in JUDGED)
+
+    def count(self, outcome: Outcome, finding: str | None = None) -> None:
+        seen = outcome.observations
+        self.add(
+            Tally(
+                {outcome.verdict.value: 1},
+                {compiler: dict.fromkeys(passes, 1) for compiler, passes in seen.fired.items()},
+                {finding: 1} if finding else {},
+                seen.elements,
+                seen.undecided,
+                int(seen.undecided > 0),
+            )
+        )
+
+    def add(self, other: Tally) -> None:
+        _add(self.outcomes, other.outcomes)
+        _add(self.sightings, other.sightings)
+        for compiler, passes in other.passes_fired.items():
+            _add(self.passes_fired.setdefault(compiler, {}), passes)
+        self.elements += other.elements
+        self.undecided_elements += other.undecided_elements
+        self.undecided_cases += other.undecided_cases
+
+
+def _add(totals: dict[str, int], counts: Mapping[str, int]) -> None:
+    for name, count in counts.items():
+        totals[name] = totals.get(name, 0) + count
+
+
+class Update(msgspec.Struct):
+    """What has happened in one test item since its last update."""
+
+    tally: Tally = msgspec.field(default_factory=Tally)
+    findings: list[Stored] = []
+    fixed: list[str] = []
+    warnings: list[str] = []

@@ -1,0 +1,67 @@
+"""The notebook of the case that is running."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import msgspec
+
+from .outcome import Observations, Place
+
+#: As `disabled`, this asks a compiler to leave out every pass that it can, and to name them.
+ALL_PASSES = ("*",)
+
+
+class Trace:
+    """Carries the engine's wishes to the oracles inside a test body, and their observations back."""
+
+    def __init__(
+        self, disabled: tuple[str, ...] = (), on_move: Callable[[Place], None] | None = None
+    ) -> None:
+        self.disabled = disabled
+        self.observations = Observations()
+        self.place = Place()
+        #: Why a difference was excused, if the program has no single right answer.
+        self.undefined = ""
+        self._on_move = on_move
+
+    def phase(self, name: str) -> None:
+        """Say that the compiler enters a phase: import, compile or run."""
+        self._move(msgspec.structs.replace(self.place, phase=name))
+
+    def fired(self, passes: Iterable[str]) -> None:
+        """Say that these passes changed the program."""
+        known = self.observations.fired.setdefault(self.place.compiler, [])
+        known.extend(name for name in dict.fromkeys(passes) if name not in known)
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        before = self.place
+        self._move(place)
+        try:
+            yield
+        finally:
+            self._move(before)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    def _move(self, place: Place) -> None:
+        self.place = place
+        if self._on_move:
+            self._on_move(place)
+
+
+_CURRENT: ContextVar[Trace | None] = ContextVar("aifuzz_trace", default=None)
+
+
+def current_trace() -> Trace:
+    """Outside the engine, as under a plain `@given`, this is a notebook that nobody reads."""
+    return _CURRENT.get() or Trace()

@@ -1,0 +1,39 @@
+"""Describes a child that died or had to be killed."""
+
+from __future__ import annotations
+
+import signal
+import traceback
+
+from ..core.messages import clip, locate
+from ..core.outcome import Failure, Place, Verdict
+from . import stacks
+
+#: Deeper frames differ with the way to a bug, and not with the bug.
+_KEY_FRAMES = 2
+_SHOWN_FRAMES = 8
+
+
+def _detail(text: str) -> str:
+    python = "".join(traceback.format_list(stacks.python_frames(text)))
+    native = "".join(f"  {frame}\n" for frame in stacks.native_frames(text)[:_SHOWN_FRAMES])
+    return clip(python + (native and f"native stack, innermost first:\n{native}"))
+
+
+def death(status: int, place: Place, text: str) -> Failure:
+    """`status` is negative for a signal, and `text` is what the child wrote to its stacks file."""
+    number = stacks.fatal_signal(text) or -status
+    message = f"the process exited with status {status}"
+    if number > 0:
+        name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
+        message = f"killed by {name} ({signal.strsignal(number)})"
+    native = " < ".join(stacks.native_frames(text)[:_KEY_FRAMES])
+    # Inside a compiler the Python stack is always the same, and tells no bugs apart.
+    python = "" if place.compiler else locate(stacks.python_frames(text))
+    key = f"{message} at {python} {native}".strip() if native or python else ""
+    return Failure(Verdict.CRASH, place, message, key, _detail(text))
+
+
+def excess(verdict: Verdict, message: str, place: Place, text: str) -> Failure:
+    """Where a limit strikes is chance, so the stack is shown but is no part of the key."""
+    return Failure(verdict, place, message, detail=_detail(text))

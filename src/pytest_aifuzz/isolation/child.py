@@ -1,0 +1,84 @@
+"""The child's side: take cases until the parent hangs up."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import resource
+import signal
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import msgspec
+import psutil
+
+from ..core.outcome import Place
+from ..core.trace import Trace
+from . import stacks
+from .judge import Body, judge
+from .wire import Request, Scratch
+
+PLACE_BYTES = 4096
+
+
+def serve(body: Body, channel: int, scratch: Scratch, redirect: bool) -> None:
+    """Without `redirect`, output is left to whatever captures it already."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    stacks.record_to(scratch.stacks)
+    if redirect:
+        for descriptor in (1, 2):
+            os.dup2(scratch.output, descriptor)
+        sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    connection = Connection(channel)
+    decoder = msgspec.msgpack.Decoder(Request)
+
+    def note(place: Place) -> None:
+        os.pwrite(scratch.place, msgspec.json.encode(place).ljust(PLACE_BYTES), 0)
+
+    with suppress(EOFError, ConnectionError):
+        connection.send_bytes(b"")
+        while True:
+            request = decoder.decode(connection.recv_bytes())
+            outcome = judge(body, request.case(), Trace(request.disabled, note))
+            with suppress(ValueError, OSError):
+                sys.stdout.flush()
+            connection.send_bytes(msgspec.msgpack.encode(outcome))
+
+
+def fork(work: Callable[[], None]) -> int:
+    """Run `work` in a child that leads its own process group and never returns into the caller."""
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pid = os.fork()
+    if pid:
+        return pid
+    status = 1
+    try:
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        work()
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def fork_is_safe(harmless_threads: int) -> bool:
+    """Whether the process has no threads but the main one, timers, and this many others.
+
+    A child inherits a thread pool but not its threads, and would wait for them for ever. On macOS the
+    system's own libraries do not survive a fork.
+    """
+    if not hasattr(os, "fork") or sys.platform == "darwin":
+        return False
+    allowed = 1 + harmless_threads + sum(isinstance(t, threading.Timer) for t in threading.enumerate())
+    process = psutil.Process()
+    if process.num_threads() > allowed:
+        # OpenBLAS, which NumPy starts, stops its pool whenever the process forks.
+        os.waitpid(fork(faulthandler.disable), 0)
+    return process.num_threads() <= allowed

@@ -1,0 +1,56 @@
+"""Turns whatever a test body does with a case into an outcome."""
+
+from __future__ import annotations
+
+import traceback
+import warnings
+from collections.abc import Callable
+
+from hypothesis.errors import HypothesisDeprecationWarning, UnsatisfiedAssumption
+
+from ..core.case import Case, lend
+from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
+from ..core.messages import clip, failure_of, is_ours
+from ..core.outcome import Declined, Failed, Outcome, Place, Verdict
+from ..core.trace import Trace
+
+Body = Callable[[Case], object]
+
+
+def judge(body: Body, case: Case, trace: Trace) -> Outcome:
+    outcome = _call(body, case, trace)
+    outcome.observations = trace.observations
+    return outcome
+
+
+def _call(body: Body, case: Case, trace: Trace) -> Outcome:
+    # Hypothesis does not know that this is a property-based test.
+    warnings.filterwarnings("ignore", "Using `(assume|reject)` outside", HypothesisDeprecationWarning)
+    try:
+        with trace.active():
+            body(lend(case))
+    except Failed as failed:
+        return Outcome.of(failed.failure)
+    except Unsupported as error:
+        return Outcome(Verdict.UNSUPPORTED, reason=clip(str(error)))
+    except Unevaluable as error:
+        return Outcome(Verdict.UNDEFINED, reason=clip(str(error)))
+    except UnsatisfiedAssumption:
+        return Outcome(Verdict.REJECTED, reason="an assumption did not hold")
+    except Declined as declined:
+        return Outcome(declined.verdict, reason=clip(str(declined)))
+    except (UsageError, HarnessError) as error:
+        return Outcome(Verdict.ERROR, reason=clip(str(error)))
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        if _is_our_fault(error):
+            return Outcome(Verdict.ERROR, reason=clip(traceback.format_exc()))
+        return Outcome.of(failure_of(error, case, Place()))
+    return Outcome(Verdict.UNDEFINED, reason=trace.undefined) if trace.undefined else Outcome(Verdict.PASS)
+
+
+def _is_our_fault(error: BaseException) -> bool:
+    """The body called into the fuzzer, and the error did not come from a pass of the user's in there."""
+    ours = [frame for frame in traceback.extract_tb(error.__traceback__) if is_ours(frame.filename)]
+    return ours[-1].name not in ("_call", "_call_user")

@@ -1,0 +1,221 @@
+"""The parent's side: hand cases to a warm child, and watch its time and memory."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+import msgspec
+
+from ..core.case import Case
+from ..core.errors import HarnessError
+from ..core.messages import printable
+from ..core.outcome import Outcome, Place, Verdict
+from ..core.settings import Limits
+from ..core.trace import Trace
+from ..core.units import format_duration
+from . import autopsy, child
+from .fresh import Command, FreshHost
+from .judge import Body, judge
+from .reaper import Reaper
+from .watch import Watch
+from .wire import Request, Scratch, read_tail
+
+_POLL_SECONDS = 0.02
+#: How long a child may take to write its stacks.
+_LAST_WORDS_SECONDS = 0.5
+_OUTPUT_TAIL = 2000
+_MAX_OUTPUT = 64 * 2**20
+
+
+class InProcess:
+    """No protection and no limits, for debuggers."""
+
+    cutoff = math.inf
+
+    def __init__(self, body: Body) -> None:
+        self._body = body
+
+    def run(self, case: Case, *, disabled: tuple[str, ...] = (), timeout: float | None = None) -> Outcome:
+        return judge(self._body, case, Trace(disabled))
+
+    def restart(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class Isolated:
+    """Forks while that is safe and `harmless_threads` is not None, and else starts `command`."""
+
+    def __init__(
+        self,
+        body: Body,
+        limits: Limits,
+        *,
+        command: Command | None,
+        harmless_threads: int | None,
+        redirect: bool = True,
+        echo: bool = False,
+    ) -> None:
+        if os.name != "posix":
+            raise HarnessError("isolation needs a POSIX system; pass --aifuzz-isolation=none")
+        self.cutoff = math.inf
+        self._body = body
+        self._limits = limits
+        self._command = command
+        self._harmless_threads = harmless_threads
+        self._redirect = redirect
+        self._echo = echo
+        self._files = [tempfile.TemporaryFile(mode, buffering=0) for mode in ("a+b", "a+b", "w+b")]  # noqa: SIM115
+        self._scratch = Scratch(*(file.fileno() for file in self._files))
+        self._reaper = Reaper()
+        self._host: FreshHost | None = None
+        self._child: tuple[Connection, Watch] | None = None
+        self._busy = False
+        self._untouched = True
+
+    def run(self, case: Case, *, disabled: tuple[str, ...] = (), timeout: float | None = None) -> Outcome:
+        request = msgspec.msgpack.encode(Request.of(case, disabled))
+        connection, watch = self._child or self._start()
+        for descriptor in self._scratch:
+            os.ftruncate(descriptor, 0)
+        watch.begin()
+        self._busy, self._untouched = True, False
+        with suppress(ConnectionError):
+            connection.send_bytes(request)
+        outcome = self._await(connection, watch, timeout or self._limits.timeout)
+        self._busy = False
+        if outcome.failure or self._echo:
+            output = read_tail(self._scratch.output, _MAX_OUTPUT if self._echo else _OUTPUT_TAIL)
+            outcome.output = printable(output[-_OUTPUT_TAIL:].decode(errors="replace"))
+            if self._echo:
+                sys.stdout.write(output.decode(errors="replace"))
+        if self._child and watch.leaked() > self._limits.memory / 4:
+            self.restart()
+        return outcome
+
+    def _await(self, connection: Connection, watch: Watch, timeout: float) -> Outcome:
+        dying_since = math.inf
+        while not connection.poll(_POLL_SECONDS):
+            now = time.monotonic()
+            if os.fstat(self._scratch.output).st_size > _MAX_OUTPUT:
+                os.ftruncate(self._scratch.output, 0)
+            if os.fstat(self._scratch.stacks).st_size:
+                dying_since = min(dying_since, now)
+            if watch.dead() or now > dying_since + _LAST_WORDS_SECONDS:
+                return self._died()
+            if watch.growth() > self._limits.memory:
+                return self._stopped(Verdict.MEMORY, f"grew by more than {self._limits.memory >> 20:,} MB")
+            if watch.exceeded(timeout):
+                return self._stopped(
+                    Verdict.HANG, f"no answer within {format_duration(self._limits.timeout)}"
+                )
+            if now > self.cutoff:
+                self._stop()
+                return Outcome(Verdict.INTERRUPTED, reason="the budget ended while the case ran")
+        try:
+            return msgspec.msgpack.decode(connection.recv_bytes(), type=Outcome)
+        except (EOFError, OSError):
+            watch.wait_until(watch.dead, _LAST_WORDS_SECONDS)
+            return self._died()
+
+    def _died(self) -> Outcome:
+        return Outcome.of(autopsy.death(self._stop(), *self._last_words()))
+
+    def _stopped(self, verdict: Verdict, message: str) -> Outcome:
+        assert self._child
+        watch = self._child[1]
+        with suppress(ProcessLookupError):
+            os.kill(watch.pid, signal.SIGUSR1)
+        watch.wait_until(lambda: b" in _call\n" in read_tail(self._scratch.stacks, 2**16), 0.1)
+        self._stop()
+        return Outcome.of(autopsy.excess(verdict, message, *self._last_words()))
+
+    def _last_words(self) -> tuple[Place, str]:
+        place = os.pread(self._scratch.place, child.PLACE_BYTES, 0) or b"{}"
+        return msgspec.json.decode(place, type=Place), os.pread(self._scratch.stacks, 2**16, 0).decode(
+            errors="replace"
+        )
+
+    def _start(self) -> tuple[Connection, Watch]:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            pid = self._spawn(ours, theirs)
+            self._reaper.watch(pid)
+            connection = Connection(ours.detach())
+        watch = Watch(pid)
+        self._child, self._untouched = (connection, watch), True
+        with suppress(EOFError, OSError):
+            if connection.poll(60):
+                connection.recv_bytes()
+                watch.settle()
+                return self._child
+        output = read_tail(self._scratch.output, _OUTPUT_TAIL).decode(errors="replace")
+        raise HarnessError(
+            f"the child process ended with status {self._stop()} before its first case\n{output}"
+        )
+
+    def _spawn(self, ours: socket.socket, theirs: socket.socket) -> int:
+        threads = self._harmless_threads
+        if self._host is None and threads is not None and child.fork_is_safe(threads):
+
+            def work() -> None:
+                ours.close()
+                os.close(self._reaper.lifeline)
+                child.serve(self._body, theirs.detach(), self._scratch, self._redirect)
+
+            sys.stdout.flush()
+            return child.fork(work)
+        if self._command is None:
+            raise HarnessError("this process cannot fork safely, and there is no way to start another")
+        if self._host and not self._host.alive:
+            self._host.close(patient=False)
+            self._host = None
+        self._host = self._host or FreshHost(self._command, self._reaper)
+        return self._host.spawn(theirs.fileno(), self._scratch)
+
+    def _stop(self) -> int:
+        """Kill the child and all that it started, and return its exit status."""
+        assert self._child
+        (connection, watch), self._child = self._child, None
+        self._reaper.kill(watch.pid)
+        connection.close()
+        return (
+            self._host.wait(watch.pid)
+            if self._host
+            else os.waitstatus_to_exitcode(os.waitpid(watch.pid, 0)[1])
+        )
+
+    def restart(self) -> None:
+        if self._child and not self._untouched:
+            self._release()
+
+    def _release(self) -> None:
+        """Like `_stop`, but a child that owns fixtures and is idle gets to tear them down."""
+        assert self._child
+        if self._host and self._host.is_host(self._child[1].pid) and not self._busy:
+            self._child[0].close()
+            self._host.close(patient=True)
+            self._child = self._host = None
+        else:
+            self._stop()
+
+    def close(self) -> None:
+        try:
+            if self._child:
+                self._release()
+            if self._host:
+                self._host.close(patient=True)
+        finally:
+            self._reaper.close()
+            for file in self._files:
+                file.close()

@@ -1,0 +1,1 @@
+"""Decide whether what came out of a compiler is wrong."""

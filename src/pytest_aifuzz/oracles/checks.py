@@ -1,0 +1,94 @@
+"""The oracles that a test body calls on the user's own code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from ..core import registry
+from ..core.case import Array, Case, format_of, pristine
+from ..core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
+from ..core.messages import clip, first_line, normalise
+from ..core.outcome import Failed, Failure, Place, Verdict
+from ..core.trace import Trace
+from .compiler import Compiler
+from .outputs import as_arrays, compare
+
+
+def check_outputs(case: Case, outputs: Any) -> None:
+    """Assert that `outputs` are a right answer for `case`: in number, shape, dtype and value.
+
+    `outputs` is a list in the program's order, a dict by output name, or one array. Differences that
+    rounding or undefined behaviour can explain are accepted.
+    """
+    __tracebackhide__ = True
+    case = pristine(case)
+    compare(case, as_arrays(case, outputs), Place())
+
+
+def check_pass(case: Case, transform: Callable[[Any], Any]) -> None:
+    """Assert that `transform` turns the program into a valid one that computes the same.
+
+    It gets a copy of the program, and returns the new one, or None if it worked in place.
+    """
+    __tracebackhide__ = True
+    case = pristine(case)
+    format = format_of(case)
+    program = format.copy(case.program)
+    result = _call_user(transform, program)
+    program = program if result is None else result
+    blame = (getattr(transform, "__name__", type(transform).__name__),)
+
+    def broken(problem: str, error: Exception) -> Failed:
+        key = f"{problem}: {normalise(first_line(error), format.names(case))}"
+        return Failed(Failure(Verdict.CRASH, Place(), problem, key, clip(str(error)), blame))
+
+    try:
+        format.validate(program)
+    except InvalidProgram as error:
+        raise broken("the result is not a valid program", error) from error
+    try:
+        # A pass may drop an input that no longer matters.
+        names = format.input_names(program)
+        after = format.bind(program, {k: v for k, v in case.inputs.items() if k in names}, case.origin)
+    except UsageError as error:
+        raise broken("the result takes other inputs", error) from error
+    try:
+        compare(case, after.expected, Place(), blame)
+    except Unevaluable as error:
+        try:
+            outputs = _second_opinion(case, after)
+        except Failed as failed:
+            raise broken("the result cannot be run", error) from failed
+        if outputs is None:
+            raise Unsupported(str(error)) from error
+        compare(case, outputs, Place(), blame)
+
+
+def _call_user(transform: Callable[[Any], Any], program: Any) -> Any:
+    """An error below a function of this name is the user's, and any other in our code is ours."""
+    __tracebackhide__ = True
+    return transform(program)
+
+
+@cache
+def _runtime() -> Compiler | None:
+    backend = registry.load_backend("onnxruntime")
+    return Compiler(backend) if backend.installed() else None
+
+
+def _second_opinion(before: Case, after: Case) -> list[Array] | None:
+    """Run a result that the reference cannot, such as one with vendor operators, on ONNX Runtime.
+
+    None if that is not installed, or gets the case wrong even without the user's pass.
+    """
+    runtime = _runtime()
+    if runtime is None:
+        return None
+    with Trace().active():
+        try:
+            compare(before, runtime._baseline(before), Place())
+        except (Failed, Unsupported):
+            return None
+        return runtime._baseline(after)

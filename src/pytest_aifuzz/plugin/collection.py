@@ -1,0 +1,102 @@
+"""Parametrizes fuzz tests, and puts their items in order."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from ..core.errors import UsageError
+from . import fixtures
+from .link import Briefing
+from .options import Options
+from .slots import Slot, function_of, slot_of, slots, test_of
+
+#: Starts the text of a collection error that is a usage error.
+USAGE = "aifuzz: "
+
+
+class Collection:
+    def __init__(self, options: Options, briefing: Briefing) -> None:
+        self._options = options
+        self._briefing = briefing
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if (marker := metafunc.definition.get_closest_marker("aifuzz")) is None:
+            return
+        try:
+            parameters = [
+                pytest.param(
+                    slot, id=slot.id, marks=pytest.mark.skip(reason=slot.missing) if slot.missing else ()
+                )
+                for slot in self._slots(metafunc, marker)
+            ]
+        except UsageError as error:
+            problem = f"{USAGE}{metafunc.definition.nodeid}: {error}"
+        else:
+            metafunc.parametrize("case", parameters, indirect=True)
+            return
+        pytest.fail(problem, pytrace=False)
+
+    def _slots(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> Iterator[Slot]:
+        from hypothesis.strategies import SearchStrategy
+
+        from ..campaign.store import check_writable
+
+        function = metafunc.function
+        if "case" not in inspect.signature(function).parameters:
+            raise UsageError("a fuzz test must take the argument `case`")
+        if inspect.iscoroutinefunction(function) or hasattr(function, "hypothesis"):
+            raise UsageError("a fuzz test must be a plain function, neither async nor under @given")
+        if not isinstance(marker.kwargs.get("strategy"), SearchStrategy | None):
+            raise UsageError("strategy= must be a Hypothesis strategy, such as aifuzz.strategies.graphs()")
+        check_writable(self._options.directory)
+        try:
+            call = inspect.signature(slots).bind(
+                self._options, fixtures.uses_compiler(metafunc), *marker.args, **marker.kwargs
+            )
+        except TypeError as error:
+            raise UsageError(f"bad marker: {error}") from None
+        name = function_of(metafunc.definition)
+        saved = [s for s in self._briefing.saved if s.finding.test.partition("[")[0] == name]
+        # One shard that passes would fail a test that is strictly expected to fail.
+        workers = 1 if metafunc.definition.get_closest_marker("xfail") else self._briefing.shards
+        for slot in slots(*call.args, **call.kwargs):
+            yield from (replace(slot, replay=stored) for stored in saved if slot.name in stored.finding.test)
+            shards = 1 if slot.missing else min(workers, slot.examples or workers)
+            yield from (replace(slot, shard=shard, shards=shards) for shard in range(shards))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+        """Parameters multiply, but a finding belongs to one combination of them."""
+        made = yield
+        return [item for item in made if _belongs(item)] if isinstance(made, list) else made
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        yield
+        unwanted = [item for item in items if not self._wanted(slot_of(item))]
+        if unwanted:
+            config.hook.pytest_deselected(items=unwanted)
+        items[:] = sorted((item for item in items if self._wanted(slot_of(item))), key=self._turn)
+
+    def _wanted(self, slot: Slot | None) -> bool:
+        if self._options.replay:
+            return slot is not None and slot.replay is not None
+        return slot is None or slot.wanted
+
+    def _turn(self, item: pytest.Item) -> int:
+        """Replays come first. In a long run fuzzing comes last, so that no other test eats its time or waits."""
+        slot = slot_of(item)
+        return 0 if slot is None else -1 if slot.replay else int(self._options.long_run)
+
+
+def _belongs(item: Any) -> bool:
+    slot = slot_of(item)
+    return not (slot and slot.replay) or slot.replay.finding.test == test_of(item, slot)

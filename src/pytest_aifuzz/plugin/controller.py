@@ -1,0 +1,142 @@
+"""The hooks of the process that owns the terminal: the only one, or xdist's controller."""
+
+from __future__ import annotations
+
+import os
+import secrets
+from collections.abc import Generator
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+
+from ..campaign import index
+from ..core.errors import UsageError
+from ..core.files import write_atomically
+from ..core.finding import Stored
+from ..core.messages import printable
+from ..reporting.summary import Run, json_report, summary_lines
+from .collection import USAGE
+from .coordinator import Coordinator
+from .link import BRIEFING, CHANNEL, Briefing, Message
+from .options import Options
+
+
+def shown(path: str | Path, config: pytest.Config) -> str:
+    """Relative to the working directory, if it is below that."""
+    here = config.invocation_params.dir
+    return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else str(path)
+
+
+def _one_finding(config: pytest.Config, options: Options, wanted: str) -> Stored:
+    try:
+        for folder in (options.directory / "findings" / wanted, config.invocation_params.dir / wanted):
+            if os.path.isdir(folder):
+                return index.read_finding(Path(os.path.abspath(folder)))
+        saved = ", ".join(folder.name for folder in index.folders(options.directory))
+        raise UsageError(f"no finding {wanted!r}; {options.directory} has: {saved or 'none'}")
+    except UsageError as error:
+        raise pytest.UsageError(f"--aifuzz-replay: {error}") from None
+
+
+def _shards(config: pytest.Config) -> int:
+    """The other distribution modes would give all the shards of a test to one worker, or each to all."""
+    if config.getoption("dist", "no") not in ("load", "worksteal") or not config.getoption("tx"):
+        return 1
+    from xdist.workermanage import parse_tx_spec_config
+
+    return len(parse_tx_spec_config(config))
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config = config
+        self._options = options
+        self._misused = False
+        seed = options.seed
+        if seed is None:
+            seed = secrets.randbelow(10**9) if options.budget else 0
+        saved, problems = index.read_all(options.directory)
+        if options.replay:
+            saved, problems = [_one_finding(config, options, options.replay)], []
+        self.briefing = Briefing(seed, _shards(config), saved)
+        first_only = config.getoption("maxfail") == 1
+        run = Run(seed, warnings=problems)
+        self.coordinator = Coordinator(run, options.budget, self.briefing.shards, first_only, self._say)
+
+    def _say(self, line: str) -> None:
+        plugins = self._config.pluginmanager
+        terminal, capture = plugins.get_plugin("terminalreporter"), plugins.get_plugin("capturemanager")
+        if terminal and self._config.get_verbosity() > -2:
+            capturing = capture and not plugins.has_plugin("dsession")
+            with capture.global_and_fixture_disabled() if capture and capturing else nullcontext():
+                writer = self._config.get_terminal_writer()
+                writer.line("\n" * bool(writer.width_of_current_line) + printable(line))
+                writer.flush()
+
+    def pytest_report_header(self) -> str | None:
+        return f"aifuzz: --aifuzz-seed={self.briefing.seed}" if self._options.budget else None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        channel = node.gateway.newchannel()
+
+        def answer(data: bytes) -> None:
+            reply = self.coordinator.ask(msgspec.json.decode(data, type=Message))
+            with suppress(OSError):
+                channel.send(msgspec.json.encode(reply))
+
+        channel.setcallback(answer)
+        node.workerinput[CHANNEL] = channel
+        node.workerinput[BRIEFING] = msgspec.json.encode(self.briefing)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        if not self._options.long_run or config.getoption("dist") != "load":
+            return None
+        from .scheduling import ShardScheduling
+
+        return ShardScheduling(config, log)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self.coordinator.collected()
+
+    def pytest_collection_finish(self) -> None:
+        self.coordinator.collected()
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._misused |= report.failed and str(report.longrepr).startswith(USAGE)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self.coordinator.failed()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._misused:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        # With a budget, `--lf` would draw other cases, so it must select the replays.
+        if self.coordinator.replays and (cache := getattr(self._config, "cache", None)):
+            failed = cache.get("cache/lastfailed", {})
+            cache.set("cache/lastfailed", {**failed, **dict.fromkeys(self.coordinator.replays, True)})
+        report = self._options.report
+        if report and (self.coordinator.active or self._config.getoption("aifuzz_report")):
+            try:
+                write_atomically(report, json_report(self.coordinator.run))
+            except OSError as error:
+                self.coordinator.run.warnings.append(f"cannot write the report {report}: {error.strerror}")
+                self.coordinator.active = True
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_terminal_summary(
+        self, terminalreporter: pytest.TerminalReporter
+    ) -> Generator[None, None, None]:
+        yield
+        if self.coordinator.active:
+            terminalreporter.section("aifuzz")
+            for line in summary_lines(self.coordinator.run, lambda path: shown(path, self._config)):
+                terminalreporter.line(printable(line), yellow=line.startswith("warning"))

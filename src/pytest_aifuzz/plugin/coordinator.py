@@ -1,0 +1,92 @@
+"""The one clock and the one set of totals of a run."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from ..core.tally import Update
+from ..reporting.summary import Run, progress_line
+from .link import Begin, End, Message, Progress, Reply
+
+_PROGRESS_SECONDS = (10, 60)
+#: Start-up counts against the budget, up to this share of it.
+_START_UP_SHARE = 0.1
+
+
+class Coordinator:
+    """Workers' messages arrive on one thread for each worker."""
+
+    def __init__(
+        self, run: Run, budget: float | None, workers: int, first_only: bool, say: Callable[[str], None]
+    ):
+        self.run = run
+        #: Node ids that replay this run's findings.
+        self.replays: set[str] = set()
+        self.active = False
+        self._budget = budget
+        self._workers = workers
+        self._first_only = first_only
+        self._say = say
+        self._lock = threading.Lock()
+        self._born = time.monotonic()
+        self._start_up = self._replaying = 0.0
+        self._began: float | None = None
+        self._said = 0.0
+        self._judged: dict[str, list[int]] = {}
+        self._shown: set[str] = set()
+        self._failed = False
+
+    def collected(self) -> None:
+        self._start_up = time.monotonic() - self._born
+
+    def failed(self) -> None:
+        self._failed = True
+
+    def ask(self, message: Message) -> Reply:
+        with self._lock:
+            self.active = True
+            reply = Reply(go_on=not (self._first_only and self._failed))
+            if isinstance(message, Begin) and not message.replay and self._began is None:
+                self._began = self._said = time.monotonic()
+            elif isinstance(message, Progress):
+                self._absorb(message.update)
+            elif isinstance(message, End):
+                self._end(message, reply)
+            reply.seconds_left = self._seconds_left()
+            return reply
+
+    def _seconds_left(self) -> float | None:
+        """The clock starts with the first shard, so that ordinary tests before it cost the budget nothing."""
+        if self._budget is None or self._began is None:
+            return None
+        charged = min(self._start_up, self._budget * _START_UP_SHARE) + min(self._replaying, self._budget / 2)
+        return self._budget - charged - (time.monotonic() - self._began)
+
+    def _absorb(self, update: Update) -> None:
+        run, now = self.run, time.monotonic()
+        run.tally.add(update.tally)
+        run.fixed += update.fixed
+        run.warnings += [text for text in dict.fromkeys(update.warnings) if text not in run.warnings]
+        elapsed = 0 if self._began is None else now - self._began
+        run.seconds = self._replaying + elapsed
+        for stored in update.findings:
+            if stored.finding.id not in run.findings and self._budget and self._began:
+                self._say(f"aifuzz: found {stored.finding.id}  {stored.finding.title}")
+            run.findings[stored.finding.id] = stored
+        if self._began and now > self._said + _PROGRESS_SECONDS[elapsed > 120]:
+            self._said = now
+            self._say(progress_line(run, self._seconds_left()))
+
+    def _end(self, message: End, reply: Reply) -> None:
+        self.replays.update(message.replays.values())
+        if message.shards:
+            judged = self._judged.setdefault(message.test, [])
+            judged.append(message.judged)
+            reply.judged_nothing = len(judged) >= message.shards and not any(judged)
+            reply.shown = [id for id in message.replays if id in self._shown]
+        elif self._began is None:
+            self._replaying += message.seconds / self._workers
+            self.run.seconds = self._replaying
+        self._shown.update(message.replays)

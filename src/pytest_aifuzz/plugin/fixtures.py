@@ -1,0 +1,61 @@
+"""The `case` and `compiler` fixtures."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NoReturn
+
+import pytest
+
+from ..core import registry
+from .slots import Slot, slot_of
+
+if TYPE_CHECKING:
+    from ..oracles.compiler import Compiler
+
+
+class _Placeholder:
+    """The test body gets real cases instead."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"case.{name} is not available here: fixtures are set up once, and the test then runs on many cases"
+        )
+
+    def __repr__(self) -> str:
+        return "<each case in turn>"
+
+
+def _slot(request: pytest.FixtureRequest) -> Slot:
+    if slot := slot_of(request.node):
+        return slot
+    pytest.fail(
+        f"the `{request.fixturename}` fixture needs a test marked with @aifuzz.stage(...)", pytrace=False
+    )
+
+
+@pytest.fixture
+def case(request: pytest.FixtureRequest) -> object:
+    """In a test marked with `aifuzz.stage`: each generated program in turn, with inputs and expected outputs."""
+    _slot(request)
+    return _Placeholder()
+
+
+@pytest.fixture
+def compiler(request: pytest.FixtureRequest) -> Compiler:
+    """In a test marked with `aifuzz.stage`: each installed compiler in turn."""
+    from ..oracles.compiler import Compiler
+
+    name = _slot(request).compiler
+    if name is None:
+        pytest.fail("take `compiler` as an argument, so that the test is parametrized over it", pytrace=False)
+    return Compiler(registry.load_backend(name))
+
+
+def uses_compiler(metafunc: pytest.Metafunc) -> bool:
+    """A compiler's own suite may well have another fixture of that name, which then hides ours."""
+    for definition in reversed(metafunc._arg2fixturedefs.get("compiler", ())):
+        if definition.func.__module__ == __name__:
+            return True
+        if "compiler" not in definition.argnames:
+            break
+    return False

@@ -1,0 +1,199 @@
+"""One fuzz item, from its share of the budget to its pytest outcome."""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import pytest
+
+from ..campaign.draw import Stream
+from ..campaign.loop import Campaign, Slice
+from ..campaign.recorder import Subject
+from ..campaign.store import Store
+from ..core import registry
+from ..core.case import lend
+from ..core.errors import HarnessError, UsageError
+from ..core.finding import Stored
+from ..core.outcome import Runner, Verdict
+from ..core.tally import Update
+from ..core.units import counted
+from ..isolation.runners import InProcess, Isolated
+from ..reporting.description import describe
+from ..stages import load_source
+from . import standin
+from .body import Body, captures_itself
+from .controller import shown
+from .execution import Execution, FuzzFailure
+from .link import Begin, End, Progress, Reply
+from .slots import SUITE, Slot, function_of, renamed, slot_of, test_of
+
+#: How long shrinking may run past the end of the budget.
+_GRACE_SECONDS = 4.0
+_PLAN = pytest.StashKey[list[tuple[pytest.Item, Slot, str]]]()
+
+
+def run_item(execution: Execution, item: pytest.Function, slot: Slot, body: Body) -> None:
+    __tracebackhide__ = True
+    run = _Item(execution, item, slot)
+    try:
+        campaign, reply = run.execute(body)
+    except (UsageError, HarnessError) as error:
+        raise FuzzFailure(str(error)) from None
+    if campaign.findings and item.config.getoption("usepdb", False):
+        # Fail again on the shrunk case, so that the debugger opens in the test's own frames.
+        print(run.failure(campaign, reply).text)
+        body(lend(next(iter(campaign.findings.values()))[1]))
+    if campaign.findings or Verdict.ERROR in campaign.reasons:
+        raise run.failure(campaign, reply)
+    if not campaign.tally.judged:
+        _nothing_judged(campaign, reply)
+
+
+def _nothing_judged(campaign: Campaign, reply: Reply) -> None:
+    __tracebackhide__ = True
+    outcomes, reasons = campaign.tally.outcomes, campaign.reasons
+    if Verdict.XFAILED in outcomes:
+        pytest.xfail(reasons[Verdict.XFAILED])
+    if set(outcomes) == {Verdict.SKIPPED}:
+        pytest.skip(reasons[Verdict.SKIPPED])
+    lines = [f"{count:,} {name}: {reasons.get(Verdict(name), '')}" for name, count in outcomes.items()]
+    if reply.judged_nothing and reply.go_on:
+        raise FuzzFailure("no case was judged, so this test checked nothing", "\n".join(lines))
+    pytest.skip(f"this item judged no case ({'; '.join(lines) or 'the run was stopped'})")
+
+
+class _Item:
+    def __init__(self, execution: Execution, item: pytest.Function, slot: Slot) -> None:
+        self._options = execution.options
+        self._briefing = execution.briefing
+        self._link = execution.link
+        self._item = item
+        self._slot = slot
+        self._test = test_of(item, slot)
+
+    def execute(self, body: Body) -> tuple[Campaign, Reply]:
+        slot, start = self._slot, time.monotonic()
+        time_slice = self._slice(self._link.ask(Begin(replay=slot.replay is not None)).seconds_left)
+        subject = Subject(
+            slot.stage,
+            self._options.limits,
+            registry.load_backend(slot.compiler) if slot.compiler else None,
+            function_of(self._item),
+            self._test,
+            self._arguments(),
+        )
+        if subject.backend:
+            subject.backend.load()
+        with ExitStack() as stack:
+            campaign = Campaign(
+                subject, self._runner(body, stack), Store(self._options.directory), self._report
+            )
+            if slot.replay:
+                campaign.replay(slot.replay)
+            else:
+                self._fuzz(campaign, time_slice)
+        self._item.user_properties.append(("aifuzz_cases", campaign.tally.cases))
+        self._item.user_properties += [("aifuzz_finding", id) for id in campaign.findings]
+        shards = 0 if slot.replay else sum(test == self._test for _, _, test in self._plan())
+        replays = {id: renamed(self._item.nodeid, slot, slot.replay_id(id)) for id in campaign.findings}
+        return campaign, self._link.ask(
+            End(self._test, shards, time.monotonic() - start, campaign.tally.judged, replays)
+        )
+
+    def _fuzz(self, campaign: Campaign, time_slice: Slice) -> None:
+        slot, config = self._slot, self._item.config
+        strategy = (
+            load_source(slot.stage, slot.format).strategy(slot.selection)
+            if slot.strategy is None
+            else slot.strategy
+        )
+        indices = itertools.islice(itertools.count(), slot.shard, slot.examples, slot.shards)
+        first_only = config.getoption("maxfail") == 1 or config.getoption("usepdb", False)
+        campaign.fuzz(Stream(strategy, self._briefing.seed, self._test), indices, time_slice, first_only)
+
+    def _report(self, update: Update) -> bool:
+        return self._link.ask(Progress(update)).go_on
+
+    def _plan(self) -> list[tuple[pytest.Item, Slot, str]]:
+        """The shards that are selected and can run, each with its test."""
+        session = self._item.session
+        if _PLAN not in session.stash:
+            session.stash[_PLAN] = [
+                (item, slot, test_of(item, slot))
+                for item in session.items
+                if isinstance(item, pytest.Function) and (slot := slot_of(item)) and not slot.replay
+                if not item.get_closest_marker("skip")
+            ]
+        return session.stash[_PLAN]
+
+    def _slice(self, seconds_left: float | None) -> Slice:
+        """An equal share, among this worker's remaining items, of the time that is left."""
+        if seconds_left is None or self._slot.replay:
+            return Slice()
+        mine = [item for item, slot, _ in self._plan() if slot.shard == self._slot.shard]
+        share = seconds_left / (len(mine) - mine.index(self._item))
+        now = time.monotonic()
+        return Slice(now + share, now + share + max(_GRACE_SECONDS, (seconds_left - share) / 2))
+
+    def _runner(self, body: Body, stack: ExitStack) -> Runner:
+        config, isolation = self._item.config, self._options.isolation
+        if isolation == "none":
+            return InProcess(body)
+        scratch = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="aifuzz-", ignore_cleanup_errors=True))
+        )
+        watchdog = config.pluginmanager.has_plugin("faulthandler") and float(
+            config.getini("faulthandler_timeout") or 0
+        )
+        runner = Isolated(
+            body,
+            self._options.limits,
+            command=standin.command(self._item, self._test, self._briefing, scratch),
+            harmless_threads=hasattr(config, "workerinput") + bool(watchdog) if isolation == "auto" else None,
+            redirect=not captures_itself(self._item),
+            echo=config.getoption("capture") in ("no", "tee-sys"),
+        )
+        return stack.enter_context(closing(runner))
+
+    def _arguments(self) -> tuple[str, ...]:
+        item = self._item
+        if item.module.__name__ == SUITE:
+            return ("--pyargs", SUITE)
+        return (f"{item.path}::{function_of(item).partition('::')[2]}", f"--rootdir={item.config.rootpath}")
+
+    def _commands(self, stored: Stored) -> list[str]:
+        if not stored.path:
+            return [f"not saved: cannot write to {self._options.directory}"]
+        config, arguments = self._item.config, self._arguments()
+        folder = shown(stored.path, config)
+        test = arguments if arguments[0] == "--pyargs" else (shown(arguments[0], config),)
+        limits = [
+            f"--aifuzz-{name}={text}"
+            for name in ("timeout", "memory")
+            if (text := config.getoption(f"aifuzz_{name}"))
+        ]
+        return [
+            f"replay:     {shlex.join(['pytest', *test, f'--aifuzz-replay={folder}', *limits])}",
+            f"reproducer: {shlex.join(['python', f'{folder}/repro.py'])}",
+        ]
+
+    def failure(self, campaign: Campaign, reply: Reply) -> FuzzFailure:
+        full, brief = [], []
+        for id, (stored, case) in campaign.findings.items():
+            if id in reply.shown:
+                brief.append(f"[{id}] {stored.finding.title} (shown in full by another item)")
+            else:
+                full.append(describe(stored.finding, case, self._commands(stored)))
+        headline = f"{counted(len(campaign.findings), 'finding')} in {counted(campaign.tally.cases, 'case')}"
+        if errors := campaign.tally.outcomes.get(Verdict.ERROR):
+            problem = (
+                f"{counted(errors, 'case')} could not be judged, which is no fault of the code under test"
+            )
+            full.append(f"{problem}:\n{campaign.reasons[Verdict.ERROR]}")
+            headline = headline if campaign.findings else "the fuzzer met an error"
+        return FuzzFailure(headline, "\n\n".join([*full, "\n".join(brief)]))

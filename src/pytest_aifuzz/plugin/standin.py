@@ -1,0 +1,110 @@
+"""A second pytest that collects one item, sets up its fixtures, and takes cases for the first."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+import pytest
+
+from ..core import registry
+from .body import Body, captures_itself, intercepted
+from .link import Briefing
+from .slots import SUITE, slot_of, test_of
+
+if TYPE_CHECKING:
+    from ..isolation.fresh import Command
+
+_ORDERS = "AIFUZZ_STAND_IN"
+#: It gets the same command line, but must neither distribute, nor select, nor write the first one's files.
+_OVERRIDES = {
+    "numprocesses": 0,
+    "lf": False,
+    "failedfirst": False,
+    "stepwise": False,
+    "cacheclear": False,
+    "keyword": "",
+    "markexpr": "",
+    "deselect": None,
+    "xmlpath": None,
+    "log_file": os.devnull,
+    "report_log": None,
+    "no_cov": True,
+    "timeout": 0,
+    "aifuzz_replay": None,
+}
+
+
+class Orders(msgspec.Struct):
+    briefing: Briefing
+    path: str
+    test: str
+    basetemp: str
+
+
+_KEY = pytest.StashKey[Orders]()
+
+
+def command(item: pytest.Function, test: str, briefing: Briefing, scratch: Path) -> Command:
+    from ..isolation.fresh import Command
+
+    path = SUITE if item.module.__name__ == SUITE else str(item.path)
+    orders = Orders(Briefing(briefing.seed, 1, []), path, test, str(scratch / "basetemp"))
+    environment = {**os.environ, _ORDERS: msgspec.json.encode(orders).decode()}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    start = item.config.invocation_params
+    return Command([sys.executable, "-P", "-m", "pytest", *map(str, start.args)], environment, start.dir)
+
+
+def prepare(config: pytest.Config) -> None:
+    """Runs before any plugin reads the options."""
+    if text := os.environ.pop(_ORDERS, None):
+        config.stash[_KEY] = given = msgspec.json.decode(text, type=Orders)
+        vars(config.option).update(_OVERRIDES, basetemp=given.basetemp, pyargs=given.path == SUITE)
+        config.args = [given.path]
+
+
+def orders(config: pytest.Config) -> Orders | None:
+    return config.stash.get(_KEY, None)
+
+
+class StandIn:
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+
+    def pytest_collectreport(self, report: pytest.CollectReport | pytest.TestReport) -> None:
+        if report.failed:
+            print(report.longreprtext, file=sys.__stderr__, flush=True)
+
+    pytest_runtest_logreport = pytest_collectreport
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
+        """Leaves without finishing the session, at which other plugins write their reports."""
+        for item in session.items:
+            if (
+                isinstance(item, pytest.Function)
+                and (slot := slot_of(item))
+                and test_of(item, slot) == self._orders.test
+            ):
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+                break
+        else:
+            print(f"{self._orders.test} was not collected; its id must be the same in every run", flush=True)
+        os._exit(0)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        from ..isolation.fresh import host
+
+        def serve(body: Body) -> None:
+            if (slot := slot_of(pyfuncitem)) and slot.compiler:
+                registry.load_backend(slot.compiler).load()
+            host(body, redirect=not captures_itself(pyfuncitem))
+
+        with intercepted(pyfuncitem, serve):
+            return (yield)

@@ -1,0 +1,1 @@
+"""Per format: generate, store, validate, evaluate the reference and propose reductions."""

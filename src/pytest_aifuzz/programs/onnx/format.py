@@ -1,0 +1,94 @@
+"""ONNX as the engine sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import onnx
+
+from ...core.case import Array, Case
+from ...core.format import Format, Reducer, Undefined
+from . import jitter, reducers, storage, text
+from .graph import Graph
+from .reference import kernel
+
+
+class Onnx:
+    filename = "model.onnx"
+    structural_reducers: Sequence[Reducer] = reducers.STRUCTURAL
+    cosmetic_reducers: Sequence[Reducer] = reducers.COSMETIC
+
+    def __init__(self) -> None:
+        self.cut: Reducer = reducers.cut
+
+    def encode(self, program: onnx.ModelProto) -> bytes:
+        return program.SerializeToString()
+
+    def decode(self, data: bytes) -> onnx.ModelProto:
+        return onnx.ModelProto.FromString(data)
+
+    def copy(self, program: onnx.ModelProto) -> onnx.ModelProto:
+        copy = onnx.ModelProto()
+        copy.CopyFrom(program)
+        return copy
+
+    def read(self, path: Path) -> onnx.ModelProto:
+        return storage.read(path)
+
+    def validate(self, program: object) -> None:
+        storage.validate(program)
+
+    def bind(self, program: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
+        return storage.bind(program, inputs, origin)
+
+    def render(self, case: Case) -> str:
+        return text.render(case.program)
+
+    def script(self, case: Case) -> str:
+        return text.script(case.program, self.filename)
+
+    def ops(self, case: Case) -> list[str]:
+        nodes = Graph.of(case).nodes if case.program.functions else None
+        return [node.op for node in nodes] if nodes else [node.op_type for node in case.program.graph.node]
+
+    def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
+        return reducers.isolate(case, ops)
+
+    def traits(self, case: Case) -> list[str]:
+        graph = Graph.of(case).evaluate()
+        traits = []
+        for node in graph.nodes:
+            step = kernel(node, graph.opsets)
+            modes = sorted((k, v) for k, v in step.attributes.items() if isinstance(v, str))
+            operands = [
+                name
+                and f"{getattr(value := graph.values[name], 'dtype', '')}{'c' * (name in graph.constants)}"
+                f"{getattr(value, 'ndim', '')}"
+                for name in (*node.inputs, *node.outputs)
+            ]
+            traits.append(f"{node.op}-{step.opset} {operands} {modes}")
+        return traits
+
+    def names(self, case: Case) -> set[str]:
+        graph = case.program.graph
+        return {name for node in graph.node for name in (node.op_type, node.name, *node.input, *node.output)}
+
+    def input_names(self, program: onnx.ModelProto) -> list[str]:
+        return [info.name for info in program.graph.input]
+
+    def output_names(self, program: onnx.ModelProto) -> list[str]:
+        return [output.name for output in program.graph.output]
+
+    def evaluate(self, case: Case) -> list[Array]:
+        graph = Graph.of(case).evaluate()
+        return [graph.values[name] for name in graph.outputs]
+
+    def undefined(self, case: Case) -> Undefined:
+        return Graph.of(case).undefined()
+
+    def jittered(self, case: Case, amplitude: float) -> Iterator[list[Array]]:
+        return jitter.jittered(Graph.of(case).evaluate(), amplitude)
+
+
+FORMAT: Format = Onnx()

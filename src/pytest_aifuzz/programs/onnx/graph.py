@@ -1,0 +1,146 @@
+"""A graph that knows the value of every tensor in it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import helper, inliner, numpy_helper
+
+from ...core.case import Array, Case
+from ...core.errors import Unevaluable
+from ...core.format import Undefined
+from .node import Node
+from .reference import Opsets, kernel, operands_of, results_of
+from .undefined import ambiguity, trap
+
+
+@dataclass
+class Graph:
+    opsets: Opsets
+    nodes: list[Node] = field(default_factory=list)
+    inputs: dict[str, Array] = field(default_factory=dict)
+    constants: dict[str, Array] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    #: Every tensor that has been computed, inputs and constants too.
+    values: dict[str, Array] = field(default_factory=dict)
+    #: Types that a model declared with symbolic extents, which static ones must not replace.
+    symbolic: dict[str, onnx.TypeProto] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, case: Case) -> Graph:
+        """Only the inputs and constants have values until `evaluate` is called."""
+        model = inliner.inline_local_functions(case.program) if case.program.functions else case.program
+        graph = model.graph
+        if graph.sparse_initializer:
+            raise Unevaluable("the reference cannot read sparse initializers")
+        constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name not in case.inputs}
+        return cls(
+            tuple(("" if o.domain == "ai.onnx" else o.domain, o.version) for o in model.opset_import),
+            [Node.of(node) for node in graph.node],
+            dict(case.inputs),
+            constants,
+            [output.name for output in graph.output],
+            {**constants, **case.inputs},
+            {
+                v.name: v.type
+                for v in (*graph.input, *graph.output)
+                if not all(d.HasField("dim_value") for d in v.type.tensor_type.shape.dim)
+            },
+        )
+
+    @property
+    def opset(self) -> int:
+        return dict(self.opsets).get("", 1)
+
+    def copy(self) -> Graph:
+        return replace(
+            self,
+            nodes=list(self.nodes),
+            inputs=dict(self.inputs),
+            constants=dict(self.constants),
+            outputs=list(self.outputs),
+            values=dict(self.values),
+        )
+
+    def evaluate(self) -> Graph:
+        self.values = {**self.constants, **self.inputs}
+        for node in self.nodes:
+            results = kernel(node, self.opsets).run(operands_of(node, self.values))
+            self.values.update(results_of(node, results))
+        return self
+
+    def undefined(self) -> Undefined:
+        """Evaluate, and follow each undefined value to the outputs that depend on it."""
+        self.values = {**self.constants, **self.inputs}
+        reasons: dict[str, str] = {}
+        for node in self.nodes:
+            step, operands = kernel(node, self.opsets), operands_of(node, self.values)
+            if fatal := trap(step, operands) or self._doubtful_operand(node, reasons):
+                return Undefined((fatal,) * len(self.outputs), fatal)
+            results = step.run(operands)
+            self.values.update(results_of(node, results))
+            inherited = next((reasons[name] for name in node.reads if name in reasons), "")
+            if reason := inherited or ambiguity(step, operands, results):
+                reasons.update(dict.fromkeys(filter(None, node.outputs), reason))
+        return Undefined(tuple(reasons.get(name, "") for name in self.outputs))
+
+    def _doubtful_operand(self, node: Node, reasons: dict[str, str]) -> str:
+        """An undefined integer after the first operand may be a divisor, an index or a shape."""
+        if node.op in ("Add", "Sub", "Mul", "Concat", "Where", "Min", "Max"):
+            return ""
+        doubtful = (n for n in node.inputs[1:] if n in reasons and self.values[n].dtype.kind in "iu")
+        return next((reasons[name] for name in doubtful), "")
+
+    def unused(self) -> list[str]:
+        """The first output of each node whose results go nowhere."""
+        read = {name for node in self.nodes for name in node.reads}.union(self.outputs) - {""}
+        return [next(filter(None, node.outputs)) for node in self.nodes if read.isdisjoint(node.outputs)]
+
+    def to_case(self, origin: str) -> Case:
+        """Inputs and constants that nothing reads are left out."""
+        read = {name for node in self.nodes for name in node.reads}.union(self.outputs)
+        inputs = {name: array for name, array in self.inputs.items() if name in read}
+        model = onnx.ModelProto(ir_version=_ir_version(self.opsets))
+        for domain, version in self.opsets:
+            model.opset_import.add(domain=domain, version=version)
+        graph = model.graph
+        graph.name = "main"
+        for node in self.nodes:
+            node.write(graph.node.add())
+        for name, array in self.constants.items():
+            if name in read:
+                graph.initializer.append(numpy_helper.from_array(array, name))
+        for name in inputs:
+            self._declare(graph.input.add(name=name))
+        for name in self.outputs:
+            self._declare(graph.output.add(name=name))
+        return Case(model, inputs, expected=[self.values[name] for name in self.outputs], origin=origin)
+
+    def _declare(self, info: onnx.ValueInfoProto) -> None:
+        array = self.values[info.name]
+        if not isinstance(array, np.ndarray):
+            raise Unevaluable(f"{info.name} is not a tensor")
+        tensor = info.type.tensor_type
+        tensor.elem_type = element_type(array.dtype)
+        tensor.shape.SetInParent()
+        declared = self.symbolic[info.name].tensor_type.shape.dim if info.name in self.symbolic else ()
+        for axis, extent in enumerate(array.shape):
+            if len(declared) == array.ndim and not declared[axis].HasField("dim_value"):
+                tensor.shape.dim.append(declared[axis])
+            else:
+                tensor.shape.dim.add(dim_value=extent)
+
+
+@cache
+def element_type(dtype: np.dtype[np.generic] | str) -> int:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+@cache
+def _ir_version(opsets: Opsets) -> int:
+    """The lowest, so that old releases read the model. Before 4, constants had to be inputs too."""
+    imports = [helper.make_opsetid(*opset) for opset in opsets]
+    return max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))

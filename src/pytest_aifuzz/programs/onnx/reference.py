@@ -1,0 +1,139 @@
+"""Evaluates one node at a time: onnx.reference, with corrections."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from ...core.case import Array
+from ...core.errors import Unevaluable
+from .corrections import CORRECTIONS
+from .node import Node, defaults
+from .semantics import CASTS, EXACT
+
+#: Versions by domain, as pairs.
+Opsets = tuple[tuple[str, int], ...]
+Operands = Sequence[Any]
+
+
+class Kernel:
+    """An operator with its attributes, ready to run on any operands."""
+
+    def __init__(self, node: Node, opsets: Opsets) -> None:
+        self.op = node.op
+        self.opset = dict(opsets).get(node.domain, 1)
+        self._node = node
+        self._opsets = opsets
+        self._proto = node.write(onnx.NodeProto())
+        # onnx.reference takes the defaults of the newest opset, which are wrong for older ones.
+        given = {attribute.name for attribute in self._proto.attribute}
+        known = defaults(node.op, self.opset, node.domain)
+        self._proto.attribute.extend(a for name, a in known.items() if a is not None and name not in given)
+        values = {a.name: helper.get_attribute_value(a) for a in self._proto.attribute}
+        self.attributes = {
+            k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()
+        }
+        self._correction = None if node.domain else CORRECTIONS.get(node.op)
+        self._evaluator: ReferenceEvaluator | None = None
+
+    def run(self, operands: Operands) -> list[Any]:
+        """Half precision is computed in float32 and rounded once."""
+        narrow = next((x.dtype for x in operands if is_half(x)), None)
+        if self.op.startswith("Reduce") and operands[0].dtype.kind in "iu":
+            # NumPy widens integer sums.
+            with np.errstate(invalid="ignore"):
+                return [self.run_as_given(operands)[0].astype(operands[0].dtype)]
+        if narrow is None or not self.rounds or self.op in CASTS or self._node.captures:
+            return self.run_as_given(operands)
+        results = self.run_as_given([x.astype(np.float32) if is_half(x) else x for x in operands])
+        if operands[0].dtype == np.float32:
+            return results
+        # LayerNormalization's statistics stay in float32.
+        count = 1 if self.op == "LayerNormalization" else len(results)
+        with np.errstate(over="ignore"):
+            rounded = [y.astype(narrow) if y.dtype == np.float32 else y for y in results[:count]]
+        return rounded + results[count:]
+
+    @property
+    def rounds(self) -> bool:
+        return self.op not in EXACT
+
+    def run_as_given(self, operands: Operands) -> list[Any]:
+        try:
+            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+                results = NotImplemented
+                if self._correction:
+                    results = self._correction(self.opset, *operands, **self.attributes)
+                if results is NotImplemented:
+                    results = self._run_upstream(operands)
+        except Exception as error:
+            raise Unevaluable(f"the reference cannot run {self.op}: {error.__cause__ or error!r}") from error
+        results = results if isinstance(results, tuple) else (results,)
+        wanted = len(self._node.outputs)
+        if len(results) < wanted:
+            raise Unevaluable(f"the reference does not give all {wanted} outputs of {self.op}")
+        return [np.asarray(y) if isinstance(y, np.generic) else y for y in results[:wanted]]
+
+    def _run_upstream(self, operands: Operands) -> tuple[Any, ...]:
+        if self._evaluator is None:
+            nested = any(a.type == onnx.AttributeProto.GRAPH for a in self._proto.attribute)
+            graph = onnx.GraphProto(node=[self._proto])
+            graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._node.outputs)
+            new_ops = _corrected_ops() if nested else None
+            self._evaluator = ReferenceEvaluator(graph, dict(self._opsets), new_ops=new_ops)
+        return tuple(self._evaluator.run(None, dict(zip(self._node.reads, operands, strict=True))))
+
+
+def is_half(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.itemsize == 2 and value.dtype.kind in "fV"
+
+
+class _Corrected(OpRun):
+    """Brings the corrections into the subgraphs that onnx.reference runs itself."""
+
+    def _run(self, *operands: Any, **_: Any) -> tuple[Any, ...]:
+        opsets = tuple(self.run_params["opsets"].items())
+        return tuple(kernel(Node.of(self.onnx_node), opsets).run(operands))
+
+
+@cache
+def _corrected_ops() -> list[type[OpRun]]:
+    return [type(op, (_Corrected,), {}) for op in CORRECTIONS]
+
+
+def kernel(node: Node, opsets: Opsets) -> Kernel:
+    present = tuple(map(bool, node.inputs))
+    if node.op == "Constant":  # Its attribute may be a whole weight matrix.
+        return _kernel.__wrapped__(node.op, node.domain, node.attributes, present, 1, (), opsets)
+    return _kernel(node.op, node.domain, node.attributes, present, len(node.outputs), node.captures, opsets)
+
+
+@lru_cache(maxsize=8192)
+def _kernel(
+    op: str,
+    domain: str,
+    attributes: tuple[bytes, ...],
+    present: tuple[bool, ...],
+    results: int,
+    captures: tuple[str, ...],
+    opsets: Opsets,
+) -> Kernel:
+    inputs = tuple(f"<in{i}>" if given else "" for i, given in enumerate(present))
+    outputs = tuple(f"<out{i}>" for i in range(results))
+    return Kernel(Node(op, inputs, outputs, attributes, domain, captures), opsets)
+
+
+def operands_of(node: Node, values: Mapping[str, Any]) -> list[Any]:
+    return [values[name] if name else None for name in node.reads]
+
+
+def results_of(node: Node, results: Sequence[Array]) -> dict[str, Array]:
+    return {name: y for name, y in zip(node.outputs, results, strict=True) if name}

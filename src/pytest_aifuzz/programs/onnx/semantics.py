@@ -1,0 +1,52 @@
+"""Operators by how exactly the standard pins their results down."""
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+#: Copy or select elements, or read only shapes.
+MOVEMENT = _names("""
+    CenterCropPad Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand EyeLike Flatten Gather
+    GatherElements GatherND Identity Pad Reshape ReverseSequence Shape Size Slice SpaceToDepth Split Squeeze
+    Tile Transpose Trilu Unsqueeze Where
+""")
+PREDICATES = _names("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual")
+#: Exact, but the standard does not say where NaN sorts.
+ORDERING = _names("""
+    ArgMax ArgMin Clip GlobalMaxPool Hardmax Max MaxPool Min ReduceMax ReduceMin Relu Sign ThresholdedRelu TopK
+""")
+CASTS = _names("Cast CastLike")
+SCATTERS = _names("ScatterElements ScatterND")
+#: Have the one right answer for NaN and infinity that IEEE 754 gives.
+IEEE = MOVEMENT | PREDICATES | CASTS | _names("Abs Add Ceil Div Floor Mul Neg Round Sub")
+#: Never round.
+EXACT = MOVEMENT | PREDICATES | ORDERING | _names("Abs Ceil Floor Neg NonZero OneHot Round")
+
+#: Kernels approximate these, or subtract terms near 1, so their error does not shrink with the result.
+ABSOLUTE_ERROR = _names("""
+    Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf Gelu HardSigmoid HardSwish Log LogSoftmax Mish
+    ReduceLogSum ReduceLogSumExp Selu Sigmoid Sin Sinh Softmax Softplus Swish Tan Tanh
+""")
+#: Multiply their input by such a function, and so its error too.
+GATED = _names("Gelu HardSwish Mish Swish")
+#: Defined through float32 constants or intermediates, whatever the element type.
+FLOAT32_INSIDE = _names("""
+    BatchNormalization Celu Elu Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization
+    LayerNormalization LRN Resize RMSNormalization Selu
+""")
+#: Operands that must not be jittered, because the result is not continuous in them.
+EXACT_OPERANDS = {
+    "Pow": {1},
+    "Resize": {1, 2, 3},
+    "Upsample": {1},
+    "Range": {0, 1, 2},
+}
+#: Integer arithmetic that can leave its type's range.
+OVERFLOWING = _names("""
+    Abs Add CumSum Einsum Gemm MatMul Mul Neg Pow PRelu ReduceL1 ReduceProd ReduceSum ReduceSumSquare
+    ScatterElements ScatterND Sub
+""")
+#: Real-valued functions that accept integers without saying how to round.
+REAL_VALUED = _names("Erf Gemm Pow ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean Shrink")
+RANDOM = _names("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")

@@ -1,0 +1,173 @@
+"""Reads and checks models and inputs that come from outside."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import external_data_helper, helper
+
+from ...core.case import Array, Case
+from ...core.errors import InvalidProgram, Unevaluable, UsageError
+from .graph import Graph
+from .node import DTYPES
+from .tensors import Tensors
+
+#: Protocol buffers end at 2 GB. BERT-base takes 0.4.
+MAX_MODEL_BYTES = 1536 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20
+MAX_NODES = 50_000
+MAX_NESTING = 64
+MAX_INPUT_ELEMENTS = 2**27
+_TEXT_SUFFIXES = {".onnxtxt", ".onnxtext", ".txt"}
+_SYMBOLIC_EXTENT = 2
+_INPUT_ATTEMPTS = 8
+
+
+def validate(model: object) -> None:
+    if not isinstance(model, onnx.ModelProto):
+        raise InvalidProgram(f"expected an onnx.ModelProto, got {type(model).__name__}")
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        ValueError,
+        RuntimeError,
+    ) as error:
+        raise InvalidProgram(str(error).strip()) from error
+
+
+def read(path: Path) -> onnx.ModelProto:
+    """Binary, with any external data beside it, or ONNX text."""
+    textual = path.suffix.lower() in _TEXT_SUFFIXES
+    try:
+        size = path.stat().st_size
+        _refuse_above(size, MAX_TEXT_BYTES if textual else MAX_MODEL_BYTES)
+        data = path.read_bytes()
+        model = _parse(data) if textual else onnx.ModelProto.FromString(data)
+        if not model.graph.output:
+            raise ValueError("it holds no graph with outputs")
+        if len(model.graph.node) > MAX_NODES:
+            raise ValueError(f"it has more than the limit of {MAX_NODES:,} nodes")
+        _refuse_above(size + sum(_external_sizes(model, path.parent)), MAX_MODEL_BYTES)
+        external_data_helper.load_external_data_for_model(model, str(path.parent))
+        validate(model)
+    except Exception as error:  # Protobuf, the parser and the checker each have their own types.
+        cause = (
+            error.args[0].decode(errors="replace")
+            if error.args and isinstance(error.args[0], bytes)
+            else error
+        )
+        raise UsageError(f"cannot read {path} as an ONNX model: {cause}") from error
+    return model
+
+
+def _refuse_above(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"it is larger than the limit of {limit >> 20:,} MB")
+
+
+def _parse(data: bytes) -> onnx.ModelProto:
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    codes = np.frombuffer(text.encode(), np.uint8)
+    steps = np.isin(codes, list(b"({<")).astype(np.int8) - np.isin(codes, list(b")}>"))
+    # The parser recurses natively. "=>" closes a bracket that was never opened.
+    steps[1:] += (codes[1:] == ord(">")) & (codes[:-1] == ord("="))
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise ValueError(f"its brackets nest deeper than the limit of {MAX_NESTING}")
+    return onnx.parser.parse_model(text)
+
+
+def _external_sizes(model: onnx.ModelProto, folder: Path) -> Iterator[int]:
+    external = filter(external_data_helper.uses_external_data, model.graph.initializer)
+    for location in {external_data_helper.ExternalDataInfo(tensor).location for tensor in external}:
+        file = (folder / location).resolve()
+        if not file.is_relative_to(folder.resolve()):
+            raise ValueError(f"its external data {location!r} lies outside the model's folder")
+        yield file.stat().st_size
+
+
+def bind(model: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
+    defaulted = {tensor.name for tensor in model.graph.initializer}
+    declared = {info.name: info for info in model.graph.input}
+    needed = [name for name in declared if name not in defaulted]
+    if inputs is None:
+        return _draw_inputs(model, [declared[name] for name in needed], origin)
+    if not set(needed) <= set(inputs) <= set(declared):
+        raise UsageError(f"the model takes the inputs {needed}, but those given are {list(inputs)}")
+    extents: dict[str, int] = {}
+    checked = {
+        name: _checked(info, inputs[name], extents) for name, info in declared.items() if name in inputs
+    }
+    return Case(model, checked, origin=origin)
+
+
+def _dtype(info: onnx.ValueInfoProto) -> np.dtype[np.generic]:
+    if not info.type.HasField("tensor_type"):
+        raise UsageError(
+            f"the input {info.name!r} is not a tensor; sequences, maps and optionals cannot be fed"
+        )
+    return helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+
+
+def _checked(info: onnx.ValueInfoProto, array: Array, extents: dict[str, int]) -> Array:
+    dtype = _dtype(info)
+    if array.dtype.kind == "V" and dtype.isbuiltin == 2 and array.itemsize == dtype.itemsize:
+        array = array.view(dtype)  # The .npy format forgets bfloat16 and its kin.
+    if array.dtype.newbyteorder("=") == dtype or (array.dtype.kind, dtype.kind) == ("U", "O"):
+        array = array.astype(dtype, order="C", copy=False)
+    if array.dtype != dtype:
+        raise UsageError(f"the input {info.name!r} must be {dtype}, but is {array.dtype}")
+    dims = info.type.tensor_type.shape.dim
+    fits = len(dims) == array.ndim
+    for dim, extent in zip(dims, array.shape, strict=False):
+        if dim.dim_param:
+            fits &= extents.setdefault(dim.dim_param, extent) == extent
+        elif dim.HasField("dim_value") and dim.dim_value >= 0:
+            fits &= dim.dim_value == extent
+    if not fits:
+        wanted = [extents.get(d.dim_param, d.dim_param) if d.dim_param else d.dim_value for d in dims]
+        raise UsageError(f"the input {info.name!r} must have the shape {wanted}, but has {list(array.shape)}")
+    return array
+
+
+def _draw_inputs(model: onnx.ModelProto, needed: list[onnx.ValueInfoProto], origin: str) -> Case:
+    """Try values of both signs, then milder ones, until every output is defined."""
+    tensors = Tensors(random.Random(0))
+    fallback = None
+    for attempt in range(_INPUT_ATTEMPTS):
+        inputs = {info.name: _draw(tensors, info, attempt) for info in needed}
+        case = Case(model, inputs, origin=origin)
+        try:
+            undefined = Graph.of(case).undefined()
+        except Unevaluable:
+            continue
+        if not any(undefined.outputs):
+            return case
+        if not undefined.trap:
+            fallback = fallback or case
+    return fallback or case
+
+
+def _draw(tensors: Tensors, info: onnx.ValueInfoProto, attempt: int) -> Array:
+    dtype = _dtype(info)
+    free = _SYMBOLIC_EXTENT if attempt < _INPUT_ATTEMPTS - 1 else 1
+    dims = info.type.tensor_type.shape.dim
+    shape = tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else free for dim in dims)
+    if np.prod(shape, dtype=float) > MAX_INPUT_ELEMENTS:
+        raise UsageError(
+            f"the input {info.name!r} has more than the limit of {MAX_INPUT_ELEMENTS:,} elements"
+        )
+    name = dtype.name if dtype.name in DTYPES else "float32"
+    if name == "bool":
+        return tensors.values(name, shape)
+    if name.startswith("float"):
+        low, high = (-2.0, 2.0) if attempt < 3 else (0.1, 0.9)
+    else:
+        low, high = ((0 if name[0] == "u" else -3, 4), (0, 1), (1, 1), (0, 0))[attempt % 4]
+    array = tensors.uniform(name, shape, low, high)
+    return array.astype(str).astype(object) if dtype.hasobject else array.astype(dtype)

@@ -1,0 +1,1 @@
+"""Findings and totals as text, scripts and JSON."""

@@ -1,0 +1,118 @@
+"""Writes `repro.py`. Text from programs and compilers enters it only through `repr`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..core.arrays import npz_bytes
+from ..core.case import Array, Case, format_of
+from ..core.finding import Finding
+from ..core.outcome import Verdict
+
+_INLINE_ELEMENTS = 600
+
+_HEAD = '''\
+"""Exits with status 1, or dies, while the bug is there, and with 0 once it is fixed."""
+
+import os
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+'''
+
+_THROUGH_PYTEST = """
+import subprocess
+
+# The failure needs the test's own code and fixtures, so pytest replays it.
+status = subprocess.call([sys.executable, "-m", "pytest", *{arguments!r}, f"--aifuzz-replay={{HERE}}"])
+sys.exit(status if status in (0, 1) else 125)
+"""
+
+_COMPARE = """\
+outputs = run(model, inputs)
+wrong = len(outputs) != len(expected)
+for got, want, allowed in zip(outputs, expected.values(), tolerance.values()):
+    same = (got.shape, got.dtype) == (want.shape, want.dtype)
+    if same:
+        with np.errstate(all="ignore"):
+            near = (allowed > 0) & (abs(got.astype(float) - want.astype(float)) <= allowed)
+        same = np.all((got == want) | ((got != got) & (want != want)) | near | (allowed == inf))
+    if not same:
+        wrong = True
+        print(f"expected {want.dtype}{list(want.shape)} {want}\\ngot      {got.dtype}{list(got.shape)} {got}")
+sys.exit(1 if wrong else 0)"""
+
+_HANG = """\
+import faulthandler
+
+faulthandler.dump_traceback_later({timeout!r}, exit=True)
+run(model, inputs)"""
+
+_MEMORY = """\
+import resource
+import threading
+import time
+
+
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def watch(limit):
+    while peak() < limit:
+        time.sleep(0.01)
+    print("out of memory", flush=True)
+    os._exit(1)
+
+
+limit = peak() + {memory!r}
+threading.Thread(target=watch, args=[limit], daemon=True).start()
+run(model, inputs)
+sys.exit(1 if peak() >= limit else 0)"""
+
+
+def _literal(array: Array) -> str:
+    # `str` gives the shortest digits that read back as the same value of the array's own type.
+    values = f"[{', '.join(map(str, array.ravel()))}]"
+    reshape = "" if array.ndim == 1 else f".reshape({array.shape!r})"
+    return f"np.array({values}, {array.dtype.name!r}){reshape}"
+
+
+def _arrays(name: str, arrays: Mapping[str, Array], files: dict[str, bytes]) -> str:
+    if sum(a.size for a in arrays.values()) > _INLINE_ELEMENTS or any(
+        a.dtype.kind not in "biuf" for a in arrays.values()
+    ):
+        files[f"{name}.npz"] = npz_bytes(arrays)
+        return f"{name} = dict(np.load(HERE / '{name}.npz'))"
+    entries = "".join(f"    {key!r}: {_literal(array)},\n" for key, array in arrays.items())
+    return f"{name} = {{\n{entries}}}"
+
+
+def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[Array]) -> dict[str, bytes]:
+    """`repro.py` around a backend's `runner` script, and the files that it reads.
+
+    `tolerances` gives, for a mismatch, how far each element of each output may be from the expected one.
+    """
+    format = format_of(case)
+    files: dict[str, bytes] = {}
+    parts = [
+        _HEAD.rstrip(),
+        "import numpy as np\nfrom numpy import inf, nan",
+        format.script(case),
+        _arrays("inputs", case.inputs, files),
+    ]
+    ending = {Verdict.HANG: _HANG, Verdict.MEMORY: _MEMORY}.get(finding.verdict)
+    ending = ending.format(timeout=finding.timeout, memory=finding.memory) if ending else "run(model, inputs)"
+    if finding.verdict is Verdict.MISMATCH:
+        names = format.output_names(case.program)
+        parts.append(_arrays("expected", dict(zip(names, case.expected, strict=True)), files))
+        parts.append(_arrays("tolerance", dict(zip(names, tolerances, strict=True)), files))
+        ending = _COMPARE
+    files["repro.py"] = "\n\n".join([*parts, f"\n{runner}\n", ending + "\n"]).encode()
+    return files
+
+
+def through_pytest(arguments: Sequence[str]) -> dict[str, bytes]:
+    return {"repro.py": (_HEAD + _THROUGH_PYTEST.format(arguments=list(arguments))).encode()}

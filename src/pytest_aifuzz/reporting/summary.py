@@ -1,0 +1,105 @@
+"""A whole run, as lines for the terminal and as the JSON report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from ..core.finding import Stored
+from ..core.tally import Tally
+from ..core.units import counted, format_duration
+
+REPORT_SCHEMA = 1
+
+
+class Run(msgspec.Struct):
+    seed: int
+    seconds: float = 0.0
+    tally: Tally = msgspec.field(default_factory=Tally)
+    findings: dict[str, Stored] = {}
+    #: Saved findings that were replayed and passed.
+    fixed: list[str] = []
+    warnings: list[str] = []
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _pace(run: Run) -> str:
+    rate = run.tally.cases / max(run.seconds, 1e-9)
+    return f"{counted(run.tally.cases, 'case')} in {format_duration(run.seconds)} ({rate:,.{0 if rate >= 10 else 1}f}/s)"
+
+
+def progress_line(run: Run, seconds_left: float | None) -> str:
+    left = "" if seconds_left is None else f", {format_duration(max(seconds_left, 0))} left"
+    return f"aifuzz: {_pace(run)}, {counted(len(run.findings), 'distinct finding')}{left}"
+
+
+def summary_lines(run: Run, show_path: Callable[[str], str]) -> list[str]:
+    tally = run.tally
+    lines = [f"{_pace(run)} with --aifuzz-seed={run.seed}", f"verdicts: {_counts(tally.verdicts) or 'none'}"]
+    if tally.unjudged:
+        lines.append(f"no verdict: {_counts(tally.unjudged)}")
+    if tally.undecided_elements:
+        lines.append(
+            f"undecided: {tally.undecided_elements:,} of {counted(tally.elements, 'output element')}, "
+            f"in {counted(tally.undecided_cases, 'case')}"
+        )
+    if fired := {compiler: len(passes) for compiler, passes in tally.passes_fired.items() if passes}:
+        lines.append(f"passes fired: {', '.join(f'{count} of {name}' for name, count in fired.items())}")
+    if run.fixed:
+        lines.append(f"saved findings that no longer fail: {', '.join(sorted(run.fixed))}")
+    folders = {stored.path.rpartition("/")[0] for stored in run.findings.values() if stored.path}
+    where = f" in {', '.join(map(show_path, sorted(folders)))}" if folders else ""
+    lines.append(f"{counted(len(run.findings), 'distinct finding')}{where}")
+    for stored in _by_title(run):
+        finding = stored.finding
+        notes = [counted(finding.nodes, "node"), f"met {counted(tally.sightings.get(finding.id, 1), 'time')}"]
+        notes += ["flaky"] * finding.flaky + ["not saved"] * (not stored.path)
+        lines.append(f"  {finding.id}  {finding.title} ({', '.join(notes)})")
+    return lines + [f"warning: {warning}" for warning in run.warnings]
+
+
+def _by_title(run: Run) -> list[Stored]:
+    return sorted(run.findings.values(), key=lambda stored: (stored.finding.title, stored.finding.id))
+
+
+def _entry(stored: Stored, sightings: int) -> dict[str, Any]:
+    fields = (
+        "id",
+        "title",
+        "compiler",
+        "stage",
+        "format",
+        "verdict",
+        "blame",
+        "ops",
+        "nodes",
+        "shrunk",
+        "flaky",
+        "test",
+    )
+    entry = {name: getattr(stored.finding, name) for name in fields}
+    return {**entry, "known": False, "sightings": sightings, "path": stored.path}
+
+
+def json_report(run: Run) -> bytes:
+    tally = run.tally
+    report = {
+        "schema": REPORT_SCHEMA,
+        "seed": run.seed,
+        "seconds": round(run.seconds, 2),
+        "cases": tally.cases,
+        "verdicts": tally.verdicts,
+        "no_verdict": tally.unjudged,
+        "elements": tally.elements,
+        "undecided": {"elements": tally.undecided_elements, "cases": tally.undecided_cases},
+        "passes_fired": {name: dict(sorted(passes.items())) for name, passes in tally.passes_fired.items()},
+        "findings": [_entry(stored, tally.sightings.get(stored.finding.id, 1)) for stored in _by_title(run)],
+        "fixed": sorted(run.fixed),
+        "warnings": run.warnings,
+    }
+    return msgspec.json.format(msgspec.json.encode(report)) + b"\n"

@@ -1,0 +1,1 @@
+"""Stage "high": optimisation patterns spliced into seed graphs, after OATest."""

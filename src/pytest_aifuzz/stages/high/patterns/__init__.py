@@ -1,0 +1,17 @@
+"""Templates for the graphs that optimisers look for. A new pattern is one function in its family's module."""
+
+from . import activations, algebra, convolution, layout, matrices, normalisation, quantisation
+from .template import PATTERNS, Pattern, instantiate
+
+__all__ = [
+    "PATTERNS",
+    "Pattern",
+    "activations",
+    "algebra",
+    "convolution",
+    "instantiate",
+    "layout",
+    "matrices",
+    "normalisation",
+    "quantisation",
+]

@@ -1,0 +1,109 @@
+"""What a pattern is, and the choices that all patterns vary in the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ....programs.onnx.builder import Builder, Invalid, Value
+from ....programs.onnx.graph import Graph
+from ....programs.onnx.node import FLOATS
+from ....programs.onnx.tensors import Shape
+
+NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
+
+
+class Template(Builder):
+    """Builds one instance. Bugs sit a step away from the canonical form, so each helper sometimes strays."""
+
+    def __init__(self, context: Builder, stray: bool) -> None:
+        super().__init__(context.rng, context.opset, context.selection, context.tensors)
+        self._context = context
+        self._stray = stray
+
+    def strays(self, probability: float = 0.08) -> bool:
+        return self._stray and self.chance(probability)
+
+    def tensor(self, least: int = 1, most: int = 4, dtypes: Collection[str] = FLOATS) -> Value:
+        """The main input. It often has the type of an edge in the seed, which can then feed it directly."""
+        dtypes = dtypes if self._stray else ("float32",)
+        like = self._context.find(lambda v: v.dtype in dtypes and least <= v.rank <= most and v.array.size)
+        if like and self.chance(0.65):
+            return self.input(self.tensors.values(like.dtype, like.shape))
+        return self.input(self.tensors.values(self.dtype(dtypes), self.tensors.shape(least, most)))
+
+    def data(self, like: Value, shape: Sequence[int]) -> Value:
+        """A further operand that is known only at run time."""
+        return self.either(self.tensors.values(like.dtype, tuple(shape)), runtime=0 if self.strays() else 1)
+
+    def weight(self, like: Value, shape: Sequence[int]) -> Value:
+        """A constant operand."""
+        shape = tuple(shape)
+        return self.either(self.tensors.values(like.dtype, shape), runtime=1 if self.strays(0.05) else 0)
+
+    def broadcast(self, like: Value, usual: Sequence[int]) -> Shape:
+        """The `usual` shape for an operand beside `like`, or another that broadcasts with it."""
+        if not self.strays(0.3):
+            return tuple(usual)
+        return (
+            self.tensors.enlarging(like.shape) if self.chance(0.4) else self.tensors.broadcasting(like.shape)
+        )
+
+    def scalar(self, like: Value, value: float) -> Value:
+        """A constant of one element, which may have any rank, or be a little off."""
+        shape = (1,) * self.rng.randint(1, like.rank + 1) if self.strays(0.12) else ()
+        if self.strays(0.03):
+            value = self.one_of(-value, value * 2, value + 0.5, 0, 1)
+        if like.dtype[0] == "u":
+            value = abs(value)
+        return self.either(np.full(shape, value, like.dtype), runtime=1 if self.strays(0.03) else 0)
+
+    def binary(self, op: str, x: Value, y: Value | float) -> Value:
+        """Operands come in either order if that keeps the meaning, and rarely if it does not."""
+        other = y if isinstance(y, Value) else self.scalar(x, y)
+        swap = self.strays(0.4 if op in ("Add", "Mul") else 0.03)
+        return self.op(op, other, x) if swap else self.op(op, x, other)
+
+    def last_axis(self, x: Value) -> list[int]:
+        return self.axes(x.rank) if self.strays(0.15) else [self.signed(x.rank - 1, x.rank)]
+
+    def permutation(self, usual: Sequence[int]) -> list[int]:
+        return self.rng.sample(usual, len(usual)) if self.strays(0.3) else list(usual)
+
+
+Build = Callable[[Template], Any]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    #: The ONNX Runtime passes that it aims at. Which of them fires may depend on the opset.
+    targets: tuple[str, ...]
+    opsets: range
+    #: Returns the pattern's output, or a list of them.
+    build: Build
+
+
+PATTERNS: list[Pattern] = []
+
+
+def pattern(*targets: str, since: int = 11, until: int = 99) -> Callable[[Build], Build]:
+    def register(build: Build) -> Build:
+        PATTERNS.append(Pattern(build.__name__, targets, range(since, until + 1), build))
+        return build
+
+    return register
+
+
+def instantiate(pattern: Pattern, context: Builder, stray: bool = True) -> Graph | None:
+    """One instance at the opset of `context`, or None if this draw does not give a valid one."""
+    template = Template(context, stray)
+    try:
+        results = pattern.build(template)
+    except Invalid:
+        return None
+    template.graph.outputs = [value.name for value in (results if isinstance(results, list) else [results])]
+    return template.graph

@@ -1,0 +1,1 @@
+"""From one failing case to one minimal, blamed and named bug."""
