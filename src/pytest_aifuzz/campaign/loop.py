@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ..core.case import Case, format_of
-from ..core.errors import Unevaluable
-from ..core.finding import Stored
+from ..core.errors import HarnessError, Unevaluable, UsageError
+from ..core.finding import Finding, Stored
 from ..core.outcome import Outcome, Runner, Verdict
 from ..core.tally import Tally, Update
 from ..triage.investigation import Investigation
 from ..triage.shrink import Stop
 from .draw import Stream
-from .recorder import Subject, record, signature_of
+from .recorder import Subject, record
 from .store import Store, load_case
 
 #: The longest that one finding is shrunk.
@@ -57,6 +60,8 @@ class Campaign:
         self._update = Update()
         self._reported = time.monotonic()
         self._wanted = True
+        #: Other ways in which a known finding has shown, so that each costs only one shrink.
+        self._guises: deque[Finding] = deque(maxlen=50)
         self._durations: deque[float] = deque(maxlen=200)
 
     def fuzz(
@@ -121,10 +126,18 @@ class Campaign:
         met = None
         if outcome.failure and (trap := _trap(case)):
             outcome = Outcome(Verdict.UNDEFINED, reason=trap)
-        elif outcome.failure:
-            met = self._investigate(case, outcome, draft)
-            if isinstance(met, Verdict):
-                outcome, met = Outcome(met, reason=outcome.failure.message), None
+        elif failure := outcome.failure:
+            try:
+                result = self._investigate(case, outcome, draft)
+            except (UsageError, HarnessError):
+                raise
+            except Exception:  # A fault of ours. The unshrunk finding is on disk, and the run goes on.
+                outcome = Outcome(Verdict.ERROR, reason=traceback.format_exc())
+            else:
+                if isinstance(result, Verdict):
+                    outcome = Outcome(result, reason=failure.message)
+                else:
+                    met = result
         self._count(outcome, met)
 
     def _count(self, outcome: Outcome, met: tuple[Stored, Case] | None = None) -> None:
@@ -158,7 +171,8 @@ class Campaign:
         result: tuple[Stored, Case] | Verdict
         try:
             known = self._known()
-            if finding := study.recognise(stored.finding for stored in known.values()):
+            guises = [finding for finding in self._guises if finding.id in known]
+            if finding := study.recognise([*(stored.finding for stored in known.values()), *guises]):
                 result = self._again(known[finding.id])
             else:
                 draft = draft or self._save(study, finished=False)[0]
@@ -177,10 +191,11 @@ class Campaign:
         if verdict is Verdict.HANG or study.confirm():
             study.shrink_structure(until)
             study.find_blame()
-            signature = signature_of(study, self._subject)
+            signature = study.signature(self._subject.function, self._subject.backend)
             if same := next(
                 (s for s in self._known().values() if s.finding.signature.covers(signature)), None
             ):
+                self._guises.append(replace(same.finding, failure=study.failure, blame=study.blame))
                 return self._again(same)
             study.shrink_details(until)
             if study.confirm_shrunk():

@@ -34,28 +34,24 @@ class Subject:
     test_arguments: tuple[str, ...] = ()
 
 
-def signature_of(investigation: Investigation, subject: Subject) -> Signature:
-    return investigation.signature(subject.function, subject.backend.broad_passes if subject.backend else ())
-
-
 def _title(investigation: Investigation, signature: Signature, ops: list[str]) -> str:
     message = investigation.failure.message
     if len(message) > _TITLE_MESSAGE:
         message = f"{message[: _TITLE_MESSAGE - 3]}..."
     names = [*dict.fromkeys(ops)]
     shown = "+".join(names[:_TITLE_OPS]) + ("+..." if len(names) > _TITLE_OPS else "")
-    who = " ".join([signature.subject.rpartition("::")[2], *signature.blame])
+    who = " ".join([signature.subject.rpartition("::")[2], *investigation.blame])
     return f"{who} on {shown}: {message}"
 
 
 def record(
     investigation: Investigation, subject: Subject, finished: bool
 ) -> tuple[Finding, dict[str, bytes]]:
-    """The finding and its files. Until shrinking is `finished` its signature is unsure, so its id is its own."""
+    """The finding and its files. Until shrinking is `finished` its signature is unsure, and its id longer."""
     case, failure = investigation.case, investigation.failure
     format = format_of(case)
     ops = format.ops(case)
-    signature = signature_of(investigation, subject)
+    signature = investigation.signature(subject.function, subject.backend)
     files = {**case_files(case), **case_files(investigation.original, "original_")}
     backend = subject.backend if failure.place.compiler else None
     versions = {name: metadata.version(name) for name in ("onnx", "numpy", "pytest-aifuzz")}

@@ -37,7 +37,7 @@ def is_float(dtype: np.dtype[np.generic]) -> bool:
 
 
 def epsilon(dtype: np.dtype[np.generic]) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:

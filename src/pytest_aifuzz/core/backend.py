@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata, util
+from traceback import FrameSummary
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
@@ -40,6 +41,8 @@ class Backend(ABC):
     formats: ClassVar[tuple[str, ...]] = ("onnx",)
     #: Passes with separate code for each operator, so that blaming one does not yet identify a bug.
     broad_passes: ClassVar[frozenset[str]] = frozenset()
+    #: Passes that run the code of another under their own name, so that both have the same bugs.
+    pass_aliases: ClassVar[Mapping[str, str]] = {}
 
     def installed(self) -> bool:
         return util.find_spec(self.module) is not None
@@ -67,6 +70,10 @@ class Backend(ABC):
     def summarise(self, message: str) -> str:
         """The line of an error's text that tells one bug from another."""
         return message.strip().partition("\n")[0]
+
+    def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
+        """Those of an error's Python frames that tell one bug from another."""
+        return frames[-1:]
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         """The names that `Pipeline.disabled` may hold, in running order."""

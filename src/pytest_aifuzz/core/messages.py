@@ -7,33 +7,41 @@ import traceback
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 
+from .backend import Backend
 from .case import Case, format_of
 from .outcome import Failure, Place, Verdict
 
 _PACKAGE = str(Path(__file__).parents[1])
 _MAX_KEY = 400
 _MAX_DETAIL = 6000
+_LIST = (r"[\[({][-_?:,.\s]*[\])}]", "_")
 _MASKS = [
-    (re.compile(pattern), mask)
+    (re.compile(pattern, re.IGNORECASE), mask)
     for pattern, mask in [
         (r"(?:/[\w.+-]+)+/", ""),
         (r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"", "_"),
-        (r"\b(?:(?:b?float|u?int|[fiu])(?:4|8|16|32|64)(?:_t)?|float|double|half|bool(?:ean)?)\b", "_"),
-        (r"\b0x[0-9a-fA-F]+\b|-?\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b|\b(?:nan|inf)\b", "_"),
-        (r"(?<=_)\d+|(?<=[a-zA-Z])\d+\b", ""),
-        # Shapes and lists of any length.
-        (r"[\[({][-_?,.\s]*[\])}]", "_"),
-        (r"[\[({][-_?,.\s]*[\])}]", "_"),
-        (r"(?<![A-Za-z])_(?:[,\s]*_)+(?![A-Za-z])", "_"),
+        (
+            r"\b(?:tensor\(\w+\)|(?:b?float|u?int|[fiu])(?:4|8|16|32|64)(?:_t)?\b|(?:float|double|half|bool(?:ean)?)\b)",
+            "_",
+        ),
+        (r"\b0x[0-9a-f]+\b|-?\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b|\b(?:nan|inf)\b", "_"),
+        (r"(?<=_)\d+|(?<=[a-z])\d+\b", ""),
+        # Shapes and lists of any length, and lists of those.
+        _LIST,
+        _LIST,
+        (r"(?<![a-z])_(?:[,\s]*_)+(?![a-z])", "_"),
         (r"\s+", " "),
     ]
 ]
 
 
 def normalise(message: str, names: Collection[str] = ()) -> str:
-    """Mask paths, quoted text, element types, numbers, shapes and the case's own `names`."""
-    text = message[: 10 * _MAX_KEY]
-    text = re.sub(r"[A-Za-z_]\w*", lambda word: "_" if word[0] in names else word[0], text)
+    """Mask paths, quoted text, element types, numbers, shapes, and `names` and the names made from them."""
+
+    def mask_name(word: re.Match[str]) -> str:
+        return "_" if word[0] in names or (word[1] in names and word[1][-1].isdigit()) else word[0]
+
+    text = re.sub(r"([A-Za-z][A-Za-z0-9]*)\w*", mask_name, message[: 10 * _MAX_KEY])
     for pattern, mask in _MASKS:
         text = pattern.sub(mask, text)
     return text.strip()[:_MAX_KEY]
@@ -72,21 +80,22 @@ def locate(frames: Sequence[traceback.FrameSummary]) -> str:
     return " > ".join(ends)
 
 
-def failure_of(error: BaseException, case: Case, place: Place, summary: str | None = None) -> Failure:
-    """Describe an exception that came out of the code under test."""
+def failure_of(error: BaseException, case: Case, place: Place, backend: Backend | None = None) -> Failure:
+    """Describe an exception that came out of a compiler, or else out of the test's own code."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_ours(f.filename)]
     kind = type(error).__name__
     detail = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
     if isinstance(error, MemoryError):
         return Failure(Verdict.MEMORY, place, headline(error), detail=clip(detail))
     # pytest.fail raises a class named Failed. Like an assertion's, its text is about the values.
-    asserted = not place.compiler and (isinstance(error, AssertionError) or kind == "Failed")
-    summary = first_line(error) if summary is None else summary
+    asserted = not backend and (isinstance(error, AssertionError) or kind == "Failed")
+    summary = backend.summarise(str(error)) if backend else first_line(error)
+    frames = backend.telling_frames(frames) if backend else frames
     text = "" if asserted else normalise(summary, format_of(case).names(case))
     return Failure(
         Verdict.MISMATCH if asserted else Verdict.CRASH,
         place,
         headline(error, summary),
-        key=f"{kind} at {locate(frames[-1:] if place.compiler else frames)}: {text}",
+        key=f"{kind} at {locate(frames)}: {text}",
         detail=clip(detail),
     )

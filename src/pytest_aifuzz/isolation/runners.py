@@ -26,7 +26,7 @@ from .fresh import Command, FreshHost
 from .judge import Body, judge
 from .reaper import Reaper
 from .watch import Watch
-from .wire import Request, Scratch, read_tail
+from .wire import Request, Scratch, clear, read_tail
 
 _POLL_SECONDS = 0.02
 #: How long a child may take to write its stacks.
@@ -75,7 +75,7 @@ class Isolated:
         self._harmless_threads = harmless_threads
         self._redirect = redirect
         self._echo = echo
-        self._files = [tempfile.TemporaryFile(mode, buffering=0) for mode in ("a+b", "a+b", "w+b")]  # noqa: SIM115
+        self._files = [tempfile.TemporaryFile(buffering=0) for _ in Scratch._fields]  # noqa: SIM115
         self._scratch = Scratch(*(file.fileno() for file in self._files))
         self._reaper = Reaper()
         self._host: FreshHost | None = None
@@ -87,7 +87,7 @@ class Isolated:
         request = msgspec.msgpack.encode(Request.of(case, disabled))
         connection, watch = self._child or self._start()
         for descriptor in self._scratch:
-            os.ftruncate(descriptor, 0)
+            clear(descriptor)
         watch.begin()
         self._busy, self._untouched = True, False
         with suppress(ConnectionError):
@@ -108,7 +108,7 @@ class Isolated:
         while not connection.poll(_POLL_SECONDS):
             now = time.monotonic()
             if os.fstat(self._scratch.output).st_size > _MAX_OUTPUT:
-                os.ftruncate(self._scratch.output, 0)
+                clear(self._scratch.output)
             if os.fstat(self._scratch.stacks).st_size:
                 dying_since = min(dying_since, now)
             if watch.dead() or now > dying_since + _LAST_WORDS_SECONDS:

@@ -55,3 +55,9 @@ class Scratch(NamedTuple):
 
 def read_tail(descriptor: int, limit: int) -> bytes:
     return os.pread(descriptor, limit, max(0, os.fstat(descriptor).st_size - limit))
+
+
+def clear(descriptor: int) -> None:
+    """The child shares the file's position, so its next write is at the start."""
+    os.ftruncate(descriptor, 0)
+    os.lseek(descriptor, 0, os.SEEK_SET)

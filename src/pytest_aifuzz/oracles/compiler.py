@@ -80,7 +80,7 @@ class Compiler:
                 summary = self._backend.summarise(str(error))
                 if not accepted and self._backend.is_unsupported(trace.place.phase, message):
                     raise Unsupported(headline(error, summary)) from error
-                raise Failed(failure_of(error, case, trace.place, summary)) from error
+                raise Failed(failure_of(error, case, trace.place, self._backend)) from error
 
     def _trim(self, case: Case, pipeline: Pipeline) -> Case | None:
         """Try each kind of node alone, once, and keep the kinds that the compiler takes."""

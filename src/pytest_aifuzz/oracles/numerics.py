@@ -12,15 +12,15 @@ from ..core.arrays import epsilon, is_float
 from ..core.case import Array, Case, format_of
 
 #: Elements that are accepted early spare the remaining runs.
-_RUNS = (4, 8, 16, 32)
+_RUNS = (2, 4, 8, 16, 32)
 #: A result may lie this many spreads outside the range of the jittered runs.
 _SPREADS = 4
 _LOUD = 16.0
 
 
 def _slack(dtype: np.dtype[np.generic]) -> float:
-    """The relative error that needs no explanation: 64 units in the last place, or 2 in half precision."""
-    return epsilon(dtype) * (64 if dtype.itemsize > 2 else 2)
+    """The relative error that needs no explanation: 64 units in the last place, or 4 in half precision."""
+    return epsilon(dtype) * (64 if dtype.itemsize > 2 else 4)
 
 
 @dataclass(frozen=True)

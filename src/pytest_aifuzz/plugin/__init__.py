@@ -1,4 +1,4 @@
-"""The pytest plugin. It loads with every pytest run, so NumPy, onnx and compilers wait until a test needs them."""
+"""The pytest plugin. It loads with every pytest run, so NumPy, onnx and compilers wait until needed."""
 
 from __future__ import annotations
 

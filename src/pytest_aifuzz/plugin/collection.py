@@ -92,7 +92,7 @@ class Collection:
         return slot is None or slot.wanted
 
     def _turn(self, item: pytest.Item) -> int:
-        """Replays come first. In a long run fuzzing comes last, so that no other test eats its time or waits."""
+        """Replays come first. In a long run fuzzing comes last, so that no other test eats its time."""
         slot = slot_of(item)
         return 0 if slot is None else -1 if slot.replay else int(self._options.long_run)
 

@@ -18,7 +18,7 @@ class _Placeholder:
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
-            f"case.{name} is not available here: fixtures are set up once, and the test then runs on many cases"
+            f"case.{name} is not available here: fixtures are set up once, and the test runs on many cases"
         )
 
     def __repr__(self) -> str:
@@ -35,7 +35,7 @@ def _slot(request: pytest.FixtureRequest) -> Slot:
 
 @pytest.fixture
 def case(request: pytest.FixtureRequest) -> object:
-    """In a test marked with `aifuzz.stage`: each generated program in turn, with inputs and expected outputs."""
+    """In a test marked with `aifuzz.stage`: each program in turn, with inputs and expected outputs."""
     _slot(request)
     return _Placeholder()
 

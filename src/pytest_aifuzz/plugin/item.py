@@ -123,12 +123,13 @@ class _Item:
         """The shards that are selected and can run, each with its test."""
         session = self._item.session
         if _PLAN not in session.stash:
-            session.stash[_PLAN] = [
+            plan: list[tuple[pytest.Item, Slot, str]] = [
                 (item, slot, test_of(item, slot))
                 for item in session.items
                 if isinstance(item, pytest.Function) and (slot := slot_of(item)) and not slot.replay
                 if not item.get_closest_marker("skip")
             ]
+            session.stash[_PLAN] = plan
         return session.stash[_PLAN]
 
     def _slice(self, seconds_left: float | None) -> Slice:

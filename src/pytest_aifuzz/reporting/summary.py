@@ -30,7 +30,8 @@ def _counts(counts: dict[str, int]) -> str:
 
 def _pace(run: Run) -> str:
     rate = run.tally.cases / max(run.seconds, 1e-9)
-    return f"{counted(run.tally.cases, 'case')} in {format_duration(run.seconds)} ({rate:,.{0 if rate >= 10 else 1}f}/s)"
+    cases = counted(run.tally.cases, "case")
+    return f"{cases} in {format_duration(run.seconds)} ({rate:,.{0 if rate >= 10 else 1}f}/s)"
 
 
 def progress_line(run: Run, seconds_left: float | None) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from ..core.backend import Backend
 from ..core.case import Case, format_of
 from ..core.finding import Finding, Signature
 from ..core.outcome import Failure, Outcome, Runner, Verdict
@@ -56,7 +57,8 @@ class Investigation:
     def recognise(self, findings: Iterable[Finding]) -> Finding | None:
         """The earlier finding that this is another sighting of. It takes a run or two, not a shrink."""
         for finding in findings:
-            if finding.failure.symptom != self.failure.symptom:
+            miscompiled = finding.signature == self._miscompilation(finding.signature.blame)
+            if finding.failure.symptom != self.failure.symptom and not miscompiled:
                 continue
             case: Case | None = self.case
             if finding.signature.ops:
@@ -113,9 +115,20 @@ class Investigation:
         passes = () if self._same(bare) else bare.observations.passes.get(pipeline.name, ())
         self.blame = guilty(passes, lambda disabled: not self._same(self._run(self.case, disabled)))
 
-    def signature(self, test: str, broad_passes: Collection[str]) -> Signature:
-        """The stack and message identify a bug, or else its pass, or else its shrunk program."""
+    def _miscompilation(self, blame: tuple[str, ...]) -> Signature | None:
+        """A pass that writes a wrong program shows as wrong outputs or as any error further on."""
         failure = self.failure
-        narrow = self.blame != failure.blame and not set(self.blame) & set(broad_passes)
+        if blame and failure.place.phase == "run" and failure.verdict in (Verdict.CRASH, Verdict.MISMATCH):
+            return Signature(failure.place.compiler, Verdict.MISMATCH, blame=blame)
+        return None
+
+    def signature(self, test: str, backend: Backend | None) -> Signature:
+        """A pass with one job identifies a bug, or else the stack and message, or else the shrunk program."""
+        failure, blame, narrow = self.failure, self.blame, False
+        if backend and blame != failure.blame:
+            blame = tuple(sorted({backend.pass_aliases.get(name, name) for name in blame}))
+            narrow = backend.broad_passes.isdisjoint(blame)
+        if narrow and (signature := self._miscompilation(blame)):
+            return signature
         ops = () if failure.key or narrow else tuple(sorted(set(format_of(self.case).ops(self.case))))
-        return Signature(failure.place.compiler or test, failure.verdict, failure.key, self.blame, ops)
+        return Signature(failure.place.compiler or test, failure.verdict, failure.key, blame, ops)

@@ -8,21 +8,25 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
+from traceback import FrameSummary
 from typing import Any
 
 from ...core.backend import Backend, Pipeline
 from ...core.case import Array, Case
 from ...core.trace import Trace
-from .passes import BROAD, RULE_RUNNERS, RULES
+from .passes import ALIASES, BROAD, RULE_RUNNERS, RULES, candidate_rules
 
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is under development|is not a registered function/op|No corresponding Numpy type"
     r"|can't be converted to MLDataType|Unsupported model IR version|Failed to construct locale"
+    r"|data type is not supported with"
 )
 #: Status codes, folders, line numbers and C++ signatures.
 _BOILERPLATE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception during initialization: |(?:[A-Z]:)?(?:[/\\][\w.+-]+)+[/\\]"
-    r"|(?<=\.cc|\w\.h):\d+(?: [^()]*?onnxruntime::[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with .*?\](?= ))?)?"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception during initialization: |Non-zero status code returned "
+    r"| Name:'[^']*' Status Message:|(?:[/\\][\w.+-]+)+[/\\]"
+    r"|(?<=\.cc|\w\.h):\d+(?: [^()]*?onnxruntime::[^()]*\((?:[^()]|\([^()]*\))*\)"
+    r"(?: const)?(?: \[with .*?\](?= ))?)?"
 )
 _TRANSFORMER = re.compile(r"GraphTransformer (\S+) modified: (\d)")
 _SCRIPT = """\
@@ -41,6 +45,7 @@ class OnnxRuntime(Backend):
     module = "onnxruntime"
     requirement = "pytest-aifuzz[onnxruntime]"
     broad_passes = BROAD
+    pass_aliases = ALIASES
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
         return [
@@ -58,15 +63,18 @@ class OnnxRuntime(Backend):
             fired = [name for name, modified in log if modified]
             trace.fired(fired)
             if RULE_RUNNERS.intersection(fired) and not pipeline.disabled:
-                trace.fired(_rules_fired(model, {node.op_type for node in case.program.graph.node}))
+                trace.fired(_rules_fired(model, candidate_rules(case.program)))
         trace.phase("run")
-        return list(session.run(None, case.inputs))
+        return list(session.run(None, case.inputs, _quietly()))
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return bool(_UNSUPPORTED.search(message))
 
     def summarise(self, message: str) -> str:
         return _BOILERPLATE.sub("", super().summarise(message)).strip()
+
+    def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
+        return []
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return () if pipeline.options["level"] == "ORT_DISABLE_ALL" else [*RULES, *_transformers()]
@@ -86,6 +94,16 @@ def _session(model: bytes, level: str, disabled: Sequence[str] = (), severity: i
     return ort.InferenceSession(
         model, options, ["CPUExecutionProvider"], disabled_optimizers=list(disabled), enable_fallback=False
     )
+
+
+@cache
+def _quietly() -> Any:
+    import onnxruntime as ort
+
+    ort.set_default_logger_severity(4)
+    options = ort.RunOptions()
+    options.log_severity_level = 4
+    return options
 
 
 @contextmanager
@@ -121,12 +139,14 @@ def _transformers() -> list[str]:
     return [name for name in dict(log) if name not in RULE_RUNNERS]
 
 
-def _rules_fired(model: bytes, ops: set[str]) -> Iterator[str]:
-    """Try each rule that could apply on its own. One that needs another pass first is missed."""
-    for rule, needs in RULES.items():
-        if needs <= ops:
-            others = [*_transformers(), *(name for name in RULES if name != rule)]
-            with suppress(Exception):
-                _, log = _logged_session(model, "ORT_ENABLE_EXTENDED", others)
-                if any(modified and name in RULE_RUNNERS for name, modified in log):
-                    yield rule
+def _rules_fired(model: bytes, candidates: list[str]) -> Iterator[str]:
+    """Try each rule on its own. One that needs another pass first is missed."""
+    for rule in candidates:
+        others = [*_transformers(), *(name for name in RULES if name != rule)]
+        level = "ORT_ENABLE_EXTENDED" if rule.endswith("QuantRewrite") else "ORT_ENABLE_BASIC"
+        with suppress(Exception):
+            if any(
+                modified and name in RULE_RUNNERS
+                for name, modified in _logged_session(model, level, others)[1]
+            ):
+                yield rule

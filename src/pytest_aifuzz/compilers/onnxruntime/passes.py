@@ -1,37 +1,62 @@
 """The names that ONNX Runtime's `disabled_optimizers` takes."""
 
-#: Rewrite rules are not logged one by one. Each is listed with the operators that it cannot fire without.
+from __future__ import annotations
+
+from typing import Any
+
+#: Rewrite rules are not logged one by one, so they are probed. Each is listed with what it cannot fire
+#: without: an operator, or an operator that feeds another.
 RULES = {
-    "EliminateIdentity": {"Identity"},
-    "EliminateSlice": {"Slice"},
-    "UnsqueezeElimination": {"Unsqueeze"},
-    "EliminateDropout": {"Dropout"},
-    "ExpandElimination": {"Expand"},
-    "CastElimination": {"Cast"},
-    "PreShapeNodeElimination": {"Cast", "Shape"},
-    "NoopElimination": set(),
-    "DivMulFusion": {"Div", "Mul"},
-    "FuseReluClip": {"Relu", "Clip"},
-    "GemmSumFusion": {"Gemm", "Sum"},
-    "GemmTransposeFusion": {"Gemm", "Transpose"},
-    "NotWhereFusion": {"Not", "Where"},
-    "ConvAddFusion": {"Conv", "Add"},
-    "ConvMulFusion": {"Conv", "Mul"},
-    "ConvBNFusion": {"Conv", "BatchNormalization"},
-    "Pad_Fusion": {"Pad"},
-    "MatMul_BatchNormalization_Fusion": {"MatMul", "BatchNormalization"},
-    "LabelEncoderFusion": {"LabelEncoder"},
-    "ClipQuantRewrite": {"Clip", "QuantizeLinear"},
-    "ReluQuantRewrite": {"Relu", "QuantizeLinear"},
+    "EliminateIdentity": "Identity",
+    "EliminateSlice": "endless>Slice",
+    "UnsqueezeElimination": "constant>Unsqueeze",
+    "EliminateDropout": "Dropout",
+    "ExpandElimination": "Expand",
+    "CastElimination": "Cast",
+    "PreShapeNodeElimination": "Cast>Shape",
+    "NoopElimination": "neutral>Add neutral>Sub neutral>Mul neutral>Div",
+    "DivMulFusion": "Div>Mul",
+    "FuseReluClip": "Relu>Clip",
+    "GemmSumFusion": "Gemm>Sum",
+    "GemmTransposeFusion": "Transpose>Gemm Gemm>Transpose",
+    "NotWhereFusion": "Not>Where",
+    "ConvAddFusion": "Conv>Add",
+    "ConvMulFusion": "Conv>Mul",
+    "ConvBNFusion": "Conv>BatchNormalization",
+    "Pad_Fusion": "Pad>Conv Pad>MaxPool Pad>AveragePool",
+    "MatMul_BatchNormalization_Fusion": "MatMul>BatchNormalization Transpose>BatchNormalization",
+    "LabelEncoderFusion": "LabelEncoder>LabelEncoder",
+    "ClipQuantRewrite": "Clip>QuantizeLinear",
+    "ReluQuantRewrite": "Relu>QuantizeLinear",
 }
 #: The transformers that apply the rules.
 RULE_RUNNERS = frozenset({"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"})
 BROAD = frozenset(
     {
         "ConstantFolding",
-        "QDQSelectorActionTransformer",
-        "TransposeOptimizer",
         "NchwcTransformer",
         "NhwcTransformer",
+        "QDQSelectorActionTransformer",
+        "TransposeOptimizer",
     }
 )
+ALIASES = {
+    "GeluFusionL2": "GeluFusionL1",
+    "LayerNormFusionL2": "LayerNormFusionL1",
+    "TransposeOptimizer_CPUExecutionProvider": "TransposeOptimizer",
+}
+_SMALL_BYTES = 256
+
+
+def candidate_rules(model: Any) -> list[str]:
+    from onnx import numpy_helper
+
+    kinds = {name: [node.op_type] for node in model.graph.node for name in node.output}
+    for tensor in model.graph.initializer:
+        kinds[tensor.name] = ["constant"]
+        if tensor.ByteSize() < _SMALL_BYTES and (values := numpy_helper.to_array(tensor).ravel().tolist()):
+            kinds[tensor.name] += ["neutral"] * (values in ([0], [1])) + ["endless"] * (2**63 - 1 in values)
+    present = {node.op_type for node in model.graph.node}
+    for node in model.graph.node:
+        present.update(f"{kind}>{node.op_type}" for name in node.input for kind in kinds.get(name, ()))
+    return [rule for rule, needs in RULES.items() if not present.isdisjoint(needs.split())]

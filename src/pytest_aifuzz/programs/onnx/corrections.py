@@ -88,14 +88,30 @@ def _lrn(opset: int, x: Array, *, alpha: float, beta: float, bias: float, size: 
     return x / (bias + alpha / size * np.stack(sums, 1)) ** beta
 
 
+def _along(axis: int, x: Array, scale: Array) -> list[int]:
+    return [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)] if scale.size > 1 else []
+
+
 def _dequantize_linear(
     opset: int, x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, **rest: Any
 ) -> Any:
     if rest.get("block_size") or rest.get("output_dtype") or x.dtype.kind not in "iu":
         return NotImplemented
-    shape = [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)] if scale.size > 1 else []
+    shape = _along(axis, x, scale)
     offset = 0 if zero is None else zero.reshape(shape)
     return ((x.astype(np.int64) - offset) * scale.reshape(shape)).astype(scale.dtype)
+
+
+def _quantize_linear(
+    opset: int, x: Array, scale: Array, zero: Array | None = None, *, axis: int = 1, **rest: Any
+) -> Any:
+    zero = np.zeros(scale.shape, np.uint8) if zero is None else zero
+    if rest.get("block_size") or rest.get("output_dtype") or zero.dtype.kind not in "iu":
+        return NotImplemented
+    shape = _along(axis, x, scale)
+    limits = np.iinfo(zero.dtype)
+    steps = np.rint(x / scale.reshape(shape)) + zero.reshape(shape)
+    return np.clip(steps, limits.min, limits.max).astype(zero.dtype)
 
 
 def _slice(
@@ -156,6 +172,7 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     "Mean": lambda opset, *xs: sum(xs[1:], xs[0]) / len(xs),
     "Mish": lambda opset, x: x * np.tanh(np.logaddexp(0, x)),
     "Pad": _pad,
+    "QuantizeLinear": _quantize_linear,
     "Slice": _slice,
     "Softmax": _softmax_family(_softmax),
     "Softplus": lambda opset, x: np.logaddexp(0, x),

@@ -8,9 +8,10 @@ from pathlib import Path
 import onnx
 
 from ...core.case import Array, Case
+from ...core.errors import Unevaluable
 from ...core.format import Format, Reducer, Undefined
 from . import jitter, reducers, storage, text
-from .graph import Graph
+from .graph import Graph, evaluated
 from .reference import kernel
 
 
@@ -56,7 +57,7 @@ class Onnx:
         return reducers.isolate(case, ops)
 
     def traits(self, case: Case) -> list[str]:
-        graph = Graph.of(case).evaluate()
+        graph = evaluated(case)
         traits = []
         for node in graph.nodes:
             step = kernel(node, graph.opsets)
@@ -81,14 +82,17 @@ class Onnx:
         return [output.name for output in program.graph.output]
 
     def evaluate(self, case: Case) -> list[Array]:
-        graph = Graph.of(case).evaluate()
+        graph = evaluated(case)
         return [graph.values[name] for name in graph.outputs]
 
     def undefined(self, case: Case) -> Undefined:
-        return Graph.of(case).undefined()
+        try:
+            return evaluated(case).copy().undefined(trusted=True)
+        except Unevaluable:  # Perhaps because of a trap, which this finds first.
+            return Graph.of(case).undefined()
 
     def jittered(self, case: Case, amplitude: float) -> Iterator[list[Array]]:
-        return jitter.jittered(Graph.of(case).evaluate(), amplitude)
+        return jitter.jittered(evaluated(case), amplitude)
 
 
 FORMAT: Format = Onnx()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx
@@ -72,15 +73,15 @@ class Graph:
             self.values.update(results_of(node, results))
         return self
 
-    def undefined(self) -> Undefined:
-        """Evaluate, and follow each undefined value to the outputs that depend on it."""
-        self.values = {**self.constants, **self.inputs}
+    def undefined(self, trusted: bool = False) -> Undefined:
+        """Follow each undefined value to the outputs. Evaluates too, unless the values are `trusted`."""
+        known, self.values = self.values if trusted else {}, {**self.constants, **self.inputs}
         reasons: dict[str, str] = {}
         for node in self.nodes:
             step, operands = kernel(node, self.opsets), operands_of(node, self.values)
             if fatal := trap(step, operands) or self._doubtful_operand(node, reasons):
                 return Undefined((fatal,) * len(self.outputs), fatal)
-            results = step.run(operands)
+            results = [known.get(name) for name in node.outputs] if trusted else step.run(operands)
             self.values.update(results_of(node, results))
             inherited = next((reasons[name] for name in node.reads if name in reasons), "")
             if reason := inherited or ambiguity(step, operands, results):
@@ -117,7 +118,10 @@ class Graph:
             self._declare(graph.input.add(name=name))
         for name in self.outputs:
             self._declare(graph.output.add(name=name))
-        return Case(model, inputs, expected=[self.values[name] for name in self.outputs], origin=origin)
+        case = Case(model, inputs, expected=[self.values[name] for name in self.outputs], origin=origin)
+        constants = {name: array for name, array in self.constants.items() if name in read}
+        _EVALUATED[case] = replace(self.copy(), inputs=dict(inputs), constants=constants)
+        return case
 
     def _declare(self, info: onnx.ValueInfoProto) -> None:
         array = self.values[info.name]
@@ -132,6 +136,16 @@ class Graph:
                 tensor.shape.dim.append(declared[axis])
             else:
                 tensor.shape.dim.add(dim_value=extent)
+
+
+_EVALUATED: WeakKeyDictionary[Case, Graph] = WeakKeyDictionary()
+
+
+def evaluated(case: Case) -> Graph:
+    """The graph of `case` with all its values. It is shared, so copy it before changing it."""
+    if case not in _EVALUATED:
+        _EVALUATED[case] = Graph.of(case).evaluate()
+    return _EVALUATED[case]
 
 
 @cache

@@ -28,7 +28,7 @@ def jittered(graph: Graph, amplitude: float) -> Iterator[list[Array]]:
     rng = np.random.default_rng(0)
     requantised = _requantised(graph)
     for run in itertools.count():
-        noise = _Noise(rng, _NOISE * amplitude, keep_wide=run % 2 == 0)
+        noise = _Noise(rng, _NOISE * amplitude, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         values: dict[str, Any] = {**graph.constants, **graph.inputs}
         try:
             with np.errstate(all="ignore"):
@@ -54,14 +54,39 @@ def _requantised(graph: Graph) -> set[Node]:
     return found
 
 
+def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
+    """Cancellation inside the usual kernels that noise on the operands does not show, in epsilons."""
+    attributes = step.attributes
+    if step.op == "LRN":
+        # The window's sum is kept running: squares are added, and later taken off again.
+        largest = (operands[0] ** 2).max(1, keepdims=True, initial=0)
+        return np.abs(y) * largest * attributes["alpha"] / attributes["bias"]
+    if step.op in ("LayerNormalization", "InstanceNormalization", "GroupNormalization"):
+        x, scale = operands[:2]
+        if step.op == "LayerNormalization":
+            alone = math.prod(x.shape[attributes["axis"] :]) == 1
+        else:
+            alone = math.prod(x.shape[1:]) == attributes.get("num_groups", x.shape[1])
+        if alone:
+            # In a group of one, x - mean is zero whatever the noise, but x * k - mean * k is not.
+            return x * np.abs(scale).max() / math.sqrt(attributes["epsilon"] or 1e-30)
+    return None
+
+
+def _could_tie(noisy: list[Any], plain: list[Any]) -> Any:
+    """Noise almost never makes two values equal, or one zero. Rounding does, if they are within its reach."""
+    reach = 2 * sum(np.abs(x - p) for x, p in zip(noisy, plain, strict=True))
+    return np.abs(plain[0] - (plain[1] if len(plain) > 1 else 0)) < reach
+
+
 def _floating(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype) and value.itemsize > 1
 
 
 class _Noise:
-    """One noisy run. With `keep_wide`, half precision stays in float32 between nodes, as in fused kernels."""
+    """One noisy run. With probability `keep_wide` a half-precision result stays in float32, as if fused."""
 
-    def __init__(self, rng: np.random.Generator, size: float, keep_wide: bool) -> None:
+    def __init__(self, rng: np.random.Generator, size: float, keep_wide: float) -> None:
         self._rng = rng
         self._size = size
         self._keep_wide = keep_wide
@@ -69,13 +94,17 @@ class _Noise:
     def run(self, graph: Graph, node: Node, operands: list[Any], requantised: bool) -> list[Any]:
         step = kernel(node, graph.opsets)
         plain = operands_of(node, graph.values)
-        nominal = [graph.values.get(name) for name in node.outputs]
+        nominal: list[Any] = [graph.values.get(name) for name in node.outputs]
         if node.captures:
             operands = [
                 x.astype(p.dtype) if _floating(p) else x for x, p in zip(operands, plain, strict=True)
             ]
         else:
             operands = [x.astype(np.float32) if is_half(x) else x for x in operands]
+        to_bool = node.op in CASTS and nominal[0].dtype == bool
+        if (to_bool or node.op == "Equal") and _floating(plain[0]) and self._rng.random() < 0.5:
+            exact = step.run_as_given(operands)[0]
+            return [np.where(_could_tie(operands[: 2 - to_bool], plain[: 2 - to_bool]), not to_bool, exact)]
         if node.op in CASTS:
             return [self._cast(step, operands, graph.values[node.outputs[0]])]
         if not step.rounds or (node.op in SCATTERS and step.attributes.get("reduction", "none") == "none"):
@@ -87,6 +116,10 @@ class _Noise:
         if requantised:
             operands[0] = operands[0] + self._uniform(operands[0]) * operands[1].max()
         results = step.run_as_given(operands)
+        if (error := _hidden_error(step, operands, results[0])) is not None:
+            results[0] = results[0] + self._uniform(results[0]) * error * self._size * self._epsilon(
+                node, plain[0]
+            )
         return [
             self._result(node, y, like, operands) if _floating(like) else y
             for y, like in zip(results, nominal, strict=True)
@@ -122,7 +155,8 @@ class _Noise:
         return y
 
     def _round(self, y: Array, like: Array) -> Array:
-        return y.astype(like.dtype).astype(np.float32) if is_half(like) and not self._keep_wide else y
+        narrow = is_half(like) and self._rng.random() >= self._keep_wide
+        return y.astype(like.dtype).astype(np.float32) if narrow else y
 
     def _cast(self, step: Kernel, operands: list[Any], like: Array) -> Any:
         if is_half(like) and operands[0].dtype.kind in "fiub":

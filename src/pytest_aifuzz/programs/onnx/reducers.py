@@ -12,13 +12,14 @@ import onnx
 from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, Unevaluable
 from ...core.format import Reducer, Reduction
-from .graph import Graph
+from .graph import Graph, evaluated
 from .node import Node, schema
 from .storage import validate
 
 Part = TypeVar("Part")
 #: Past this many nodes or tensors, only their removal is worth the time.
 _MAX_PARTS = 64
+_REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
 
 
 def _reducer(
@@ -28,7 +29,7 @@ def _reducer(
 ) -> Reducer:
     def offer(case: Case) -> Reduction:
         try:
-            graph = Graph.of(case).evaluate()
+            graph = evaluated(case)
         except Unevaluable:
             return Reduction(0, lambda kept: None)
         found = parts(graph)[:limit]
@@ -198,9 +199,9 @@ def _options(graph: Graph) -> list[tuple[int, bytes | int]]:
             found += [
                 (index, a) for a in node.attributes if onnx.AttributeProto.FromString(a).name not in required
             ]
-            formal = [operand.option.name for operand in rules.inputs]
+            formal = [operand.option for operand in rules.inputs]
             for position, name in enumerate(node.inputs):
-                if name and position and formal[min(position, len(formal) - 1)] != "Single":
+                if name and position and formal[min(position, len(formal) - 1)] != _REQUIRED:
                     found.append((index, position))
     return found
 

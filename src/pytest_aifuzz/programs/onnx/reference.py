@@ -38,7 +38,7 @@ class Kernel:
         known = defaults(node.op, self.opset, node.domain)
         self._proto.attribute.extend(a for name, a in known.items() if a is not None and name not in given)
         values = {a.name: helper.get_attribute_value(a) for a in self._proto.attribute}
-        self.attributes = {
+        self.attributes: dict[str, Any] = {
             k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()
         }
         self._correction = None if node.domain else CORRECTIONS.get(node.op)
@@ -69,7 +69,7 @@ class Kernel:
     def run_as_given(self, operands: Operands) -> list[Any]:
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                results = NotImplemented
+                results: Any = NotImplemented
                 if self._correction:
                     results = self._correction(self.opset, *operands, **self.attributes)
                 if results is NotImplemented:
@@ -135,5 +135,5 @@ def operands_of(node: Node, values: Mapping[str, Any]) -> list[Any]:
     return [values[name] if name else None for name in node.reads]
 
 
-def results_of(node: Node, results: Sequence[Array]) -> dict[str, Array]:
+def results_of(node: Node, results: Operands) -> dict[str, Array]:
     return {name: y for name, y in zip(node.outputs, results, strict=True) if name}

@@ -14,7 +14,8 @@ MOVEMENT = _names("""
 PREDICATES = _names("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual")
 #: Exact, but the standard does not say where NaN sorts.
 ORDERING = _names("""
-    ArgMax ArgMin Clip GlobalMaxPool Hardmax Max MaxPool Min ReduceMax ReduceMin Relu Sign ThresholdedRelu TopK
+    ArgMax ArgMin Clip GlobalMaxPool Hardmax Max MaxPool Min ReduceMax ReduceMin Relu Sign ThresholdedRelu
+    TopK
 """)
 CASTS = _names("Cast CastLike")
 SCATTERS = _names("ScatterElements ScatterND")

@@ -26,10 +26,17 @@ def trap(kernel: Kernel, operands: Operands) -> str:
             return "integer division by zero"
         if x.dtype.kind == "i" and ((x == np.iinfo(x.dtype).min) & (y == -1)).any():
             return "integer division overflows"
+    if kernel.op == "ReverseSequence" and operands[0].ndim > 1:
+        longest = operands[0].shape[kernel.attributes["time_axis"]]
+        if ((operands[1] < 0) | (operands[1] > longest)).any():
+            return "a length of ReverseSequence is out of range"
     if kernel.op in _INDEXING:
-        extents = _indexed_extents(kernel, operands)
-        if ((operands[1] < -extents) | (operands[1] >= extents)).any():
-            return f"an index of {kernel.op} is out of range"
+        try:
+            extents = _indexed_extents(kernel, operands)
+            if ((operands[1] < -extents) | (operands[1] >= extents)).any():
+                return f"an index of {kernel.op} is out of range"
+        except (IndexError, ValueError) as error:
+            raise Unevaluable(f"the operands of {kernel.op} do not fit together") from error
     return ""
 
 
@@ -103,9 +110,13 @@ def _inexact_integers(kernel: Kernel, operands: Operands) -> str:
     except Unevaluable:
         return ""
     limits = np.iinfo(dtype)
+    if kernel.op in ("ReduceL2", "ReduceMean"):
+        total = real**2 if kernel.op == "ReduceL2" else np.abs(real) * (operands[0].size / max(real.size, 1))
+        if (total > limits.max).any():
+            return f"the sum inside {kernel.op} overflows {dtype}"
     # float64 cannot tell the neighbours of a 64-bit limit apart.
     if not ((real >= limits.min) & (real <= limits.max) & (np.abs(real) < 2.0**63)).all():
         return f"{kernel.op} overflows {dtype}"
-    if kernel.op in REAL_VALUED and ((real != np.trunc(real)) | (np.abs(real) > 2**53)).any():
+    if kernel.op in REAL_VALUED and ((real != np.trunc(real)) | (np.abs(real) >= 2**53)).any():
         return f"{kernel.op} has to round to {dtype}"
     return ""

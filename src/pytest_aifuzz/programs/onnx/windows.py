@@ -7,12 +7,16 @@ padding and grouped transposed convolution.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...core.case import Array
+
+
+def _region(spatial: Iterable[slice]) -> tuple[slice, ...]:
+    return (slice(None), slice(None), *spatial)
 
 
 class _Window:
@@ -58,15 +62,15 @@ class _Window:
                 self.kernel, self.dilations, self.strides, counts, strict=True
             )
         ]
-        return [(slice(None), slice(None), *tap) for tap in itertools.product(*axes)]
+        return [_region(tap) for tap in itertools.product(*axes)]
 
     def gather(self, x: Array, counts: Sequence[int], padding: Any, beyond: Any) -> Array:
         """Stack the taps on a new first axis. `beyond` fills what `ceil_mode` reaches past the padding."""
         padded = [n + sum(pad) for n, pad in zip(self.extents, self.pads, strict=True)]
         room = [n + stride for n, stride in zip(padded, self.strides, strict=True)]
         image = np.full((*x.shape[:2], *room), beyond, x.dtype)
-        image[(..., *map(slice, padded))] = padding
-        image[(..., *(slice(a, a + n) for (a, _), n in zip(self.pads, self.extents, strict=True)))] = x
+        image[_region(map(slice, padded))] = padding
+        image[_region(slice(a, a + n) for (a, _), n in zip(self.pads, self.extents, strict=True))] = x
         return np.stack([image[tap] for tap in self.taps(counts)])
 
 
@@ -104,7 +108,7 @@ def conv_transpose(
     weights = w.reshape(group, w.shape[0] // group, w.shape[1], -1)
     for index, tap in enumerate(window.taps(extents)):
         y[tap] += (weights[..., index].swapaxes(1, 2) @ images).reshape(*y.shape[:2], *extents)
-    return _add_bias(y[(..., *(slice(a, n - b) for (a, b), n in zip(window.pads, full, strict=True)))], bias)
+    return _add_bias(y[_region(slice(a, n - b) for (a, b), n in zip(window.pads, full, strict=True))], bias)
 
 
 def _pooling(opset: int, x: Array, attributes: dict[str, Any]) -> tuple[_Window, list[int], Array]:

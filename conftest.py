@@ -1,0 +1,28 @@
+"""Shared by tests/ and examples/."""
+
+import os
+from importlib import util
+
+import pytest
+
+pytest_plugins = ["pytester"]
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-compilers", action="store_true", help="fail, not skip, if a compiler is missing"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*modules): the test needs these compilers or frameworks")
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for module in marker.args:
+            if util.find_spec(module) is None:
+                stop = pytest.fail if item.config.getoption("require_compilers") else pytest.skip
+                stop(f"{module} is not installed")

@@ -1,0 +1,40 @@
+"""Development tasks. Each session makes its own environment, with the versions in constraints.txt."""
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    session.env.update(NO_TELEMETRY)
+    session.install("--constraint", "constraints.txt", *requirements)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, mypy and import-linter."""
+    install(session, "--editable", ".", *nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests with every compiler installed. Arguments after `--` go to pytest."""
+    install(session, "--editable", ".[all]")
+    session.run("pytest", "--require-compilers", *(session.posargs or ["-n", "auto", "--dist", "worksteal"]))
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Measure throughput and the generator."""
+    install(session, "--editable", ".[onnxruntime]")
+    session.run("python", "benchmarks/throughput.py")
+    session.run("python", "benchmarks/generator.py")

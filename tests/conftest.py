@@ -1,0 +1,59 @@
+import json
+import textwrap
+
+import pytest
+
+PRELUDE = '''
+import ctypes, os, time
+import numpy as np
+import pytest
+import aifuzz
+
+def pairs(case):
+    """Each operator with an operator that reads its result."""
+    made = {name: node.op_type for node in case.program.graph.node for name in node.output}
+    return {(made[name], node.op_type) for node in case.program.graph.node for name in node.input if name in made}
+
+def ops(case):
+    return {node.op_type for node in case.program.graph.node}
+
+def spoilt(outputs):
+    return [~y if y.dtype == bool else np.where(y > 1, 0, 100).astype(y.dtype) for y in outputs]
+'''
+
+
+class Project:
+    """A user's folder, in which pytest runs as a process of its own."""
+
+    def __init__(self, pytester):
+        self.pytester = pytester
+        self.path = pytester.path
+
+    def write(self, source, name="test_it"):
+        return self.pytester.makepyfile(**{name: PRELUDE + textwrap.dedent(source)})
+
+    def run(self, *arguments):
+        (self.path / "report.json").unlink(missing_ok=True)
+        return self.pytester.runpytest_subprocess("--aifuzz-report=report.json", *arguments, timeout=300)
+
+    @property
+    def report(self):
+        return json.loads((self.path / "report.json").read_text())
+
+    @property
+    def findings(self):
+        return self.report["findings"]
+
+    @property
+    def folders(self):
+        return sorted((self.path / ".aifuzz/findings").glob("[!.]*"))
+
+    def lines(self, name):
+        return (self.path / name).read_text().splitlines()
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    for name in ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"):
+        monkeypatch.delenv(name, raising=False)
+    return Project(pytester)

@@ -1,0 +1,33 @@
+"""Cases for the tests, from ONNX text or from the strategy."""
+
+from functools import cache
+
+import numpy as np
+import onnx
+
+import aifuzz
+from pytest_aifuzz.campaign.draw import Stream
+
+
+def case_of(text, opset=13, **inputs):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> g {text}')
+    dtypes = {
+        i.name: onnx.helper.tensor_dtype_to_np_dtype(i.type.tensor_type.elem_type) for i in model.graph.input
+    }
+    return aifuzz.Case(model, {name: np.asarray(value, dtypes[name]) for name, value in inputs.items()})
+
+
+@cache
+def sample(count, **options):
+    stream = Stream(aifuzz.strategies.graphs(**options), 0, "tests")
+    return [stream.case(index) for index in range(count)]
+
+
+def ops(case):
+    return [node.op_type for node in case.program.graph.node]
+
+
+def pairs(case):
+    nodes = case.program.graph.node
+    made = {name: node.op_type for node in nodes for name in node.output}
+    return {(made[name], node.op_type) for node in nodes for name in node.input if name in made}
