@@ -19,8 +19,8 @@ WORK = {
     """,
     "torch": """
         import torch
-        torch.set_num_threads(2)
         def work():
+            torch.set_num_threads(2)
             assert torch.ones(1000, 1000).exp().sum() > 0
     """,
     "tvm": """
@@ -109,8 +109,9 @@ def test_one_warm_process_takes_all_cases(project, conftest, arguments, setups, 
     assert len(set(pids)) == processes
 
 
-def test_a_fixture_with_threads_is_set_up_again_after_a_crash(project):
-    project.write("""
+@pytest.mark.parametrize("use", ["pool.submit(int).result()", "pass"], ids=["used", "idle"])
+def test_a_fixture_with_threads_never_causes_a_finding(project, use):
+    project.write(f"""
     from concurrent.futures import ThreadPoolExecutor
 
     @pytest.fixture
@@ -119,15 +120,15 @@ def test_a_fixture_with_threads_is_set_up_again_after_a_crash(project):
             pool.submit(int).result()
             yield pool
 
-    @aifuzz.stage("high", examples=3)
+    @aifuzz.stage("high", ops=["Relu"], examples=2)
     def test_fuzz(case, pool):
-        assert pool.submit(abs, -1).result() == 1
-        if not os.path.exists("once"):
-            open("once", "w").close()
+        {use}
+        if "Relu" in ops(case):
             os.abort()
     """)
     project.run()
-    assert project.report["verdicts"] == {"pass": 2, "crash": 1}
+    assert project.report["verdicts"] == {"crash": 2}
+    assert [(f["ops"], f["nodes"], f["flaky"]) for f in project.findings] == [(["Relu"], 1, False)]
 
 
 def test_pdb_opens_in_the_body_on_the_shrunk_case(project):

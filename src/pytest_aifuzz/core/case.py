@@ -41,7 +41,8 @@ class Case:
     @property
     def expected(self) -> list[Array]:
         if self._expected is None:
-            self._expected = format_of(self).evaluate(pristine(self))
+            outputs = self._pristine.expected if self._pristine else format_of(self).evaluate(self)
+            self._expected = [array.copy() for array in outputs]
         return self._expected
 
     def __repr__(self) -> str:

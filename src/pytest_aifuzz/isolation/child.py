@@ -68,13 +68,17 @@ def fork(work: Callable[[], None]) -> int:
         os._exit(status)
 
 
+def can_fork() -> bool:
+    """On macOS the system's own libraries do not survive a fork."""
+    return hasattr(os, "fork") and sys.platform != "darwin"
+
+
 def fork_is_safe(harmless_threads: int) -> bool:
     """Whether the process has no threads but the main one, timers, and this many others.
 
-    A child inherits a thread pool but not its threads, and would wait for them for ever. On macOS the
-    system's own libraries do not survive a fork.
+    A child inherits a thread pool but not its threads, and would wait for them for ever.
     """
-    if not hasattr(os, "fork") or sys.platform == "darwin":
+    if not can_fork():
         return False
     allowed = 1 + harmless_threads + sum(isinstance(t, threading.Timer) for t in threading.enumerate())
     process = psutil.Process()

@@ -1,7 +1,7 @@
 """A new interpreter that stands in for a parent which cannot fork safely.
 
 It sets the test up for itself. If it can fork then, it forks a child for each request, so that a crash
-does not cost another start. If it cannot, it takes the cases itself.
+does not cost another start. If it cannot, it takes the cases itself, or on request forks all the same.
 """
 
 from __future__ import annotations
@@ -67,14 +67,15 @@ class FreshHost:
     def is_host(self, pid: int) -> bool:
         return pid == self._process.pid
 
-    def spawn(self, channel: int, scratch: Scratch) -> int:
+    def spawn(self, channel: int, scratch: Scratch, gamble: bool) -> tuple[int, bool]:
+        """The child's pid, and whether it was forked unsafely, which only happens with `gamble`."""
         with suppress(ConnectionError):
-            socket.send_fds(self._control, [b"\0"], [channel, *scratch])
+            socket.send_fds(self._control, [bytes([gamble])], [channel, *scratch])
         pid = self._receive()
         if pid is None:
             log = clip(read_tail(self._log.fileno(), 4000).decode(errors="replace"))
             raise HarnessError(f"the new process that was to run this test did not reach it:\n{log}")
-        return pid
+        return abs(pid), pid < 0
 
     def wait(self, pid: int) -> int:
         status = None if self.is_host(pid) else self._receive()
@@ -100,14 +101,16 @@ def host(body: Body, redirect: bool) -> None:
     """The new process's side. Returns when the parent needs no more children."""
     with socket.socket(fileno=int(os.environ.pop(_CONTROL))) as control, suppress(ConnectionError):
         control.set_inheritable(False)
-        while descriptors := socket.recv_fds(control, 1, 4)[1]:
+        while (request := socket.recv_fds(control, 1, 4))[0]:
+            (gamble,), descriptors = request[:2]
             serve = partial(child.serve, body, descriptors[0], Scratch(*descriptors[1:]), redirect)
-            if not child.fork_is_safe(0):
+            safe = child.fork_is_safe(0)
+            if not safe and not (gamble and child.can_fork()):
                 control.sendall(_NUMBER.pack(os.getpid()))
                 serve()
                 return
             pid = child.fork(serve)
             for descriptor in descriptors:
                 os.close(descriptor)
-            control.sendall(_NUMBER.pack(pid))
+            control.sendall(_NUMBER.pack(pid if safe else -pid))
             control.sendall(_NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))

@@ -31,6 +31,7 @@ from .wire import Request, Scratch, clear, read_tail
 _POLL_SECONDS = 0.02
 #: How long a child may take to write its stacks.
 _LAST_WORDS_SECONDS = 0.5
+_DEADLOCK_SECONDS = 1.0
 _OUTPUT_TAIL = 2000
 _MAX_OUTPUT = 64 * 2**20
 
@@ -82,9 +83,26 @@ class Isolated:
         self._child: tuple[Connection, Watch] | None = None
         self._busy = False
         self._untouched = True
+        # Where even a new process has threads, each crash would cost a new start. So after a crash it forks
+        # regardless. Such a child is doubtful: its failure counts only if a sound process has shown it too.
+        self._forks_work = True
+        self._gamble = self._doubtful = self._blocked = False
+        self._believed: set[tuple[str, ...]] = set()
 
     def run(self, case: Case, *, disabled: tuple[str, ...] = (), timeout: float | None = None) -> Outcome:
         request = msgspec.msgpack.encode(Request.of(case, disabled))
+        outcome = self._exchange(request, timeout)
+        if self._doubtful and (doubted := outcome.failure):
+            if doubted.symptom in self._believed and not self._blocked:
+                return outcome
+            self.restart()
+            outcome = self._exchange(request, timeout)
+            self._forks_work &= outcome.failure is not None and outcome.failure.symptom == doubted.symptom
+        if outcome.failure:
+            self._believed.add(outcome.failure.symptom)
+        return outcome
+
+    def _exchange(self, request: bytes, timeout: float | None) -> Outcome:
         connection, watch = self._child or self._start()
         for descriptor in self._scratch:
             clear(descriptor)
@@ -94,6 +112,7 @@ class Isolated:
             connection.send_bytes(request)
         outcome = self._await(connection, watch, timeout or self._limits.timeout)
         self._busy = False
+        self._gamble = self._forks_work and self._child is None
         if outcome.failure or self._echo:
             output = read_tail(self._scratch.output, _MAX_OUTPUT if self._echo else _OUTPUT_TAIL)
             outcome.output = printable(output[-_OUTPUT_TAIL:].decode(errors="replace"))
@@ -104,7 +123,7 @@ class Isolated:
         return outcome
 
     def _await(self, connection: Connection, watch: Watch, timeout: float) -> Outcome:
-        dying_since = math.inf
+        dying_since, self._blocked = math.inf, False
         while not connection.poll(_POLL_SECONDS):
             now = time.monotonic()
             if os.fstat(self._scratch.output).st_size > _MAX_OUTPUT:
@@ -115,7 +134,9 @@ class Isolated:
                 return self._died()
             if watch.growth() > self._limits.memory:
                 return self._stopped(Verdict.MEMORY, f"grew by more than {self._limits.memory >> 20:,} MB")
-            if watch.exceeded(timeout):
+            exceeded = watch.exceeded(timeout)
+            self._blocked = self._doubtful and watch.idle > min(timeout / 2, _DEADLOCK_SECONDS)
+            if exceeded or self._blocked:
                 return self._stopped(
                     Verdict.HANG, f"no answer within {format_duration(self._limits.timeout)}"
                 )
@@ -181,7 +202,8 @@ class Isolated:
             self._host.close(patient=False)
             self._host = None
         self._host = self._host or FreshHost(self._command, self._reaper)
-        return self._host.spawn(theirs.fileno(), self._scratch)
+        pid, self._doubtful = self._host.spawn(theirs.fileno(), self._scratch, self._gamble)
+        return pid
 
     def _stop(self) -> int:
         """Kill the child and all that it started, and return its exit status."""
@@ -196,7 +218,8 @@ class Isolated:
         )
 
     def restart(self) -> None:
-        if self._child and not self._untouched:
+        self._gamble = False
+        if self._child and (self._doubtful or not self._untouched):
             self._release()
 
     def _release(self) -> None:

@@ -22,6 +22,8 @@ class Watch:
         self._first = self._before = 0
         self._began = self._listed = self._polled = self._starved = 0.0
         self._cpu: float | None = None
+        #: For how long the child has used no processor time, as of the last `exceeded`.
+        self.idle = 0.0
 
     def _resident(self) -> int:
         total = 0
@@ -35,7 +37,7 @@ class Watch:
 
     def begin(self) -> None:
         self._began = self._listed = self._polled = time.monotonic()
-        self._starved, self._cpu = 0.0, None
+        self._starved, self._cpu, self.idle = 0.0, None, 0.0
 
     def leaked(self) -> int:
         """Between cases: how much the child has grown since it started."""
@@ -57,6 +59,9 @@ class Watch:
             cpu = sum(self._process.cpu_times()[:2])
             if self._cpu is not None and self._process.status() == psutil.STATUS_RUNNING:
                 self._starved += now - self._polled - (cpu - self._cpu)
+                self.idle = 0.0
+            else:
+                self.idle = self.idle + now - self._polled if cpu == self._cpu else 0.0
             self._cpu, self._polled = cpu, now
         elapsed = now - self._began
         return elapsed - max(self._starved, 0) > timeout or elapsed > _MOST_EXTENSION * timeout

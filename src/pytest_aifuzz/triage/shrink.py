@@ -18,6 +18,9 @@ from ..core.case import Case, format_of
 from ..core.errors import HarnessError
 from ..core.format import Reducer
 
+#: The time that Hypothesis takes over a mask grows much faster than its length.
+_MASK = 12
+
 
 class Stop(BaseException):
     """Ends shrinking at once. Hypothesis would take an `Exception` for another bug, and shrink that."""
@@ -27,26 +30,37 @@ class _StillFails(Exception):
     pass
 
 
-def _spans(parts: int) -> list[range]:
-    """Halves, quarters and so on down to single parts, so that one choice can remove many.
-
-    Later parts come first: they are the nodes downstream of a bug.
-    """
-    spans, index = [range(parts)], 0
-    while index < len(spans):
-        span, index = spans[index], index + 1
-        if len(span) > 1:
-            spans += [span[len(span) // 2 :], span[: len(span) // 2]]
-    return spans
+class _Minimal(BaseException):
+    """Hypothesis would go on to try orders and values, which mean nothing for a mask."""
 
 
 def minimise(parts: int, fails: Callable[[frozenset[int]], bool]) -> frozenset[int]:
-    """A minimal subset of `range(parts)` for which `fails` holds, given that it holds for the whole."""
-    best = frozenset(range(parts))
+    """A minimal subset of `range(parts)` for which `fails` holds, given that it holds for the whole.
+
+    One choice stands for a half of the parts at first, then for a quarter, and in the end for one.
+    """
     if not parts or fails(frozenset()):
         return frozenset()
-    spans = _spans(parts)[1:]
-    verdicts = {best: True, frozenset(): False}
+    best = frozenset(range(parts))
+    verdicts = {best: True, frozenset[int](): False}
+    size = parts
+    while size > 1 and len(best) > 1:
+        size = (min(size, len(best)) + 1) // 2
+        # Later parts come first: they are the nodes downstream of a bug.
+        order = sorted(best, reverse=True)
+        groups = [frozenset(order[start : start + size]) for start in range(0, len(order), size)]
+        for start in range(0, len(groups), _MASK):
+            best = _shrink_mask(best, groups[start : start + _MASK], fails, verdicts)
+    return best
+
+
+def _shrink_mask(
+    whole: frozenset[int],
+    groups: list[frozenset[int]],
+    fails: Callable[[frozenset[int]], bool],
+    verdicts: dict[frozenset[int], bool],
+) -> frozenset[int]:
+    best = whole
 
     @settings(
         settings.get_profile("default"),
@@ -59,28 +73,28 @@ def minimise(parts: int, fails: Callable[[frozenset[int]], bool]) -> frozenset[i
         print_blob=False,
         report_multiple_bugs=False,
     )
-    @given(st.tuples(*[st.booleans()] * len(spans)))
+    @given(st.tuples(*[st.booleans()] * len(groups)))
     def test(mask: tuple[bool, ...]) -> None:
         nonlocal best
-        dropped = (span for span, keep in zip(spans, mask, strict=True) if not keep)
-        kept = frozenset(range(parts)).difference(*dropped)
+        kept = whole.difference(*(group for group, keep in zip(groups, mask, strict=True) if not keep))
         # Runs are dear, so masks that only move the zeros around are refused unseen.
-        if kept not in verdicts and kept < best:
+        if kept < best and kept not in verdicts:
             verdicts[kept] = fails(kept)
             best = kept if verdicts[kept] else best
+        if all(best - group in verdicts for group in groups):
+            raise _Minimal
         if verdicts.get(kept):
             raise _StillFails
 
-    if not spans:
-        return best
-    # This stores the full mask as a failure, and the call that follows shrinks it.
-    try:
-        test.hypothesis.fuzz_one_input(b"\xff" * len(spans))  # type: ignore[attr-defined]
-    except _StillFails:
-        with suppress(_StillFails, Flaky):
-            test()
-    if len(verdicts) == 2:
-        raise HarnessError("this release of Hypothesis does not shrink a mask that starts as all 0xff bytes")
+    with suppress(_Minimal):
+        try:
+            # This stores the full mask as a failure, and the call that follows shrinks it.
+            test.hypothesis.fuzz_one_input(b"\xff" * len(groups))  # type: ignore[attr-defined]
+        except _StillFails:
+            with suppress(_StillFails, Flaky):
+                test()
+        else:
+            raise HarnessError("this release of Hypothesis does not read 0xff bytes as True")
     return best
 
 

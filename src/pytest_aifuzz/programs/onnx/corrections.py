@@ -128,16 +128,18 @@ def _slice(
     return x[tuple(index)]
 
 
-def _pad(opset: int, x: Array, *operands: Array | None, mode: str, pads: Any = None, value: Any = 0) -> Any:
+def _pad(opset: int, x: Array, *operands: Array | None, mode: Any, pads: Any = None, value: Any = 0) -> Any:
     axes = None
     if opset >= 11:
         pads, value, axes = (*operands, None, None)[:3]
     widths = np.zeros((x.ndim, 2), np.int64)
     widths[slice(None) if axes is None else axes] = np.reshape(pads, (2, -1)).T
-    x = x[tuple(slice(max(-a, 0), n + min(b, 0)) for (a, b), n in zip(widths, x.shape, strict=True))]
-    fill: Any = {"constant_values": 0 if value is None else value} if mode == "constant" else {}
-    how: Any = mode
-    return np.pad(x, np.maximum(widths, 0), how, **fill) if x.ndim else x
+    crop = tuple(slice(max(-a, 0), b if b < 0 else None) for a, b in widths)
+    if not x.ndim:
+        return x
+    if mode == "constant":
+        return np.pad(x, np.maximum(widths, 0), constant_values=0 if value is None else value)[crop]
+    return np.pad(x[crop], np.maximum(widths, 0), mode)
 
 
 def _unsqueeze(opset: int, x: Array, operand: Array | None = None, *, axes: Any = None) -> Any:

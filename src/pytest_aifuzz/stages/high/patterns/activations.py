@@ -43,7 +43,7 @@ def tanh_gelu(t: Template) -> Value:
     x = t.tensor()
     inner = t.binary("Add", x, t.binary("Mul", t.binary("Pow", x, 3), 0.044715))
     gate = t.binary("Add", t.op("Tanh", t.binary("Mul", inner, math.sqrt(2 / math.pi))), 1)
-    return t.binary("Mul", t.binary("Mul", x, 0.5), gate)
+    return t.buffer(t.binary("Mul", t.binary("Mul", x, 0.5), gate))
 
 
 @pattern("QuickGeluFusion")

@@ -13,26 +13,21 @@ from ....programs.onnx.seeds import grow
 from .template import NUMBERS, Template, pattern
 
 
-def _some_node(t: Template, x: Value) -> Value:
-    """Most eliminations leave a node alone if it touches the graph's inputs or outputs."""
-    return t.op("Not" if x.dtype == "bool" else "Abs" if x.dtype[0] == "u" else t.one_of("Neg", "Abs"), x)
-
-
 @pattern("EliminateIdentity")
 def identity(t: Template) -> Value:
-    return _some_node(t, t.op("Identity", t.tensor(0, dtypes=DTYPES)))
+    return t.buffer(t.op("Identity", t.tensor(0, dtypes=DTYPES)))
 
 
 @pattern("EliminateDropout", until=21)
 def dropout(t: Template) -> Value:
-    return _some_node(t, t.op("Dropout", t.tensor(0)))
+    return t.buffer(t.op("Dropout", t.tensor(0)))
 
 
 @pattern("NoopElimination")
 def neutral_operand(t: Template) -> Value:
-    x = _some_node(t, t.tensor(0, dtypes=NUMBERS))
+    x = t.buffer(t.tensor(0, dtypes=NUMBERS))
     op, neutral = t.one_of(("Add", 0), ("Sub", 0), ("Mul", 1), ("Div", 1))
-    return _some_node(t, t.binary(op, x, t.constant(np.full(t.broadcast(x, ()), neutral), x.dtype)))
+    return t.buffer(t.binary(op, x, t.constant(np.full(t.broadcast(x, ()), neutral), x.dtype)))
 
 
 @pattern("DivMulFusion")
@@ -53,7 +48,7 @@ def negated_condition(t: Template) -> list[Value]:
 @pattern("CastElimination")
 def idle_cast(t: Template) -> Value:
     x = t.tensor(0, dtypes=DTYPES)
-    return _some_node(t, t.op("Cast", x, to=element_type(x.dtype)))
+    return t.buffer(t.op("Cast", x, to=element_type(x.dtype)))
 
 
 @pattern("RemoveDuplicateCastTransformer")
@@ -64,7 +59,7 @@ def cast_chain(t: Template) -> Value:
         dtypes = [t.one_of(*t.dtypes()) for _ in range(t.one_of(2, 2, 3))]
     for dtype in dtypes:
         x = t.op("Cast", x, to=element_type(dtype))
-    return _some_node(t, x)
+    return t.buffer(x)
 
 
 @pattern("ConstantFolding")
@@ -79,13 +74,13 @@ def repeated_node(t: Template) -> list[Value]:
     """Any operator, twice. The twin of a pairwise one may take its operands the other way round."""
     x = t.tensor(dtypes=NUMBERS)
     if not (t.strays(0.8) and grow(t, 1)):
-        _some_node(t, x)
+        t.buffer(x)
     node = t.graph.nodes[-1]
     first = Value(node.outputs[0], t.graph.values[node.outputs[0]])
     mirrored = node.op in ("Add", "Sub", "Mul", "Div", "Less", "Concat", "Min") and t.strays(0.3)
     outputs = tuple(t.fresh_name("v") for _ in node.outputs)
     twin = t.add(replace(node, inputs=node.inputs[:: -1 if mirrored else 1], outputs=outputs))[0]
-    return [_some_node(t, first), t.op("Concat", twin, twin, axis=0) if twin.rank else _some_node(t, twin)]
+    return [t.buffer(first), t.op("Concat", twin, twin, axis=0) if twin.rank else t.buffer(twin)]
 
 
 @pattern("ConstantSharing")

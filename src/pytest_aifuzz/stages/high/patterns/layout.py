@@ -21,24 +21,24 @@ def transpose_sandwich(t: Template) -> Value:
         grow(t, t.one_of(1, 1, 2))
         y = t.edges[-1]
     else:
-        y = t.op("Abs", y)
+        y = t.buffer(y)
     inverse = np.argsort(perm).tolist() if y.rank == x.rank else t.rng.sample(range(y.rank), y.rank)
     return t.op("Transpose", y, perm=t.permutation(inverse) or None)
 
 
 @pattern("EliminateSlice")
 def whole_slice(t: Template) -> Value:
-    x = t.tensor(dtypes=NUMBERS)
+    x = t.buffer(t.tensor(dtypes=NUMBERS))
     axes = t.axes(x.rank)
     starts = [t.one_of(1, -1) if t.strays() else 0 for _ in axes]
     steps = t.ints([t.one_of(1, 2, -1) for _ in axes]) if t.strays(0.3) else None
-    return t.op("Abs", t.op("Slice", x, t.ints(starts), t.ints([2**63 - 1] * len(axes)), t.ints(axes), steps))
+    return t.buffer(t.op("Slice", x, t.ints(starts), t.ints([2**63 - 1] * len(axes)), t.ints(axes), steps))
 
 
 @pattern("ExpandElimination")
 def idle_expand(t: Template) -> Value:
-    x = t.tensor(dtypes=NUMBERS)
-    return t.op("Abs", t.op("Expand", x, t.ints(t.broadcast(x, x.shape))))
+    x = t.buffer(t.tensor(dtypes=NUMBERS))
+    return t.buffer(t.op("Expand", x, t.ints(t.broadcast(x, x.shape))))
 
 
 @pattern("UnsqueezeElimination", until=12)
@@ -65,7 +65,7 @@ def reshape_chain(t: Template) -> Value:
             x = t.with_axes("Unsqueeze", x, [t.axis(x.rank + 1)])
         else:
             x = t.op("Reshape", x, t.ints(t.one_of([-1], [0, -1], [1, -1], t.rng.sample(shape, len(shape)))))
-    return t.op("Abs", x)
+    return t.buffer(x)
 
 
 @pattern("GatherToSliceFusion")
@@ -89,7 +89,7 @@ def unstack(t: Template) -> list[Value]:
         raise Invalid
     axis = t.one_of(*short)
     extent = x.shape[axis]
-    x = t.op("Abs", x)
+    x = t.buffer(x)
     parts = []
     for index in t.rng.sample(range(extent), extent - t.strays()):
         if t.chance(0.3):

@@ -24,7 +24,7 @@ def quantised_relu(t: Template) -> Value:
 
 @pattern("ClipQuantRewrite")
 def quantised_clip(t: Template) -> Value:
-    x = t.tensor(dtypes=_FLOAT)
+    x = t.buffer(t.tensor(dtypes=_FLOAT))
     clipped = (
         elementwise.clip(t, "Clip", x)
         if t.strays(0.5)

@@ -67,6 +67,12 @@ class Template(Builder):
         swap = self.strays(0.4 if op in ("Add", "Mul") else 0.03)
         return self.op(op, other, x) if swap else self.op(op, x, other)
 
+    def buffer(self, x: Value) -> Value:
+        """Some node. Many rewrites leave a node alone if it touches the graph's inputs or outputs."""
+        return self.op(
+            "Not" if x.dtype == "bool" else "Abs" if x.dtype[0] == "u" else self.one_of("Neg", "Abs"), x
+        )
+
     def last_axis(self, x: Value) -> list[int]:
         return self.axes(x.rank) if self.strays(0.15) else [self.signed(x.rank - 1, x.rank)]
 

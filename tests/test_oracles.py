@@ -1,0 +1,151 @@
+"""The output oracle: silent on rounding and undefined behaviour, and not blind."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+from models import case_of, sample
+
+import aifuzz
+from pytest_aifuzz.core.outcome import Verdict
+from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.isolation.judge import judge
+
+
+def verdict(case, *outputs):
+    return judge(lambda lent: aifuzz.check_outputs(lent, list(outputs)), case, Trace()).verdict
+
+
+def like(case, values):
+    return np.asarray(values, case.expected[0].dtype).reshape(case.expected[0].shape)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "message"),
+    [
+        ([], "wrong number of outputs"),
+        ([np.float32([[-1, -2]])], r"expected \[2\], got \[1, 2\]"),
+        ([np.float64([-1, -2])], "expected float32, got float64"),
+        ([np.float32([-1, -2.001])], r"1 of 2 elements are wrong, by up to 0.001\nexpected \[-1.0, -2.0\]"),
+        ([np.float32([-1, np.nan])], "1 of 2 elements are wrong"),
+    ],
+)
+def test_number_shape_dtype_then_values(outputs, message):
+    with pytest.raises(AssertionError, match=message):
+        aifuzz.check_outputs(case_of("(float[2] x) => (float[2] y) {y = Neg(x)}", x=[1, 2]), outputs)
+
+
+# The program, its inputs, an answer that is right although far from the reference's, and a wrong one.
+ROUNDING = {
+    "cancellation": (
+        "(float[4] x) => (float y) {y = ReduceSum<keepdims = 0>(x)}",
+        {"x": [1e8, 1, -1e8, 1]},
+        [2],
+        [1e6],
+    ),
+    "step": (
+        "(float[2] x) => (float[2] y) {r = Sqrt(x) s = Mul(r, r) y = Floor(s)}",
+        {"x": [2, 2.5]},
+        [2, 2],
+        [2, 3],
+    ),
+    "saturation to zero": (
+        "(float[2] x) => (bool[2] y) {s = Sigmoid(x) y = Cast<to = 9>(s)}",
+        {"x": [-18, 0]},
+        [False, True],
+        [False, False],
+    ),
+    "tie made by rounding": (
+        "(float[2] x, float[2] z) => (bool[2] y) {t = Tanh(x) a = Atanh(t) y = Equal(z, a)}",
+        {"x": [-1.5379, 0.5], "z": [-1.5379001, 0.6]},
+        [True, False],
+        [True, True],
+    ),
+    "half precision kept wide on one side": (
+        "(float[2] a, float[2] b) => (bool[2] y) {p = Cast<to = 10>(a) q = Cast<to = 10>(b) y = Less(p, q)}",
+        {"a": [11.873717, 2], "b": [11.873717, 1]},
+        [True, False],
+        [True, True],
+    ),
+    "group of one": (
+        "(float[1,1,1] x, float[1] s, float[1] b) => (float[1,1,1] y) {y = InstanceNormalization(x, s, b)}",
+        {"x": [[[9]]], "s": [9], "b": [-0.47]},
+        [-0.4707],
+        [0.47],
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "inputs", "right", "wrong"), ROUNDING.values(), ids=ROUNDING)
+def test_rounding_excuses_only_what_it_can_reach(text, inputs, right, wrong):
+    case = case_of(text, **inputs)
+    assert verdict(case, like(case, right)) is Verdict.PASS
+    assert verdict(case, like(case, wrong)) is Verdict.MISMATCH
+
+
+UNDEFINED = {
+    "division by zero": ("(int32[1] x) => (int32[1] y) {y = Div(x, x)}", [0], [3]),
+    "signed overflow": ("(int32[1] x) => (int32[1] y) {y = Mul(x, x)}", [2**20], [3]),
+    "overflow inside a norm": ("(int32[1] x) => (int32[1] y) {y = ReduceL2(x)}", [2**24 + 1], [3]),
+    "integer mean": ("(int32[2] x) => (int32[1] y) {y = ReduceMean(x)}", [1, 2], [1, 3]),
+    "cast out of range": ("(float[1] x) => (int8[1] y) {y = Cast<to = 3>(x)}", [300], [3]),
+    "NaN in an ordering": ("(float[2] x) => (float[1] y) {y = ReduceMax(x)}", [np.nan, 1], [0, 1]),
+}
+
+
+@pytest.mark.parametrize(("text", "undefined", "defined"), UNDEFINED.values(), ids=UNDEFINED)
+def test_undefined_behaviour_depends_on_the_values(text, undefined, defined):
+    for x, expected in ((undefined, Verdict.UNDEFINED), (defined, Verdict.MISMATCH)):
+        case = case_of(text, x=x)
+        assert verdict(case, like(case, [77])) is expected
+
+
+def test_non_finite_values_alone_are_not_undefined():
+    case = case_of("(float[2] x) => (bool[2] y) {y = IsNaN(x)}", x=[np.nan, np.inf])
+    assert verdict(case, np.array([False, False])) is Verdict.MISMATCH
+
+
+def test_planted_errors_in_generated_graphs_are_caught():
+    rng = random.Random(0)
+    caught = []
+    for case in sample(400)[:200]:
+        outputs = [y.copy() for y in case.expected]
+        places = [
+            (y, i) for y in outputs if y.dtype == "float32" for i in np.flatnonzero(np.isfinite(y) & (y != 0))
+        ]
+        if places:
+            y, index = rng.choice(places)
+            y.flat[index] *= 1.01
+            caught.append(verdict(case, *outputs) is Verdict.MISMATCH)
+    assert sum(caught) >= 0.9 * len(caught) > 100
+
+
+def test_a_body_that_edits_its_case_cannot_fool_the_oracle():
+    def body(case):
+        case.expected[0] += 1
+        aifuzz.check_outputs(case, case.expected)
+
+    case = case_of("(float[2] x) => (float[2] y) {y = Neg(x)}", x=[1, 2])
+    assert judge(body, case, Trace()).verdict is Verdict.MISMATCH
+
+
+def test_check_pass_wants_a_valid_program():
+    def unhook(model):
+        model.graph.node[0].input[0] = "nothing"
+
+    case = case_of("(float[2] x) => (float[2] y) {y = Neg(x)}", x=[1, 2])
+    for transform, message in ((unhook, "not a valid program"), (lambda model: (model, True), "got tuple")):
+        with pytest.raises(AssertionError, match=message):
+            aifuzz.check_pass(case, transform)
+    assert case.program.graph.node[0].input == ["x"]
+
+
+@pytest.mark.needs("onnxruntime")
+@pytest.mark.parametrize(("alpha", "expected"), [(1.0, Verdict.PASS), (2.0, Verdict.MISMATCH)])
+def test_check_pass_runs_vendor_operators(alpha, expected):
+    fused = f"""<ir_version: 8, opset_import: ["": 13, "com.microsoft": 1]>
+    g (float[2] x) => (float[2] y) {{y = com.microsoft.QuickGelu<alpha = {alpha}>(x)}}"""
+    case = case_of("(float[2] x) => (float[2] y) {s = Sigmoid(x) y = Mul(x, s)}", x=[1, -2])
+    outcome = judge(lambda c: aifuzz.check_pass(c, lambda _: onnx.parser.parse_model(fused)), case, Trace())
+    assert outcome.verdict is expected

@@ -1,0 +1,67 @@
+"""Our corrections to onnx.reference, against the standard's own examples and hand-computed values."""
+
+import warnings
+
+import numpy as np
+import pytest
+from models import case_of
+from onnx.backend.test.case.node import collect_testcases
+from onnx.helper import np_dtype_to_tensor_dtype
+
+import aifuzz
+from pytest_aifuzz.core.errors import Unevaluable
+from pytest_aifuzz.programs.onnx.corrections import CORRECTIONS
+
+
+def test_corrections_agree_with_the_node_cases_of_onnx():
+    with warnings.catch_warnings(action="ignore"):
+        examples = collect_testcases(None)
+    checked, wrong = set(), []
+    for example in examples:
+        graph = example.model.graph
+        inputs, outputs = example.data_sets[0]
+        plain = all(isinstance(x, np.ndarray | np.generic) for x in (*inputs, *outputs))
+        if len(graph.node) == 1 and graph.node[0].op_type in CORRECTIONS and plain:
+            case = aifuzz.Case(
+                example.model, {i.name: np.asarray(x) for i, x in zip(graph.input, inputs, strict=True)}
+            )
+            try:
+                pairs = list(zip(case.expected, outputs, strict=True))
+            except Unevaluable:
+                continue
+            checked.add(graph.node[0].op_type)
+            if not all(
+                a.shape == b.shape and np.allclose(a.astype(float), b.astype(float), 2e-3, 1e-5)
+                for a, b in pairs
+            ):
+                wrong.append(example.name)
+    # ONNX Runtime, TVM and OpenVINO all disagree with this example's stored output too.
+    assert wrong == ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
+    assert checked == set(CORRECTIONS)
+
+
+@pytest.mark.parametrize(
+    ("opset", "text", "x", "y"),
+    [
+        (11, "(float[1,2,2] x) => (float[1,2,2] y) {y = Softmax(x)}", np.ones((1, 2, 2)), [0.25] * 4),
+        (13, "(float[1,2,2] x) => (float[1,2,2] y) {y = Softmax(x)}", np.ones((1, 2, 2)), [0.5] * 4),
+        (13, "(float[1] x) => (uint8[1] y) <float s = {1}> {y = QuantizeLinear(x, s)}", [1e17], [255]),
+        (13, "(double[1] x) => (double[1] y) {y = Erf(x)}", [0.5], [0.5204998778130465]),
+        (13, "(int32[2] x) => (int32[1] y) {y = ReduceSumSquare(x)}", [3, 4], [25]),
+        (13, "(float[3] x) => (float[3] y) <int64[2] p = {-1, 1}> {y = Pad(x, p)}", [1, 2, 3], [2, 3, 0]),
+        (
+            11,
+            "(float[2,1,1] x) => (float[2,1,1] y) <float[1] one = {1}, float[1] zero = {0}>"
+            "{y = BatchNormalization<epsilon = 0.0>(x, one, zero, zero, one)}",
+            [[[1]], [[5]]],
+            [1, 5],
+        ),
+    ],
+)
+def test_values(opset, text, x, y):
+    case = case_of(text, opset, x=x)
+    assert case.expected[0].ravel().tolist() == y
+    assert (
+        np_dtype_to_tensor_dtype(case.expected[0].dtype)
+        == case.program.graph.output[0].type.tensor_type.elem_type
+    )
