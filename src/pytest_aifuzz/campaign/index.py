@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -57,3 +58,12 @@ def read_all(directory: Path) -> tuple[list[Stored], list[str]]:
         else:
             found.setdefault(stored.finding.id, stored)
     return list(found.values()), problems
+
+
+def find(wanted: str, directory: Path, base: Path) -> Stored:
+    """By its id in `directory`, or by its folder, relative to `base`."""
+    for folder in (directory / "findings" / wanted, base / wanted):
+        if wanted and os.path.isdir(folder):
+            return read_finding(Path(os.path.abspath(folder)))
+    saved = ", ".join(folder.name for folder in folders(directory))
+    raise UsageError(f"no finding {wanted!r}; {directory} has: {saved or 'none'}")

@@ -1,4 +1,4 @@
-"""Runs cases for one test item, and follows each failure to a finding."""
+"""Runs the cases of one test item."""
 
 from __future__ import annotations
 
@@ -7,30 +7,28 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from ..core.case import Case, format_of
-from ..core.errors import HarnessError, Unevaluable, UsageError
-from ..core.finding import Finding, Stored
-from ..core.outcome import Outcome, Runner, Verdict
+from ..core.errors import HarnessError, UsageError
+from ..core.finding import Stored
+from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..core.tally import Tally, Update
-from ..triage.investigation import Investigation
-from ..triage.shrink import Stop
+from ..triage.investigation import excused
+from .casebook import Casebook, Met
 from .draw import Stream
-from .recorder import Subject, record
-from .store import Store, load_case
+from .recorder import Subject
+from .steering import Steering, around
+from .store import load_case
 
-#: The longest that one finding is shrunk.
-SHRINK_SECONDS = 60.0
 _REPORT_SECONDS = 0.5
 #: With no time left, an item still tries this many cases to get one judged.
 _LAST_TRIES = 20
 #: An item that has judged nothing after this many cases never will.
 _HOPELESS = 2000
 _FLAKY_REPLAYS = 10
+#: How many bugs of one case are cut out, one after another, to see what they hid.
+_DETOURS = 3
 
 
 @dataclass(frozen=True)
@@ -45,73 +43,91 @@ class Slice:
 
 class Campaign:
     def __init__(
-        self, subject: Subject, runner: Runner, store: Store, report: Callable[[Update], bool]
+        self, subject: Subject, runner: Runner, casebook: Casebook, report: Callable[[Update], bool]
     ) -> None:
         """`report` gets updates as they come, and returns whether to go on."""
         self.tally = Tally()
-        #: The findings that this item met, with their shrunk cases.
-        self.findings: dict[str, tuple[Stored, Case]] = {}
+        #: The findings that this item met.
+        self.findings: dict[str, Met] = {}
         #: By verdict, the latest reason for giving neither a pass nor a finding.
         self.reasons: dict[Verdict, str] = {}
         self._subject = subject
         self._runner = runner
-        self._store = store
+        self._casebook = casebook
         self._report = report
+        self._wishes = Wishes(tolerance=subject.tolerance)
+        self._steering = Steering()
         self._update = Update()
         self._reported = time.monotonic()
         self._wanted = True
-        #: Other ways in which a known finding has shown, so that each costs only one shrink.
-        self._guises: deque[Finding] = deque(maxlen=50)
         self._durations: deque[float] = deque(maxlen=200)
+
+    @property
+    def new_findings(self) -> dict[str, Met]:
+        return {id: met for id, met in self.findings.items() if not met.stored.known}
 
     def fuzz(
         self, stream: Stream, indices: Iterable[int], time_slice: Slice, first_only: bool = False
     ) -> None:
+        timed = time_slice.end < math.inf
         for tried, index in enumerate(indices):
             late = time.monotonic() > time_slice.end
-            enough = _LAST_TRIES if late else _HOPELESS if time_slice.end < math.inf else math.inf
-            if (
-                (late if self.tally.judged else tried >= enough)
-                or not self._wanted
-                or (first_only and self.findings)
-            ):
+            enough = _LAST_TRIES if late else _HOPELESS if timed else math.inf
+            if (late if self.tally.judged else tried >= enough) or not self._wanted:
                 break
+            if (case := stream.case(index)) is None:
+                self._count(Outcome(Verdict.REJECTED, reason="the strategy rejected the draw"))
+                continue
+            # A fixed count must give the same cases whatever each worker has met before.
+            case = self._steering.steer(case) if timed else case
             # However late, the first case may take its whole time limit.
             self._runner.cutoff = time_slice.cutoff if tried else math.inf
-            if case := stream.case(index):
-                outcome = self._run(case)
-                self._runner.cutoff = time_slice.cutoff
-                self._settle(case, outcome)
-            else:
-                self._count(Outcome(Verdict.REJECTED, reason="the strategy rejected the draw"))
+            outcome = self._run(case)
+            self._runner.cutoff = time_slice.cutoff
+            outcome, met = self._settle(case, outcome)
+            self._count(outcome, met)
+            if first_only and self.new_findings:
+                break
+            if met:
+                self._look_behind(case, met, time_slice)
         self.flush()
+
+    def _look_behind(self, case: Case, met: Met | None, time_slice: Slice) -> None:
+        for _ in range(_DETOURS):
+            if not met or time.monotonic() > time_slice.end or not (rest := around(case, met.stored.finding)):
+                return
+            case = rest
+            outcome, met = self._settle(case, self._run(case))
+            if met or outcome.verdict is Verdict.ERROR:
+                self._count(outcome, met, drawn=not met)
 
     def replay(self, stored: Stored) -> None:
         case, finding = load_case(stored), stored.finding
         for _ in range(_FLAKY_REPLAYS if finding.flaky else 1):
-            if (outcome := self._runner.run(case)).failure:
+            if (outcome := self._runner.run(case, self._wishes)).failure:
                 break
-        if outcome.failure and outcome.failure.symptom == finding.failure.symptom:
-            if finding.shrunk:
-                self._count(outcome, (stored, case))
-            else:
-                self._settle(case, outcome, stored)
+        same = outcome.failure and outcome.failure.symptom == finding.failure.symptom
+        if same and finding.shrunk and stored.path:
+            self._count(outcome, self._casebook.met(stored, case))
         else:
-            self._settle(case, outcome)
+            self._count(*self._settle(case, outcome, stored if same and stored.path else None))
             if outcome.verdict is Verdict.PASS:
                 self._update.fixed.append(finding.id)
         self.flush()
 
     def flush(self) -> None:
         update, self._update, self._reported = self._update, Update(), time.monotonic()
+        update.warnings, self._casebook.warnings = self._casebook.warnings, []
         self._wanted = self._report(update)
 
     def _run(self, case: Case) -> Outcome:
         """Waiting out the whole limit at each sighting of a known hang would eat the budget."""
-        hangs = [set(s.finding.ops) for s, _ in self.findings.values() if s.finding.verdict is Verdict.HANG]
-        suspect = hangs and any(ops <= {"Identity", *format_of(case).ops(case)} for ops in hangs)
+        hangs = [
+            m.stored.finding.ops for m in self.findings.values() if m.stored.finding.verdict is Verdict.HANG
+        ]
+        suspect = any({"Identity", *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
         start = time.monotonic()
-        outcome = self._runner.run(case, timeout=self._patience if suspect else None)
+        outcome = self._runner.run(case, self._wishes, self._patience if suspect else None)
         if outcome.verdict is Verdict.PASS:
             self._durations.append(time.monotonic() - start)
         return outcome
@@ -119,103 +135,36 @@ class Campaign:
     @property
     def _patience(self) -> float:
         """Far longer than passing cases take, but usually far shorter than the limit."""
-        usual = sorted(self._durations)[len(self._durations) * 9 // 10] if self._durations else 0.1
+        usual = sorted(self._durations)[len(self._durations) * 9 // 10] if self._durations else 0.2
         return min(self._subject.limits.timeout, max(0.25, 10 * usual))
 
-    def _settle(self, case: Case, outcome: Outcome, draft: Stored | None = None) -> None:
-        met = None
-        if outcome.failure and (trap := _trap(case)):
-            outcome = Outcome(Verdict.UNDEFINED, reason=trap)
-        elif failure := outcome.failure:
-            try:
-                result = self._investigate(case, outcome, draft)
-            except (UsageError, HarnessError):
-                raise
-            except Exception:  # A fault of ours. The unshrunk finding is on disk, and the run goes on.
-                outcome = Outcome(Verdict.ERROR, reason=traceback.format_exc())
-            else:
-                if isinstance(result, Verdict):
-                    outcome = Outcome(result, reason=failure.message)
-                else:
-                    met = result
-        self._count(outcome, met)
+    def _settle(
+        self, case: Case, outcome: Outcome, draft: Stored | None = None
+    ) -> tuple[Outcome, Met | None]:
+        if not (outcome := excused(case, outcome)).failure:
+            return outcome, None
+        try:
+            result = self._casebook.file(self._casebook.study(case, outcome, self._patience), draft)
+        except (UsageError, HarnessError):
+            raise
+        except Exception:  # A fault of ours. The unshrunk finding is on disk, and the run goes on.
+            result = Outcome(Verdict.ERROR, reason=traceback.format_exc())
+        return (result, None) if isinstance(result, Outcome) else (outcome, result)
 
-    def _count(self, outcome: Outcome, met: tuple[Stored, Case] | None = None) -> None:
-        id = met[0].finding.id if met else None
+    def _count(self, outcome: Outcome, met: Met | None = None, drawn: bool = True) -> None:
+        """A failure that another one hid is a sighting, but not a case of its own."""
+        id = met.stored.finding.id if met else ""
         for tally in (self.tally, self._update.tally):
-            tally.count(outcome, id)
+            if drawn:
+                tally.count(outcome)
+            if id:
+                tally.add(Tally(sightings={id: 1}))
         if outcome.reason:
             self.reasons[outcome.verdict] = outcome.reason
-        if met and id and id not in self.findings:
-            self.findings[id] = met
-            self._update.findings.append(met[0])
+        if met:
+            self._steering.met(met.stored.finding)
+            if id not in self.findings:
+                self.findings[id] = met
+                self._update.findings.append(met.stored)
         if self._update.findings or time.monotonic() > self._reported + _REPORT_SECONDS:
             self.flush()
-
-    def _known(self) -> dict[str, Stored]:
-        every = [*self._store.findings(), *(stored for stored, _ in self.findings.values())]
-        mine = (self._subject.function, self._subject.backend and self._subject.backend.name)
-        return {s.finding.id: s for s in every if s.finding.shrunk and s.finding.compiler in mine}
-
-    def _again(self, stored: Stored) -> tuple[Stored, Case]:
-        return self.findings.get(stored.finding.id) or (stored, load_case(stored))
-
-    def _investigate(
-        self, case: Case, outcome: Outcome, draft: Stored | None
-    ) -> tuple[Stored, Case] | Verdict:
-        """The finding that this failure belongs to, or why there is none."""
-        until = time.monotonic() + SHRINK_SECONDS
-        study = Investigation(case, outcome, self._runner, self._patience)
-        if draft:
-            study.original = load_case(draft, "original_")
-        result: tuple[Stored, Case] | Verdict
-        try:
-            known = self._known()
-            guises = [finding for finding in self._guises if finding.id in known]
-            if finding := study.recognise([*(stored.finding for stored in known.values()), *guises]):
-                result = self._again(known[finding.id])
-            else:
-                draft = draft or self._save(study, finished=False)[0]
-                result = self._conclude(study, until)
-        except Stop:
-            if draft is None:
-                return Verdict.INTERRUPTED
-            result = self._save(study, finished=False)
-        if draft and (isinstance(result, Verdict) or result[0].path not in ("", draft.path)):
-            self._store.remove(draft)
-        return result
-
-    def _conclude(self, study: Investigation, until: float) -> tuple[Stored, Case] | Verdict:
-        verdict = study.failure.verdict
-        # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
-        if verdict is Verdict.HANG or study.confirm():
-            study.shrink_structure(until)
-            study.find_blame()
-            signature = study.signature(self._subject.function, self._subject.backend)
-            if same := next(
-                (s for s in self._known().values() if s.finding.signature.covers(signature)), None
-            ):
-                self._guises.append(replace(same.finding, failure=study.failure, blame=study.blame))
-                return self._again(same)
-            study.shrink_details(until)
-            if study.confirm_shrunk():
-                return self._save(study, finished=True)
-        # The machine can cause these: a stall, another process's memory, the kernel's killer.
-        if verdict in (Verdict.HANG, Verdict.MEMORY) or "SIGKILL" in study.failure.message:
-            return Verdict.UNCONFIRMED
-        return self._save(study, finished=True)
-
-    def _save(self, study: Investigation, finished: bool) -> tuple[Stored, Case]:
-        finding, files = record(study, self._subject, finished)
-        try:
-            stored = self._store.add(finding, files)
-        except OSError as error:
-            self._update.warnings.append(f"cannot save findings in {self._store.directory}: {error.strerror}")
-            return Stored(finding, ""), study.case
-        return (stored, study.case) if stored.finding is finding else self._again(stored)
-
-
-def _trap(case: Case) -> str:
-    with suppress(Unevaluable):
-        return format_of(case).undefined(case).trap
-    return ""

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import platform
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib import metadata
 
-from ..core.backend import Backend
-from ..core.case import format_of
+from ..core.backend import Backend, Setup
+from ..core.case import Array, format_of
 from ..core.finding import Finding, Signature
-from ..core.outcome import Verdict
+from ..core.outcome import Tolerance, Verdict
 from ..core.settings import Limits
+from ..oracles.numerics import Bounds
 from ..oracles.outputs import allowed
 from ..reporting import description, reproducer
 from ..triage.investigation import Investigation
@@ -28,20 +30,35 @@ class Subject:
     stage: str
     limits: Limits
     backend: Backend | None = None
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    #: How the user set the compilers up, for those that are asked for a second opinion.
+    setups: Mapping[str, Setup] = field(default_factory=dict)
     #: The test function, the test with its parameters, and the arguments that make pytest collect it.
     function: str = ""
     test: str = ""
     test_arguments: tuple[str, ...] = ()
 
 
-def _title(investigation: Investigation, signature: Signature, ops: list[str]) -> str:
-    message = investigation.failure.message
+def title(investigation: Investigation, signature: Signature) -> str:
+    failure, ops = investigation.failure, format_of(investigation.case).ops(investigation.case)
+    # A key that is not the failure's own names a kind of value.
+    message = signature.key if signature.key and not failure.key else failure.message
     if len(message) > _TITLE_MESSAGE:
         message = f"{message[: _TITLE_MESSAGE - 3]}..."
     names = [*dict.fromkeys(ops)]
     shown = "+".join(names[:_TITLE_OPS]) + ("+..." if len(names) > _TITLE_OPS else "")
     who = " ".join([signature.subject.rpartition("::")[2], *investigation.blame])
     return f"{who} on {shown}: {message}"
+
+
+def _tolerances(investigation: Investigation, subject: Subject) -> list[Array]:
+    case, failure = investigation.case, investigation.failure
+    if failure.verdict is not Verdict.MISMATCH:
+        return []
+    if failure.place.pipeline and not failure.place.pipeline.runs:
+        return [Bounds.tight(y).freed().tolerance() for y in case.expected]
+    single = bool(subject.backend and subject.backend.narrows_float64 and not failure.key)
+    return [bounds.tolerance() for bounds in allowed(case, subject.tolerance, single=single)[0]]
 
 
 def record(
@@ -58,12 +75,13 @@ def record(
     suffix = "" if finished else f"-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
     finding = Finding(
         id=signature.id + suffix,
-        title=_title(investigation, signature, ops),
+        title=title(investigation, signature),
         compiler=signature.subject,
         stage=subject.stage,
         format=case.format,
         verdict=failure.verdict,
         blame=investigation.blame,
+        operator=investigation.operator,
         ops=tuple(sorted(set(ops))),
         nodes=len(ops),
         original_nodes=len(format.ops(investigation.original)),
@@ -81,13 +99,16 @@ def record(
             "Python": platform.python_version(),
             platform.system(): platform.machine(),
         },
+        options=backend.setup.options if backend else {},
+        tolerance=subject.tolerance,
         timeout=subject.limits.timeout,
         memory=subject.limits.memory,
     )
     runner = backend.script(failure.place.pipeline) if backend and failure.place.pipeline else None
     if runner:
-        bounds = allowed(case)[0] if failure.verdict is Verdict.MISMATCH else []
-        files |= reproducer.standalone(finding, case, runner, [limits.tolerance() for limits in bounds])
+        files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, subject))
+    elif not subject.test_arguments:
+        files |= reproducer.through_command()
     else:
         files |= reproducer.through_pytest(subject.test_arguments)
     files["issue.md"] = description.issue(finding, case, files["repro.py"].decode()).encode()

@@ -38,6 +38,11 @@ def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
 
 
 def load_case(stored: Stored, prefix: str = "") -> Case:
+    if stored.files:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name in (registry.load_format(stored.finding.format).filename, "inputs.npz"):
+                Path(scratch, name).write_bytes(stored.files.get(name, b""))
+            return load_case(Stored(stored.finding, scratch))
     folder, finding = Path(stored.path), stored.finding
     try:
         format = registry.load_format(finding.format)

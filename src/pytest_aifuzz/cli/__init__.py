@@ -1,4 +1,4 @@
-"""The `aifuzz` command. Each module here is one subcommand."""
+"""The `aifuzz` command. Each subcommand is one module, with `declare` and `run`."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from importlib import metadata
 
 from ..core import registry
 from ..core.errors import HarnessError, UsageError
-from . import sample
+from ..core.messages import printable
+from . import check, doctor, known, replay, sample, shrink
 from .status import Status
 
-_COMMANDS = (sample,)
+_COMMANDS = (check, shrink, replay, known, doctor, sample)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.run(options))
     except (UsageError, HarnessError) as error:
-        print(f"aifuzz {options.command}: error: {error}", file=sys.stderr)
+        print(f"aifuzz {options.command}: error: {printable(str(error))}", file=sys.stderr)
         return Status.USAGE if isinstance(error, UsageError) else Status.CANNOT_JUDGE
     except KeyboardInterrupt:
         return 130

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from importlib import metadata, util
+from importlib import import_module, util
 from traceback import FrameSummary
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
-from .case import Array, Case
+from .errors import UsageError, choose
 
 if TYPE_CHECKING:
+    from .case import Array, Case
     from .trace import Trace
 
 
@@ -24,6 +25,16 @@ class Pipeline(msgspec.Struct, frozen=True):
     options: dict[str, Any] = {}
     #: Passes to leave out. The engine sets them to find the guilty one.
     disabled: tuple[str, ...] = ()
+    #: False if it only builds, so that just the shapes and dtypes of its outputs mean anything.
+    runs: bool = True
+
+
+class Setup(msgspec.Struct, frozen=True):
+    """What the user chose for one compiler."""
+
+    #: Another interpreter to run it in.
+    python: str | None = None
+    options: dict[str, str] = {}
 
 
 class Backend(ABC):
@@ -43,17 +54,46 @@ class Backend(ABC):
     broad_passes: ClassVar[frozenset[str]] = frozenset()
     #: Passes that run the code of another under their own name, so that both have the same bugs.
     pass_aliases: ClassVar[Mapping[str, str]] = {}
+    #: The options that users may set, with their defaults.
+    defaults: ClassVar[Mapping[str, str]] = {}
+    other_interpreters: ClassVar[bool] = False
+    #: The vendor documents that float64 is computed in float32. That is then one finding, and not one
+    #: for each operator.
+    narrows_float64: ClassVar[bool] = False
+
+    def __init__(self, setup: Setup | None = None) -> None:
+        self.setup = setup = setup or Setup()
+        if setup.python and not self.other_interpreters:
+            raise UsageError(f"{self.name} cannot run in another interpreter")
+        self.python = setup.python
+        chosen = {
+            choose(f"{self.name} option", key, self.defaults): value for key, value in setup.options.items()
+        }
+        self.options = {**self.defaults, **chosen}
 
     def installed(self) -> bool:
         return util.find_spec(self.module) is not None
 
     def versions(self) -> dict[str, str]:
-        distributions = metadata.packages_distributions().get(self.module, ())
-        return {name: metadata.version(name) for name in distributions}
+        """By package, the compiler's own first."""
+        return {self.module: str(getattr(import_module(self.module), "__version__", "0"))}
 
     def load(self) -> None:
-        """Import the compiler, without running it: children are forked afterwards."""
-        __import__(self.module)
+        """Import the compiler and check the options, without running it: children are forked afterwards."""
+        import_module(self.module)
+
+    def start(self) -> None:  # noqa: B027
+        """Do in a new child whatever is slow and should not count against the first case."""
+
+    def close(self) -> None:  # noqa: B027
+        """Undo `start`."""
+
+    def stand_by(self, timeout: float) -> bool:
+        """Make `run` safe to call unprotected, for a second opinion. False if that cannot be done."""
+        return False
+
+    def self_test(self) -> None:  # noqa: B027
+        """For `aifuzz doctor`, in a child: raise or die if the installation is broken."""
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
         """The ways to compile `case`, the least optimising first."""

@@ -1,6 +1,7 @@
 """Exceptions that cross package borders."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from traceback import FrameSummary
 
 
 class UsageError(ValueError):
@@ -21,6 +22,12 @@ class Unevaluable(Exception):
 
 class InvalidProgram(Exception):
     """A program breaks the rules of its format."""
+
+
+class RemoteError(Exception):
+    """Stands for an error in another interpreter. A subclass has that error's name and frames."""
+
+    frames: Sequence[FrameSummary] = ()
 
 
 def choose(kind: str, name: object, valid: Collection[str]) -> str:

@@ -7,7 +7,7 @@ import json
 
 import msgspec
 
-from .outcome import Failure, Verdict
+from .outcome import Failure, Tolerance, Verdict
 
 SCHEMA = 1
 
@@ -44,6 +44,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     format: str
     verdict: Verdict
     blame: tuple[str, ...]
+    #: Where no pass is to blame, the operator of the first node that fails.
+    operator: str = ""
     ops: tuple[str, ...]
     nodes: int
     original_nodes: int
@@ -59,6 +61,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     test_arguments: tuple[str, ...] = ()
     origin: str = ""
     versions: dict[str, str] = {}
+    #: The compiler's options and the tolerance that the user had set.
+    options: dict[str, str] = {}
+    tolerance: Tolerance = Tolerance()
     #: The limits of that run, in seconds and bytes.
     timeout: float
     memory: int
@@ -66,5 +71,9 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 class Stored(msgspec.Struct, frozen=True):
     finding: Finding
-    #: Its folder, or "" if it could not be written.
+    #: Its folder, or "" if it has none.
     path: str
+    #: It matches a known issue.
+    known: bool = False
+    #: Its program and inputs, if they come from the file of known issues.
+    files: dict[str, bytes] = {}

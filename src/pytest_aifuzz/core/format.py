@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 from .case import Array, Case
 
+NARROWED_FLOATS = "float64 is computed in float32"
+
 
 @dataclass(frozen=True)
 class Undefined:
@@ -46,6 +48,9 @@ class Format(Protocol):
     #: These make it easier to read, and run once, in order.
     cosmetic_reducers: Sequence[Reducer]
 
+    def trivial(self) -> Case:
+        """A case that every working compiler gets right."""
+
     def encode(self, program: Any) -> bytes: ...
 
     def decode(self, data: bytes) -> Any: ...
@@ -70,6 +75,9 @@ class Format(Protocol):
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         """The part of `case` that is made of `ops`, if it has all of them."""
 
+    def tensors(self, case: Case) -> list[Array]:
+        """Every value of a run of the reference."""
+
     def traits(self, case: Case) -> list[str]:
         """For each node, what a compiler's support for it depends on."""
 
@@ -85,8 +93,14 @@ class Format(Protocol):
 
     def undefined(self, case: Case) -> Undefined: ...
 
-    def jittered(self, case: Case, amplitude: float) -> Iterator[list[Array]]:
-        """Endless, repeatable runs of the reference with noise of `amplitude` times the rounding error."""
+    def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
+        """Endless, repeatable runs of the reference with noise of `amplitude` times the rounding error.
+
+        With `single`, float64 is taken to be as coarse as float32.
+        """
+
+    def hazard(self, case: Case) -> str:
+        """A kind of value in `case` that compilers tend to get wrong in all operators at once, or ""."""
 
     def script(self, case: Case) -> str:
         """Stand-alone Python that sets `model` (bytes), reading the folder `HERE` only if it is large."""

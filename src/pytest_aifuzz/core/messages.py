@@ -9,6 +9,7 @@ from pathlib import Path, PurePath
 
 from .backend import Backend
 from .case import Case, format_of
+from .errors import RemoteError
 from .outcome import Failure, Place, Verdict
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -83,9 +84,10 @@ def locate(frames: Sequence[traceback.FrameSummary]) -> str:
 def failure_of(error: BaseException, case: Case, place: Place, backend: Backend | None = None) -> Failure:
     """Describe an exception that came out of a compiler, or else out of the test's own code."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_ours(f.filename)]
+    frames += error.frames if isinstance(error, RemoteError) else ()
     kind = type(error).__name__
     detail = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
-    if isinstance(error, MemoryError):
+    if kind == "MemoryError" or isinstance(error, MemoryError):
         return Failure(Verdict.MEMORY, place, headline(error), detail=clip(detail))
     # pytest.fail raises a class named Failed. Like an assertion's, its text is about the values.
     asserted = not backend and (isinstance(error, AssertionError) or kind == "Failed")

@@ -60,6 +60,23 @@ class Failure(msgspec.Struct, frozen=True):
         return (self.verdict, self.place.compiler, pipeline.name if pipeline else "", self.key, *self.blame)
 
 
+class Tolerance(msgspec.Struct, frozen=True):
+    """The user's limits, as in `np.isclose`, for a difference that needs no explanation."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class Wishes(msgspec.Struct, frozen=True):
+    """What the engine asks of the oracles for one run."""
+
+    #: Passes to leave out.
+    disabled: tuple[str, ...] = ()
+    #: Only a failure here matters, so whatever cannot lead to one may be skipped.
+    focus: Place | None = None
+    tolerance: Tolerance = Tolerance()
+
+
 class Observations(msgspec.Struct):
     """What the oracles and compilers noted on the way, whatever the verdict."""
 
@@ -70,6 +87,10 @@ class Observations(msgspec.Struct):
     #: Output elements compared, and how many of them were too unstable to decide anything.
     elements: int = 0
     undecided: int = 0
+    #: Nodes that were cut out because the compiler does not support them.
+    trimmed: int = 0
+    #: After a mismatch, the compiler's outputs, for other compilers to be compared with.
+    outputs: list[tuple[str, tuple[int, ...], bytes]] = []
 
 
 class Outcome(msgspec.Struct):
@@ -92,7 +113,7 @@ class Runner(Protocol):
     #: When, by `time.monotonic`, to interrupt a case without judging it.
     cutoff: float
 
-    def run(self, case: Case, *, disabled: tuple[str, ...] = (), timeout: float | None = None) -> Outcome: ...
+    def run(self, case: Case, wishes: Wishes, timeout: float | None = None) -> Outcome: ...
 
     def restart(self) -> None:
         """Give the next case a process that no other case has touched, if there are processes."""

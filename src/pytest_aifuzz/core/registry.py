@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import os
+import shutil
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module, metadata
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from .backend import Backend, Setup
 from .errors import UsageError, choose
 
 if TYPE_CHECKING:
-    from .backend import Backend
     from .format import Format
 
 _FORMATS = {"onnx": "pytest_aifuzz.programs.onnx.format"}
@@ -38,12 +41,14 @@ def switch_off_telemetry() -> None:
         os.environ.setdefault(name, value)
 
 
-def load_backend(name: str) -> Backend:
+def load_backend(name: str, setup: Setup | None = None) -> Backend:
     """A new backend, whether or not its compiler is installed."""
     switch_off_telemetry()
     entry = _entry_points()[choose("compiler", name, _entry_points())]
     try:
-        backend: Backend = entry.load()()
+        backend: Backend = entry.load()(setup)
+    except UsageError:
+        raise
     except Exception as error:
         raise UsageError(f"the compiler plugin {entry.value} failed to load: {error!r}") from error
     return backend
@@ -53,3 +58,30 @@ def require(backend: Backend) -> Backend:
     if not backend.installed():
         raise UsageError(f"{backend.name} is not installed; run: pip install '{backend.requirement}'")
     return backend
+
+
+def parse_setups(pythons: Iterable[str], options: Iterable[str], base: Path) -> dict[str, Setup]:
+    """Read `COMPILER=PATH` and `COMPILER.KEY=VALUE`. Paths are relative to `base`."""
+    paths: dict[str, str] = {}
+    chosen: dict[str, dict[str, str]] = {}
+    for text in pythons:
+        name, equals, path = text.partition("=")
+        if not equals:
+            raise UsageError(f"expected COMPILER=PATH for an interpreter, got {text!r}")
+        paths[choose("compiler", name, _entry_points())] = find_interpreter(path, base)
+    for text in options:
+        target, equals, value = text.partition("=")
+        name, dot, key = target.partition(".")
+        if not (equals and dot):
+            raise UsageError(f"expected COMPILER.KEY=VALUE for an option, got {text!r}")
+        chosen.setdefault(choose("compiler", name, _entry_points()), {})[key] = value.strip()
+    return {name: Setup(paths.get(name), chosen.get(name, {})) for name in (*paths, *chosen)}
+
+
+def find_interpreter(text: str, base: Path) -> str:
+    """A file, a virtual environment's folder, or a command. Links stay, since they make the environment."""
+    path = os.path.abspath(base / os.path.expanduser(text))
+    for candidate in (path, os.path.join(path, "bin", "python"), text):
+        if text and (found := shutil.which(candidate)):
+            return os.path.abspath(found)
+    raise UsageError(f"the interpreter {text!r} does not exist or cannot be run")

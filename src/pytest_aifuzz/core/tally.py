@@ -18,6 +18,8 @@ class Tally(msgspec.Struct):
     elements: int = 0
     undecided_elements: int = 0
     undecided_cases: int = 0
+    #: Cases that were judged without some nodes that the compiler does not support.
+    trimmed_cases: int = 0
 
     @property
     def verdicts(self) -> dict[str, int]:
@@ -35,16 +37,17 @@ class Tally(msgspec.Struct):
     def judged(self) -> int:
         return sum(self.outcomes.get(verdict, 0) for verdict in JUDGED)
 
-    def count(self, outcome: Outcome, finding: str | None = None) -> None:
+    def count(self, outcome: Outcome) -> None:
         seen = outcome.observations
         self.add(
             Tally(
                 {outcome.verdict.value: 1},
                 {compiler: dict.fromkeys(passes, 1) for compiler, passes in seen.fired.items()},
-                {finding: 1} if finding else {},
+                {},
                 seen.elements,
                 seen.undecided,
                 int(seen.undecided > 0),
+                int(seen.trimmed > 0),
             )
         )
 
@@ -56,6 +59,7 @@ class Tally(msgspec.Struct):
         self.elements += other.elements
         self.undecided_elements += other.undecided_elements
         self.undecided_cases += other.undecided_cases
+        self.trimmed_cases += other.trimmed_cases
 
 
 def _add(totals: dict[str, int], counts: Mapping[str, int]) -> None:

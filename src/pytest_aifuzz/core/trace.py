@@ -8,27 +8,34 @@ from contextvars import ContextVar
 
 import msgspec
 
-from .outcome import Observations, Place
+from .outcome import Observations, Place, Wishes
 
-#: As `disabled`, this asks a compiler to leave out every pass that it can, and to name them.
+#: As `Wishes.disabled`, this asks a compiler to leave out every pass that it can, and to name them.
 ALL_PASSES = ("*",)
+PHASES = ("import", "compile", "run")
+
+
+class PastFocus(BaseException):
+    """The compiler got through the phase that was asked about."""
 
 
 class Trace:
     """Carries the engine's wishes to the oracles inside a test body, and their observations back."""
 
-    def __init__(
-        self, disabled: tuple[str, ...] = (), on_move: Callable[[Place], None] | None = None
-    ) -> None:
-        self.disabled = disabled
+    def __init__(self, wishes: Wishes | None = None, on_move: Callable[[Place], None] | None = None) -> None:
+        self.wishes = wishes or Wishes()
+        #: Stop the compiler when it leaves this phase.
+        self.last_phase = PHASES[-1]
         self.observations = Observations()
         self.place = Place()
         #: Why a difference was excused, if the program has no single right answer.
         self.undefined = ""
         self._on_move = on_move
 
-    def phase(self, name: str) -> None:
+    def phase(self, name: str, stoppable: bool = True) -> None:
         """Say that the compiler enters a phase: import, compile or run."""
+        if stoppable and name in PHASES[PHASES.index(self.last_phase) + 1 :]:
+            raise PastFocus
         self._move(msgspec.structs.replace(self.place, phase=name))
 
     def fired(self, passes: Iterable[str]) -> None:

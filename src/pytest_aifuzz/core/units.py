@@ -1,6 +1,7 @@
 """Durations, sizes and counts as people type them."""
 
 import re
+from contextlib import suppress
 
 from .errors import UsageError
 
@@ -54,6 +55,18 @@ def parse_count(text: str, least: int = 1) -> int:
     if count < least:
         raise UsageError(f"invalid number {text!r}; give a whole number, {least} or more")
     return count
+
+
+def parse_tolerance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(text)) < float("inf"):
+            return number
+    raise UsageError(f"invalid tolerance {text!r}; give a number, 0 or more, such as 1e-3")
+
+
+def parse_names(text: str) -> list[str]:
+    """Split at commas and spaces."""
+    return text.replace(",", " ").split() or [text]
 
 
 def format_duration(seconds: float) -> str:

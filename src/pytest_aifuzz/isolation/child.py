@@ -13,11 +13,14 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import NamedTuple
 
 import msgspec
 import psutil
 
+from ..core.backend import Backend
 from ..core.outcome import Place
+from ..core.remote_main import poison_heap
 from ..core.trace import Trace
 from . import stacks
 from .judge import Body, judge
@@ -26,14 +29,24 @@ from .wire import Request, Scratch
 PLACE_BYTES = 4096
 
 
-def serve(body: Body, channel: int, scratch: Scratch, redirect: bool) -> None:
-    """Without `redirect`, output is left to whatever captures it already."""
+class Job(NamedTuple):
+    body: Body
+    #: The compiler to start before the first case.
+    backend: Backend | None = None
+    #: False leaves the output to whatever captures it already.
+    redirect: bool = True
+
+
+def serve(job: Job, channel: int, scratch: Scratch) -> None:
+    poison_heap()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     stacks.record_to(scratch.stacks)
-    if redirect:
+    if job.redirect:
         for descriptor in (1, 2):
             os.dup2(scratch.output, descriptor)
         sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    if job.backend:
+        job.backend.start()
     connection = Connection(channel)
     decoder = msgspec.msgpack.Decoder(Request)
 
@@ -44,7 +57,7 @@ def serve(body: Body, channel: int, scratch: Scratch, redirect: bool) -> None:
         connection.send_bytes(b"")
         while True:
             request = decoder.decode(connection.recv_bytes())
-            outcome = judge(body, request.case(), Trace(request.disabled, note))
+            outcome = judge(job.body, request.case(), Trace(request.wishes, note))
             with suppress(ValueError, OSError):
                 sys.stdout.flush()
             connection.send_bytes(msgspec.msgpack.encode(outcome))

@@ -21,7 +21,6 @@ from pathlib import Path
 from ..core.errors import HarnessError
 from ..core.messages import clip
 from . import child
-from .judge import Body
 from .reaper import Reaper
 from .wire import Scratch, read_tail
 
@@ -33,7 +32,7 @@ _TEARDOWN_SECONDS = 5
 
 @dataclass(frozen=True)
 class Command:
-    """Starts a process that ends up calling `host` with the same body."""
+    """Starts a process that ends up calling `host` with the same job."""
 
     arguments: Sequence[str]
     environment: Mapping[str, str]
@@ -97,13 +96,13 @@ class FreshHost:
         self._log.close()
 
 
-def host(body: Body, redirect: bool) -> None:
+def host(job: child.Job) -> None:
     """The new process's side. Returns when the parent needs no more children."""
     with socket.socket(fileno=int(os.environ.pop(_CONTROL))) as control, suppress(ConnectionError):
         control.set_inheritable(False)
         while (request := socket.recv_fds(control, 1, 4))[0]:
             (gamble,), descriptors = request[:2]
-            serve = partial(child.serve, body, descriptors[0], Scratch(*descriptors[1:]), redirect)
+            serve = partial(child.serve, job, descriptors[0], Scratch(*descriptors[1:]))
             safe = child.fork_is_safe(0)
             if not safe and not (gamble and child.can_fork()):
                 control.sendall(_NUMBER.pack(os.getpid()))

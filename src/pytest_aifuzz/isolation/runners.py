@@ -17,7 +17,7 @@ import msgspec
 from ..core.case import Case
 from ..core.errors import HarnessError
 from ..core.messages import printable
-from ..core.outcome import Outcome, Place, Verdict
+from ..core.outcome import Outcome, Place, Verdict, Wishes
 from ..core.settings import Limits
 from ..core.trace import Trace
 from ..core.units import format_duration
@@ -31,6 +31,7 @@ from .wire import Request, Scratch, clear, read_tail
 _POLL_SECONDS = 0.02
 #: How long a child may take to write its stacks.
 _LAST_WORDS_SECONDS = 0.5
+_START_SECONDS = 300
 _DEADLOCK_SECONDS = 1.0
 _OUTPUT_TAIL = 2000
 _MAX_OUTPUT = 64 * 2**20
@@ -44,8 +45,8 @@ class InProcess:
     def __init__(self, body: Body) -> None:
         self._body = body
 
-    def run(self, case: Case, *, disabled: tuple[str, ...] = (), timeout: float | None = None) -> Outcome:
-        return judge(self._body, case, Trace(disabled))
+    def run(self, case: Case, wishes: Wishes, timeout: float | None = None) -> Outcome:
+        return judge(self._body, case, Trace(wishes))
 
     def restart(self) -> None:
         pass
@@ -59,22 +60,20 @@ class Isolated:
 
     def __init__(
         self,
-        body: Body,
+        job: child.Job,
         limits: Limits,
         *,
         command: Command | None,
         harmless_threads: int | None,
-        redirect: bool = True,
         echo: bool = False,
     ) -> None:
         if os.name != "posix":
             raise HarnessError("isolation needs a POSIX system; pass --aifuzz-isolation=none")
         self.cutoff = math.inf
-        self._body = body
+        self._job = job
         self._limits = limits
         self._command = command
         self._harmless_threads = harmless_threads
-        self._redirect = redirect
         self._echo = echo
         self._files = [tempfile.TemporaryFile(buffering=0) for _ in Scratch._fields]  # noqa: SIM115
         self._scratch = Scratch(*(file.fileno() for file in self._files))
@@ -89,8 +88,8 @@ class Isolated:
         self._gamble = self._doubtful = self._blocked = False
         self._believed: set[tuple[str, ...]] = set()
 
-    def run(self, case: Case, *, disabled: tuple[str, ...] = (), timeout: float | None = None) -> Outcome:
-        request = msgspec.msgpack.encode(Request.of(case, disabled))
+    def run(self, case: Case, wishes: Wishes, timeout: float | None = None) -> Outcome:
+        request = msgspec.msgpack.encode(Request.of(case, wishes))
         outcome = self._exchange(request, timeout)
         if self._doubtful and (doubted := outcome.failure):
             if doubted.symptom in self._believed and not self._blocked:
@@ -176,7 +175,7 @@ class Isolated:
         watch = Watch(pid)
         self._child, self._untouched = (connection, watch), True
         with suppress(EOFError, OSError):
-            if connection.poll(60):
+            if connection.poll(_START_SECONDS):
                 connection.recv_bytes()
                 watch.settle()
                 return self._child
@@ -192,7 +191,7 @@ class Isolated:
             def work() -> None:
                 ours.close()
                 os.close(self._reaper.lifeline)
-                child.serve(self._body, theirs.detach(), self._scratch, self._redirect)
+                child.serve(self._job, theirs.detach(), self._scratch)
 
             sys.stdout.flush()
             return child.fork(work)

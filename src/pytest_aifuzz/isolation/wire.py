@@ -10,6 +10,7 @@ import msgspec
 from ..core import registry
 from ..core.arrays import Packed, pack, unpack
 from ..core.case import Case, format_of, known_outputs
+from ..core.outcome import Wishes
 
 
 class Request(msgspec.Struct, array_like=True):
@@ -18,10 +19,10 @@ class Request(msgspec.Struct, array_like=True):
     inputs: dict[str, Packed]
     expected: list[Packed] | None
     origin: str
-    disabled: tuple[str, ...]
+    wishes: Wishes
 
     @classmethod
-    def of(cls, case: Case, disabled: tuple[str, ...]) -> Request:
+    def of(cls, case: Case, wishes: Wishes) -> Request:
         expected = known_outputs(case)
         return cls(
             case.format,
@@ -29,7 +30,7 @@ class Request(msgspec.Struct, array_like=True):
             {name: pack(array) for name, array in case.inputs.items()},
             None if expected is None else [pack(array) for array in expected],
             case.origin,
-            disabled,
+            wishes,
         )
 
     def case(self) -> Case:

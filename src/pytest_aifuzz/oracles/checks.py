@@ -10,31 +10,42 @@ from ..core import registry
 from ..core.case import Array, Case, format_of, pristine
 from ..core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
 from ..core.messages import clip, first_line, normalise
-from ..core.outcome import Failed, Failure, Place, Verdict
+from ..core.outcome import Failed, Failure, Place, Tolerance, Verdict
 from ..core.trace import Trace
 from .compiler import Compiler
-from .outputs import as_arrays, compare
+from .outputs import as_arrays, compare, tolerance_of
 
 
-def check_outputs(case: Case, outputs: Any) -> None:
+def check_outputs(case: Case, outputs: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
     """Assert that `outputs` are a right answer for `case`: in number, shape, dtype and value.
 
     `outputs` is a list in the program's order, a dict by output name, or one array. Differences that
-    rounding or undefined behaviour can explain are accepted.
+    rounding or undefined behaviour can explain are accepted. So are those within `rtol` and `atol`,
+    which by default are a few units in the last place.
     """
     __tracebackhide__ = True
     case = pristine(case)
-    compare(case, as_arrays(case, outputs), Place())
+    compare(case, as_arrays(case, outputs), Place(), tolerance_of(rtol, atol))
 
 
-def check_pass(case: Case, transform: Callable[[Any], Any]) -> None:
+def check_pass(
+    case: Case, transform: Callable[[Any], Any], *, rtol: float | None = None, atol: float | None = None
+) -> None:
     """Assert that `transform` turns the program into a valid one that computes the same.
 
     It gets a copy of the program, and returns the new one, or None if it worked in place.
+    `rtol` and `atol` are as for `check_outputs`.
     """
     __tracebackhide__ = True
     case = pristine(case)
     format = format_of(case)
+    # A case that cannot be judged without the pass says nothing about the pass.
+    if trap := format.undefined(case).trap:
+        raise Unevaluable(trap)
+    try:
+        format.validate(case.program)
+    except InvalidProgram as error:
+        raise UsageError(f"the case is not a valid program even before the pass: {error}") from error
     program = format.copy(case.program)
     result = _call_user(transform, program)
     program = program if result is None else result
@@ -54,16 +65,17 @@ def check_pass(case: Case, transform: Callable[[Any], Any]) -> None:
         after = format.bind(program, {k: v for k, v in case.inputs.items() if k in names}, case.origin)
     except UsageError as error:
         raise broken("the result takes other inputs", error) from error
+    tolerance = tolerance_of(rtol, atol)
     try:
-        compare(case, after.expected, Place(), blame)
+        compare(case, after.expected, Place(), tolerance, blame)
     except Unevaluable as error:
         try:
-            outputs = _second_opinion(case, after)
+            outputs = _second_opinion(case, after, tolerance)
         except Failed as failed:
-            raise broken("the result cannot be run", error) from failed
+            raise broken("the result cannot be run", failed) from failed
         if outputs is None:
             raise Unsupported(str(error)) from error
-        compare(case, outputs, Place(), blame)
+        compare(case, outputs, Place(), tolerance, blame)
 
 
 def _call_user(transform: Callable[[Any], Any], program: Any) -> Any:
@@ -78,7 +90,7 @@ def _runtime() -> Compiler | None:
     return Compiler(backend) if backend.installed() else None
 
 
-def _second_opinion(before: Case, after: Case) -> list[Array] | None:
+def _second_opinion(before: Case, after: Case, tolerance: Tolerance) -> list[Array] | None:
     """Run a result that the reference cannot, such as one with vendor operators, on ONNX Runtime.
 
     None if that is not installed, or gets the case wrong even without the user's pass.
@@ -88,7 +100,7 @@ def _second_opinion(before: Case, after: Case) -> list[Array] | None:
         return None
     with Trace().active():
         try:
-            compare(before, runtime._baseline(before), Place())
+            compare(before, runtime._baseline(before), Place(), tolerance)
         except (Failed, Unsupported):
             return None
         return runtime._baseline(after)

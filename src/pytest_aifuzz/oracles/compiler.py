@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import msgspec
+from msgspec.structs import replace
 
+from ..core.arrays import pack
 from ..core.backend import Backend, Pipeline
 from ..core.case import Array, Case, format_of, pristine
-from ..core.errors import HarnessError, Unsupported
+from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
+from ..core.format import NARROWED_FLOATS
 from ..core.messages import failure_of, headline
-from ..core.outcome import Failed, Place
-from ..core.trace import ALL_PASSES, current_trace
-from .outputs import compare
+from ..core.outcome import Failed, Place, Tolerance
+from ..core.trace import ALL_PASSES, PHASES, PastFocus, current_trace
+from .outputs import compare, tolerance_of
+from .support import Declines, Support
+
+_MAX_REPORTED_BYTES = 64 * 2**20
 
 
 class Compiler:
     """A compiler under test."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, *, trim: bool = True) -> None:
         self._backend = backend
-        #: Whether the compiler takes a node, by the node's traits.
-        self._supports: dict[str, bool] = {}
+        self._support = Support(self._baseline) if trim else None
 
     @property
     def name(self) -> str:
@@ -31,9 +35,12 @@ class Compiler:
     def run(self, case: Case) -> list[Array]:
         """Compile with full optimisation, run, and return the outputs.
 
-        Raises `Unsupported` if the compiler declines the program, and an `AssertionError` if it crashes.
+        Raises `Unsupported` if the compiler declines the program or cannot run any here, and an
+        `AssertionError` if it crashes.
         """
         pipelines = self._backend.pipelines(case)
+        if not pipelines[-1].runs:
+            raise Unsupported(f"{self.name} can build here, but not run")
         try:
             return self._execute(case, pipelines[-1])
         except Unsupported:
@@ -42,64 +49,81 @@ class Compiler:
         self._baseline(case)
         return self._execute(case, pipelines[-1], accepted=True)
 
-    def check(self, case: Case) -> None:
+    def check(self, case: Case, *, rtol: float | None = None, atol: float | None = None) -> None:
         """Compare each of the compiler's pipelines, the unoptimised one first, with the reference.
 
-        Nodes that the compiler does not support are cut out, so that the rest is still judged.
+        Nodes that the compiler does not support are cut out, so that the rest is still judged. `rtol` and
+        `atol` are as for `check_outputs`.
         """
-        case = pristine(case)
-        first = self._backend.pipelines(case)[0]
+        case, tolerance, trace = pristine(case), tolerance_of(rtol, atol), current_trace()
+        first, *others = self._backend.pipelines(case)
+        focus = trace.wishes.focus
+        if focus and focus.pipeline and focus.compiler == self.name:
+            pipeline = next((p for p in others if p.name == focus.pipeline.name), first)
+            try:
+                self._compare(
+                    case, self._execute(case, pipeline, last_phase=focus.phase), pipeline, tolerance
+                )
+                return
+            except PastFocus:
+                return
+            except Failed:
+                # It matters whether the pipelines before this one fail too.
+                if pipeline is first:
+                    raise
+            except Unsupported:
+                pass
+
+        case, outputs = self._support.run(case) if self._support else (case, self._baseline(case))
+        unjudged = None
+        for pipeline in (first, *others):
+            if pipeline is not first:
+                outputs = self._execute(case, pipeline, accepted=True)
+            try:
+                self._compare(case, outputs, pipeline, tolerance)
+            except Unevaluable as error:
+                unjudged = error  # The other pipelines can still crash.
+        if unjudged:
+            raise unjudged
+
+    def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline, tolerance: Tolerance) -> None:
+        place = Place(self.name, pipeline, "run")
         try:
-            outputs = self._execute(case, first)
-        except Unsupported:
-            supported = self._trim(case, first)
-            if supported is None:
+            compare(case, outputs, place, tolerance)
+        except Failed as failed:
+            if pipeline.runs and sum(y.nbytes for y in outputs) < _MAX_REPORTED_BYTES:
+                current_trace().observations.outputs = [pack(y) for y in outputs]
+            if not self._backend.narrows_float64 or not any(
+                y.dtype == "float64" for y in format_of(case).tensors(case)
+            ):
                 raise
-            case, outputs = supported, self._execute(supported, first)
-        compare(case, outputs, Place(self.name, first, "run"))
-        for pipeline in self._backend.pipelines(case)[1:]:
-            compare(case, self._execute(case, pipeline, accepted=True), Place(self.name, pipeline, "run"))
+            compare(case, outputs, place, tolerance, single=True)
+            raise Failed(replace(failed.failure, message=NARROWED_FLOATS, key=NARROWED_FLOATS)) from None
 
-    def _baseline(self, case: Case) -> list[Array]:
-        return self._execute(case, self._backend.pipelines(case)[0])
+    def _baseline(self, case: Case, last_phase: str = PHASES[-1]) -> list[Array]:
+        return self._execute(case, self._backend.pipelines(case)[0], last_phase=last_phase)
 
-    def _execute(self, case: Case, pipeline: Pipeline, accepted: bool = False) -> list[Array]:
+    def _execute(
+        self, case: Case, pipeline: Pipeline, accepted: bool = False, last_phase: str = PHASES[-1]
+    ) -> list[Array]:
         """Once a program is `accepted` unoptimised, declining it means that a pass broke it."""
         trace = current_trace()
-        with trace.at(Place(self.name, pipeline, "import")):
+        trace.last_phase = last_phase if last_phase in PHASES else PHASES[-1]
+        with trace.at(Place(self.name, pipeline, PHASES[0])):
             try:
-                disabled = trace.disabled
+                disabled = trace.wishes.disabled
                 if disabled == ALL_PASSES:
-                    disabled = tuple(self._backend.passes(pipeline))
-                    trace.observations.passes[pipeline.name] = disabled
-                return self._backend.run(case, msgspec.structs.replace(pipeline, disabled=disabled), trace)
-            except (HarnessError, Unsupported):
+                    disabled = trace.observations.passes[pipeline.name] = tuple(
+                        self._backend.passes(pipeline)
+                    )
+                return self._backend.run(case, replace(pipeline, disabled=disabled), trace)
+            except (HarnessError, UsageError, Unsupported):
                 raise
             except Exception as error:
-                message = f"{type(error).__name__}: {error}"
-                summary = self._backend.summarise(str(error))
-                if not accepted and self._backend.is_unsupported(trace.place.phase, message):
-                    raise Unsupported(headline(error, summary)) from error
+                if not accepted and self._backend.is_unsupported(
+                    trace.place.phase, f"{type(error).__name__}: {error}"
+                ):
+                    raise Declines(
+                        headline(error, self._backend.summarise(str(error))), trace.place.phase
+                    ) from error
                 raise Failed(failure_of(error, case, trace.place, self._backend)) from error
-
-    def _trim(self, case: Case, pipeline: Pipeline) -> Case | None:
-        """Try each kind of node alone, once, and keep the kinds that the compiler takes."""
-        format = format_of(case)
-        cut = format.cut(case)
-        if cut.parts < 2:
-            return None
-        traits = format.traits(case)
-        for index, trait in enumerate(traits):
-            if trait not in self._supports and (alone := cut.build({index})):
-                self._supports[trait] = self._takes(alone, pipeline)
-        kept = {index for index, trait in enumerate(traits) if self._supports.get(trait, True)}
-        return cut.build(kept) if len(kept) < len(traits) else None
-
-    def _takes(self, case: Case, pipeline: Pipeline) -> bool:
-        try:
-            self._execute(case, pipeline)
-        except Unsupported:
-            return False
-        except Failed:
-            pass  # The whole case will show it.
-        return True

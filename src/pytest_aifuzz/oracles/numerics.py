@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import astuple
 
 from ..core.arrays import epsilon, is_float
 from ..core.case import Array, Case, format_of
+from ..core.outcome import Tolerance
 
 #: Elements that are accepted early spare the remaining runs.
 _RUNS = (2, 4, 8, 16, 32)
@@ -34,14 +36,17 @@ class Bounds:
     free: Array
 
     @classmethod
-    def tight(cls, expected: Array) -> Bounds:
+    def tight(cls, expected: Array, tolerance: Tolerance | None = None, single: bool = False) -> Bounds:
         free = np.zeros(expected.shape, bool)
         if not is_float(expected.dtype):
             return cls(expected, expected, expected, free)
         value = expected.astype(np.float64)
         size = np.where(np.isfinite(value), np.abs(value), 0)
         # Sums of ordinary values leave an error that does not shrink with an element near zero.
-        margin = _slack(expected.dtype) * (size + min(size.max(initial=0), 1) / 8)
+        slack = max(_slack(expected.dtype), _slack(np.dtype(np.float32)) if single else 0)
+        rtol, atol = astuple(tolerance or Tolerance())
+        atol = slack * min(size.max(initial=0), 1) / 8 if atol is None else atol
+        margin = (slack if rtol is None else rtol) * size + atol
         return cls(expected, value - margin, value + margin, free)
 
     def wrong(self, actual: Array) -> Array:
@@ -95,15 +100,15 @@ class Bounds:
         return Bounds(self.expected, self.low, self.high, np.ones(self.expected.shape, bool))
 
 
-def close(expected: Array, actual: Array) -> bool:
+def close(expected: Array, actual: Array, tolerance: Tolerance) -> bool:
     """The cheap comparison, which settles most cases."""
-    return expected.tobytes() == actual.tobytes() or not Bounds.tight(expected).wrong(actual).any()
+    return expected.tobytes() == actual.tobytes() or not Bounds.tight(expected, tolerance).wrong(actual).any()
 
 
-def explain(case: Case, bounds: list[Bounds], actual: Sequence[Array] | None) -> list[Bounds]:
+def explain(case: Case, bounds: list[Bounds], actual: Sequence[Array] | None, single: bool) -> list[Bounds]:
     """Widen `bounds` by the jittered reference, until they hold `actual` or rounding can do no more."""
     format = format_of(case)
-    quiet = format.jittered(case, 1.0)
+    quiet = format.jittered(case, 1.0, single)
     runs: list[list[Array]] = []
 
     def widen(loud: list[list[Array]]) -> list[Bounds]:
@@ -116,4 +121,4 @@ def explain(case: Case, bounds: list[Bounds], actual: Sequence[Array] | None) ->
         wider = widen([])
         if actual is not None and not any(b.wrong(y).any() for b, y in zip(wider, actual, strict=True)):
             return wider
-    return widen(list(itertools.islice(format.jittered(case, _LOUD), 8)))
+    return widen(list(itertools.islice(format.jittered(case, _LOUD, single), 8)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 
 from ..core.arrays import is_float
 from ..core.case import Array, Case, format_of
-from ..core.errors import UsageError
-from ..core.outcome import Failed, Failure, Place, Verdict
+from ..core.errors import Unevaluable, UsageError
+from ..core.messages import clip
+from ..core.outcome import Failed, Failure, Place, Tolerance, Verdict
+from ..core.remote_main import POISON
 from ..core.trace import current_trace
+from ..core.units import parse_tolerance
 from . import numerics
 from .numerics import Bounds
 
 _SHOWN = 12
+_SHAPE_RUNS = 6
 
 
 def as_arrays(case: Case, outputs: Any) -> list[Array]:
@@ -28,46 +33,77 @@ def as_arrays(case: Case, outputs: Any) -> list[Array]:
     return [np.asarray(y) for y in (outputs if isinstance(outputs, list | tuple) else [outputs])]
 
 
-def allowed(case: Case, actual: Sequence[Array] | None = None) -> tuple[list[Bounds], str]:
+def tolerance_of(rtol: float | None, atol: float | None) -> Tolerance:
+    """What a call passes, or else what the options say."""
+    given = current_trace().wishes.tolerance
+    rtol, atol = (None if number is None else parse_tolerance(str(number)) for number in (rtol, atol))
+    return Tolerance(given.rtol if rtol is None else rtol, given.atol if atol is None else atol)
+
+
+def allowed(
+    case: Case, tolerance: Tolerance, actual: Sequence[Array] | None = None, single: bool = False
+) -> tuple[list[Bounds], str]:
     """The bounds of every output, and the reason if some output is undefined."""
     reasons = format_of(case).undefined(case).outputs
-    bounds = [
-        Bounds.tight(y).freed() if why else Bounds.tight(y)
-        for y, why in zip(case.expected, reasons, strict=True)
-    ]
+    bounds = [Bounds.tight(y, tolerance, single) for y in case.expected]
+    bounds = [limits.freed() if why else limits for limits, why in zip(bounds, reasons, strict=True)]
     if actual is None or any(b.wrong(y).any() for b, y in zip(bounds, actual, strict=True)):
-        bounds = numerics.explain(case, bounds, actual)
+        bounds = numerics.explain(case, bounds, actual, single)
     return bounds, next(filter(None, reasons), "")
 
 
-def compare(case: Case, actual: Sequence[Array], place: Place, blame: tuple[str, ...] = ()) -> None:
-    """Raise `Failed` unless `actual` is a right answer."""
+def compare(
+    case: Case,
+    actual: Sequence[Array],
+    place: Place,
+    tolerance: Tolerance,
+    blame: tuple[str, ...] = (),
+    single: bool = False,
+) -> None:
+    """Raise `Failed` unless `actual` is a right answer. With `single`, float32's precision is enough."""
     trace = current_trace()
     expected = case.expected
     names = format_of(case).output_names(case.program)
 
     def mismatch(message: str, detail: str = "") -> Failed:
-        return Failed(Failure(Verdict.MISMATCH, place, message, detail=detail, blame=blame))
+        return Failed(Failure(Verdict.MISMATCH, place, message, detail=clip(detail), blame=blame))
 
+    if not all(isinstance(y, np.ndarray) for y in expected):
+        raise Unevaluable("outputs that are not tensors cannot be compared")
     if len(actual) != len(expected):
         raise mismatch("wrong number of outputs", f"expected {len(expected)}, got {len(actual)}")
     for name, want, got in zip(names, expected, actual, strict=True):
         if want.shape != got.shape:
+            if not _shape_is_certain(case, names.index(name)):
+                raise Unevaluable(f"the shape of {name} depends on rounding or on undefined values")
             raise mismatch(
                 "wrong shape", f"output {name}: expected {list(want.shape)}, got {list(got.shape)}"
             )
-        if want.dtype != got.dtype:
+        if want.dtype != got.dtype and {want.dtype.kind, got.dtype.kind} != {"O", "U"}:
             raise mismatch("wrong dtype", f"output {name}: expected {want.dtype}, got {got.dtype}")
-    trace.observations.elements += sum(y.size for y in expected)
-    if all(map(numerics.close, expected, actual)):
+    if place.pipeline and not place.pipeline.runs:
         return
-    bounds, reason = allowed(case, actual)
+    trace.observations.elements += sum(y.size for y in expected)
+    if all(numerics.close(want, got, tolerance) for want, got in zip(expected, actual, strict=True)):
+        return
+    bounds, reason = allowed(case, tolerance, actual, single)
     for name, limits, got in zip(names, bounds, actual, strict=True):
         if (wrong := limits.wrong(got)).any():
-            raise mismatch("wrong values", _difference(name, limits.expected, got, wrong))
+            unwritten = got.itemsize > 1 and set(got[wrong].tobytes()) == {POISON}
+            message = "the output is never written" if unwritten else "wrong values"
+            raise mismatch(message, _difference(name, limits.expected, got, wrong))
     trace.undefined = trace.undefined or reason
-    excused = (b.free & Bounds.tight(b.expected).wrong(y) for b, y in zip(bounds, actual, strict=True))
+    excused = (
+        b.free & Bounds.tight(b.expected, tolerance).wrong(y) for b, y in zip(bounds, actual, strict=True)
+    )
     trace.observations.undecided += sum(int(elements.sum()) for elements in excused)
+
+
+def _shape_is_certain(case: Case, index: int) -> bool:
+    """Operators such as `NonZero` turn a rounded value into an extent."""
+    format, shape = format_of(case), case.expected[index].shape
+    runs = itertools.islice(format.jittered(case, 1.0), _SHAPE_RUNS)
+    return not format.undefined(case).trap and all(run[index].shape == shape for run in runs if run)
 
 
 def _difference(name: str, expected: Array, actual: Array, wrong: Array) -> str:

@@ -30,7 +30,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "aifuzz(stage, ...): a fuzz test; make the marker with aifuzz.stage")
     registry.switch_off_telemetry()
-    chosen = options.read(config)
+    config.stash[options.OPTIONS] = chosen = options.read(config)
     plugins = config.pluginmanager
     if orders := standin.orders(config):
         briefing = orders.briefing

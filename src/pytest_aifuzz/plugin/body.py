@@ -5,13 +5,17 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..core.case import Case
 from ..core.errors import UsageError
 from ..core.outcome import Declined, Verdict
+from .fixtures import BACKEND
+
+if TYPE_CHECKING:
+    from ..isolation.child import Job
 
 Body = Callable[[Case], None]
 _CAPTURING = {"capsys", "capsysbinary", "capfd", "capfdbinary", "capteesys"}
@@ -51,5 +55,7 @@ def intercepted(item: pytest.Function, run: Callable[[Body], None]) -> Iterator[
         item.obj = function
 
 
-def captures_itself(item: pytest.Function) -> bool:
-    return not _CAPTURING.isdisjoint(item.fixturenames)
+def job(item: pytest.Function, body: Body) -> Job:
+    from ..isolation.child import Job
+
+    return Job(body, item.stash.get(BACKEND, None), redirect=_CAPTURING.isdisjoint(item.fixturenames))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 from collections.abc import Generator
 from contextlib import nullcontext, suppress
@@ -12,10 +11,9 @@ from typing import Any
 import msgspec
 import pytest
 
-from ..campaign import index
+from ..campaign import index, known
 from ..core.errors import UsageError
 from ..core.files import write_atomically
-from ..core.finding import Stored
 from ..core.messages import printable
 from ..reporting.summary import Run, json_report, summary_lines
 from .collection import USAGE
@@ -28,17 +26,6 @@ def shown(path: str | Path, config: pytest.Config) -> str:
     """Relative to the working directory, if it is below that."""
     here = config.invocation_params.dir
     return str(Path(path).relative_to(here)) if Path(path).is_relative_to(here) else str(path)
-
-
-def _one_finding(config: pytest.Config, options: Options, wanted: str) -> Stored:
-    try:
-        for folder in (options.directory / "findings" / wanted, config.invocation_params.dir / wanted):
-            if os.path.isdir(folder):
-                return index.read_finding(Path(os.path.abspath(folder)))
-        saved = ", ".join(folder.name for folder in index.folders(options.directory))
-        raise UsageError(f"no finding {wanted!r}; {options.directory} has: {saved or 'none'}")
-    except UsageError as error:
-        raise pytest.UsageError(f"--aifuzz-replay: {error}") from None
 
 
 def _shards(config: pytest.Config) -> int:
@@ -58,12 +45,21 @@ class Controller:
         seed = options.seed
         if seed is None:
             seed = secrets.randbelow(10**9) if options.budget else 0
-        saved, problems = index.read_all(options.directory)
-        if options.replay:
-            saved, problems = [_one_finding(config, options, options.replay)], []
-        self.briefing = Briefing(seed, _shards(config), saved)
+        try:
+            issues = known.read(*options.known)
+            saved, problems = index.read_all(options.directory)
+            on_disk = {stored.finding.id for stored in saved}
+            saved += {i.id: known.unpack(i) for i in issues if i.reproducer and i.id not in on_disk}.values()
+            if options.replay:
+                saved, problems = (
+                    [index.find(options.replay, options.directory, config.invocation_params.dir)],
+                    [],
+                )
+        except UsageError as error:
+            raise pytest.UsageError(f"aifuzz: {error}") from None
+        self.briefing = Briefing(seed, _shards(config), saved, issues)
         first_only = config.getoption("maxfail") == 1
-        run = Run(seed, warnings=problems)
+        run = Run(seed, warnings=problems, known_ids=[issue.id for issue in issues])
         self.coordinator = Coordinator(run, options.budget, self.briefing.shards, first_only, self._say)
 
     def _say(self, line: str) -> None:

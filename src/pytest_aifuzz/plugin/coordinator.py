@@ -72,7 +72,7 @@ class Coordinator:
         elapsed = 0 if self._began is None else now - self._began
         run.seconds = self._replaying + elapsed
         for stored in update.findings:
-            if stored.finding.id not in run.findings and self._budget and self._began:
+            if stored.finding.id not in run.findings and not stored.known and self._budget and self._began:
                 self._say(f"aifuzz: found {stored.finding.id}  {stored.finding.title}")
             run.findings[stored.finding.id] = stored
         if self._began and now > self._said + _PROGRESS_SECONDS[elapsed > 120]:

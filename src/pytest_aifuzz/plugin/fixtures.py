@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NoReturn
 
 import pytest
 
 from ..core import registry
+from ..core.backend import Backend
+from ..core.errors import HarnessError, UsageError
+from .options import OPTIONS
 from .slots import Slot, slot_of
 
 if TYPE_CHECKING:
     from ..oracles.compiler import Compiler
+
+BACKEND = pytest.StashKey[Backend]()
 
 
 class _Placeholder:
@@ -41,14 +47,21 @@ def case(request: pytest.FixtureRequest) -> object:
 
 
 @pytest.fixture
-def compiler(request: pytest.FixtureRequest) -> Compiler:
+def compiler(request: pytest.FixtureRequest) -> Iterator[Compiler]:
     """In a test marked with `aifuzz.stage`: each installed compiler in turn."""
     from ..oracles.compiler import Compiler
 
     name = _slot(request).compiler
     if name is None:
         pytest.fail("take `compiler` as an argument, so that the test is parametrized over it", pytrace=False)
-    return Compiler(registry.load_backend(name))
+    backend = registry.load_backend(name, request.config.stash[OPTIONS].setups.get(name))
+    try:
+        backend.load()
+    except (UsageError, HarnessError) as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    request.node.stash[BACKEND] = backend
+    yield Compiler(backend)
+    backend.close()
 
 
 def uses_compiler(metafunc: pytest.Metafunc) -> bool:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from ..campaign.casebook import Casebook
 from ..campaign.draw import Stream
 from ..campaign.loop import Campaign, Slice
 from ..campaign.recorder import Subject
 from ..campaign.store import Store
-from ..core import registry
 from ..core.case import lend
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
@@ -26,9 +26,10 @@ from ..isolation.runners import InProcess, Isolated
 from ..reporting.description import describe
 from ..stages import load_source
 from . import standin
-from .body import Body, captures_itself
+from .body import Body, job
 from .controller import shown
 from .execution import Execution, FuzzFailure
+from .fixtures import BACKEND
 from .link import Begin, End, Progress, Reply
 from .slots import SUITE, Slot, function_of, renamed, slot_of, test_of
 
@@ -44,13 +45,13 @@ def run_item(execution: Execution, item: pytest.Function, slot: Slot, body: Body
         campaign, reply = run.execute(body)
     except (UsageError, HarnessError) as error:
         raise FuzzFailure(str(error)) from None
-    if campaign.findings and item.config.getoption("usepdb", False):
+    if campaign.new_findings and item.config.getoption("usepdb", False):
         # Fail again on the shrunk case, so that the debugger opens in the test's own frames.
         print(run.failure(campaign, reply).text)
-        body(lend(next(iter(campaign.findings.values()))[1]))
-    if campaign.findings or Verdict.ERROR in campaign.reasons:
+        body(lend(next(iter(campaign.new_findings.values())).case))
+    if campaign.new_findings or Verdict.ERROR in campaign.reasons:
         raise run.failure(campaign, reply)
-    if not campaign.tally.judged:
+    if not campaign.tally.judged and not campaign.findings:
         _nothing_judged(campaign, reply)
 
 
@@ -82,25 +83,25 @@ class _Item:
         subject = Subject(
             slot.stage,
             self._options.limits,
-            registry.load_backend(slot.compiler) if slot.compiler else None,
+            self._item.stash.get(BACKEND, None),
+            self._options.tolerance,
+            self._options.setups,
             function_of(self._item),
             self._test,
             self._arguments(),
         )
-        if subject.backend:
-            subject.backend.load()
         with ExitStack() as stack:
-            campaign = Campaign(
-                subject, self._runner(body, stack), Store(self._options.directory), self._report
-            )
+            runner = self._runner(body, stack)
+            casebook = Casebook(subject, runner, Store(self._options.directory), self._briefing.issues)
+            campaign = Campaign(subject, runner, stack.enter_context(closing(casebook)), self._report)
             if slot.replay:
                 campaign.replay(slot.replay)
             else:
                 self._fuzz(campaign, time_slice)
         self._item.user_properties.append(("aifuzz_cases", campaign.tally.cases))
-        self._item.user_properties += [("aifuzz_finding", id) for id in campaign.findings]
+        self._item.user_properties += [("aifuzz_finding", id) for id in campaign.new_findings]
         shards = 0 if slot.replay else sum(test == self._test for _, _, test in self._plan())
-        replays = {id: renamed(self._item.nodeid, slot, slot.replay_id(id)) for id in campaign.findings}
+        replays = {id: renamed(self._item.nodeid, slot, slot.replay_id(id)) for id in campaign.new_findings}
         return campaign, self._link.ask(
             End(self._test, shards, time.monotonic() - start, campaign.tally.judged, replays)
         )
@@ -152,11 +153,10 @@ class _Item:
             config.getini("faulthandler_timeout") or 0
         )
         runner = Isolated(
-            body,
+            job(self._item, body),
             self._options.limits,
             command=standin.command(self._item, self._test, self._briefing, scratch),
             harmless_threads=hasattr(config, "workerinput") + bool(watchdog) if isolation == "auto" else None,
-            redirect=not captures_itself(self._item),
             echo=config.getoption("capture") in ("no", "tee-sys"),
         )
         return stack.enter_context(closing(runner))
@@ -173,28 +173,31 @@ class _Item:
         config, arguments = self._item.config, self._arguments()
         folder = shown(stored.path, config)
         test = arguments if arguments[0] == "--pyargs" else (shown(arguments[0], config),)
-        limits = [
-            f"--aifuzz-{name}={text}"
-            for name in ("timeout", "memory")
-            if (text := config.getoption(f"aifuzz_{name}"))
-        ]
+        settings = []
+        for name in ("timeout", "memory", "rtol", "atol", "python", "option"):
+            given = config.getoption(f"aifuzz_{name}") or []
+            settings += [
+                f"--aifuzz-{name}={text}" for text in (given if isinstance(given, list) else [given])
+            ]
         return [
-            f"replay:     {shlex.join(['pytest', *test, f'--aifuzz-replay={folder}', *limits])}",
+            f"replay:     {shlex.join(['pytest', *test, f'--aifuzz-replay={folder}', *settings])}",
             f"reproducer: {shlex.join(['python', f'{folder}/repro.py'])}",
         ]
 
     def failure(self, campaign: Campaign, reply: Reply) -> FuzzFailure:
         full, brief = [], []
-        for id, (stored, case) in campaign.findings.items():
+        for id, (stored, case) in campaign.new_findings.items():
             if id in reply.shown:
                 brief.append(f"[{id}] {stored.finding.title} (shown in full by another item)")
             else:
                 full.append(describe(stored.finding, case, self._commands(stored)))
-        headline = f"{counted(len(campaign.findings), 'finding')} in {counted(campaign.tally.cases, 'case')}"
+        headline = (
+            f"{counted(len(campaign.new_findings), 'finding')} in {counted(campaign.tally.cases, 'case')}"
+        )
         if errors := campaign.tally.outcomes.get(Verdict.ERROR):
             problem = (
                 f"{counted(errors, 'case')} could not be judged, which is no fault of the code under test"
             )
             full.append(f"{problem}:\n{campaign.reasons[Verdict.ERROR]}")
-            headline = headline if campaign.findings else "the fuzzer met an error"
+            headline = headline if campaign.new_findings else "the fuzzer met an error"
         return FuzzFailure(headline, "\n\n".join([*full, "\n".join(brief)]))

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import msgspec
 import pytest
 
+from ..campaign.known import Issue
 from ..core.finding import Stored
 from ..core.tally import Update
 
@@ -22,7 +23,9 @@ class Briefing(msgspec.Struct, frozen=True):
 
     seed: int
     shards: int
-    saved: list[Stored]
+    #: The findings to replay.
+    saved: list[Stored] = []
+    issues: list[Issue] = []
 
     @classmethod
     def of_worker(cls, config: Any) -> Briefing:

@@ -10,10 +10,13 @@ from typing import TypeVar
 
 import pytest
 
+from ..campaign import known
 from ..core import registry
-from ..core.errors import UsageError, choose, choose_all
+from ..core.backend import Setup
+from ..core.errors import HarnessError, UsageError, choose, choose_all
+from ..core.outcome import Tolerance
 from ..core.settings import Limits
-from ..core.units import parse_count, parse_duration, parse_size
+from ..core.units import parse_count, parse_duration, parse_names, parse_size, parse_tolerance
 from ..stages import FORMATS, STAGES, load_source
 
 T = TypeVar("T")
@@ -31,6 +34,12 @@ _SINGLE = {
         "MODE",
         "auto: fork where that is safe; fresh: always a new interpreter; none: in this process",
     ),
+    "rtol": (
+        "X",
+        "relative difference to accept without explanation (default: a few units in the last place)",
+    ),
+    "atol": ("X", "absolute difference to accept without explanation"),
+    "known": ("FILE", f"known issues (default: {known.DEFAULT_FILE} in the rootdir)"),
     "report": ("FILE", "write a JSON report"),
     "replay": ("FINDING", "run only this saved finding, given by its id or folder"),
 }
@@ -41,6 +50,10 @@ _FILTERS = {
     "op": "only this operator",
     "pass": "only patterns that aim at this pass",
 }
+_SETUPS = {
+    "python": ("COMPILER=PATH", "run a compiler in another interpreter"),
+    "option": ("COMPILER.KEY=VALUE", "set a compiler's option, such as tvm.target=cuda"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,10 @@ class Options:
     seed: int | None
     directory: Path
     limits: Limits
+    tolerance: Tolerance
+    setups: dict[str, Setup]
+    #: The file of known issues, and whether the user named it.
+    known: tuple[Path, bool]
     isolation: str
     report: Path | None
     replay: str | None
@@ -64,6 +81,9 @@ class Options:
         return self.budget is not None or self.examples is not None
 
 
+OPTIONS = pytest.StashKey[Options]()
+
+
 def declare(parser: pytest.Parser) -> None:
     group = parser.getgroup("aifuzz", "fuzzing AI compilers")
     for name, (metavar, text) in _SINGLE.items():
@@ -72,6 +92,9 @@ def declare(parser: pytest.Parser) -> None:
     for name, text in _FILTERS.items():
         group.addoption(f"--aifuzz-{name}", metavar="NAME", action="append", help=f"{text} (repeatable)")
         parser.addini(f"aifuzz_{name}", text, type="args")
+    for name, (metavar, text) in _SETUPS.items():
+        group.addoption(f"--aifuzz-{name}", metavar=metavar, action="append", help=f"{text} (repeatable)")
+        parser.addini(f"aifuzz_{name}", text, type="linelist")
 
 
 class _Reader:
@@ -95,10 +118,7 @@ class _Reader:
             raise pytest.UsageError(f"{source}: {error}") from None
 
     def names(self, name: str, kind: str, valid: Callable[[], Collection[str]]) -> tuple[str, ...]:
-        return (
-            self.value(name, lambda text: choose_all(kind, text.replace(",", " ").split() or [text], valid()))
-            or ()
-        )
+        return self.value(name, lambda text: choose_all(kind, parse_names(text), valid())) or ()
 
     def path(self, name: str) -> Path | None:
         """Relative to the working directory on the command line, and to the rootdir in an ini file."""
@@ -112,14 +132,36 @@ def _offered(attribute: str) -> set[str]:
     return {name for source in sources for name in getattr(source, attribute)}
 
 
-def _installed(text: str) -> tuple[str, ...]:
-    names = choose_all("compiler", text.replace(",", " ").split() or [text], registry.compiler_names())
-    return tuple(registry.require(registry.load_backend(name)).name for name in names)
+def _setups(config: pytest.Config) -> dict[str, Setup]:
+    """The command line adds to the ini file, and wins where both set the same thing."""
+    setups: dict[str, Setup] = {}
+    try:
+        for get, base in ((config.getini, config.rootpath), (config.getoption, config.invocation_params.dir)):
+            for name, new in registry.parse_setups(
+                get("aifuzz_python") or (), get("aifuzz_option") or (), base
+            ).items():
+                old = setups.get(name, Setup())
+                setups[name] = Setup(new.python or old.python, old.options | new.options)
+        # Checking may take seconds, so workers leave it to the controller.
+        for name, setup in setups.items() if not hasattr(config, "workerinput") else ():
+            backend = registry.load_backend(name, setup)
+            if config.getoption("aifuzz_python") or config.getoption("aifuzz_option"):
+                registry.require(backend).load()
+    except (UsageError, HarnessError) as error:
+        raise pytest.UsageError(f"aifuzz: {error}") from None
+    return setups
+
+
+def _installed(text: str, setups: dict[str, Setup]) -> tuple[str, ...]:
+    names = choose_all("compiler", parse_names(text), registry.compiler_names())
+    return tuple(registry.require(registry.load_backend(name, setups.get(name))).name for name in names)
 
 
 def read(config: pytest.Config) -> Options:
     get = _Reader(config)
     defaults = Limits()
+    setups = _setups(config)
+    named = get.path("known")
     isolation = get.value("isolation", lambda text: choose("mode", text, ISOLATIONS)) or "auto"
     debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
     return Options(
@@ -131,12 +173,15 @@ def read(config: pytest.Config) -> Options:
             get.value("timeout", parse_duration) or defaults.timeout,
             get.value("memory", parse_size) or defaults.memory,
         ),
+        tolerance=Tolerance(get.value("rtol", parse_tolerance), get.value("atol", parse_tolerance)),
+        setups=setups,
+        known=(named or config.rootpath / known.DEFAULT_FILE, named is not None),
         isolation="none" if debugging else isolation,
         report=get.path("report"),
         replay=get.value("replay", str),
         stages=get.names("stage", "stage", lambda: STAGES),
         formats=get.names("format", "format", lambda: FORMATS),
-        compilers=get.value("compiler", _installed) or (),
+        compilers=get.value("compiler", lambda text: _installed(text, setups)) or (),
         ops=get.names("op", "operator", lambda: _offered("ops")),
         passes=get.names("pass", "pass", lambda: _offered("passes")),
     )

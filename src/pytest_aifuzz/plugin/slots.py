@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..core import registry
+from ..core.backend import Setup
 from ..core.errors import UsageError, choose, choose_all
 from ..core.finding import Stored
 from ..core.settings import Selection
@@ -92,11 +93,14 @@ def _narrowed(
     return tuple(name for name in option if name in (own or valid)) or None
 
 
-def _compilers(asked: Collection[str] | None, format: str) -> Iterator[tuple[str, str]]:
+def _compilers(
+    asked: Collection[str] | None, format: str, setups: dict[str, Setup]
+) -> Iterator[tuple[str, str]]:
     """Each compiler to test, with the reason if it is missing."""
     names = choose_all("compiler", asked, registry.compiler_names())
     found, hints = [], []
-    for backend in map(registry.load_backend, names or registry.compiler_names()):
+    for name in names or registry.compiler_names():
+        backend = registry.load_backend(name, setups.get(name))
         if format in backend.formats:
             try:
                 found.append((registry.require(backend).name, ""))
@@ -150,7 +154,9 @@ def slots(
             }
         elif split == "pass":
             parts = {one: replace(selection, passes=(one,)) for one in selection.passes or source.passes}
-        for compiler, missing in _compilers(compilers, name) if with_compiler else [(None, "")]:
+        for compiler, missing in (
+            _compilers(compilers, name, options.setups) if with_compiler else [(None, "")]
+        ):
             allowed = wanted and (compiler is None or compiler in (options.compilers or (compiler,)))
             for part, narrowed in parts.items():
                 yield Slot(stage, name, compiler, narrowed, strategy, count, part, allowed, missing)

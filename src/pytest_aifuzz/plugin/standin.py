@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 import msgspec
 import pytest
 
-from ..core import registry
-from .body import Body, captures_itself, intercepted
+from .body import intercepted, job
 from .link import Briefing
 from .slots import SUITE, slot_of, test_of
 
@@ -53,7 +52,7 @@ def command(item: pytest.Function, test: str, briefing: Briefing, scratch: Path)
     from ..isolation.fresh import Command
 
     path = SUITE if item.module.__name__ == SUITE else str(item.path)
-    orders = Orders(Briefing(briefing.seed, 1, []), path, test, str(scratch / "basetemp"))
+    orders = Orders(Briefing(briefing.seed, 1), path, test, str(scratch / "basetemp"))
     environment = {**os.environ, _ORDERS: msgspec.json.encode(orders).decode()}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     start = item.config.invocation_params
@@ -101,10 +100,5 @@ class StandIn:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
         from ..isolation.fresh import host
 
-        def serve(body: Body) -> None:
-            if (slot := slot_of(pyfuncitem)) and slot.compiler:
-                registry.load_backend(slot.compiler).load()
-            host(body, redirect=not captures_itself(pyfuncitem))
-
-        with intercepted(pyfuncitem, serve):
+        with intercepted(pyfuncitem, lambda body: host(job(pyfuncitem, body))):
             return (yield)

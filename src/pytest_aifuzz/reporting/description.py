@@ -30,6 +30,8 @@ def _circumstances(finding: Finding) -> list[str]:
     facts = [f"{place.pipeline.name} pipeline, {place.phase} phase"] if place.pipeline else []
     if finding.blame:
         facts.append(f"blamed on {', '.join(finding.blame)}")
+    elif finding.operator:
+        facts.append(f"no pass is to blame, and it first fails at {finding.operator}")
     size = counted(finding.nodes, "node")
     facts.append(
         f"shrunk from {finding.original_nodes} to {size}" if finding.shrunk else f"{size}, not fully shrunk"

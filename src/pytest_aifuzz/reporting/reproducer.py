@@ -31,6 +31,8 @@ sys.exit(status if status in (0, 1) else 125)
 """
 
 _COMPARE = """\
+if sys.platform == "linux":  # Fill new memory, so that an output that is never written shows.
+    __import__("ctypes").CDLL(None).mallopt(-6, 191)
 outputs = run(model, inputs)
 wrong = len(outputs) != len(expected)
 for got, want, allowed in zip(outputs, expected.values(), tolerance.values()):
@@ -116,3 +118,9 @@ def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[A
 
 def through_pytest(arguments: Sequence[str]) -> dict[str, bytes]:
     return {"repro.py": (_HEAD + _THROUGH_PYTEST.format(arguments=list(arguments))).encode()}
+
+
+def through_command() -> dict[str, bytes]:
+    """For a compiler that has no script of its own, outside any test."""
+    call = 'sys.exit(subprocess.call([sys.executable, "-m", "aifuzz", "replay", str(HERE)]))'
+    return {"repro.py": f"{_HEAD}\nimport subprocess\n\n{call}\n".encode()}

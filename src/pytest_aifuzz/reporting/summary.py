@@ -22,6 +22,12 @@ class Run(msgspec.Struct):
     #: Saved findings that were replayed and passed.
     fixed: list[str] = []
     warnings: list[str] = []
+    #: The ids in the file of known issues.
+    known_ids: list[str] = []
+
+    @property
+    def new(self) -> int:
+        return sum(not stored.known for stored in self.findings.values())
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -36,7 +42,7 @@ def _pace(run: Run) -> str:
 
 def progress_line(run: Run, seconds_left: float | None) -> str:
     left = "" if seconds_left is None else f", {format_duration(max(seconds_left, 0))} left"
-    return f"aifuzz: {_pace(run)}, {counted(len(run.findings), 'distinct finding')}{left}"
+    return f"aifuzz: {_pace(run)}, {counted(run.new, 'distinct finding')}{left}"
 
 
 def summary_lines(run: Run, show_path: Callable[[str], str]) -> list[str]:
@@ -51,12 +57,22 @@ def summary_lines(run: Run, show_path: Callable[[str], str]) -> list[str]:
         )
     if fired := {compiler: len(passes) for compiler, passes in tally.passes_fired.items() if passes}:
         lines.append(f"passes fired: {', '.join(f'{count} of {name}' for name, count in fired.items())}")
-    if run.fixed:
-        lines.append(f"saved findings that no longer fail: {', '.join(sorted(run.fixed))}")
-    folders = {stored.path.rpartition("/")[0] for stored in run.findings.values() if stored.path}
+    if tally.trimmed_cases:
+        lines.append(f"judged without their unsupported nodes: {counted(tally.trimmed_cases, 'case')}")
+    for label, ids in (
+        ("known issues that no longer reproduce", set(run.fixed) & set(run.known_ids)),
+        ("saved findings that no longer fail", set(run.fixed) - set(run.known_ids)),
+    ):
+        if ids:
+            lines.append(f"{label}: {', '.join(sorted(ids))}")
+    if known := [id for id, stored in run.findings.items() if stored.known]:
+        sightings = sum(tally.sightings.get(id, 1) for id in known)
+        lines.append(f"{counted(len(known), 'known finding')}, met {counted(sightings, 'time')}")
+    new = [stored for stored in _by_title(run) if not stored.known]
+    folders = {stored.path.rpartition("/")[0] for stored in new if stored.path}
     where = f" in {', '.join(map(show_path, sorted(folders)))}" if folders else ""
-    lines.append(f"{counted(len(run.findings), 'distinct finding')}{where}")
-    for stored in _by_title(run):
+    lines.append(f"{counted(len(new), 'new finding' if known else 'distinct finding')}{where}")
+    for stored in new:
         finding = stored.finding
         notes = [counted(finding.nodes, "node"), f"met {counted(tally.sightings.get(finding.id, 1), 'time')}"]
         notes += ["flaky"] * finding.flaky + ["not saved"] * (not stored.path)
@@ -77,6 +93,7 @@ def _entry(stored: Stored, sightings: int) -> dict[str, Any]:
         "format",
         "verdict",
         "blame",
+        "operator",
         "ops",
         "nodes",
         "shrunk",
@@ -84,7 +101,13 @@ def _entry(stored: Stored, sightings: int) -> dict[str, Any]:
         "test",
     )
     entry = {name: getattr(stored.finding, name) for name in fields}
-    return {**entry, "known": False, "sightings": sightings, "path": stored.path}
+    return {
+        **entry,
+        "phase": stored.finding.failure.place.phase,
+        "known": stored.known,
+        "sightings": sightings,
+        "path": stored.path,
+    }
 
 
 def json_report(run: Run) -> bytes:
@@ -96,6 +119,7 @@ def json_report(run: Run) -> bytes:
         "cases": tally.cases,
         "verdicts": tally.verdicts,
         "no_verdict": tally.unjudged,
+        "trimmed_cases": tally.trimmed_cases,
         "elements": tally.elements,
         "undecided": {"elements": tally.undecided_elements, "cases": tally.undecided_cases},
         "passes_fired": {name: dict(sorted(passes.items())) for name, passes in tally.passes_fired.items()},

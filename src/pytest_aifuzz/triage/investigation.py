@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import bisect
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from ..core.backend import Backend
 from ..core.case import Case, format_of
+from ..core.errors import Unevaluable
 from ..core.finding import Finding, Signature
-from ..core.outcome import Failure, Outcome, Runner, Verdict
+from ..core.outcome import Failure, Outcome, Runner, Tolerance, Verdict, Wishes
 from ..core.trace import ALL_PASSES
 from .blame import guilty
 from .shrink import Shrinker, Stop
@@ -21,25 +23,44 @@ class _LongEnough(Stop):
     """The finding has had its share of shrinking."""
 
 
+def excused(case: Case, outcome: Outcome) -> Outcome:
+    """No failure counts on a program that may rightly trap."""
+    with suppress(Unevaluable):
+        if outcome.failure and (trap := format_of(case).undefined(case).trap):
+            return Outcome(Verdict.UNDEFINED, reason=trap)
+    return outcome
+
+
 class Investigation:
     """Methods that run cases raise `Stop` past the runner's cutoff. What was learnt until then stays."""
 
-    def __init__(self, case: Case, outcome: Outcome, runner: Runner, patience: float) -> None:
+    def __init__(
+        self, case: Case, outcome: Outcome, runner: Runner, tolerance: Tolerance, patience: float
+    ) -> None:
         """`patience` is how long a candidate must run to count as the same hang."""
+        self.original = case
+        self._start = case, outcome
+        self._take(case, outcome)
+        self.blame = self.failure.blame
+        #: Where no pass is to blame, the operator of the first node that fails.
+        self.operator = ""
+        self.flaky = False
+        self._runner = runner
+        self._tolerance = tolerance
+        self._timeout = patience if self.failure.verdict is Verdict.HANG else None
+
+    def _take(self, case: Case, outcome: Outcome) -> None:
         assert outcome.failure
-        self.original = self.case = case
+        self.case = case
         self.failure: Failure = outcome.failure
         self.output = outcome.output
-        self.blame = self.failure.blame
-        self.flaky = False
-        self._start = case, self.failure, self.output
-        self._runner = runner
-        self._timeout = patience if self.failure.verdict is Verdict.HANG else None
+        self.outputs = outcome.observations.outputs
 
     def _run(self, case: Case, disabled: tuple[str, ...] = (), patient: bool = False) -> Outcome:
         if time.monotonic() > self._runner.cutoff:
             raise Stop
-        outcome = self._runner.run(case, disabled=disabled, timeout=None if patient else self._timeout)
+        wishes = Wishes(disabled, None if patient else self.failure.place, self._tolerance)
+        outcome = self._runner.run(case, wishes, None if patient else self._timeout)
         if outcome.verdict is Verdict.INTERRUPTED:
             raise Stop
         return outcome
@@ -48,24 +69,31 @@ class Investigation:
         return outcome.failure is not None and outcome.failure.symptom == self.failure.symptom
 
     def _adopt(self, case: Case) -> bool:
-        outcome = self._run(case)
-        if outcome.failure and self._same(outcome):
-            self.case, self.failure, self.output = case, outcome.failure, outcome.output
-            return True
-        return False
+        if same := self._same(outcome := self._run(case)):
+            self._take(case, outcome)
+        return same
+
+    def assume(self, case: Case, finding: Finding) -> None:
+        """Take over what is on record about this bug."""
+        if (outcome := self._run(case, patient=True)).failure:
+            self._take(case, outcome)
+        self.blame, self.operator = finding.blame, finding.operator
 
     def recognise(self, findings: Iterable[Finding]) -> Finding | None:
         """The earlier finding that this is another sighting of. It takes a run or two, not a shrink."""
+        format = format_of(self.case)
         for finding in findings:
             miscompiled = finding.signature == self._miscompilation(finding.signature.blame)
             if finding.failure.symptom != self.failure.symptom and not miscompiled:
                 continue
             case: Case | None = self.case
-            if finding.signature.ops:
-                case = format_of(self.case).isolate(self.case, finding.signature.ops)
-                if case is None or not self._same(self._run(case)):
-                    continue
             searched = finding.blame != self.failure.blame
+            # A key that is not the failure's own names a kind of value.
+            hazard = finding.signature.key if finding.signature.key != finding.failure.key else ""
+            if finding.signature.ops or hazard:
+                case = format.isolate(self.case, finding.ops)
+                if case is None or hazard not in ("", format.hazard(case)) or not self._same(self._run(case)):
+                    continue
             if case and not (searched and self._same(self._run(case, finding.blame))):
                 return finding
         return None
@@ -86,9 +114,16 @@ class Investigation:
             if not self.confirm():
                 if self.case is self._start[0]:
                     return False
-                self.case, self.failure, self.output = self._start
+                self._take(*self._start)
                 return self.confirm()
         return True
+
+    def dismissal(self) -> Outcome | None:
+        """For a failure that was not confirmed: the outcome if the machine can have caused it."""
+        failure = self.failure
+        if failure.verdict in (Verdict.HANG, Verdict.MEMORY) or "SIGKILL" in failure.message:
+            return Outcome(Verdict.UNCONFIRMED, reason=f"{failure.message}, but only once")
+        return None
 
     def shrink_structure(self, until: float) -> None:
         self._shrink(Shrinker.shrink_structure, until)
@@ -109,11 +144,26 @@ class Investigation:
 
     def find_blame(self) -> None:
         pipeline = self.failure.place.pipeline
-        if pipeline is None or self.flaky:
+        if pipeline is None or self.flaky or self.failure.place.phase == "import":
             return
         bare = self._run(self.case, ALL_PASSES)
         passes = () if self._same(bare) else bare.observations.passes.get(pipeline.name, ())
         self.blame = guilty(passes, lambda disabled: not self._same(self._run(self.case, disabled)))
+
+    def find_operator(self) -> None:
+        """Bisect for the shortest start of the program that fails."""
+        if self.blame or self.flaky or not self.failure.place.compiler:
+            return
+        format = format_of(self.case)
+        ops, cut = format.ops(self.case), format.cut(self.case)
+
+        def fails(last: int) -> bool:
+            start = cut.build(range(last + 1))
+            return start is not None and self._same(self._run(start))
+
+        with suppress(Stop):
+            if cut.parts or len(ops) == 1:
+                self.operator = ops[bisect.bisect_left(range(len(ops) - 1), True, key=fails)]
 
     def _miscompilation(self, blame: tuple[str, ...]) -> Signature | None:
         """A pass that writes a wrong program shows as wrong outputs or as any error further on."""
@@ -125,10 +175,13 @@ class Investigation:
     def signature(self, test: str, backend: Backend | None) -> Signature:
         """A pass with one job identifies a bug, or else the stack and message, or else the shrunk program."""
         failure, blame, narrow = self.failure, self.blame, False
+        format, key = format_of(self.case), failure.key
         if backend and blame != failure.blame:
             blame = tuple(sorted({backend.pass_aliases.get(name, name) for name in blame}))
             narrow = backend.broad_passes.isdisjoint(blame)
         if narrow and (signature := self._miscompilation(blame)):
             return signature
-        ops = () if failure.key or narrow else tuple(sorted(set(format_of(self.case).ops(self.case))))
-        return Signature(failure.place.compiler or test, failure.verdict, failure.key, blame, ops)
+        if failure.place.compiler and failure.verdict is Verdict.MISMATCH and not (key or blame):
+            key = format.hazard(self.case)
+        ops = () if key or narrow else tuple(sorted(set(format.ops(self.case))))
+        return Signature(failure.place.compiler or test, failure.verdict, key, blame, ops)

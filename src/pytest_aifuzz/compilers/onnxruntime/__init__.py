@@ -1,25 +1,30 @@
-"""ONNX Runtime, unoptimised and with all optimisations."""
+"""ONNX Runtime, unoptimised and optimised."""
 
 from __future__ import annotations
 
-import os
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from functools import cache
 from traceback import FrameSummary
-from typing import Any
+from types import MappingProxyType
 
-from ...core.backend import Backend, Pipeline
-from ...core.case import Array, Case
+from msgspec.structs import replace
+
+from ...core.backend import Pipeline
+from ...core.case import Array, Case, format_of
+from ...core.driven import DrivenBackend
+from ...core.errors import choose_all
+from ...core.registry import load_format
 from ...core.trace import Trace
-from .passes import ALIASES, BROAD, RULE_RUNNERS, RULES, candidate_rules
+from ...core.units import parse_names
+from . import driver
+from .passes import ALIASES, BROAD, RULES, candidate_rules
 
+_LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is under development|is not a registered function/op|No corresponding Numpy type"
     r"|can't be converted to MLDataType|Unsupported model IR version|Failed to construct locale"
-    r"|data type is not supported with"
+    r"|data type is not supported with|only \*guarantees\* support for models stamped"
 )
 #: Status codes, folders, line numbers and C++ signatures.
 _BOILERPLATE = re.compile(
@@ -28,7 +33,6 @@ _BOILERPLATE = re.compile(
     r"|(?<=\.cc|\w\.h):\d+(?: [^()]*?onnxruntime::[^()]*\((?:[^()]|\([^()]*\))*\)"
     r"(?: const)?(?: \[with .*?\](?= ))?)?"
 )
-_TRANSFORMER = re.compile(r"GraphTransformer (\S+) modified: (\d)")
 _SCRIPT = """\
 def run(model, inputs):
     import onnxruntime as ort
@@ -36,117 +40,77 @@ def run(model, inputs):
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, {level!r})
     options.intra_op_num_threads = 1
-    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    session = ort.InferenceSession(model, options, {providers!r}, enable_fallback=False{disabled})
     return session.run(None, inputs)"""
 
 
-class OnnxRuntime(Backend):
+class OnnxRuntime(DrivenBackend):
     name = "onnxruntime"
     module = "onnxruntime"
     requirement = "pytest-aifuzz[onnxruntime]"
+    driver = driver
     broad_passes = BROAD
     pass_aliases = ALIASES
+    defaults = MappingProxyType({"levels": "all", "providers": "CPUExecutionProvider", "passes": ""})
+
+    _providers: Sequence[str] = ("CPUExecutionProvider",)
+    _only: Sequence[str] = ()
+    _others: Sequence[str] = ()
+
+    def load(self) -> None:
+        super().load()
+        choose_all("level", parse_names(self.options["levels"]), _LEVELS)
+        if self.options["providers"] != self.defaults["providers"]:
+            self._providers = choose_all(
+                "provider", parse_names(self.options["providers"]), self.inquire("providers")
+            )
+        if self.options["passes"]:
+            # ONNX Runtime itself ignores a name that it does not know.
+            known = self.inquire("passes", self._complete(self._pipeline("", "ORT_ENABLE_ALL")).options)
+            self._only = choose_all("pass", parse_names(self.options["passes"]), known)
+            self._others = [name for name in known if name not in self._only]
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
-        return [
-            Pipeline("unoptimised", {"level": "ORT_DISABLE_ALL"}),
-            Pipeline("optimised", {"level": "ORT_ENABLE_ALL"}),
+        levels = choose_all("level", parse_names(self.options["levels"]), _LEVELS)
+        optimised = [
+            ("optimised" if name == "all" else name, level)
+            for name, level in _LEVELS.items()
+            if name in levels
         ]
+        return [self._pipeline(*each) for each in (("unoptimised", "ORT_DISABLE_ALL"), *optimised)]
+
+    def _pipeline(self, name: str, level: str) -> Pipeline:
+        return Pipeline(name, {"level": level, "providers": list(self._providers), "only": list(self._only)})
+
+    def _complete(self, pipeline: Pipeline, probe: Sequence[str] = ()) -> Pipeline:
+        """Add what the driver cannot work out without onnx."""
+        extras = {"rules": list(RULES), "trivial": _trivial(), "probe": probe}
+        return replace(pipeline, options={**pipeline.options, **extras})
 
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
-        model, level = case.program.SerializeToString(), pipeline.options["level"]
-        trace.phase("compile")
-        if level == "ORT_DISABLE_ALL":
-            session = _session(model, level)
-        else:
-            session, log = _logged_session(model, level, pipeline.disabled)
-            fired = [name for name, modified in log if modified]
-            trace.fired(fired)
-            if RULE_RUNNERS.intersection(fired) and not pipeline.disabled:
-                trace.fired(_rules_fired(model, candidate_rules(case.program)))
-        trace.phase("run")
-        return list(session.run(None, case.inputs, _quietly()))
+        counted = pipeline.name != "unoptimised" and not (trace.wishes.focus or self._only)
+        return super().run(
+            case, self._complete(pipeline, candidate_rules(case.program) if counted else ()), trace
+        )
+
+    def passes(self, pipeline: Pipeline) -> Sequence[str]:
+        return [name for name in super().passes(self._complete(pipeline)) if name not in self._others]
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return bool(_UNSUPPORTED.search(message))
 
     def summarise(self, message: str) -> str:
-        return _BOILERPLATE.sub("", super().summarise(message)).strip()
+        return _BOILERPLATE.sub("", super().summarise(message)[:4000]).strip()
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
         return []
 
-    def passes(self, pipeline: Pipeline) -> Sequence[str]:
-        return () if pipeline.options["level"] == "ORT_DISABLE_ALL" else [*RULES, *_transformers()]
-
     def script(self, pipeline: Pipeline) -> str:
-        return _SCRIPT.format(level=pipeline.options["level"])
-
-
-def _session(model: bytes, level: str, disabled: Sequence[str] = (), severity: int = 4) -> Any:
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    options.log_severity_level = severity
-    # The fallback would retry without the disabled list.
-    return ort.InferenceSession(
-        model, options, ["CPUExecutionProvider"], disabled_optimizers=list(disabled), enable_fallback=False
-    )
+        disabled = f", disabled_optimizers={self._others!r}" if self._others else ""
+        return _SCRIPT.format(**pipeline.options, disabled=disabled)
 
 
 @cache
-def _quietly() -> Any:
-    import onnxruntime as ort
-
-    ort.set_default_logger_severity(4)
-    options = ort.RunOptions()
-    options.log_severity_level = 4
-    return options
-
-
-@contextmanager
-def _stderr_lines() -> Iterator[list[str]]:
-    lines: list[str] = []
-    with tempfile.TemporaryFile() as file:
-        saved = os.dup(2)
-        os.dup2(file.fileno(), 2)
-        try:
-            yield lines
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-        file.seek(0)
-        lines.append(file.read().decode(errors="replace"))
-
-
-def _logged_session(model: bytes, level: str, disabled: Sequence[str]) -> tuple[Any, list[tuple[str, bool]]]:
-    with _stderr_lines() as log:
-        session = _session(model, level, disabled, severity=1)
-    return session, [(name, flag == "1") for name, flag in _TRANSFORMER.findall(log[0])]
-
-
-@cache
-def _transformers() -> list[str]:
-    """Which there are depends on the release and the processor, so ask the log."""
-    import onnx
-
-    trivial = onnx.parser.parse_model(
-        '<ir_version: 7, opset_import: ["": 13]> g (float x) => (float y) {y = Abs(x)}'
-    )
-    _, log = _logged_session(trivial.SerializeToString(), "ORT_ENABLE_ALL", ())
-    return [name for name in dict(log) if name not in RULE_RUNNERS]
-
-
-def _rules_fired(model: bytes, candidates: list[str]) -> Iterator[str]:
-    """Try each rule on its own. One that needs another pass first is missed."""
-    for rule in candidates:
-        others = [*_transformers(), *(name for name in RULES if name != rule)]
-        level = "ORT_ENABLE_EXTENDED" if rule.endswith("QuantRewrite") else "ORT_ENABLE_BASIC"
-        with suppress(Exception):
-            if any(
-                modified and name in RULE_RUNNERS
-                for name, modified in _logged_session(model, level, others)[1]
-            ):
-                yield rule
+def _trivial() -> bytes:
+    case = load_format("onnx").trivial()
+    return format_of(case).encode(case.program)

@@ -29,8 +29,6 @@ RULES = {
     "ClipQuantRewrite": "Clip>QuantizeLinear",
     "ReluQuantRewrite": "Relu>QuantizeLinear",
 }
-#: The transformers that apply the rules.
-RULE_RUNNERS = frozenset({"Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer"})
 BROAD = frozenset(
     {
         "ConstantFolding",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from ...core.case import Array, Case
@@ -12,6 +13,7 @@ from ...core.errors import Unevaluable
 from ...core.format import Format, Reducer, Undefined
 from . import jitter, reducers, storage, text
 from .graph import Graph, evaluated
+from .hazards import hazard
 from .reference import kernel
 
 
@@ -22,6 +24,18 @@ class Onnx:
 
     def __init__(self) -> None:
         self.cut: Reducer = reducers.cut
+
+    def trivial(self) -> Case:
+        source = '<ir_version: 7, opset_import: ["": 13]> main (float[2] x) => (float[2] y) {y = Abs(x)}'
+        return Case(
+            onnx.parser.parse_model(source), {"x": np.array([-1, 2], "float32")}, origin="a trivial graph"
+        )
+
+    def hazard(self, case: Case) -> str:
+        try:
+            return hazard(evaluated(case))
+        except Unevaluable:
+            return ""
 
     def encode(self, program: onnx.ModelProto) -> bytes:
         return program.SerializeToString()
@@ -55,6 +69,9 @@ class Onnx:
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         return reducers.isolate(case, ops)
+
+    def tensors(self, case: Case) -> list[Array]:
+        return [value for value in evaluated(case).values.values() if isinstance(value, np.ndarray)]
 
     def traits(self, case: Case) -> list[str]:
         graph = evaluated(case)
@@ -91,8 +108,8 @@ class Onnx:
         except Unevaluable:  # Perhaps because of a trap, which this finds first.
             return Graph.of(case).undefined()
 
-    def jittered(self, case: Case, amplitude: float) -> Iterator[list[Array]]:
-        return jitter.jittered(evaluated(case), amplitude)
+    def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
+        return jitter.jittered(evaluated(case), amplitude, single)
 
 
 FORMAT: Format = Onnx()

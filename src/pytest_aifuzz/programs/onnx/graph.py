@@ -120,7 +120,9 @@ class Graph:
             self._declare(graph.output.add(name=name))
         case = Case(model, inputs, expected=[self.values[name] for name in self.outputs], origin=origin)
         constants = {name: array for name, array in self.constants.items() if name in read}
-        _EVALUATED[case] = replace(self.copy(), inputs=dict(inputs), constants=constants)
+        live = {*read, *(name for node in self.nodes for name in node.outputs)}
+        values = {name: value for name, value in self.values.items() if name in live}
+        _EVALUATED[case] = replace(self.copy(), inputs=dict(inputs), constants=constants, values=values)
         return case
 
     def _declare(self, info: onnx.ValueInfoProto) -> None:

@@ -23,15 +23,17 @@ _EPSILON_32 = epsilon(np.dtype(np.float32))
 _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
-def jittered(graph: Graph, amplitude: float) -> Iterator[list[Array]]:
+def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Array]]:
     """`graph` must be evaluated. A run in which noise makes the program fail gives no outputs."""
     rng = np.random.default_rng(0)
     requantised = _requantised(graph)
     for run in itertools.count():
-        noise = _Noise(rng, _NOISE * amplitude, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
+        noise = _Noise(rng, _NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         values: dict[str, Any] = {**graph.constants, **graph.inputs}
         try:
             with np.errstate(all="ignore"):
+                if single and run % 2:
+                    values = {name: _to_single(x) for name, x in values.items()}
                 for node in graph.nodes:
                     results = noise.run(graph, node, operands_of(node, values), node in requantised)
                     values.update(results_of(node, results))
@@ -79,6 +81,10 @@ def _could_tie(noisy: list[Any], plain: list[Any]) -> Any:
     return np.abs(plain[0] - (plain[1] if len(plain) > 1 else 0)) < reach
 
 
+def _to_single(value: Array) -> Array:
+    return value.astype(np.float32).astype(np.float64) if value.dtype == np.float64 else value
+
+
 def _floating(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype) and value.itemsize > 1
 
@@ -86,9 +92,10 @@ def _floating(value: Any) -> bool:
 class _Noise:
     """One noisy run. With probability `keep_wide` a half-precision result stays in float32, as if fused."""
 
-    def __init__(self, rng: np.random.Generator, size: float, keep_wide: float) -> None:
+    def __init__(self, rng: np.random.Generator, size: float, single: bool, keep_wide: float) -> None:
         self._rng = rng
         self._size = size
+        self._single = single
         self._keep_wide = keep_wide
 
     def run(self, graph: Graph, node: Node, operands: list[Any], requantised: bool) -> list[Any]:
@@ -126,7 +133,7 @@ class _Noise:
         ]
 
     def _epsilon(self, node: Node, value: Array) -> float:
-        return max(epsilon(value.dtype), _EPSILON_32 if node.op in FLOAT32_INSIDE else 0)
+        return max(epsilon(value.dtype), _EPSILON_32 if self._single or node.op in FLOAT32_INSIDE else 0)
 
     def _uniform(self, like: Array) -> Array:
         return np.asarray(self._rng.uniform(-1, 1, like.shape), like.dtype)
@@ -134,7 +141,9 @@ class _Noise:
     def _perturb(self, x: Array, eps: float, dtype: np.dtype[Any]) -> Array:
         y = np.asarray(x + x * (self._uniform(x) * (self._size * eps)))
         # Kernels may flush subnormal numbers, and do not agree on the sign of zero.
-        tiny = np.finfo(dtype if dtype.kind == "f" else np.float32).tiny
+        tiny = np.finfo(
+            np.float32 if dtype.kind != "f" or (self._single and dtype.itemsize > 4) else dtype
+        ).tiny
         coin = self._uniform(x)
         small = (np.abs(x) < tiny) & (np.abs(coin) < 0.5)
         return np.where(np.isfinite(x), np.where(small, np.copysign(0, coin), y), x).astype(x.dtype)

@@ -1,0 +1,137 @@
+"""Follows one failure to the finding that it belongs to: a known one, an earlier one or a new one."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core.case import Case, format_of
+from ..core.finding import Finding, Stored
+from ..core.outcome import Outcome, Runner, Verdict
+from ..triage.investigation import Investigation
+from ..triage.shrink import Stop
+from . import known
+from .recorder import Subject, record
+from .store import Store, load_case
+from .witnesses import Witnesses
+
+#: The longest that one finding is shrunk.
+SHRINK_SECONDS = 60.0
+
+
+class Met(NamedTuple):
+    stored: Stored
+    case: Case
+
+
+class Casebook:
+    def __init__(
+        self, subject: Subject, runner: Runner, store: Store, issues: Sequence[known.Issue] = ()
+    ) -> None:
+        self.warnings: list[str] = []
+        self.shrink_seconds = SHRINK_SECONDS
+        self._subject = subject
+        self._runner = runner
+        self._store = store
+        self._issues = issues
+        self._on_file = [known.unpack(issue) for issue in issues if issue.reproducer]
+        self._witnesses = Witnesses(subject.backend.name if subject.backend else "", subject.setups)
+        self._met: dict[str, Met] = {}
+        #: Other ways in which a finding has shown, so that each costs only one shrink.
+        self._guises: deque[Finding] = deque(maxlen=200)
+
+    def close(self) -> None:
+        self._witnesses.close()
+
+    def study(self, case: Case, outcome: Outcome, patience: float) -> Investigation:
+        return Investigation(case, outcome, self._runner, self._subject.tolerance, patience)
+
+    def met(self, stored: Stored, case: Case | None = None) -> Met:
+        finding = stored.finding
+        if finding.id not in self._met:
+            backend = self._subject.backend if finding.failure.place.compiler else None
+            versions = backend.versions() if backend else {}
+            issue = next((i for i in self._issues if i.matches(finding) and i.applies_to(versions)), None)
+            self._met[finding.id] = Met(
+                replace(stored, known=issue is not None, files={}), case or load_case(stored)
+            )
+        return self._met[finding.id]
+
+    def file(self, study: Investigation, draft: Stored | None = None) -> Met | Outcome:
+        """The finding, or an outcome that says why there is none. `draft` is its unshrunk form, if saved."""
+        until = time.monotonic() + self.shrink_seconds
+        if draft:
+            study.original = load_case(draft, "original_")
+        earlier = self._earlier()
+        result: Met | Outcome
+        try:
+            guises = [finding for finding in self._guises if finding.id in earlier]
+            if finding := study.recognise([*(stored.finding for stored in earlier.values()), *guises]):
+                result = self._again(earlier[finding.id], study)
+            else:
+                draft = draft or self._save(study, finished=False).stored
+                result = self._conclude(study, until)
+        except Stop:
+            # Unshrunk, a failure that looks like one on record cannot be told from it.
+            familiar = any(
+                s.finding.failure.symptom == study.failure.symptom for s in self._earlier().values()
+            )
+            result = Outcome(Verdict.INTERRUPTED, reason="the budget ended before a failure was identified")
+            if not familiar:
+                result = self._save(study, finished=False)
+        if draft and (isinstance(result, Outcome) or result.stored.path not in ("", draft.path)):
+            self._store.remove(draft)
+        return result
+
+    def _earlier(self) -> dict[str, Stored]:
+        every = [*self._on_file, *(met.stored for met in self._met.values()), *self._store.findings()]
+        mine = (self._subject.function, self._subject.backend and self._subject.backend.name)
+        return {s.finding.id: s for s in every if s.finding.shrunk and s.finding.compiler in mine}
+
+    def _again(self, stored: Stored, study: Investigation) -> Met:
+        """A bug that is only on file, and outside its issue's versions, is back, and gets a folder."""
+        met = self.met(stored)
+        if stored.files and not met.stored.known:
+            del self._met[stored.finding.id]
+            study.assume(met.case, stored.finding)
+            return self._save(study, finished=True)
+        return met
+
+    def _conclude(self, study: Investigation, until: float) -> Met | Outcome:
+        verdict = study.failure.verdict
+        # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
+        if verdict is Verdict.HANG or study.confirm():
+            study.shrink_structure(until)
+            study.find_blame()
+            # Only a kind of value that survives shrinking can be the cause.
+            if early := bool(format_of(study.case).hazard(study.case)):
+                study.shrink_details(until)
+            signature = study.signature(self._subject.function, self._subject.backend)
+            if same := next(
+                (s for s in self._earlier().values() if s.finding.signature.covers(signature)), None
+            ):
+                ops = tuple(set(format_of(study.case).ops(study.case)))
+                self._guises.append(replace(same.finding, failure=study.failure, blame=study.blame, ops=ops))
+                return self._again(same, study)
+            if doubt := self._witnesses.doubt(study):
+                self.warnings.append(doubt.reason)
+                return doubt
+            if not early:
+                study.shrink_details(until)
+            if study.confirm_shrunk():
+                study.find_operator()
+                return self._save(study, finished=True)
+        return study.dismissal() or self._save(study, finished=True)
+
+    def _save(self, study: Investigation, finished: bool) -> Met:
+        finding, files = record(study, self._subject, finished)
+        try:
+            stored = self._store.add(finding, files)
+        except OSError as error:
+            self.warnings.append(f"cannot save findings in {self._store.directory}: {error.strerror}")
+            stored = Stored(finding, "")
+        return self.met(stored, study.case if stored.finding is finding else None)

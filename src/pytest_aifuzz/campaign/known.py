@@ -1,0 +1,187 @@
+"""`aifuzz-known.toml`: the bugs that should not turn CI red. It loads no NumPy."""
+
+from __future__ import annotations
+
+import base64
+import json
+import tomllib
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from ..core.errors import UsageError, choose
+from ..core.files import write_atomically
+from ..core.finding import SCHEMA as FINDING_SCHEMA
+from ..core.finding import Finding, Stored
+from ..core.messages import printable
+from ..core.outcome import JUDGED, Verdict
+
+DEFAULT_FILE = "aifuzz-known.toml"
+SCHEMA = 1
+MAX_FILE_BYTES = 32 * 2**20
+MAX_REPRODUCER_BYTES = 2**20
+_HEADER = f"""\
+# Findings that match an issue here are counted, and do not fail the run.
+schema = {SCHEMA}
+"""
+
+
+class Issue(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """With an id it matches that finding. Without, any that fits all the other criteria that are given."""
+
+    reason: str
+    id: str = ""
+    title: str = ""
+    compiler: str = ""
+    verdict: str = ""
+    blame: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    message: str = ""
+    url: str = ""
+    #: The compiler's releases that have the bug, as a version specifier.
+    versions: str = ""
+    #: The shrunk finding, packed, so that it can be replayed and recognised without being shrunk again.
+    reproducer: str = ""
+
+    def matches(self, finding: Finding) -> bool:
+        if self.id:
+            return self.id == finding.id
+        text = f"{finding.failure.message}\n{finding.failure.detail}"
+        return (
+            self.compiler.casefold() in ("", finding.compiler.casefold())
+            and self.verdict in ("", finding.verdict)
+            and _within(self.blame, finding.blame)
+            and _within(self.ops, finding.ops)
+            and self.message.casefold() in text.casefold()
+        )
+
+    def applies_to(self, versions: Mapping[str, str]) -> bool:
+        """`versions` has the compiler's own first. A test's own code has none, and no range excludes it."""
+        try:
+            return all(
+                SpecifierSet(self.versions).contains(Version(v), prereleases=True)
+                for v in [*versions.values()][:1]
+            )
+        except InvalidVersion:
+            return not self.versions
+
+
+def _within(names: Iterable[str], present: Iterable[str]) -> bool:
+    return set(map(str.casefold, names)) <= set(map(str.casefold, present))
+
+
+class _Reproducer(msgspec.Struct):
+    finding: Finding
+    files: dict[str, bytes]
+
+
+def pack(finding: Finding, files: dict[str, bytes]) -> str:
+    """Empty if the case is too large to keep in a text file."""
+    brief = msgspec.structs.replace(
+        finding, output="", test_arguments=(), failure=msgspec.structs.replace(finding.failure, detail="")
+    )
+    data = msgspec.msgpack.encode(_Reproducer(brief, files))
+    return base64.b64encode(zlib.compress(data, 9)).decode() if len(data) < MAX_REPRODUCER_BYTES else ""
+
+
+def unpack(issue: Issue) -> Stored:
+    data = zlib.decompressobj().decompress(base64.b64decode(issue.reproducer), MAX_REPRODUCER_BYTES)
+    reproducer = msgspec.msgpack.decode(data, type=_Reproducer)
+    if reproducer.finding.schema > FINDING_SCHEMA or reproducer.finding.id != issue.id:
+        raise ValueError("it is for another id, or of a newer format")
+    return Stored(reproducer.finding, "", files=reproducer.files)
+
+
+def check_versions(text: str) -> str:
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        raise UsageError(
+            f"invalid version range {text!r}; write it like '>=1.30,<1.33' or '==0.27.*'"
+        ) from None
+    return text
+
+
+def _checked(entry: Any) -> Issue:
+    if isinstance(entry, dict):
+        entry = {key.lower(): value for key, value in entry.items()}
+        entry |= {key: [entry[key]] for key in ("blame", "ops") if isinstance(entry.get(key), str)}
+    issue = msgspec.convert(entry, Issue)
+    if not (issue.id or issue.blame or issue.ops or issue.message):
+        raise UsageError("it needs an id, blame, ops or message, or it would match every finding")
+    check_versions(issue.versions)
+    verdict = issue.verdict and choose("verdict", issue.verdict, [v.value for v in JUDGED - {Verdict.PASS}])
+    issue = msgspec.structs.replace(issue, id=issue.id.strip().lower(), verdict=verdict)
+    if issue.reproducer:
+        try:
+            unpack(issue)
+        except (ValueError, zlib.error, msgspec.MsgspecError) as error:
+            raise UsageError(f"its reproducer is damaged ({error}); delete that line") from error
+    return issue
+
+
+def _text(path: Path) -> str:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+    data = path.read_bytes()
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+
+
+def _parse(text: str) -> list[Issue]:
+    document = {key.lower(): value for key, value in tomllib.loads(text).items()}
+    if (schema := document.pop("schema", SCHEMA)) != SCHEMA:
+        raise ValueError(f"it has format {schema!r}, and this pytest-aifuzz reads only {SCHEMA}")
+    entries = document.pop("issue", [])
+    if document or not isinstance(entries, list):
+        raise ValueError(f"expected only [[issue]] tables, found {next(iter(document), '[issue]')!r}")
+    issues = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            issues.append(_checked(entry))
+        except (UsageError, msgspec.ValidationError) as error:
+            raise ValueError(f"issue {number}: {error}") from error
+    return issues
+
+
+def read(path: Path, required: bool = False) -> list[Issue]:
+    if not required and not path.exists():
+        return []
+    try:
+        return _parse(_text(path))
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(
+            f"cannot read the known issues in {path}: {getattr(error, 'strerror', None) or error}"
+        ) from error
+
+
+def append(path: Path, issues: Sequence[Issue]) -> None:
+    """Adds to the text, so that the user's comments and order stay."""
+    try:
+        old = _text(path) if path.exists() else _HEADER
+        newline = "\r\n" if "\r\n" in old else "\n"
+        lines = old.splitlines()
+        for issue in issues:
+            fields = {name: getattr(issue, name) for name in _ORDER}
+            lines += [
+                "",
+                "[[issue]]",
+                *(f"{name} = {_literal(value)}" for name, value in fields.items() if value),
+            ]
+        text = newline.join([*lines, ""])
+        _parse(text)
+        write_atomically(path.resolve(), text.encode())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot add to {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+_ORDER = ("id", "title", "compiler", "reason", "url", "versions", "reproducer")
+
+
+def _literal(value: str) -> str:
+    """Without control characters, a JSON string is a TOML string."""
+    return json.dumps(printable(value), ensure_ascii=False)

@@ -1,0 +1,96 @@
+"""Arguments that several subcommands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..core import registry
+from ..core.backend import Backend, Setup
+from ..core.case import Case
+from ..core.errors import UsageError, choose
+from ..core.outcome import Tolerance
+from ..core.settings import Limits
+from ..core.units import parse_duration, parse_size, parse_tolerance
+
+#: A user's model may be far larger than a generated one.
+_TIMEOUT, _MEMORY = "5m", "12GB"
+
+
+def declare_model(parser: argparse.ArgumentParser, what: str, compiler_required: bool) -> None:
+    parser.add_argument("model", type=Path, help=what)
+    parser.add_argument("--compiler", required=compiler_required, metavar="NAME")
+    parser.add_argument("--inputs", type=Path, metavar="X.npz", help="arrays by input name (default: drawn)")
+    parser.add_argument(
+        "--pass",
+        dest="passes",
+        action="append",
+        metavar="NAME",
+        help="optimise with just this pass (repeatable)",
+    )
+    parser.add_argument(
+        "--option", action="append", metavar="KEY=VALUE", help="a compiler option (repeatable)"
+    )
+    parser.add_argument("--rtol", metavar="X", help="relative difference to accept without explanation")
+    parser.add_argument("--atol", metavar="X", help="absolute difference to accept without explanation")
+    declare_running(parser)
+
+
+def declare_running(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--python", metavar="PATH", help="run the compiler in this interpreter")
+    parser.add_argument(
+        "--timeout", metavar="TIME", help=f"longer is a hang (default: {_TIMEOUT}, or a finding's own)"
+    )
+    parser.add_argument(
+        "--memory", metavar="SIZE", help=f"the most growth (default: {_MEMORY}, or a finding's own)"
+    )
+
+
+def declare_directory(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dir", type=Path, default=Path(".aifuzz"), help="where findings are kept (default: .aifuzz)"
+    )
+
+
+def limits(options: argparse.Namespace, recorded: Limits | None = None) -> Limits:
+    usual = recorded or Limits(parse_duration(_TIMEOUT), parse_size(_MEMORY))
+    return Limits(
+        parse_duration(options.timeout) if options.timeout else usual.timeout,
+        parse_size(options.memory) if options.memory else usual.memory,
+    )
+
+
+def tolerance(options: argparse.Namespace, recorded: Tolerance | None = None) -> Tolerance:
+    usual = recorded or Tolerance()
+    return Tolerance(
+        parse_tolerance(options.rtol) if options.rtol else usual.rtol,
+        parse_tolerance(options.atol) if options.atol else usual.atol,
+    )
+
+
+def backend(name: str, options: argparse.Namespace, recorded: Mapping[str, str] | None = None) -> Backend:
+    """The compiler, loaded."""
+    name = choose("compiler", name, registry.compiler_names())
+    chosen = dict(recorded or {})
+    for text in getattr(options, "option", None) or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"expected KEY=VALUE for --option, got {text!r}")
+        chosen[key.removeprefix(f"{name}.")] = value
+    if passes := getattr(options, "passes", None):
+        if "passes" not in registry.load_backend(name).defaults:
+            raise UsageError(f"{name} cannot run single passes")
+        chosen["passes"] = ",".join(passes)
+    python = options.python and registry.find_interpreter(options.python.removeprefix(f"{name}="), Path.cwd())
+    loaded = registry.require(registry.load_backend(name, Setup(python, chosen)))
+    loaded.load()
+    return loaded
+
+
+def case(options: argparse.Namespace) -> Case:
+    from ..core.arrays import read_npz
+
+    format = registry.load_format("onnx")
+    program = format.read(options.model)
+    return format.bind(program, options.inputs and read_npz(options.inputs), options.model.name)

@@ -1,0 +1,59 @@
+"""One compiler in an isolated child, outside pytest.
+
+Run as a module, this is the new interpreter for systems that cannot fork safely.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from ..core import registry
+from ..core.backend import Backend, Setup
+from ..core.case import Case
+from ..core.settings import Limits
+from ..isolation import fresh
+from ..isolation.child import Job
+from ..isolation.runners import Isolated
+from ..oracles.compiler import Compiler
+
+#: As a case's origin, these make the child fail on purpose after the compiler has run.
+CRASH, HANG, SELF_TEST = "doctor: crash", "doctor: hang", "doctor: self-test"
+
+
+def _body(compiler: Compiler, drills: bool, case: Case) -> None:
+    compiler.check(case)
+    if drills and case.origin == SELF_TEST:
+        compiler._backend.self_test()
+    if drills and case.origin == CRASH:
+        import ctypes
+
+        ctypes.string_at(0)
+    while drills and case.origin == HANG:
+        pass
+
+
+def _job(backend: Backend, drills: bool) -> Job:
+    # A user's model is judged whole or not at all.
+    return Job(partial(_body, Compiler(backend, trim=False), drills), backend)
+
+
+@contextmanager
+def isolated(backend: Backend, limits: Limits, drills: bool = False) -> Iterator[Isolated]:
+    orders = msgspec.json.encode((backend.name, backend.setup, drills)).decode()
+    command = fresh.Command([sys.executable, "-P", "-m", __name__, orders], os.environ, Path.cwd())
+    with closing(Isolated(_job(backend, drills), limits, command=command, harmless_threads=0)) as runner:
+        yield runner
+
+
+if __name__ == "__main__":
+    name, setup, with_drills = msgspec.json.decode(sys.argv[1], type=tuple[str, Setup, bool])
+    loaded = registry.load_backend(name, setup)
+    loaded.load()
+    fresh.host(_job(loaded, with_drills))

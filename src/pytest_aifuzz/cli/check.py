@@ -1,0 +1,85 @@
+"""Judge one program on one compiler."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from ..core.outcome import Outcome, Wishes
+from . import arguments
+from .status import Status
+
+if TYPE_CHECKING:
+    from ..campaign.recorder import Subject
+    from ..triage.investigation import Investigation
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    arguments.declare_model(parser, "an .onnx file, or ONNX text in an .onnxtxt file", compiler_required=True)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(options: argparse.Namespace) -> Status:
+    from ..campaign.recorder import Subject
+    from ..campaign.witnesses import Witnesses
+    from ..triage.investigation import Investigation, excused
+    from .bench import isolated
+
+    case = arguments.case(options)
+    backend = arguments.backend(options.compiler, options)
+    subject = Subject("high", arguments.limits(options), backend, arguments.tolerance(options))
+    study = None
+    with isolated(backend, subject.limits) as runner, closing(Witnesses(backend.name, {})) as witnesses:
+        outcome = excused(case, runner.run(case, Wishes(tolerance=subject.tolerance)))
+        if outcome.failure:
+            study = Investigation(case, outcome, runner, subject.tolerance, subject.limits.timeout)
+            dismissal = None if study.confirm() else study.dismissal()
+            study.find_blame()
+            if dismissal := dismissal or witnesses.doubt(study):
+                outcome, study = dismissal, None
+            else:
+                study.find_operator()
+    result = _result(outcome, study, subject)
+    print(json.dumps(result, indent=2) if options.json else _text(result))
+    return Status.of(outcome.verdict)
+
+
+def _result(outcome: Outcome, study: Investigation | None, subject: Subject) -> dict[str, Any]:
+    from ..campaign.recorder import title
+
+    assert subject.backend
+    place = study.failure.place if study else None
+    return {
+        "schema": 1,
+        "verdict": outcome.verdict.value,
+        "title": title(study, study.signature("", subject.backend)) if study else outcome.reason,
+        "blame": list(study.blame) if study else [],
+        "pipeline": place.pipeline.name if place and place.pipeline else "",
+        "phase": place.phase if place else "",
+        "operator": study.operator if study else "",
+        "flaky": bool(study and study.flaky),
+        "detail": study.failure.detail if study else "",
+        "elements": outcome.observations.elements,
+        "undecided": outcome.observations.undecided,
+        "versions": subject.backend.versions(),
+    }
+
+
+def _text(result: dict[str, Any]) -> str:
+    lines = [": ".join(filter(None, (result["verdict"], result["title"])))]
+    if result["pipeline"]:
+        lines.append(f"{result['pipeline']} pipeline, {result['phase']} phase{', flaky' * result['flaky']}")
+    if result["blame"]:
+        lines.append(f"blamed on {', '.join(result['blame'])}")
+    elif result["operator"]:
+        lines.append(f"no pass is to blame, and it first fails at {result['operator']}")
+    if result["verdict"] == "pass" and not result["elements"]:
+        lines.append("only the shapes and dtypes of the outputs were compared")
+    elif result["undecided"]:
+        lines.append(
+            f"{result['undecided']:,} of {result['elements']:,} compared elements could not be decided"
+        )
+    lines += [result["detail"].rstrip(), ", ".join(" ".join(pair) for pair in result["versions"].items())]
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,72 @@
+"""OpenVINO, with every setting that trades accuracy for speed switched off."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from traceback import FrameSummary
+from types import MappingProxyType
+from typing import Any
+
+from ...core.backend import Pipeline
+from ...core.case import Case
+from ...core.driven import DrivenBackend
+from ...core.errors import choose
+from ...core.interpreter import Interpreter
+from . import driver
+from .messages import UNSUPPORTED
+
+#: Lines that only say how the error travelled.
+_WRAPPING = re.compile(
+    r"Exception from \S+$|Check '.*' failed at \S+$|While validating|FrontEnd API failed|Summary:|To facilitate"
+    r"|Model wasn't fully converted|Errors during ONNX translation|-- \w+.* with a message:|-- Conversion is failed"
+)
+_SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
+_SCRIPT = """\
+def run(model, inputs):
+    import openvino as ov
+
+    core = ov.Core()
+    compiled = core.compile_model(core.read_model(model), {device!r}, {config!r})
+    results = compiled(list(inputs.values()))
+    return [results[index] for index in range(len(compiled.outputs))]"""
+
+
+class OpenVino(DrivenBackend):
+    name = "openvino"
+    module = "openvino"
+    requirement = "pytest-aifuzz[openvino]"
+    driver = driver
+    defaults = MappingProxyType({"device": "CPU"})
+    narrows_float64 = True
+
+    def load(self) -> None:
+        super().load()
+        if self.options["device"] != "CPU":
+            # Listing devices starts threads, so it is done elsewhere.
+            with closing(Interpreter(self.python or sys.executable, driver, timeout=120)) as elsewhere:
+                present = elsewhere.call("devices")
+            names = {*present, *(name.partition(".")[0] for name in present)}
+            self.options["device"] = choose("device", self.options["device"], names)
+
+    def pipelines(self, case: Case) -> Sequence[Pipeline]:
+        config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+        if self.options["device"] == "CPU":
+            config["INFERENCE_NUM_THREADS"] = 1
+        return [Pipeline("default", {"device": self.options["device"], "config": config})]
+
+    def is_unsupported(self, phase: str, message: str) -> bool:
+        return bool(UNSUPPORTED[phase].search(message))
+
+    def summarise(self, message: str) -> str:
+        lines = [line for line in map(str.strip, message.splitlines()) if line and not _WRAPPING.match(line)]
+        sources = _SOURCE.findall(message)
+        return ": ".join([*sources[-1:], *lines[:1]])
+
+    def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
+        return []
+
+    def script(self, pipeline: Pipeline) -> str:
+        return _SCRIPT.format(**pipeline.options)

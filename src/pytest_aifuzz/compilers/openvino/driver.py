@@ -1,0 +1,46 @@
+"""The calls into OpenVINO. See `DrivenBackend` for what a driver may import."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+
+def load() -> dict[str, str]:
+    import openvino
+
+    return {"openvino": openvino.__version__.split("-")[0]}
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _core() -> Any:
+    import openvino
+
+    return openvino.Core()
+
+
+def devices() -> list[str]:
+    return list(_core().available_devices)
+
+
+def passes(options: dict[str, Any]) -> list[str]:
+    """OpenVINO has no switch for single passes, nor for an unoptimised run."""
+    return []
+
+
+def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
+    import numpy as np
+
+    graph = _core().read_model(model)
+    trace.phase("compile")
+    compiled = _core().compile_model(graph, options["device"], options["config"])
+    trace.phase("run")
+    # OpenVINO may rename an input that is also an output, and may drop one that nothing reads.
+    names = list(inputs)
+    if len(compiled.inputs) != len(names):
+        names = [next(name for name in port.get_names() if name in inputs) for port in compiled.inputs]
+    results = compiled({index: inputs[name] for index, name in enumerate(names)})
+    outputs = [np.array(results[index]) for index in range(len(compiled.outputs))]
+    # Damaged memory often shows only here, and must not be blamed on the next case.
+    del results, compiled, graph
+    return outputs

@@ -1,0 +1,84 @@
+"""TVM: ONNX to Relax, then the default pipeline and the fusing one, or passes that the user names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from traceback import FrameSummary
+from types import MappingProxyType
+
+from ...core.backend import Pipeline
+from ...core.case import Case
+from ...core.driven import DrivenBackend
+from ...core.errors import HarnessError, UsageError, choose_all
+from ...core.units import parse_names
+from . import driver
+from .messages import UNSUPPORTED
+
+_SCRIPT = """\
+def run(model, inputs):
+    import onnx
+    import tvm
+    from tvm import relax
+    from tvm.relax.frontend.onnx import from_onnx
+
+    model = onnx.load_from_string(model)
+    module = from_onnx(model)
+    if not any(a.name == "training_mode" and a.i for node in model.graph.node for a in node.attribute):
+        module = relax.transform.DecomposeOpsForInference()(module)
+    target = tvm.target.Target({target!r})
+    for name in {passes!r}:
+        with target:
+            module = getattr(relax.transform, name)()(module)
+    executable = relax.build(module, target, relax_pipeline={pipeline})
+    device = tvm.device(target.kind.name if "gpu" in target.keys else "cpu")
+    arrays = [tvm.runtime.tensor(inputs[info.name], device) for info in model.graph.input if info.name in inputs]
+    results = relax.VirtualMachine(executable, device)["main"](*arrays)
+    results = results if len(model.graph.output) > 1 else [results]
+    dtypes = [onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in model.graph.output]
+    return [y.numpy() if hasattr(y, "numpy") else np.array(y, dtype) for y, dtype in zip(results, dtypes)]"""
+
+
+class Tvm(DrivenBackend):
+    name = "tvm"
+    module = "tvm"
+    requirement = "pytest-aifuzz[tvm]"
+    driver = driver
+    broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})
+    defaults = MappingProxyType({"target": "llvm", "passes": ""})
+
+    _named: Sequence[str] = ()
+
+    def load(self) -> None:
+        super().load()
+        if self.options["passes"]:
+            self._named = choose_all(
+                "pass", parse_names(self.options["passes"]), self.inquire("named_passes")
+            )
+        if (target := self.options["target"]) != self.defaults["target"]:
+            try:
+                self.inquire("check_target", target)
+            except (HarnessError, UsageError) as error:
+                raise UsageError(f"TVM refuses the target {target!r}: {error.__cause__}") from error
+
+    def self_test(self) -> None:
+        self._call("self_test")
+
+    def pipelines(self, case: Case) -> Sequence[Pipeline]:
+        plain = {"target": self.options["target"], "passes": [], "fuse": False}
+        if self._named:
+            return [Pipeline("default", plain), Pipeline("named", {**plain, "passes": list(self._named)})]
+        return [Pipeline("default", plain), Pipeline("fusing", {**plain, "fuse": True})]
+
+    def is_unsupported(self, phase: str, message: str) -> bool:
+        return bool(UNSUPPORTED[phase].search(message))
+
+    def summarise(self, message: str) -> str:
+        return re.sub(r"^\[[\d:]+\] \S+ ", "", super().summarise(message))
+
+    def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
+        return frames[-1:]
+
+    def script(self, pipeline: Pipeline) -> str:
+        stock = "relax.get_default_pipeline(target)" if pipeline.options["fuse"] else '"default"'
+        return _SCRIPT.format(**pipeline.options, pipeline=stock)

@@ -1,0 +1,99 @@
+"""A backend whose calls into the compiler sit in one module, which can run in any interpreter."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from types import ModuleType
+from typing import Any
+
+from .backend import Backend, Pipeline
+from .case import Array, Case, format_of
+from .errors import HarnessError, RemoteError, UsageError
+from .interpreter import Died, Interpreter
+from .trace import Trace
+
+_START_SECONDS = 300
+
+
+class DrivenBackend(Backend):
+    """The driver imports only the standard library at its top, and defines:
+
+    - `load()`: import the compiler without running it, and return the versions, its own first;
+    - `passes(options)`: the names that may be disabled;
+    - `run(program, inputs, options, disabled, trace)`: return the outputs.
+    """
+
+    driver: ModuleType
+    other_interpreters = True
+
+    _interpreter: Interpreter | None = None
+    _versions: dict[str, str] | None = None
+    _bystander_timeout: float | None = None
+
+    def installed(self) -> bool:
+        return self.python is not None or super().installed()
+
+    def versions(self) -> dict[str, str]:
+        if self._versions is None:
+            self._versions = self.inquire("load")
+        return self._versions or {}
+
+    def inquire(self, function: str, *arguments: Any) -> Any:
+        """Call a function of the driver that does not compile, and leave no process behind."""
+        try:
+            if self.python is None:
+                return getattr(self.driver, function)(*arguments)
+            with closing(Interpreter(self.python, self.driver, _START_SECONDS)) as interpreter:
+                return interpreter.call(function, *arguments)
+        except Exception as error:
+            if self.python is None:
+                raise HarnessError(f"the installation of {self.name} is broken: {error}") from error
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UsageError(f"cannot run {self.name} with the interpreter {self.python}: {cause}") from error
+
+    def load(self) -> None:
+        self.versions()
+
+    def start(self) -> None:
+        if self.python and self._interpreter is None:
+            self._interpreter = Interpreter(self.python, self.driver, self._bystander_timeout)
+            self._call("load")
+
+    def close(self) -> None:
+        if self._interpreter:
+            self._interpreter.close()
+            self._interpreter = None
+
+    def stand_by(self, timeout: float) -> bool:
+        self.python = self.python or sys.executable
+        self._bystander_timeout = timeout
+        return True
+
+    def passes(self, pipeline: Pipeline) -> Sequence[str]:
+        return list(self._call("passes", pipeline.options))
+
+    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        program = format_of(case).encode(case.program)
+        return list(self._call("run", program, case.inputs, pipeline.options, pipeline.disabled, trace=trace))
+
+    def _call(self, function: str, *arguments: Any, trace: Trace | None = None) -> Any:
+        if self.python is None:
+            return getattr(self.driver, function)(*arguments, *([trace] if trace else ()))
+        self.start()
+        assert self._interpreter
+        try:
+            return self._interpreter.call(function, *arguments, trace=trace)
+        except Died as died:
+            self.close()
+            if self._bystander_timeout:
+                raise RemoteError(str(died)) from died
+            # Die the same death, so that whoever watches this process sees what the compiler did.
+            if died.status < 0:
+                if -died.status != signal.SIGKILL:
+                    signal.signal(-died.status, signal.SIG_DFL)
+                os.kill(os.getpid(), -died.status)
+            os._exit(died.status)

@@ -1,0 +1,75 @@
+"""Learns which kinds of node a compiler declines, and keeps them out of its way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..core.case import Array, Case, format_of
+from ..core.errors import Unevaluable, Unsupported
+from ..core.outcome import Failed
+from ..core.trace import PHASES, PastFocus, current_trace
+
+
+class Declines(Unsupported):
+    def __init__(self, message: str, phase: str) -> None:
+        super().__init__(message)
+        self.phase = phase
+
+
+class Support:
+    """Cutting nodes out after the draw leaves each case the same for every compiler and every worker."""
+
+    def __init__(self, execute: Callable[[Case, str], list[Array]]) -> None:
+        """`execute` compiles and runs a case as far as the end of a phase."""
+        self._execute = execute
+        #: Kinds of node that were declined alone, and their operators.
+        self._declined: set[str] = set()
+        self._declined_ops: set[str] = set()
+        #: Kinds of node with a phase that they got through alone.
+        self._taken: set[tuple[str, str]] = set()
+
+    def run(self, case: Case) -> tuple[Case, list[Array]]:
+        """The supported part of `case`, and its outputs."""
+        whole = len(format_of(case).ops(case))
+        case = self._without_declined(case) or case
+        while True:
+            try:
+                outputs = self._execute(case, PHASES[-1])
+            except Unsupported as error:
+                self._find_declined(case, error)
+                if (smaller := self._without_declined(case)) is None:
+                    raise
+                case = smaller
+            else:
+                current_trace().observations.trimmed = whole - len(format_of(case).ops(case))
+                return case, outputs
+
+    def _without_declined(self, case: Case) -> Case | None:
+        format = format_of(case)
+        if not self._declined_ops.isdisjoint(format.ops(case)):
+            with suppress(Unevaluable):
+                traits = format.traits(case)
+                kept = {index for index, trait in enumerate(traits) if trait not in self._declined}
+                return format.cut(case).build(kept) if len(kept) < len(traits) else None
+        return None
+
+    def _find_declined(self, case: Case, error: Unsupported) -> None:
+        """Try nodes alone until one is declined, starting with those that the message names."""
+        format = format_of(case)
+        cut = format.cut(case)
+        if cut.parts < 2:
+            return
+        phase = error.phase if isinstance(error, Declines) else PHASES[-1]
+        message = str(error.__cause__ or error).casefold()
+        ops, traits = format.ops(case), format.traits(case)
+        for index in sorted(range(len(ops)), key=lambda index: ops[index].casefold() not in message):
+            if (traits[index], phase) not in self._taken and (alone := cut.build({index})):
+                try:
+                    with suppress(Failed, PastFocus):  # The whole case will show a failure.
+                        self._execute(alone, phase)
+                except Unsupported:
+                    self._declined.add(traits[index])
+                    self._declined_ops.add(ops[index])
+                    return
+                self._taken.add((traits[index], phase))

@@ -1,0 +1,43 @@
+"""Kinds of values that one weakness of a compiler gets wrong in many operators."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...core.format import NARROWED_FLOATS
+from .graph import Graph
+from .reference import kernel, operands_of
+from .semantics import CASTS
+
+
+def hazard(graph: Graph) -> str:
+    """`graph` must be evaluated. The ends of a slice are not data, and are often huge on purpose."""
+    data = {
+        name
+        for node in graph.nodes
+        for name in (*node.inputs[: 1 if node.op == "Slice" else None], *node.outputs)
+    }
+    arrays = [x for name in data if isinstance(x := graph.values.get(name), np.ndarray) and x.size]
+    integers = [(int(x.min()), int(x.max())) for x in arrays if x.dtype.kind in "iu"]
+    if any(low < -(2**31) or high >= 2**31 for low, high in integers):
+        return "integers beyond 32 bits are wrong"
+    if _wraps(graph):
+        return "integers do not wrap around"
+    if any(max(-low, high) > 2**24 for low, high in integers):
+        return "integers beyond 24 bits are wrong"
+    largest = np.finfo(np.float32).max
+    if any(x.dtype == np.float64 and (np.abs(x[np.isfinite(x)]) > largest).any() for x in arrays):
+        return NARROWED_FLOATS
+    return ""
+
+
+def _wraps(graph: Graph) -> bool:
+    for node in graph.nodes:
+        if node.op in ("Add", "Sub", "Mul") or node.op in CASTS:
+            operands, result = operands_of(node, graph.values), graph.values[node.outputs[0]]
+            if result.dtype.kind in "iu" and operands[0].dtype.kind in "iu":
+                wide = [x.astype(np.float64) for x in operands]
+                exact = wide[0] if node.op in CASTS else kernel(node, graph.opsets).run_as_given(wide)[0]
+                if (exact != result).any():
+                    return True
+    return False
