@@ -14,6 +14,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-compilers", action="store_true", help="fail, not skip, if a compiler is missing"
     )
+    parser.addoption("--old-python", help="an interpreter that has the releases in tests/old-releases.txt")
 
 
 def pytest_configure(config):

@@ -1,5 +1,8 @@
 import json
+import subprocess
+import sys
 import textwrap
+from typing import NamedTuple
 
 import pytest
 
@@ -57,3 +60,31 @@ def project(pytester, monkeypatch):
     for name in ("PYTEST_XDIST_WORKER", "PYTEST_XDIST_WORKER_COUNT", "PYTEST_XDIST_TESTRUNUID"):
         monkeypatch.delenv(name, raising=False)
     return Project(pytester)
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `aifuzz` as a process of its own, in `tmp_path`."""
+
+    def command(*arguments, cwd=tmp_path):
+        run = subprocess.run(
+            [sys.executable, "-m", "aifuzz", *map(str, arguments)], cwd=cwd, capture_output=True, text=True
+        )
+        assert "Traceback" not in run.stderr, run.stderr
+        return Finished(run.returncode, run.stdout, run.stderr)
+
+    return command
+
+
+@pytest.fixture
+def old_python(request):
+    """An interpreter with the releases in tests/old-releases.txt. `nox -s tests` makes one."""
+    if python := request.config.getoption("old_python"):
+        return python
+    (pytest.fail if request.config.getoption("require_compilers") else pytest.skip)("needs --old-python")

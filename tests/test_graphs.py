@@ -119,7 +119,13 @@ def test_hypothesis_itself_shrinks_a_graph():
 def test_sample_writes_repeatable_cases(tmp_path, capsys):
     for out in "ab":
         assert (
-            main([*["sample", "--stage", "high", "--format", "onnx", "-n", "3", "--seed", "5", "--out"], str(tmp_path / out)]) == 0
+            main(
+                [
+                    *["sample", "--stage", "high", "--format", "onnx", "-n", "3", "--seed", "5", "--out"],
+                    str(tmp_path / out),
+                ]
+            )
+            == 0
         )
     for name in ("0/model.onnx", "2/inputs.npz"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()

@@ -97,7 +97,12 @@ class Compiler:
                 y.dtype == "float64" for y in format_of(case).tensors(case)
             ):
                 raise
-            compare(case, outputs, place, tolerance, single=True)
+            wanted = [y.dtype for y in case.expected] + [None] * len(outputs)
+            widened = [
+                y.astype(to) if y.dtype == "float32" and to == "float64" else y
+                for y, to in zip(outputs, wanted, strict=False)
+            ]
+            compare(case, widened, place, tolerance, single=True)
             raise Failed(replace(failed.failure, message=NARROWED_FLOATS, key=NARROWED_FLOATS)) from None
 
     def _baseline(self, case: Case, last_phase: str = PHASES[-1]) -> list[Array]:

@@ -1,4 +1,7 @@
-"""How OpenVINO says, in each phase, that it declines a program."""
+"""How OpenVINO says, in each phase, that it declines a program.
+
+A message belongs here only if it states a limit on purpose. An error that merely follows from one does not.
+"""
 
 import re
 
@@ -6,10 +9,20 @@ _PHRASES = {
     "import": [
         r"No conversion rule found",
         r"does not support the following ONNX operations",
-        r"Unsupported (type|value of attribute)",
+        r"Unsupported (type|data type|value of attribute|padding mode|\w+ mode)",
+        r"[Ii]nput element type must be \w+, ",
         r"fmod attribute must be set to 1",
+        r"The supported shape|SequenceMark|ComplexTypeMark",
+        r"is not (yet )?supported",
     ],
-    "compile": [r"doesn't support .* dynamic rank", r"Unsupported operation of type"],
-    "run": [r"doesn't support .* dynamic rank"],
+    "compile": [
+        r"doesn't support .* dynamic rank",
+        r"Unsupported operation of type",
+        r"(doesn't|does not) support .{0,40}precision",
+        r"has unsupported .{0,30}precision",
+    ],
+    "run": [
+        r"doesn't support .* dynamic rank",
+    ],
 }
 UNSUPPORTED = {phase: re.compile("|".join(phrases)) for phase, phrases in _PHRASES.items()}

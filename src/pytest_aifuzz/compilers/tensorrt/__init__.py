@@ -20,10 +20,14 @@ from ...core.errors import HarnessError, Unevaluable, choose
 from ...core.interpreter import Interpreter
 from ...core.trace import Trace
 from . import driver
-from .messages import UNSUPPORTED
+from .messages import INTERNAL, UNSUPPORTED
 
 _LIBRARIES = ("tensorrt_rtx", "tensorrt")
-_BOILERPLATE = re.compile(r"^In node -?\d+ with name: .*? and operator: |Error Code \d+: |/\S+/|:\d+\b")
+#: The log repeats an error at each level. The first in this form is the cause.
+_CAUSE = re.compile(r"Error Code \d+: (?:Internal Error|Myelin) \((.{1,3000}?) In \w+ at /", re.DOTALL)
+_BOILERPLATE = re.compile(
+    r"^In node -?\d+ with name: .*? and operator: |Error Code \d+: |/\S+/|node_of_\w+:?"
+)
 _ADAPTER = """
 
 class Quiet:
@@ -105,10 +109,12 @@ class TensorRt(DrivenBackend):
         return outputs
 
     def is_unsupported(self, phase: str, message: str) -> bool:
-        return bool(UNSUPPORTED[phase].search(message))
+        return bool(UNSUPPORTED[phase].search(message)) and not INTERNAL.search(message)
 
     def summarise(self, message: str) -> str:
-        return _BOILERPLATE.sub("", super().summarise(message))
+        cause = _CAUSE.search(message)
+        text = cause[1].rpartition("Error is:")[2] if cause else super().summarise(message)
+        return _BOILERPLATE.sub("", " ".join(text.split()))
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
         return []

@@ -39,7 +39,10 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
 
     class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
         def log(self, severity: Any, message: str) -> None:
-            if int(severity) <= int(trt.ILogger.ERROR):
+            # Without a GPU, a complaint about the CUDA driver follows every error.
+            if int(severity) <= int(trt.ILogger.ERROR) and (
+                options["execute"] or "catchCudaError" not in message
+            ):
                 errors.append(message)
 
     logger = Logger()

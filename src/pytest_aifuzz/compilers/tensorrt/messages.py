@@ -1,10 +1,24 @@
-"""How TensorRT says, in each phase, that it declines a program."""
+"""How TensorRT says, in each phase, that it declines a program.
+
+A message belongs here only if it states a limit on purpose. An error that merely follows from one does not.
+"""
 
 import re
 
 _PHRASES = {
-    "import": [r"UNSUPPORTED_(NODE|GRAPH)", r"Plugin not found"],
-    "compile": [r"Could not find any implementation"],
-    "run": [r"^NotImplementedError"],
+    "import": [
+        r"UNSUPPORTED_(NODE|GRAPH)",
+        r"Plugin not found",
+        r"API Usage Error",
+        r"is not supported|does not support|[Oo]nly supports?\b",
+    ],
+    "compile": [
+        r"API Usage Error",
+    ],
+    "run": [
+        r"^NotImplementedError",
+    ],
 }
 UNSUPPORTED = {phase: re.compile("|".join(phrases)) for phase, phrases in _PHRASES.items()}
+#: Whatever else the log says, these are faults.
+INTERNAL = re.compile(r"Internal Error|Error Code \d+: Myelin")

@@ -15,6 +15,7 @@ from ...core.units import parse_names
 from . import driver
 from .messages import UNSUPPORTED
 
+_OP_DUMP = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
 _SCRIPT = """\
 def run(model, inputs):
     import onnx
@@ -74,10 +75,20 @@ class Tvm(DrivenBackend):
         return bool(UNSUPPORTED[phase].search(message))
 
     def summarise(self, message: str) -> str:
-        return re.sub(r"^\[[\d:]+\] \S+ ", "", super().summarise(message))
+        """The first sentence, and the operator that it is about. What follows is a dump of the program."""
+        line = _OP_DUMP.sub(r"'\1'", re.sub(r"^\[[\d:]+\] \S+ ", "", super().summarise(message))[:4000])
+        first, _, rest = line.partition(" However, ")
+        call = re.match(r"R\.[\w.]+", rest)
+        return f"{first.strip()} ({call[0]})" if call else first.strip()
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
-        return frames[-1:]
+        """The innermost code that is specific to an operator, or else the innermost of all."""
+        specific = [
+            frame
+            for frame in frames
+            if frame.name.startswith("_impl_v") or "/legalize_ops/" in frame.filename
+        ]
+        return (specific or frames)[-1:]
 
     def script(self, pipeline: Pipeline) -> str:
         stock = "relax.get_default_pipeline(target)" if pipeline.options["fuse"] else '"default"'

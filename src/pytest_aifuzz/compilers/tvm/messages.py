@@ -1,15 +1,34 @@
-"""How TVM says, in each phase, that it declines a program."""
+"""How TVM says, in each phase, that it declines a program.
+
+A message belongs here only if it states a limit on purpose. An error that merely follows from one does not.
+"""
 
 import re
 
 _PHRASES = {
     "import": [
         r"^(OpNotImplemented|NotImplementedError)",
-        r"[Oo]nly constant .* supported",
-        r"not yet supported",
+        r"[Oo]nly .{1,80} (is|are) (currently )?supported",
+        r"[Oo]nly constant .{1,80} supported",
+        r"(?i:\bonly supports?\b)",
+        r"not (yet |currently )?supported",
+        r"(does|do) not (yet )?support",
         r"currently unsupported",
+        r"\bUnsupported \w",
+        r"requires the input (tensor )?to have \w+ dtype",
+        r"cannot handle ShapeExpr inputs",
+        r"Reshape requires the input new shape to be Shape",
+        r"must be a constant|unknown dtype|datatype should be one of",
     ],
-    "compile": [r"unknown dtype", r"dtype.bits % 8 == 0"],
-    "run": [r"unknown dtype"],
+    "compile": [
+        r"^NotImplementedError",
+        r"only support float\d+",
+        r"unknown dtype",
+        r"dtype.bits % 8 == 0",
+        r"Unsupported transposed convolution",
+    ],
+    "run": [
+        r"unknown dtype",
+    ],
 }
 UNSUPPORTED = {phase: re.compile("|".join(phrases)) for phase, phrases in _PHRASES.items()}
