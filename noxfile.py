@@ -1,5 +1,7 @@
 """Development tasks. Each session makes its own environment, with the versions in constraints.txt."""
 
+from pathlib import Path
+
 import nox
 
 nox.options.sessions = ["lint", "tests"]
@@ -13,6 +15,17 @@ NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 def install(session: nox.Session, *requirements: str) -> None:
     session.env.update(NO_TELEMETRY)
     session.install("--constraint", "constraints.txt", *requirements)
+
+
+def old_releases(session: nox.Session) -> Path:
+    """An interpreter with older compilers, whose bugs are known to have been fixed since."""
+    folder = session.cache_dir.absolute() / "old-releases"
+    python = folder / "bin" / "python"
+    session.run("python", "-m", "venv", str(folder))
+    session.run(str(python), "-m", "pip", "install", "-qr", "tests/old-releases.txt", external=True)
+    # That OpenVINO has no switch for its telemetry.
+    session.run(str(python), "-m", "pip", "uninstall", "-qy", "openvino-telemetry", external=True)
+    return python
 
 
 @nox.session
@@ -29,7 +42,8 @@ def lint(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests with every compiler installed. Arguments after `--` go to pytest."""
     install(session, "--editable", ".[all]")
-    session.run("pytest", "--require-compilers", *(session.posargs or ["-n", "auto", "--dist", "worksteal"]))
+    arguments = session.posargs or ["-n", "auto", "--dist", "worksteal"]
+    session.run("pytest", "--require-compilers", f"--old-python={old_releases(session)}", *arguments)
 
 
 @nox.session

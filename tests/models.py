@@ -31,3 +31,16 @@ def pairs(case):
     nodes = case.program.graph.node
     made = {name: node.op_type for node in nodes for name in node.output}
     return {(made[name], node.op_type) for node in nodes for name in node.input if name in made}
+
+
+def long_model(nodes):
+    """A residual chain with ONNX Runtime's float64 Relu and Clip bug in the middle."""
+    steps = ("Add(v{0}, v{1})", "Neg(v{0})", "Max(v{0}, v{1})", "Sigmoid(v{0})", "Mul(v{0}, half)")
+    lines = [f"v{i + 1} = {steps[i % 5].format(i, max(i - 3, 0))}" for i in range(nodes)]
+    middle = nodes // 10 * 5 + 2
+    lines[middle : middle + 2] = [
+        f"v{middle + 1} = Relu(v{middle})",
+        f"v{middle + 2} = Clip(v{middle + 1}, half)",
+    ]
+    text = f"(double[4,8] v0) => (double[4,8] v{nodes}) <double half = {{0.5}}> {{{' '.join(lines)}}}"
+    return case_of(text, 14).program

@@ -55,6 +55,11 @@ def test_sizes():
         ("--aifuzz-op=Convolve", "*unknown operator 'Convolve'; valid choices: Abs, *"),
         ("--aifuzz-pass=Magic", "*unknown pass 'Magic'; valid choices: *ConvBNFusion*"),
         ("--aifuzz-replay=0123", "*no finding '0123'*"),
+        ("--aifuzz-rtol=-1", "*invalid tolerance '-1'*"),
+        ("--aifuzz-known=absent.toml", "*cannot read the known issues in *absent.toml: No such file*"),
+        ("--aifuzz-python=/bin/python", "*expected COMPILER=PATH*"),
+        ("--aifuzz-python=tvm=/no/python", "*the interpreter '/no/python' does not exist*"),
+        ("--aifuzz-option=tvm.speed=3", "*unknown tvm option 'speed'; valid choices: passes, target"),
         ("-oaifuzz_timeout=never", "*aifuzz_timeout in *: invalid duration 'never'*"),
     ],
 )

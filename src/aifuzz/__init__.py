@@ -10,6 +10,7 @@ from collections.abc import Collection
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
+from pytest_aifuzz.core.backend import Backend, Pipeline
 from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.errors import Unsupported
 
@@ -22,7 +23,17 @@ if TYPE_CHECKING:
 
     from . import strategies
 
-__all__ = ["Case", "Compiler", "Unsupported", "check_outputs", "check_pass", "stage", "strategies"]
+__all__ = [
+    "Backend",
+    "Case",
+    "Compiler",
+    "Pipeline",
+    "Unsupported",
+    "check_outputs",
+    "check_pass",
+    "stage",
+    "strategies",
+]
 
 _LAZY = {
     "check_outputs": "pytest_aifuzz.oracles.checks",

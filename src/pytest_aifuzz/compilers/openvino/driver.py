@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 
 def load() -> dict[str, str]:
+    # Older releases send telemetry on import and have no switch for it, but do without the package.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino
 
     return {"openvino": openvino.__version__.split("-")[0]}
@@ -14,6 +17,7 @@ def load() -> dict[str, str]:
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033
 def _core() -> Any:
+    load()
     import openvino
 
     return openvino.Core()

@@ -25,9 +25,7 @@ from .messages import INTERNAL, UNSUPPORTED
 _LIBRARIES = ("tensorrt_rtx", "tensorrt")
 #: The log repeats an error at each level. The first in this form is the cause.
 _CAUSE = re.compile(r"Error Code \d+: (?:Internal Error|Myelin) \((.{1,3000}?) In \w+ at /", re.DOTALL)
-_BOILERPLATE = re.compile(
-    r"^In node -?\d+ with name: .*? and operator: |Error Code \d+: |/\S+/|node_of_\w+:?"
-)
+_BOILERPLATE = re.compile(r"^In node -?\d+ with name:.*? and operator: |Error Code \d+: |/\S+/|node_of_\w+:?")
 _ADAPTER = """
 
 class Quiet:

@@ -8,7 +8,7 @@ import re
 _PHRASES = {
     "import": [
         r"UNSUPPORTED_(NODE|GRAPH)",
-        r"Plugin not found",
+        r"Plugin not found|Unsupported cast",
         r"API Usage Error",
         r"is not supported|does not support|[Oo]nly supports?\b",
     ],

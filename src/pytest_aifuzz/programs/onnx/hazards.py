@@ -26,13 +26,18 @@ def hazard(graph: Graph) -> str:
     if any(max(-low, high) > 2**24 for low, high in integers):
         return "integers beyond 24 bits are wrong"
     largest = np.finfo(np.float32).max
-    if any(x.dtype == np.float64 and (np.abs(x[np.isfinite(x)]) > largest).any() for x in arrays):
+    if any(x.dtype == np.float64 and (np.abs(x) > largest).any() for x in arrays):
         return NARROWED_FLOATS
     return ""
 
 
 def _wraps(graph: Graph) -> bool:
     for node in graph.nodes:
+        if node.op == "BitShift":
+            x, by = operands_of(node, graph.values)
+            left = kernel(node, graph.opsets).attributes["direction"] == "LEFT"
+            if left and (x * 2.0**by > np.iinfo(x.dtype).max).any():
+                return True
         if node.op in ("Add", "Sub", "Mul") or node.op in CASTS:
             operands, result = operands_of(node, graph.values), graph.values[node.outputs[0]]
             if result.dtype.kind in "iu" and operands[0].dtype.kind in "iu":

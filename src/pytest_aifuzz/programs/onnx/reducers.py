@@ -40,6 +40,9 @@ def _reducer(
                 simplify(candidate, [part for index, part in enumerate(found) if index not in kept])
                 if not candidate.nodes or not candidate.outputs or candidate.undefined().trap:
                     return None
+                # Empty tensors have bugs of their own, which the case must not drift into.
+                if _has_empty_result(candidate) and not _has_empty_result(graph):
+                    return None
                 result = candidate.to_case(case.origin)
                 validate(result.program)
             except (Unevaluable, InvalidProgram):
@@ -49,6 +52,12 @@ def _reducer(
         return Reduction(len(found), build)
 
     return offer
+
+
+def _has_empty_result(graph: Graph) -> bool:
+    return any(
+        getattr(graph.values.get(name), "size", 1) == 0 for node in graph.nodes for name in node.outputs
+    )
 
 
 def _constant_values(graph: Graph) -> set[str]:

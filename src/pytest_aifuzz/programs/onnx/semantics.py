@@ -34,7 +34,7 @@ GATED = _names("Gelu HardSwish Mish Swish")
 #: Defined through float32 constants or intermediates, whatever the element type.
 FLOAT32_INSIDE = _names("""
     BatchNormalization Celu Elu Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization
-    LayerNormalization LRN Resize RMSNormalization Selu
+    LayerNormalization LeakyRelu LRN Resize RMSNormalization Selu
 """)
 #: Operands that must not be jittered, because the result is not continuous in them.
 EXACT_OPERANDS = {

@@ -30,6 +30,11 @@ def trap(kernel: Kernel, operands: Operands) -> str:
         longest = operands[0].shape[kernel.attributes["time_axis"]]
         if ((operands[1] < 0) | (operands[1] > longest)).any():
             return "a length of ReverseSequence is out of range"
+    if kernel.op == "Split" and (parts := kernel.attributes.get("num_outputs")):
+        axis = kernel.attributes["axis"]
+        extent = operands[0].shape[axis] if -operands[0].ndim <= axis < operands[0].ndim else 0
+        if parts > 1 and -(-extent // parts) * (parts - 1) >= extent:
+            return "Split has nothing left for its last output"
     if kernel.op in _INDEXING:
         try:
             extents = _indexed_extents(kernel, operands)

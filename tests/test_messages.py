@@ -1,0 +1,67 @@
+"""Real error messages: which state a limit, and which are the same bug."""
+
+import pytest
+
+from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.messages import normalise, printable
+
+LIMITS = [
+    (
+        "onnxruntime",
+        "compile",
+        "NotImplemented: [ONNXRuntimeError] : 9 : NOT_IMPLEMENTED : Could not find an implementation",
+    ),
+    (
+        "onnxruntime",
+        "run",
+        "RuntimeException: MLFloat16 data type is not supported with ScatterElements opset 16",
+    ),
+    ("tvm", "import", "OpNotImplemented: The following operators are not supported for frontend ONNX: Celu"),
+    ("tvm", "import", "TypeError: Prelu requires the input tensor to have float dtype."),
+    ("tvm", "compile", "InternalError: Check failed: layer_norm: only support float32 and float16 for now"),
+    ("openvino", "import", "RuntimeError: Unsupported padding mode: [wrap]"),
+    (
+        "tensorrt",
+        "import",
+        "RuntimeError: Error Code 3: API Usage Error (at least 2 dimensions are required for input.",
+    ),
+]
+FAULTS = [
+    ("onnxruntime", "compile", "Fail: Unexpected data type for Clip 'min' input of 11"),
+    ("tvm", "import", "AttributeError: 'Var' object has no attribute 'value'"),
+    ("tvm", "compile", 'InternalError: unknown intrinsic ir.Op(name="tirx.cosh", support_level=10)'),
+    ("openvino", "compile", "RuntimeError: Argument 1 and 2 element types must match."),
+    (
+        "tensorrt",
+        "import",
+        "RuntimeError: Error Code 2: Internal Error (Assertion failed)\nError Code 4: API Usage Error",
+    ),
+]
+
+
+@pytest.mark.parametrize(("compiler", "phase", "message"), LIMITS + FAULTS)
+def test_limits_are_told_from_faults(compiler, phase, message):
+    assert registry.load_backend(compiler).is_unsupported(phase, message) == (
+        (compiler, phase, message) in LIMITS
+    )
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("Node (v14_q) Op (Conv) INT8 does not match", "Node (v5_q) Op (Gemm) UINT8 does not match"),
+        ("shape {2,3} at 0x7f01 in /a/b/file.cc:12", "shape {} at 0xdead in /c/file.cc:98"),
+        ('In Node, ("v9": tensor(uint8),"c3": tensor(float))', 'In Node, ("x1": tensor(int8))'),
+    ],
+)
+def test_one_bug_has_one_normal_form(one, other):
+    names = {"v14", "v5", "Conv", "Gemm"}
+    assert normalise(one, names) == normalise(other, names)
+
+
+def test_other_bugs_keep_other_forms():
+    assert normalise("rank 3 is too high") != normalise("axis 3 is too high")
+
+
+def test_control_characters_do_not_reach_the_terminal():
+    assert printable("\x1b[31mred\x1b[2J\x07\n") == "red?[2J?\n"
