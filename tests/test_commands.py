@@ -58,7 +58,7 @@ def files(tmp_path, monkeypatch):
         ("huge.onnx", "larger than the limit"),
         ("inner/escaping.onnx", "lies outside the model's folder"),
         ("good.onnx --inputs name.npz", "takes the inputs ['x'], but those given are ['z']"),
-        ("good.onnx --inputs shape.npz", "must have the shape ['N', 2], but has [1, 3]"),
+        ("good.onnx --inputs shape.npz", "must have the shape [1, 2], but has [1, 3]"),
         ("good.onnx --inputs dtype.npz", "must be float32, but is float64"),
         ("good.onnx --inputs pickled.npz", "pickled objects"),
         ("good.onnx --inputs good.onnx", "as an .npz file"),

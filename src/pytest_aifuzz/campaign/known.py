@@ -133,12 +133,15 @@ def _text(path: Path) -> str:
 
 
 def _parse(text: str) -> list[Issue]:
-    document = {key.lower(): value for key, value in tomllib.loads(text).items()}
-    if (schema := document.pop("schema", SCHEMA)) != SCHEMA:
-        raise ValueError(f"it has format {schema!r}, and this pytest-aifuzz reads only {SCHEMA}")
-    entries = document.pop("issue", [])
-    if document or not isinstance(entries, list):
-        raise ValueError(f"expected only [[issue]] tables, found {next(iter(document), '[issue]')!r}")
+    document = tomllib.loads(text)
+    entries = []
+    for key, value in document.items():
+        if key.lower() == "schema" and value != SCHEMA:
+            raise ValueError(f"it has format {value!r}, and this pytest-aifuzz reads only {SCHEMA}")
+        if key.lower() == "issue" and isinstance(value, list):
+            entries += value
+        elif key.lower() != "schema":
+            raise ValueError(f"expected only [[issue]] tables, found {key!r}")
     issues = []
     for number, entry in enumerate(entries, 1):
         try:

@@ -91,9 +91,12 @@ def python_frames(text: str) -> list[FrameSummary]:
 def native_frames(text: str) -> list[str]:
     """The frames in the library that died, innermost first, without absolute addresses."""
     frames: list[str] = []
+    python_calls = 0
     for library, place in _NATIVE_FRAME.findall(text):
+        # The first call of Python code is the signal handler, and the second is the library's caller.
+        python_calls += place.startswith("_PyEval_EvalFrame")
+        if python_calls > 1 or (frames and "python" in library):
+            break
         if not _RUNTIME.match(library):
             frames.append(f"{library.split('.')[0]}({place})")
-        elif frames and "python" in library:
-            break
     return frames
