@@ -85,6 +85,6 @@ def command(tmp_path):
 @pytest.fixture
 def old_python(request):
     """An interpreter with the releases in tests/old-releases.txt. `nox -s tests` makes one."""
-    if python := request.config.getoption("old_python"):
-        return python
-    (pytest.fail if request.config.getoption("require_compilers") else pytest.skip)("needs --old-python")
+    if not request.config.getoption("old_python"):
+        (pytest.fail if request.config.getoption("require_compilers") else pytest.skip)("needs --old-python")
+    return request.config.getoption("old_python")

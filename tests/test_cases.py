@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-
 CASES = Path(__file__).parent / "cases"
 MODULES = {"onnxruntime": "onnxruntime", "tvm": "tvm", "openvino": "openvino", "tensorrt": "tensorrt_rtx"}
 ROWS = list(csv.DictReader((CASES / "index.tsv").read_text().splitlines(), delimiter="\t"))

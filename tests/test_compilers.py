@@ -42,6 +42,10 @@ class Toy(aifuzz.Backend):
             trace.fired(["DropNeg"])
             model.graph.node[ops.index("Neg")].op_type = "Identity"
         trace.phase("run")
+        if "Floor" in ops:
+            if "Ceil" in ops[ops.index("Floor") :]:
+                raise TypeError("Ceil got an integer")
+            return [y.astype(int) for y in ReferenceEvaluator(model).run(None, case.inputs)]
         return ReferenceEvaluator(model).run(None, case.inputs)
 """
 
@@ -173,3 +177,21 @@ def test_a_vendors_limit_is_one_finding_for_all_operators(project):
     (finding,) = project.findings
     assert finding["title"].endswith("float64 is computed in float32")
     assert finding["sightings"] > 10
+
+
+@pytest.mark.usefixtures("toy")
+def test_an_error_that_follows_from_a_wrong_dtype_is_that_bug(command, tmp_path):
+    onnx.save(case_of("(float[2] x) => (float[2] y) {a = Floor(x) y = Ceil(a)}").program, tmp_path / "a.onnx")
+    assert "toy on Floor: wrong dtype" in command("shrink", "a.onnx", "--compiler", "toy").out
+    assert len(list(tmp_path.glob(".aifuzz/findings/*"))) == 1
+
+
+@pytest.mark.needs("openvino")
+def test_errors_and_wrong_shapes_from_empty_constants_are_one_finding(command, tmp_path):
+    for text in (
+        "() => (float[0] y) <float[0] c = {}> {y = Round(c)}",
+        "(float[1,0] x) => (float[1,1] y) <float[0,1] c = {}> {y = MatMul(x, c)}",
+    ):
+        onnx.save(case_of(text).program, tmp_path / "a.onnx")
+        assert "empty constants are mishandled" in command("shrink", "a.onnx", "--compiler", "openvino").out
+    assert len(list(tmp_path.glob(".aifuzz/findings/*"))) == 1

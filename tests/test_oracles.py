@@ -68,6 +68,14 @@ ROUNDING = {
         [True, False],
         [True, True],
     ),
+    "coordinates of a resize": (
+        "(float[1,1,1,99] x) => (float y) <int64[4] s = {1, 1, 1, 198}, int64[4] i = {0, 0, 0, 190}> {"
+        'r = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, "", "", s)'
+        "y = GatherND(r, i)}",
+        {"x": [[[[(-1) ** i for i in range(99)]]]]},
+        [-0.035543],
+        [-0.037],
+    ),
     "group of one": (
         "(float[1,1,1] x, float[1] s, float[1] b) => (float[1,1,1] y) {y = InstanceNormalization(x, s, b)}",
         {"x": [[[9]]], "s": [9], "b": [-0.47]},

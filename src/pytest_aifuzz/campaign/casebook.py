@@ -101,12 +101,23 @@ class Casebook:
             return self._save(study, finished=True)
         return met
 
+    def _alias(self, same: Stored, study: Investigation) -> Met:
+        ops = tuple(set(format_of(study.case).ops(study.case)))
+        signature = study.signature(self._subject.function, self._subject.backend)
+        self._guises.append(
+            replace(same.finding, failure=study.failure, blame=study.blame, ops=ops, signature=signature)
+        )
+        return self._again(same, study)
+
     def _conclude(self, study: Investigation, until: float) -> Met | Outcome:
         verdict = study.failure.verdict
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
         if verdict is Verdict.HANG or study.confirm():
             study.shrink_structure(until)
             study.find_blame()
+            if cause := study.upstream():
+                result = self.file(self.study(*cause, self._subject.limits.timeout))
+                return self._alias(result.stored, study) if isinstance(result, Met) else result
             # Only a kind of value that survives shrinking can be the cause.
             if early := bool(format_of(study.case).hazard(study.case)):
                 study.shrink_details(until)
@@ -114,10 +125,8 @@ class Casebook:
             if same := next(
                 (s for s in self._earlier().values() if s.finding.signature.covers(signature)), None
             ):
-                ops = tuple(set(format_of(study.case).ops(study.case)))
-                self._guises.append(replace(same.finding, failure=study.failure, blame=study.blame, ops=ops))
-                return self._again(same, study)
-            if doubt := self._witnesses.doubt(study):
+                return self._alias(same, study)
+            if doubt := self._witnesses.doubt(study, self._runner.cutoff):
                 self.warnings.append(doubt.reason)
                 return doubt
             if not early:

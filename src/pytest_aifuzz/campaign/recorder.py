@@ -42,7 +42,7 @@ class Subject:
 def title(investigation: Investigation, signature: Signature) -> str:
     failure, ops = investigation.failure, format_of(investigation.case).ops(investigation.case)
     # A key that is not the failure's own names a kind of value.
-    message = signature.key if signature.key and not failure.key else failure.message
+    message = signature.key if signature.key not in ("", failure.key) else failure.message
     if len(message) > _TITLE_MESSAGE:
         message = f"{message[: _TITLE_MESSAGE - 3]}..."
     names = [*dict.fromkeys(ops)]

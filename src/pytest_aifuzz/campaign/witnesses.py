@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -15,6 +17,7 @@ from ..oracles import numerics
 from ..oracles.compiler import Compiler
 from ..oracles.outputs import compare
 from ..triage.investigation import Investigation
+from ..triage.shrink import Stop
 
 _SECONDS = 60
 #: Others follow by name. The first that sides with the reference ends the hearing, so the quick ones lead.
@@ -33,24 +36,27 @@ class Witnesses:
         self._setups = setups
         self._backends: list[Backend] = []
 
-    def doubt(self, study: Investigation) -> Outcome | None:
-        """The outcome if the reference, and not the compiler, seems to be wrong."""
+    def doubt(self, study: Investigation, cutoff: float = math.inf) -> Outcome | None:
+        """The outcome if the reference, and not the compiler, is wrong. Raises `Stop` past `cutoff`."""
         failure = study.failure
         if failure.verdict is not Verdict.MISMATCH or not study.outputs or study.blame or failure.key:
             return None
-        if not (names := self._against_reference(study.case, [unpack(y) for y in study.outputs])):
+        if not (names := self._against_reference(study.case, [unpack(y) for y in study.outputs], cutoff)):
             return None
         ops = "+".join(dict.fromkeys(format_of(study.case).ops(study.case)))[:80]
         agreeing = " and ".join(sorted([failure.place.compiler, *names]))
         return Outcome(Verdict.UNDEFINED, reason=f"{agreeing} agree against the reference on {ops}")
 
-    def _against_reference(self, case: Case, outputs: Sequence[Array]) -> list[str]:
+    def _against_reference(self, case: Case, outputs: Sequence[Array], cutoff: float) -> list[str]:
         """Those that give `outputs` too, unless one of them agrees with the reference."""
         agreeing = []
         index = 0
         while backend := self._backend(index):
             index += 1
+            backend.stand_by(min(_SECONDS, max(cutoff - time.monotonic(), 0.01)))
             if (theirs := self._run(backend, case)) is None:
+                if time.monotonic() > cutoff:
+                    raise Stop
                 continue
             with suppress(Failed, Unevaluable):
                 compare(case, theirs, Place(), Tolerance())

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import msgspec
 
 from .errors import UsageError, choose
+from .settings import Limits
 
 if TYPE_CHECKING:
     from .case import Array, Case
@@ -56,6 +57,8 @@ class Backend(ABC):
     pass_aliases: ClassVar[Mapping[str, str]] = {}
     #: The options that users may set, with their defaults.
     defaults: ClassVar[Mapping[str, str]] = {}
+    #: Seconds for one generated case, unless the user sets a limit.
+    timeout: ClassVar[float] = Limits.timeout
     other_interpreters: ClassVar[bool] = False
     #: The vendor documents that float64 is computed in float32. That is then one finding, and not one
     #: for each operator.

@@ -47,7 +47,9 @@ class DrivenBackend(Backend):
         try:
             if self.python is None:
                 return getattr(self.driver, function)(*arguments)
-            with closing(Interpreter(self.python, self.driver, _START_SECONDS)) as interpreter:
+            with closing(
+                Interpreter(self.python, self.driver, self._bystander_timeout or _START_SECONDS)
+            ) as interpreter:
                 return interpreter.call(function, *arguments)
         except Exception as error:
             if self.python is None:
@@ -71,6 +73,8 @@ class DrivenBackend(Backend):
     def stand_by(self, timeout: float) -> bool:
         self.python = self.python or sys.executable
         self._bystander_timeout = timeout
+        if self._interpreter:
+            self._interpreter.timeout = timeout
         return True
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:

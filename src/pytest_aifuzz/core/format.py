@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from .case import Array, Case
 
 NARROWED_FLOATS = "float64 is computed in float32"
+EMPTY_CONSTANTS = "empty constants are mishandled"
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Interpreter:
         (theirs_in, ours_out), (ours_in, theirs_out) = os.pipe(), os.pipe()
         self._requests, self._replies = open(ours_out, "wb"), open(ours_in, "rb")  # noqa: SIM115
         self._log = tempfile.TemporaryFile() if timeout else None  # noqa: SIM115
-        self._timeout = timeout
+        self.timeout = timeout
         try:
             # -I keeps this environment's packages out of that one.
             self._process = subprocess.Popen(
@@ -51,7 +51,7 @@ class Interpreter:
             remote_main.send(self._requests, inspect.getsource(driver))
 
     def call(self, function: str, *arguments: Any, trace: Trace | None = None) -> Any:
-        timer = threading.Timer(self._timeout, self._process.kill) if self._timeout else None
+        timer = threading.Timer(self.timeout, self._process.kill) if self.timeout else None
         if timer:
             timer.start()
         try:

@@ -94,7 +94,7 @@ class Bounds:
                 distance = np.nan_to_num(np.maximum(self.high - value, value - self.low))
                 unit = 10 ** (np.floor(np.log10(distance)) - 1)
                 distance = np.nan_to_num(np.ceil(distance / unit) * unit)
-        return np.where(self.free, np.inf, distance).astype(np.float32)
+        return np.where(self.free | (distance > 1e38), np.inf, distance).astype(np.float32)
 
     def freed(self) -> Bounds:
         return Bounds(self.expected, self.low, self.high, np.ones(self.expected.shape, bool))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,6 +10,9 @@ from ..core.case import Array, Case, format_of
 from ..core.errors import Unevaluable, Unsupported
 from ..core.outcome import Failed
 from ..core.trace import PHASES, PastFocus, current_trace
+
+#: Looking for declined nodes costs a run of the reference, so a compiler that refuses quickly is asked first.
+_WORTH_LOOKING_SECONDS = 0.005
 
 
 class Declines(Unsupported):
@@ -23,6 +27,7 @@ class Support:
     def __init__(self, execute: Callable[[Case, str], list[Array]]) -> None:
         """`execute` compiles and runs a case as far as the end of a phase."""
         self._execute = execute
+        self._refusal_seconds = 0.0
         #: Kinds of node that were declined alone, and their operators.
         self._declined: set[str] = set()
         self._declined_ops: set[str] = set()
@@ -32,14 +37,18 @@ class Support:
     def run(self, case: Case) -> tuple[Case, list[Array]]:
         """The supported part of `case`, and its outputs."""
         whole = len(format_of(case).ops(case))
-        case = self._without_declined(case) or case
+        if self._refusal_seconds > _WORTH_LOOKING_SECONDS:
+            case = self._without_declined(case) or case
         while True:
+            start = time.monotonic()
             try:
                 outputs = self._execute(case, PHASES[-1])
             except Unsupported as error:
-                self._find_declined(case, error)
+                self._refusal_seconds += (time.monotonic() - start - self._refusal_seconds) / 8
                 if (smaller := self._without_declined(case)) is None:
-                    raise
+                    self._find_declined(case, error)
+                    if (smaller := self._without_declined(case)) is None:
+                        raise
                 case = smaller
             else:
                 current_trace().observations.trimmed = whole - len(format_of(case).ops(case))

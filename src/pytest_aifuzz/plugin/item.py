@@ -20,6 +20,7 @@ from ..core.case import lend
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
 from ..core.outcome import Runner, Verdict
+from ..core.settings import Limits
 from ..core.tally import Update
 from ..core.units import counted
 from ..isolation.runners import InProcess, Isolated
@@ -76,14 +77,17 @@ class _Item:
         self._item = item
         self._slot = slot
         self._test = test_of(item, slot)
+        self._backend = item.stash.get(BACKEND, None)
+        usual = self._backend.timeout if self._backend else Limits.timeout
+        self._limits = Limits(self._options.timeout or usual, self._options.memory)
 
     def execute(self, body: Body) -> tuple[Campaign, Reply]:
         slot, start = self._slot, time.monotonic()
         time_slice = self._slice(self._link.ask(Begin(replay=slot.replay is not None)).seconds_left)
         subject = Subject(
             slot.stage,
-            self._options.limits,
-            self._item.stash.get(BACKEND, None),
+            self._limits,
+            self._backend,
             self._options.tolerance,
             self._options.setups,
             function_of(self._item),
@@ -154,7 +158,7 @@ class _Item:
         )
         runner = Isolated(
             job(self._item, body),
-            self._options.limits,
+            self._limits,
             command=standin.command(self._item, self._test, self._briefing, scratch),
             harmless_threads=hasattr(config, "workerinput") + bool(watchdog) if isolation == "auto" else None,
             echo=config.getoption("capture") in ("no", "tee-sys"),

@@ -28,7 +28,7 @@ _SINGLE = {
     "examples": ("N", f"cases per test, over all its shards (default without a budget: {DEFAULT_EXAMPLES})"),
     "seed": ("N", "seed for the cases (default: random with a budget, else 0)"),
     "dir": ("PATH", "where findings are kept (default: .aifuzz in the rootdir)"),
-    "timeout": ("TIME", "a case that takes longer is a hang (default: 10s)"),
+    "timeout": ("TIME", "a case that takes longer is a hang (default: 10s; 30s on TVM and TensorRT)"),
     "memory": ("SIZE", "a case that grows by more is a finding (default: 2GB)"),
     "isolation": (
         "MODE",
@@ -62,7 +62,9 @@ class Options:
     examples: int | None
     seed: int | None
     directory: Path
-    limits: Limits
+    #: None leaves it to the compiler.
+    timeout: float | None
+    memory: int
     tolerance: Tolerance
     setups: dict[str, Setup]
     #: The file of known issues, and whether the user named it.
@@ -159,7 +161,6 @@ def _installed(text: str, setups: dict[str, Setup]) -> tuple[str, ...]:
 
 def read(config: pytest.Config) -> Options:
     get = _Reader(config)
-    defaults = Limits()
     setups = _setups(config)
     named = get.path("known")
     isolation = get.value("isolation", lambda text: choose("mode", text, ISOLATIONS)) or "auto"
@@ -169,10 +170,8 @@ def read(config: pytest.Config) -> Options:
         examples=get.value("examples", parse_count),
         seed=get.value("seed", lambda text: parse_count(text, least=0)),
         directory=get.path("dir") or config.rootpath / ".aifuzz",
-        limits=Limits(
-            get.value("timeout", parse_duration) or defaults.timeout,
-            get.value("memory", parse_size) or defaults.memory,
-        ),
+        timeout=get.value("timeout", parse_duration),
+        memory=get.value("memory", parse_size) or Limits.memory,
         tolerance=Tolerance(get.value("rtol", parse_tolerance), get.value("atol", parse_tolerance)),
         setups=setups,
         known=(named or config.rootpath / known.DEFAULT_FILE, named is not None),

@@ -11,6 +11,7 @@ from ..core.backend import Backend
 from ..core.case import Case, format_of
 from ..core.errors import Unevaluable
 from ..core.finding import Finding, Signature
+from ..core.format import EMPTY_CONSTANTS
 from ..core.outcome import Failure, Outcome, Runner, Tolerance, Verdict, Wishes
 from ..core.trace import ALL_PASSES
 from .blame import guilty
@@ -150,6 +151,15 @@ class Investigation:
         passes = () if self._same(bare) else bare.observations.passes.get(pipeline.name, ())
         self.blame = guilty(passes, lambda disabled: not self._same(self._run(self.case, disabled)))
 
+    def upstream(self) -> tuple[Case, Outcome] | None:
+        """A node with a wrong shape or dtype makes errors of all kinds in the next one. This finds it alone."""
+        if self.failure.verdict is Verdict.CRASH and self.failure.place.compiler and not self.blame:
+            cut = format_of(self.case).cut(self.case)
+            if cut.parts > 1 and (start := cut.build(range(cut.parts - 1))):
+                outcome = self._run(start, patient=True)
+                return (start, outcome) if outcome.verdict in (Verdict.CRASH, Verdict.MISMATCH) else None
+        return None
+
     def find_operator(self) -> None:
         """Bisect for the shortest start of the program that fails."""
         if self.blame or self.flaky or not self.failure.place.compiler:
@@ -181,7 +191,9 @@ class Investigation:
             narrow = backend.broad_passes.isdisjoint(blame)
         if narrow and (signature := self._miscompilation(blame)):
             return signature
-        if failure.place.compiler and failure.verdict is Verdict.MISMATCH and not (key or blame):
-            key = format.hazard(self.case)
+        hazard = format.hazard(self.case) if failure.place.compiler and not blame else ""
+        # An error's message identifies a bug better than the values do, but for empty constants.
+        if hazard == EMPTY_CONSTANTS or (hazard and failure.verdict is Verdict.MISMATCH and not key):
+            return Signature(failure.place.compiler, Verdict.MISMATCH, hazard)
         ops = () if key or narrow else tuple(sorted(set(format.ops(self.case))))
         return Signature(failure.place.compiler or test, failure.verdict, key, blame, ops)

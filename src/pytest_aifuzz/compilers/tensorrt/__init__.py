@@ -52,6 +52,7 @@ class TensorRt(DrivenBackend):
     module = "tensorrt_rtx"
     requirement = "pytest-aifuzz[tensorrt]"
     driver = driver
+    timeout = 30.0
     defaults = MappingProxyType({"library": "auto"})
     narrows_float64 = True
 
@@ -107,7 +108,9 @@ class TensorRt(DrivenBackend):
         return outputs
 
     def is_unsupported(self, phase: str, message: str) -> bool:
-        return bool(UNSUPPORTED[phase].search(message)) and not INTERNAL.search(message)
+        if INTERNAL.search(message):
+            return "not supported" in self.summarise(message)
+        return bool(UNSUPPORTED[phase].search(message))
 
     def summarise(self, message: str) -> str:
         cause = _CAUSE.search(message)

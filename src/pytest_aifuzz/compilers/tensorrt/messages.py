@@ -8,7 +8,7 @@ import re
 _PHRASES = {
     "import": [
         r"UNSUPPORTED_(NODE|GRAPH)",
-        r"Plugin not found|Unsupported cast",
+        r"Plugin not found|Unsupported data type",
         r"API Usage Error",
         r"is not supported|does not support|[Oo]nly supports?\b",
     ],
@@ -20,5 +20,5 @@ _PHRASES = {
     ],
 }
 UNSUPPORTED = {phase: re.compile("|".join(phrases)) for phase, phrases in _PHRASES.items()}
-#: Whatever else the log says, these are faults.
+#: Whatever else the log says, these are faults unless they themselves state a limit.
 INTERNAL = re.compile(r"Internal Error|Error Code \d+: Myelin")

@@ -45,6 +45,7 @@ class Tvm(DrivenBackend):
     module = "tvm"
     requirement = "pytest-aifuzz[tvm]"
     driver = driver
+    timeout = 30.0
     broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})
     defaults = MappingProxyType({"target": "llvm", "passes": ""})
 

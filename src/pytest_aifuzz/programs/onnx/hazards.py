@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...core.format import NARROWED_FLOATS
+from ...core.format import EMPTY_CONSTANTS, NARROWED_FLOATS
 from .graph import Graph
 from .reference import kernel, operands_of
 from .semantics import CASTS
 
 
+def empty_constants(graph: Graph) -> list[str]:
+    """Those that hold data. An empty list of integers is a shape, and `Resize` uses others for "omitted"."""
+    data = {name for node in graph.nodes for name in node.inputs[: 1 if node.op == "Resize" else None]}
+    first = {node.inputs[0] for node in graph.nodes if node.inputs and node.op != "ConstantOfShape"}
+    return [
+        name
+        for name, x in graph.constants.items()
+        if not x.size and name in data and (name in first or x.shape != (0,) or x.dtype != np.int64)
+    ]
+
+
 def hazard(graph: Graph) -> str:
     """`graph` must be evaluated. The ends of a slice are not data, and are often huge on purpose."""
+    if empty_constants(graph):
+        return EMPTY_CONSTANTS
     data = {
         name
         for node in graph.nodes

@@ -57,12 +57,15 @@ def _requantised(graph: Graph) -> set[Node]:
 
 
 def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
-    """Cancellation inside the usual kernels that noise on the operands does not show, in epsilons."""
+    """Error inside the usual kernels that noise on the operands does not show, in epsilons."""
     attributes = step.attributes
     if step.op == "LRN":
         # The window's sum is kept running: squares are added, and later taken off again.
         largest = (operands[0] ** 2).max(1, keepdims=True, initial=0)
         return np.abs(y) * largest * attributes["alpha"] / attributes["bias"]
+    if step.op == "Resize" and attributes["mode"] != "nearest" and y.size:
+        # Source coordinates are rounded to float32, and their error grows along the axis.
+        return np.abs(operands[0]).max() * max(operands[0].shape) / _NOISE
     if step.op in ("LayerNormalization", "InstanceNormalization", "GroupNormalization"):
         x, scale = operands[:2]
         if step.op == "LayerNormalization":

@@ -13,6 +13,7 @@ from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, Unevaluable
 from ...core.format import Reducer, Reduction
 from .graph import Graph, evaluated
+from .hazards import empty_constants
 from .node import Node, schema
 from .storage import validate
 
@@ -26,6 +27,7 @@ def _reducer(
     parts: Callable[[Graph], Sequence[Part]],
     simplify: Callable[[Graph, list[Part]], None],
     limit: int | None = _MAX_PARTS,
+    keeps_values: bool = False,
 ) -> Reducer:
     def offer(case: Case) -> Reduction:
         try:
@@ -38,7 +40,9 @@ def _reducer(
             candidate = graph.copy()
             try:
                 simplify(candidate, [part for index, part in enumerate(found) if index not in kept])
-                if not candidate.nodes or not candidate.outputs or candidate.undefined().trap:
+                if not (candidate.nodes and candidate.outputs) or (
+                    not keeps_values and candidate.undefined().trap
+                ):
                     return None
                 # Empty tensors have bugs of their own, which the case must not drift into.
                 if _has_empty_result(candidate) and not _has_empty_result(graph):
@@ -156,6 +160,10 @@ def _neutralise(graph: Graph, indices: list[int]) -> None:
     graph.outputs += graph.unused()
 
 
+def _make_inputs(graph: Graph, names: list[str]) -> None:
+    graph.inputs.update((name, graph.constants.pop(name)) for name in names)
+
+
 def _leaves(graph: Graph) -> dict[str, Array]:
     return {**graph.inputs, **graph.constants}
 
@@ -252,13 +260,14 @@ def _rounder(digits: int) -> Reducer:
     )
 
 
-cut = _reducer(_all_nodes, _cut, limit=None)
+cut = _reducer(_all_nodes, _cut, limit=None, keeps_values=True)
 STRUCTURAL = (
     cut,
     _reducer(lambda graph: graph.outputs if len(graph.outputs) > 1 else [], _drop_outputs),
     _reducer(_bypassable, _bypass),
     _reducer(_options, _drop_options),
     _reducer(_not_identities, _neutralise),
+    _reducer(empty_constants, _make_inputs),
 )
 COSMETIC = (
     _cropper(1, last=False, together=True),

@@ -89,7 +89,10 @@ class Kernel:
             graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._node.outputs)
             new_ops = _corrected_ops() if nested else None
             self._evaluator = ReferenceEvaluator(graph, dict(self._opsets), new_ops=new_ops)
-        return tuple(self._evaluator.run(None, dict(zip(self._node.reads, operands, strict=True))))
+        (step,) = self._evaluator.rt_nodes_
+        if step.need_context():
+            return tuple(self._evaluator.run(None, dict(zip(self._node.reads, operands, strict=True))))
+        return tuple(step.run(*operands))
 
 
 def is_half(value: Any) -> bool:
