@@ -12,7 +12,6 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import msgspec
@@ -24,7 +23,7 @@ from ..core.remote_main import poison_heap
 from ..core.trace import Trace
 from . import stacks
 from .judge import Body, judge
-from .wire import Request, Scratch
+from .wire import Channel, Request, Scratch
 
 PLACE_BYTES = 4096
 
@@ -47,20 +46,20 @@ def serve(job: Job, channel: int, scratch: Scratch) -> None:
         sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
     if job.backend:
         job.backend.start()
-    connection = Connection(channel)
+    connection = Channel(channel)
     decoder = msgspec.msgpack.Decoder(Request)
 
     def note(place: Place) -> None:
         os.pwrite(scratch.place, msgspec.json.encode(place).ljust(PLACE_BYTES), 0)
 
     with suppress(EOFError, ConnectionError):
-        connection.send_bytes(b"")
+        connection.send(b"")
         while True:
-            request = decoder.decode(connection.recv_bytes())
+            request = decoder.decode(connection.receive())
             outcome = judge(job.body, request.case(), Trace(request.wishes, note))
             with suppress(ValueError, OSError):
                 sys.stdout.flush()
-            connection.send_bytes(msgspec.msgpack.encode(outcome))
+            connection.send(msgspec.msgpack.encode(outcome))
 
 
 def fork(work: Callable[[], None]) -> int:

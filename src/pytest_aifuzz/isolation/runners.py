@@ -10,7 +10,6 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
-from multiprocessing.connection import Connection
 
 import msgspec
 
@@ -26,7 +25,7 @@ from .fresh import Command, FreshHost
 from .judge import Body, judge
 from .reaper import Reaper
 from .watch import Watch
-from .wire import Request, Scratch, clear, read_tail
+from .wire import Channel, Request, Scratch, clear, read_tail
 
 _POLL_SECONDS = 0.02
 #: How long a child may take to write its stacks.
@@ -79,7 +78,7 @@ class Isolated:
         self._scratch = Scratch(*(file.fileno() for file in self._files))
         self._reaper = Reaper()
         self._host: FreshHost | None = None
-        self._child: tuple[Connection, Watch] | None = None
+        self._child: tuple[Channel, Watch] | None = None
         self._busy = False
         self._untouched = True
         # Where even a new process has threads, each crash would cost a new start. So after a crash it forks
@@ -108,7 +107,7 @@ class Isolated:
         watch.begin()
         self._busy, self._untouched = True, False
         with suppress(ConnectionError):
-            connection.send_bytes(request)
+            connection.send(request)
         outcome = self._await(connection, watch, timeout or self._limits.timeout)
         self._busy = False
         self._gamble = self._forks_work and self._child is None
@@ -121,9 +120,9 @@ class Isolated:
             self.restart()
         return outcome
 
-    def _await(self, connection: Connection, watch: Watch, timeout: float) -> Outcome:
+    def _await(self, connection: Channel, watch: Watch, timeout: float) -> Outcome:
         dying_since, self._blocked = math.inf, False
-        while not connection.poll(_POLL_SECONDS):
+        while not connection.ready(_POLL_SECONDS):
             now = time.monotonic()
             if os.fstat(self._scratch.output).st_size > _MAX_OUTPUT:
                 clear(self._scratch.output)
@@ -143,7 +142,7 @@ class Isolated:
                 self._stop()
                 return Outcome(Verdict.INTERRUPTED, reason="the budget ended while the case ran")
         try:
-            return msgspec.msgpack.decode(connection.recv_bytes(), type=Outcome)
+            return msgspec.msgpack.decode(connection.receive(), type=Outcome)
         except (EOFError, OSError):
             watch.wait_until(watch.dead, _LAST_WORDS_SECONDS)
             return self._died()
@@ -166,17 +165,17 @@ class Isolated:
             errors="replace"
         )
 
-    def _start(self) -> tuple[Connection, Watch]:
+    def _start(self) -> tuple[Channel, Watch]:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             pid = self._spawn(ours, theirs)
             self._reaper.watch(pid)
-            connection = Connection(ours.detach())
+            connection = Channel(ours.detach())
         watch = Watch(pid)
         self._child, self._untouched = (connection, watch), True
         with suppress(EOFError, OSError):
-            if connection.poll(_START_SECONDS):
-                connection.recv_bytes()
+            if connection.ready(_START_SECONDS):
+                connection.receive()
                 watch.settle()
                 return self._child
         output = read_tail(self._scratch.output, _OUTPUT_TAIL).decode(errors="replace")

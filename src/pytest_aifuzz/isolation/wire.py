@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import select
+import socket
 from typing import NamedTuple
 
 import msgspec
@@ -11,6 +13,41 @@ from ..core import registry
 from ..core.arrays import Packed, pack, unpack
 from ..core.case import Case, format_of, known_outputs
 from ..core.outcome import Wishes
+
+_LENGTH_BYTES = 8
+
+
+class Channel:
+    """Whole messages over a socket. `multiprocessing`'s allocates anew for each piece of a large one."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)
+        self._socket.set_inheritable(False)
+        self._poll = select.poll()
+        self._poll.register(descriptor, select.POLLIN)
+
+    def send(self, message: bytes) -> None:
+        self._socket.sendall(len(message).to_bytes(_LENGTH_BYTES) + message)
+
+    def ready(self, seconds: float) -> bool:
+        return bool(self._poll.poll(seconds * 1000))
+
+    def receive(self) -> bytearray:
+        """Raises `EOFError` if the other side is gone."""
+        return self._read(int.from_bytes(self._read(_LENGTH_BYTES)))
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        rest = memoryview(data)
+        while rest:
+            if not (count := self._socket.recv_into(rest)):
+                raise EOFError
+            rest = rest[count:]
+        return data
+
+    def close(self) -> None:
+        self._socket.close()
 
 
 class Request(msgspec.Struct, array_like=True):

@@ -14,7 +14,9 @@ import numpy as np
 from ...core.case import Array
 from . import windows
 
-_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
 def _softmax_family(function: Callable[[Array, int], Array]) -> Callable[..., Array]:
@@ -50,7 +52,7 @@ def _hardmax(x: Array, axis: int) -> Array:
 def _gelu(opset: int, x: Array, *, approximate: str) -> Any:
     if approximate == "tanh":
         return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return (0.5 * x * (1 + _erf(x / math.sqrt(2)))).astype(x.dtype)
+    return (0.5 * x * (1 + _erf(np.asarray(x / math.sqrt(2))))).astype(x.dtype)
 
 
 def _per_channel(parameter: Array, x: Array) -> Array:

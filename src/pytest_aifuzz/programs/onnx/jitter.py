@@ -20,6 +20,8 @@ from .semantics import ABSOLUTE_ERROR, CASTS, EXACT_OPERANDS, FLOAT32_INSIDE, GA
 #: The noise on one value, in units of its type's epsilon.
 _NOISE = 3.0
 _EPSILON_32 = epsilon(np.dtype(np.float32))
+_LARGE = 2**16
+_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
@@ -121,7 +123,9 @@ class _Noise:
             return step.run_as_given(operands)
 
         for index, value in enumerate(plain):
-            if _floating(value) and index not in EXACT_OPERANDS.get(node.op, ()):
+            # Noise on a large weight costs much, and does what the noise on its partner does already.
+            weight = index and _floating(value) and value.size > _LARGE and node.op in _WEIGHTED
+            if _floating(value) and not weight and index not in EXACT_OPERANDS.get(node.op, ()):
                 operands[index] = self._perturb(operands[index], self._epsilon(node, value), value.dtype)
         if requantised:
             operands[0] = operands[0] + self._uniform(operands[0]) * operands[1].max()
@@ -139,17 +143,16 @@ class _Noise:
         return max(epsilon(value.dtype), _EPSILON_32 if self._single or node.op in FLOAT32_INSIDE else 0)
 
     def _uniform(self, like: Array) -> Array:
-        return np.asarray(self._rng.uniform(-1, 1, like.shape), like.dtype)
+        return np.asarray(self._rng.random(like.shape, np.float32) * 2 - 1, like.dtype)
 
     def _perturb(self, x: Array, eps: float, dtype: np.dtype[Any]) -> Array:
-        y = np.asarray(x + x * (self._uniform(x) * (self._size * eps)))
-        # Kernels may flush subnormal numbers, and do not agree on the sign of zero.
-        tiny = np.finfo(
-            np.float32 if dtype.kind != "f" or (self._single and dtype.itemsize > 4) else dtype
-        ).tiny
-        coin = self._uniform(x)
-        small = (np.abs(x) < tiny) & (np.abs(coin) < 0.5)
-        return np.where(np.isfinite(x), np.where(small, np.copysign(0, coin), y), x).astype(x.dtype)
+        y = np.asarray(x * (1 + self._uniform(x) * (self._size * eps)), x.dtype)
+        coarse = dtype.kind != "f" or (self._single and dtype.itemsize > 4)
+        if (small := np.abs(x) < np.finfo(np.float32 if coarse else dtype).tiny).any():
+            # Kernels may flush subnormal numbers, and do not agree on the sign of zero.
+            coin = self._uniform(x)
+            y = np.where(small & (np.abs(coin) < 0.5), np.copysign(0, coin), y)
+        return y
 
     def _result(self, node: Node, y: Array, like: Array, operands: list[Any]) -> Array:
         eps = self._epsilon(node, like)
