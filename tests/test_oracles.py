@@ -56,6 +56,12 @@ ROUNDING = {
         [False, True],
         [False, False],
     ),
+    "saturation behind a square": (
+        "(float[2] x) => (float[2] y) {s = Sigmoid(x) q = Mul(s, s) y = Sign(q)}",
+        {"x": [-18, 0]},
+        [0, 1],
+        [0, 0],
+    ),
     "tie made by rounding": (
         "(float[2] x, float[2] z) => (bool[2] y) {t = Tanh(x) a = Atanh(t) y = Equal(z, a)}",
         {"x": [-1.5379, 0.5], "z": [-1.5379001, 0.6]},
@@ -98,6 +104,7 @@ UNDEFINED = {
     "overflow inside a norm": ("(int32[1] x) => (int32[1] y) {y = ReduceL2(x)}", [2**24 + 1], [3]),
     "integer mean": ("(int32[2] x) => (int32[1] y) {y = ReduceMean(x)}", [1, 2], [1, 3]),
     "cast out of range": ("(float[1] x) => (int8[1] y) {y = Cast<to = 3>(x)}", [300], [3]),
+    "infinity in Clip": ("(float[1] x) => (float[1] y) {y = Clip(x)}", [np.inf], [1]),
     "NaN in an ordering": ("(float[2] x) => (float[1] y) {y = ReduceMax(x)}", [np.nan, 1], [0, 1]),
 }
 

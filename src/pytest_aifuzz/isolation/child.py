@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import os
 import resource
 import signal
@@ -38,6 +39,7 @@ class Job(NamedTuple):
 
 def serve(job: Job, channel: int, scratch: Scratch) -> None:
     poison_heap()
+    gc.freeze()  # Collecting what was inherited is slow, and may run finalisers that are the parent's.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     stacks.record_to(scratch.stacks)
     if job.redirect:

@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import time
 from contextlib import suppress
 
@@ -25,7 +24,7 @@ from .fresh import Command, FreshHost
 from .judge import Body, judge
 from .reaper import Reaper
 from .watch import Watch
-from .wire import Channel, Request, Scratch, clear, read_tail
+from .wire import Channel, Request, Scratch, clear, nameless_file, read_tail
 
 _POLL_SECONDS = 0.02
 #: How long a child may take to write its stacks.
@@ -74,7 +73,7 @@ class Isolated:
         self._command = command
         self._harmless_threads = harmless_threads
         self._echo = echo
-        self._files = [tempfile.TemporaryFile(buffering=0) for _ in Scratch._fields]  # noqa: SIM115
+        self._files = [nameless_file() for _ in Scratch._fields]
         self._scratch = Scratch(*(file.fileno() for file in self._files))
         self._reaper = Reaper()
         self._host: FreshHost | None = None

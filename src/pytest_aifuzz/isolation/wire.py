@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import select
 import socket
-from typing import NamedTuple
+import tempfile
+from typing import IO, NamedTuple
 
 import msgspec
 
@@ -89,6 +90,15 @@ class Scratch(NamedTuple):
     stacks: int
     #: Which compiler is in which phase.
     place: int
+
+
+def nameless_file() -> IO[bytes]:
+    """In memory where that can be had, since it is emptied for every case."""
+    return (
+        open(os.memfd_create("aifuzz"), "w+b", 0)
+        if hasattr(os, "memfd_create")
+        else tempfile.TemporaryFile(buffering=0)
+    )
 
 
 def read_tail(descriptor: int, limit: int) -> bytes:

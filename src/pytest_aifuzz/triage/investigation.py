@@ -11,7 +11,7 @@ from ..core.backend import Backend
 from ..core.case import Case, format_of
 from ..core.errors import Unevaluable
 from ..core.finding import Finding, Signature
-from ..core.format import EMPTY_CONSTANTS
+from ..core.format import EMPTY_CONSTANTS, NARROWED_FLOATS
 from ..core.outcome import Failure, Outcome, Runner, Tolerance, Verdict, Wishes
 from ..core.trace import ALL_PASSES
 from .blame import guilty
@@ -192,6 +192,8 @@ class Investigation:
         if narrow and (signature := self._miscompilation(blame)):
             return signature
         hazard = format.hazard(self.case) if failure.place.compiler and not blame else ""
+        if hazard == NARROWED_FLOATS and not (backend and backend.narrows_float64):
+            hazard = ""
         # An error's message identifies a bug better than the values do, but for empty constants.
         if hazard == EMPTY_CONSTANTS or (hazard and failure.verdict is Verdict.MISMATCH and not key):
             return Signature(failure.place.compiler, Verdict.MISMATCH, hazard)

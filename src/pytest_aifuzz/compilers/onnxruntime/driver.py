@@ -70,7 +70,8 @@ def _session(model: bytes, level: str, providers: Any, disabled: Any, severity: 
 
 def _logged_session(model: bytes, level: str, providers: Any, disabled: Any) -> Any:
     """The session, and each transformer that ran with whether it changed the graph."""
-    with tempfile.TemporaryFile(buffering=0) as file:
+    in_memory = hasattr(os, "memfd_create")
+    with open(os.memfd_create("log"), "w+b", 0) if in_memory else tempfile.TemporaryFile(buffering=0) as file:
         saved = os.dup(2)
         os.dup2(file.fileno(), 2)
         try:

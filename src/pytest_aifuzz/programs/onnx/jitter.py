@@ -161,8 +161,10 @@ class _Noise:
         terms = operands[0].size / max(y.size, 1) if operands and operands[0] is not None else 1
         y = self._perturb(y, eps * max(1.0, math.sqrt(terms) / 4), like.dtype)
         if node.op in ABSOLUTE_ERROR:
-            scale = np.abs(operands[0]) if node.op in GATED else 1
-            y = np.asarray(y + self._uniform(y) * (self._size * eps / _NOISE) * scale, y.dtype)
+            error = (self._size * eps / _NOISE) * (np.abs(operands[0]) if node.op in GATED else 1)
+            coin = self._uniform(y)
+            # A result that is smaller than the error often comes out as exactly zero.
+            y = np.asarray(np.where((np.abs(y) < error) & (np.abs(coin) < 0.4), 0, y + coin * error), y.dtype)
         y = self._round(y, like)
         if not (finite := np.isfinite(y)).all():
             # An overflow or a pole depends on the order of operations, so anything may stand here.

@@ -82,7 +82,8 @@ def _non_finite(op: str, operands: Operands) -> str:
         if isinstance(x, np.ndarray) and is_float(x.dtype) and not np.isfinite(x).all():
             if np.isnan(x).any():
                 return f"NaN reaches {op}"
-            if op not in ORDERING:
+            # An omitted bound of Clip is the largest finite value to some, and no bound to others.
+            if op not in ORDERING or op == "Clip":
                 return f"infinity reaches {op}"
     return ""
 
