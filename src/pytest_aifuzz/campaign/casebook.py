@@ -112,7 +112,7 @@ class Casebook:
     def _conclude(self, study: Investigation, until: float) -> Met | Outcome:
         verdict = study.failure.verdict
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
-        if verdict is Verdict.HANG or study.confirm():
+        if verdict is Verdict.HANG or study.repeats():
             study.shrink_structure(until)
             study.find_blame()
             if cause := study.upstream():

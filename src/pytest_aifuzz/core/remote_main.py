@@ -15,7 +15,7 @@ import traceback
 from typing import IO, Any
 
 _LENGTH = struct.Struct("<Q")
-_M_PERTURB = -6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 _PR_SET_PDEATHSIG = 1
 #: The byte that fresh memory is filled with. Four of them are the float 3.0039.
 POISON = 0x40
@@ -26,6 +26,9 @@ def poison_heap() -> None:
     """Make an output that a kernel forgot to write look wrong every time, and not like zeros."""
     if sys.platform == "linux" and hasattr(ctypes.CDLL(None), "mallopt"):
         ctypes.CDLL(None).mallopt(_M_PERTURB, POISON ^ 0xFF)
+        # Filling memory that has just gone back to the system would fault on each page, for each case.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**26)
 
 
 def send(file: IO[bytes], message: Any) -> None:

@@ -78,7 +78,9 @@ class Compiler:
         unjudged = None
         for pipeline in (first, *others):
             if pipeline is not first:
-                outputs = self._execute(case, pipeline, accepted=True)
+                judged, outputs = outputs, self._execute(case, pipeline, accepted=True)
+                if [*map(pack, judged)] == [*map(pack, outputs)]:
+                    continue
             try:
                 self._compare(case, outputs, pipeline, tolerance)
             except Unevaluable as error:

@@ -99,6 +99,10 @@ class Investigation:
                 return finding
         return None
 
+    def repeats(self) -> bool:
+        """Whether it is worth shrinking. A second run where it is spares most failures a new process."""
+        return self._same(self._run(self.case)) or self.confirm()
+
     def confirm(self) -> bool:
         """Whether it fails again in a new process, with the full time limit. Sets `flaky`."""
         for attempt in range(1 if self.failure.verdict is Verdict.HANG else _CONFIRMATIONS):
