@@ -21,6 +21,7 @@ from . import driver
 from .passes import ALIASES, BROAD, RULES, candidate_rules
 
 _LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
+_MAX_PROBED_BYTES = 2**20
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is under development|is not a registered function/op|No corresponding Numpy type"
     r"|can't be converted to MLDataType|Unsupported model IR version|Failed to construct locale"
@@ -88,10 +89,12 @@ class OnnxRuntime(DrivenBackend):
         return replace(pipeline, options={**pipeline.options, **extras})
 
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        # Rules are worth probing only for the totals, and on small models.
         counted = pipeline.name != "unoptimised" and not (trace.wishes.focus or self._only)
-        return super().run(
-            case, self._complete(pipeline, candidate_rules(case.program) if counted else ()), trace
+        probe = (
+            candidate_rules(case.program) if counted and case.program.ByteSize() < _MAX_PROBED_BYTES else ()
         )
+        return super().run(case, self._complete(pipeline, probe), trace)
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return [name for name in super().passes(self._complete(pipeline)) if name not in self._others]

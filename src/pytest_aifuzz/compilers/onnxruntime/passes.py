@@ -12,7 +12,7 @@ RULES = {
     "UnsqueezeElimination": "constant>Unsqueeze",
     "EliminateDropout": "Dropout",
     "ExpandElimination": "Expand",
-    "CastElimination": "Cast",
+    "CastElimination": "idle>Cast",
     "PreShapeNodeElimination": "Cast>Shape",
     "NoopElimination": "neutral>Add neutral>Sub neutral>Mul neutral>Div",
     "DivMulFusion": "Div>Mul",
@@ -47,7 +47,7 @@ _SMALL_BYTES = 256
 
 
 def candidate_rules(model: Any) -> list[str]:
-    from onnx import numpy_helper
+    from onnx import numpy_helper, shape_inference
 
     kinds = {name: [node.op_type] for node in model.graph.node for name in node.output}
     for tensor in model.graph.initializer:
@@ -57,4 +57,11 @@ def candidate_rules(model: Any) -> list[str]:
     present = {node.op_type for node in model.graph.node}
     for node in model.graph.node:
         present.update(f"{kind}>{node.op_type}" for name in node.input for kind in kinds.get(name, ()))
+    if "Cast" in present:
+        graph = shape_inference.infer_shapes(model).graph
+        types = {
+            v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)
+        }
+        if any(n.op_type == "Cast" and types.get(n.input[0]) == types.get(n.output[0]) for n in graph.node):
+            present.add("idle>Cast")
     return [rule for rule, needs in RULES.items() if not present.isdisjoint(needs.split())]

@@ -23,8 +23,8 @@ MAX_ELEMENTS = 2048
 MAX_RANK = 6
 _WEIGHTS = {
     "float32": 24,
-    "float16": 5,
-    "float64": 5,
+    "float16": 4,
+    "float64": 3,
     "int32": 4,
     "int64": 4,
     "bool": 1.5,

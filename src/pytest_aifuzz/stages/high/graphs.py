@@ -25,7 +25,7 @@ _SPLICED = 0.85
 _ATTEMPTS = 200
 
 
-def graphs(selection: Selection, nodes: tuple[int, int] = (4, 12)) -> st.SearchStrategy[Case]:
+def graphs(selection: Selection, nodes: tuple[int, int] = (4, 10)) -> st.SearchStrategy[Case]:
     """`nodes` is the range of the seed's size."""
     patterns = _usable(selection)
     if synthesise(random.Random(0), selection, patterns, nodes) is None:

@@ -152,7 +152,7 @@ def clip(b: Builder, op: str, x: Value | None = None) -> Value:
 @operator("CastLike", weight=0.4)
 def cast(b: Builder, op: str) -> None:
     x = b.pick(op)
-    dtype = b.dtype(b.dtypes()) if b.chance(0.75) else b.one_of(*b.dtypes())
+    dtype = b.dtype(b.dtypes()) if b.chance(0.85) else b.one_of(*b.dtypes())
     if op == "Cast":
         b.op(op, x, to=element_type(dtype))
     else:
