@@ -17,7 +17,7 @@ from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
-from pytest_aifuzz.programs.onnx.builder import Builder
+from pytest_aifuzz.programs.onnx.builder import Builder, Invalid
 from pytest_aifuzz.programs.onnx.operators import OPERATORS
 from pytest_aifuzz.stages.high.patterns import PATTERNS, instantiate
 
@@ -80,6 +80,18 @@ def test_selection_is_obeyed():
 @pytest.mark.parametrize("op", sorted(OPERATORS))
 def test_each_operator_can_be_asked_for_alone(op):
     assert {name for case in sample(3, ops=(op,)) for name in ops(case)} == {op}
+
+
+@pytest.mark.parametrize(
+    ("op", "operands"), [("Range", [0, 2**31, 1]), ("ConstantOfShape", [[2**16, 2**15]])]
+)
+def test_a_huge_result_is_refused_before_it_is_computed(op, operands, monkeypatch):
+    monkeypatch.setattr(
+        "pytest_aifuzz.programs.onnx.reference.Kernel.run", lambda *_: pytest.fail("it was computed")
+    )
+    builder = Builder(random.Random(0), 17, Selection())
+    with pytest.raises(Invalid):
+        builder.op(op, *map(builder.ints, operands))
 
 
 def test_there_are_enough_patterns():

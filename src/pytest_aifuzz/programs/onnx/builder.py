@@ -31,6 +31,7 @@ _WEIGHTS = {
     "uint8": 1,
     "int8": 1,
 }
+_SIZED_BY_SECOND = ("Expand", "OneHot", "Tile")
 T = TypeVar("T")
 
 
@@ -41,6 +42,17 @@ class Invalid(Exception):
 @cache
 def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name
+
+
+def _asks_for_too_much(op: str, operands: list[Any]) -> bool:
+    """Splicing can feed any value to an operand that sets a size, and the result is checked only once it exists."""
+    sizing = (
+        operands if op in ("Range", "ConstantOfShape") else operands[1:2] if op in _SIZED_BY_SECOND else ()
+    )
+    magnitudes = [np.abs(x.astype(np.float64)) for x in sizing if x is not None]
+    if op == "Range":
+        return not magnitudes[0] + magnitudes[1] <= MAX_ELEMENTS * magnitudes[2]
+    return any(not np.maximum(x, 1).prod() <= MAX_ELEMENTS**2 for x in magnitudes)
 
 
 class Value:
@@ -192,7 +204,7 @@ class Builder:
     def _evaluate(self, node: Node) -> list[Array]:
         step = kernel(node, self.graph.opsets)
         operands = [self.graph.values[name] if name else None for name in node.reads]
-        if trap(step, operands):
+        if trap(step, operands) or _asks_for_too_much(node.op, operands):
             raise Invalid
         try:
             results = step.run(operands)
