@@ -48,7 +48,8 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Measure throughput and the generator."""
+    """Measure the figures in docs/measurements.md."""
     install(session, "--editable", ".[onnxruntime]")
     session.run("python", "benchmarks/throughput.py")
-    session.run("python", "benchmarks/generator.py")
+    for script in ("generator", "oracle", "shrinking"):
+        session.run("python", f"benchmarks/{script}.py")

@@ -9,8 +9,12 @@ from typing import Any
 
 def load() -> dict[str, str]:
     # Older releases send telemetry on import and have no switch for it, but do without the package.
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    import openvino
+    hidden = sys.modules.setdefault("openvino_telemetry", None) is None  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if hidden:
+            del sys.modules["openvino_telemetry"]
 
     return {"openvino": openvino.__version__.split("-")[0]}
 
@@ -40,10 +44,10 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
     compiled = _core().compile_model(graph, options["device"], options["config"])
     trace.phase("run")
     # OpenVINO may rename an input that is also an output, and may drop one that nothing reads.
-    names = list(inputs)
-    if len(compiled.inputs) != len(names):
-        names = [next(name for name in port.get_names() if name in inputs) for port in compiled.inputs]
-    results = compiled({index: inputs[name] for index, name in enumerate(names)})
+    names = [next((name for name in port.get_names() if name in inputs), None) for port in compiled.inputs]
+    unclaimed = (name for name in inputs if name not in names)
+    feed = {index: inputs[name or next(unclaimed)] for index, name in enumerate(names)}
+    results = compiled(feed)
     outputs = [np.array(results[index]) for index in range(len(compiled.outputs))]
     # Damaged memory often shows only here, and must not be blamed on the next case.
     del results, compiled, graph
