@@ -79,3 +79,8 @@ def test_stopping_keeps_the_best_so_far():
 )
 def test_blame_is_minimal_and_prefers_the_later_pass(cured, blamed):
     assert guilty("abcdefg", cured) == tuple(blamed)
+
+
+def test_shrinking_stops_at_the_rank_that_the_standard_requires():
+    case = case_of("(float[1,1,1,2] x) => (float[1,1,1,1] y) {y = GlobalMaxPool(x)}", x=[[[[1, 2]]]])
+    assert shrunk(case, lambda c: ops(c) == ["GlobalMaxPool"]).inputs["x"].shape == (1, 1, 1)

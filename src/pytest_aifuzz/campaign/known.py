@@ -136,7 +136,7 @@ def _parse(text: str) -> list[Issue]:
     document = tomllib.loads(text)
     entries = []
     for key, value in document.items():
-        if key.lower() == "schema" and value != SCHEMA:
+        if key.lower() == "schema" and str(value) != str(SCHEMA):
             raise ValueError(f"it has format {value!r}, and this pytest-aifuzz reads only {SCHEMA}")
         if key.lower() == "issue" and isinstance(value, list):
             entries += value

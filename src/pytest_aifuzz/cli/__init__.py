@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -18,6 +19,8 @@ _COMMANDS = (check, shrink, replay, known, doctor, sample)
 
 def main(arguments: Sequence[str] | None = None) -> int:
     registry.switch_off_telemetry()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="aifuzz", description="Tools around pytest-aifuzz. To fuzz, run pytest."
     )

@@ -23,7 +23,8 @@ def empty_constants(graph: Graph) -> list[str]:
 
 def hazard(graph: Graph) -> str:
     """`graph` must be evaluated. The ends of a slice are not data, and are often huge on purpose."""
-    if empty_constants(graph):
+    literals = (graph.values[node.outputs[0]] for node in graph.nodes if node.op == "Constant")
+    if empty_constants(graph) or any(x.ndim > 1 and not x.size for x in literals):
         return EMPTY_CONSTANTS
     data = {
         name

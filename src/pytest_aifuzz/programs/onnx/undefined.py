@@ -13,6 +13,8 @@ from .reference import Kernel, Operands
 from .semantics import CASTS, IEEE, ORDERING, OVERFLOWING, RANDOM, REAL_VALUED, SCATTERS
 
 _INDEXING = {"Gather", "GatherElements", "GatherND", *SCATTERS}
+#: The checker lets these through without the axes that the standard gives them.
+_SPATIAL = {"GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "InstanceNormalization", "LRN"}
 #: Unsigned arithmetic wraps. A longer sum may be kept in a wider or a floating-point type.
 _WRAPPING = {"Add", "Sub", "Mul"}
 _NO_EMPTY_RESULT = {"ReduceMean", "ReduceMax", "ReduceMin", "ReduceLogSum", "ReduceLogSumExp"}
@@ -30,6 +32,8 @@ def trap(kernel: Kernel, operands: Operands) -> str:
         longest = operands[0].shape[kernel.attributes["time_axis"]]
         if ((operands[1] < 0) | (operands[1] > longest)).any():
             return "a length of ReverseSequence is out of range"
+    if kernel.op in _SPATIAL and operands[0].ndim < 3:
+        return f"{kernel.op} has no spatial axis"
     if kernel.op == "Split" and (parts := kernel.attributes.get("num_outputs")):
         axis = kernel.attributes["axis"]
         extent = operands[0].shape[axis] if -operands[0].ndim <= axis < operands[0].ndim else 0
