@@ -60,3 +60,8 @@ def test_the_rest_of_a_graph_with_a_missing_kernel_is_judged():
         "(double[1,1,1] x) => (double[1,1,1] y) <double c = {1}> {v = Conv(x, x) r = Relu(v) y = Clip(r, c)}"
     )
     assert checked(case_of(text, 14, x=[[[1]]])).verdict is Verdict.CRASH
+
+
+def test_quantised_weights_keep_full_accuracy():
+    text = "(float[2] x) => (float[1] y) <float s = {1}, int8[2,1] q = {1, 2}> {w = DequantizeLinear(q, s) y = MatMul(x, w)}"
+    assert checked(case_of(text, 17, x=[1, 2])).verdict is Verdict.PASS

@@ -82,6 +82,18 @@ ROUNDING = {
         [-0.035543],
         [-0.037],
     ),
+    "constant group": (
+        "(float[1,1,2] x, float[1] s, float[1] b) => (float[1,1,2] y) {y = InstanceNormalization(x, s, b)}",
+        {"x": [[[4096, 4096]]], "s": [0.1], "b": [3]},
+        [3.01, 3.01],
+        [30, 30],
+    ),
+    "variance by squares": (
+        "(float[4] x, float[4] s) => (float[4] y) {y = LayerNormalization(x, s)}",
+        {"x": [1, 1, 1, 1.06], "s": [1] * 4},
+        [-0.57309, -0.57309, -0.57309, 1.71926],
+        [-0.57309, -0.57309, -0.57309, 1.75],
+    ),
     "group of one": (
         "(float[1,1,1] x, float[1] s, float[1] b) => (float[1,1,1] y) {y = InstanceNormalization(x, s, b)}",
         {"x": [[[9]]], "s": [9], "b": [-0.47]},
@@ -93,7 +105,7 @@ ROUNDING = {
 
 @pytest.mark.parametrize(("text", "inputs", "right", "wrong"), ROUNDING.values(), ids=ROUNDING)
 def test_rounding_excuses_only_what_it_can_reach(text, inputs, right, wrong):
-    case = case_of(text, **inputs)
+    case = case_of(text, 17, **inputs)
     assert verdict(case, like(case, right)) is Verdict.PASS
     assert verdict(case, like(case, wrong)) is Verdict.MISMATCH
 

@@ -41,6 +41,7 @@ def run(model, inputs):
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, {level!r})
     options.intra_op_num_threads = 1
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     session = ort.InferenceSession(model, options, {providers!r}, enable_fallback=False{disabled})
     return session.run(None, inputs)"""
 

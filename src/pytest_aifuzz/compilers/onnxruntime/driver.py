@@ -62,6 +62,8 @@ def _session(model: bytes, level: str, providers: Any, disabled: Any, severity: 
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = severity
+    # By default, fusing a product with quantised weights also rounds its other operand to 8 bits.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     # The fallback would retry without the disabled list.
     return ort.InferenceSession(
         model, options, list(providers), disabled_optimizers=list(disabled), enable_fallback=False

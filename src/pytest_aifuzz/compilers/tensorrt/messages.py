@@ -8,7 +8,7 @@ import re
 _PHRASES = {
     "import": [
         r"UNSUPPORTED_(NODE|GRAPH)",
-        r"Plugin not found|Unsupported data type",
+        r"Plugin not found|[Uu]nsupported (ONNX )?data ?type",
         r"API Usage Error",
         r"is not supported|does not support|[Oo]nly supports?\b",
     ],

@@ -59,7 +59,7 @@ def _requantised(graph: Graph) -> set[Node]:
 
 
 def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
-    """Error inside the usual kernels that noise on the operands does not show, in epsilons."""
+    """Error inside the usual kernels that noise on the operands does not show, in float32's epsilons."""
     attributes = step.attributes
     if step.op == "LRN":
         # The window's sum is kept running: squares are added, and later taken off again.
@@ -68,15 +68,19 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
     if step.op == "Resize" and attributes["mode"] != "nearest" and y.size:
         # Source coordinates are rounded to float32, and their error grows along the axis.
         return np.abs(operands[0]).max() * max(operands[0].shape) / _NOISE
-    if step.op in ("LayerNormalization", "InstanceNormalization", "GroupNormalization"):
+    if step.op in ("LayerNormalization", "InstanceNormalization", "GroupNormalization") and y.size:
         x, scale = operands[:2]
         if step.op == "LayerNormalization":
-            alone = math.prod(x.shape[attributes["axis"] :]) == 1
+            groups = x.reshape(-1, math.prod(x.shape[attributes["axis"] :]))
         else:
-            alone = math.prod(x.shape[1:]) == attributes.get("num_groups", x.shape[1])
-        if alone:
-            # In a group of one, x - mean is zero whatever the noise, but x * k - mean * k is not.
-            return x * np.abs(scale).max() / math.sqrt(attributes["epsilon"] or 1e-30)
+            groups = x.reshape(x.shape[0] * attributes.get("num_groups", x.shape[1]), -1)
+        mean, variance = groups.mean(1, keepdims=True), groups.var(1, keepdims=True) + attributes["epsilon"]
+        # Kernels compute x * k - mean * k, which is not zero where x - mean is.
+        error = np.abs(groups)
+        if step.op != "InstanceNormalization":
+            # The standard itself defines these through E[x^2] - E[x]^2.
+            error = error + np.abs(groups - mean) * mean**2 / variance
+        return (error / np.sqrt(variance) * np.abs(scale).max()).reshape(x.shape)
     return None
 
 
@@ -131,9 +135,7 @@ class _Noise:
             operands[0] = operands[0] + self._uniform(operands[0]) * operands[1].max()
         results = step.run_as_given(operands)
         if (error := _hidden_error(step, operands, results[0])) is not None:
-            results[0] = results[0] + self._uniform(results[0]) * error * self._size * self._epsilon(
-                node, plain[0]
-            )
+            results[0] = results[0] + self._uniform(results[0]) * error * self._size * _EPSILON_32
         return [
             self._result(node, y, like, operands) if _floating(like) else y
             for y, like in zip(results, nominal, strict=True)
