@@ -190,7 +190,7 @@ def test_an_error_that_follows_from_a_wrong_dtype_is_that_bug(command, tmp_path)
 def test_errors_and_wrong_shapes_from_empty_constants_are_one_finding(command, tmp_path):
     for text in (
         "() => (float[0] y) <float[0] c = {}> {y = Round(c)}",
-        "(float[1,0] x) => (float[1,1] y) <float[0,1] c = {}> {y = MatMul(x, c)}",
+        "(float[0,1] x) => (float[1,1] y) <float[0,1] c = {}> {y = Gemm<transA = 1>(x, c)}",
     ):
         onnx.save(case_of(text).program, tmp_path / "a.onnx")
         assert "empty constants are mishandled" in command("shrink", "a.onnx", "--compiler", "openvino").out
