@@ -192,6 +192,9 @@ def test_errors_and_wrong_shapes_from_empty_constants_are_one_finding(command, t
         "() => (float[0] y) <float[0] c = {}> {y = Round(c)}",
         "(float[0,1] x) => (float[1,1] y) <float[0,1] c = {}> {y = Gemm<transA = 1>(x, c)}",
     ):
-        onnx.save(case_of(text).program, tmp_path / "a.onnx")
+        model = case_of(text).program
+        model.graph.initializer[0].raw_data = b""
+        onnx.save(model, tmp_path / "a.onnx")
         assert "empty constants are mishandled" in command("shrink", "a.onnx", "--compiler", "openvino").out
-    assert len(list(tmp_path.glob(".aifuzz/findings/*"))) == 1
+    (script,) = tmp_path.glob(".aifuzz/findings/*/repro.py")
+    assert subprocess.run([sys.executable, script]).returncode == 1

@@ -53,6 +53,9 @@ def script(model: onnx.ModelProto, filename: str) -> str:
 
 
 def _reads_back(model: onnx.ModelProto, text: str) -> bool:
+    # Text loses the difference between empty raw data and no data, and importers do not treat them alike.
+    if any(0 in tensor.dims for tensor in model.graph.initializer):
+        return False
     try:
         parsed = onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, RuntimeError, IndexError):
