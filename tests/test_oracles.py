@@ -94,6 +94,12 @@ ROUNDING = {
         [-0.57309, -0.57309, -0.57309, 1.71926],
         [-0.57309, -0.57309, -0.57309, 1.75],
     ),
+    "half precision kept wide everywhere": (
+        "(float16[2,40] x) => (int64[2,1] y) {t = Tanh(x) c = Cast<to = 7>(t) y = ReduceMax<axes = [1]>(c)}",
+        {"x": [[5] * 40, [0] * 40]},
+        [0, 0],
+        [0, 1],
+    ),
     "group of one": (
         "(float[1,1,1] x, float[1] s, float[1] b) => (float[1,1,1] y) {y = InstanceNormalization(x, s, b)}",
         {"x": [[[9]]], "s": [9], "b": [-0.47]},

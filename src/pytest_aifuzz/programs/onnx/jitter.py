@@ -31,6 +31,9 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
     requantised = _requantised(graph)
     for run in itertools.count():
         noise = _Noise(rng, _NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
+        if run == 2:
+            # Random noise seldom moves many elements the same way, as leaving out every rounding can.
+            noise = _Noise(rng, 0, single, keep_wide=1)
         values: dict[str, Any] = {**graph.constants, **graph.inputs}
         try:
             with np.errstate(all="ignore"):
