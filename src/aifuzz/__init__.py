@@ -58,7 +58,7 @@ def stage(
 
     Args:
         name: The stage.
-        format: The kind of program. By default, each that the stage has.
+        format: The kind of program. By default, each of the stage's whose library is installed.
         compilers: Those to parametrize the `compiler` fixture over. By default, all that are installed.
         ops: The only operators to use.
         dtypes: The only element types to use for data.

@@ -1,13 +1,43 @@
 """Hypothesis strategies for cases. They work under a plain `@given` too."""
 
+import dataclasses
+import os
 from collections.abc import Collection
+from pathlib import Path
 
 from hypothesis.strategies import SearchStrategy
 
 from pytest_aifuzz.core.case import Case
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.core.errors import choose
+from pytest_aifuzz.core.registry import require_format
+from pytest_aifuzz.stages import STAGES, load_source
 
-__all__ = ["graphs"]
+__all__ = ["graphs", "operators"]
+
+
+def operators(
+    *,
+    format: str = "onnx",
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    vary: bool = True,
+    directory: str | os.PathLike[str] | None = ".aifuzz",
+) -> SearchStrategy[Case]:
+    """Single-operator models, from the instances in a library's own tests.
+
+    The first call for a release of a library records them, which takes up to a minute.
+
+    Args:
+        format: The library: "onnx", "torch" or "keras".
+        ops: The only operators to use. Leading packages may be left out, as in "conv2d" or "layers.Dense".
+        dtypes: The only element types to use for data.
+        vary: Also give valid variants of each instance. They shrink towards the instance as it was recorded.
+        directory: Where `aifuzz mine` has saved more instances.
+    """
+    format = choose("format", format, STAGES["load"])
+    require_format(format)
+    source = load_source("load", format, None if directory is None else Path(directory).absolute())
+    return source.strategy(dataclasses.replace(source.select(ops, dtypes), vary=vary))
 
 
 def graphs(

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.case import Case, format_of
 from ..core.finding import Finding, Stored
-from ..core.outcome import Outcome, Runner, Verdict
+from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..triage.investigation import Investigation
 from ..triage.shrink import Stop
 from . import known
@@ -47,8 +47,9 @@ class Casebook:
     def close(self) -> None:
         self._witnesses.close()
 
-    def study(self, case: Case, outcome: Outcome, patience: float) -> Investigation:
-        return Investigation(case, outcome, self._runner, self._subject.tolerance, patience)
+    def study(self, case: Case, outcome: Outcome, patience: float, alone: bool = False) -> Investigation:
+        wishes = Wishes(tolerance=self._subject.tolerance, alone=alone)
+        return Investigation(case, outcome, self._runner, wishes, patience)
 
     def met(self, stored: Stored, case: Case | None = None) -> Met:
         finding = stored.finding
@@ -68,7 +69,13 @@ class Casebook:
             study.original = load_case(draft, "original_")
         earlier = self._earlier()
         result: Met | Outcome
+        backend = self._subject.backend
         try:
+            if backend and study.failure.place.compiler and study.case.format in backend.through_onnx:
+                gone = Outcome(
+                    Verdict.UNCONFIRMED, reason=f"{study.failure.message}, but not when exported again"
+                )
+                return self.file(exported) if (exported := study.exported()) else gone
             guises = [finding for finding in self._guises if finding.id in earlier]
             if finding := study.recognise([*(stored.finding for stored in earlier.values()), *guises]):
                 result = self._again(earlier[finding.id], study)
@@ -109,15 +116,22 @@ class Casebook:
         )
         return self._again(same, study)
 
+    def _behind(self, cause: Investigation, study: Investigation) -> Met | Outcome:
+        result = self.file(cause)
+        return self._alias(result.stored, study) if isinstance(result, Met) else result
+
     def _conclude(self, study: Investigation, until: float) -> Met | Outcome:
         verdict = study.failure.verdict
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
         if verdict is Verdict.HANG or study.repeats():
+            if inner := study.inside():
+                return self._behind(inner, study)
             study.shrink_structure(until)
             study.find_blame()
             if cause := study.upstream():
-                result = self.file(self.study(*cause, self._subject.limits.timeout))
-                return self._alias(result.stored, study) if isinstance(result, Met) else result
+                return self._behind(
+                    self.study(*cause, self._subject.limits.timeout, study.wishes.alone), study
+                )
             # Only a kind of value that survives shrinking can be the cause.
             if early := bool(format_of(study.case).hazard(study.case)):
                 study.shrink_details(until)
@@ -134,7 +148,9 @@ class Casebook:
             if study.confirm_shrunk():
                 study.find_operator()
                 return self._save(study, finished=True)
-        return study.dismissal() or self._save(study, finished=True)
+        if (dismissal := study.dismissal()) and study.failure.message.startswith("killed by SIG"):
+            self.warnings.append(dismissal.reason)
+        return dismissal or self._save(study, finished=True)
 
     def _save(self, study: Investigation, finished: bool) -> Met:
         finding, files = record(study, self._subject, finished)

@@ -15,7 +15,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from ..core.errors import UsageError, choose
-from ..core.files import write_atomically
+from ..core.files import decode_text, write_atomically
 from ..core.finding import SCHEMA as FINDING_SCHEMA
 from ..core.finding import Finding, Stored
 from ..core.messages import printable
@@ -128,8 +128,7 @@ def _checked(entry: Any) -> Issue:
 def _text(path: Path) -> str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-    data = path.read_bytes()
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    return decode_text(path.read_bytes())
 
 
 def _parse(text: str) -> list[Issue]:

@@ -9,24 +9,26 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ..core.case import Case, format_of
+from msgspec.structs import replace
+
+from ..core.case import Case, Lineage, format_of, lineage
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
 from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..core.tally import Tally, Update
-from ..triage.investigation import excused
+from ..stages import Cases
+from ..triage.investigation import excused, rerun
 from .casebook import Casebook, Met
-from .draw import Stream
 from .recorder import Subject
 from .steering import Steering, around
 from .store import load_case
+from .turns import Turns
 
 _REPORT_SECONDS = 0.5
 #: With no time left, an item still tries this many cases to get one judged.
 _LAST_TRIES = 20
 #: An item that has judged nothing after this many cases never will.
 _HOPELESS = 2000
-_FLAKY_REPLAYS = 10
 #: How many bugs of one case are cut out, one after another, to see what they hid.
 _DETOURS = 3
 
@@ -55,7 +57,15 @@ class Campaign:
         self._runner = runner
         self._casebook = casebook
         self._report = report
-        self._wishes = Wishes(tolerance=subject.tolerance)
+        backend = subject.backend
+        self._slow_builds = bool(
+            subject.stage == "load"
+            and subject.format == "onnx"
+            and backend
+            and backend.slow_builds
+            and not backend.python
+        )
+        self._wishes = Wishes(tolerance=subject.tolerance, one_build=self._slow_builds)
         self._steering = Steering()
         self._update = Update()
         self._reported = time.monotonic()
@@ -66,31 +76,54 @@ class Campaign:
     def new_findings(self) -> dict[str, Met]:
         return {id: met for id, met in self.findings.items() if not met.stored.known}
 
-    def fuzz(
-        self, stream: Stream, indices: Iterable[int], time_slice: Slice, first_only: bool = False
-    ) -> None:
+    def fuzz(self, cases: Cases, indices: Iterable[int], time_slice: Slice, first_only: bool = False) -> None:
         timed = time_slice.end < math.inf
-        for tried, index in enumerate(indices):
+        turns = Turns(indices, sweeping=timed and self._slow_builds)
+        for tried, (index, sweep) in enumerate(turns):
             late = time.monotonic() > time_slice.end
             enough = _LAST_TRIES if late else _HOPELESS if timed else math.inf
             if (late if self.tally.judged else tried >= enough) or not self._wanted:
                 break
-            if (case := stream.case(index)) is None:
+            if (case := cases.case(index)) is None:
                 self._count(Outcome(Verdict.REJECTED, reason="the strategy rejected the draw"))
                 continue
+            source, start = lineage(case), time.monotonic()
             # A fixed count must give the same cases whatever each worker has met before.
+            if timed and source and self._steering.avoids(source.operator):
+                continue
             case = self._steering.steer(case) if timed else case
             # However late, the first case may take its whole time limit.
             self._runner.cutoff = time_slice.cutoff if tried else math.inf
-            outcome = self._run(case)
+            outcome = self._run(case, sweep)
             self._runner.cutoff = time_slice.cutoff
+            known = set(self.findings)
             outcome, met = self._settle(case, outcome)
+            if outcome.verdict is Verdict.IMPORTED:
+                turns.revisit(index)
+            elif source:
+                self._note(
+                    source,
+                    outcome,
+                    time.monotonic() - start,
+                    met is not None and met.stored.finding.id in known,
+                )
             self._count(outcome, met)
             if first_only and self.new_findings:
                 break
             if met:
                 self._look_behind(case, met, time_slice)
         self.flush()
+
+    def _note(self, source: Lineage, outcome: Outcome, seconds: float, met_before: bool) -> None:
+        subject = self._subject
+        name = subject.backend.name if subject.backend else subject.function
+        self._update.tally.count_operator(name, source.operator, outcome)
+        if met_before or outcome.verdict in (Verdict.UNSUPPORTED, Verdict.EXPORT_FAILED):
+            self._steering.wasted(source.operator, seconds)
+        if not source.varied and outcome.verdict is not Verdict.INTERRUPTED:
+            self._update.covered.setdefault(subject.test, {}).setdefault(source.operator, []).append(
+                source.instance
+            )
 
     def _look_behind(self, case: Case, met: Met | None, time_slice: Slice) -> None:
         for _ in range(_DETOURS):
@@ -103,14 +136,12 @@ class Campaign:
 
     def replay(self, stored: Stored) -> None:
         case, finding = load_case(stored), stored.finding
-        for _ in range(_FLAKY_REPLAYS if finding.flaky else 1):
-            if (outcome := self._runner.run(case, self._wishes)).failure:
-                break
+        outcome = rerun(finding, case, self._runner, self._subject.tolerance)
         same = outcome.failure and outcome.failure.symptom == finding.failure.symptom
         if same and finding.shrunk and stored.path:
             self._count(outcome, self._casebook.met(stored, case))
         else:
-            self._count(*self._settle(case, outcome, stored if same and stored.path else None))
+            self._count(*self._settle(case, outcome, stored if same and stored.path else None, finding.alone))
             if outcome.verdict is Verdict.PASS:
                 self._update.fixed.append(finding.id)
         self.flush()
@@ -120,14 +151,16 @@ class Campaign:
         update.warnings, self._casebook.warnings = self._casebook.warnings, []
         self._wanted = self._report(update)
 
-    def _run(self, case: Case) -> Outcome:
+    def _run(self, case: Case, sweep: bool = False) -> Outcome:
         """Waiting out the whole limit at each sighting of a known hang would eat the budget."""
         hangs = [
             m.stored.finding.ops for m in self.findings.values() if m.stored.finding.verdict is Verdict.HANG
         ]
         suspect = any({"Identity", *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
         start = time.monotonic()
-        outcome = self._runner.run(case, self._wishes, self._patience if suspect else None)
+        outcome = self._runner.run(
+            case, replace(self._wishes, sweep=sweep), self._patience if suspect else None
+        )
         if outcome.verdict is Verdict.PASS:
             self._durations.append(time.monotonic() - start)
         return outcome
@@ -139,12 +172,12 @@ class Campaign:
         return min(self._subject.limits.timeout, max(0.25, 10 * usual))
 
     def _settle(
-        self, case: Case, outcome: Outcome, draft: Stored | None = None
+        self, case: Case, outcome: Outcome, draft: Stored | None = None, alone: bool = False
     ) -> tuple[Outcome, Met | None]:
         if not (outcome := excused(case, outcome)).failure:
             return outcome, None
         try:
-            result = self._casebook.file(self._casebook.study(case, outcome, self._patience), draft)
+            result = self._casebook.file(self._casebook.study(case, outcome, self._patience, alone), draft)
         except (UsageError, HarnessError):
             raise
         except Exception:  # A fault of ours. The unshrunk finding is on disk, and the run goes on.

@@ -37,9 +37,10 @@ class Subject:
     function: str = ""
     test: str = ""
     test_arguments: tuple[str, ...] = ()
+    format: str = "onnx"
 
 
-def title(investigation: Investigation, signature: Signature) -> str:
+def title(investigation: Investigation, signature: Signature, stage: str) -> str:
     failure, ops = investigation.failure, format_of(investigation.case).ops(investigation.case)
     # A key that is not the failure's own names a kind of value.
     message = signature.key if signature.key not in ("", failure.key) else failure.message
@@ -47,6 +48,9 @@ def title(investigation: Investigation, signature: Signature) -> str:
         message = f"{message[: _TITLE_MESSAGE - 3]}..."
     names = [*dict.fromkeys(ops)]
     shown = "+".join(names[:_TITLE_OPS]) + ("+..." if len(names) > _TITLE_OPS else "")
+    # An importer may ignore what a new version of an operator means, and users can filter by that.
+    if stage == "load" and (edition := format_of(investigation.case).edition(investigation.case)):
+        shown += f"-{edition}"
     who = " ".join([signature.subject.rpartition("::")[2], *investigation.blame])
     return f"{who} on {shown}: {message}"
 
@@ -71,11 +75,11 @@ def record(
     signature = investigation.signature(subject.function, subject.backend)
     files = {**case_files(case), **case_files(investigation.original, "original_")}
     backend = subject.backend if failure.place.compiler else None
-    versions = {name: metadata.version(name) for name in ("onnx", "numpy", "pytest-aifuzz")}
+    versions = {name: metadata.version(name) for name in (case.format, "numpy", "pytest-aifuzz")}
     suffix = "" if finished else f"-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
     finding = Finding(
         id=signature.id + suffix,
-        title=title(investigation, signature),
+        title=title(investigation, signature, subject.stage),
         compiler=signature.subject,
         stage=subject.stage,
         format=case.format,
@@ -87,6 +91,7 @@ def record(
         original_nodes=len(format.ops(investigation.original)),
         shrunk=finished,
         flaky=investigation.flaky,
+        alone=investigation.wishes.alone,
         signature=signature,
         failure=failure,
         output=investigation.output,
@@ -104,7 +109,9 @@ def record(
         timeout=subject.limits.timeout,
         memory=subject.limits.memory,
     )
-    runner = backend.script(failure.place.pipeline) if backend and failure.place.pipeline else None
+    runner = None
+    if backend and (pipeline := failure.place.pipeline):
+        runner = backend.route_script(case.format, pipeline) if pipeline.export else backend.script(pipeline)
     if runner:
         files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, subject))
     elif not subject.test_arguments:

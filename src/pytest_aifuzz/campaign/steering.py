@@ -9,6 +9,8 @@ from ..core.case import Case, format_of
 from ..core.finding import Finding
 
 _MOST = 0.9
+#: An operator that has wasted n times this much gets one in n of its turns.
+_WASTE_SECONDS = 0.5
 
 
 def around(case: Case, finding: Finding) -> Case | None:
@@ -26,7 +28,15 @@ class Steering:
         self._findings: dict[str, Finding] = {}
         self._met: Counter[str] = Counter()
         self._risked: Counter[str] = Counter()
+        self._wasted: dict[str, float] = {}
         self._rng = random.Random(0)
+
+    def wasted(self, operator: str, seconds: float) -> None:
+        """A case of this one operator was declined, or met a bug that was on record."""
+        self._wasted[operator] = self._wasted.get(operator, 0) + seconds
+
+    def avoids(self, operator: str) -> bool:
+        return self._rng.random() * self._wasted.get(operator, 0) > _WASTE_SECONDS
 
     def met(self, finding: Finding) -> None:
         self._findings[finding.id] = finding

@@ -13,7 +13,7 @@ import msgspec
 
 from ..core import registry
 from ..core.arrays import npz_bytes, read_npz
-from ..core.case import Case, format_of
+from ..core.case import Case, definition, format_of
 from ..core.errors import UsageError
 from ..core.files import write_durably
 from ..core.finding import Finding, Stored
@@ -32,7 +32,7 @@ def check_writable(directory: Path) -> None:
 def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
     format = format_of(case)
     return {
-        prefix + format.filename: format.encode(case.program),
+        prefix + format.filename: format.encode(definition(case)),
         f"{prefix}inputs.npz": npz_bytes(case.inputs),
     }
 

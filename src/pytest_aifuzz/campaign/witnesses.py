@@ -41,6 +41,8 @@ class Witnesses:
         failure = study.failure
         if failure.verdict is not Verdict.MISMATCH or not study.outputs or study.blame or failure.key:
             return None
+        if study.case.format != "onnx":  # The library that defines the operator is the reference.
+            return None
         if not (names := self._against_reference(study.case, [unpack(y) for y in study.outputs], cutoff)):
             return None
         ops = "+".join(dict.fromkeys(format_of(study.case).ops(study.case)))[:80]

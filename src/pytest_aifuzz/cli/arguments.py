@@ -9,7 +9,7 @@ from pathlib import Path
 from ..core import registry
 from ..core.backend import Backend, Setup
 from ..core.case import Case
-from ..core.errors import UsageError, choose
+from ..core.errors import InvalidProgram, UsageError, choose
 from ..core.outcome import Tolerance
 from ..core.settings import Limits
 from ..core.units import parse_duration, parse_size, parse_tolerance
@@ -49,7 +49,10 @@ def declare_running(parser: argparse.ArgumentParser) -> None:
 
 def declare_directory(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--dir", type=Path, default=Path(".aifuzz"), help="where findings are kept (default: .aifuzz)"
+        "--dir",
+        type=Path,
+        default=Path(".aifuzz"),
+        help="where findings and mined instances are kept (default: .aifuzz)",
     )
 
 
@@ -91,6 +94,17 @@ def backend(name: str, options: argparse.Namespace, recorded: Mapping[str, str] 
 def case(options: argparse.Namespace) -> Case:
     from ..core.arrays import read_npz
 
-    format = registry.load_format("onnx")
-    program = format.read(options.model)
+    if options.model.suffix.lower() == ".json":
+        from ..programs.calls.format import read
+
+        program = read(options.model)
+        registry.require_format(program.library)
+        format = registry.load_format(program.library)
+        try:
+            format.validate(program)
+        except InvalidProgram as error:
+            raise UsageError(f"cannot run {options.model}: {error}") from error
+    else:
+        format = registry.load_format("onnx")
+        program = format.read(options.model)
     return format.bind(program, options.inputs and read_npz(options.inputs), options.model.name)

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    arguments.declare_model(parser, "an .onnx file, or ONNX text in an .onnxtxt file", compiler_required=True)
+    arguments.declare_model(
+        parser,
+        "an .onnx file, ONNX text in an .onnxtxt file, or a torch or Keras program.json",
+        compiler_required=True,
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -34,7 +38,9 @@ def run(options: argparse.Namespace) -> Status:
     with isolated(backend, subject.limits) as runner, closing(Witnesses(backend.name, {})) as witnesses:
         outcome = excused(case, runner.run(case, Wishes(tolerance=subject.tolerance)))
         if outcome.failure:
-            study = Investigation(case, outcome, runner, subject.tolerance, subject.limits.timeout)
+            study = Investigation(
+                case, outcome, runner, Wishes(tolerance=subject.tolerance), subject.limits.timeout
+            )
             dismissal = None if study.confirm() else study.dismissal()
             study.find_blame()
             if dismissal := dismissal or witnesses.doubt(study):
@@ -54,7 +60,9 @@ def _result(outcome: Outcome, study: Investigation | None, subject: Subject) -> 
     return {
         "schema": 1,
         "verdict": outcome.verdict.value,
-        "title": title(study, study.signature("", subject.backend)) if study else outcome.reason,
+        "title": title(study, study.signature("", subject.backend), subject.stage)
+        if study
+        else outcome.reason,
         "blame": list(study.blame) if study else [],
         "pipeline": place.pipeline.name if place and place.pipeline else "",
         "phase": place.phase if place else "",

@@ -12,12 +12,9 @@ from ..core import registry
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
 from ..core.messages import printable
-from ..core.outcome import Wishes
 from ..core.settings import Limits
 from . import arguments
 from .status import Status
-
-_FLAKY_RUNS = 10
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +55,7 @@ def run(options: argparse.Namespace) -> Status:
 
 def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
     from ..campaign.store import load_case
+    from ..triage.investigation import rerun
     from .bench import isolated
 
     finding = stored.finding
@@ -68,9 +66,7 @@ def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
     case = load_case(stored)
     backend = arguments.backend(finding.compiler, options, finding.options)
     with isolated(backend, arguments.limits(options, Limits(finding.timeout, finding.memory))) as runner:
-        for _ in range(_FLAKY_RUNS if finding.flaky else 1):
-            if (outcome := runner.run(case, Wishes(tolerance=finding.tolerance))).failure:
-                break
+        outcome = rerun(finding, case, runner, finding.tolerance)
     status = Status.of(outcome.verdict)
     if outcome.failure and outcome.failure.symptom != finding.failure.symptom:
         return status, f"fails in another way: {outcome.failure.message}"

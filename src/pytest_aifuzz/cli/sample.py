@@ -6,9 +6,12 @@ import argparse
 import itertools
 from pathlib import Path
 
+from ..core.case import format_of
 from ..core.errors import UsageError, choose
+from ..core.registry import require_format
 from ..core.units import counted, parse_count
 from ..stages import STAGES, load_source
+from . import arguments
 from .status import Status
 
 
@@ -23,6 +26,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--pass", dest="passes", metavar="PASS", action="append", help="aim at this pass (repeatable)"
     )
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="case i goes to DIR/i/")
+    arguments.declare_directory(parser)
 
 
 def run(options: argparse.Namespace) -> Status:
@@ -30,15 +34,20 @@ def run(options: argparse.Namespace) -> Status:
     from ..campaign.store import case_files
 
     stage = choose("stage", options.stage, STAGES)
-    source = load_source(stage, choose("format", options.format, STAGES[stage]))
+    format = choose("format", options.format, STAGES[stage])
+    require_format(format)
+    source = load_source(stage, format, options.dir.absolute())
     count, seed = parse_count(options.n), parse_count(options.seed, least=0)
-    stream = Stream(source.strategy(source.select(options.op, options.dtype, options.passes)), seed, "sample")
+    selection = source.select(options.op, options.dtype, options.passes)
+    stream = source.ordered(selection, seed, "", {}) or Stream(source.strategy(selection), seed, "sample")
     for number, case in zip(range(count), filter(None, map(stream.case, itertools.count())), strict=False):
         folder = options.out / str(number)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for name, data in case_files(case).items():
                 (folder / name).write_bytes(data)
+            if format != "onnx":
+                (folder / "model.py").write_text(format_of(case).script(case) + "\n", encoding="utf-8")
         except OSError as error:
             raise UsageError(f"cannot write to {folder}: {error.strerror}") from error
     print(f"wrote {counted(count, 'case')} to {options.out}")

@@ -40,13 +40,20 @@ def epsilon(dtype: np.dtype[np.generic]) -> float:
     return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
+def _storable(array: Array) -> Array:
+    """NumPy cannot read back its own name for some of the types that ml_dtypes adds."""
+    if array.dtype.hasobject:
+        return array.astype(str)
+    return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array
+
+
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
     """Like `np.savez`, which cannot store an array that is named `file`."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
+                np.save(member, _storable(array), allow_pickle=False)
     return buffer.getvalue()
 
 

@@ -28,6 +28,8 @@ class Pipeline(msgspec.Struct, frozen=True):
     disabled: tuple[str, ...] = ()
     #: False if it only builds, so that just the shapes and dtypes of its outputs mean anything.
     runs: bool = True
+    #: The library's exporter that it starts from. Such pipelines are routes that do not depend on each other.
+    export: str = ""
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -51,6 +53,10 @@ class Backend(ABC):
     #: The argument to `pip install` that provides it.
     requirement: ClassVar[str]
     formats: ClassVar[tuple[str, ...]] = ("onnx",)
+    #: Those of `formats` that their library exports to ONNX, which is all that the backend then sees.
+    through_onnx: ClassVar[tuple[str, ...]] = ()
+    #: A build costs far more than an import, so stage `load` also sweeps the importer, and builds only once.
+    slow_builds: ClassVar[bool] = False
     #: Passes with separate code for each operator, so that blaming one does not yet identify a bug.
     broad_passes: ClassVar[frozenset[str]] = frozenset()
     #: Passes that run the code of another under their own name, so that both have the same bugs.
@@ -84,6 +90,13 @@ class Backend(ABC):
     def load(self) -> None:
         """Import the compiler and check the options, without running it: children are forked afterwards."""
         import_module(self.module)
+
+    def prepare(self, format: str) -> None:
+        """Like `load`, for what only programs of this format need."""
+        if format in self.through_onnx:
+            from .registry import load_format
+
+            load_format(format).prepare("onnx")
 
     def start(self) -> None:  # noqa: B027
         """Do in a new child whatever is slow and should not count against the first case."""
@@ -125,3 +138,7 @@ class Backend(ABC):
     def script(self, pipeline: Pipeline) -> str | None:
         """Stand-alone Python that defines `run(model, inputs)` and returns the list of outputs."""
         return None
+
+    def route_script(self, format: str, pipeline: Pipeline) -> str | None:
+        """`script` for a pipeline that starts from an exporter."""
+        return self.script(pipeline)

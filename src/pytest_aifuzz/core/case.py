@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from . import registry
 
@@ -13,6 +13,14 @@ if TYPE_CHECKING:
     from .format import Format
 
 Array: TypeAlias = "NDArray[Any]"
+
+
+class Lineage(NamedTuple):
+    """The recorded instance that a case was made from."""
+
+    operator: str
+    instance: int
+    varied: bool
 
 
 class Case:
@@ -31,12 +39,24 @@ class Case:
         origin: str = "user",
         format: str = "onnx",
     ) -> None:
-        self.program = program
+        self._definition = program
+        self._program: Any = None
         self.inputs = dict(inputs)
         self.origin = origin
         self.format = format
         self._expected = None if expected is None else list(expected)
         self._pristine: Case | None = None
+        self._lineage: Lineage | None = None
+
+    @property
+    def program(self) -> Any:
+        if self._program is None:
+            self._program = format_of(self).realise(self._definition)
+        return self._program
+
+    @program.setter
+    def program(self, program: Any) -> None:
+        self._definition, self._program = program, None
 
     @property
     def expected(self) -> list[Array]:
@@ -53,10 +73,24 @@ def format_of(case: Case) -> Format:
     return registry.load_format(case.format)
 
 
+def definition(case: Case) -> Any:
+    """The program as data. Unlike `case.program`, it never costs an import of a framework."""
+    return case._definition
+
+
+def lineage(case: Case) -> Lineage | None:
+    return case._lineage
+
+
+def descended(case: Case, origin: str, source: Lineage) -> Case:
+    case.origin, case._lineage = origin, source
+    return case
+
+
 def lend(case: Case) -> Case:
     """A copy for a test body, which may edit it in place without changing what the oracles expect."""
     copy = Case(
-        format_of(case).copy(case.program),
+        format_of(case).copy(case._definition),
         {name: array.copy() for name, array in case.inputs.items()},
         expected=case._expected and [array.copy() for array in case._expected],
         origin=case.origin,

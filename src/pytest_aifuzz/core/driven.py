@@ -10,11 +10,13 @@ from contextlib import closing
 from types import ModuleType
 from typing import Any
 
+from . import registry
 from .backend import Backend, Pipeline
-from .case import Array, Case, format_of
+from .case import Array, Case, definition, format_of
 from .errors import HarnessError, RemoteError, UsageError
 from .interpreter import Died, Interpreter
-from .trace import Trace
+from .route import Route
+from .trace import EXPORT, Trace
 
 _START_SECONDS = 300
 
@@ -28,6 +30,8 @@ class DrivenBackend(Backend):
     """
 
     driver: ModuleType
+    #: The ways in for programs that are neither ONNX nor exported to it.
+    routes: Sequence[Route] = ()
     other_interpreters = True
 
     _interpreter: Interpreter | None = None
@@ -60,6 +64,23 @@ class DrivenBackend(Backend):
     def load(self) -> None:
         self.versions()
 
+    def prepare(self, format: str) -> None:
+        super().prepare(format)
+        for route in self.routes:
+            if route.format == format and self.python is None:
+                registry.load_format(format).prepare(route.export)
+                route.prepare()
+
+    def route_pipelines(self, format: str, **options: Any) -> list[Pipeline]:
+        """`options` go to the route's function as keywords."""
+        return [Pipeline(r.name, options, export=r.export) for r in self.routes if r.format == format]
+
+    def _route(self, format: str, pipeline: Pipeline) -> Route:
+        return next(route for route in self.routes if (route.format, route.name) == (format, pipeline.name))
+
+    def route_script(self, format: str, pipeline: Pipeline) -> str | None:
+        return self._route(format, pipeline).script(pipeline.options)
+
     def start(self) -> None:
         if self.python and self._interpreter is None:
             self._interpreter = Interpreter(self.python, self.driver, self._bystander_timeout)
@@ -78,10 +99,17 @@ class DrivenBackend(Backend):
         return True
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
-        return list(self._call("passes", pipeline.options))
+        return [] if pipeline.export else list(self._call("passes", pipeline.options))
 
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
-        program = format_of(case).encode(case.program)
+        if pipeline.export:
+            route = self._route(case.format, pipeline)
+            if self.python is None:
+                return route.run(case, pipeline.options, trace)
+            trace.phase(EXPORT)
+            source = f"{format_of(case).script(case)}\n{route.script(pipeline.options, phases=True)}"
+            return list(self._call("run_script", source, case.inputs, trace=trace))
+        program = format_of(case).encode(definition(case))
         return list(self._call("run", program, case.inputs, pipeline.options, pipeline.disabled, trace=trace))
 
     def _call(self, function: str, *arguments: Any, trace: Trace | None = None) -> Any:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Sequence
 from traceback import FrameSummary
 
+_MAX_LISTED = 150
+
 
 class UsageError(ValueError):
     """A bad option, argument or input file. The message names the cause."""
@@ -14,6 +16,10 @@ class HarnessError(RuntimeError):
 
 class Unsupported(Exception):
     """The code under test declines this case. It is counted, and is not a finding."""
+
+
+class ExportFailed(Exception):
+    """A library failed, or changed the program's meaning, on its way to the compiler."""
 
 
 class Unevaluable(Exception):
@@ -38,6 +44,16 @@ def choose(kind: str, name: object, valid: Collection[str]) -> str:
         for choice in valid:
             if choice.casefold() == name.strip().casefold():
                 return choice
+    if len(valid) > _MAX_LISTED:
+        from difflib import get_close_matches
+
+        short = {choice.rpartition(".")[2].casefold(): choice for choice in sorted(valid)}
+        close = [
+            short[match] for match in get_close_matches(str(name).rpartition(".")[2].casefold(), short, 5, 0)
+        ]
+        raise UsageError(
+            f"unknown {kind} {name!r}; the closest of {len(valid)} valid choices: {', '.join(close)}"
+        )
     raise UsageError(f"unknown {kind} {name!r}; valid choices: {', '.join(sorted(valid)) or 'none'}")
 
 

@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done."""
+"""Writes that a crash cannot leave half done, and text in any usual encoding."""
 
 import os
 import uuid
@@ -21,3 +21,8 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors save it: UTF-8, or UTF-16 or UTF-8 with a byte order mark."""
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

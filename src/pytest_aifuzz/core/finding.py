@@ -53,6 +53,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     shrunk: bool
     #: It did not show on every run in a new process.
     flaky: bool = False
+    #: Its program was found inside a case of another format, and runs without the test's own code.
+    alone: bool = False
     signature: Signature
     failure: Failure
     output: str = ""

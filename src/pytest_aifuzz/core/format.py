@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .case import Array, Case
 
@@ -39,7 +39,18 @@ class Reduction:
 Reducer = Callable[[Case], Reduction]
 
 
+class Exporter(NamedTuple):
+    """A library's way to hand a program to a compiler."""
+
+    #: Takes the program and its inputs. It stands alone, so that its source can go into a script.
+    export: Callable[[Any, dict[str, Array]], Any]
+    #: Runs what was exported with the library itself.
+    rerun: Callable[[Any, dict[str, Array]], list[Array]]
+
+
 class Format(Protocol):
+    """Where a method takes a `program`, it is the case's `definition`."""
+
     #: The program's file name in a finding or a sample.
     filename: str
     #: Removes nodes. Its parts are the nodes, in the order of `ops`.
@@ -51,6 +62,21 @@ class Format(Protocol):
 
     def trivial(self) -> Case:
         """A case that every working compiler gets right."""
+
+    def realise(self, program: Any) -> Any:
+        """The object that users and compilers get as `case.program`."""
+
+    def prepare(self, export: str) -> None:
+        """Before children are forked, import what they need to build programs and to export them so."""
+
+    def exporter(self, name: str) -> Exporter:
+        """Raise `Unsupported` if there is none of that name."""
+
+    def to_onnx(self, case: Case) -> Case:
+        """The case as its library exports it, or raise `ExportFailed`."""
+
+    def parts(self, case: Case) -> list[Case]:
+        """The more basic operators that one operator is made of, each as a case, perhaps of another format."""
 
     def encode(self, program: Any) -> bytes: ...
 
@@ -67,11 +93,23 @@ class Format(Protocol):
     def bind(self, program: Any, inputs: dict[str, Array] | None, origin: str) -> Case:
         """Check `inputs` against the program, raising `UsageError`, or draw some."""
 
+    def rebind(self, case: Case, program: Any) -> Case:
+        """`case` with a program that a pass made of it. Raise `UsageError` if that takes other inputs.
+
+        Raise `InvalidProgram` if it is plain already that it cannot be run.
+        """
+
     def render(self, case: Case) -> str:
         """The program as text for people. Large constants are left out."""
 
     def ops(self, case: Case) -> list[str]:
         """The operator of each node."""
+
+    def families(self, case: Case) -> list[str]:
+        """`ops`, with one name for operators that compilers treat with the same code."""
+
+    def edition(self, case: Case) -> str:
+        """The version of the operator in a program of one node, if operators have versions."""
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         """The part of `case` that is made of `ops`, if it has all of them."""
@@ -85,9 +123,7 @@ class Format(Protocol):
     def names(self, case: Case) -> set[str]:
         """The identifiers that a message about this case might quote."""
 
-    def input_names(self, program: Any) -> list[str]: ...
-
-    def output_names(self, program: Any) -> list[str]: ...
+    def output_names(self, case: Case) -> list[str]: ...
 
     def evaluate(self, case: Case) -> list[Array]:
         """Run the reference, or raise `Unevaluable`."""
@@ -104,4 +140,4 @@ class Format(Protocol):
         """A kind of value in `case` that compilers tend to get wrong in all operators at once, or ""."""
 
     def script(self, case: Case) -> str:
-        """Stand-alone Python that sets `model` (bytes), reading the folder `HERE` only if it is large."""
+        """Stand-alone Python that sets `model`, reading the folder `HERE` only if it is large."""

@@ -20,6 +20,9 @@ class Verdict(StrEnum):
     UNSUPPORTED = "unsupported"
     UNDEFINED = "undefined"
     # The rest say why a case got no verdict on the code under test.
+    EXPORT_FAILED = "export failed"
+    #: The case was only swept through the importer, which took it.
+    IMPORTED = "imported"
     REJECTED = "rejected"
     SKIPPED = "skipped"
     XFAILED = "xfailed"
@@ -75,6 +78,12 @@ class Wishes(msgspec.Struct, frozen=True):
     #: Only a failure here matters, so whatever cannot lead to one may be skipped.
     focus: Place | None = None
     tolerance: Tolerance = Tolerance()
+    #: Stop after the import.
+    sweep: bool = False
+    #: Leave out the optimising pipelines.
+    one_build: bool = False
+    #: The case was found inside one of another format, so it is for the compiler and not for the test.
+    alone: bool = False
 
 
 class Observations(msgspec.Struct):

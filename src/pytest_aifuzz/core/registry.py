@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from functools import cache
-from importlib import import_module, metadata
+from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,14 +16,21 @@ from .errors import UsageError, choose
 if TYPE_CHECKING:
     from .format import Format
 
-_FORMATS = {"onnx": "pytest_aifuzz.programs.onnx.format"}
+#: With the top-level modules that each needs.
+_FORMATS = {"onnx": (), "torch": ("torch",), "keras": ("keras", "torch")}
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 
 @cache
 def load_format(name: str) -> Format:
-    format: Format = import_module(_FORMATS[choose("format", name, _FORMATS)]).FORMAT
+    format: Format = import_module(f"pytest_aifuzz.programs.{choose('format', name, _FORMATS)}.format").FORMAT
     return format
+
+
+def require_format(name: str) -> None:
+    for module in _FORMATS[name]:
+        if util.find_spec(module) is None:
+            raise UsageError(f"{module} is not installed; run: pip install 'pytest-aifuzz[{name}]'")
 
 
 @cache

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import linecache
 import os
 import struct
 import sys
@@ -90,11 +91,20 @@ class _Trace:
         send(self._file, ["fired", list(passes)])
 
 
+def run_script(source: str, inputs: dict[str, Any], trace: Any) -> Any:
+    """`source` is of our own making, and sets `model` and `run`."""
+    scope: dict[str, Any] = {"__name__": "script", "phase": trace.phase}
+    # Tracers ask for the source of what they trace.
+    linecache.cache[DRIVER_FILE] = (len(source), None, source.splitlines(True), DRIVER_FILE)
+    exec(compile(source, DRIVER_FILE, "exec"), scope)
+    return scope["run"](scope["model"], inputs)
+
+
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 9)
     poison_heap()
-    driver: dict[str, Any] = {"__name__": "driver"}
+    driver: dict[str, Any] = {"__name__": "driver", "run_script": run_script}
     exec(compile(receive(requests), DRIVER_FILE, "exec"), driver)
     while True:
         function, arguments, traced = receive(requests)

@@ -23,3 +23,5 @@ class Selection:
     passes: tuple[str, ...] = ()
     #: An operator that every case must have.
     focus: str | None = None
+    #: False takes recorded instances only as they are.
+    vary: bool = True

@@ -9,6 +9,13 @@ import msgspec
 from .finding import Stored
 from .outcome import JUDGED, VERDICTS, Outcome, Verdict
 
+_COLUMNS = {
+    Verdict.PASS: "passed",
+    Verdict.UNSUPPORTED: "unsupported",
+    Verdict.UNDEFINED: "undefined",
+    Verdict.EXPORT_FAILED: "export failed",
+}
+
 
 class Tally(msgspec.Struct):
     outcomes: dict[str, int] = {}
@@ -20,6 +27,10 @@ class Tally(msgspec.Struct):
     undecided_cases: int = 0
     #: Cases that were judged without some nodes that the compiler does not support.
     trimmed_cases: int = 0
+    #: For recorded instances: by compiler or test, operator and column, the cases.
+    operators: dict[str, dict[str, dict[str, int]]] = {}
+    #: By operator, the latest reason why its library could not export it.
+    export_failures: dict[str, str] = {}
 
     @property
     def verdicts(self) -> dict[str, int]:
@@ -51,7 +62,20 @@ class Tally(msgspec.Struct):
             )
         )
 
+    def count_operator(self, subject: str, operator: str, outcome: Outcome) -> None:
+        verdict = (
+            Verdict.UNSUPPORTED if outcome.observations.trimmed and not outcome.failure else outcome.verdict
+        )
+        if column := "failed" if outcome.failure else _COLUMNS.get(verdict):
+            _add(self.operators.setdefault(subject, {}).setdefault(operator, {}), {column: 1})
+        if verdict is Verdict.EXPORT_FAILED:
+            self.export_failures[operator] = outcome.reason
+
     def add(self, other: Tally) -> None:
+        for subject, operators in other.operators.items():
+            for operator, columns in operators.items():
+                _add(self.operators.setdefault(subject, {}).setdefault(operator, {}), columns)
+        self.export_failures |= other.export_failures
         _add(self.outcomes, other.outcomes)
         _add(self.sightings, other.sightings)
         for compiler, passes in other.passes_fired.items():
@@ -74,3 +98,5 @@ class Update(msgspec.Struct):
     findings: list[Stored] = []
     fixed: list[str] = []
     warnings: list[str] = []
+    #: By test and operator, the recorded instances that were run as they are.
+    covered: dict[str, dict[str, list[int]]] = {}

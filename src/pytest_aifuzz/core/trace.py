@@ -13,6 +13,8 @@ from .outcome import Observations, Place, Wishes
 #: As `Wishes.disabled`, this asks a compiler to leave out every pass that it can, and to name them.
 ALL_PASSES = ("*",)
 PHASES = ("import", "compile", "run")
+#: While a library exports a program, no compiler is at work.
+EXPORT = "export"
 
 
 class PastFocus(BaseException):
@@ -72,3 +74,7 @@ _CURRENT: ContextVar[Trace | None] = ContextVar("aifuzz_trace", default=None)
 def current_trace() -> Trace:
     """Outside the engine, as under a plain `@given`, this is a notebook that nobody reads."""
     return _CURRENT.get() or Trace()
+
+
+def in_test_body() -> bool:
+    return _CURRENT.get() is not None

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from hypothesis.errors import HypothesisDeprecationWarning, UnsatisfiedAssumption
 
 from ..core.case import Case, lend
-from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
+from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.messages import clip, failure_of, is_ours
 from ..core.outcome import Declined, Failed, Outcome, Place, Verdict
 from ..core.trace import Trace
@@ -33,6 +33,8 @@ def _call(body: Body, case: Case, trace: Trace) -> Outcome:
         return Outcome.of(failed.failure)
     except Unsupported as error:
         return Outcome(Verdict.UNSUPPORTED, reason=clip(str(error)))
+    except ExportFailed as error:
+        return Outcome(Verdict.EXPORT_FAILED, reason=clip(str(error)))
     except Unevaluable as error:
         return Outcome(Verdict.UNDEFINED, reason=clip(str(error)))
     except UnsatisfiedAssumption:

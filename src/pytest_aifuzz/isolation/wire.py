@@ -12,7 +12,7 @@ import msgspec
 
 from ..core import registry
 from ..core.arrays import Packed, pack, unpack
-from ..core.case import Case, format_of, known_outputs
+from ..core.case import Case, definition, format_of, known_outputs
 from ..core.outcome import Wishes
 
 _LENGTH_BYTES = 8
@@ -64,7 +64,7 @@ class Request(msgspec.Struct, array_like=True):
         expected = known_outputs(case)
         return cls(
             case.format,
-            format_of(case).encode(case.program),
+            format_of(case).encode(definition(case)),
             {name: pack(array) for name, array in case.inputs.items()},
             None if expected is None else [pack(array) for array in expected],
             case.origin,

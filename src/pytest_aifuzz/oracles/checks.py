@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from ..core import registry
-from ..core.case import Array, Case, format_of, pristine
+from ..core.case import Array, Case, format_of, lend, pristine
 from ..core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
 from ..core.messages import clip, first_line, normalise
 from ..core.outcome import Failed, Failure, Place, Tolerance, Verdict
@@ -46,7 +46,7 @@ def check_pass(
         format.validate(case.program)
     except InvalidProgram as error:
         raise UsageError(f"the case is not a valid program even before the pass: {error}") from error
-    program = format.copy(case.program)
+    program = lend(case).program
     result = _call_user(transform, program)
     program = program if result is None else result
     blame = (getattr(transform, "__name__", type(transform).__name__),)
@@ -60,11 +60,11 @@ def check_pass(
     except InvalidProgram as error:
         raise broken("the result is not a valid program", error) from error
     try:
-        # A pass may drop an input that no longer matters.
-        names = format.input_names(program)
-        after = format.bind(program, {k: v for k, v in case.inputs.items() if k in names}, case.origin)
+        after = format.rebind(case, program)
     except UsageError as error:
         raise broken("the result takes other inputs", error) from error
+    except InvalidProgram as error:
+        raise broken("the result cannot be run", error) from error
     tolerance = tolerance_of(rtol, atol)
     try:
         compare(case, after.expected, Place(), tolerance, blame)
@@ -96,7 +96,7 @@ def _second_opinion(before: Case, after: Case, tolerance: Tolerance) -> list[Arr
     None if that is not installed, or gets the case wrong even without the user's pass.
     """
     runtime = _runtime()
-    if runtime is None:
+    if runtime is None or after.format != "onnx":
         return None
     with Trace().active():
         try:

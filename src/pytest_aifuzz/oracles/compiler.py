@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from ..core.arrays import pack
 from ..core.backend import Backend, Pipeline
 from ..core.case import Array, Case, format_of, pristine
-from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
+from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.format import NARROWED_FLOATS
 from ..core.messages import failure_of, headline
-from ..core.outcome import Failed, Place, Tolerance
-from ..core.trace import ALL_PASSES, PHASES, PastFocus, current_trace
+from ..core.outcome import Declined, Failed, Place, Tolerance, Verdict
+from ..core.trace import ALL_PASSES, EXPORT, PHASES, PastFocus, current_trace
+from . import exports
 from .outputs import compare, tolerance_of
 from .support import Declines, Support
 
@@ -38,9 +41,13 @@ class Compiler:
         Raises `Unsupported` if the compiler declines the program or cannot run any here, and an
         `AssertionError` if it crashes.
         """
+        case = self._admitted(case)
         pipelines = self._backend.pipelines(case)
         if not pipelines[-1].runs:
             raise Unsupported(f"{self.name} can build here, but not run")
+        if pipelines[0].export:
+            with exports.cleared(case, pipelines[0]):
+                return self._execute(case, pipelines[0])
         try:
             return self._execute(case, pipelines[-1])
         except Unsupported:
@@ -55,8 +62,16 @@ class Compiler:
         Nodes that the compiler does not support are cut out, so that the rest is still judged. `rtol` and
         `atol` are as for `check_outputs`.
         """
-        case, tolerance, trace = pristine(case), tolerance_of(rtol, atol), current_trace()
+        case, tolerance, trace = self._admitted(pristine(case)), tolerance_of(rtol, atol), current_trace()
         first, *others = self._backend.pipelines(case)
+        if first.export:
+            self._check_routes(case, [first, *others], tolerance)
+            return
+        if trace.wishes.sweep:
+            with suppress(PastFocus):
+                self._baseline(case, PHASES[0])
+            raise Declined(Verdict.IMPORTED, "only the importer was tried")
+        others = [] if trace.wishes.one_build else others
         focus = trace.wishes.focus
         if focus and focus.pipeline and focus.compiler == self.name:
             pipeline = next((p for p in others if p.name == focus.pipeline.name), first)
@@ -87,6 +102,27 @@ class Compiler:
                 unjudged = error  # The other pipelines can still crash.
         if unjudged:
             raise unjudged
+
+    def _admitted(self, case: Case) -> Case:
+        if case.format not in self._backend.formats:
+            raise Unsupported(f"{self.name} does not take {case.format}")
+        return exports.as_onnx(case, self.name) if case.format in self._backend.through_onnx else case
+
+    def _check_routes(self, case: Case, routes: list[Pipeline], tolerance: Tolerance) -> None:
+        """The case is judged if any route takes it."""
+        focus = current_trace().wishes.focus or Place()
+        if focused := [route for route in routes if focus.pipeline and route.name == focus.pipeline.name]:
+            routes = focused
+        declined: list[Exception] = []
+        for route in routes:
+            try:
+                with suppress(PastFocus), exports.cleared(case, route):
+                    outputs = self._execute(case, route, last_phase=focus.phase if focused else PHASES[-1])
+                    self._compare(case, outputs, route, tolerance)
+            except (Unsupported, ExportFailed) as error:
+                declined.append(error)
+        if len(declined) == len(routes):
+            raise min(declined, key=lambda error: isinstance(error, ExportFailed))
 
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline, tolerance: Tolerance) -> None:
         place = Place(self.name, pipeline, "run")
@@ -127,6 +163,8 @@ class Compiler:
             except (HarnessError, UsageError, Unsupported):
                 raise
             except Exception as error:
+                if trace.place.phase == EXPORT:
+                    raise ExportFailed(exports.reason(case, pipeline.export, error)) from error
                 if not accepted and self._backend.is_unsupported(
                     trace.place.phase, f"{type(error).__name__}: {error}"
                 ):

@@ -51,7 +51,7 @@ class Bounds:
 
     def wrong(self, actual: Array) -> Array:
         if self.expected.dtype.kind == "O":
-            return np.asarray(actual != self.expected)
+            return np.asarray((actual != self.expected) & ~self.free)
         if is_float(actual.dtype):
             actual = actual.astype(np.float64)
         inside = (self.low <= actual) & (actual <= self.high)

@@ -21,6 +21,8 @@ from .numerics import Bounds
 
 _SHOWN = 12
 _SHAPE_RUNS = 6
+#: A mild fault that a compiler has in many operators or in none, and so one finding.
+_SATURATED = "infinity comes out as the largest finite value"
 
 
 def as_arrays(case: Case, outputs: Any) -> list[Array]:
@@ -28,9 +30,10 @@ def as_arrays(case: Case, outputs: Any) -> list[Array]:
     if outputs is None:
         raise UsageError("the outputs are None; pass a list of arrays, a dict by output name, or one array")
     if isinstance(outputs, Mapping):
-        names = format_of(case).output_names(case.program)
+        names = format_of(case).output_names(case)
         outputs = [outputs[name] for name in names] if set(names) <= set(outputs) else list(outputs.values())
-    return [np.asarray(y) for y in (outputs if isinstance(outputs, list | tuple) else [outputs])]
+    outputs = outputs if isinstance(outputs, list | tuple) else [outputs]
+    return [np.asarray(y.detach().cpu() if hasattr(y, "detach") else y) for y in outputs]
 
 
 def tolerance_of(rtol: float | None, atol: float | None) -> Tolerance:
@@ -63,10 +66,10 @@ def compare(
     """Raise `Failed` unless `actual` is a right answer. With `single`, float32's precision is enough."""
     trace = current_trace()
     expected = case.expected
-    names = format_of(case).output_names(case.program)
+    names = format_of(case).output_names(case)
 
-    def mismatch(message: str, detail: str = "") -> Failed:
-        return Failed(Failure(Verdict.MISMATCH, place, message, detail=clip(detail), blame=blame))
+    def mismatch(message: str, detail: str = "", key: str = "") -> Failed:
+        return Failed(Failure(Verdict.MISMATCH, place, message, key, clip(detail), blame))
 
     if not all(isinstance(y, np.ndarray) for y in expected):
         raise Unevaluable("outputs that are not tensors cannot be compared")
@@ -89,6 +92,8 @@ def compare(
     bounds, reason = allowed(case, tolerance, actual, single)
     for name, limits, got in zip(names, bounds, actual, strict=True):
         if (wrong := limits.wrong(got)).any():
+            if place.compiler and _saturated(limits.expected[wrong], got[wrong]):
+                raise mismatch(_SATURATED, _difference(name, limits.expected, got, wrong), _SATURATED)
             unwritten = got.itemsize > 1 and set(got[wrong].tobytes()) == {POISON}
             message = "the output is never written" if unwritten else "wrong values"
             raise mismatch(message, _difference(name, limits.expected, got, wrong))
@@ -97,6 +102,13 @@ def compare(
         b.free & Bounds.tight(b.expected, tolerance).wrong(y) for b, y in zip(bounds, actual, strict=True)
     )
     trace.observations.undecided += sum(int(elements.sum()) for elements in excused)
+
+
+def _saturated(expected: Array, actual: Array) -> bool:
+    if expected.dtype.kind != "f" or not np.isinf(expected).all():
+        return False
+    largest = [np.finfo(actual.dtype).max, np.finfo(np.float32).max]
+    return bool(np.isin(actual * np.sign(expected), largest).all())
 
 
 def _shape_is_certain(case: Case, index: int) -> bool:

@@ -12,6 +12,7 @@ import pytest
 from ..core.case import Case
 from ..core.errors import UsageError
 from ..core.outcome import Declined, Verdict
+from ..core.trace import current_trace
 from .fixtures import BACKEND
 
 if TYPE_CHECKING:
@@ -37,6 +38,11 @@ def intercepted(item: pytest.Function, run: Callable[[Body], None]) -> Iterator[
 
         def body(case: Case) -> None:
             __tracebackhide__ = True
+            if current_trace().wishes.alone and BACKEND in item.stash:
+                from ..oracles.compiler import Compiler
+
+                Compiler(item.stash[BACKEND]).check(case)
+                return
             try:
                 result = _call_user(function, {**arguments, "case": case})
             except pytest.skip.Exception as skipped:

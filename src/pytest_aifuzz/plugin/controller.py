@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import pytest
 
-from ..campaign import index, known
+from ..campaign import history, index, known
 from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..core.messages import printable
@@ -57,7 +57,9 @@ class Controller:
                 )
         except UsageError as error:
             raise pytest.UsageError(f"aifuzz: {error}") from None
-        self.briefing = Briefing(seed, _shards(config), saved, issues)
+        # A fixed count must give the same cases on every run.
+        covered = history.read(options.directory, problems.append) if options.budget else {}
+        self.briefing = Briefing(seed, _shards(config), saved, issues, covered)
         first_only = config.getoption("maxfail") == 1
         run = Run(seed, warnings=problems, known_ids=[issue.id for issue in issues])
         self.coordinator = Coordinator(run, options.budget, self.briefing.shards, first_only, self._say)
@@ -118,6 +120,10 @@ class Controller:
         if self.coordinator.replays and (cache := getattr(self._config, "cache", None)):
             failed = cache.get("cache/lastfailed", {})
             cache.set("cache/lastfailed", {**failed, **dict.fromkeys(self.coordinator.replays, True)})
+        if self._options.budget and self.coordinator.covered:
+            history.add(
+                self._options.directory, self.coordinator.covered, self.coordinator.run.warnings.append
+            )
         report = self._options.report
         if report and (self.coordinator.active or self._config.getoption("aifuzz_report")):
             try:
@@ -134,5 +140,6 @@ class Controller:
         yield
         if self.coordinator.active:
             terminalreporter.section("aifuzz")
-            for line in summary_lines(self.coordinator.run, lambda path: shown(path, self._config)):
+            verbose = self._config.get_verbosity() > 0
+            for line in summary_lines(self.coordinator.run, lambda path: shown(path, self._config), verbose):
                 terminalreporter.line(printable(line), yellow=line.startswith("warning"))

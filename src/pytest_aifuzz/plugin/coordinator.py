@@ -6,9 +6,10 @@ import threading
 import time
 from collections.abc import Callable
 
+from ..campaign import history
 from ..core.tally import Update
 from ..reporting.summary import Run, progress_line
-from .link import Begin, End, Message, Progress, Reply
+from .link import Begin, End, Message, Notice, Progress, Reply
 
 _PROGRESS_SECONDS = (10, 60)
 #: Start-up counts against the budget, up to this share of it.
@@ -24,6 +25,7 @@ class Coordinator:
         self.run = run
         #: Node ids that replay this run's findings.
         self.replays: set[str] = set()
+        self.covered: history.History = {}
         self.active = False
         self._budget = budget
         self._workers = workers
@@ -46,6 +48,9 @@ class Coordinator:
 
     def ask(self, message: Message) -> Reply:
         with self._lock:
+            if isinstance(message, Notice):
+                self._notice(message)
+                return Reply()
             self.active = True
             reply = Reply(go_on=not (self._first_only and self._failed))
             if isinstance(message, Begin) and not message.replay and self._began is None:
@@ -56,6 +61,13 @@ class Coordinator:
                 self._end(message, reply)
             reply.seconds_left = self._seconds_left()
             return reply
+
+    def _notice(self, notice: Notice) -> None:
+        if not notice.warning:
+            self._say(f"aifuzz: {notice.text}")
+        elif notice.text not in self.run.warnings:
+            self.run.warnings.append(notice.text)
+            self.active = True
 
     def _seconds_left(self) -> float | None:
         """The clock starts with the first shard, so that ordinary tests before it cost the budget nothing."""
@@ -68,6 +80,7 @@ class Coordinator:
         run, now = self.run, time.monotonic()
         run.tally.add(update.tally)
         run.fixed += update.fixed
+        history.merge(self.covered, update.covered)
         run.warnings += [text for text in dict.fromkeys(update.warnings) if text not in run.warnings]
         elapsed = 0 if self._began is None else now - self._began
         run.seconds = self._replaying + elapsed

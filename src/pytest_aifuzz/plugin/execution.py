@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
+from ..core import notices
+from ..core.errors import HarnessError, UsageError
+from ..stages import load_source
 from .body import intercepted
-from .link import Briefing, Link
+from .link import Briefing, Link, Notice
 from .options import Options
 from .slots import slot_of
 
@@ -27,6 +31,23 @@ class Execution:
         self.briefing = briefing
         self.link = link
 
+    def _notify(self, text: str, warning: bool) -> None:
+        self.link.ask(Notice(text, warning))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        with notices.heard_by(self._notify):
+            return (yield)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        slots = () if session.config.getoption("collectonly") else filter(None, map(slot_of, session.items))
+        for stage, format in {
+            (s.stage, s.format): 0 for s in slots if not (s.replay or s.missing or s.strategy is not None)
+        }:
+            with suppress(UsageError, HarnessError):  # The items say so.
+                load_source(stage, format, self.options.directory).prepare()
+
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
         __tracebackhide__ = True
@@ -34,7 +55,10 @@ class Execution:
             return (yield)
         from .item import run_item
 
-        with intercepted(pyfuncitem, partial(run_item, self, pyfuncitem, slot)):
+        with (
+            notices.heard_by(self._notify),
+            intercepted(pyfuncitem, partial(run_item, self, pyfuncitem, slot)),
+        ):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)

@@ -57,6 +57,7 @@ def compiler(request: pytest.FixtureRequest) -> Iterator[Compiler]:
     backend = registry.load_backend(name, request.config.stash[OPTIONS].setups.get(name))
     try:
         backend.load()
+        backend.prepare(_slot(request).format)
     except (UsageError, HarnessError) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     request.node.stash[BACKEND] = backend

@@ -93,6 +93,7 @@ class _Item:
             function_of(self._item),
             self._test,
             self._arguments(),
+            slot.format,
         )
         with ExitStack() as stack:
             runner = self._runner(body, stack)
@@ -112,14 +113,18 @@ class _Item:
 
     def _fuzz(self, campaign: Campaign, time_slice: Slice) -> None:
         slot, config = self._slot, self._item.config
-        strategy = (
-            load_source(slot.stage, slot.format).strategy(slot.selection)
-            if slot.strategy is None
-            else slot.strategy
-        )
+        seed, cases = self._briefing.seed, None
+        if (strategy := slot.strategy) is None:
+            source = load_source(slot.stage, slot.format, self._options.directory)
+            covered = self._briefing.covered.get(self._test, {})
+            if (cases := source.ordered(slot.selection, seed, slot.compiler or "", covered)) is None:
+                strategy = source.strategy(slot.selection)
+        if cases is None:
+            assert strategy is not None
+            cases = Stream(strategy, seed, self._test)
         indices = itertools.islice(itertools.count(), slot.shard, slot.examples, slot.shards)
         first_only = config.getoption("maxfail") == 1 or config.getoption("usepdb", False)
-        campaign.fuzz(Stream(strategy, self._briefing.seed, self._test), indices, time_slice, first_only)
+        campaign.fuzz(cases, indices, time_slice, first_only)
 
     def _report(self, update: Update) -> bool:
         return self._link.ask(Progress(update)).go_on

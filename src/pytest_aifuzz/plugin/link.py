@@ -26,6 +26,8 @@ class Briefing(msgspec.Struct, frozen=True):
     #: The findings to replay.
     saved: list[Stored] = []
     issues: list[Issue] = []
+    #: By test and operator, the recorded instances that earlier runs have covered.
+    covered: dict[str, dict[str, list[int]]] = {}
 
     @classmethod
     def of_worker(cls, config: Any) -> Briefing:
@@ -50,7 +52,12 @@ class End(msgspec.Struct, tag=True):
     replays: dict[str, str]
 
 
-Message = Begin | Progress | End
+class Notice(msgspec.Struct, tag=True):
+    text: str
+    warning: bool
+
+
+Message = Begin | Progress | End | Notice
 
 
 class Reply(msgspec.Struct):
@@ -83,7 +90,7 @@ class RemoteLink:
             os.kill(os.getpid(), signal.SIGINT)
 
     def ask(self, message: Message) -> Reply:
-        self._fuzzing = not isinstance(message, End)
+        self._fuzzing = self._fuzzing if isinstance(message, Notice) else not isinstance(message, End)
         try:
             self._channel.send(msgspec.json.encode(message))
         except OSError:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,15 +19,17 @@ from ..core.errors import HarnessError, UsageError, choose, choose_all
 from ..core.outcome import Tolerance
 from ..core.settings import Limits
 from ..core.units import parse_count, parse_duration, parse_names, parse_size, parse_tolerance
-from ..stages import FORMATS, STAGES, load_source
+from ..stages import FORMATS, STAGES, Source, load_source
 
 T = TypeVar("T")
-DEFAULT_EXAMPLES = 50
 ISOLATIONS = ("auto", "fresh", "none")
 
 _SINGLE = {
     "budget": ("TIME", "wall-clock time for all fuzz tests together, such as 90s, 10m or 1h30m"),
-    "examples": ("N", f"cases per test, over all its shards (default without a budget: {DEFAULT_EXAMPLES})"),
+    "examples": (
+        "N",
+        "cases per test, over all its shards (default without a budget: 50; 10 for torch and Keras)",
+    ),
     "seed": ("N", "seed for the cases (default: random with a budget, else 0)"),
     "dir": ("PATH", "where findings are kept (default: .aifuzz in the rootdir)"),
     "timeout": ("TIME", "a case that takes longer is a hang (default: 10s; 30s on TVM and TensorRT)"),
@@ -129,9 +133,21 @@ class _Reader:
         return self.value(name, lambda text: Path(os.path.abspath(base / os.path.expanduser(text))))
 
 
-def _offered(attribute: str) -> set[str]:
-    sources = (load_source(stage, format) for stage, formats in STAGES.items() for format in formats)
-    return {name for source in sources for name in getattr(source, attribute)}
+def _sources(stages: Collection[str], formats: Collection[str], directory: Path) -> Iterator[Source]:
+    """Those of ONNX come first, since the others may have a corpus to record."""
+    for format in sorted(formats or FORMATS, key=lambda name: name != "onnx"):
+        for stage in sorted(stages or STAGES):
+            with suppress(UsageError):
+                registry.require_format(format)
+                yield from [load_source(stage, format, directory)] if format in STAGES[stage] else ()
+
+
+def _operators(text: str, sources: Callable[[], Iterator[Source]]) -> tuple[str, ...]:
+    """As they were typed, because a name can mean another operator in each format."""
+    for name in parse_names(text):
+        if not any(source.match(name) for source in sources()):
+            choose("operator", name, {op for source in sources() for op in source.ops})
+    return tuple(parse_names(text))
 
 
 def _setups(config: pytest.Config) -> dict[str, Setup]:
@@ -165,11 +181,17 @@ def read(config: pytest.Config) -> Options:
     named = get.path("known")
     isolation = get.value("isolation", lambda text: choose("mode", text, ISOLATIONS)) or "auto"
     debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
+    directory = get.path("dir") or config.rootpath / ".aifuzz"
+    stages, formats = (
+        get.names("stage", "stage", lambda: STAGES),
+        get.names("format", "format", lambda: FORMATS),
+    )
+    sources = partial(_sources, stages, formats, directory)
     return Options(
         budget=get.value("budget", parse_duration),
         examples=get.value("examples", parse_count),
         seed=get.value("seed", lambda text: parse_count(text, least=0)),
-        directory=get.path("dir") or config.rootpath / ".aifuzz",
+        directory=directory,
         timeout=get.value("timeout", parse_duration),
         memory=get.value("memory", parse_size) or Limits.memory,
         tolerance=Tolerance(get.value("rtol", parse_tolerance), get.value("atol", parse_tolerance)),
@@ -178,9 +200,9 @@ def read(config: pytest.Config) -> Options:
         isolation="none" if debugging else isolation,
         report=get.path("report"),
         replay=get.value("replay", str),
-        stages=get.names("stage", "stage", lambda: STAGES),
-        formats=get.names("format", "format", lambda: FORMATS),
+        stages=stages,
+        formats=formats,
         compilers=get.value("compiler", lambda text: _installed(text, setups)) or (),
-        ops=get.names("op", "operator", lambda: _offered("ops")),
-        passes=get.names("pass", "pass", lambda: _offered("passes")),
+        ops=get.value("op", lambda text: _operators(text, sources)) or (),
+        passes=get.names("pass", "pass", lambda: {name for source in sources() for name in source.passes}),
     )

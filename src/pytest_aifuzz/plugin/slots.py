@@ -14,8 +14,8 @@ from ..core.backend import Setup
 from ..core.errors import UsageError, choose, choose_all
 from ..core.finding import Stored
 from ..core.settings import Selection
-from ..stages import STAGES, load_source
-from .options import DEFAULT_EXAMPLES, Options
+from ..stages import STAGES, Source, load_source
+from .options import Options
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -84,19 +84,58 @@ def test_of(item: pytest.Function, slot: Slot) -> str:
     return function_of(item) + renamed(item.name, slot, slot.name).removeprefix(item.originalname)
 
 
-def _narrowed(
-    own: tuple[str, ...], option: tuple[str, ...], valid: Collection[str]
-) -> tuple[str, ...] | None:
-    """What both the marker and a filter allow, or None if that is nothing."""
-    if not option:
-        return own
-    return tuple(name for name in option if name in (own or valid)) or None
+def _filtered(own: Selection, options: Options, source: Source) -> Selection | None:
+    """What both the marker and the filters allow, or None if that is nothing."""
+    passes = tuple(name for name in options.passes if name in (own.passes or source.passes))
+    if options.passes and not passes:
+        return None
+    ops = tuple(op for name in options.ops for op in source.match(name) if not own.ops or op in own.ops)
+    return None if options.ops and not ops else replace(own, ops=ops or own.ops, passes=passes or own.passes)
+
+
+def _formats(
+    stage: str, asked: str | None, compilers: Collection[str] | None, own_strategy: bool
+) -> list[str]:
+    """Unless one is asked for: those whose library is installed, and that a named compiler takes."""
+    if asked is not None:
+        return list(choose_all("format", asked, STAGES[stage]))
+    backends = map(registry.load_backend, choose_all("compiler", compilers, registry.compiler_names()))
+    taken = {format for backend in backends for format in backend.formats}
+    names = [name for name in STAGES[stage] if name in taken] or list(STAGES[stage])
+    present = [name for name in names if not _missing(name)] or names
+    return present[:1] if own_strategy else present
+
+
+def _missing(format: str) -> str:
+    try:
+        registry.require_format(format)
+    except UsageError as error:
+        return str(error)
+    return ""
+
+
+def _selections(
+    stage: str,
+    formats: list[str],
+    options: Options,
+    ops: Collection[str] | None,
+    *rest: Collection[str] | None,
+) -> Iterator[tuple[str, Source, Selection]]:
+    """With several formats, each gets those of `ops` that it has."""
+    names = [ops] if isinstance(ops, str) else list(ops or ())
+    sources = {name: load_source(stage, name, options.directory) for name in formats}
+    for name in names:
+        if not any(source.match(str(name)) for source in sources.values()):
+            choose("operator", name, {op for source in sources.values() for op in source.ops})
+    for format, source in sources.items():
+        if (own := [name for name in names if source.match(name)]) or not names:
+            yield format, source, source.select(own, *rest)
 
 
 def _compilers(
-    asked: Collection[str] | None, format: str, setups: dict[str, Setup]
+    asked: Collection[str] | None, format: str, setups: dict[str, Setup], strict: bool
 ) -> Iterator[tuple[str, str]]:
-    """Each compiler to test, with the reason if it is missing."""
+    """Each compiler to test, with the reason if it is missing. If `strict`, each must take the format."""
     names = choose_all("compiler", asked, registry.compiler_names())
     found, hints = [], []
     for name in names or registry.compiler_names():
@@ -106,7 +145,7 @@ def _compilers(
                 found.append((registry.require(backend).name, ""))
             except UsageError as error:
                 hints.append((backend.name, str(error)))
-        elif names:
+        elif names and strict:
             raise UsageError(
                 f"{backend.name} does not take {format}; valid choices: {', '.join(backend.formats)}"
             )
@@ -138,25 +177,34 @@ def slots(
         )
     if compilers and not with_compiler:
         raise UsageError("compilers= needs the test to take the `compiler` fixture")
-    count = options.examples if options.long_run else examples or DEFAULT_EXAMPLES
-    for name in choose_all("format", format, STAGES[stage]) or STAGES[stage]:
-        source = load_source(stage, name)
-        own = source.select(ops, dtypes, passes)
-        chosen_ops = _narrowed(own.ops, options.ops, source.ops)
-        chosen_passes = _narrowed(own.passes, options.passes, source.passes)
-        wanted = None not in (chosen_ops, chosen_passes)
-        wanted &= stage in (options.stages or (stage,)) and name in (options.formats or (name,))
-        selection = replace(own, ops=chosen_ops or own.ops, passes=chosen_passes or own.passes)
-        parts: dict[str | None, Selection] = {None: selection}
-        if split == "op":
-            parts = {
-                op: replace(selection, ops=own.ops, focus=op) for op in selection.ops or sorted(source.ops)
-            }
-        elif split == "pass":
-            parts = {one: replace(selection, passes=(one,)) for one in selection.passes or source.passes}
-        for compiler, missing in (
-            _compilers(compilers, name, options.setups) if with_compiler else [(None, "")]
-        ):
-            allowed = wanted and (compiler is None or compiler in (options.compilers or (compiler,)))
-            for part, narrowed in parts.items():
+    formats = _formats(stage, format, compilers, strategy is not None)
+    if missing := _missing(formats[0]):
+        yield Slot(stage, formats[0], None, Selection(), strategy, 1, missing=missing)
+        return
+    for name, source, own in _selections(stage, formats, options, ops, dtypes, passes):
+        if split == "pass" and not source.passes:
+            raise UsageError(f'the stage {stage} aims at no pass, so it cannot have split="pass"')
+        count = options.examples if options.long_run else examples or source.examples
+        wanted = stage in (options.stages or (stage,)) and name in (options.formats or (name,))
+        targets = (
+            [*_compilers(compilers, name, options.setups, len(formats) == 1)]
+            if with_compiler
+            else [(None, "")]
+        )
+        chosen = {c for c, _ in targets if wanted and (c is None or c in (options.compilers or (c,)))}
+        selection = _filtered(own, options, source) if chosen else None
+        for compiler, missing in targets:
+            allowed = selection is not None and compiler in chosen
+            for part, narrowed in _parts(split, own, selection, source).items():
                 yield Slot(stage, name, compiler, narrowed, strategy, count, part, allowed, missing)
+
+
+def _parts(
+    split: str | None, own: Selection, filtered: Selection | None, source: Source
+) -> dict[str | None, Selection]:
+    """A test that the filters exclude is not split, which could mean recording a corpus for nothing."""
+    if filtered and split == "op":
+        return {op: replace(filtered, ops=own.ops, focus=op) for op in filtered.ops or sorted(source.ops)}
+    if filtered and split == "pass":
+        return {one: replace(filtered, passes=(one,)) for one in filtered.passes or source.passes}
+    return {None: filtered or own}

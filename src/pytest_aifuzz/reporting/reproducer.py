@@ -36,8 +36,11 @@ if sys.platform == "linux":  # Fill new memory, so that an output that is never 
 outputs = run(model, inputs)
 wrong = len(outputs) != len(expected)
 for got, want, allowed in zip(outputs, expected.values(), tolerance.values()):
+    got = got.astype(object) if got.dtype.kind == "U" else got
     same = (got.shape, got.dtype) == (want.shape, want.dtype)
-    if same:
+    if same and want.dtype == object:
+        same = np.all((got == want) | (allowed == inf))
+    elif same:
         with np.errstate(all="ignore"):
             near = (allowed > 0) & (abs(got.astype(float) - want.astype(float)) <= allowed)
         same = np.all((got == want) | ((got != got) & (want != want)) | near | (allowed == inf))
@@ -77,19 +80,30 @@ sys.exit(1 if peak() >= limit else 0)"""
 
 def _literal(array: Array) -> str:
     # `str` gives the shortest digits that read back as the same value of the array's own type.
-    values = f"[{', '.join(map(str, array.ravel()))}]"
+    values = f"[{', '.join(map(repr, map(str, array.ravel())) if array.dtype.hasobject else map(str, array.ravel()))}]"
     reshape = "" if array.ndim == 1 else f".reshape({array.shape!r})"
     return f"np.array({values}, {array.dtype.name!r}){reshape}"
 
 
+def _loaded(file: str, key: str, array: Array) -> str:
+    """The .npy format forgets bfloat16 and its kin, and holds strings at a fixed width."""
+    cast = ".astype(object)" if array.dtype.hasobject else f".view({array.dtype.name!r})" * _is_exotic(array)
+    return f"np.load(HERE / {file!r})[{key!r}]{cast}"
+
+
+def _is_exotic(array: Array) -> bool:
+    return array.dtype.isbuiltin == 2
+
+
 def _arrays(name: str, arrays: Mapping[str, Array], files: dict[str, bytes]) -> str:
-    if sum(a.size for a in arrays.values()) > _INLINE_ELEMENTS or any(
-        a.dtype.kind not in "biuf" for a in arrays.values()
-    ):
+    texts = {key: _loaded(f"{name}.npz", key, array) for key, array in arrays.items()}
+    if sum(array.size for array in arrays.values()) > _INLINE_ELEMENTS:
         files[f"{name}.npz"] = npz_bytes(arrays)
-        return f"{name} = dict(np.load(HERE / '{name}.npz'))"
-    entries = "".join(f"    {key!r}: {_literal(array)},\n" for key, array in arrays.items())
-    return f"{name} = {{\n{entries}}}"
+    else:
+        texts = {key: _literal(array) for key, array in arrays.items()}
+    entries = "".join(f"    {key!r}: {text},\n" for key, text in texts.items())
+    imports = "import ml_dtypes\n\n" * any(map(_is_exotic, arrays.values()))
+    return f"{imports}{name} = {{\n{entries}}}"
 
 
 def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[Array]) -> dict[str, bytes]:
@@ -108,7 +122,7 @@ def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[A
     ending = {Verdict.HANG: _HANG, Verdict.MEMORY: _MEMORY}.get(finding.verdict)
     ending = ending.format(timeout=finding.timeout, memory=finding.memory) if ending else "run(model, inputs)"
     if finding.verdict is Verdict.MISMATCH:
-        names = format.output_names(case.program)
+        names = format.output_names(case)
         parts.append(_arrays("expected", dict(zip(names, case.expected, strict=True)), files))
         parts.append(_arrays("tolerance", dict(zip(names, tolerances, strict=True)), files))
         ending = _COMPARE

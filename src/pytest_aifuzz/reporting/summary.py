@@ -10,6 +10,7 @@ import msgspec
 from ..core.finding import Stored
 from ..core.tally import Tally
 from ..core.units import counted, format_duration
+from .operators import operator_lines
 
 REPORT_SCHEMA = 1
 
@@ -45,7 +46,7 @@ def progress_line(run: Run, seconds_left: float | None) -> str:
     return f"aifuzz: {_pace(run)}, {counted(run.new, 'distinct finding')}{left}"
 
 
-def summary_lines(run: Run, show_path: Callable[[str], str]) -> list[str]:
+def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = False) -> list[str]:
     tally = run.tally
     lines = [f"{_pace(run)} with --aifuzz-seed={run.seed}", f"verdicts: {_counts(tally.verdicts) or 'none'}"]
     if tally.unjudged:
@@ -59,6 +60,7 @@ def summary_lines(run: Run, show_path: Callable[[str], str]) -> list[str]:
         lines.append(f"passes fired: {', '.join(f'{count} of {name}' for name, count in fired.items())}")
     if tally.trimmed_cases:
         lines.append(f"judged without their unsupported nodes: {counted(tally.trimmed_cases, 'case')}")
+    lines += operator_lines(tally, verbose)
     for label, ids in (
         ("known issues that no longer reproduce", set(run.fixed) & set(run.known_ids)),
         ("saved findings that no longer fail", set(run.fixed) - set(run.known_ids)),
@@ -99,6 +101,7 @@ def _entry(stored: Stored, sightings: int) -> dict[str, Any]:
         "shrunk",
         "flaky",
         "test",
+        "origin",
     )
     entry = {name: getattr(stored.finding, name) for name in fields}
     return {
@@ -123,6 +126,8 @@ def json_report(run: Run) -> bytes:
         "elements": tally.elements,
         "undecided": {"elements": tally.undecided_elements, "cases": tally.undecided_cases},
         "passes_fired": {name: dict(sorted(passes.items())) for name, passes in tally.passes_fired.items()},
+        "operators": {name: dict(sorted(table.items())) for name, table in sorted(tally.operators.items())},
+        "export_failures": dict(sorted(tally.export_failures.items())),
         "findings": [_entry(stored, tally.sightings.get(stored.finding.id, 1)) for stored in _by_title(run)],
         "fixed": sorted(run.fixed),
         "warnings": run.warnings,

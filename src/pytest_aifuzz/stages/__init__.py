@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
-from ..core.errors import choose_all
+from ..core.errors import choose, choose_all
 from ..core.settings import Selection
 
 if TYPE_CHECKING:
@@ -15,19 +17,49 @@ if TYPE_CHECKING:
 
     from ..core.case import Case
 
-#: By stage and format, the module whose `SOURCE` generates the cases.
-STAGES = {"high": {"onnx": "pytest_aifuzz.stages.high.graphs"}}
+#: By stage and format, the module whose `source(format, directory)` generates the cases.
+STAGES = {
+    "load": dict.fromkeys(("onnx", "torch", "keras"), "pytest_aifuzz.stages.load.operators"),
+    "high": {"onnx": "pytest_aifuzz.stages.high.graphs"},
+}
 FORMATS = sorted({format for formats in STAGES.values() for format in formats})
+#: By operator, the ids of the recorded instances that a test has run.
+Covered = Mapping[str, Collection[int]]
 
 
-@dataclass(frozen=True)
-class Source:
+class Cases(Protocol):
+    def case(self, index: int) -> Case | None:
+        """None if there is no case at this place."""
+
+
+class Source(ABC):
     """A generator, with the names that can narrow it."""
 
-    strategy: Callable[[Selection], SearchStrategy[Case]]
-    ops: Collection[str]
     dtypes: Collection[str]
-    passes: Collection[str]
+    passes: Collection[str] = ()
+    #: The number of cases when no option and no marker says otherwise.
+    examples = 50
+
+    @property
+    @abstractmethod
+    def ops(self) -> Collection[str]: ...
+
+    @abstractmethod
+    def strategy(self, selection: Selection) -> SearchStrategy[Case]: ...
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do now what is slow, and should not count against a budget."""
+
+    def ordered(self, selection: Selection, seed: int, compiler: str, covered: Covered) -> Cases | None:
+        """The cases, the most promising first, if some order is better than drawing from `strategy`."""
+        return None
+
+    def match(self, name: str) -> list[str]:
+        """The operators that a user may mean by `name`: in any letter case, and without leading packages."""
+        for fold in (str, str.casefold):
+            if found := [op for op in self.ops if fold(f".{op}").endswith(fold(f".{name.strip()}"))]:
+                return found
+        return []
 
     def select(
         self,
@@ -35,13 +67,17 @@ class Source:
         dtypes: Collection[str] | None = None,
         passes: Collection[str] | None = None,
     ) -> Selection:
+        names = [ops] if isinstance(ops, str) else ops or ()
+        found = (op for name in names for op in self.match(str(name)) or [choose("operator", name, self.ops)])
         return Selection(
-            choose_all("operator", ops, self.ops),
+            tuple(dict.fromkeys(found)),
             choose_all("dtype", dtypes, self.dtypes),
             choose_all("pass", passes, self.passes),
         )
 
 
-def load_source(stage: str, format: str) -> Source:
-    source: Source = import_module(STAGES[stage][format]).SOURCE
+@cache
+def load_source(stage: str, format: str, directory: Path | None = None) -> Source:
+    """`directory` may hold what `aifuzz mine` has recorded."""
+    source: Source = import_module(STAGES[stage][format]).source(format, directory)
     return source

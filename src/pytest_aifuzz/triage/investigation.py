@@ -7,17 +7,20 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from ..core.backend import Backend
 from ..core.case import Case, format_of
-from ..core.errors import Unevaluable
+from ..core.errors import ExportFailed, Unevaluable
 from ..core.finding import Finding, Signature
 from ..core.format import EMPTY_CONSTANTS, NARROWED_FLOATS
 from ..core.outcome import Failure, Outcome, Runner, Tolerance, Verdict, Wishes
-from ..core.trace import ALL_PASSES
+from ..core.trace import ALL_PASSES, EXPORT
 from .blame import guilty
 from .shrink import Shrinker, Stop
 
 _CONFIRMATIONS = 5
+_FLAKY_REPLAYS = 10
 
 
 class _LongEnough(Stop):
@@ -25,19 +28,27 @@ class _LongEnough(Stop):
 
 
 def excused(case: Case, outcome: Outcome) -> Outcome:
-    """No failure counts on a program that may rightly trap."""
+    """No failure counts on a program that may rightly trap, or that never reached the compiler."""
+    if outcome.failure and outcome.failure.place.phase == EXPORT:
+        return Outcome(Verdict.EXPORT_FAILED, reason=f"{case.format}'s export: {outcome.failure.message}")
     with suppress(Unevaluable):
         if outcome.failure and (trap := format_of(case).undefined(case).trap):
             return Outcome(Verdict.UNDEFINED, reason=trap)
     return outcome
 
 
+def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) -> Outcome:
+    """Run a saved finding's case: once, or if it is flaky until it fails."""
+    for _ in range(_FLAKY_REPLAYS if finding.flaky else 1):
+        if (outcome := runner.run(case, Wishes(tolerance=tolerance, alone=finding.alone))).failure:
+            break
+    return outcome
+
+
 class Investigation:
     """Methods that run cases raise `Stop` past the runner's cutoff. What was learnt until then stays."""
 
-    def __init__(
-        self, case: Case, outcome: Outcome, runner: Runner, tolerance: Tolerance, patience: float
-    ) -> None:
+    def __init__(self, case: Case, outcome: Outcome, runner: Runner, wishes: Wishes, patience: float) -> None:
         """`patience` is how long a candidate must run to count as the same hang."""
         self.original = case
         self._start = case, outcome
@@ -47,7 +58,8 @@ class Investigation:
         self.operator = ""
         self.flaky = False
         self._runner = runner
-        self._tolerance = tolerance
+        self.wishes = wishes
+        self._patience = patience
         self._timeout = patience if self.failure.verdict is Verdict.HANG else None
 
     def _take(self, case: Case, outcome: Outcome) -> None:
@@ -60,7 +72,7 @@ class Investigation:
     def _run(self, case: Case, disabled: tuple[str, ...] = (), patient: bool = False) -> Outcome:
         if time.monotonic() > self._runner.cutoff:
             raise Stop
-        wishes = Wishes(disabled, None if patient else self.failure.place, self._tolerance)
+        wishes = replace(self.wishes, disabled=disabled, focus=None if patient else self.failure.place)
         outcome = self._runner.run(case, wishes, None if patient else self._timeout)
         if outcome.verdict is Verdict.INTERRUPTED:
             raise Stop
@@ -124,10 +136,15 @@ class Investigation:
         return True
 
     def dismissal(self) -> Outcome | None:
-        """For a failure that was not confirmed: the outcome if the machine can have caused it."""
+        """For a failure that was not confirmed: the outcome if the machine, or another case, can have caused it."""
         failure = self.failure
         if failure.verdict in (Verdict.HANG, Verdict.MEMORY) or "SIGKILL" in failure.message:
             return Outcome(Verdict.UNCONFIRMED, reason=f"{failure.message}, but only once")
+        if failure.place.compiler and failure.message.startswith("killed by"):
+            reason = f"{failure.place.compiler} was {failure.message} on a case that passes in a new process"
+            return Outcome(
+                Verdict.UNCONFIRMED, reason=f"{reason}; an earlier case may have damaged its memory"
+            )
         return None
 
     def shrink_structure(self, until: float) -> None:
@@ -162,6 +179,36 @@ class Investigation:
             if cut.parts > 1 and (start := cut.build(range(cut.parts - 1))):
                 outcome = self._run(start, patient=True)
                 return (start, outcome) if outcome.verdict in (Verdict.CRASH, Verdict.MISMATCH) else None
+        return None
+
+    def _alone(self, case: Case) -> Investigation | None:
+        """The failure of a case that was found inside this one."""
+        outer, self.wishes = self.wishes, replace(self.wishes, alone=True)
+        try:
+            outcome = excused(case, self._run(case, patient=True))
+            return (
+                Investigation(case, outcome, self._runner, self.wishes, self._patience)
+                if outcome.failure
+                else None
+            )
+        finally:
+            self.wishes = outer
+
+    def exported(self) -> Investigation | None:
+        """The failure of the ONNX model that the compiler really got."""
+        with suppress(ExportFailed):
+            return self._alone(format_of(self.case).to_onnx(self.case))
+        return None
+
+    def inside(self) -> Investigation | None:
+        """The same failure in one of the operators that the case's operator is made of."""
+        for part in format_of(self.case).parts(self.case) if self.failure.place.compiler else ():
+            inner = self._alone(part)
+            if inner and (inner.failure.verdict, inner.failure.key) == (
+                self.failure.verdict,
+                self.failure.key,
+            ):
+                return inner
         return None
 
     def find_operator(self) -> None:
@@ -201,5 +248,5 @@ class Investigation:
         # An error's message identifies a bug better than the values do, but for empty constants.
         if hazard == EMPTY_CONSTANTS or (hazard and failure.verdict is Verdict.MISMATCH and not key):
             return Signature(failure.place.compiler, Verdict.MISMATCH, hazard)
-        ops = () if key or narrow else tuple(sorted(set(format.ops(self.case))))
+        ops = () if key or narrow else tuple(sorted(set(format.families(self.case))))
         return Signature(failure.place.compiler or test, failure.verdict, key, blame, ops)

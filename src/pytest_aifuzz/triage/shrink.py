@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import Flaky
 
-from ..core.case import Case, format_of
+from ..core.case import Case, definition, format_of
 from ..core.errors import HarnessError
 from ..core.format import Reducer
 
@@ -134,4 +134,4 @@ class Shrinker:
         return self.best is not before
 
     def _digest(self, case: Case) -> int:
-        return hash((self._format.encode(case.program), *(x.tobytes() for x in case.inputs.values())))
+        return hash((self._format.encode(definition(case)), *(x.tobytes() for x in case.inputs.values())))

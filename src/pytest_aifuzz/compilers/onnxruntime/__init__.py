@@ -26,6 +26,9 @@ _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is under development|is not a registered function/op|No corresponding Numpy type"
     r"|can't be converted to MLDataType|Unsupported model IR version|Failed to construct locale"
     r"|data type is not supported with|only \*guarantees\* support for models stamped"
+    r"|raw bytes for|\(layout == 1\) are not supported|does not support \w+ yet|Unsupported pooling size"
+    r"|is not defined for empty set|Pad should be smaller than kernel|exclude_outside can be set to 1 when"
+    r"|The implementation does not support|is not supported now|Only support \w+ \w+ mode|mode only supports"
 )
 #: Status codes, folders, line numbers and C++ signatures.
 _BOILERPLATE = re.compile(
@@ -50,6 +53,8 @@ class OnnxRuntime(DrivenBackend):
     name = "onnxruntime"
     module = "onnxruntime"
     requirement = "pytest-aifuzz[onnxruntime]"
+    formats = ("onnx", "torch", "keras")
+    through_onnx = ("torch", "keras")
     driver = driver
     broad_passes = BROAD
     pass_aliases = ALIASES

@@ -50,6 +50,8 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
         if _RULE_RUNNERS.intersection(fired):
             trace.fired(rule for rule in options["probe"] if _fires_alone(rule, model, options))
     trace.phase("run")
+    if any("float8" in output.type for output in session.get_outputs()):
+        raise NotImplementedError("its Python interface has only raw bytes for 8-bit floats")
     quietly = ort.RunOptions()
     quietly.log_severity_level = _FATAL
     return session.run(None, inputs, quietly)

@@ -17,11 +17,13 @@ from ...core.errors import choose
 from ...core.interpreter import Interpreter
 from . import driver
 from .messages import UNSUPPORTED
+from .routes import ROUTES
 
 #: Lines that only say how the error travelled.
 _WRAPPING = re.compile(
     r"Exception from \S+$|Check '.*' failed at \S+$|While validating|FrontEnd API failed|Summary:|To facilitate"
     r"|Model wasn't fully converted|Errors during ONNX translation|-- \w+.* with a message:|-- Conversion is failed"
+    r"|Shape inference input shapes"
 )
 _SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
 _SCRIPT = """\
@@ -38,7 +40,9 @@ class OpenVino(DrivenBackend):
     name = "openvino"
     module = "openvino"
     requirement = "pytest-aifuzz[openvino]"
+    formats = ("onnx", "torch", "keras")
     driver = driver
+    routes = ROUTES
     defaults = MappingProxyType({"device": "CPU"})
     narrows_float64 = True
 
@@ -55,7 +59,8 @@ class OpenVino(DrivenBackend):
         config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
         if self.options["device"] == "CPU":
             config["INFERENCE_NUM_THREADS"] = 1
-        return [Pipeline("default", {"device": self.options["device"], "config": config})]
+        options = {"device": self.options["device"], "config": config}
+        return self.route_pipelines(case.format, **options) or [Pipeline("default", options)]
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return bool(UNSUPPORTED[phase].search(message))

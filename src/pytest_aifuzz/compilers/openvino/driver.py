@@ -6,6 +6,8 @@ import functools
 import sys
 from typing import Any
 
+_NUMPY_TYPES = {"boolean", "string", "f16", "f32", "f64", *(f"{s}{n}" for s in "iu" for n in (8, 16, 32, 64))}
+
 
 def load() -> dict[str, str]:
     # Older releases send telemetry on import and have no switch for it, but do without the package.
@@ -43,6 +45,9 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
     trace.phase("compile")
     compiled = _core().compile_model(graph, options["device"], options["config"])
     trace.phase("run")
+    for port in (*compiled.inputs, *compiled.outputs):
+        if (kind := port.get_element_type().get_type_name()) not in _NUMPY_TYPES:
+            raise NotImplementedError(f"its Python interface has only raw bytes for {kind}")
     # OpenVINO may rename an input that is also an output, and may drop one that nothing reads.
     names = [next((name for name in port.get_names() if name in inputs), None) for port in compiled.inputs]
     unclaimed = (name for name in inputs if name not in names)

@@ -11,7 +11,8 @@ _PHRASES = {
         r"does not support the following ONNX operations",
         r"Unsupported (type|data type|value of attribute|padding mode|\w+ mode)",
         r"[Ii]nput element type must be \w+, ",
-        r"fmod attribute must be set to 1",
+        r"fmod`? attribute must be set to 1",
+        r"is only supported for|must have (a )?static|Bad format for f8 conversion",
         r"The supported shape|SequenceMark|ComplexTypeMark",
         r"is not (yet )?supported",
     ],
@@ -19,9 +20,10 @@ _PHRASES = {
         r"doesn't support .* dynamic rank",
         r"Unsupported operation of type",
         r"(doesn't|does not) support .{0,40}precision",
-        r"has unsupported .{0,30}precision",
+        r"has unsupported .{0,30}(precision|dimension size: \d{20})|unsupported src_prc",
     ],
     "run": [
+        r"^NotImplementedError",
         r"doesn't support .* dynamic rank",
     ],
 }

@@ -51,6 +51,8 @@ class TensorRt(DrivenBackend):
     name = "tensorrt"
     module = "tensorrt_rtx"
     requirement = "pytest-aifuzz[tensorrt]"
+    formats = ("onnx", "torch", "keras")
+    through_onnx = ("torch", "keras")
     driver = driver
     timeout = 30.0
     defaults = MappingProxyType({"library": "auto"})

@@ -1,4 +1,4 @@
-"""TVM: ONNX to Relax, then the default pipeline and the fusing one, or passes that the user names."""
+"""TVM: import to Relax, then the default pipeline and, for ONNX, the fusing one or passes that the user names."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from ...core.errors import HarnessError, UsageError, choose_all
 from ...core.units import parse_names
 from . import driver
 from .messages import UNSUPPORTED
+from .routes import ROUTES
 
 _OP_DUMP = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
 _SCRIPT = """\
@@ -44,8 +45,11 @@ class Tvm(DrivenBackend):
     name = "tvm"
     module = "tvm"
     requirement = "pytest-aifuzz[tvm]"
+    formats = ("onnx", "torch", "keras")
     driver = driver
+    routes = ROUTES
     timeout = 30.0
+    slow_builds = True
     broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})
     defaults = MappingProxyType({"target": "llvm", "passes": ""})
 
@@ -67,6 +71,8 @@ class Tvm(DrivenBackend):
         self._call("self_test")
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
+        if case.format != "onnx":
+            return self.route_pipelines(case.format, target=self.options["target"])
         plain = {"target": self.options["target"], "passes": [], "fuse": False}
         if self._named:
             return [Pipeline("default", plain), Pipeline("named", {**plain, "passes": list(self._named)})]

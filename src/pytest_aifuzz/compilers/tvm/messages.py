@@ -15,7 +15,8 @@ _PHRASES = {
         r"(does|do) not (yet )?support",
         r"currently unsupported",
         r"\bUnsupported \w",
-        r"requires the input (tensor )?to have \w+ dtype",
+        r"requires the input (\w+ )?to have \w+ dtype",
+        r"runtime value of symbolic dimension is unknown",
         r"cannot handle ShapeExpr inputs",
         r"Reshape requires the input new shape to be Shape",
         r"must be a constant|unknown dtype|datatype should be one of",
@@ -28,6 +29,8 @@ _PHRASES = {
         r"Unsupported transposed convolution",
     ],
     "run": [
+        # Its Python interface cannot copy elements of less than a byte.
+        r"dtype.bits % 8 == 0|TensorCopyFromBytes: size mismatch",
         r"unknown dtype",
     ],
 }

@@ -10,6 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import helper
+from onnx.reference.ops.op_cast import cast_to
+from onnx.reference.ops.op_scatter_elements import scatter_elements
 
 from ...core.case import Array
 from . import windows
@@ -153,6 +156,14 @@ def _squeeze(opset: int, x: Array, operand: Array | None = None, *, axes: Any = 
     return np.squeeze(x, None if axes is None else tuple(axes))
 
 
+def _cast_like(opset: int, x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    return cast_to(x, helper.np_dtype_to_tensor_dtype(like.dtype), bool(saturate), round_mode)
+
+
+def _scatter(opset: int, x: Array, indices: Array, updates: Array, *, axis: int) -> Any:
+    return scatter_elements(x, indices, updates, axis)
+
+
 def _spatial(x: Array) -> tuple[int, ...]:
     return tuple(range(2, x.ndim))
 
@@ -160,6 +171,7 @@ def _spatial(x: Array) -> tuple[int, ...]:
 CORRECTIONS: dict[str, Callable[..., Any]] = {
     "AveragePool": windows.average_pool,
     "BatchNormalization": _batch_normalization,
+    "CastLike": _cast_like,
     "Conv": windows.conv,
     "ConvTranspose": windows.conv_transpose,
     "DequantizeLinear": _dequantize_linear,
@@ -177,6 +189,7 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     "Mish": lambda opset, x: x * np.tanh(np.logaddexp(0, x)),
     "Pad": _pad,
     "QuantizeLinear": _quantize_linear,
+    "Scatter": _scatter,
     "Slice": _slice,
     "Softmax": _softmax_family(_softmax),
     "Softplus": lambda opset, x: np.logaddexp(0, x),

@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 
 from ...core.case import Array, Case
-from ...core.errors import Unevaluable
-from ...core.format import Format, Reducer, Undefined
+from ...core.errors import Unevaluable, Unsupported
+from ...core.format import Exporter, Format, Reducer, Undefined
 from . import jitter, reducers, storage, text
 from .graph import Graph, evaluated
 from .hazards import hazard
+from .node import schema
 from .reference import kernel
 
 
@@ -37,6 +38,21 @@ class Onnx:
         except Unevaluable:
             return ""
 
+    def realise(self, program: onnx.ModelProto) -> onnx.ModelProto:
+        return program
+
+    def prepare(self, export: str) -> None:
+        pass
+
+    def exporter(self, name: str) -> Exporter:
+        raise Unsupported(f"an ONNX model cannot be exported as {name}")
+
+    def to_onnx(self, case: Case) -> Case:
+        return case
+
+    def parts(self, case: Case) -> list[Case]:
+        return []
+
     def encode(self, program: onnx.ModelProto) -> bytes:
         return program.SerializeToString()
 
@@ -57,6 +73,11 @@ class Onnx:
     def bind(self, program: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
         return storage.bind(program, inputs, origin)
 
+    def rebind(self, case: Case, program: onnx.ModelProto) -> Case:
+        """A pass may drop an input that no longer matters."""
+        names = {info.name for info in program.graph.input}
+        return self.bind(program, {k: v for k, v in case.inputs.items() if k in names}, case.origin)
+
     def render(self, case: Case) -> str:
         return text.render(case.program)
 
@@ -66,6 +87,15 @@ class Onnx:
     def ops(self, case: Case) -> list[str]:
         nodes = Graph.of(case).nodes if case.program.functions else None
         return [node.op for node in nodes] if nodes else [node.op_type for node in case.program.graph.node]
+
+    def families(self, case: Case) -> list[str]:
+        return ["Cast" if op == "CastLike" else op for op in self.ops(case)]
+
+    def edition(self, case: Case) -> str:
+        graph = Graph.of(case)
+        node = graph.nodes[0]
+        rules = len(graph.nodes) == 1 and schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
+        return str(rules.since_version) if rules else ""
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         return reducers.isolate(case, ops)
@@ -92,11 +122,8 @@ class Onnx:
         graph = case.program.graph
         return {name for node in graph.node for name in (node.op_type, node.name, *node.input, *node.output)}
 
-    def input_names(self, program: onnx.ModelProto) -> list[str]:
-        return [info.name for info in program.graph.input]
-
-    def output_names(self, program: onnx.ModelProto) -> list[str]:
-        return [output.name for output in program.graph.output]
+    def output_names(self, case: Case) -> list[str]:
+        return [output.name for output in case.program.graph.output]
 
     def evaluate(self, case: Case) -> list[Array]:
         graph = evaluated(case)

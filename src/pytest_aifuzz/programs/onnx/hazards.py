@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...core.format import EMPTY_CONSTANTS, NARROWED_FLOATS
+from ...core.format import EMPTY_CONSTANTS
+from ..ranges import EMPTY_REDUCTION, range_hazard, reduces_nothing
 from .graph import Graph
 from .reference import kernel, operands_of
 from .semantics import CASTS
@@ -26,23 +27,16 @@ def hazard(graph: Graph) -> str:
     literals = (graph.values[node.outputs[0]] for node in graph.nodes if node.op == "Constant")
     if empty_constants(graph) or any(x.ndim > 1 and not x.size for x in literals):
         return EMPTY_CONSTANTS
+    reductions = (n for n in graph.nodes if n.op.startswith("Reduce") or n.op in ("Einsum", "Gemm", "MatMul"))
+    if any(reduces_nothing(operands_of(n, graph.values), [graph.values[n.outputs[0]]]) for n in reductions):
+        return EMPTY_REDUCTION
     data = {
         name
         for node in graph.nodes
         for name in (*node.inputs[: 1 if node.op == "Slice" else None], *node.outputs)
     }
-    arrays = [x for name in data if isinstance(x := graph.values.get(name), np.ndarray) and x.size]
-    integers = [(int(x.min()), int(x.max())) for x in arrays if x.dtype.kind in "iu"]
-    if any(low < -(2**31) or high >= 2**31 for low, high in integers):
-        return "integers beyond 32 bits are wrong"
-    if _wraps(graph):
-        return "integers do not wrap around"
-    if any(max(-low, high) > 2**24 for low, high in integers):
-        return "integers beyond 24 bits are wrong"
-    largest = np.finfo(np.float32).max
-    if any(x.dtype == np.float64 and (np.abs(x) > largest).any() for x in arrays):
-        return NARROWED_FLOATS
-    return ""
+    arrays = [x for name in data if isinstance(x := graph.values.get(name), np.ndarray)]
+    return range_hazard(arrays, lambda: _wraps(graph))
 
 
 def _wraps(graph: Graph) -> bool:

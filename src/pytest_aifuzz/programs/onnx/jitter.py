@@ -68,6 +68,9 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
         # The window's sum is kept running: squares are added, and later taken off again.
         largest = (operands[0] ** 2).max(1, keepdims=True, initial=0)
         return np.abs(y) * largest * attributes["alpha"] / attributes["bias"]
+    if step.op in ("DFT", "STFT") and y.size:
+        # The roots of unity are rounded, so each result has a share of the error of the largest.
+        return np.abs(y).max() * epsilon(y.dtype) / _EPSILON_32
     if step.op == "Resize" and attributes["mode"] != "nearest" and y.size:
         # Source coordinates are rounded to float32, and their error grows along the axis.
         return np.abs(operands[0]).max() * max(operands[0].shape) / _NOISE

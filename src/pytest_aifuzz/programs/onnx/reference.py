@@ -22,6 +22,8 @@ from .semantics import CASTS, EXACT
 #: Versions by domain, as pairs.
 Opsets = tuple[tuple[str, int], ...]
 Operands = Sequence[Any]
+#: Their attributes or operands say which results are wide.
+_OWN_PRECISION = {*CASTS, "BitCast", "DequantizeLinear", "LinearAttention"}
 
 
 class Kernel:
@@ -30,6 +32,7 @@ class Kernel:
     def __init__(self, node: Node, opsets: Opsets) -> None:
         self.op = node.op
         self.opset = dict(opsets).get(node.domain, 1)
+        self.results = len(node.outputs)
         self._node = node
         self._opsets = opsets
         self._proto = node.write(onnx.NodeProto())
@@ -51,7 +54,7 @@ class Kernel:
             # NumPy widens integer sums.
             with np.errstate(invalid="ignore"):
                 return [self.run_as_given(operands)[0].astype(operands[0].dtype)]
-        if narrow is None or not self.rounds or self.op in CASTS or self._node.captures:
+        if narrow is None or not self.rounds or self.op in _OWN_PRECISION or self._node.captures:
             return self.run_as_given(operands)
         results = self.run_as_given([x.astype(np.float32) if is_half(x) else x for x in operands])
         if operands[0].dtype == np.float32:
@@ -77,10 +80,11 @@ class Kernel:
         except Exception as error:
             raise Unevaluable(f"the reference cannot run {self.op}: {error.__cause__ or error!r}") from error
         results = results if isinstance(results, tuple) else (results,)
-        wanted = len(self._node.outputs)
+        wanted = self.results
         if len(results) < wanted:
             raise Unevaluable(f"the reference does not give all {wanted} outputs of {self.op}")
-        return [np.asarray(y) if isinstance(y, np.generic) else y for y in results[:wanted]]
+        arrays = [np.asarray(y) if isinstance(y, np.generic) else y for y in results[:wanted]]
+        return [y.astype(object) if isinstance(y, np.ndarray) and y.dtype.kind == "U" else y for y in arrays]
 
     def _run_upstream(self, operands: Operands) -> tuple[Any, ...]:
         if self._evaluator is None:

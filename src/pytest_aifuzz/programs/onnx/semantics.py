@@ -18,7 +18,7 @@ ORDERING = _names("""
     TopK
 """)
 CASTS = _names("Cast CastLike")
-SCATTERS = _names("ScatterElements ScatterND")
+SCATTERS = _names("Scatter ScatterElements ScatterND")
 #: Have the one right answer for NaN and infinity that IEEE 754 gives.
 IEEE = MOVEMENT | PREDICATES | CASTS | _names("Abs Add Ceil Div Floor Mul Neg Round Sub")
 #: Never round.
@@ -26,15 +26,17 @@ EXACT = MOVEMENT | PREDICATES | ORDERING | _names("Abs Ceil Floor Neg NonZero On
 
 #: Kernels approximate these, or subtract terms near 1, so their error does not shrink with the result.
 ABSOLUTE_ERROR = _names("""
-    Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf Gelu HardSigmoid HardSwish Log LogSoftmax Mish
-    ReduceLogSum ReduceLogSumExp Selu Sigmoid Sin Sinh Softmax Softplus Swish Tan Tanh
+    Acos Acosh AffineGrid Asin Asinh Atan Atanh BlackmanWindow Celu Cos Elu Erf Expm1 GeGLU Gelu GRU HammingWindow
+    HannWindow HardSigmoid HardSwish Log Log1p LogCumSumExp LogSoftmax LSTM Mish ReduceLogSum ReduceLogSumExp RNN
+    Selu Sigmoid Sin Sinh Softmax SoftmaxCrossEntropyLoss Softplus Swish Tan Tanh
 """)
 #: Multiply their input by such a function, and so its error too.
 GATED = _names("Gelu HardSwish Mish Swish")
 #: Defined through float32 constants or intermediates, whatever the element type.
 FLOAT32_INSIDE = _names("""
-    BatchNormalization Celu Elu Gelu GroupNormalization HardSigmoid HardSwish InstanceNormalization
-    LayerNormalization LeakyRelu LRN Resize RMSNormalization Selu
+    AffineGrid Attention BatchNormalization BlackmanWindow Celu DeformConv Elu Gelu GridSample GroupNormalization
+    HammingWindow HannWindow HardSigmoid HardSwish InstanceNormalization LayerNormalization LeakyRelu LRN
+    MeanVarianceNormalization Resize RMSNormalization RoiAlign Selu
 """)
 #: Operands that must not be jittered, because the result is not continuous in them.
 EXACT_OPERANDS = {

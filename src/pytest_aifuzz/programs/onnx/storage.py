@@ -12,6 +12,7 @@ from onnx import external_data_helper, helper
 
 from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, Unevaluable, UsageError
+from ...core.files import decode_text
 from .graph import Graph
 from .node import DTYPES
 from .tensors import Tensors
@@ -72,7 +73,7 @@ def _refuse_above(size: int, limit: int) -> None:
 
 
 def _parse(data: bytes) -> onnx.ModelProto:
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    text = decode_text(data)
     codes = np.frombuffer(text.encode(), np.uint8)
     steps = np.isin(codes, list(b"({<")).astype(np.int8) - np.isin(codes, list(b")}>"))
     # The parser recurses natively. "=>" closes a bracket that was never opened.

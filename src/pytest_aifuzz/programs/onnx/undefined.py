@@ -10,6 +10,7 @@ import numpy as np
 from ...core.arrays import is_float
 from ...core.errors import Unevaluable
 from .reference import Kernel, Operands
+from .rules import broken
 from .semantics import CASTS, IEEE, ORDERING, OVERFLOWING, RANDOM, REAL_VALUED, SCATTERS
 
 _INDEXING = {"Gather", "GatherElements", "GatherND", *SCATTERS}
@@ -37,6 +38,8 @@ def trap(kernel: Kernel, operands: Operands) -> str:
     if kernel.op == "Split" and (parts := kernel.attributes.get("num_outputs")):
         axis = kernel.attributes["axis"]
         extent = operands[0].shape[axis] if -operands[0].ndim <= axis < operands[0].ndim else 0
+        if parts != kernel.results:
+            return "Split has not as many outputs as it says"
         if parts > 1 and -(-extent // parts) * (parts - 1) >= extent:
             return "Split has nothing left for its last output"
     if kernel.op in _INDEXING:
@@ -46,7 +49,7 @@ def trap(kernel: Kernel, operands: Operands) -> str:
                 return f"an index of {kernel.op} is out of range"
         except (IndexError, ValueError) as error:
             raise Unevaluable(f"the operands of {kernel.op} do not fit together") from error
-    return ""
+    return broken(kernel, operands)
 
 
 def ambiguity(kernel: Kernel, operands: Operands, results: Operands) -> str:
@@ -65,6 +68,10 @@ def ambiguity(kernel: Kernel, operands: Operands, results: Operands) -> str:
             return "a float is cast outside the integer type's range"
     if op == "BitShift" and kernel.opset < 28 and (operands[1] >= 8 * x.itemsize).any():
         return "a shift by the whole width"
+    if op == "Resize" and x.dtype.kind in "iu" and attributes["mode"] != "nearest":
+        return f"Resize has to round to {x.dtype}"
+    if op == "StringSplit" and "maxsplit" in attributes and not attributes.get("delimiter"):
+        return "the last piece of a string may keep its white space"
     if op == "TopK" and not attributes.get("sorted", 1):
         return "TopK may give its results in any order"
     if op in SCATTERS and attributes.get("reduction", "none") == "none" and _repeats(kernel, operands):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 from hypothesis import reject
 from hypothesis import strategies as st
@@ -108,4 +110,17 @@ def _spliced(seed: Builder, pattern: Pattern) -> Builder | None:
     return None
 
 
-SOURCE = Source(graphs, OPERATORS, DTYPES, sorted({name for pattern in PATTERNS for name in pattern.targets}))
+class _Graphs(Source):
+    dtypes = DTYPES
+    passes = sorted({name for pattern in PATTERNS for name in pattern.targets})
+
+    @property
+    def ops(self) -> Collection[str]:
+        return OPERATORS
+
+    def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
+        return graphs(selection)
+
+
+def source(format: str, directory: Path | None) -> Source:
+    return _Graphs()

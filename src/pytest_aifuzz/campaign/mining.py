@@ -1,0 +1,119 @@
+"""Runs a test suite with a library instrumented, each file in a process of its own."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import runpy
+import sys
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from importlib import import_module
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import NamedTuple
+
+from ..core.errors import UsageError
+from ..core.units import format_duration
+from ..isolation.reaper import Reaper
+from ..stages.load import recording
+from ..stages.load.instance import Instance
+from ..stages.load.recording import spool
+
+_TEST_FILES = ("test_*.py", "*_test.py")
+_SKIPPED_FOLDERS = {"__pycache__", "build", "node_modules", "site-packages", "third_party", "venv"}
+#: pytest's statuses for tests that passed, failed, or were not there. The others mean that it could not run them.
+_RAN = (0, 1, 5)
+
+
+class Mined(NamedTuple):
+    file: Path
+    instances: list[Instance]
+    #: Why the file did not run to its end, or "".
+    problem: str
+
+
+def find_files(path: Path, library: str) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise UsageError(f"{path} does not exist")
+    patterns = (*_TEST_FILES, *["*.onnx"] * (library == "onnx"))
+    found = []
+    for folder, children, names in os.walk(path):
+        children[:] = [name for name in children if name[0] != "." and name not in _SKIPPED_FOLDERS]
+        found += [Path(folder, name) for name in names if any(Path(name.lower()).match(p) for p in patterns)]
+    if not found:
+        raise UsageError(f"{path} has no files named like {' or '.join(patterns)}")
+    return sorted(found)
+
+
+def _work(library: str, file: Path, path: Path) -> None:
+    """The library is imported already, so a checkout's tests run against the installed release."""
+    os.setsid()
+    with path.with_suffix(".log").open("wb") as log:
+        for descriptor in (1, 2):
+            os.dup2(log.fileno(), descriptor)
+    kept = spool.Spool(path, file.name)
+    import_module(f"{recording.__name__}.{library}").record(kept)
+    try:
+        if file.suffix.lower() == ".onnx":
+            import_module("onnx").load(file, format="protobuf")
+        else:
+            inside = any(
+                folder.name == library and (folder / "__init__.py").exists() for folder in file.parents
+            )
+            sys.path.append(os.getcwd())
+            sys.argv = ["pytest", str(file), "-q", "--tb=line", "-p", "no:cacheprovider", "-p", "no:aifuzz"]
+            sys.argv += ["-o", "addopts=", *["--import-mode=importlib"] * inside]
+            runpy.run_module("pytest", run_name="__main__")
+    except SystemExit as exit:
+        status = 0 if exit.code in _RAN else 1
+    else:
+        status = 0
+    kept.at_end()
+    sys.stdout.flush()
+    # A thread that a test left behind must not keep the process alive.
+    os._exit(status)
+
+
+def _problem(process: BaseProcess, log: Path, timeout: float) -> str:
+    if process.exitcode is None:
+        return f"it did not end within {format_duration(timeout)}"
+    if process.exitcode <= 0:
+        return f"it was killed by signal {-process.exitcode}" if process.exitcode else ""
+    lines = ["", *log.read_text(errors="replace").strip().splitlines()[-200:]]
+    error = next((line for line in reversed(lines) if "Error" in line), lines[-1])
+    return f"it could not be run: {error.removeprefix('E').strip()[:200] or f'status {process.exitcode}'}"
+
+
+def mine(library: str, files: Sequence[Path], jobs: int, timeout: float) -> Iterator[Mined]:
+    """A file that crashes or hangs keeps what it had recorded until then."""
+    os.environ.update(KERAS_BACKEND="torch", OMP_NUM_THREADS="1", PYTHONDONTWRITEBYTECODE="1")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([f"{recording.__name__}.{library}", __name__])
+    waiting = deque(enumerate(files))
+    running: dict[BaseProcess, tuple[Path, Path, float]] = {}
+    with tempfile.TemporaryDirectory(prefix="aifuzz-") as scratch, closing(Reaper()) as reaper:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                number, file = waiting.popleft()
+                path = Path(scratch, str(number))
+                (started := context.Process(target=_work, args=(library, file.absolute(), path))).start()
+                assert started.pid
+                reaper.watch(started.pid)
+                running[started] = file, path, time.monotonic() + timeout
+            wait([process.sentinel for process in running], 0.5)
+            for process, (file, path, deadline) in list(running.items()):
+                if process.exitcode is not None or time.monotonic() > deadline:
+                    problem = "it did not start"
+                    with suppress(OSError):
+                        problem = _problem(process, path.with_suffix(".log"), timeout)
+                    reaper.kill(process.pid or 0)
+                    process.join()
+                    del running[process]
+                    yield Mined(file, list(spool.read(path)), problem)

@@ -1,0 +1,88 @@
+"""Record the operator instances that a test suite uses, for stage load."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import os
+from pathlib import Path
+
+from ..core import notices, registry
+from ..core.errors import UsageError, choose
+from ..core.units import counted, parse_count, parse_duration
+from ..stages import STAGES
+from . import arguments
+from .status import Status
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "library", metavar=f"{{{','.join(STAGES['load'])}}}", help="whose operators to record"
+    )
+    parser.add_argument("path", type=Path, help="a test file, or a folder of them; for onnx, also models")
+    parser.add_argument(
+        "--compiler", metavar="NAME", help="these are that compiler's own tests, so it gets them last"
+    )
+    parser.add_argument("--timeout", default="5m", metavar="TIME", help="for one file (default: %(default)s)")
+    parser.add_argument(
+        "-j",
+        "--jobs",
+        default=str(os.cpu_count() or 1),
+        metavar="N",
+        help="files at a time (default: one for each processor)",
+    )
+    arguments.declare_directory(parser)
+
+
+def run(options: argparse.Namespace) -> Status:
+    from ..campaign import mining
+    from ..campaign.store import check_writable
+    from ..stages.load import cache, corpus, shelf
+
+    library = choose("library", options.library, STAGES["load"])
+    registry.require_format(library)
+    compiler = choose("compiler", options.compiler, registry.compiler_names()) if options.compiler else ""
+    jobs, timeout, directory = (
+        parse_count(options.jobs),
+        parse_duration(options.timeout),
+        options.dir.absolute(),
+    )
+    files = mining.find_files(options.path, library)
+    check_writable(directory)
+    found, lost = {}, 0
+    for done, mined in enumerate(mining.mine(library, files, jobs, timeout), 1):
+        found[mined.file] = mined.instances
+        notices.say(f"[{done}/{len(files)}] {mined.file}: {counted(len(mined.instances), 'instance')}")
+        if mined.problem:
+            lost += 1
+            notices.warn(f"{mined.file}: {mined.problem}")
+    instances = [instance for file in files for instance in found[file]]
+    if not instances:
+        notices.warn(f"no test in {options.path} used an operator of {library}, so nothing was saved")
+        return Status.CANNOT_JUDGE
+
+    # Mining a path again replaces what it gave before.
+    name = f"{library}-{hashlib.sha256(os.fsencode(options.path.resolve())).hexdigest()[:10]}.zip"
+    path = directory / corpus.FOLDER / name
+    label = shelf.Label(
+        library=library, version=cache.version_of(library), source=str(options.path), compiler=compiler
+    )
+    try:
+        saved = shelf.write(path, label, instances)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+    others = corpus.Corpus(
+        [*cache.built_in(library), *(s for s in corpus.mined(library, directory) if s.label != label)]
+    )
+    new = sum(
+        len({i.id for i in saved.instances(op)} - {i.id for i in others.instances(op)})
+        for op in saved.operators
+    )
+    total = sum(entry.count for entry in saved.operators.values())
+    print(
+        f"recorded {counted(total, 'instance')} of {counted(len(saved.operators), 'operator')}, {new:,} of them new, "
+        f"in {options.dir / corpus.FOLDER / name}"
+    )
+    if lost:
+        print(f"{counted(lost, 'file')} of {len(files)} did not run to the end; the warnings say why")
+    return Status.CLEAN

@@ -1,0 +1,86 @@
+"""Inductor, the compiler behind `torch.compile`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from ...core.backend import Pipeline
+from ...core.case import Array, Case
+from ...core.driven import DrivenBackend
+from ...core.errors import HarnessError
+from ...core.registry import load_format
+from ...core.route import Route, phase
+from ...core.trace import Trace
+from . import driver
+
+#: The layers of `torch.compile` in running order, each with the backend that stops just before it.
+_LAYERS = {"AOTAutograd": "eager", "Decompositions": "aot_eager", "Inductor": "aot_eager_decomp_partition"}
+#: Dynamo says so when it meets what it cannot put into one graph.
+_UNSUPPORTED = re.compile(
+    r"^(Unsupported|UserError|NotImplementedError)\b|DynamicOutputShapeException|DataDependentOutputException"
+    r"|GuardOnDataDependentSymNode|UnsupportedOperatorException"
+)
+
+
+def compile_and_run(model: Any, inputs: dict[str, Array], backend: str = "inductor") -> list[Array]:
+    import torch
+
+    torch.compiler.reset()
+    tensors = list(map(torch.tensor, inputs.values()))
+    for tensor, axes in zip(tensors, getattr(model, "free_axes", ()), strict=False):
+        torch._dynamo.maybe_mark_dynamic(tensor, axes)
+    options: Any = {"compile_threads": 1, "fx_graph_cache": False} if backend == "inductor" else None
+    phase("compile")
+    with torch.no_grad():
+        results = torch.compile(model, backend=backend, fullgraph=True, dynamic=False, options=options)(
+            *tensors
+        )
+    return [y.numpy(force=True) for y in (results if isinstance(results, tuple) else [results])]
+
+
+class Inductor(DrivenBackend):
+    name = "inductor"
+    module = "torch"
+    requirement = "pytest-aifuzz[torch]"
+    formats = ("torch",)
+    driver = driver
+    routes = (Route("default", "torch", "module", compile_and_run, modules=["torch._inductor.compile_fx"]),)
+    broad_passes = frozenset(_LAYERS)
+    timeout = 60.0
+
+    def load(self) -> None:
+        super().load()
+        if not any(map(shutil.which, filter(None, (os.environ.get("CXX"), "g++", "clang++")))):
+            raise HarnessError("inductor needs a C++ compiler; install g++, or set CXX")
+
+    def start(self) -> None:
+        """The first build probes the processor and precompiles headers, for half a minute on a new machine."""
+        if self.python and self._interpreter:
+            return
+        super().start()
+        case = load_format("torch").trivial()
+        with suppress(Exception):  # The first case says what is wrong.
+            self.run(case, self.pipelines(case)[0], Trace())
+
+    def pipelines(self, case: Case) -> Sequence[Pipeline]:
+        return self.route_pipelines("torch")
+
+    def passes(self, pipeline: Pipeline) -> Sequence[str]:
+        return list(_LAYERS)
+
+    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        backend = next((before for name, before in _LAYERS.items() if name in pipeline.disabled), "inductor")
+        return super().run(case, replace(pipeline, options={"backend": backend}), trace)
+
+    def is_unsupported(self, phase: str, message: str) -> bool:
+        return bool(_UNSUPPORTED.search(message))
+
+    def summarise(self, message: str) -> str:
+        return super().summarise(message.removeprefix("backend='inductor' raised:"))

@@ -1,0 +1,68 @@
+"""From torch and Keras into OpenVINO. See `Route` for what these functions may use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...core.case import Array
+from ...core.route import Route, phase
+
+Inputs = dict[str, Array]
+
+
+def compile_and_run(graph: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    import numpy as np
+    import openvino as ov
+
+    phase("compile")
+    compiled = ov.Core().compile_model(graph, device, config)
+    phase("run")
+    feed = list(inputs.values())
+    if len(compiled.inputs) < len(feed):
+        feed = [next(inputs[name] for name in port.get_names() if name in inputs) for port in compiled.inputs]
+    results = compiled(feed)
+    return [np.array(results[index]) for index in range(len(compiled.outputs))]
+
+
+def from_torchscript(traced: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    import openvino as ov
+    import torch
+
+    shapes = [
+        ov.PartialShape([-1 if axis in free else n for axis, n in enumerate(x.shape)])
+        for x, free in zip(inputs.values(), traced.free_axes, strict=True)
+    ]
+    graph = ov.convert_model(traced, example_input=tuple(map(torch.tensor, inputs.values())), input=shapes)
+    return compile_and_run(graph, inputs, device, config)
+
+
+def from_program(program: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    import openvino as ov
+
+    return compile_and_run(ov.convert_model(program), inputs, device, config)
+
+
+def from_keras(model: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    import tempfile
+
+    import keras
+    import openvino as ov
+
+    specs = [keras.InputSpec(shape=x.shape, dtype=x.dtype.name) for x in inputs.values()]
+    with tempfile.TemporaryDirectory() as folder:
+        path = folder + "/model.xml"
+        model.export(
+            path, format="openvino", input_signature=[specs] if len(specs) > 1 else specs, verbose=False
+        )
+        return compile_and_run(ov.Core().read_model(path), inputs, device, config)
+
+
+_SHARED: dict[str, Any] = {
+    "helpers": [compile_and_run],
+    "modules": ["openvino.frontend.pytorch.ts_decoder", "openvino.frontend.pytorch.fx_decoder"],
+}
+ROUTES = (
+    Route("TorchScript", "torch", "TorchScript", from_torchscript, **_SHARED),
+    Route("exported program", "torch", "exported program", from_program, **_SHARED),
+    Route("TorchScript", "keras", "TorchScript", from_keras, exports_itself=True, **_SHARED),
+)

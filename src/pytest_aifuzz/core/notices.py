@@ -1,0 +1,36 @@
+"""Progress and warnings from deep inside the engine, for whichever front end is running."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+#: Takes the text, and whether it is a warning.
+Listener = Callable[[str, bool], None]
+
+
+def _print(text: str, warning: bool) -> None:
+    from .messages import printable
+
+    print(f"aifuzz: {'warning: ' * warning}{printable(text)}", file=sys.stderr, flush=True)
+
+
+_listeners: list[Listener] = [_print]
+
+
+def say(text: str) -> None:
+    _listeners[-1](text, False)
+
+
+def warn(text: str) -> None:
+    _listeners[-1](text, True)
+
+
+@contextmanager
+def heard_by(listener: Listener) -> Iterator[None]:
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)

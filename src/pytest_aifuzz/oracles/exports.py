@@ -1,0 +1,50 @@
+"""Keeps what a library's exporter gets wrong from being held against the compiler behind it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..core.backend import Pipeline
+from ..core.case import Array, Case, format_of, lend, pristine
+from ..core.errors import ExportFailed
+from ..core.messages import headline
+from ..core.outcome import Failed, Place, Tolerance
+from ..core.trace import EXPORT, Trace, current_trace
+from .outputs import compare
+
+
+def reason(case: Case, export: str, error: BaseException) -> str:
+    return f"{case.format}'s export ({export}): {headline(error)}"
+
+
+def _same_meaning(case: Case, export: str, outputs: list[Array]) -> None:
+    try:
+        with Trace().active():
+            compare(pristine(case), outputs, Place(), Tolerance())
+    except Failed as failed:
+        raise ExportFailed(f"{case.format}'s export ({export}) gives {failed.failure.message}") from failed
+
+
+def as_onnx(case: Case, compiler: str) -> Case:
+    """The exported model, if the ONNX reference computes from it what the library does."""
+    with current_trace().at(Place(compiler, phase=EXPORT)):
+        exported = format_of(case).to_onnx(case)
+        _same_meaning(case, "onnx", exported.expected)
+    return exported
+
+
+@contextmanager
+def cleared(case: Case, pipeline: Pipeline) -> Iterator[None]:
+    """Let a failure out only if the library itself gets the right outputs from what it exported."""
+    try:
+        yield
+    except Failed as failed:
+        exporter, fresh = format_of(case).exporter(pipeline.export), lend(case)
+        with current_trace().at(Place(failed.failure.place.compiler, pipeline, EXPORT)):
+            try:
+                outputs = exporter.rerun(exporter.export(fresh.program, fresh.inputs), fresh.inputs)
+            except Exception as error:
+                raise ExportFailed(reason(case, pipeline.export, error)) from error
+            _same_meaning(case, pipeline.export, outputs)
+        raise

@@ -1,0 +1,1 @@
+"""One call into torch or Keras as a program: what the two formats share."""

@@ -1,0 +1,35 @@
+"""From a call to a case that its library accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import msgspec
+
+from ...core import notices
+from ...core.case import Array, Case
+from ...core.errors import HarnessError, InvalidProgram
+from .call import Call, check, with_arrays
+from .helper import LibraryDied, ask
+
+
+def accepted(call: Call, arrays: Mapping[str, Array], origin: str = "") -> Case | None:
+    """`arrays` has the values of all its tensors. None if the library refuses the call."""
+    call, inputs = with_arrays(call, arrays)
+    try:
+        check(call)
+    except InvalidProgram:
+        return None
+    try:
+        program, outputs = ask("try_out", call.library, msgspec.json.encode(call), inputs)
+    except LibraryDied as died:
+        operands = ", ".join(f"{t.dtype}{list(t.shape)}" for t in call.tensors.values())
+        notices.warn(f"{died} on {call.target} of {operands}, which is no compiler's fault")
+        return None
+    except Exception as error:
+        if type(error).__name__ == HarnessError.__name__:
+            raise HarnessError(str(error)) from error
+        return None
+    return Case(
+        msgspec.json.decode(program, type=Call), inputs, expected=outputs, origin=origin, format=call.library
+    )

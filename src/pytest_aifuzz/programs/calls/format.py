@@ -1,0 +1,242 @@
+"""torch and Keras as the engine sees them."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ...core import registry
+from ...core.case import Array, Case, definition
+from ...core.errors import ExportFailed, HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
+from ...core.files import decode_text
+from ...core.format import EMPTY_CONSTANTS, Exporter, Reducer, Reduction, Undefined
+from ...core.messages import clip, headline
+from ...core.trace import Trace
+from ..ranges import EMPTY_REDUCTION, range_hazard, reduces_nothing
+from . import reducers
+from .call import Call, Output, Tensor, arrays_of, check
+from .cases import accepted
+from .helper import ask
+from .library import build, library
+
+MAX_FILE_BYTES = 4 * 2**20
+MAX_INPUT_ELEMENTS = 2**27
+#: A layer can be made of hundreds of operators, and each costs a run of the compiler.
+_MAX_PARTS = 12
+
+
+def read(path: Path) -> Call:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+        call = msgspec.json.decode(decode_text(path.read_bytes()), type=Call)
+        check(call)
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError, InvalidProgram) as error:
+        raise UsageError(f"cannot read {path} as a torch or Keras program: {error}") from error
+    return call
+
+
+def family(target: str) -> str:
+    """`torch.nn.AvgPool2d` and `torch.ops.aten.avg_pool3d.default` are both "avgpool"."""
+    words = target.split(".")
+    name = words[3] if target.startswith("torch.ops.aten.") else words[-1]
+    return re.sub(r"^(special|linalg|native)|[123]d", "", name.replace("_", "").lower())
+
+
+class Calls:
+    filename = "program.json"
+    structural_reducers: Sequence[Reducer] = reducers.STRUCTURAL
+    cosmetic_reducers: Sequence[Reducer] = reducers.COSMETIC
+
+    def __init__(self, name: str, absolute: str) -> None:
+        """`absolute` is the library's function for the absolute value."""
+        self.cut: Reducer = lambda case: Reduction(1, lambda kept: case if kept else None)
+        self._name = name
+        self._absolute = absolute
+        self._library = library(name)
+        self._prepared: set[str] = set()
+
+    def _ask(self, function: str, case: Case, *arguments: Any) -> Any:
+        program = definition(case)
+        try:
+            encoded = self.encode(program) if isinstance(program, Call) else program
+            return ask(function, self._name, encoded, case.inputs, *arguments)
+        except HarnessError:
+            raise
+        except Exception as error:
+            raise Unevaluable(f"{self._name} itself fails: {headline(error)}") from error
+
+    def trivial(self) -> Case:
+        tensors = {"x0": Tensor("float32", (2,))}
+        call = Call(target=self._absolute, args=[{"tensor": "x0"}], tensors=tensors, outputs=[Output()])
+        x = np.array([-1, 2], "float32")
+        return Case(call, {"x0": x}, expected=[abs(x)], origin="a trivial call", format=self._name)
+
+    def realise(self, program: Any) -> Any:
+        return build(program) if isinstance(program, Call) else program
+
+    def prepare(self, export: str) -> None:
+        """The first export imports hundreds of modules. It runs on fake tensors, and so starts no threads."""
+        if export not in self._prepared:
+            self._prepared.add(export)
+            self._library.load()
+            case = self.trivial()
+            with suppress(Exception), Trace().active():  # The first case says what is wrong.
+                self.undefined(case)
+                self.to_onnx(case) if export == "onnx" else self.exporter(export).export(
+                    case.program, case.inputs
+                )
+
+    def exporter(self, name: str) -> Exporter:
+        if name not in self._library.EXPORTERS:
+            raise Unsupported(f"{self._name} cannot export as {name}")
+        return self._library.EXPORTERS[name]
+
+    def to_onnx(self, case: Case) -> Case:
+        onnx = registry.load_format("onnx")
+        try:
+            model = onnx.decode(self._ask("to_onnx", case))
+            onnx.validate(model)
+            # An exporter may leave out an input that only its shape is read from.
+            names = [info.name for info in model.graph.input]
+            inputs = {name: case.inputs[name] for name in names if name in case.inputs}
+            inputs = (
+                inputs if len(inputs) == len(names) else dict(zip(names, case.inputs.values(), strict=False))
+            )
+            return onnx.bind(model, inputs, f"{case.origin}, exported to ONNX")
+        except (Unevaluable, InvalidProgram, UsageError) as error:
+            cause = error.__cause__ if isinstance(error, Unevaluable) and error.__cause__ else error
+            raise ExportFailed(f"{self._name}'s export (onnx): {headline(cause)}") from error
+
+    def parts(self, case: Case) -> list[Case]:
+        if self.ops(case)[0].startswith("torch.ops."):
+            return []
+        try:
+            found = [(self.decode(program), inputs) for program, inputs in self._ask("parts", case)]
+        except Unevaluable:
+            return []
+        if [family(call.target) for call, _ in found] == self.families(case) and self._name == "torch":
+            return []
+        cases = (accepted(call, arrays, f"a part of {case.origin}") for call, arrays in found)
+        return list(itertools.islice(filter(None, cases), _MAX_PARTS))
+
+    def encode(self, program: Any) -> bytes:
+        if not isinstance(program, Call):
+            raise UsageError(
+                f"only {self._name} cases from aifuzz.strategies.operators() can be stored and shrunk"
+            )
+        return msgspec.json.encode(program)
+
+    def decode(self, data: bytes) -> Call:
+        return msgspec.json.decode(data, type=Call)
+
+    def copy(self, program: Any) -> Any:
+        from copy import deepcopy
+
+        return program if isinstance(program, Call) else deepcopy(program)
+
+    def read(self, path: Path) -> Call:
+        return read(path)
+
+    def validate(self, program: Any) -> None:
+        if isinstance(program, Call):
+            try:
+                ask("validate", self._name, self.encode(program), {})
+            except HarnessError:
+                raise
+            except Exception as error:
+                raise InvalidProgram(str(error)) from error
+        elif not self._library.is_model(program):
+            raise InvalidProgram(f"expected a {self._name} model, got {type(program).__name__}")
+
+    def bind(self, program: Call, inputs: dict[str, Array] | None, origin: str) -> Case:
+        wanted = {name: program.tensors[name] for name in program.inputs}
+        if inputs is None:
+            if sum(np.prod(t.shape, dtype=float) for t in wanted.values()) > MAX_INPUT_ELEMENTS:
+                raise UsageError(f"the inputs have more than the limit of {MAX_INPUT_ELEMENTS:,} elements")
+            rng = np.random.default_rng(0)
+            inputs = {
+                name: np.asarray(rng.uniform(0, 2, t.shape)).astype(t.dtype) for name, t in wanted.items()
+            }
+        if set(inputs) != set(wanted):
+            raise UsageError(
+                f"the program takes the inputs {list(wanted)}, but those given are {list(inputs)}"
+            )
+        for name, tensor in wanted.items():
+            if ((x := inputs[name]).dtype.name, x.shape) != (tensor.dtype, tensor.shape):
+                raise UsageError(
+                    f"the input {name!r} must be {tensor.dtype}{list(tensor.shape)}, but is {x.dtype}{list(x.shape)}"
+                )
+        ordered = {name: inputs[name].astype(t.dtype, order="C") for name, t in wanted.items()}
+        return Case(program, ordered, origin=origin, format=self._name)
+
+    def rebind(self, case: Case, program: Any) -> Case:
+        after = Case(program, case.inputs, origin=case.origin, format=self._name)
+        try:
+            return Case(program, case.inputs, expected=after.expected, origin=case.origin, format=self._name)
+        except Unevaluable as error:
+            raise InvalidProgram(headline(error.__cause__ or error)) from error
+
+    def render(self, case: Case) -> str:
+        if not isinstance(program := definition(case), Call):
+            return clip(repr(program))
+        shapes = "".join(f"# {name}: {x.dtype}{list(x.shape)}\n" for name, x in case.inputs.items())
+        body = re.sub(r"(?m)^(import .*|os\.environ.*|)\n", "", self._library.source(program))
+        return clip(shapes + body.strip())
+
+    def script(self, case: Case) -> str:
+        return self._library.source(definition(case)).rstrip()
+
+    def ops(self, case: Case) -> list[str]:
+        program = definition(case)
+        return [program.target if isinstance(program, Call) else type(program).__name__]
+
+    def families(self, case: Case) -> list[str]:
+        return [family(op) for op in self.ops(case)]
+
+    def edition(self, case: Case) -> str:
+        return ""
+
+    def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
+        return case if {family(op) for op in ops} == set(self.families(case)) else None
+
+    def tensors(self, case: Case) -> list[Array]:
+        program = definition(case)
+        operands = arrays_of(program, case.inputs) if isinstance(program, Call) else case.inputs
+        return [*operands.values(), *case.expected]
+
+    def traits(self, case: Case) -> list[str]:
+        return [f"{self.ops(case)} {[x.dtype.name for x in case.inputs.values()]}"]
+
+    def names(self, case: Case) -> set[str]:
+        return set(case.inputs)
+
+    def output_names(self, case: Case) -> list[str]:
+        return [f"y{index}" for index in range(len(case.expected))]
+
+    def evaluate(self, case: Case) -> list[Array]:
+        return list(self._ask("evaluate", case))
+
+    def undefined(self, case: Case) -> Undefined:
+        """A library raises an error where a compiler may trap, so such a call never becomes a case."""
+        return Undefined(tuple(self._ask("why_undefined", case)[0]))
+
+    def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
+        return (self._ask("jittered", case, run, amplitude, single) for run in itertools.count())
+
+    def hazard(self, case: Case) -> str:
+        if any(tensor.data == b"" for tensor in getattr(definition(case), "tensors", {}).values()):
+            return EMPTY_CONSTANTS
+        try:
+            if reduces_nothing(self.tensors(case), case.expected):
+                return EMPTY_REDUCTION
+            return range_hazard(self.tensors(case), lambda: self._ask("why_undefined", case)[1])
+        except Unevaluable:
+            return ""

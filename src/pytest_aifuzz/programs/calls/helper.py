@@ -1,0 +1,74 @@
+"""Runs the reference in a process of its own.
+
+A library may crash on an unusual call, and its threads would keep this process from forking. Only a
+test body, which is isolated already, calls the library directly.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from contextlib import closing, suppress
+from typing import Any
+
+from ...core.errors import HarnessError, RemoteError
+from ...core.interpreter import Died, Interpreter
+from ...core.trace import in_test_body
+from . import helper_driver
+
+_START_SECONDS = 300
+_CALL_SECONDS = 60
+
+
+class LibraryDied(Exception):
+    """The library crashed or hung by itself."""
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self._interpreter: Interpreter | None = None
+        self._owner = os.getpid()
+        atexit.register(self.close)
+
+    def call(self, function: str, library: str, *arguments: Any) -> Any:
+        if self._interpreter is None or self._owner != os.getpid():
+            self._interpreter, self._owner = self._start(), os.getpid()
+        try:
+            return self._interpreter.call("call", function, library, *arguments)
+        except Died as died:
+            self.close()
+            raise LibraryDied(f"{library} itself crashed or hung (status {died.status})") from None
+        except RemoteError:
+            raise
+        except BaseException:  # The reply is still on its way, and would answer the next call.
+            self.close()
+            raise
+
+    def _start(self) -> Interpreter:
+        interpreter = Interpreter(sys.executable, helper_driver, _START_SECONDS)
+        try:
+            interpreter.call("load", sys.path)
+        except (Died, RemoteError) as error:
+            with closing(interpreter):
+                raise HarnessError(f"the installation of torch is broken: {error}") from error
+        interpreter.timeout = _CALL_SECONDS
+        return interpreter
+
+    def close(self) -> None:
+        if self._interpreter and self._owner == os.getpid():
+            with suppress(OSError):
+                self._interpreter.close()
+        self._interpreter = None
+
+
+_HELPER = _Helper()
+
+
+def ask(function: str, library: str, program: Any, *arguments: Any) -> Any:
+    """Call a function of `reference`. A program that is not encoded cannot leave this process."""
+    if in_test_body() or not isinstance(program, bytes):
+        from . import reference
+
+        return getattr(reference, function)(library, program, *arguments)
+    return _HELPER.call(function, library, program, *arguments)

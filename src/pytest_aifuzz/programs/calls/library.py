@@ -1,0 +1,60 @@
+"""What differs between torch and Keras. Nothing here imports either until it is called."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, Protocol
+
+from ...core.case import Array
+from ...core.errors import InvalidProgram
+from ...core.format import Exporter
+from .call import Call, check
+
+
+class Library(Protocol):
+    """The module `template` of a format."""
+
+    EXPORTERS: Mapping[str, Exporter]
+
+    def load(self) -> None:
+        """Import the library."""
+
+    def allowed(self, name: str) -> bool:
+        """Whether a dotted name is an operator, or a constant such as a dtype, that touches only tensors."""
+
+    def source(self, call: Call) -> str:
+        """Python that sets `model`."""
+
+    def is_model(self, program: object) -> bool: ...
+
+    def invoke(self, model: Any, tensors: list[Any]) -> Any: ...
+
+    def to_onnx(self, model: Any, inputs: dict[str, Array]) -> bytes: ...
+
+
+def library(name: str) -> Library:
+    found: Library = import_module(f"pytest_aifuzz.programs.{name}.template")
+    return found
+
+
+def screen(call: Call) -> None:
+    """A call may come from a file, so nothing is run but what the library's allow-list has."""
+    check(call)
+    rules = library(call.library)
+    rules.load()
+    for name in call.names():
+        if name.partition(".")[0] != call.library or not rules.allowed(name):
+            raise InvalidProgram(f"{name} is not an operator of the installed {call.library}")
+
+
+def build(call: Call) -> Any:
+    screen(call)
+    source = library(call.library).source(call)
+    # Tracers ask for the source of what they trace.
+    filename = f"<{call.library} program>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    scope: dict[str, Any] = {"__name__": __name__}
+    exec(compile(source, filename, "exec"), scope)
+    return scope["model"]

@@ -1,0 +1,1 @@
+"""Keras programs, on the torch backend."""

@@ -1,0 +1,123 @@
+"""What the standard demands of a node, where neither the checker nor the reference enforces it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from .reference import Kernel, Operands
+
+_FLOAT8 = {number for name, number in TensorProto.DataType.items() if name.startswith("FLOAT8")}
+
+Attributes = dict[str, Any]
+
+
+def _operand(operands: Operands, position: int) -> Any:
+    return operands[position] if position < len(operands) else None
+
+
+def _window(a: Attributes, operands: Operands) -> bool:
+    return a.get("auto_pad", "NOTSET") == "NOTSET" or not any(a.get("pads", ()))
+
+
+def _conv_transpose(a: Attributes, operands: Operands) -> bool:
+    room = np.maximum(a.get("strides", 1), a.get("dilations", 1))
+    return _window(a, operands) and bool(np.all(np.less(a.get("output_padding", 0), room)))
+
+
+def _labels(a: Attributes, operands: Operands) -> bool:
+    labels = operands[1]
+    return bool((((labels >= 0) & (labels < operands[0].shape[1])) | (labels == a.get("ignore_index"))).all())
+
+
+def _pad(a: Attributes, operands: Operands) -> bool:
+    x, pads, axes = operands[0], a.get("pads", _operand(operands, 1)), _operand(operands, 3)
+    extents = np.array(x.shape, np.int64)[slice(None) if axes is None else axes]
+    if len(pads) != 2 * len(extents):
+        return False
+    widths = np.reshape(pads, (2, -1))
+    left = extents + np.minimum(widths, 0).sum(0)
+    if a["mode"] == "constant":
+        return True
+    return bool((left > 0).all() and (a["mode"] != "reflect" or (widths < left).all()))
+
+
+def _resize(a: Attributes, operands: Operands) -> bool:
+    cropping = a.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    region = _operand(operands, 1)
+    return not cropping or (region is not None and region.size == 2 * len(a.get("axes", operands[0].shape)))
+
+
+def _attention(a: Attributes, operands: Operands) -> bool:
+    query, key = operands[:2]
+    heads = (a.get("q_num_heads", query.shape[1]), a.get("kv_num_heads", key.shape[1]))
+    paired = (_operand(operands, 4) is None) == (_operand(operands, 5) is None)
+    return paired and (query.ndim == 3 or heads == (query.shape[1], key.shape[1]))
+
+
+def _has_axis(a: Attributes, operands: Operands) -> bool:
+    return bool(-operands[0].ndim <= a["axis"] < operands[0].ndim)
+
+
+def _unpool(a: Attributes, operands: Operands) -> bool:
+    return bool(operands[0].shape == operands[1].shape)
+
+
+#: By operator, a test that a valid node passes, and what is wrong with one that does not.
+_RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
+    **dict.fromkeys(
+        ("AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv"),
+        (_window, "has both auto_pad and pads"),
+    ),
+    "ConvTranspose": (_conv_transpose, "has padding that contradicts its other attributes"),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), (lambda a, _: "hidden_size" in a, "has no hidden_size")),
+    **dict.fromkeys(
+        ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
+        (_labels, "has a label that is out of range"),
+    ),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), (_has_axis, "has no such axis")),
+    "Attention": (_attention, "has heads or caches that do not agree"),
+    "Clip": (
+        lambda a, _: a.get("min", -np.inf) <= a.get("max", np.inf),
+        "has its bounds the wrong way round",
+    ),
+    "Cast": (lambda a, _: a.get("saturate", 1) or a["to"] in _FLOAT8, "sets saturate for a type without it"),
+    "CastLike": (
+        lambda a, x: a.get("saturate", 1) or x[1].dtype.name.startswith("float8"),
+        "sets saturate for a type without it",
+    ),
+    "CenterCropPad": (
+        lambda a, x: x[1].size == len(a.get("axes", x[0].shape)),
+        "has not one extent for each axis",
+    ),
+    "MaxUnpool": (_unpool, "has not one index for each value"),
+    "Pad": (_pad, "has pads that do not fit its input"),
+    "Resize": (_resize, "crops without a region"),
+    "ReverseSequence": (
+        lambda a, x: a["batch_axis"] != a["time_axis"] and x[1].shape == (x[0].shape[a["batch_axis"]],),
+        "has not one length for each sequence",
+    ),
+    "STFT": (lambda _, x: any(operand is not None for operand in x[2:]), "has no frame length"),
+    "Tile": (lambda _, x: len(x) != 2 or x[1].size == x[0].ndim, "has not one count for each axis"),
+}
+
+
+def broken(kernel: Kernel, operands: Operands) -> str:
+    """The rule that the node breaks, or ""."""
+    if (
+        kernel.op == "Mod"
+        and kernel.opset < 28
+        and operands[0].dtype.kind not in "iu"
+        and not kernel.attributes["fmod"]
+    ):
+        return "Mod of floats has no fmod"
+    if kernel.op not in _RULES:
+        return ""
+    holds, problem = _RULES[kernel.op]
+    try:
+        return "" if holds(kernel.attributes, operands) else f"{kernel.op} {problem}"
+    except (IndexError, ValueError, TypeError, KeyError):
+        return f"the operands of {kernel.op} do not fit together"

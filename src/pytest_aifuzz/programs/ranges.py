@@ -1,0 +1,31 @@
+"""Ranges of values that one weakness of a compiler gets wrong in many operators, in any format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..core.case import Array
+from ..core.format import NARROWED_FLOATS
+
+EMPTY_REDUCTION = "a reduction of no elements is wrong"
+
+
+def reduces_nothing(operands: Sequence[Array], results: Sequence[Array]) -> bool:
+    return any(not x.size and x.ndim for x in operands[:1]) and any(y.size for y in results)
+
+
+def range_hazard(arrays: Sequence[Array], wraps: Callable[[], bool]) -> str:
+    """`wraps` says whether integer arithmetic leaves its type's range."""
+    integers = [(int(x.min()), int(x.max())) for x in arrays if x.dtype.kind in "iu" and x.size]
+    if any(low < -(2**31) or high >= 2**31 for low, high in integers):
+        return "integers beyond 32 bits are wrong"
+    if wraps():
+        return "integers do not wrap around"
+    if any(max(-low, high) > 2**24 for low, high in integers):
+        return "integers beyond 24 bits are wrong"
+    largest = np.finfo(np.float32).max
+    if any(x.dtype == np.float64 and (np.abs(x) > largest).any() for x in arrays):
+        return NARROWED_FLOATS
+    return ""

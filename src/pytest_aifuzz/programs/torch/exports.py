@@ -1,0 +1,105 @@
+"""torch's exporters. Each `export_` function stands alone, because its source goes into reproducers."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from contextlib import ExitStack, suppress
+from typing import Any
+from unittest import mock
+
+from ...core.case import Array
+from ...core.format import Exporter
+
+Inputs = dict[str, Array]
+
+
+def export_program(model: Any, inputs: Inputs) -> Any:
+    import torch
+
+    free = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in getattr(model, "free_axes", ())]
+    return torch.export.export(model, tuple(map(torch.tensor, inputs.values())), dynamic_shapes=free or None)
+
+
+def export_fx(model: Any, inputs: Inputs) -> Any:
+    import torch
+
+    return torch.fx.symbolic_trace(model)
+
+
+def export_torchscript(model: Any, inputs: Inputs) -> Any:
+    import torch
+
+    traced = torch.jit.trace(model, tuple(map(torch.tensor, inputs.values())), check_trace=False)
+    traced.free_axes = getattr(model, "free_axes", [[] for _ in inputs])
+    return traced
+
+
+def export_nothing(model: Any, inputs: Inputs) -> Any:
+    return model
+
+
+def rerun_module(module: Any, inputs: Inputs) -> list[Array]:
+    import torch
+
+    from .values import to_numpy
+
+    with torch.no_grad():
+        return to_numpy(module(*map(torch.tensor, inputs.values())))
+
+
+def _rerun_program(program: Any, inputs: Inputs) -> list[Array]:
+    """Importers decompose a program first, and that is torch's work too."""
+    return rerun_module(program.run_decompositions().module(), inputs)
+
+
+EXPORTERS = {
+    "exported program": Exporter(export_program, _rerun_program),
+    "fx": Exporter(export_fx, rerun_module),
+    "TorchScript": Exporter(export_torchscript, rerun_module),
+    "module": Exporter(export_nothing, rerun_module),
+}
+
+
+@functools.cache
+def _registry() -> Any:
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    return ONNXRegistry.from_torchlib()
+
+
+def quick_onnx_export() -> ExitStack:
+    """Two thirds of an export go into a table of operators that is the same each time."""
+    stack = ExitStack()
+    stack.callback(logging.disable, logging.root.manager.disable)
+    logging.disable(logging.ERROR)
+    with suppress(ImportError, AttributeError):  # The names are private, and only speed depends on them.
+        table = _registry()
+        stack.enter_context(mock.patch.object(type(table), "from_torchlib", return_value=table))
+    return stack
+
+
+def to_onnx(model: Any, inputs: Inputs) -> bytes:
+    import torch
+
+    with quick_onnx_export():
+        program = torch.onnx.export(export_program(model, inputs), dynamo=True, verbose=False)
+    assert program
+    return bare(program.model_proto)
+
+
+def bare(model: Any) -> bytes:
+    """Without the exporter's notes, which hold stack traces with this machine's paths."""
+    graph = model.graph
+    for part in (
+        model,
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    return bytes(model.SerializeToString())

@@ -1,0 +1,75 @@
+"""Adds noise around each ATen operator of a run, to see how far rounding alone can move the outputs."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ...core.case import Array
+from . import semantics
+
+#: The noise on one value, in units of its type's epsilon.
+_NOISE = 3.0
+_ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
+
+
+def unsettled(y: Array, rng: np.random.Generator) -> Array:
+    """An overflow or a pole depends on the order of operations, so anything may stand there."""
+    if y.dtype.kind != "f":
+        return y
+    return np.asarray(np.where(np.isfinite(y), y, rng.choice(_ANYTHING, y.shape)), y.dtype)
+
+
+class Noise(TorchDispatchMode):
+    def __init__(self, run: int, amplitude: float, single: bool) -> None:
+        super().__init__()
+        self._generator = torch.Generator().manual_seed(run)
+        self._size = _NOISE * amplitude
+        self._single = single
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = semantics.name_of(func), kwargs or {}
+        if name == "to_copy" and (narrow := func(*args, **kwargs)).element_size() < args[0].element_size():
+            # A compiler may keep the wider value.
+            return self._perturb(narrow)
+        if func.is_view or name in semantics.EXACT or name in semantics.UNWRITTEN:
+            return func(*args, **kwargs)
+        # An exponent is left alone, since a negative base needs a whole one. So is what is written to.
+        exact = {1} if name == "pow" else set()
+        exact |= {i for i, a in enumerate(func._schema.arguments) if a.alias_info and a.alias_info.is_write}
+        noisy = [
+            x if i in exact else tree_map_only(torch.Tensor, self._perturb, x) for i, x in enumerate(args)
+        ]
+        result = func(*noisy, **kwargs)
+        operands = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
+        for y in tree_leaves(result):
+            if isinstance(y, torch.Tensor) and y.numel() and self._rounds(y):
+                # The error of a long sum grows with the root of its length.
+                terms = max((x.numel() for x in operands), default=1) / y.numel()
+                floor = 0.0 if name in semantics.RELATIVE_ERROR else _floor(y)
+                y.copy_(self._perturb(y, max(1.0, math.sqrt(terms) / 4), floor))
+        return result
+
+    def _rounds(self, x: torch.Tensor) -> bool:
+        return (x.is_floating_point() or x.is_complex()) and x.layout == torch.strided and not x.is_meta
+
+    def _perturb(self, x: torch.Tensor, factor: float = 1.0, floor: float = 0.0) -> torch.Tensor:
+        if not self._rounds(x):
+            return x
+        eps = max(torch.finfo(x.dtype).eps, torch.finfo(torch.float32).eps if self._single else 0)
+        wide = torch.complex128 if x.is_complex() else torch.float64
+        coin = torch.rand(x.shape, generator=self._generator, dtype=wide) * 2 - (
+            1 + 1j if x.is_complex() else 1
+        )
+        size = (x.to(wide).abs() * factor * self._size + floor * self._size / _NOISE).nan_to_num(0, 0)
+        return (x.to(wide) + coin * size * eps).to(x.dtype)
+
+
+def _floor(y: torch.Tensor) -> float:
+    """Kernels approximate functions, or subtract terms near 1 or near the other results."""
+    return max(1.0, float(y.abs().double().nan_to_num(0, 0).median()))

@@ -1,0 +1,1 @@
+"""Stage `load`: operator instances from the tests of ONNX, torch and Keras, after OPERA."""

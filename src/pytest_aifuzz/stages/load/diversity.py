@@ -1,0 +1,81 @@
+"""OPERA's measure of how much an instance adds to those of its operator that have been seen."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .instance import EXTRA, Instance
+
+#: Pairs grow with the square of this.
+_MAX_PAIRED = 24
+
+
+class Diversity:
+    """Instances are named by their place in `instances`."""
+
+    def __init__(self, instances: Sequence[Instance], rng: random.Random, extras: bool = True) -> None:
+        """Without `extras`, only OPERA's own subspaces count."""
+        keys = sorted({key for i in instances for key in i.subspaces if extras or not key.startswith(EXTRA)})
+        # Code 0 is the default, which counts as seen from the start.
+        codes = np.zeros((len(instances), len(keys)), np.int64)
+        for column, key in enumerate(keys):
+            classes: dict[str | None, int] = {None: 0}
+            codes[:, column] = [classes.setdefault(i.subspaces.get(key), len(classes)) for i in instances]
+        varying = [column for column in range(len(keys)) if np.ptp(codes[:, column])][:_MAX_PAIRED]
+        pairs = [
+            codes[:, a] * (len(instances) + 1) + codes[:, b] for a, b in itertools.combinations(varying, 2)
+        ]
+        self._views = [_View(codes), _View(np.array(pairs, np.int64).reshape(len(pairs), len(instances)).T)]
+        self._luck = np.array([rng.random() for _ in instances]) * 1e-9
+        self._left = np.ones(len(instances), bool)
+
+    def see(self, indices: Iterable[int]) -> None:
+        for index in indices:
+            self._left[index] = False
+            for view in self._views:
+                view.see(index)
+
+    def best(self) -> tuple[int, float] | None:
+        """The unseen instance that is the farthest from the seen ones, and its distance."""
+        if not self._left.any():
+            return None
+        distances = np.maximum(*(view.distances() for view in self._views))
+        index = int(np.where(self._left, distances + self._luck, -1).argmax())
+        return index, float(distances[index])
+
+    def unseen_share(self) -> float:
+        """The mean, over parameters and their pairs, of the share of subspaces that no seen instance is in."""
+        shares = np.concatenate([view.unseen_shares() for view in self._views])
+        return float(shares.mean()) if shares.size else 0.0
+
+
+class _View:
+    """The subspaces of single parameters, or of pairs: one column for each."""
+
+    def __init__(self, codes: np.ndarray) -> None:
+        columns = codes.shape[1]
+        width = int(codes.max(initial=0)) + 1
+        present, cells = np.unique(codes + np.arange(columns) * width, return_inverse=True)
+        self._cells = cells.reshape(codes.shape)
+        self._column = present // width
+        self._seen = present % width == 0
+        self._columns = columns
+
+    def see(self, index: int) -> None:
+        self._seen[self._cells[index]] = True
+
+    def _counts(self, cells: np.ndarray) -> np.ndarray:
+        return np.bincount(self._column, cells, self._columns)
+
+    def distances(self) -> np.ndarray:
+        worth = ~self._seen / np.maximum(self._counts(self._seen), 1)[self._column]
+        distances: np.ndarray = worth[self._cells].sum(1) / max(self._columns, 1)
+        return distances
+
+    def unseen_shares(self) -> np.ndarray:
+        shares: np.ndarray = self._counts(~self._seen) / self._counts(np.ones_like(self._seen))
+        return shares

@@ -1,0 +1,87 @@
+"""The order in which instances are run. It depends on the seed and on what was covered, never on a shard."""
+
+from __future__ import annotations
+
+import heapq
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from .. import Covered
+from .corpus import Corpus
+from .diversity import Diversity
+from .instance import Instance
+
+#: An operator whose every subspace is in the compiler's own tests still gets this share of its turns.
+_LEAST_WEIGHT = 0.1
+
+
+class Order:
+    """Operators take turns, and each gives the instance that is the farthest from those before it.
+
+    Finding that instance is the costly part, so it is left until a place is asked for.
+    """
+
+    def __init__(
+        self,
+        counts: Mapping[str, int],
+        instances: Callable[[str], Sequence[Instance]],
+        seed: int,
+        tested: Corpus,
+        covered: Covered,
+    ) -> None:
+        """`tested` are the compiler's own tests, and `covered` what earlier runs have run."""
+        self._instances = instances
+        self._seed = seed
+        self._tested = tested
+        self._covered = covered
+        self._queues: dict[str, tuple[Iterator[Instance], list[Instance]]] = {}
+        self._turns = self._take_turns(counts)
+        self._places: list[tuple[str, int]] = []
+
+    def _diversity(self, op: str, seen: set[int]) -> Diversity:
+        instances = self._instances(op)
+        diversity = Diversity(instances, random.Random(f"{self._seed}/{op}"))
+        diversity.see(index for index, instance in enumerate(instances) if instance.id in seen)
+        return diversity
+
+    def _own(self, op: str) -> set[int]:
+        return {instance.id for instance in self._tested.instances(op)}
+
+    def _weight(self, op: str, count: int) -> float:
+        """Libraries test an operator the more, the more ways it has to be used."""
+        untested = self._diversity(op, self._own(op)).unseen_share() if op in self._tested.counts else 1.0
+        return float(count**0.25 * max(untested, _LEAST_WEIGHT))
+
+    def _take_turns(self, counts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+        """Turn k of an operator is due at about k divided by its weight."""
+        rng = random.Random(self._seed)
+        heap = []
+        for op, count in counts.items():
+            step, done = 1 / self._weight(op, count), len(self._covered.get(op, ()))
+            heap.append(((done + rng.uniform(0.5, 1)) * step, op, 0, step, count - done))
+        heapq.heapify(heap)
+        while heap:
+            due, op, turn, step, turns = heapq.heappop(heap)
+            if turn < turns:
+                yield op, turn
+                heapq.heappush(heap, (due + step, op, turn + 1, step, turns))
+
+    def _farthest_first(self, op: str) -> Iterator[Instance]:
+        diversity = self._diversity(op, self._own(op).union(self._covered.get(op, ())))
+        while best := diversity.best():
+            diversity.see([best[0]])
+            yield self._instances(op)[best[0]]
+
+    def reaches(self, place: int) -> bool:
+        while len(self._places) <= place and (turn := next(self._turns, None)):
+            self._places.append(turn)
+        return place < len(self._places)
+
+    def at(self, place: int) -> Instance | None:
+        if not self.reaches(place):
+            return None
+        op, turn = self._places[place]
+        queue, taken = self._queues.setdefault(op, (self._farthest_first(op), []))
+        while len(taken) <= turn and (instance := next(queue, None)):
+            taken.append(instance)
+        return taken[turn] if turn < len(taken) else None

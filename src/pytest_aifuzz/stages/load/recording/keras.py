@@ -1,0 +1,152 @@
+"""Records Keras's layers and functions."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import io
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout, suppress
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+
+from ....core.errors import InvalidProgram
+from ....programs.calls.call import DTYPES, Value
+from ....programs.keras import template
+from ....programs.torch.values import MAX_ELEMENTS, Encoder
+from . import examples
+from .calls import Encoded, observe
+from .spool import Spool
+
+template.load()
+import keras  # noqa: E402
+
+#: These change neither the graph nor, since the template sets the weights, the result.
+_IDLE = ("name", "trainable", "_initializer", "_regularizer", "_constraint")
+_FREE_EXTENT = 2
+
+
+@functools.cache
+def _names() -> dict[Any, str]:
+    found: dict[Any, str] = {}
+    for space in ("keras.layers", *template.FUNCTION_SPACES):
+        module = functools.reduce(getattr, space.split(".")[1:], keras)
+        for name in (name for name in dir(module) if template.allowed(f"{space}.{name}")):
+            operator = getattr(module, name)
+            # Of several names, the operator's own is preferred.
+            if operator not in found or name == operator.__name__ != found[operator].rpartition(".")[2]:
+                found[operator] = f"{space}.{name}"
+    return found
+
+
+def _settings(layer: Any) -> dict[str, Any]:
+    """The arguments that make the layer, but for those that have their default."""
+    defaults: dict[str, Any] = {"dtype": "float32"}
+    for kind in reversed(type(layer).__mro__):
+        parameters = inspect.signature(kind.__init__).parameters.values()
+        defaults |= {p.name: p.default for p in parameters if p.name != "dtype"}
+    settings = {}
+    for key, value in (layer.get_config() | {"dtype": layer.dtype_policy.name}).items():
+        inner = getattr(
+            layer, "forward_layer" if key == "layer" and hasattr(layer, "forward_layer") else key, None
+        )
+        value = inner if isinstance(value, dict) and isinstance(inner, keras.layers.Layer) else value
+        if not key.endswith(_IDLE) and not (key in defaults and repr(defaults[key]) == repr(value)):
+            settings[key] = value
+    return settings
+
+
+def _special(x: Any, encoder: Encoder) -> Value:
+    if isinstance(x, keras.layers.Layer):
+        return {"new": _names()[type(x)], "args": [], "kwargs": encoder.arguments((), _settings(x))[1]}
+    if isinstance(x, keras.KerasTensor):
+        shape = [_FREE_EXTENT if n is None else n for n in x.shape]
+        if x.dtype not in DTYPES or x.sparse or x.ragged or np.prod(shape, dtype=float) > MAX_ELEMENTS:
+            raise InvalidProgram("only small dense tensors of common types can be stored")
+        low, high = (-2, 2) if x.dtype.startswith("float") else (0, 2)
+        return encoder.array(np.asarray(np.random.default_rng(0).uniform(low, high, shape)).astype(x.dtype))
+    if isinstance(x, np.ndarray | keras.Variable):
+        # Keras narrows NumPy's float64 on the way in.
+        narrow = "float32" if x.dtype == "float64" else None
+        return encoder.value(keras.ops.convert_to_tensor(x, narrow).detach().clone())
+    return None
+
+
+def _is_tensors(result: Any) -> bool:
+    leaves = keras.tree.flatten(result)
+    return bool(leaves) and all(isinstance(y, torch.Tensor | keras.KerasTensor) for y in leaves)
+
+
+def _operands(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Examples often write their first operand as a list of numbers."""
+    kinds = (np.ndarray, torch.Tensor, keras.KerasTensor, keras.Variable)
+    if args and isinstance(args[0], list) and not any(isinstance(x, kinds) for x in keras.tree.flatten(args)):
+        return keras.ops.convert_to_tensor(args[0]), *args[1:]
+    return args
+
+
+def _recording(spool: Spool, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        def encode() -> Encoded:
+            return Encoder(_special).call(_names()[function], _operands(args), kwargs)
+
+        return observe(spool, encode, lambda: function(*args, **kwargs), _is_tensors)
+
+    return call
+
+
+def record(spool: Spool) -> None:
+    wrappers = {f: _recording(spool, f) for f in _names() if inspect.isfunction(f)}
+    # Keras's own tests take the functions from private modules. Activations are also looked up by identity.
+    for name, module in list(sys.modules.items()):
+        if name.startswith(("keras.ops", "keras.src.ops", "keras.activations")):
+            for attribute, value in list(vars(module).items()):
+                if inspect.isfunction(value) and value in wrappers:
+                    setattr(module, attribute, wrappers[value])
+    forward = keras.layers.Layer.__call__
+
+    @functools.wraps(forward)
+    def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+        def encode() -> Encoded:
+            given = {key: value for key, value in kwargs.items() if key != "training" and value is not None}
+            return Encoder(_special).call(
+                _names()[type(layer)], _operands(args), given, ((), _settings(layer))
+            )
+
+        if type(layer) not in _names():
+            return forward(layer, *args, **kwargs)
+        return observe(spool, encode, lambda: forward(layer, *args, **kwargs), _is_tensors)
+
+    keras.layers.Layer.__call__ = call
+
+
+def _documented() -> Iterator[tuple[str, str]]:
+    return ((name, inspect.getdoc(operator) or "") for operator, name in _names().items())
+
+
+def docstrings(spool: Spool) -> None:
+    torch.set_num_threads(1)
+    record(spool)
+    offline = mock.patch.object(socket.socket, "connect", side_effect=OSError("examples run offline"))
+    with offline, redirect_stdout(io.StringIO()):
+        for name, text in _documented():
+            spool.test = f"the docstring of {name}"
+            keras.utils.set_random_seed(0)
+            # Examples take these for granted.
+            scope = {**vars(keras.ops), **vars(keras.layers), "keras": keras, "np": np}
+            scope |= {"ops": keras.ops, "layers": keras.layers, "Sequential": keras.Sequential}
+            scope = {
+                key: value
+                for key, value in scope.items()
+                if not key.startswith("_") and key not in examples.BUILTINS
+            }
+            scope["__builtins__"] = examples.BUILTINS
+            for statement in examples.statements(text):
+                with suppress(Exception):
+                    exec(statement, scope)

@@ -1,0 +1,173 @@
+"""Records the nodes of ONNX models: those that tests build, load or run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import onnx
+from msgspec.structs import replace
+from onnx import helper, numpy_helper
+
+from ....core.arrays import pack
+from ....core.case import Case
+from ....core.errors import InvalidProgram, Unevaluable, UsageError
+from ....programs.onnx import reducers, storage
+from ....programs.onnx.graph import Graph, evaluated
+from ....programs.onnx.reference import kernel
+from ..instance import EXTRA, Instance, data_dtypes, identify, keep, subspace, tensor_subspaces
+from .sequences import with_tensors_only
+from .spool import Spool
+
+_MAX_MODEL_BYTES = 256 * 2**20
+_MAX_INSTANCE_BYTES = 4 * 2**20
+
+
+def _instance(case: Case, op: str, origin: str, stored: Sequence[Any] | None = None) -> Instance:
+    graph = Graph.of(case)
+    node = next(node for node in graph.nodes if node.op == op)
+    attributes = kernel(node, graph.opsets).attributes
+    subspaces = {name: subspace(v) if _is_plain(v) else type(v).__name__ for name, v in attributes.items()}
+    operands = {name: x for name in node.inputs if (x := graph.values.get(name)) is not None}
+    for position, name in enumerate(node.inputs):
+        subspaces |= tensor_subspaces(f"input {position}", operands[name]) if name in operands else {}
+    for position, y in enumerate(stored or case.expected):
+        subspaces |= {k: v for k, v in tensor_subspaces(f"output {position}", y).items() if k[0] != EXTRA}
+    subspaces[f"{EXTRA}opset"] = str(graph.opset)
+    inputs = {name: keep(x, whole=True) for name, x in case.inputs.items()}
+    # Names differ from test to test, and floats are mostly drawn at random.
+    values = [
+        (x.dtype.name, x.shape, name in graph.constants, x.dtype.kind in "iu" and x.size <= 16 and x.tolist())
+        for name, x in operands.items()
+    ]
+    id = identify(op, node.attributes, graph.opsets, values, sorted(subspaces.items()))
+    outputs = stored and [pack(y) for y in stored]
+    return Instance(
+        op,
+        case.program.SerializeToString(),
+        inputs,
+        subspaces,
+        data_dtypes(operands or case.inputs),
+        origin,
+        id,
+        outputs or None,
+    )
+
+
+def _is_plain(value: Any) -> bool:
+    return all(
+        isinstance(v, int | float | str | bytes) for v in (value if isinstance(value, list) else [value])
+    )
+
+
+def _value(x: Any) -> Any:
+    if isinstance(x, list):
+        return [_value(item) for item in x]
+    array = numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def instances(model: onnx.ModelProto, feed: Mapping[str, Any] | None, origin: str) -> Iterator[Instance]:
+    """One for each node, with the values that reach it. Without a `feed`, inputs are drawn."""
+    if model.ByteSize() > _MAX_MODEL_BYTES:
+        return
+    with suppress(Unevaluable, InvalidProgram, UsageError):
+        given = None if feed is None else {name: _value(x) for name, x in feed.items()}
+        case = storage.bind(model, given, origin) if given is None or len(model.graph.node) > 1 else None
+        if case is None:
+            whole = with_tensors_only(model, given or {})
+            yield _instance(whole, model.graph.node[0].op_type, origin)
+            return
+        cut = reducers.cut(case)
+        for index, node in enumerate(evaluated(case).nodes):
+            alone = cut.build({index})
+            if alone and not evaluated(alone).copy().undefined(trusted=True).trap:
+                size = alone.program.ByteSize() + sum(x.nbytes for x in alone.inputs.values())
+                yield from [_instance(alone, node.op, origin)] if size < _MAX_INSTANCE_BYTES else ()
+
+
+def node_cases(spool: Spool) -> None:
+    from onnx.backend.test.case.node import collect_testcases
+
+    for test in collect_testcases(None):  # type: ignore[arg-type]
+        if test.model is None or not test.data_sets or "_expanded" in test.name:
+            continue
+        inputs, outputs = test.data_sets[0]
+        graph, origin = test.model.graph, f"ONNX's {test.name}"
+        feed = {info.name: x for info, x in zip(graph.input, inputs, strict=False)}
+        found = list(instances(test.model, feed, origin))
+        if not found and all(v.type.HasField("tensor_type") for v in (*graph.input, *graph.output)):
+            case = Case(test.model, {name: _value(x) for name, x in feed.items()})
+            found = [_instance(case, graph.node[0].op_type, origin, [_value(y) for y in outputs])]
+        for instance in found:
+            # Here the values are chosen with care, so each test is an instance of its own.
+            spool.add(replace(instance, id=identify(test.name)))
+
+
+def record(spool: Spool) -> None:
+    """A model that is run is kept with its inputs. One that is only built or loaded gets drawn ones."""
+    waiting: dict[bytes, str] = {}
+
+    def keep_all(data: bytes, feed: Mapping[str, Any] | None, origin: str) -> None:
+        with spool.paused(), suppress(Exception):
+            for instance in instances(onnx.ModelProto.FromString(data), feed, origin):
+                spool.add(instance)
+
+    def flush() -> None:
+        while waiting:
+            data, origin = waiting.popitem()
+            keep_all(data, None, origin)
+
+    def built(result: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(result, onnx.ModelProto):
+            if set(waiting.values()) - {spool.origin}:
+                flush()
+            waiting[result.SerializeToString()] = spool.origin
+
+    def ran(model: Any, feed: Any) -> None:
+        data = model if isinstance(model, bytes) else model.SerializeToString()
+        graph = onnx.ModelProto.FromString(data).graph
+        # Tests set the opset after they have built the model.
+        for other in [other for other in waiting if onnx.ModelProto.FromString(other).graph == graph]:
+            del waiting[other]
+        keep_all(data, feed, spool.origin)
+
+    def session_ran(
+        result: Any, session: Any, names: Any, input_feed: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        ran(session._model_bytes or onnx.load(session._model_path), input_feed)
+
+    hooks: list[tuple[Any, str, Callable[..., None]]] = [
+        (helper, "make_model", built),
+        (onnx.parser, "parse_model", built),
+        (onnx, "load", built),
+        (onnx, "load_model", built),
+        (
+            import_module("onnx.reference").ReferenceEvaluator,
+            "run",
+            lambda _, self, names, feed, *a, **k: ran(self.proto_, feed),
+        ),
+    ]
+    with suppress(ImportError):
+        hooks.append((import_module("onnxruntime").InferenceSession, "run", session_ran))
+    for owner, name, hook in hooks:
+        setattr(owner, name, _after(spool, getattr(owner, name), hook))
+    spool.at_end = flush
+
+
+def _after(spool: Spool, function: Callable[..., Any], hook: Callable[..., None]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if spool.busy:
+            return function(*args, **kwargs)
+        with spool.paused():
+            result = function(*args, **kwargs)
+            with suppress(Exception):  # Whatever goes wrong here must not reach the test.
+                hook(result, *args, **kwargs)
+        return result
+
+    return call

@@ -1,0 +1,34 @@
+"""Makes cases of instances, and changes them in ways that keep them valid."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from ....core.case import Case
+from ..instance import Instance
+
+
+class Context(NamedTuple):
+    rng: random.Random
+    #: All instances of the same operator.
+    siblings: Sequence[Instance]
+    #: The element types to choose from, or () for any.
+    dtypes: Sequence[str]
+
+
+class Variations(Protocol):
+    """The module for one kind of program."""
+
+    DTYPES: Collection[str]
+    #: By name, how often each variation is chosen.
+    WEIGHTS: Mapping[str, float]
+
+    def template(self, instance: Instance) -> Case | None:
+        """The instance as a single-operator model, or None if its library refuses that."""
+
+    def vary(self, case: Case, name: str, context: Context) -> Case | None:
+        """None if this attempt changed nothing, or made the case invalid."""
+
+    def dtypes(self, case: Case) -> Collection[str]: ...

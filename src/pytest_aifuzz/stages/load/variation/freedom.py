@@ -1,0 +1,145 @@
+"""What may change in an ONNX node. The reference broadcasts whatever it can, so it cannot be asked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import onnx
+
+from ....programs.onnx.graph import Graph
+from ....programs.onnx.reference import kernel
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+#: Operators that broadcast as NumPy does or have one data operand, and that take any extent, zero too.
+ANY_EXTENT = _names("""
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike
+    Ceil Celu Clip Concat Cos Cosh CumSum Div Dropout Elu Equal Erf Exp Expand Expm1 Flatten Floor Gelu Greater
+    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Log1p MatMul Max Mean
+    Min Mish Mod Mul Neg NonZero Not Or Pow Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round Selu Shape Shrink Sigmoid Sign Sin Sinh
+    Size Slice Softplus Softsign Sqrt Squeeze Sub Sum Swish Tan Tanh ThresholdedRelu Tile Transpose Trilu
+    Unsqueeze Where Xor
+""")
+#: Operators for which the checker knows all that the standard says about ranks.
+ANY_RANK = ANY_EXTENT | _names("""
+    ArgMax ArgMin CumProd Det DynamicQuantizeLinear Gather GlobalAveragePool GlobalLpPool GlobalMaxPool Hardmax
+    InstanceNormalization LogSoftmax LpNormalization OneHot Reshape Softmax Split TopK
+""")
+#: Formal operands that steer an operator, and are not data.
+PARAMETERS = _names("""
+    axes axis block_shape constant_value delta depth dft_length ends frame_length frame_step image_shape
+    iou_threshold k limit lower_edge_hertz max max_output_boxes_per_class min num_mel_bins output_shape pads ratio
+    repeats roi sample_rate scales score_threshold shape size sizes split start starts steps training_mode
+    upper_edge_hertz values
+""")
+#: Attributes that are 0 or 1.
+SWITCHES = _names("""
+    align_corners allowzero ceil_mode center_point_box count_include_pad detect_negative detect_positive
+    exclusive interleaved is_causal keepdims largest linear_before_reset noop_with_empty_axes periodic reverse
+    select_last_index sorted storage_order transA transB upper
+""")
+#: Formal operands that may hold any value.
+OPEN_OPERANDS = _names("A B C X Y data data_0 input inputs updates x")
+
+#: For other operators, the axes of each operand. Those with one letter change together, "?" changes
+#: alone, and "_" stays. A final "*" repeats the mark before it, and "#" ties axes of the same place.
+_AXES = {
+    "AffineGrid": "_*",
+    "Attention": "n_* n_* n_* _* n_* n_* n",
+    "BatchNormalization": "?c?* c c c c",
+    "Conv": "?c?* mc_* m",
+    "ConvInteger": "?_?*",
+    "ConvTranspose": "?c?* c_*",
+    "DeformConv": "n_* _* n_* _ n_*",
+    "DFT": "??_*",
+    "Gather": "?* ?*",
+    "GatherElements": "#* #*",
+    "Gemm": "mk kn mn",
+    "GridSample": "n?* n?_*",
+    "GroupNormalization": "?_?*",
+    "GRU": "__i __i",
+    "InstanceNormalization": "?c?* c c",
+    "LayerNormalization": "$* $* $*",
+    "LSTM": "__i __i",
+    "MatMulInteger": "_k k_",
+    "NegativeLogLikelihoodLoss": "n_* n_*",
+    "NonMaxSuppression": "nb_ n?b",
+    "PRelu": "$* $*",
+    "QLinearConv": "?_?*",
+    "RMSNormalization": "$* $*",
+    "RNN": "__i __i",
+    "RoiAlign": "_?* r_ r",
+    "ScatterElements": "#* #* #*",
+    "SoftmaxCrossEntropyLoss": "n_* n_*",
+    "STFT": "?_*",
+}
+#: By operator, the opsets at which it came to mean something that the reference does not tell apart.
+_NEW_MEANING = {
+    "BatchNormalization": (14,),
+    "GridSample": (20,),
+    "GroupNormalization": (21,),
+    "Resize": (11, 13),
+    "RoiAlign": (16,),
+}
+
+
+def tied_axes(op: str, shapes: Sequence[tuple[int, ...] | None]) -> list[list[tuple[int, int]]]:
+    """Groups of (operand, axis) that may take a new extent together. Parameters have no shape here.
+
+    "$" ties axes that are equally far from the end.
+    """
+    alone = sum(shape is not None for shape in shapes) == 1
+    groups: dict[object, list[tuple[int, int]]] = {}
+    for operand, (marks, shape) in enumerate(zip(_AXES.get(op, "?*" * alone).split(), shapes, strict=False)):
+        if shape is None:
+            continue
+        marks = marks[:-1].ljust(len(shape), marks[-2]) if marks.endswith("*") else marks
+        for axis, mark in enumerate(marks[: len(shape)]):
+            key = {"?": (operand, axis), "#": axis, "$": axis - len(shape)}.get(mark, mark)
+            groups.setdefault(key, []).append((operand, axis))
+    extents = {
+        key: {(shapes[operand] or ())[axis] for operand, axis in group} for key, group in groups.items()
+    }
+    return [
+        group
+        for key, group in groups.items()
+        if key != "_" and len(extents[key]) == 1 and 0 not in extents[key]
+    ]
+
+
+def counts_from_end(description: str) -> bool:
+    return bool(re.search(r"[Nn]egative|\[-", description))
+
+
+def comparable(op: str, one: int, other: int) -> bool:
+    return all((one < opset) == (other < opset) for opset in _NEW_MEANING.get(op, ()))
+
+
+def documented(graph: Graph, schema: onnx.defs.OpSchema) -> bool:
+    """Whether this version of the operator knows the node's modes, and lets it count from the end."""
+    node = graph.nodes[0]
+    attributes = {k: v for k, v in kernel(node, graph.opsets).attributes.items() if k in schema.attributes}
+    for name, value in attributes.items():
+        text = f"{schema.attributes[name].description} {schema.doc}"
+        if (
+            isinstance(value, str)
+            and name.endswith(("mode", "reduction"))
+            and not re.search(rf"\b{re.escape(value)}\b", text)
+        ):
+            return False
+    if graph.opset >= 11:
+        return True
+    given = {a.name for a in map(onnx.AttributeProto.FromString, node.attributes)}
+    axes = [attributes[name] for name in ("axis", "axes") if name in given and name in attributes]
+    leaves = graph.inputs | graph.constants
+    axes += [
+        leaves[x].tolist()
+        for f, x in zip(schema.inputs, node.inputs, strict=False)
+        if x and f.name in ("axes", "indices")
+    ]
+    return "-" not in str(axes)

@@ -1,0 +1,308 @@
+"""Variations of ONNX nodes. A variant is valid if it stays within `freedom`, and the checker and the reference take it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+from ....core.arrays import unpack
+from ....core.case import Array, Case
+from ....core.errors import InvalidProgram, Unevaluable
+from ....programs.onnx.graph import Graph, evaluated
+from ....programs.onnx.node import DTYPES, Node, encode_attributes, schema
+from ....programs.onnx.storage import validate
+from ..instance import Instance, data_dtypes
+from . import Context, freedom, opsets, tensors
+
+__all__ = ["DTYPES", "WEIGHTS", "dtypes", "template", "vary"]
+
+_MAX_OUTPUT_ELEMENTS = 2**18
+_OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
+#: These apply to any graph. The others need one node, with a schema and no subgraph.
+_GENERAL = ("constants", "symbolic extents")
+_INDEXING = ("Gather", "GatherElements", "ScatterElements")
+#: The reference knows both what these meant before opset 13 and what they mean since.
+_TWO_MEANINGS = ("Hardmax", "LogSoftmax", "Softmax")
+#: These must leave the outputs as they were.
+_NEUTRAL = ("axes", "opset")
+
+
+def template(instance: Instance) -> Case | None:
+    try:
+        expected = instance.outputs and [unpack(y) for y in instance.outputs]
+        return Case(
+            onnx.ModelProto.FromString(instance.program), instance.arrays(), expected=expected or None
+        )
+    except (DecodeError, ValueError, TypeError):
+        return None
+
+
+def dtypes(case: Case) -> Collection[str]:
+    graph = Graph.of(case)
+    return data_dtypes({name: graph.values[name] for name in graph.nodes[0].inputs if name in graph.values})
+
+
+def vary(case: Case, name: str, context: Context) -> Case | None:
+    try:
+        before = evaluated(case)
+        graph = before.copy()
+        if name not in _GENERAL and not _is_simple(graph):
+            return None
+        _VARIATIONS[name][0](graph, context)
+        if _same(graph, before) or graph.undefined().trap:
+            return None
+        if name not in _GENERAL and not _is_sound(graph, before):
+            return None
+        if name in _NEUTRAL and graph.nodes[0].op not in _TWO_MEANINGS and _differ(graph, before):
+            return None
+        if graph.symbolic:
+            graph.symbolic |= {y: _declared(graph.values[y], {}, all_free=True) for y in graph.outputs}
+        varied = graph.to_case(case.origin)
+        validate(varied.program)
+    except (Unevaluable, InvalidProgram, ValueError, IndexError):  # NumPy: the operands do not fit together.
+        return None
+    return varied
+
+
+def _is_sound(graph: Graph, before: Graph) -> bool:
+    """May raise `InvalidProgram`."""
+    sizes = [graph.values[y].size for y in graph.outputs]
+    emptied = 0 in sizes and all(before.values[y].size for y in before.outputs)
+    if sum(sizes) > _MAX_OUTPUT_ELEMENTS or (emptied and graph.nodes[0].op not in freedom.ANY_EXTENT):
+        return False
+    # The checker can only see into operands that are constant.
+    validate(replace(graph, inputs={}, constants=_leaves(graph), symbolic={}).to_case("").program)
+    return freedom.documented(graph, _schema(graph))
+
+
+def _schema(graph: Graph) -> onnx.defs.OpSchema:
+    node = graph.nodes[0]
+    if (found := schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)) is None:
+        raise Unevaluable(f"{node.op} has no schema")
+    return found
+
+
+def _is_simple(graph: Graph) -> bool:
+    nested = any(a.type == onnx.defs.OpSchema.AttrType.GRAPH for a in _schema(graph).attributes.values())
+    return len(graph.nodes) == 1 and not nested and not graph.nodes[0].domain
+
+
+def _leaves(graph: Graph) -> dict[str, Array]:
+    return graph.inputs | graph.constants
+
+
+def _same(graph: Graph, before: Graph) -> bool:
+    alike = (graph.nodes, graph.opsets, graph.symbolic, list(graph.inputs))
+    return alike == (before.nodes, before.opsets, before.symbolic, list(before.inputs)) and all(
+        x is before.values.get(name) for name, x in _leaves(graph).items()
+    )
+
+
+def _differ(graph: Graph, before: Graph) -> bool:
+    return any(
+        (graph.values[y].shape, graph.values[y].tolist())
+        != (before.values[y].shape, before.values[y].tolist())
+        for y in graph.outputs
+    )
+
+
+def _update(graph: Graph, arrays: dict[str, Array]) -> None:
+    for name, x in arrays.items():
+        if x.shape != graph.values[name].shape:
+            graph.symbolic = {}
+        (graph.inputs if name in graph.inputs else graph.constants)[name] = np.array(x, order="C")
+
+
+def _formals(graph: Graph) -> dict[str, onnx.defs.OpSchema.FormalParameter]:
+    formal = _schema(graph).inputs
+    return {
+        name: formal[min(index, len(formal) - 1)] for index, name in enumerate(graph.nodes[0].inputs) if name
+    }
+
+
+def _data(graph: Graph) -> dict[str, Array]:
+    """The operands that are not shapes, axes, scales or the like."""
+    formals = list(_formals(graph).items())[: 1 if graph.nodes[0].op == "TopK" else None]
+    return {name: graph.values[name] for name, formal in formals if formal.name not in freedom.PARAMETERS}
+
+
+def _constants(graph: Graph, context: Context) -> None:
+    """Most importers need some operands to be constant, and treat all others differently when they are."""
+    rng, leaves = context.rng, _leaves(graph)
+    small = [name for name, x in list(leaves.items())[1:] if x.ndim < 2 and x.size <= 16]
+    constant = rng.choice([small, small, list(leaves)[1:], [name for name in leaves if rng.random() < 0.5]])
+    graph.inputs = {name: x for name, x in leaves.items() if name not in constant}
+    graph.constants = {name: x for name, x in leaves.items() if name in constant}
+
+
+def _dtype(graph: Graph, context: Context) -> None:
+    formals = _formals(graph)
+    if not formals:
+        return
+    data = [formal for name, formal in formals.items() if graph.values[name].dtype.name in _dtypes_of(graph)]
+    chosen = context.rng.choice(
+        data if context.dtypes or context.rng.random() < 0.7 else list(formals.values())
+    )
+    allowed = [dtype for dtype in context.dtypes or DTYPES if f"tensor({DTYPES[dtype]})" in chosen.types]
+    names = [name for name, formal in formals.items() if formal.type_str == chosen.type_str]
+    if allowed and not any(graph.values[name].dtype.hasobject for name in names):
+        new = context.rng.choice(allowed)
+        _update(
+            graph, {n: tensors.retyped(graph.values[n], new) for n in names if graph.values[n].dtype != new}
+        )
+
+
+def _dtypes_of(graph: Graph) -> tuple[str, ...]:
+    return data_dtypes({name: graph.values[name] for name in _formals(graph)})
+
+
+def _rank(graph: Graph, context: Context) -> None:
+    if graph.nodes[0].op in freedom.ANY_RANK:
+        _update(graph, tensors.new_rank(_data(graph), context.rng))
+
+
+def _extents(graph: Graph, context: Context) -> None:
+    rng, node, data = context.rng, graph.nodes[0], _data(graph)
+    if node.op in freedom.ANY_EXTENT:
+        _update(graph, tensors.new_extent(data, rng))
+    elif groups := freedom.tied_axes(
+        node.op, [data[name].shape if name in data else None for name in node.inputs]
+    ):
+        axes = [(node.inputs[operand], axis) for operand, axis in rng.choice(groups)]
+        _update(graph, tensors.with_extent(data, axes, rng, zero=node.op == "Gemm"))
+
+
+def _declared(x: Array, names: dict[int, str], all_free: bool = False) -> onnx.TypeProto:
+    shape = [None if all_free else names.get(axis, n) for axis, n in enumerate(x.shape)]
+    return helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape)
+
+
+def _symbolic(graph: Graph, context: Context) -> None:
+    """The length of a list of axes or extents fixes a rank, so it stays known."""
+    data = _data(graph) if _is_simple(graph) else graph.inputs
+    free = tensors.free_axes({name: x for name, x in data.items() if name in graph.inputs}, context.rng)
+    graph.symbolic = {
+        name: _declared(
+            graph.values[name], {a: f"n{graph.values[name].shape[a]}" for other, a in free if other == name}
+        )
+        for name, _ in free
+    }
+
+
+def _attributes_of(node: Node) -> dict[str, onnx.AttributeProto]:
+    return {attribute.name: attribute for attribute in map(onnx.AttributeProto.FromString, node.attributes)}
+
+
+def _set_attribute(graph: Graph, name: str, value: object) -> None:
+    """None leaves it out."""
+    node = graph.nodes[0]
+    kept = tuple(a.SerializeToString() for key, a in _attributes_of(node).items() if key != name)
+    graph.nodes[0] = replace(node, attributes=kept + encode_attributes({name: value}))
+
+
+def _axes(graph: Graph, context: Context) -> None:
+    """Count axes or indices from the other end, where the standard says that this may be done."""
+    node, found = graph.nodes[0], _schema(graph)
+    if not node.inputs or not node.inputs[0]:
+        return
+    x = graph.values[node.inputs[0]]
+    rank = graph.values[node.outputs[0]].ndim if node.op in ("Unsqueeze", "OneHot") else x.ndim
+
+    def flipped(axes: Array, extent: int) -> Array:
+        coins = np.array([context.rng.random() < 0.7 for _ in range(axes.size)], bool).reshape(axes.shape)
+        return np.asarray(np.where(coins, np.where(axes < 0, axes + extent, axes - extent), axes), axes.dtype)
+
+    given = _attributes_of(node)
+    for name in ("axis", "axes"):
+        if name in found.attributes and freedom.counts_from_end(found.attributes[name].description):
+            attribute = given.get(name, found.attributes[name].default_value)
+            if attribute.type and (value := helper.get_attribute_value(attribute)) != []:
+                _set_attribute(graph, name, flipped(np.array(value), rank).tolist())
+    for name, formal in _formals(graph).items():
+        if freedom.counts_from_end(formal.description) and graph.values[name].dtype.kind == "i":
+            axis = helper.get_attribute_value(given["axis"]) if "axis" in given else 0
+            if formal.name in ("axis", "axes") or (formal.name == "indices" and node.op in _INDEXING):
+                _update(
+                    graph,
+                    {name: flipped(graph.values[name], x.shape[axis] if formal.name == "indices" else rank)},
+                )
+
+
+def _attributes(graph: Graph, context: Context) -> None:
+    """Take an attribute or a parameter from another instance, or turn a switch."""
+    rng, found, mine = context.rng, _schema(graph), _attributes_of(graph.nodes[0])
+    options: list[tuple[str, object]] = []
+    operands: dict[str, Array] = {}
+    if (other := template(rng.choice(context.siblings))) and _is_simple(sibling := Graph.of(other)):
+        theirs = _attributes_of(sibling.nodes[0])
+        options += [
+            (k, helper.get_attribute_value(a))
+            for k, a in theirs.items()
+            if k in found.attributes and a != mine.get(k)
+        ]
+        by_role = {formal.name: sibling.values[name] for name, formal in _formals(sibling).items()}
+        operands = {
+            n: by_role[f.name]
+            for n, f in _formals(graph).items()
+            if f.name in by_role and f.name in freedom.PARAMETERS
+        }
+    for name, attribute in found.attributes.items():
+        if name in freedom.SWITCHES:
+            options.append((name, 1 - mine.get(name, attribute.default_value).i))
+    options = [(name, value) for name, value in options if value != []]
+    operands = {name: x for name, x in operands.items() if x.dtype == graph.values[name].dtype}
+    if operands and (not options or rng.random() < 0.4):
+        _update(graph, dict([rng.choice(list(operands.items()))]))
+    elif options:
+        _set_attribute(graph, *rng.choice(options))
+
+
+def _omission(graph: Graph, context: Context) -> None:
+    node, found = graph.nodes[0], _schema(graph)
+    options = [name for name, formal in _formals(graph).items() if formal.option == _OPTIONAL]
+    options += [
+        y for y, formal in zip(node.outputs, found.outputs, strict=False) if y and formal.option == _OPTIONAL
+    ]
+    attributes = [
+        name
+        for name in _attributes_of(node)
+        if name in found.attributes and not found.attributes[name].required
+    ]
+    if attributes and (not options or context.rng.random() < 0.3):
+        _set_attribute(graph, context.rng.choice(attributes), None)
+    elif options and graph.outputs != [gone := context.rng.choice(options)]:
+        graph.outputs = [y for y in graph.outputs if y != gone]
+        graph.nodes[0] = replace(
+            node, inputs=opsets.without(node.inputs, gone), outputs=opsets.without(node.outputs, gone)
+        )
+
+
+def _values(graph: Graph, context: Context) -> None:
+    formals = _formals(graph)
+    data = {name: x for name, x in _data(graph).items() if x.dtype.name in DTYPES and x.dtype != bool}
+    names = [name for name in data if formals[name].name in freedom.OPEN_OPERANDS]
+    _update(
+        graph,
+        {n: tensors.with_edges(data[n], context.rng) for n in context.rng.sample(names, min(len(names), 2))},
+    )
+
+
+#: Each changes the graph in place.
+_VARIATIONS: dict[str, tuple[Callable[[Graph, Context], None], float]] = {
+    "constants": (_constants, 3),
+    "dtype": (_dtype, 2),
+    "opset": (lambda graph, context: opsets.move(graph, context.rng), 2),
+    "rank": (_rank, 1),
+    "extents": (_extents, 1.5),
+    "symbolic extents": (_symbolic, 1),
+    "axes": (_axes, 1),
+    "attributes": (_attributes, 2.5),
+    "omissions": (_omission, 1),
+    "values": (_values, 1),
+}
+WEIGHTS = {name: weight for name, (_, weight) in _VARIATIONS.items()}

@@ -1,0 +1,100 @@
+"""Changes to operands that mean the same in every library. Each returns the arrays that it has changed."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping
+
+import numpy as np
+
+from ....core.case import Array
+
+Arrays = Mapping[str, Array]
+
+_MAX_ELEMENTS = 2**16
+_FLOAT_EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-3, -1e-4, 20.0, -20.0, 100.0, -100.0, 1e4)
+_INTEGER_EDGES = (0, 1, -1, 2, -2, 7, -7, 127, -128, 255)
+
+
+def retyped(x: Array, dtype: str) -> Array:
+    """Values move into the new type's range, and fractions grow until they differ as integers."""
+    if dtype == "bool":
+        return np.asarray(x > np.median(x) if x.size and x.dtype != bool else x, bool)
+    wide = x.astype(np.float64)
+    if "float" in dtype:
+        with np.errstate(over="ignore"):
+            return wide.astype(dtype)
+    wide = np.nan_to_num(wide, posinf=9, neginf=-9)
+    if (wide != wide.round()).any() and np.abs(wide).max() < 3:
+        wide = wide * 4
+    limits = np.iinfo(dtype)
+    wide = np.abs(wide) if limits.min == 0 else wide
+    return np.asarray(wide.round().clip(max(limits.min, -(2**53)), min(limits.max, 2**53)), dtype)
+
+
+def resized(x: Array, axis: int, extent: int, rng: random.Random) -> Array:
+    """Slices are repeated, so that values keep whatever property they had."""
+    count = x.shape[axis]
+    return np.take(x, [i if i < count else rng.randrange(count) for i in range(extent)], axis)
+
+
+def new_extent(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
+    """Axes of one length are often tied to each other, so they change together, or by their place."""
+    axes = [(name, axis) for name, x in arrays.items() for axis in range(x.ndim) if x.shape[axis]]
+    if not axes:
+        return {}
+    name, axis = rng.choice(axes)
+    old, from_end = arrays[name].shape[axis], axis - arrays[name].ndim
+    tied = [(other, a) for other, a in axes if arrays[other].shape[a] == old]
+    tied = rng.choice(
+        [
+            tied,
+            [(other, a) for other, a in tied if a == axis],
+            [(other, a) for other, a in tied if a - arrays[other].ndim == from_end],
+            [(name, axis)],
+        ]
+    )
+    return with_extent(arrays, tied, rng, zero=True)
+
+
+def with_extent(
+    arrays: Arrays, tied: list[tuple[str, int]], rng: random.Random, zero: bool
+) -> dict[str, Array]:
+    old = arrays[tied[0][0]].shape[tied[0][1]]
+    extent = rng.choice([n for n in (*[0] * zero, 1, 1, 2, 3, old + 1, 17) if n != old])
+    changed: dict[str, Array] = {}
+    for other, a in tied:
+        changed[other] = resized(changed.get(other, arrays[other]), a, extent, rng)
+    return changed if all(x.size <= _MAX_ELEMENTS for x in changed.values()) else {}
+
+
+def new_rank(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
+    """Add or remove an axis at one end of the operands of the highest rank."""
+    rank = max((x.ndim for x in arrays.values()), default=0)
+    highest = {name: x for name, x in arrays.items() if x.ndim == rank}
+    axis, extent = rng.choice((0, 0, -1)), rng.choice((1, 1, 2))
+    if rank and (rank > 5 or rng.random() < 0.5):
+        return {name: np.asarray(x.take(0, axis)) for name, x in highest.items() if x.size}
+    return {name: np.stack([x] * extent, axis) for name, x in highest.items()}
+
+
+def with_edges(x: Array, rng: random.Random) -> Array:
+    if x.dtype.kind == "f":
+        edges: list[float] = [*_FLOAT_EDGES, *[np.inf, -np.inf, np.nan] * (rng.random() < 0.1)]
+    else:
+        limits = np.iinfo(x.dtype)
+        edges = [n for n in _INTEGER_EDGES if limits.min <= n <= limits.max]
+    flat = x.flatten()
+    for index in rng.sample(range(flat.size), min(flat.size, 2 + flat.size // 6, 32)):
+        flat[index] = rng.choice(edges)
+    return flat.reshape(x.shape)
+
+
+def free_axes(arrays: Arrays, rng: random.Random) -> list[tuple[str, int]]:
+    """Axes to hide from the compiler: the first ones, those of one length, or all."""
+    axes = [(name, axis) for name, x in arrays.items() for axis in range(x.ndim) if x.shape[axis] > 1]
+    if not axes:
+        return []
+    name, axis = rng.choice(axes)
+    same = [(other, a) for other, a in axes if arrays[other].shape[a] == arrays[name].shape[axis]]
+    return rng.choice([[(other, a) for other, a in axes if not a] or same, same, axes])
