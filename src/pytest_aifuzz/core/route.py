@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import textwrap
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,11 +39,13 @@ class Route:
 
     def prepare(self) -> None:
         for module in self.modules:
-            with suppress(ImportError):  # The first case says so, with a traceback.
+            # If one is missing, the first case says so.
+            with suppress(ImportError), warnings.catch_warnings(action="ignore"):
                 import_module(module)
 
     def run(self, case: Case, options: Mapping[str, Any], trace: Trace) -> list[Array]:
-        with trace.active():
+        # A suite may turn warnings into errors, and these are not the test's.
+        with trace.active(), warnings.catch_warnings(action="ignore"):
             trace.phase(EXPORT)
             exported = (
                 registry.load_format(self.format).exporter(self.export).export(case.program, case.inputs)

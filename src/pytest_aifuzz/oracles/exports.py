@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -43,7 +44,8 @@ def cleared(case: Case, pipeline: Pipeline) -> Iterator[None]:
         exporter, fresh = format_of(case).exporter(pipeline.export), lend(case)
         with current_trace().at(Place(failed.failure.place.compiler, pipeline, EXPORT)):
             try:
-                outputs = exporter.rerun(exporter.export(fresh.program, fresh.inputs), fresh.inputs)
+                with warnings.catch_warnings(action="ignore"):
+                    outputs = exporter.rerun(exporter.export(fresh.program, fresh.inputs), fresh.inputs)
             except Exception as error:
                 raise ExportFailed(reason(case, pipeline.export, error)) from error
             _same_meaning(case, pipeline.export, outputs)

@@ -31,11 +31,17 @@ def _circumstances(finding: Finding) -> list[str]:
     if finding.blame:
         facts.append(f"blamed on {', '.join(finding.blame)}")
     elif finding.operator:
-        facts.append(f"no pass is to blame, and it first fails at {finding.operator}")
+        facts.append(
+            "no pass is to blame"
+            + f", and it first fails at {finding.operator}" * (finding.original_nodes > 1)
+        )
     size = counted(finding.nodes, "node")
-    facts.append(
-        f"shrunk from {finding.original_nodes} to {size}" if finding.shrunk else f"{size}, not fully shrunk"
-    )
+    if not finding.shrunk:
+        facts.append(f"{size}, not fully shrunk")
+    elif finding.original_nodes > 1:
+        facts.append(f"shrunk from {finding.original_nodes} to {size}")
+    if finding.stage == "load":
+        facts.append(f"from {clip(finding.origin, 300)}")
     if finding.flaky:
         facts.append("flaky: it did not fail on every run")
     return facts

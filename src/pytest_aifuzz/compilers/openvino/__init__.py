@@ -23,7 +23,7 @@ from .routes import ROUTES
 _WRAPPING = re.compile(
     r"Exception from \S+$|Check '.*' failed at \S+$|While validating|FrontEnd API failed|Summary:|To facilitate"
     r"|Model wasn't fully converted|Errors during ONNX translation|-- \w+.* with a message:|-- Conversion is failed"
-    r"|Shape inference input shapes"
+    r"|Shape inference input shapes|Exception happened during conversion"
 )
 _SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
 _SCRIPT = """\

@@ -17,6 +17,7 @@ from .messages import UNSUPPORTED
 from .routes import ROUTES
 
 _OP_DUMP = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
+_SPECIFIC = re.compile(r"/legalize_ops/|/frontend/torch/")
 _SCRIPT = """\
 def run(model, inputs):
     import onnx
@@ -91,9 +92,7 @@ class Tvm(DrivenBackend):
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
         """The innermost code that is specific to an operator, or else the innermost of all."""
         specific = [
-            frame
-            for frame in frames
-            if frame.name.startswith("_impl_v") or "/legalize_ops/" in frame.filename
+            frame for frame in frames if frame.name.startswith("_impl_v") or _SPECIFIC.search(frame.filename)
         ]
         return (specific or frames)[-1:]
 

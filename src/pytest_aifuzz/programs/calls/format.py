@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import re
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -80,15 +82,18 @@ class Calls:
         return Case(call, {"x0": x}, expected=[abs(x)], origin="a trivial call", format=self._name)
 
     def realise(self, program: Any) -> Any:
-        return build(program) if isinstance(program, Call) else program
+        with warnings.catch_warnings(action="ignore"):
+            return build(program) if isinstance(program, Call) else program
 
     def prepare(self, export: str) -> None:
         """The first export imports hundreds of modules. It runs on fake tensors, and so starts no threads."""
         if export not in self._prepared:
             self._prepared.add(export)
-            self._library.load()
             case = self.trivial()
-            with suppress(Exception), Trace().active():  # The first case says what is wrong.
+            with warnings.catch_warnings(action="ignore"):
+                self._library.load()
+            # If something is wrong, the first case says so.
+            with suppress(Exception), Trace().active(), warnings.catch_warnings(action="ignore"):
                 self.undefined(case)
                 self.to_onnx(case) if export == "onnx" else self.exporter(export).export(
                     case.program, case.inputs
@@ -112,7 +117,7 @@ class Calls:
             )
             return onnx.bind(model, inputs, f"{case.origin}, exported to ONNX")
         except (Unevaluable, InvalidProgram, UsageError) as error:
-            cause = error.__cause__ if isinstance(error, Unevaluable) and error.__cause__ else error
+            cause = error.__cause__ or error
             raise ExportFailed(f"{self._name}'s export (onnx): {headline(cause)}") from error
 
     def parts(self, case: Case) -> list[Case]:
@@ -138,8 +143,6 @@ class Calls:
         return msgspec.json.decode(data, type=Call)
 
     def copy(self, program: Any) -> Any:
-        from copy import deepcopy
-
         return program if isinstance(program, Call) else deepcopy(program)
 
     def read(self, path: Path) -> Call:

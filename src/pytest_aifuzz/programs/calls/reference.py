@@ -128,4 +128,11 @@ def parts(name: str, program: Any, inputs: Inputs) -> list[tuple[bytes, Inputs]]
 def to_onnx(name: str, program: Any, inputs: Inputs) -> bytes:
     model = build(msgspec.json.decode(program, type=Call)) if isinstance(program, bytes) else program
     with _quietly(), contextlib.redirect_stdout(io.StringIO()):
-        return library(name).to_onnx(model, inputs)
+        try:
+            return library(name).to_onnx(model, inputs)
+        except Exception as error:
+            # The outer errors only say at which step it happened.
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None

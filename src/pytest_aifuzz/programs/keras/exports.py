@@ -59,6 +59,7 @@ EXPORTERS = {
 def to_onnx(model: Any, inputs: Inputs) -> bytes:
     import onnx
 
+    _rerun_module(model, inputs)  # Keras refuses a model that has never been called.
     with tempfile.TemporaryDirectory() as folder, quick_onnx_export():
         path = os.path.join(folder, "model.onnx")
         model.export(path, format="onnx", verbose=False)
