@@ -2,12 +2,15 @@
 
 import os
 from importlib import util
+from pathlib import Path
 
 import pytest
 
 pytest_plugins = ["pytester"]
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+# pytester gives each test a new home, in which the corpora would be recorded again.
+os.environ.setdefault("AIFUZZ_CACHE", str(Path(__file__).parent / ".pytest_cache" / "aifuzz"))
 
 
 def pytest_addoption(parser):

@@ -42,6 +42,7 @@ def run_suite(*options: str) -> Measurement:
         "pytest",
         "--pyargs",
         "aifuzz.suite",
+        "--aifuzz-stage=high",
         "--aifuzz-report=report.json",
         *options,
     ]

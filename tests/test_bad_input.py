@@ -52,7 +52,7 @@ def test_sizes():
         ("--aifuzz-stage=middle", "*unknown stage 'middle'; valid choices: *high*"),
         ("--aifuzz-format=tflite", "*unknown format 'tflite'; valid choices: *onnx*"),
         ("--aifuzz-compiler=gcc", "*unknown compiler 'gcc'; valid choices: *onnxruntime*"),
-        ("--aifuzz-op=Convolve", "*unknown operator 'Convolve'; valid choices: Abs, *"),
+        ("--aifuzz-op=Convolve", "*unknown operator 'Convolve'; the closest of * valid choices: *Conv*"),
         ("--aifuzz-pass=Magic", "*unknown pass 'Magic'; valid choices: *ConvBNFusion*"),
         ("--aifuzz-replay=0123", "*no finding '0123'*"),
         ("--aifuzz-rtol=-1", "*invalid tolerance '-1'*"),

@@ -146,5 +146,5 @@ def test_sample_writes_repeatable_cases(tmp_path, capsys):
     assert main(["sample", "--stage", "middle", "--out", str(tmp_path)]) == 2
     assert main(["sample", "--out", str(tmp_path / "a/0/model.onnx")]) == 2
     errors = capsys.readouterr().err
-    assert "valid choices: high" in errors
+    assert "valid choices: high, load" in errors
     assert "cannot write to" in errors

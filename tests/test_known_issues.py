@@ -78,6 +78,7 @@ def test_an_issue_applies_only_to_its_versions(project, command):
     arguments = [
         "--pyargs",
         "aifuzz.suite",
+        "--aifuzz-stage=high",
         "--aifuzz-compiler=onnxruntime",
         "--aifuzz-op=Relu",
         "--aifuzz-op=Clip",

@@ -28,7 +28,8 @@ def checked(case):
 def test_the_suite_finds_shrinks_and_blames_real_bugs(project):
     passes = ["FuseReluClip", "DivMulFusion", "ConvBNFusion"]
     result = project.run(
-        *("--pyargs", "aifuzz.suite", "--aifuzz-compiler=onnxruntime", "--aifuzz-examples=250"),
+        *("--pyargs", "aifuzz.suite", "--aifuzz-stage=high", "--aifuzz-compiler=onnxruntime"),
+        *("--aifuzz-examples=250",),
         *(f"--aifuzz-pass={name}" for name in passes),
     )
     assert result.ret == 1

@@ -22,7 +22,7 @@ _MASKS = [
         (r"(?:/[\w.+-]+)+/", ""),
         (r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"", "_"),
         (
-            r"\b(?:tensor\(\w+\)|(?:b?float|u?int|[fiu])(?:4|8|16|32|64)(?:_t)?\b|(?:float|double|half|bool(?:ean)?)\b)",
+            r"\b(?:tensor\(\w+\)|(?:b?float|u?int|bf|[fiu])(?:4|8|16|32|64)(?:_t)?\b|(?:float|double|half|bool(?:ean)?)\b)",
             "_",
         ),
         (r"\b0x[0-9a-f]+\b|-?\b\d+(?:\.\d+)?(?:e[-+]?\d+)?\b|\b(?:nan|inf)\b", "_"),

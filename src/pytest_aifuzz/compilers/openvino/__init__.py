@@ -23,9 +23,10 @@ from .routes import ROUTES
 _WRAPPING = re.compile(
     r"Exception from \S+$|Check '.*' failed at \S+$|While validating|FrontEnd API failed|Summary:|To facilitate"
     r"|Model wasn't fully converted|Errors during ONNX translation|-- \w+.* with a message:|-- Conversion is failed"
-    r"|Shape inference input shapes|Exception happened during conversion"
+    r"|Shape inference input shapes|Exception happened during conversion|-- normalize step failed"
 )
 _SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
+_CONVERTER = re.compile(r"(?:<Node\(|with schema aten::)(\w+)")
 _SCRIPT = """\
 def run(model, inputs):
     import openvino as ov
@@ -68,7 +69,9 @@ class OpenVino(DrivenBackend):
     def summarise(self, message: str) -> str:
         lines = [line for line in map(str.strip, message.splitlines()) if line and not _WRAPPING.match(line)]
         sources = _SOURCE.findall(message)
-        return ": ".join([*sources[-1:], *lines[:1]])
+        # Every converter builds elementwise operators, so that check does not say whose mistake it is.
+        converter = _CONVERTER.findall(message)[:1] if sources[-1:] == ["elementwise_args.cpp"] else []
+        return ": ".join([*(f"converting {name.lower()}" for name in converter), *sources[-1:], *lines[:1]])
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
         return []

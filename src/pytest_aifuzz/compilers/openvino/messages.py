@@ -14,7 +14,7 @@ _PHRASES = {
         r"fmod`? attribute must be set to 1",
         r"is only supported for|must have (a )?static|Bad format for f8 conversion",
         r"The supported shape|SequenceMark|ComplexTypeMark",
-        r"is not (yet )?supported",
+        r"is not (yet )?supported|\bdo(es)? not support\b",
     ],
     "compile": [
         r"doesn't support .* dynamic rank",

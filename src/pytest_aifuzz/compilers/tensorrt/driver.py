@@ -60,6 +60,8 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
         config.clear_flag(trt.BuilderFlag.TF32)
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.name not in inputs:
+            raise RuntimeError(f"the network wants the input {tensor.name!r}, which the model does not have")
         array = inputs[tensor.name]
         profile.set_shape(tensor.name, *[array.shape] * 3)
         if tensor.is_shape_tensor:

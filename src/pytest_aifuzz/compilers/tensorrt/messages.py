@@ -9,6 +9,9 @@ _PHRASES = {
     "import": [
         r"UNSUPPORTED_(NODE|GRAPH)",
         r"Plugin not found|[Uu]nsupported (ONNX )?data ?type",
+        r"failed to load .{0,40}plugin|requi\w+ an even number of elements|must have 2D inputs",
+        r"axis is not a constant",
+        r"\(check\w+\): INVALID_NODE: \(\w+ == \"",
         r"API Usage Error",
         r"is not supported|does not support|[Oo]nly supports?\b",
     ],

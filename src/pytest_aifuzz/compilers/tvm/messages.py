@@ -19,6 +19,7 @@ _PHRASES = {
         r"runtime value of symbolic dimension is unknown",
         r"cannot handle ShapeExpr inputs",
         r"Reshape requires the input new shape to be Shape",
+        r"must be \w+ for Relax frontend",
         r"must be a constant|unknown dtype|datatype should be one of",
     ],
     "compile": [

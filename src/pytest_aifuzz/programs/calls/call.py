@@ -89,8 +89,14 @@ def _children(value: Value) -> list[Value]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else []
     if "new" in value:
-        return [*value["args"], *value["kwargs"].values()]
-    return list(value.get("tuple", value.get("slice", ())))
+        return [*_listed(value["args"]), *value["kwargs"].values()]
+    return _listed(value.get("tuple", value.get("slice", [])))
+
+
+def _listed(values: Any) -> list[Value]:
+    if not isinstance(values, list):
+        raise TypeError(f"expected a list, got {values!r}")
+    return values
 
 
 def _walk(value: Value, depth: int = 0) -> Iterator[dict[str, Any]]:
@@ -170,7 +176,8 @@ def arrays_of(call: Call, inputs: Mapping[str, Array]) -> dict[str, Array]:
 def with_arrays(call: Call, arrays: Mapping[str, Array]) -> tuple[Call, dict[str, Array]]:
     """The call and its inputs, given new values for all tensors. Those that no argument names are dropped."""
     used = {value["tensor"] for value in call.walk() if "tensor" in value}
-    tensors, inputs = {}, {}
+    tensors = {}
+    inputs: dict[str, Array] = {}
     for name, old in call.tensors.items():
         if name in used:
             x = np.array(arrays[name], order="C")

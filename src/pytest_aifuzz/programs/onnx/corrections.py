@@ -161,7 +161,7 @@ def _cast_like(opset: int, x: Array, like: Array, *, saturate: int = 1, round_mo
 
 
 def _scatter(opset: int, x: Array, indices: Array, updates: Array, *, axis: int) -> Any:
-    return scatter_elements(x, indices, updates, axis)
+    return scatter_elements(x, indices, updates, axis)  # type: ignore[no-untyped-call]
 
 
 def _spatial(x: Array) -> tuple[int, ...]:

@@ -17,6 +17,9 @@ from .hazards import hazard
 from .node import schema
 from .reference import kernel
 
+#: Operators that compilers import with the code of another.
+_FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}
+
 
 class Onnx:
     filename = "model.onnx"
@@ -89,7 +92,7 @@ class Onnx:
         return [node.op for node in nodes] if nodes else [node.op_type for node in case.program.graph.node]
 
     def families(self, case: Case) -> list[str]:
-        return ["Cast" if op == "CastLike" else op for op in self.ops(case)]
+        return [_FAMILIES.get(op, op) for op in self.ops(case)]
 
     def edition(self, case: Case) -> str:
         graph = Graph.of(case)

@@ -12,9 +12,11 @@ import onnx
 from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, Unevaluable
 from ...core.format import Reducer, Reduction
+from .freedom import still_fits
 from .graph import Graph, evaluated
 from .hazards import empty_constants
 from .node import Node, schema
+from .operators import OPERATORS
 from .storage import validate
 
 Part = TypeVar("Part")
@@ -46,6 +48,12 @@ def _reducer(
                     return None
                 # Empty tensors have bugs of their own, which the case must not drift into.
                 if _has_empty_result(candidate) and not _has_empty_result(graph):
+                    return None
+                # For the operators of generated graphs, the checker and the rules know enough.
+                others = {node for node in candidate.nodes if node.op not in OPERATORS}.intersection(
+                    graph.nodes
+                )
+                if not all(still_fits(node, candidate, graph) for node in others):
                     return None
                 result = candidate.to_case(case.origin)
                 validate(result.program)

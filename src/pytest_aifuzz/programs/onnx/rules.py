@@ -62,6 +62,20 @@ def _has_axis(a: Attributes, operands: Operands) -> bool:
     return bool(-operands[0].ndim <= a["axis"] < operands[0].ndim)
 
 
+def _normalisation(a: Attributes, operands: Operands) -> bool:
+    shapes = [x.shape for x in operands if x is not None]
+    return _has_axis(a, operands) and bool(np.broadcast_shapes(*shapes) == shapes[0])
+
+
+def _per_channel(a: Attributes, operands: Operands) -> bool:
+    return not a.get("spatial", 1) or all(x.shape == (operands[0].shape[1:2] or (1,)) for x in operands[1:])
+
+
+def _slice(a: Attributes, operands: Operands) -> bool:
+    starts = a.get("starts", _operand(operands, 1))
+    return a.get("axes", _operand(operands, 3)) is not None or len(starts) == operands[0].ndim
+
+
 def _unpool(a: Attributes, operands: Operands) -> bool:
     return bool(operands[0].shape == operands[1].shape)
 
@@ -78,7 +92,14 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
         ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
         (_labels, "has a label that is out of range"),
     ),
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), (_has_axis, "has no such axis")),
+    **dict.fromkeys(("Hardmax", "LogSoftmax", "LpNormalization", "Softmax"), (_has_axis, "has no such axis")),
+    **dict.fromkeys(
+        ("LayerNormalization", "RMSNormalization"), (_normalisation, "has a scale that does not fit")
+    ),
+    **dict.fromkeys(
+        ("BatchNormalization", "InstanceNormalization"), (_per_channel, "has not one scale for each channel")
+    ),
+    "Slice": (_slice, "has no axes, and not one start for each axis"),
     "Attention": (_attention, "has heads or caches that do not agree"),
     "Clip": (
         lambda a, _: a.get("min", -np.inf) <= a.get("max", np.inf),

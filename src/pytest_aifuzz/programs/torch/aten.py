@@ -24,7 +24,7 @@ _IDLE = {
 }
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._found: dict[str, tuple[bool, Call, dict[str, Array]]] = {}

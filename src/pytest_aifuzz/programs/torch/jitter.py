@@ -25,7 +25,7 @@ def unsettled(y: Array, rng: np.random.Generator) -> Array:
     return np.asarray(np.where(np.isfinite(y), y, rng.choice(_ANYTHING, y.shape)), y.dtype)
 
 
-class Noise(TorchDispatchMode):
+class Noise(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, run: int, amplitude: float, single: bool) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(run)
@@ -34,9 +34,11 @@ class Noise(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = semantics.name_of(func), kwargs or {}
-        if name == "to_copy" and (narrow := func(*args, **kwargs)).element_size() < args[0].element_size():
-            # A compiler may keep the wider value.
-            return self._perturb(narrow)
+        if name == "to_copy" and self._rounds(args[0]) and self._rounds(cast := func(*args, **kwargs)):
+            # A compiler may keep the finer value, or round it the other way.
+            return (
+                self._perturb(cast) if torch.finfo(cast.dtype).eps > torch.finfo(args[0].dtype).eps else cast
+            )
         if func.is_view or name in semantics.EXACT or name in semantics.UNWRITTEN:
             return func(*args, **kwargs)
         # An exponent is left alone, since a negative base needs a whole one. So is what is written to.

@@ -23,7 +23,7 @@ def _is_integer(x: torch.Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
 
 
-class Watch(TorchDispatchMode):
+class Watch(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, filler: int) -> None:
         """Memory that nothing writes is set to `filler`, so that two runs tell whether it is read."""
         super().__init__()

@@ -134,18 +134,18 @@ class _Operators(Source):
         if not self.corpus.counts:
             raise HarnessError(f"no instance of {self._library} could be recorded; the warnings say why")
 
-    def _pool(self, selection: Selection) -> _Pool:
+    def pool(self, selection: Selection) -> _Pool:
         self.prepare()
         return _Pool(self.corpus, self._variations, selection)
 
     def ordered(self, selection: Selection, seed: int, compiler: str, covered: Covered) -> Cases:
-        pool = self._pool(selection)
+        pool = self.pool(selection)
         return _Ordered(
             pool, Order(pool.counts, pool.fitting, seed, self.corpus.tested_by(compiler), covered), seed
         )
 
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
-        pool = self._pool(selection)
+        pool = self.pool(selection)
         change = st.tuples(st.sampled_from(list(pool.variations.WEIGHTS)), st.integers(0, 2**16))
 
         # The operator comes first, because a few operators have most of the instances.

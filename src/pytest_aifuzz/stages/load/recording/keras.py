@@ -48,7 +48,7 @@ def _settings(layer: Any) -> dict[str, Any]:
     """The arguments that make the layer, but for those that have their default."""
     defaults: dict[str, Any] = {"dtype": "float32"}
     for kind in reversed(type(layer).__mro__):
-        parameters = inspect.signature(kind.__init__).parameters.values()
+        parameters = inspect.signature(vars(kind).get("__init__", object.__init__)).parameters.values()
         defaults |= {p.name: p.default for p in parameters if p.name != "dtype"}
     settings = {}
     for key, value in (layer.get_config() | {"dtype": layer.dtype_policy.name}).items():

@@ -45,7 +45,7 @@ def _instance(case: Case, op: str, origin: str, stored: Sequence[Any] | None = N
         for name, x in operands.items()
     ]
     id = identify(op, node.attributes, graph.opsets, values, sorted(subspaces.items()))
-    outputs = stored and [pack(y) for y in stored]
+    outputs = [pack(y) for y in stored or ()]
     return Instance(
         op,
         case.program.SerializeToString(),
@@ -64,9 +64,9 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-def _value(x: Any) -> Any:
+def as_value(x: Any) -> Any:
     if isinstance(x, list):
-        return [_value(item) for item in x]
+        return [as_value(item) for item in x]
     array = numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
     return array.astype(object) if array.dtype.kind == "U" else array
 
@@ -76,7 +76,7 @@ def instances(model: onnx.ModelProto, feed: Mapping[str, Any] | None, origin: st
     if model.ByteSize() > _MAX_MODEL_BYTES:
         return
     with suppress(Unevaluable, InvalidProgram, UsageError):
-        given = None if feed is None else {name: _value(x) for name, x in feed.items()}
+        given = None if feed is None else {name: as_value(x) for name, x in feed.items()}
         case = storage.bind(model, given, origin) if given is None or len(model.graph.node) > 1 else None
         if case is None:
             whole = with_tensors_only(model, given or {})
@@ -93,7 +93,7 @@ def instances(model: onnx.ModelProto, feed: Mapping[str, Any] | None, origin: st
 def node_cases(spool: Spool) -> None:
     from onnx.backend.test.case.node import collect_testcases
 
-    for test in collect_testcases(None):  # type: ignore[arg-type]
+    for test in collect_testcases(None):
         if test.model is None or not test.data_sets or "_expanded" in test.name:
             continue
         inputs, outputs = test.data_sets[0]
@@ -101,8 +101,8 @@ def node_cases(spool: Spool) -> None:
         feed = {info.name: x for info, x in zip(graph.input, inputs, strict=False)}
         found = list(instances(test.model, feed, origin))
         if not found and all(v.type.HasField("tensor_type") for v in (*graph.input, *graph.output)):
-            case = Case(test.model, {name: _value(x) for name, x in feed.items()})
-            found = [_instance(case, graph.node[0].op_type, origin, [_value(y) for y in outputs])]
+            case = Case(test.model, {name: as_value(x) for name, x in feed.items()})
+            found = [_instance(case, graph.node[0].op_type, origin, [as_value(y) for y in outputs])]
         for instance in found:
             # Here the values are chosen with care, so each test is an instance of its own.
             spool.add(replace(instance, id=identify(test.name)))

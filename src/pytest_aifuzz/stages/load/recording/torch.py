@@ -78,7 +78,7 @@ def _call(
     return observe(spool, encode, lambda: function(*args, **kwargs), _is_tensors)
 
 
-class _Functions(TorchFunctionMode):
+class _Functions(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, spool: Spool) -> None:
         super().__init__()
         self._spool = spool

@@ -13,11 +13,12 @@ from onnx import helper
 from ....core.arrays import unpack
 from ....core.case import Array, Case
 from ....core.errors import InvalidProgram, Unevaluable
+from ....programs.onnx import freedom
 from ....programs.onnx.graph import Graph, evaluated
 from ....programs.onnx.node import DTYPES, Node, encode_attributes, schema
 from ....programs.onnx.storage import validate
 from ..instance import Instance, data_dtypes
-from . import Context, freedom, opsets, tensors
+from . import Context, opsets, tensors
 
 __all__ = ["DTYPES", "WEIGHTS", "dtypes", "template", "vary"]
 
@@ -34,7 +35,7 @@ _NEUTRAL = ("axes", "opset")
 
 def template(instance: Instance) -> Case | None:
     try:
-        expected = instance.outputs and [unpack(y) for y in instance.outputs]
+        expected = [unpack(y) for y in instance.outputs or ()]
         return Case(
             onnx.ModelProto.FromString(instance.program), instance.arrays(), expected=expected or None
         )
@@ -126,9 +127,7 @@ def _formals(graph: Graph) -> dict[str, onnx.defs.OpSchema.FormalParameter]:
 
 
 def _data(graph: Graph) -> dict[str, Array]:
-    """The operands that are not shapes, axes, scales or the like."""
-    formals = list(_formals(graph).items())[: 1 if graph.nodes[0].op == "TopK" else None]
-    return {name: graph.values[name] for name, formal in formals if formal.name not in freedom.PARAMETERS}
+    return {name: graph.values[name] for name in freedom.data_operands(graph, graph.nodes[0]) if name}
 
 
 def _constants(graph: Graph, context: Context) -> None:
@@ -170,9 +169,7 @@ def _extents(graph: Graph, context: Context) -> None:
     rng, node, data = context.rng, graph.nodes[0], _data(graph)
     if node.op in freedom.ANY_EXTENT:
         _update(graph, tensors.new_extent(data, rng))
-    elif groups := freedom.tied_axes(
-        node.op, [data[name].shape if name in data else None for name in node.inputs]
-    ):
+    elif groups := freedom.tied_axes(graph, node):
         axes = [(node.inputs[operand], axis) for operand, axis in rng.choice(groups)]
         _update(graph, tensors.with_extent(data, axes, rng, zero=node.op == "Gemm"))
 
@@ -186,6 +183,10 @@ def _symbolic(graph: Graph, context: Context) -> None:
     """The length of a list of axes or extents fixes a rank, so it stays known."""
     data = _data(graph) if _is_simple(graph) else graph.inputs
     free = tensors.free_axes({name: x for name, x in data.items() if name in graph.inputs}, context.rng)
+    if (node := graph.nodes[0]).op not in freedom.ANY_EXTENT and _is_simple(graph):
+        # An axis that can have only one length, such as that of a box's corners, is never unknown.
+        variable = {(node.inputs[i], axis) for group in freedom.tied_axes(graph, node) for i, axis in group}
+        free = [place for place in free if place in variable]
     graph.symbolic = {
         name: _declared(
             graph.values[name], {a: f"n{graph.values[name].shape[a]}" for other, a in free if other == name}

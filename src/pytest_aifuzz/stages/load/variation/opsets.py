@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from ....programs.onnx import freedom
 from ....programs.onnx.graph import Graph
 from ....programs.onnx.node import encode_attributes, schema
-from . import freedom
 
 #: ONNX Runtime, the most tolerant importer, promises nothing for older ones.
 _OLDEST = 7
@@ -32,12 +32,8 @@ def without(names: tuple[str, ...], gone: str = "") -> tuple[str, ...]:
 @cache
 def _versions(op: str) -> list[int]:
     """The first opset of each version."""
-    found = {
-        schema(op, n).since_version: n
-        for n in range(onnx.defs.onnx_opset_version(), _OLDEST - 1, -1)
-        if schema(op, n)
-    }  # type: ignore[union-attr]
-    return sorted(found.values())
+    newest_first = range(onnx.defs.onnx_opset_version(), _OLDEST - 1, -1)
+    return sorted({found.since_version: n for n in newest_first if (found := schema(op, n))}.values())
 
 
 def move(graph: Graph, rng: random.Random) -> None:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 import onnx
 
-from ....programs.onnx.graph import Graph
-from ....programs.onnx.reference import kernel
+from .graph import Graph
+from .node import Node, schema
+from .reference import kernel
 
 
 def _names(text: str) -> frozenset[str]:
@@ -47,9 +47,11 @@ SWITCHES = _names("""
 OPEN_OPERANDS = _names("A B C X Y data data_0 input inputs updates x")
 
 #: For other operators, the axes of each operand. Those with one letter change together, "?" changes
-#: alone, and "_" stays. A final "*" repeats the mark before it, and "#" ties axes of the same place.
+#: alone, and "_" stays. A final "*" repeats the mark before it, "#" ties axes of the same place, and "$"
+#: those that are equally far from the end.
 _AXES = {
     "AffineGrid": "_*",
+    "Col2Im": "?_*",
     "Attention": "n_* n_* n_* _* n_* n_* n",
     "BatchNormalization": "?c?* c c c c",
     "Conv": "?c?* mc_* m",
@@ -88,11 +90,34 @@ _NEW_MEANING = {
 }
 
 
-def tied_axes(op: str, shapes: Sequence[tuple[int, ...] | None]) -> list[list[tuple[int, int]]]:
-    """Groups of (operand, axis) that may take a new extent together. Parameters have no shape here.
+def data_operands(graph: Graph, node: Node) -> list[str]:
+    """The node's operands, with "" in place of shapes, axes, scales and the like."""
+    rules = schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
+    formal = [operand.name for operand in rules.inputs] if rules else []
+    steering = {i for i, name in enumerate(formal) if name in PARAMETERS or (node.op, name) == ("TopK", "K")}
+    return ["" if index in steering else name for index, name in enumerate(node.inputs)]
 
-    "$" ties axes that are equally far from the end.
-    """
+
+def _shapes(graph: Graph, node: Node) -> list[tuple[int, ...] | None]:
+    return [getattr(graph.values.get(name), "shape", None) for name in data_operands(graph, node)]
+
+
+def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
+    """Whether the operands of a node that is in both graphs have changed only as they may."""
+    old, new = _shapes(before, node), _shapes(graph, node)
+    if node.op in ANY_EXTENT or old == new:
+        return True
+    if [len(shape or ()) for shape in old] != [len(shape or ()) for shape in new]:
+        return node.op in ANY_RANK
+    extents = {(i, axis): n for i, shape in enumerate(new) for axis, n in enumerate(shape or ())}
+    changed = {(i, axis) for (i, axis), n in extents.items() if n != (old[i] or ())[axis]}
+    groups = [group for group in tied_axes(before, node) if len({extents[place] for place in group}) == 1]
+    return changed <= {place for group in groups for place in group}
+
+
+def tied_axes(graph: Graph, node: Node) -> list[list[tuple[int, int]]]:
+    """Groups of (operand, axis) that may take a new extent together."""
+    op, shapes = node.op, _shapes(graph, node)
     alone = sum(shape is not None for shape in shapes) == 1
     groups: dict[object, list[tuple[int, int]]] = {}
     for operand, (marks, shape) in enumerate(zip(_AXES.get(op, "?*" * alone).split(), shapes, strict=False)):
@@ -120,12 +145,12 @@ def comparable(op: str, one: int, other: int) -> bool:
     return all((one < opset) == (other < opset) for opset in _NEW_MEANING.get(op, ()))
 
 
-def documented(graph: Graph, schema: onnx.defs.OpSchema) -> bool:
+def documented(graph: Graph, rules: onnx.defs.OpSchema) -> bool:
     """Whether this version of the operator knows the node's modes, and lets it count from the end."""
     node = graph.nodes[0]
-    attributes = {k: v for k, v in kernel(node, graph.opsets).attributes.items() if k in schema.attributes}
+    attributes = {k: v for k, v in kernel(node, graph.opsets).attributes.items() if k in rules.attributes}
     for name, value in attributes.items():
-        text = f"{schema.attributes[name].description} {schema.doc}"
+        text = f"{rules.attributes[name].description} {rules.doc}"
         if (
             isinstance(value, str)
             and name.endswith(("mode", "reduction"))
@@ -139,7 +164,7 @@ def documented(graph: Graph, schema: onnx.defs.OpSchema) -> bool:
     leaves = graph.inputs | graph.constants
     axes += [
         leaves[x].tolist()
-        for f, x in zip(schema.inputs, node.inputs, strict=False)
+        for f, x in zip(rules.inputs, node.inputs, strict=False)
         if x and f.name in ("axes", "indices")
     ]
     return "-" not in str(axes)

@@ -1,0 +1,145 @@
+"""How early each order of the recorded instances meets the bugs that they reveal.
+
+APFD is 1 - mean(rank of a bug's first instance) / n + 1 / (2 n). Every instance of a pool is run once through
+the usual triage, which takes minutes, and the result is kept in `--dir`. The orders are then only simulated.
+"""
+
+import argparse
+import heapq
+import json
+import random
+import statistics
+from contextlib import closing
+from pathlib import Path
+
+from pytest_aifuzz.campaign.casebook import Casebook, Met
+from pytest_aifuzz.campaign.recorder import Subject
+from pytest_aifuzz.campaign.store import Store
+from pytest_aifuzz.cli.bench import isolated
+from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.outcome import Wishes
+from pytest_aifuzz.core.settings import Limits, Selection
+from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages.load.corpus import Corpus
+from pytest_aifuzz.stages.load.diversity import Diversity
+from pytest_aifuzz.stages.load.order import Order
+from pytest_aifuzz.triage.investigation import excused
+
+FRONTENDS = ["tvm:onnx", "openvino:onnx", "onnxruntime:onnx", "tensorrt:onnx", "tvm:torch", "openvino:torch"]
+#: All of torch's instances would take hours, so a uniform sample stands for them.
+POOL = 1600
+SEEDS = range(20)
+
+
+def pool_of(format):
+    corpus = load_source("load", format).corpus
+    every = [instance for op in corpus.counts for instance in corpus.instances(op)]
+    return every if len(every) <= POOL else random.Random(0).sample(every, POOL)
+
+
+def find_bugs(compiler, format, pool, folder):
+    """By instance id, the id of the finding that it leads to."""
+    path = folder / f"{compiler}-{format}.json"
+    if not path.exists():
+        backend = registry.load_backend(compiler)
+        backend.load()
+        backend.prepare(format)
+        subject, bugs = Subject("load", Limits(backend.timeout), backend), {}
+        make = load_source("load", format).pool(Selection()).make
+        with (
+            isolated(backend, subject.limits) as runner,
+            closing(Casebook(subject, runner, Store(folder))) as book,
+        ):
+            for instance in pool:
+                case = make(instance)
+                if (
+                    case
+                    and (
+                        outcome := excused(case, runner.run(case, Wishes(one_build=backend.slow_builds)))
+                    ).failure
+                ):
+                    result = book.file(book.study(case, outcome, subject.limits.timeout))
+                    bugs |= {instance.id: result.stored.finding.id} if isinstance(result, Met) else {}
+        path.write_text(json.dumps(bugs))
+    return {int(id): bug for id, bug in json.loads(path.read_text()).items()}
+
+
+def ours(by_op, seed):
+    order = Order({op: len(found) for op, found in by_op.items()}, by_op.__getitem__, seed, Corpus([]), {})
+    return [order.at(place) for place in range(sum(map(len, by_op.values())))]
+
+
+def opera(by_op, seed):
+    """The farthest instance of any operator comes next, and those at no distance follow at random.
+
+    No compiler's own tests are given to either order, so all operators have the weight 1.
+    """
+    rng = random.Random(seed)
+    diversities = {op: Diversity(found, rng, extras=False) for op, found in by_op.items()}
+    heap, chosen = [], []
+
+    def offer(op):
+        if (best := diversities[op].best()) and best[1]:
+            heapq.heappush(heap, (-best[1], rng.random(), op, best[0]))
+
+    for op in by_op:
+        offer(op)
+    while heap:
+        *_, op, index = heapq.heappop(heap)
+        chosen.append(by_op[op][index])
+        diversities[op].see([index])
+        offer(op)
+    taken = {instance.id for instance in chosen}
+    return chosen + [instance for instance in shuffled(by_op, seed) if instance.id not in taken]
+
+
+def shuffled(by_op, seed):
+    every = [instance for found in by_op.values() for instance in found]
+    return random.Random(seed).sample(every, len(every))
+
+
+def apfd(order, bugs):
+    first = {}
+    for rank, instance in enumerate(order, 1):
+        if instance.id in bugs:
+            first.setdefault(bugs[instance.id], rank)
+    return 1 - statistics.mean(first.values()) / len(order) + 1 / (2 * len(order))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("frontends", nargs="*", default=FRONTENDS, metavar="COMPILER:FORMAT")
+    parser.add_argument("--dir", type=Path, default=Path(".aifuzz/apfd"))
+    parser.add_argument(
+        "--only", type=Path, metavar="REPORT.json", help="count only the findings of that run"
+    )
+    options = parser.parse_args()
+    wanted = options.only and {finding["id"] for finding in json.loads(options.only.read_text())["findings"]}
+    options.dir.mkdir(parents=True, exist_ok=True)
+    orders = {"ours": ours, "OPERA": opera, "random": shuffled}
+    print(
+        f"{'':18}{'bugs':>6}",
+        *(f"{name:>14}" for name in orders),
+        f"  (mean and deviation of {len(SEEDS)} seeds)",
+    )
+    means = []
+    for frontend in options.frontends:
+        compiler, format = frontend.split(":")
+        pool, by_op = pool_of(format), {}
+        for instance in pool:
+            by_op.setdefault(instance.op, []).append(instance)
+        found = find_bugs(compiler, format, pool, options.dir.absolute())
+        if bugs := {id: bug for id, bug in found.items() if wanted is None or bug in wanted}:
+            scores = [[apfd(order(by_op, seed), bugs) for seed in SEEDS] for order in orders.values()]
+            means.append([statistics.mean(each) for each in scores])
+            cells = (f"{statistics.mean(each):8.3f} {statistics.stdev(each):.3f}" for each in scores)
+            print(f"{frontend:18}{len(set(bugs.values())):6}", *cells, flush=True)
+    overall = [statistics.mean(column) for column in zip(*means, strict=True)]
+    print(f"{'mean':24}", *(f"{score:8.3f}      " for score in overall))
+    print(
+        f"ours is {overall[0] / overall[2] - 1:+.1%} against random, and {overall[0] / overall[1] - 1:+.1%} against OPERA"
+    )
+
+
+if __name__ == "__main__":
+    main()
