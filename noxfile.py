@@ -53,3 +53,11 @@ def bench(session: nox.Session) -> None:
     session.run("python", "benchmarks/throughput.py")
     for script in ("generator", "oracle", "shrinking"):
         session.run("python", f"benchmarks/{script}.py")
+
+
+@nox.session(name="bench-load")
+def bench_load(session: nox.Session) -> None:
+    """Measure the figures of stage load, which need every compiler."""
+    install(session, "--editable", ".[all]")
+    for script in ("corpus", "apfd"):
+        session.run("python", f"benchmarks/{script}.py")

@@ -43,11 +43,10 @@ def find_bugs(compiler, format, pool, folder):
     if not path.exists():
         backend = registry.load_backend(compiler)
         backend.load()
-        backend.prepare(format)
         subject, bugs = Subject("load", Limits(backend.timeout), backend), {}
         make = load_source("load", format).pool(Selection()).make
         with (
-            isolated(backend, subject.limits) as runner,
+            isolated(backend, subject.limits, format) as runner,
             closing(Casebook(subject, runner, Store(folder))) as book,
         ):
             for instance in pool:

@@ -26,3 +26,8 @@ def runtime():
 @aifuzz.stage("high", format="onnx", ops=KERNELS, dtypes=["float32", "int32"], split="op")
 def test_interpreter(case, runtime):
     aifuzz.check_outputs(case, runtime.run(case.program, case.inputs))
+
+
+@aifuzz.stage("load", format="onnx", ops=KERNELS, split="op")
+def test_interpreter_on_the_tests_of_onnx(case, runtime):
+    aifuzz.check_outputs(case, runtime.run(case.program, case.inputs))

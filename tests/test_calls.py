@@ -135,7 +135,7 @@ DEFINED = {
     "convolution": lambda: call_of(
         "keras.layers.Conv1D", floats(2, 9, 3), init={"filters": 2, "kernel_size": 3}
     ),
-    "half": lambda: call_of("torch.exp", floats(9, dtype="float16")),
+    "half": lambda: call_of("torch.exp", floats(9, dtype="float16") / 4),
 }
 
 

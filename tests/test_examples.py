@@ -8,7 +8,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def test_examples(project):
     shutil.copytree(EXAMPLES, project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-    project.run().assert_outcomes(passed=6)
+    project.run().assert_outcomes(passed=11)
 
     optimizer = project.path / "test_my_optimizer.py"
     optimizer.write_text(optimizer.read_text().replace("first.attribute[0].ints[axis]", "axis"))

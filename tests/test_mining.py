@@ -124,7 +124,7 @@ def test_keras_layers_and_functions_are_recorded_and_make_models(command, tmp_pa
     assert any("keras.layers.GRU(units=3, reset_after=False" in source for source in sources)
 
 
-def test_mined_instances_are_fuzzed_and_a_compilers_own_are_left_to_it(project, command):
+def test_mined_instances_are_fuzzed_and_a_compilers_own_come_last(project, command):
     suite(project.path, test_own=ONNX_TEST.format(body="y = Abs(x)", then=""))
     assert command("mine", "onnx", "suite", "--compiler=openvino", cwd=project.path).status == 0
     project.write("""
@@ -134,8 +134,12 @@ def test_mined_instances_are_fuzzed_and_a_compilers_own_are_left_to_it(project, 
                 print(case.origin, file=log)
     """)
     project.run("test_it.py").assert_outcomes(passed=2)
-    assert "suite/test_own.py::test_it" in project.lines("onnxruntime")
-    assert "suite/test_own.py::test_it" not in project.lines("openvino")
+    recorded = {
+        name: [line for line in project.lines(name) if "varied" not in line]
+        for name in ("onnxruntime", "openvino")
+    }
+    assert "suite/test_own.py::test_it" in recorded["onnxruntime"]
+    assert recorded["openvino"][:2] == ["ONNX's test_abs", "suite/test_own.py::test_it"]
 
 
 @pytest.mark.parametrize(

@@ -79,9 +79,9 @@ CALL_CHANGES = [
     ("torch.cumsum", "axes", lambda old, new: definition(new).args[1] < 0 <= definition(old).args[1]),
     ("torch.sum", "attributes", lambda old, new: definition(new).kwargs != definition(old).kwargs),
     ("torch.sum", "omissions", lambda old, new: len(definition(new).kwargs) < len(definition(old).kwargs)),
-    ("torch.exp", "values", lambda old, new: 100 in first(new)),
+    ("torch.exp", "values", lambda old, new: first(old).size and abs(first(new)).max() >= 100),
     ("keras.layers.Conv2D", "dtype", lambda old, new: new.expected[0].dtype == "float16"),
-    ("keras.ops.abs", "symbolic extents", lambda old, new: "None" in format_of(new).render(new)),
+    ("keras.ops.absolute", "symbolic extents", lambda old, new: "None" in format_of(new).render(new)),
 ]
 
 
@@ -176,10 +176,11 @@ def test_a_test_splits_by_operator_and_the_summary_counts_each(project):
 @pytest.mark.needs("torch", "keras")
 def test_each_format_gets_the_operators_that_it_has(project):
     project.write("""
+        os.environ["KERAS_BACKEND"] = "torch"
+        import keras, onnx, torch
+
         @aifuzz.stage("load", ops=["Erf", "nn.Linear", "Dense"], split="op", examples=2)
         def test_programs(case):
-            import keras, onnx, torch
-
             assert isinstance(case.program, {"onnx": onnx.ModelProto, "torch": torch.nn.Module, "keras": keras.Model}[case.format])
             if case.format == "torch":
                 aifuzz.check_outputs(case, case.program(*map(torch.tensor, case.inputs.values())))

@@ -60,14 +60,16 @@ def test_the_odd_one_out_comes_early_and_no_operator_waits_for_another(seed):
 def test_what_a_compiler_tests_itself_comes_late():
     by_op = {op: instances(op, *[{"a": a} for a in "wwxxyyzz"]) for op in ("Tested", "Untested")}
     order = ordered(by_op, tested=by_op["Tested"][::2])
-    assert [i.op for i in order] == ["Untested"] * 8 + ["Tested"] * 4
+    assert [i.op for i in order] == ["Untested"] * 8 + ["Tested"] * 8
+    assert sorted(i.id for i in order[-4:]) == sorted(i.id for i in by_op["Tested"][::2])
 
 
 def test_earlier_runs_count_as_seen():
     by_op = {"Run": instances("Run", {"a": "x"}, {"a": "x"}, {"a": "y"}), "New": instances("New", {}, {}, {})}
     order = ordered(by_op, covered={"Run": [by_op["Run"][0].id]})
     assert order[0].op == "New"
-    assert [i for i in order if i.op == "Run"] == [by_op["Run"][2], by_op["Run"][1]]
+    assert [i for i in order if i.op == "Run"] == by_op["Run"][::-1]
+    assert order[-1] == by_op["Run"][0]
 
 
 LOGGING = """

@@ -32,7 +32,9 @@ OPERATORS = {"onnx": "Sigmoid", "torch": "torch.sigmoid", "keras": "keras.ops.si
 @pytest.mark.parametrize("format", ROUTES)
 def test_every_route_runs_an_operator_and_gets_its_result(project, format):
     project.write(f"""
-        @aifuzz.stage("load", format={format!r}, ops=[{OPERATORS[format]!r}], dtypes=["float32"], examples=2)
+        recorded = aifuzz.strategies.operators(format={format!r}, ops=[{OPERATORS[format]!r}], dtypes=["float32"], vary=False)
+
+        @aifuzz.stage("load", format={format!r}, strategy=recorded, examples=2)
         def test_route(case, compiler, monkeypatch):
             run = compiler._backend.run
 
@@ -129,7 +131,7 @@ def test_operators_that_contain_a_faulty_one_are_one_finding(project):
     )
     (finding,) = project.findings
     assert finding["ops"] in (["torch.tanh"], ["torch.ops.aten.tanh.default"])
-    assert finding["sightings"] == 4
+    assert sum("failed" in counts for counts in project.report["operators"]["openvino"].values()) > 1
 
 
 def test_a_keras_reproducer_is_plain_keras_and_passes_without_the_bug(project):

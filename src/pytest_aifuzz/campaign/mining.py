@@ -52,6 +52,15 @@ def find_files(path: Path, library: str) -> list[Path]:
     return sorted(found)
 
 
+def _graft(library: str, file: Path) -> bool:
+    """Whether the file is inside a checkout's package. If so, the installed package gets its other tests too."""
+    root = next((p for p in file.parents if p.name == library and (p / "__init__.py").exists()), None)
+    for folder in (p for p in file.parents if root and p.is_relative_to(root)):
+        if root and (package := sys.modules.get(".".join(folder.relative_to(root.parent).parts))):
+            package.__path__.append(str(folder))
+    return root is not None
+
+
 def _work(library: str, file: Path, path: Path) -> None:
     """The library is imported already, so a checkout's tests run against the installed release."""
     os.setsid()
@@ -64,9 +73,7 @@ def _work(library: str, file: Path, path: Path) -> None:
         if file.suffix.lower() == ".onnx":
             import_module("onnx").load(file, format="protobuf")
         else:
-            inside = any(
-                folder.name == library and (folder / "__init__.py").exists() for folder in file.parents
-            )
+            inside = _graft(library, file)
             sys.path.append(os.getcwd())
             sys.argv = ["pytest", str(file), "-q", "--tb=line", "-p", "no:cacheprovider", "-p", "no:aifuzz"]
             sys.argv += ["-o", "addopts=", *["--import-mode=importlib"] * inside]

@@ -108,3 +108,7 @@ def case(options: argparse.Namespace) -> Case:
         format = registry.load_format("onnx")
         program = format.read(options.model)
     return format.bind(program, options.inputs and read_npz(options.inputs), options.model.name)
+
+
+def stage(case: Case) -> str:
+    return "high" if case.format == "onnx" else "load"

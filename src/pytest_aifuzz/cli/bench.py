@@ -17,6 +17,7 @@ import msgspec
 from ..core import registry
 from ..core.backend import Backend, Setup
 from ..core.case import Case
+from ..core.errors import UsageError
 from ..core.settings import Limits
 from ..isolation import fresh
 from ..isolation.child import Job
@@ -45,15 +46,23 @@ def _job(backend: Backend, drills: bool) -> Job:
 
 
 @contextmanager
-def isolated(backend: Backend, limits: Limits, drills: bool = False) -> Iterator[Isolated]:
-    orders = msgspec.json.encode((backend.name, backend.setup, drills)).decode()
+def isolated(
+    backend: Backend, limits: Limits, format: str = "onnx", drills: bool = False
+) -> Iterator[Isolated]:
+    if format not in backend.formats:
+        raise UsageError(
+            f"{backend.name} does not take {format}; valid choices: {', '.join(backend.formats)}"
+        )
+    backend.prepare(format)
+    orders = msgspec.json.encode((backend.name, backend.setup, format, drills)).decode()
     command = fresh.Command([sys.executable, "-P", "-m", __name__, orders], os.environ, Path.cwd())
     with closing(Isolated(_job(backend, drills), limits, command=command, harmless_threads=0)) as runner:
         yield runner
 
 
 if __name__ == "__main__":
-    name, setup, with_drills = msgspec.json.decode(sys.argv[1], type=tuple[str, Setup, bool])
+    name, setup, kind, with_drills = msgspec.json.decode(sys.argv[1], type=tuple[str, Setup, str, bool])
     loaded = registry.load_backend(name, setup)
     loaded.load()
+    loaded.prepare(kind)
     fresh.host(_job(loaded, with_drills))

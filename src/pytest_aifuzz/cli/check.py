@@ -33,9 +33,12 @@ def run(options: argparse.Namespace) -> Status:
 
     case = arguments.case(options)
     backend = arguments.backend(options.compiler, options)
-    subject = Subject("high", arguments.limits(options), backend, arguments.tolerance(options))
+    subject = Subject(arguments.stage(case), arguments.limits(options), backend, arguments.tolerance(options))
     study = None
-    with isolated(backend, subject.limits) as runner, closing(Witnesses(backend.name, {})) as witnesses:
+    with (
+        isolated(backend, subject.limits, case.format) as runner,
+        closing(Witnesses(backend.name, {})) as witnesses,
+    ):
         outcome = excused(case, runner.run(case, Wishes(tolerance=subject.tolerance)))
         if outcome.failure:
             study = Investigation(

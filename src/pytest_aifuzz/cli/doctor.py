@@ -58,7 +58,7 @@ def _examine(backend: Backend) -> Iterator[tuple[bool, str]]:
         (bench.HANG, Verdict.HANG, "a hang is caught"),
         (bench.CRASH, Verdict.CRASH, "a segfault is caught"),
     ]
-    with bench.isolated(backend, _LIMITS, drills=True) as runner:
+    with bench.isolated(backend, _LIMITS, case.format, drills=True) as runner:
         for origin, wanted, words in drills:
             case.origin = origin
             outcome = runner.run(case, Wishes(), _HANG_SECONDS if wanted is Verdict.HANG else None)

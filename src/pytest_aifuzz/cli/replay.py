@@ -65,7 +65,9 @@ def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
         return Status.CANNOT_JUDGE, f"needs its test: {command}"
     case = load_case(stored)
     backend = arguments.backend(finding.compiler, options, finding.options)
-    with isolated(backend, arguments.limits(options, Limits(finding.timeout, finding.memory))) as runner:
+    with isolated(
+        backend, arguments.limits(options, Limits(finding.timeout, finding.memory)), case.format
+    ) as runner:
         outcome = rerun(finding, case, runner, finding.tolerance)
     status = Status.of(outcome.verdict)
     if outcome.failure and outcome.failure.symptom != finding.failure.symptom:

@@ -55,10 +55,12 @@ def run(options: argparse.Namespace) -> Status:
                 f"a model needs --compiler; valid choices: {', '.join(registry.compiler_names())}"
             )
         backend = arguments.backend(options.compiler, options)
-        subject = Subject("high", arguments.limits(options), backend, arguments.tolerance(options))
+        subject = Subject(
+            arguments.stage(case), arguments.limits(options), backend, arguments.tolerance(options)
+        )
 
     with (
-        isolated(backend, subject.limits) as runner,
+        isolated(backend, subject.limits, case.format) as runner,
         closing(Casebook(subject, runner, Store(directory))) as casebook,
     ):
         casebook.shrink_seconds = budget

@@ -67,7 +67,7 @@ class Format(Protocol):
         """The object that users and compilers get as `case.program`."""
 
     def prepare(self, export: str) -> None:
-        """Before children are forked, import what they need to build programs and to export them so."""
+        """Before children are forked, import what they need to build programs, and any exporter named."""
 
     def exporter(self, name: str) -> Exporter:
         """Raise `Unsupported` if there is none of that name."""

@@ -42,7 +42,10 @@ def _slot(request: pytest.FixtureRequest) -> Slot:
 @pytest.fixture
 def case(request: pytest.FixtureRequest) -> object:
     """In a test marked with `aifuzz.stage`: each program in turn, with inputs and expected outputs."""
-    _slot(request)
+    try:
+        registry.load_format(_slot(request).format).prepare("")
+    except HarnessError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
     return _Placeholder()
 
 

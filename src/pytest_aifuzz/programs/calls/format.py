@@ -95,9 +95,10 @@ class Calls:
             # If something is wrong, the first case says so.
             with suppress(Exception), Trace().active(), warnings.catch_warnings(action="ignore"):
                 self.undefined(case)
-                self.to_onnx(case) if export == "onnx" else self.exporter(export).export(
-                    case.program, case.inputs
-                )
+                if export == "onnx":
+                    self.to_onnx(case)
+                elif export:
+                    self.exporter(export).export(case.program, case.inputs)
 
     def exporter(self, name: str) -> Exporter:
         if name not in self._library.EXPORTERS:

@@ -14,11 +14,11 @@ from .exports import EXPORTERS, to_onnx
 __all__ = ["EXPORTERS", "allowed", "invoke", "is_model", "load", "source", "to_onnx"]
 
 FUNCTION_SPACES = ("keras.ops", "keras.ops.image", "keras.activations")
-#: Layers that run foreign code or read files, and functions that look objects up by name.
+#: Layers that run foreign code or read files, functions that look objects up by name, and conversions.
 _UNSAFE = frozenset(
     """
     Lambda TFSMLayer TorchModuleWrapper JaxLayer FlaxLayer IntegerLookup StringLookup TextVectorization
-    InputLayer Layer Wrapper deserialize serialize get
+    InputLayer Layer Wrapper deserialize serialize get convert_to_tensor convert_to_numpy
     """.split()  # noqa: SIM905
 )
 

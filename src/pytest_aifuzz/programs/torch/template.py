@@ -55,8 +55,15 @@ def load() -> None:
 def _is_aten(name: str) -> bool:
     import torch
 
-    found = getattr(torch.ops.aten, name, None) if name not in ("name", "__file__") else None
-    return hasattr(found, "overloads") and name.strip("_") not in _UNSAFE and not name.startswith("resize")
+    found: Any = getattr(torch.ops.aten, name, None) if name not in ("name", "__file__") else None
+    schemas = (
+        [getattr(found, overload)._schema for overload in found.overloads()]
+        if hasattr(found, "overloads")
+        else []
+    )
+    # TorchScript keeps its built-in functions in the same namespace.
+    gives_tensors = any("Tensor" in str(result.type) for schema in schemas for result in schema.returns)
+    return gives_tensors and name.strip("_") not in _UNSAFE and not name.startswith("resize")
 
 
 @functools.cache

@@ -64,6 +64,7 @@ class _View:
         self._column = present // width
         self._seen = present % width == 0
         self._columns = columns
+        self._no_default = 1 - self._counts(self._seen)
 
     def see(self, index: int) -> None:
         self._seen[self._cells[index]] = True
@@ -72,7 +73,7 @@ class _View:
         return np.bincount(self._column, cells, self._columns)
 
     def distances(self) -> np.ndarray:
-        worth = ~self._seen / np.maximum(self._counts(self._seen), 1)[self._column]
+        worth = ~self._seen / (self._counts(self._seen) + self._no_default)[self._column]
         distances: np.ndarray = worth[self._cells].sum(1) / max(self._columns, 1)
         return distances
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -47,30 +48,38 @@ class Order:
     def _own(self, op: str) -> set[int]:
         return {instance.id for instance in self._tested.instances(op)}
 
+    def _seen(self, op: str) -> set[int]:
+        return self._own(op).union(self._covered.get(op, ()))
+
     def _weight(self, op: str, count: int) -> float:
         """Libraries test an operator the more, the more ways it has to be used."""
         untested = self._diversity(op, self._own(op)).unseen_share() if op in self._tested.counts else 1.0
         return float(count**0.25 * max(untested, _LEAST_WEIGHT))
 
     def _take_turns(self, counts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
-        """Turn k of an operator is due at about k divided by its weight."""
+        """What has been seen comes after all that has not: the compiler may have changed since."""
         rng = random.Random(self._seed)
-        heap = []
-        for op, count in counts.items():
-            step, done = 1 / self._weight(op, count), len(self._covered.get(op, ()))
-            heap.append(((done + rng.uniform(0.5, 1)) * step, op, 0, step, count - done))
-        heapq.heapify(heap)
-        while heap:
-            due, op, turn, step, turns = heapq.heappop(heap)
-            if turn < turns:
-                yield op, turn
-                heapq.heappush(heap, (due + step, op, turn + 1, step, turns))
+        steps = {op: 1 / self._weight(op, count) for op, count in counts.items()}
+        seen = {op: min(count, len(self._seen(op))) for op, count in counts.items()}
+
+        def turns(op: str, places: range, head_start: int) -> Iterator[tuple[float, str, int]]:
+            """Turn k of an operator is due at about k divided by its weight."""
+            start = head_start + rng.uniform(0.5, 1)
+            return (((start + k) * steps[op], op, place) for k, place in enumerate(places))
+
+        new = [
+            turns(op, range(count - seen[op]), len(self._covered.get(op, ()))) for op, count in counts.items()
+        ]
+        again = [turns(op, range(count - seen[op], count), 0) for op, count in counts.items()]
+        return ((op, place) for _, op, place in itertools.chain(heapq.merge(*new), heapq.merge(*again)))
 
     def _farthest_first(self, op: str) -> Iterator[Instance]:
-        diversity = self._diversity(op, self._own(op).union(self._covered.get(op, ())))
-        while best := diversity.best():
-            diversity.see([best[0]])
-            yield self._instances(op)[best[0]]
+        instances, seen = self._instances(op), self._seen(op)
+        for left_out in (seen, {instance.id for instance in instances} - seen):
+            diversity = self._diversity(op, left_out)
+            while best := diversity.best():
+                diversity.see([best[0]])
+                yield instances[best[0]]
 
     def reaches(self, place: int) -> bool:
         while len(self._places) <= place and (turn := next(self._turns, None)):
