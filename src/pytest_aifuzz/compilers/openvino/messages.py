@@ -13,6 +13,7 @@ _PHRASES = {
         r"[Ii]nput element type must be \w+, ",
         r"fmod`? attribute must be set to 1",
         r"is only supported for|must have (a )?static|Bad format for f8 conversion",
+        r"\[PyTorch Frontend\] (.{0,80}[Uu]nsupported|Only .{0,60}supported)",
         r"The supported shape|SequenceMark|ComplexTypeMark",
         r"is not (yet )?supported|\bdo(es)? not support\b",
     ],

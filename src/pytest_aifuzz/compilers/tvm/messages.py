@@ -32,6 +32,7 @@ _PHRASES = {
     "run": [
         # Its Python interface cannot copy elements of less than a byte.
         r"dtype.bits % 8 == 0|TensorCopyFromBytes: size mismatch",
+        r"Unsupported input dtype",
         r"unknown dtype",
     ],
 }
