@@ -121,7 +121,7 @@ def main():
         *(f"{name:>14}" for name in orders),
         f"  (mean and deviation of {len(SEEDS)} seeds)",
     )
-    means = []
+    means, counts = [], []
     for frontend in options.frontends:
         compiler, format = frontend.split(":")
         pool, by_op = pool_of(format), {}
@@ -131,13 +131,16 @@ def main():
         if bugs := {id: bug for id, bug in found.items() if wanted is None or bug in wanted}:
             scores = [[apfd(order(by_op, seed), bugs) for seed in SEEDS] for order in orders.values()]
             means.append([statistics.mean(each) for each in scores])
+            counts.append(len(set(bugs.values())))
             cells = (f"{statistics.mean(each):8.3f} {statistics.stdev(each):.3f}" for each in scores)
             print(f"{frontend:18}{len(set(bugs.values())):6}", *cells, flush=True)
-    overall = [statistics.mean(column) for column in zip(*means, strict=True)]
-    print(f"{'mean':24}", *(f"{score:8.3f}      " for score in overall))
-    print(
-        f"ours is {overall[0] / overall[2] - 1:+.1%} against random, and {overall[0] / overall[1] - 1:+.1%} against OPERA"
-    )
+    for label, weights in (("mean of frontends", None), ("mean of bugs", counts)):
+        mine, theirs, chance = (statistics.fmean(column, weights) for column in zip(*means, strict=True))
+        print(
+            f"{label:24}",
+            *(f"{score:8.3f}      " for score in (mine, theirs, chance)),
+            f"{mine / chance - 1:+.1%} on random",
+        )
 
 
 if __name__ == "__main__":

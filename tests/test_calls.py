@@ -1,6 +1,7 @@
 """torch and Keras programs: what may be run, and what counts as a right answer."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -28,7 +29,10 @@ TENSORS = {"x0": Tensor("float32", (2,))}
             f"torch.{name}"
             for name in ("load", "save", "from_file", "compile", "hub.load", "os.system", "manual_seed")
         ),
-        *(f"torch.ops.{name}" for name in ("load_library", "aten.from_file.default", "aten.abs.__call__")),
+        *(
+            f"torch.ops.{name}"
+            for name in ("load_library", "aten.from_file.default", "aten.abs.__call__", "aten._reshape_alias")
+        ),
         *(
             f"torch.{name}"
             for name in ("Tensor.apply_", "Tensor.set_", "nn.functional.Optional", "nn.DataParallel")
@@ -91,7 +95,8 @@ def test_check_refuses_a_program_that_is_no_operator(command, tmp_path):
     assert not (tmp_path / "written").exists()
 
 
-def test_a_library_that_dies_is_named_and_started_again():
+def test_a_library_that_dies_is_named_and_started_again(monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.path", [*sys.path, tmp_path])
     call_of("torch.abs", floats(2))
     helper._HELPER._interpreter._process.kill()
     heard = []
@@ -134,6 +139,9 @@ DEFINED = {
     "norm": lambda: call_of("torch.nn.LayerNorm", floats(3, 8), init={"normalized_shape": 8}),
     "convolution": lambda: call_of(
         "keras.layers.Conv1D", floats(2, 9, 3), init={"filters": 2, "kernel_size": 3}
+    ),
+    "edge of a domain": lambda: call_of(
+        "torch.nn.functional.binary_cross_entropy", floats(2) / 9 + 0.5, np.ones(2, "float32")
     ),
     "half": lambda: call_of("torch.exp", floats(9, dtype="float16") / 4),
 }

@@ -119,7 +119,7 @@ def test_workers_record_once_and_show_progress(project, monkeypatch, tmp_path):
 @pytest.mark.needs("torch", "expecttest")
 def test_a_private_api_that_has_moved_loses_only_its_source(tmp_path):
     load_source("load", "torch").prepare()
-    for path in cache.folder().glob("torch-*-module_db.zip"):
+    for path in cache.folder().glob("torch-*-module_db-*.zip"):
         (tmp_path / path.name).write_bytes(path.read_bytes())
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nsys.modules['torch.testing._internal.common_methods_invocations'] = None\n"
@@ -135,7 +135,7 @@ def test_a_private_api_that_has_moved_loses_only_its_source(tmp_path):
     assert "cannot record the op_db" in run.stderr
     assert "a private API of torch has moved" in run.stderr
     assert "self.layer = torch.nn." in (tmp_path / "cases/0/model.py").read_text()
-    assert not list(tmp_path.glob("*op_db.zip"))
+    assert not list(tmp_path.glob("*op_db*.zip"))
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ def test_a_test_splits_by_operator_and_the_summary_counts_each(project):
     """)
     result = project.run("-v", "--aifuzz-op=conv", "--aifuzz-op=Pad,Relu")
     result.stdout.fnmatch_lines(
-        ["*onnx-Conv-shard0] PASSED*", "*onnx-Pad-shard0] FAILED*", "*onnx-Relu-shard0] FAILED*"]
+        ["*onnx-Conv-shard0] PASSED*", "*onnx-Pad-shard0] FAILED*", "*onnx-Relu-shard0] SKIPPED*"]
     )
     result.stdout.fnmatch_lines(
         ["* passed  unsupported  failed", "*: 3 operators *6 *6 *6", "  Conv *6 *0 *0"]
@@ -211,3 +211,19 @@ def test_a_users_torch_pass_is_checked_shrunk_and_replayed(project):
     )
     (finding,) = project.findings
     project.run(f"--aifuzz-replay={finding['id']}").assert_outcomes(failed=1, deselected=1)
+
+
+def test_without_torch_its_operators_are_skipped_and_its_format_is_refused(project):
+    hide = "import importlib.util as u\nfind = u.find_spec\nu.find_spec = lambda n, *a: None if n == 'torch' else find(n, *a)"
+    project.pytester.makeconftest(hide)
+    project.write("""
+        @aifuzz.stage("load", ops=["Conv", "conv2d"], examples=2)
+        def test_fuzz(case):
+            assert case.format == "onnx"
+    """)
+    result = project.run("-rs")
+    result.assert_outcomes(passed=1, skipped=1)
+    result.stdout.fnmatch_lines(
+        ["*no installed library has the operator 'conv2d', and torch is not installed*"]
+    )
+    project.run("--aifuzz-format=torch").stderr.fnmatch_lines(["*torch is not installed; run: pip install*"])

@@ -189,3 +189,43 @@ def test_a_torch_route_runs_in_another_interpreter(command, tmp_path):
     arguments = saved(call_of("torch.nn.Softplus", floats(3, 4), init={"beta": 3}), tmp_path)
     run = command("check", *arguments, "--compiler=openvino", f"--python={sys.executable}", "--json")
     assert (json.loads(run.out)["verdict"], json.loads(run.out)["pipeline"]) == ("mismatch", "TorchScript")
+
+
+def test_a_bug_on_one_route_does_not_hide_one_on_the_next(project):
+    project.write("""
+        from pytest_aifuzz.compilers.openvino import OpenVino
+
+        run = OpenVino.run
+
+        def faulty(self, case, pipeline, trace):
+            run(self, case, pipeline, trace)
+            raise RuntimeError(f"planted in {pipeline.name}")
+
+        OpenVino.run = faulty
+
+        @aifuzz.stage("load", format="torch", compilers=["openvino"], ops=["torch.neg"], dtypes=["float32"], examples=1)
+        def test_planted(case, compiler):
+            compiler.check(case)
+    """)
+    project.run()
+    found = {(f["title"].rpartition("planted in ")[2], f["flaky"]) for f in project.findings}
+    assert found == {("TorchScript", False), ("exported program", False)}
+
+
+@pytest.mark.parametrize("python", [[], [f"--python={sys.executable}"]], ids=["here", "elsewhere"])
+def test_a_finding_that_names_no_operator_is_not_run(command, tmp_path, python):
+    command("shrink", *saved(call_of("torch.squeeze", floats(3, 1), 0), tmp_path), "--compiler=openvino")
+    (path,) = tmp_path.glob(".aifuzz/findings/*/program.json")
+    change = {"target": "torch.save", "args": [{"tensor": "x0"}, "written"]}
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    run = command("replay", *python)
+    assert (run.status, "torch.save is not an operator" in run.out) == (125, True)
+    assert not (tmp_path / "written").exists()
+
+
+@pytest.mark.parametrize("compiler", ["/nonexistent/g++", "false"])
+def test_a_broken_toolchain_is_not_inductors_fault(command, tmp_path, monkeypatch, compiler):
+    monkeypatch.setenv("CXX", compiler)
+    run = command("check", *saved(call_of("torch.abs", floats(3)), tmp_path), "--compiler=inductor")
+    assert run.status == 125
+    assert "inductor needs the C++ compiler" in run.err or "cannot build even a trivial program" in run.err

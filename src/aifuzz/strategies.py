@@ -9,7 +9,7 @@ from hypothesis.strategies import SearchStrategy
 
 from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.errors import choose
-from pytest_aifuzz.core.registry import require_format
+from pytest_aifuzz.core.registry import load_format, require_format
 from pytest_aifuzz.stages import STAGES, load_source
 
 __all__ = ["graphs", "operators"]
@@ -36,6 +36,8 @@ def operators(
     """
     format = choose("format", format, STAGES["load"])
     require_format(format)
+    # Importing a framework inside the first example would miss Hypothesis's deadline.
+    load_format(format).prepare("")
     source = load_source("load", format, None if directory is None else Path(directory).absolute())
     return source.strategy(dataclasses.replace(source.select(ops, dtypes), vary=vary))
 

@@ -21,6 +21,7 @@ from .witnesses import Witnesses
 
 #: The longest that one finding is shrunk.
 SHRINK_SECONDS = 60.0
+_INTERRUPTED = Outcome(Verdict.INTERRUPTED, reason="the budget ended before a failure was identified")
 
 
 class Met(NamedTuple):
@@ -70,12 +71,9 @@ class Casebook:
         earlier = self._earlier()
         result: Met | Outcome
         backend = self._subject.backend
+        if backend and study.failure.place.compiler and study.case.format in backend.through_onnx:
+            return self._file_exported(study)
         try:
-            if backend and study.failure.place.compiler and study.case.format in backend.through_onnx:
-                gone = Outcome(
-                    Verdict.UNCONFIRMED, reason=f"{study.failure.message}, but not when exported again"
-                )
-                return self.file(exported) if (exported := study.exported()) else gone
             guises = [finding for finding in self._guises if finding.id in earlier]
             if finding := study.recognise([*(stored.finding for stored in earlier.values()), *guises]):
                 result = self._again(earlier[finding.id], study)
@@ -87,12 +85,20 @@ class Casebook:
             familiar = any(
                 s.finding.failure.symptom == study.failure.symptom for s in self._earlier().values()
             )
-            result = Outcome(Verdict.INTERRUPTED, reason="the budget ended before a failure was identified")
+            result = _INTERRUPTED
             if not familiar:
                 result = self._save(study, finished=False)
         if draft and (isinstance(result, Outcome) or result.stored.path not in ("", draft.path)):
             self._store.remove(draft)
         return result
+
+    def _file_exported(self, study: Investigation) -> Met | Outcome:
+        try:
+            exported = study.exported()
+        except Stop:
+            return _INTERRUPTED
+        gone = Outcome(Verdict.UNCONFIRMED, reason=f"{study.failure.message}, but not when exported again")
+        return self.file(exported) if exported else gone
 
     def _earlier(self) -> dict[str, Stored]:
         every = [*self._on_file, *(met.stored for met in self._met.values()), *self._store.findings()]

@@ -17,7 +17,7 @@ from ..core.finding import Stored
 from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..core.tally import Tally, Update
 from ..stages import Cases
-from ..triage.investigation import excused, rerun
+from ..triage.investigation import excused, rerun, whole_route
 from .casebook import Casebook, Met
 from .recorder import Subject
 from .steering import Steering, around
@@ -112,6 +112,7 @@ class Campaign:
                 break
             if met:
                 self._look_behind(case, met, time_slice)
+                self._try_later_routes(case, outcome, time_slice)
         self.flush()
 
     def _note(self, source: Lineage, outcome: Outcome, seconds: float, met_before: bool) -> None:
@@ -133,6 +134,18 @@ class Campaign:
             outcome, met = self._settle(case, self._run(case))
             if met or outcome.verdict is Verdict.ERROR:
                 self._count(outcome, met, drawn=not met)
+
+    def _try_later_routes(self, case: Case, failed: Outcome, time_slice: Slice) -> None:
+        backend, place = self._subject.backend, failed.failure and failed.failure.place
+        if not (backend and place and place.pipeline and place.pipeline.export):
+            return
+        routes = list(backend.pipelines(case))
+        for route in routes[routes.index(place.pipeline) + 1 :]:
+            if time.monotonic() < time_slice.end:
+                wishes = replace(self._wishes, focus=whole_route(replace(place, pipeline=route)))
+                outcome, met = self._settle(case, self._runner.run(case, wishes))
+                if met:
+                    self._count(outcome, met, drawn=False)
 
     def replay(self, stored: Stored) -> None:
         case, finding = load_case(stored), stored.finding

@@ -19,6 +19,7 @@ import msgspec
 import psutil
 
 from ..core.backend import Backend
+from ..core.errors import HarnessError
 from ..core.outcome import Place
 from ..core.remote_main import poison_heap
 from ..core.trace import Trace
@@ -46,8 +47,12 @@ def serve(job: Job, channel: int, scratch: Scratch) -> None:
         for descriptor in (1, 2):
             os.dup2(scratch.output, descriptor)
         sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-    if job.backend:
-        job.backend.start()
+    try:
+        if job.backend:
+            job.backend.start()
+    except HarnessError as error:
+        print(error, flush=True)
+        return
     connection = Channel(channel)
     decoder = msgspec.msgpack.Decoder(Request)
 

@@ -46,8 +46,11 @@ class Compiler:
         if not pipelines[-1].runs:
             raise Unsupported(f"{self.name} can build here, but not run")
         if pipelines[0].export:
-            with exports.cleared(case, pipelines[0]):
-                return self._execute(case, pipelines[0])
+            for route in pipelines[:-1]:
+                with suppress(Unsupported, ExportFailed), exports.cleared(case, route):
+                    return self._execute(case, route)
+            with exports.cleared(case, pipelines[-1]):
+                return self._execute(case, pipelines[-1])
         try:
             return self._execute(case, pipelines[-1])
         except Unsupported:

@@ -53,10 +53,13 @@ def run_item(execution: Execution, item: pytest.Function, slot: Slot, body: Body
     if campaign.new_findings or Verdict.ERROR in campaign.reasons:
         raise run.failure(campaign, reply)
     if not campaign.tally.judged and not campaign.findings:
-        _nothing_judged(campaign, reply)
+        # The user did not choose this operator for this compiler, which may well lack it.
+        _nothing_judged(
+            campaign, reply, excusable=slot.stage == "load" and bool(slot.part or execution.options.ops)
+        )
 
 
-def _nothing_judged(campaign: Campaign, reply: Reply) -> None:
+def _nothing_judged(campaign: Campaign, reply: Reply, excusable: bool) -> None:
     __tracebackhide__ = True
     outcomes, reasons = campaign.tally.outcomes, campaign.reasons
     if Verdict.XFAILED in outcomes:
@@ -64,7 +67,7 @@ def _nothing_judged(campaign: Campaign, reply: Reply) -> None:
     if set(outcomes) == {Verdict.SKIPPED}:
         pytest.skip(reasons[Verdict.SKIPPED])
     lines = [f"{count:,} {name}: {reasons.get(Verdict(name), '')}" for name, count in outcomes.items()]
-    if reply.judged_nothing and reply.go_on:
+    if reply.judged_nothing and reply.go_on and not excusable:
         raise FuzzFailure("no case was judged, so this test checked nothing", "\n".join(lines))
     pytest.skip(f"this item judged no case ({'; '.join(lines) or 'the run was stopped'})")
 

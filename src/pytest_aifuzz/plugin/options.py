@@ -170,6 +170,13 @@ def _setups(config: pytest.Config) -> dict[str, Setup]:
     return setups
 
 
+def _present(text: str) -> tuple[str, ...]:
+    names = choose_all("format", parse_names(text), FORMATS)
+    for name in names:
+        registry.require_format(name)
+    return names
+
+
 def _installed(text: str, setups: dict[str, Setup]) -> tuple[str, ...]:
     names = choose_all("compiler", parse_names(text), registry.compiler_names())
     return tuple(registry.require(registry.load_backend(name, setups.get(name))).name for name in names)
@@ -182,10 +189,7 @@ def read(config: pytest.Config) -> Options:
     isolation = get.value("isolation", lambda text: choose("mode", text, ISOLATIONS)) or "auto"
     debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
     directory = get.path("dir") or config.rootpath / ".aifuzz"
-    stages, formats = (
-        get.names("stage", "stage", lambda: STAGES),
-        get.names("format", "format", lambda: FORMATS),
-    )
+    stages, formats = get.names("stage", "stage", lambda: STAGES), get.value("format", _present) or ()
     sources = partial(_sources, stages, formats, directory)
     return Options(
         budget=get.value("budget", parse_duration),

@@ -124,9 +124,6 @@ def _selections(
     """With several formats, each gets those of `ops` that it has."""
     names = [ops] if isinstance(ops, str) else list(ops or ())
     sources = {name: load_source(stage, name, options.directory) for name in formats}
-    for name in names:
-        if not any(source.match(str(name)) for source in sources.values()):
-            choose("operator", name, {op for source in sources.values() for op in source.ops})
     for format, source in sources.items():
         if (own := [name for name in names if source.match(name)]) or not names:
             yield format, source, source.select(own, *rest)
@@ -181,6 +178,14 @@ def slots(
     if missing := _missing(formats[0]):
         yield Slot(stage, formats[0], None, Selection(), strategy, 1, missing=missing)
         return
+    sources = [load_source(stage, name, options.directory) for name in formats]
+    absent = [problem for name in STAGES[stage] if format is None and (problem := _missing(name))]
+    for op in [ops] if isinstance(ops, str) else ops or ():
+        if not any(source.match(str(op)) for source in sources):
+            if not absent:
+                choose("operator", op, {known for source in sources for known in source.ops})
+            missing = f"no installed library has the operator {op!r}, and {absent[0]}"
+            yield Slot(stage, formats[0], None, Selection(), strategy, 1, str(op), missing=missing)
     for name, source, own in _selections(stage, formats, options, ops, dtypes, passes):
         if split == "pass" and not source.passes:
             raise UsageError(f'the stage {stage} aims at no pass, so it cannot have split="pass"')

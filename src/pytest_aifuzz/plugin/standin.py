@@ -54,7 +54,7 @@ def command(item: pytest.Function, test: str, briefing: Briefing, scratch: Path)
     path = SUITE if item.module.__name__ == SUITE else str(item.path)
     orders = Orders(Briefing(briefing.seed, 1), path, test, str(scratch / "basetemp"))
     environment = {**os.environ, _ORDERS: msgspec.json.encode(orders).decode()}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, sys.path)))
     start = item.config.invocation_params
     return Command([sys.executable, "-P", "-m", "pytest", *map(str, start.args)], environment, start.dir)
 

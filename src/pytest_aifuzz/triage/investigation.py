@@ -14,8 +14,8 @@ from ..core.case import Case, format_of
 from ..core.errors import ExportFailed, Unevaluable
 from ..core.finding import Finding, Signature
 from ..core.format import EMPTY_CONSTANTS, NARROWED_FLOATS
-from ..core.outcome import Failure, Outcome, Runner, Tolerance, Verdict, Wishes
-from ..core.trace import ALL_PASSES, EXPORT
+from ..core.outcome import Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
+from ..core.trace import ALL_PASSES, EXPORT, PHASES
 from .blame import guilty
 from .shrink import Shrinker, Stop
 
@@ -27,10 +27,20 @@ class _LongEnough(Stop):
     """The finding has had its share of shrinking."""
 
 
+def _unless_the_librarys(case: Case, outcome: Outcome) -> Outcome:
+    if outcome.failure and outcome.failure.place.phase == EXPORT:
+        return Outcome(Verdict.EXPORT_FAILED, reason=f"{case.format} itself: {outcome.failure.message}")
+    return outcome
+
+
+def whole_route(place: Place) -> Place | None:
+    """As a focus, this keeps a failure on an earlier route from hiding the one at `place`."""
+    return replace(place, phase=PHASES[-1]) if place.pipeline and place.pipeline.export else None
+
+
 def excused(case: Case, outcome: Outcome) -> Outcome:
     """No failure counts on a program that may rightly trap, or that never reached the compiler."""
-    if outcome.failure and outcome.failure.place.phase == EXPORT:
-        return Outcome(Verdict.EXPORT_FAILED, reason=f"{case.format}'s export: {outcome.failure.message}")
+    outcome = _unless_the_librarys(case, outcome)
     with suppress(Unevaluable):
         if outcome.failure and (trap := format_of(case).undefined(case).trap):
             return Outcome(Verdict.UNDEFINED, reason=trap)
@@ -39,8 +49,9 @@ def excused(case: Case, outcome: Outcome) -> Outcome:
 
 def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) -> Outcome:
     """Run a saved finding's case: once, or if it is flaky until it fails."""
+    wishes = Wishes(focus=whole_route(finding.failure.place), tolerance=tolerance, alone=finding.alone)
     for _ in range(_FLAKY_REPLAYS if finding.flaky else 1):
-        if (outcome := runner.run(case, Wishes(tolerance=tolerance, alone=finding.alone))).failure:
+        if (outcome := _unless_the_librarys(case, runner.run(case, wishes))).failure:
             break
     return outcome
 
@@ -72,8 +83,11 @@ class Investigation:
     def _run(self, case: Case, disabled: tuple[str, ...] = (), patient: bool = False) -> Outcome:
         if time.monotonic() > self._runner.cutoff:
             raise Stop
-        wishes = replace(self.wishes, disabled=disabled, focus=None if patient else self.failure.place)
-        outcome = self._runner.run(case, wishes, None if patient else self._timeout)
+        place = self.failure.place
+        wishes = replace(self.wishes, disabled=disabled, focus=whole_route(place) if patient else place)
+        outcome = _unless_the_librarys(
+            case, self._runner.run(case, wishes, None if patient else self._timeout)
+        )
         if outcome.verdict is Verdict.INTERRUPTED:
             raise Stop
         return outcome
@@ -204,9 +218,11 @@ class Investigation:
         """The same failure in one of the operators that the case's operator is made of."""
         for part in format_of(self.case).parts(self.case) if self.failure.place.compiler else ():
             inner = self._alone(part)
-            if inner and (inner.failure.verdict, inner.failure.key) == (
-                self.failure.verdict,
-                self.failure.key,
+            # Wrong results have no key, and only their message tells a wrong dtype from wrong values.
+            if (
+                inner
+                and inner.failure.symptom == self.failure.symptom
+                and (self.failure.key or inner.failure.message == self.failure.message)
             ):
                 return inner
         return None

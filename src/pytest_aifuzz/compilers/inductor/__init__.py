@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -57,8 +57,9 @@ class Inductor(DrivenBackend):
 
     def load(self) -> None:
         super().load()
-        if not any(map(shutil.which, filter(None, (os.environ.get("CXX"), "g++", "clang++")))):
-            raise HarnessError("inductor needs a C++ compiler; install g++, or set CXX")
+        wanted = os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")
+        if not shutil.which(wanted):
+            raise HarnessError(f"inductor needs the C++ compiler {wanted}; install it, or set CXX")
 
     def start(self) -> None:
         """The first build probes the processor and precompiles headers, for half a minute on a new machine."""
@@ -66,8 +67,10 @@ class Inductor(DrivenBackend):
             return
         super().start()
         case = load_format("torch").trivial()
-        with suppress(Exception):  # The first case says what is wrong.
+        try:
             self.run(case, self.pipelines(case)[0], Trace())
+        except Exception as error:
+            raise HarnessError(f"inductor cannot build even a trivial program here: {error}") from None
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
         return self.route_pipelines("torch")

@@ -31,7 +31,11 @@ def build_and_run(module: Any, inputs: dict[str, Array], target: Any) -> list[Ar
 def from_program(program: Any, inputs: dict[str, Array], target: str) -> list[Array]:
     from tvm.relax.frontend.torch import from_exported_program
 
-    return build_and_run(from_exported_program(program), inputs, target)
+    # The importer would do this itself, but it is torch's work.
+    phase("export")
+    program = program.run_decompositions()
+    phase("import")
+    return build_and_run(from_exported_program(program, run_ep_decomposition=False), inputs, target)
 
 
 def from_graph(graph: Any, inputs: dict[str, Array], target: str) -> list[Array]:

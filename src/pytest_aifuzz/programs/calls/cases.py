@@ -8,9 +8,10 @@ import msgspec
 
 from ...core import notices
 from ...core.case import Array, Case
-from ...core.errors import HarnessError, InvalidProgram
+from ...core.errors import InvalidProgram
 from .call import Call, check, with_arrays
 from .helper import LibraryDied, ask
+from .library import LibraryError
 
 
 def accepted(call: Call, arrays: Mapping[str, Array], origin: str = "") -> Case | None:
@@ -26,9 +27,7 @@ def accepted(call: Call, arrays: Mapping[str, Array], origin: str = "") -> Case 
         operands = ", ".join(f"{t.dtype}{list(t.shape)}" for t in call.tensors.values())
         notices.warn(f"{died} on {call.target} of {operands}, which is no compiler's fault")
         return None
-    except Exception as error:
-        if type(error).__name__ == HarnessError.__name__:
-            raise HarnessError(str(error)) from error
+    except (LibraryError, InvalidProgram):
         return None
     return Case(
         msgspec.json.decode(program, type=Call), inputs, expected=outputs, origin=origin, format=call.library

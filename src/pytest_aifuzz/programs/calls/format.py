@@ -16,17 +16,17 @@ import numpy as np
 
 from ...core import registry
 from ...core.case import Array, Case, definition
-from ...core.errors import ExportFailed, HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
+from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.files import decode_text
 from ...core.format import EMPTY_CONSTANTS, Exporter, Reducer, Reduction, Undefined
-from ...core.messages import clip, headline
+from ...core.messages import clip, first_line
 from ...core.trace import Trace
 from ..ranges import EMPTY_REDUCTION, range_hazard, reduces_nothing
 from . import reducers
 from .call import Call, Output, Tensor, arrays_of, check
 from .cases import accepted
 from .helper import ask
-from .library import build, library
+from .library import LibraryError, build, library
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_INPUT_ELEMENTS = 2**27
@@ -43,6 +43,10 @@ def read(path: Path) -> Call:
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError, InvalidProgram) as error:
         raise UsageError(f"cannot read {path} as a torch or Keras program: {error}") from error
     return call
+
+
+def _refusal(error: InvalidProgram) -> UsageError:
+    return UsageError(f"the program is not run: {error}")
 
 
 def family(target: str) -> str:
@@ -70,10 +74,10 @@ class Calls:
         try:
             encoded = self.encode(program) if isinstance(program, Call) else program
             return ask(function, self._name, encoded, case.inputs, *arguments)
-        except HarnessError:
-            raise
-        except Exception as error:
-            raise Unevaluable(f"{self._name} itself fails: {headline(error)}") from error
+        except InvalidProgram as error:
+            raise _refusal(error) from error
+        except LibraryError as error:
+            raise Unevaluable(f"{self._name} itself fails: {error}") from error
 
     def trivial(self) -> Case:
         tensors = {"x0": Tensor("float32", (2,))}
@@ -82,8 +86,11 @@ class Calls:
         return Case(call, {"x0": x}, expected=[abs(x)], origin="a trivial call", format=self._name)
 
     def realise(self, program: Any) -> Any:
-        with warnings.catch_warnings(action="ignore"):
-            return build(program) if isinstance(program, Call) else program
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return build(program) if isinstance(program, Call) else program
+        except InvalidProgram as error:
+            raise _refusal(error) from error
 
     def prepare(self, export: str) -> None:
         """The first export imports hundreds of modules. It runs on fake tensors, and so starts no threads."""
@@ -109,17 +116,19 @@ class Calls:
         onnx = registry.load_format("onnx")
         try:
             model = onnx.decode(self._ask("to_onnx", case))
+        except Unevaluable as error:
+            raise ExportFailed(f"{self._name}'s export (onnx): {error.__cause__}") from error
+        try:
             onnx.validate(model)
-            # An exporter may leave out an input that only its shape is read from.
+            # An exporter may leave out an input that only its shape is read from, or rename all.
             names = [info.name for info in model.graph.input]
             inputs = {name: case.inputs[name] for name in names if name in case.inputs}
             inputs = (
                 inputs if len(inputs) == len(names) else dict(zip(names, case.inputs.values(), strict=False))
             )
             return onnx.bind(model, inputs, f"{case.origin}, exported to ONNX")
-        except (Unevaluable, InvalidProgram, UsageError) as error:
-            cause = error.__cause__ or error
-            raise ExportFailed(f"{self._name}'s export (onnx): {headline(cause)}") from error
+        except (InvalidProgram, UsageError) as error:
+            raise ExportFailed(f"{self._name}'s export (onnx) is not valid: {first_line(error)}") from error
 
     def parts(self, case: Case) -> list[Case]:
         if self.ops(case)[0].startswith("torch.ops."):
@@ -151,16 +160,13 @@ class Calls:
 
     def validate(self, program: Any) -> None:
         if isinstance(program, Call):
-            try:
-                ask("validate", self._name, self.encode(program), {})
-            except HarnessError:
-                raise
-            except Exception as error:
-                raise InvalidProgram(str(error)) from error
+            ask("validate", self._name, self.encode(program), {})
         elif not self._library.is_model(program):
             raise InvalidProgram(f"expected a {self._name} model, got {type(program).__name__}")
 
     def bind(self, program: Call, inputs: dict[str, Array] | None, origin: str) -> Case:
+        if program.library != self._name:
+            raise UsageError(f"{program.target} is not an operator of {self._name}")
         wanted = {name: program.tensors[name] for name in program.inputs}
         if inputs is None:
             if sum(np.prod(t.shape, dtype=float) for t in wanted.values()) > MAX_INPUT_ELEMENTS:
@@ -186,7 +192,7 @@ class Calls:
         try:
             return Case(program, case.inputs, expected=after.expected, origin=case.origin, format=self._name)
         except Unevaluable as error:
-            raise InvalidProgram(headline(error.__cause__ or error)) from error
+            raise InvalidProgram(str(error.__cause__)) from error
 
     def render(self, case: Case) -> str:
         if not isinstance(program := definition(case), Call):
@@ -196,6 +202,7 @@ class Calls:
         return clip(shapes + body.strip())
 
     def script(self, case: Case) -> str:
+        self._ask("validate", case)
         return self._library.source(definition(case)).rstrip()
 
     def ops(self, case: Case) -> list[str]:

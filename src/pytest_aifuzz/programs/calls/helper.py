@@ -9,20 +9,29 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from contextlib import closing, suppress
+import traceback
+from contextlib import suppress
 from typing import Any
 
-from ...core.errors import HarnessError, RemoteError
+from msgspec.structs import replace
+
+from ...core.errors import HarnessError, InvalidProgram, RemoteError
 from ...core.interpreter import Died, Interpreter
-from ...core.trace import in_test_body
+from ...core.messages import headline
+from ...core.trace import EXPORT, current_trace, in_test_body
 from . import helper_driver
+from .library import LibraryError
 
 _START_SECONDS = 300
-_CALL_SECONDS = 60
+_CALL_SECONDS = 30
 
 
-class LibraryDied(Exception):
+class LibraryDied(LibraryError):
     """The library crashed or hung by itself."""
+
+
+#: The errors that keep their meaning on the way here. Any other is a fault of ours.
+_EXPECTED = {kind.__name__: kind for kind in (LibraryError, InvalidProgram, HarnessError)}
 
 
 class _Helper:
@@ -39,8 +48,13 @@ class _Helper:
         except Died as died:
             self.close()
             raise LibraryDied(f"{library} itself crashed or hung (status {died.status})") from None
-        except RemoteError:
-            raise
+        except RemoteError as error:
+            if kind := _EXPECTED.get(type(error).__name__):
+                raise kind(str(error)) from None
+            stack = "".join(traceback.format_list(error.frames[-3:]))
+            raise HarnessError(
+                f"the fuzzer failed while it ran {library}: {headline(error)}\n{stack}"
+            ) from None
         except BaseException:  # The reply is still on its way, and would answer the next call.
             self.close()
             raise
@@ -48,10 +62,12 @@ class _Helper:
     def _start(self) -> Interpreter:
         interpreter = Interpreter(sys.executable, helper_driver, _START_SECONDS)
         try:
-            interpreter.call("load", sys.path)
-        except (Died, RemoteError) as error:
-            with closing(interpreter):
+            interpreter.call("load", [str(folder) for folder in sys.path])
+        except BaseException as error:
+            interpreter.close()
+            if isinstance(error, Died | RemoteError):
                 raise HarnessError(f"the installation of torch is broken: {error}") from error
+            raise
         interpreter.timeout = _CALL_SECONDS
         return interpreter
 
@@ -70,5 +86,8 @@ def ask(function: str, library: str, program: Any, *arguments: Any) -> Any:
     if in_test_body() or not isinstance(program, bytes):
         from . import reference
 
-        return getattr(reference, function)(library, program, *arguments)
+        # If the library dies here on a program of ours, that is not the test's fault.
+        trace = current_trace()
+        with trace.at(replace(trace.place, phase=EXPORT) if isinstance(program, bytes) else trace.place):
+            return getattr(reference, function)(library, program, *arguments)
     return _HELPER.call(function, library, program, *arguments)

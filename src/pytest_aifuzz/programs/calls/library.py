@@ -13,6 +13,10 @@ from ...core.format import Exporter
 from .call import Call, check
 
 
+class LibraryError(Exception):
+    """The library refuses a call, or fails on it."""
+
+
 class Library(Protocol):
     """The module `template` of a format."""
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import io
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -19,11 +20,12 @@ import torch
 from msgspec.structs import replace
 
 from ...core.case import Array
-from ...core.errors import InvalidProgram
+from ...core.errors import HarnessError, InvalidProgram
+from ...core.messages import headline
 from ..torch import aten, jitter, undefined
 from ..torch.values import to_numpy
 from .call import Call, Output
-from .library import build, library, screen
+from .library import LibraryError, build, library, screen
 
 _MAX_OUTPUT_ELEMENTS = 2**20
 _MAX_OUTPUTS = 32
@@ -31,25 +33,45 @@ _MAX_OUTPUTS = 32
 Inputs = dict[str, Array]
 
 
+def _is_ours(error: Exception) -> bool:
+    """Our dispatch modes run inside the library's call. Only their own calls of `func` are the library's."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    return last.filename in (undefined.__file__, jitter.__file__, aten.__file__) and "func(" not in (
+        last.line or ""
+    )
+
+
 @contextlib.contextmanager
-def _quietly(seed: int = 0) -> Iterator[None]:
+def _in_library(seed: int = 0) -> Iterator[None]:
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), torch.random.fork_rng(devices=()):
         torch.default_generator.manual_seed(seed)
-        yield
+        try:
+            yield
+        except (InvalidProgram, HarnessError, LibraryError):
+            raise
+        except Exception as error:
+            if _is_ours(error):
+                raise
+            # The outer errors only say at which step it happened.
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise LibraryError(headline(cause)) from error
 
 
 @functools.lru_cache(maxsize=2)
 def _built(program: bytes) -> Any:
-    with _quietly():
+    with _in_library():
         return build(msgspec.json.decode(program, type=Call))
 
 
 def _run(name: str, program: Any, inputs: Inputs, mode: Any = None, seed: int = 0) -> list[Array]:
     model = _built(program) if isinstance(program, bytes) else program
     tensors = [torch.from_numpy(x.copy()) for x in inputs.values()]
-    with _quietly(seed), mode or contextlib.nullcontext():
+    with _in_library(seed), mode or contextlib.nullcontext():
         result = library(name).invoke(model, tensors)
-    return to_numpy(result)
+    with _in_library():
+        return to_numpy(result)
 
 
 def validate(name: str, program: bytes, inputs: Inputs) -> None:
@@ -76,17 +98,17 @@ def try_out(name: str, program: bytes, inputs: Inputs) -> tuple[bytes, list[Arra
     """The call, with what a torch template must know of its results and writes, and its outputs."""
     call = msgspec.json.decode(program, type=Call)
     if name == "torch":
-        with _quietly():
+        with _in_library():
             model = build(replace(call, outputs=None))
             tensors = {key: torch.from_numpy(x.copy()) for key, x in inputs.items()}
             watched = tensors | dict(model.named_buffers(recurse=False))
             before = {key: (x._version, x.clone()) for key, x in watched.items()}
             found = list(_outputs(model(*tensors.values())))
-        written = {
-            key
-            for key, (version, x) in before.items()
-            if watched[key]._version != version or watched[key].numpy().tobytes() != x.numpy().tobytes()
-        }
+            written = {
+                key
+                for key, (version, x) in before.items()
+                if watched[key]._version != version or watched[key].numpy().tobytes() != x.numpy().tobytes()
+            }
         kept = [output for output in found if output in (call.outputs or ())] or found
         described = {key: replace(t, written=t.written or key in written) for key, t in call.tensors.items()}
         program = msgspec.json.encode(replace(call, outputs=kept, tensors=described))
@@ -114,7 +136,7 @@ def jittered(
 ) -> list[Array]:
     try:
         outputs = _run(name, program, inputs, jitter.Noise(run, amplitude, single))
-    except Exception:  # The noise took a value out of the operator's domain.
+    except LibraryError:  # The noise took a value out of the operator's domain.
         return []
     return [jitter.unsettled(y, np.random.default_rng(run)) for y in outputs]
 
@@ -126,13 +148,6 @@ def parts(name: str, program: Any, inputs: Inputs) -> list[tuple[bytes, Inputs]]
 
 
 def to_onnx(name: str, program: Any, inputs: Inputs) -> bytes:
-    model = build(msgspec.json.decode(program, type=Call)) if isinstance(program, bytes) else program
-    with _quietly(), contextlib.redirect_stdout(io.StringIO()):
-        try:
-            return library(name).to_onnx(model, inputs)
-        except Exception as error:
-            # The outer errors only say at which step it happened.
-            cause: BaseException = error
-            while cause.__cause__:
-                cause = cause.__cause__
-            raise cause from None
+    with _in_library(), contextlib.redirect_stdout(io.StringIO()):
+        model = build(msgspec.json.decode(program, type=Call)) if isinstance(program, bytes) else program
+        return library(name).to_onnx(model, inputs)

@@ -47,7 +47,10 @@ class Noise(TorchDispatchMode):  # type: ignore[misc]
         noisy = [
             x if i in exact else tree_map_only(torch.Tensor, self._perturb, x) for i, x in enumerate(args)
         ]
-        result = func(*noisy, **kwargs)
+        try:
+            result = func(*noisy, **kwargs)
+        except RuntimeError:  # An operand was at the edge of the operator's domain.
+            result = func(*args, **kwargs)
         operands = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
         for y in tree_leaves(result):
             if isinstance(y, torch.Tensor) and y.numel() and self._rounds(y):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import inspect
+import re
 from typing import Any
 
 from ..calls.call import Call, Output, arguments, elements, literal
@@ -14,18 +16,11 @@ __all__ = ["EXPORTERS", "allowed", "invoke", "is_model", "load", "source", "to_o
 _NAMESPACES = {
     f"torch.{name}" for name in ("nn.functional", "linalg", "fft", "special", "masked", "signal.windows")
 }
-#: ATen operators that reach files, memory outside their operands, or the terminal.
-_UNSAFE = {
-    "from_file",
-    "save",
-    "load",
-    "set",
-    "resize",
-    "print",
-    "record_stream",
-    "share_memory",
-    "pin_memory",
-}
+#: ATen operators that reach files, the terminal, or memory outside their operands.
+_UNSAFE = re.compile(
+    r"_?(from_file|save|load|set|print|record_stream|share_memory|pin_memory|reshape_alias)_?$"
+    r"|_?(resize|test|sparse|nested)|.*unsafe_(index|view)"
+)
 #: Operators that ATen has no name for.
 _PYTHON_OPERATORS = frozenset(
     """
@@ -63,7 +58,7 @@ def _is_aten(name: str) -> bool:
     )
     # TorchScript keeps its built-in functions in the same namespace.
     gives_tensors = any("Tensor" in str(result.type) for schema in schemas for result in schema.returns)
-    return gives_tensors and name.strip("_") not in _UNSAFE and not name.startswith("resize")
+    return gives_tensors and not _UNSAFE.match(name)
 
 
 @functools.cache
@@ -79,15 +74,16 @@ def allowed(name: str) -> bool:
         return False
     found = functools.reduce(lambda owner, word: getattr(owner, word, None), name.split(".")[1:], torch)
     if space == "torch.nn":
-        return isinstance(found, type) and issubclass(found, torch.nn.Module) and "Parallel" not in last
+        return (
+            isinstance(found, type)
+            and issubclass(found, torch.nn.Module)
+            and not re.search("Parallel|Lazy", last)
+        )
     if space in _NAMESPACES:
         module = getattr(found, "__module__", None) or "torch"
-        native = type(found).__name__ == "builtin_function_or_method" and module.startswith("torch")
-        return (
-            not last.startswith("_")
-            and callable(found)
-            and (native or module.startswith((space, "torch._jit")))
-        )
+        native = inspect.isbuiltin(found) and module.startswith("torch")
+        own = inspect.isfunction(found) and module.startswith(space)
+        return (native or own) and not last.startswith(("_", "has_torch_function"))
     if isinstance(found, torch.dtype | torch.memory_format | torch.layout):
         return True
     function = callable(found) and not isinstance(found, type)

@@ -34,7 +34,7 @@ def _recorder_hash() -> str:
     """A cache is stale once the code that records has changed."""
     here = Path(__file__).parent
     files = [here / "instance.py", *sorted((here / "recording").glob("*.py"))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
 def version_of(library: str) -> str:
@@ -61,7 +61,7 @@ def _read(path: Path, label: Label) -> Shelf | None:
 
 
 def _cached(label: Label) -> Shelf | None:
-    path = folder() / f"{label.library}-{label.version}-{label.source}.zip"
+    path = folder() / f"{label.library}-{label.version}-{label.source}-{label.recorder}.zip"
     if found := _read(path, label):
         return found
     with ExitStack() as stack:
@@ -83,10 +83,10 @@ def _cached(label: Label) -> Shelf | None:
 def _record(label: Label, again: bool) -> tuple[bytes, bool]:
     """In a process of its own: importing torch's tests changes torch for good."""
     name = f"{label.source} of {label.library} {label.version}"
-    notices.say(f"recording the {name}, {'because the cache is stale or damaged' if again else 'once'}")
+    notices.say(f"recording the {name}, {'because the cache is damaged' if again else 'once'}")
     environment = {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+        "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path))),
         "KERAS_BACKEND": "torch",
     }
     with tempfile.TemporaryDirectory(prefix="aifuzz-") as scratch, tempfile.TemporaryFile() as log:

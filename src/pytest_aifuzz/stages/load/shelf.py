@@ -23,10 +23,6 @@ class Damaged(ValueError):
     pass
 
 
-class Newer(Damaged):
-    pass
-
-
 class Label(msgspec.Struct, frozen=True, kw_only=True):
     library: str
     #: The library's release when the instances were recorded.
@@ -65,7 +61,7 @@ class Shelf:
                 raise Damaged(f"it unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MB")
             text = self._archive.read(_INDEX)
             if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
-                raise Newer(f"it has format {schema}, and needs a newer pytest-aifuzz")
+                raise Damaged(f"it has format {schema}, and needs a newer pytest-aifuzz")
             index = msgspec.json.decode(text, type=_Index)
             if self._archive.testzip() or len(self._archive.namelist()) != len(index.operators) + 1:
                 raise Damaged("a member is missing, or its checksum is wrong")

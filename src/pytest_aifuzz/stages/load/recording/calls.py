@@ -11,6 +11,7 @@ import msgspec
 from ....core.case import Array
 from ....programs.calls.call import Call, has_tensor, plain
 from ....programs.calls.library import library
+from ....programs.calls.reference import try_out
 from ..instance import Instance, data_dtypes, identify, keep, subspace, tensor_subspaces
 from .spool import Spool
 
@@ -33,6 +34,9 @@ def observe(
         result = run()
         with suppress(Exception):
             if instance and wanted(result):
+                # Not all that runs on arrays can be part of a functional model.
+                if instance.op.startswith("keras."):
+                    try_out("keras", instance.program, instance.arrays())
                 spool.add(instance)
         return result
 
