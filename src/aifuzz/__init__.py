@@ -1,6 +1,6 @@
 """Fuzz AI compilers as ordinary pytest tests.
 
-The names here and in `aifuzz.strategies` are the public interface. Those that need NumPy or onnx are
+The names here, in `aifuzz.strategies` and in `aifuzz.relax` are the public interface. Those that need NumPy or onnx are
 imported on first use.
 """
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pytest_aifuzz.oracles.checks import check_outputs, check_pass
     from pytest_aifuzz.oracles.compiler import Compiler
 
-    from . import strategies
+    from . import relax, strategies
 
 __all__ = [
     "Backend",
@@ -31,6 +31,7 @@ __all__ = [
     "Unsupported",
     "check_outputs",
     "check_pass",
+    "relax",
     "stage",
     "strategies",
 ]
@@ -76,8 +77,8 @@ def stage(
 
 
 def __getattr__(name: str) -> Any:
-    if name == "strategies":
-        return import_module(".strategies", __name__)
+    if name in ("relax", "strategies"):
+        return import_module(f".{name}", __name__)
     if name in _LAZY:
         return getattr(import_module(_LAZY[name]), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

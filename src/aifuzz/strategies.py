@@ -11,8 +11,9 @@ from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.errors import choose
 from pytest_aifuzz.core.registry import load_format, require_format
 from pytest_aifuzz.stages import STAGES, load_source
+from pytest_aifuzz.stages.high.relax.policy import NAMED, Policy
 
-__all__ = ["graphs", "operators"]
+__all__ = ["graphs", "operators", "relax_programs"]
 
 
 def operators(
@@ -57,3 +58,23 @@ def graphs(
     """
     source = load_source("high", "onnx")
     return source.strategy(source.select(ops, dtypes, passes))
+
+
+def relax_programs(
+    *,
+    policy: str | Policy | None = None,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+) -> SearchStrategy[Case]:
+    """Relax programs with inputs, generated backwards from their types.
+
+    Args:
+        policy: "static", "symbolic", "fallible", "ill-typed", "misprinted", "operator", or an
+            `aifuzz.relax.Policy`. By default, a mix of the first three.
+        ops: The only operators to use.
+        dtypes: The only element types to use for data.
+    """
+    from pytest_aifuzz.stages.high.relax.programs import USUAL, programs
+
+    chosen = policy if isinstance(policy, Policy | None) else NAMED[choose("policy", policy, NAMED)]
+    return programs([chosen] if chosen else USUAL, load_source("high", "relax").select(ops, dtypes))

@@ -103,7 +103,11 @@ class Casebook:
     def _earlier(self) -> dict[str, Stored]:
         every = [*self._on_file, *(met.stored for met in self._met.values()), *self._store.findings()]
         mine = (self._subject.function, self._subject.backend and self._subject.backend.name)
-        return {s.finding.id: s for s in every if s.finding.shrunk and s.finding.compiler in mine}
+        return {
+            s.finding.id: s
+            for s in every
+            if s.finding.shrunk and (s.finding.compiler in mine or "" != s.finding.test == self._subject.test)
+        }
 
     def _again(self, stored: Stored, study: Investigation) -> Met:
         """A bug that is only on file, and outside its issue's versions, is back, and gets a folder."""

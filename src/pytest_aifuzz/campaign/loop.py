@@ -65,7 +65,7 @@ class Campaign:
             and backend.slow_builds
             and not backend.python
         )
-        self._wishes = Wishes(tolerance=subject.tolerance, one_build=self._slow_builds)
+        self._wishes = Wishes(tolerance=subject.tolerance, one_build=self._slow_builds, quick=True)
         self._steering = Steering()
         self._update = Update()
         self._reported = time.monotonic()

@@ -75,7 +75,8 @@ def record(
     signature = investigation.signature(subject.function, subject.backend)
     files = {**case_files(case), **case_files(investigation.original, "original_")}
     backend = subject.backend if failure.place.compiler else None
-    versions = {name: metadata.version(name) for name in (case.format, "numpy", "pytest-aifuzz")}
+    libraries = () if case.format == "relax" else (case.format,)
+    versions = {name: metadata.version(name) for name in (*libraries, "numpy", "pytest-aifuzz")}
     suffix = "" if finished else f"-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
     finding = Finding(
         id=signature.id + suffix,
@@ -111,7 +112,7 @@ def record(
     )
     runner = None
     if backend and (pipeline := failure.place.pipeline):
-        runner = backend.route_script(case.format, pipeline) if pipeline.export else backend.script(pipeline)
+        runner = backend.route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
     if runner:
         files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, subject))
     elif not subject.test_arguments:

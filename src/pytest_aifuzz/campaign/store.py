@@ -31,7 +31,8 @@ def check_writable(directory: Path) -> None:
 
 def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
     format = format_of(case)
-    return {
+    script = {f"{prefix}program.py": f"{format.render(case)}\n".encode()} if case.format == "relax" else {}
+    return script | {
         prefix + format.filename: format.encode(definition(case)),
         f"{prefix}inputs.npz": npz_bytes(case.inputs),
     }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ..core import registry
@@ -91,24 +92,32 @@ def backend(name: str, options: argparse.Namespace, recorded: Mapping[str, str] 
     return loaded
 
 
+def _format_of(path: Path) -> str:
+    suffix = path.suffix.lower()
+    if suffix != ".json":
+        return "relax" if suffix == ".py" else "onnx"
+    from ..programs.calls.format import read
+
+    with suppress(OSError), path.open("rb") as file:
+        if b'"relax"' in file.read(400).replace(b"\0", b""):
+            return "relax"
+    return read(path).library
+
+
 def case(options: argparse.Namespace) -> Case:
     from ..core.arrays import read_npz
 
-    if options.model.suffix.lower() == ".json":
-        from ..programs.calls.format import read
-
-        program = read(options.model)
-        registry.require_format(program.library)
-        format = registry.load_format(program.library)
-        try:
+    name = _format_of(options.model)
+    registry.require_format(name)
+    format = registry.load_format(name)
+    program = format.read(options.model)
+    try:
+        if name in ("torch", "keras"):  # Only their library can say what is an operator.
             format.validate(program)
-        except InvalidProgram as error:
-            raise UsageError(f"cannot run {options.model}: {error}") from error
-    else:
-        format = registry.load_format("onnx")
-        program = format.read(options.model)
+    except InvalidProgram as error:
+        raise UsageError(f"cannot run {options.model}: {error}") from error
     return format.bind(program, options.inputs and read_npz(options.inputs), options.model.name)
 
 
 def stage(case: Case) -> str:
-    return "high" if case.format == "onnx" else "load"
+    return "load" if case.format in ("torch", "keras") else "high"

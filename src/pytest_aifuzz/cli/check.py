@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def declare(parser: argparse.ArgumentParser) -> None:
     arguments.declare_model(
         parser,
-        "an .onnx file, ONNX text in an .onnxtxt file, or a torch or Keras program.json",
+        "an .onnx file, ONNX text in an .onnxtxt file, TVMScript in a .py file, or a program.json",
         compiler_required=True,
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")

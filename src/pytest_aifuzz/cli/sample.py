@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> Status:
             folder.mkdir(parents=True, exist_ok=True)
             for name, data in case_files(case).items():
                 (folder / name).write_bytes(data)
-            if format != "onnx":
+            if format in ("torch", "keras"):
                 (folder / "model.py").write_text(format_of(case).script(case) + "\n", encoding="utf-8")
         except OSError as error:
             raise UsageError(f"cannot write to {folder}: {error.strerror}") from error

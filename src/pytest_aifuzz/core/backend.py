@@ -115,6 +115,14 @@ class Backend(ABC):
         """The ways to compile `case`, the least optimising first."""
         return [Pipeline("default")]
 
+    def plainest(self, case: Case) -> Pipeline:
+        """The least optimising pipeline that compiles."""
+        return self.pipelines(case)[0]
+
+    def variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
+        """The cases that a route is run on for this one. They must be among the format's `parts` of it."""
+        return [case]
+
     @abstractmethod
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
         """Compile and run, telling `trace` of each phase and of each pass that changed the program."""
@@ -139,6 +147,6 @@ class Backend(ABC):
         """Stand-alone Python that defines `run(model, inputs)` and returns the list of outputs."""
         return None
 
-    def route_script(self, format: str, pipeline: Pipeline) -> str | None:
+    def route_script(self, case: Case, pipeline: Pipeline) -> str | None:
         """`script` for a pipeline that starts from an exporter."""
         return self.script(pipeline)

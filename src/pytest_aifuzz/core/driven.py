@@ -78,8 +78,8 @@ class DrivenBackend(Backend):
     def _route(self, format: str, pipeline: Pipeline) -> Route:
         return next(route for route in self.routes if (route.format, route.name) == (format, pipeline.name))
 
-    def route_script(self, format: str, pipeline: Pipeline) -> str | None:
-        return self._route(format, pipeline).script(pipeline.options)
+    def route_script(self, case: Case, pipeline: Pipeline) -> str | None:
+        return self._route(case.format, pipeline).script(pipeline.options)
 
     def start(self) -> None:
         if self.python and self._interpreter is None:

@@ -14,6 +14,13 @@ class HarnessError(RuntimeError):
     """A fault of the fuzzer or of the installation, which must never become a finding."""
 
 
+class SolverError(HarnessError):
+    """A solver for a Relax operator proposed an invalid call."""
+
+    def __init__(self, solver: str, problem: str) -> None:
+        super().__init__(f"the solver {solver} is wrong: {problem}")
+
+
 class Unsupported(Exception):
     """The code under test declines this case. It is counted, and is not a finding."""
 

@@ -69,14 +69,14 @@ class Format(Protocol):
     def prepare(self, export: str) -> None:
         """Before children are forked, import what they need to build programs, and any exporter named."""
 
-    def exporter(self, name: str) -> Exporter:
-        """Raise `Unsupported` if there is none of that name."""
+    def exporter(self, name: str) -> Exporter | None:
+        """None if programs reach compilers as they are."""
 
     def to_onnx(self, case: Case) -> Case:
         """The case as its library exports it, or raise `ExportFailed`."""
 
     def parts(self, case: Case) -> list[Case]:
-        """The more basic operators that one operator is made of, each as a case, perhaps of another format."""
+        """Simpler cases that are tried as part of this one, such as the operators inside a layer."""
 
     def encode(self, program: Any) -> bytes: ...
 

@@ -82,6 +82,8 @@ class Wishes(msgspec.Struct, frozen=True):
     sweep: bool = False
     #: Leave out the optimising pipelines.
     one_build: bool = False
+    #: Speed matters more than the compiler's default settings. A failure is confirmed without this.
+    quick: bool = False
     #: The case was found inside one of another format, so it is for the compiler and not for the test.
     alone: bool = False
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .format import Format
 
 #: With the top-level modules that each needs.
-_FORMATS = {"onnx": (), "torch": ("torch",), "keras": ("keras", "torch")}
+_FORMATS = {"onnx": (), "torch": ("torch",), "keras": ("keras", "torch"), "relax": ("tvm",)}
 _NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 
 
@@ -30,7 +30,9 @@ def load_format(name: str) -> Format:
 def require_format(name: str) -> None:
     for module in _FORMATS[name]:
         if util.find_spec(module) is None:
-            raise UsageError(f"{module} is not installed; run: pip install 'pytest-aifuzz[{name}]'")
+            raise UsageError(
+                f"{module} is not installed; run: pip install 'pytest-aifuzz[{_FORMATS[name][0]}]'"
+            )
 
 
 @cache

@@ -37,6 +37,12 @@ class Route:
     #: The function takes the program, and exports it itself. `export` is then only tried first.
     exports_itself: bool = False
 
+    @property
+    def _export(self) -> Callable[..., Any]:
+        exporter = registry.load_format(self.format).exporter(self.export)
+        assert exporter
+        return exporter.export
+
     def prepare(self) -> None:
         for module in self.modules:
             # If one is missing, the first case says so.
@@ -47,15 +53,13 @@ class Route:
         # A suite may turn warnings into errors, and these are not the test's.
         with trace.active(), warnings.catch_warnings(action="ignore"):
             trace.phase(EXPORT)
-            exported = (
-                registry.load_format(self.format).exporter(self.export).export(case.program, case.inputs)
-            )
+            exported = self._export(case.program, case.inputs)
             trace.phase(PHASES[0])
             return self.function(case.program if self.exports_itself else exported, case.inputs, **options)
 
     def script(self, options: Mapping[str, Any], phases: bool = False) -> str:
         """Defines `run(model, inputs)`. With `phases`, it calls `phase`, which it does not define."""
-        export = registry.load_format(self.format).exporter(self.export).export
+        export = self._export
         functions = [*self.helpers, self.function]
         lines = [f"phase({PHASES[0]!r})"] * phases
         if phases or not self.exports_itself:

@@ -15,6 +15,8 @@ from ..core.trace import Trace
 from .compiler import Compiler
 from .outputs import as_arrays, compare, tolerance_of
 
+_RUNTIMES = {"onnx": "onnxruntime", "relax": "tvm"}
+
 
 def check_outputs(case: Case, outputs: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
     """Assert that `outputs` are a right answer for `case`: in number, shape, dtype and value.
@@ -42,6 +44,8 @@ def check_pass(
     # A case that cannot be judged without the pass says nothing about the pass.
     if trap := format.undefined(case).trap:
         raise Unevaluable(trap)
+    if not case.expected:
+        raise Unevaluable("the program must fail, or be refused, so it has no meaning to keep")
     try:
         format.validate(case.program)
     except InvalidProgram as error:
@@ -49,7 +53,9 @@ def check_pass(
     program = lend(case).program
     result = _call_user(transform, program)
     program = program if result is None else result
-    blame = (getattr(transform, "__name__", type(transform).__name__),)
+    # A TVM pass has its name in its `info`.
+    named = getattr(getattr(transform, "info", None), "name", None)
+    blame = (str(named or getattr(transform, "__name__", type(transform).__name__)),)
 
     def broken(problem: str, error: Exception) -> Failed:
         key = f"{problem}: {normalise(first_line(error), format.names(case))}"
@@ -85,18 +91,20 @@ def _call_user(transform: Callable[[Any], Any], program: Any) -> Any:
 
 
 @cache
-def _runtime() -> Compiler | None:
-    backend = registry.load_backend("onnxruntime")
+def _runtime(format: str) -> Compiler | None:
+    if format not in _RUNTIMES:
+        return None
+    backend = registry.load_backend(_RUNTIMES[format])
     return Compiler(backend) if backend.installed() else None
 
 
 def _second_opinion(before: Case, after: Case, tolerance: Tolerance) -> list[Array] | None:
-    """Run a result that the reference cannot, such as one with vendor operators, on ONNX Runtime.
+    """Run a result that the reference cannot, such as one with vendor operators, on ONNX Runtime or TVM.
 
     None if that is not installed, or gets the case wrong even without the user's pass.
     """
-    runtime = _runtime()
-    if runtime is None or after.format != "onnx":
+    runtime = _runtime(after.format)
+    if runtime is None:
         return None
     with Trace().active():
         try:

@@ -46,7 +46,7 @@ class Compiler:
         if not pipelines[-1].runs:
             raise Unsupported(f"{self.name} can build here, but not run")
         if pipelines[0].export:
-            for route in pipelines[:-1]:
+            for route in pipelines[:-1] if case.format != "relax" else ():
                 with suppress(Unsupported, ExportFailed), exports.cleared(case, route):
                     return self._execute(case, route)
             with exports.cleared(case, pipelines[-1]):
@@ -114,17 +114,20 @@ class Compiler:
     def _check_routes(self, case: Case, routes: list[Pipeline], tolerance: Tolerance) -> None:
         """The case is judged if any route takes it."""
         focus = current_trace().wishes.focus or Place()
-        if focused := [route for route in routes if focus.pipeline and route.name == focus.pipeline.name]:
-            routes = focused
+        if focused := focus.pipeline and focus.pipeline.export:
+            routes = [route for route in routes if focus.pipeline and route.name == focus.pipeline.name]
         declined: list[Exception] = []
         for route in routes:
             try:
                 with suppress(PastFocus), exports.cleared(case, route):
-                    outputs = self._execute(case, route, last_phase=focus.phase if focused else PHASES[-1])
-                    self._compare(case, outputs, route, tolerance)
+                    for variant in self._backend.variants(case, route):
+                        outputs = self._execute(
+                            variant, route, last_phase=focus.phase if focused else PHASES[-1]
+                        )
+                        self._compare(variant, outputs, route, tolerance)
             except (Unsupported, ExportFailed) as error:
                 declined.append(error)
-        if len(declined) == len(routes):
+        if declined and len(declined) == len(routes):
             raise min(declined, key=lambda error: isinstance(error, ExportFailed))
 
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline, tolerance: Tolerance) -> None:
@@ -147,7 +150,7 @@ class Compiler:
             raise Failed(replace(failed.failure, message=NARROWED_FLOATS, key=NARROWED_FLOATS)) from None
 
     def _baseline(self, case: Case, last_phase: str = PHASES[-1]) -> list[Array]:
-        return self._execute(case, self._backend.pipelines(case)[0], last_phase=last_phase)
+        return self._execute(case, self._backend.plainest(case), last_phase=last_phase)
 
     def _execute(
         self, case: Case, pipeline: Pipeline, accepted: bool = False, last_phase: str = PHASES[-1]
@@ -163,7 +166,7 @@ class Compiler:
                         self._backend.passes(pipeline)
                     )
                 return self._backend.run(case, replace(pipeline, disabled=disabled), trace)
-            except (HarnessError, UsageError, Unsupported):
+            except (HarnessError, UsageError, Unsupported, Unevaluable, Failed):
                 raise
             except Exception as error:
                 if trace.place.phase == EXPORT:

@@ -41,7 +41,9 @@ def cleared(case: Case, pipeline: Pipeline) -> Iterator[None]:
     try:
         yield
     except Failed as failed:
-        exporter, fresh = format_of(case).exporter(pipeline.export), lend(case)
+        if (exporter := format_of(case).exporter(pipeline.export)) is None:
+            raise
+        fresh = lend(case)
         with current_trace().at(Place(failed.failure.place.compiler, pipeline, EXPORT)):
             try:
                 with warnings.catch_warnings(action="ignore"):

@@ -114,19 +114,27 @@ def _missing(format: str) -> str:
     return ""
 
 
+def _names(given: Collection[str] | None) -> list[str]:
+    return [given] if isinstance(given, str) else list(given or ())
+
+
 def _selections(
-    stage: str,
-    formats: list[str],
-    options: Options,
+    sources: dict[str, Source],
     ops: Collection[str] | None,
-    *rest: Collection[str] | None,
+    dtypes: Collection[str] | None,
+    passes: Collection[str] | None,
 ) -> Iterator[tuple[str, Source, Selection]]:
-    """With several formats, each gets those of `ops` that it has."""
-    names = [ops] if isinstance(ops, str) else list(ops or ())
-    sources = {name: load_source(stage, name, options.directory) for name in formats}
+    """With several formats, each gets those of the names that it has, and is left out if it has none."""
+    dtypes = choose_all("dtype", dtypes, {name for source in sources.values() for name in source.dtypes})
+    passes = choose_all("pass", passes, {name for source in sources.values() for name in source.passes})
     for format, source in sources.items():
-        if (own := [name for name in names if source.match(name)]) or not names:
-            yield format, source, source.select(own, *rest)
+        own = (
+            [name for name in _names(ops) if source.match(str(name))],
+            [name for name in dtypes if name in source.dtypes],
+            [name for name in passes if name in source.passes],
+        )
+        if all(found or not wanted for found, wanted in zip(own, (ops, dtypes, passes), strict=True)):
+            yield format, source, source.select(*own)
 
 
 def _compilers(
@@ -178,17 +186,17 @@ def slots(
     if missing := _missing(formats[0]):
         yield Slot(stage, formats[0], None, Selection(), strategy, 1, missing=missing)
         return
-    sources = [load_source(stage, name, options.directory) for name in formats]
+    sources = {name: load_source(stage, name, options.directory) for name in formats}
+    if split == "pass" and not any(source.passes for source in sources.values()):
+        raise UsageError(f'these cases of the stage {stage} aim at no pass, so they cannot have split="pass"')
     absent = [problem for name in STAGES[stage] if format is None and (problem := _missing(name))]
-    for op in [ops] if isinstance(ops, str) else ops or ():
-        if not any(source.match(str(op)) for source in sources):
+    for op in _names(ops):
+        if not any(source.match(str(op)) for source in sources.values()):
             if not absent:
-                choose("operator", op, {known for source in sources for known in source.ops})
+                choose("operator", op, {known for source in sources.values() for known in source.ops})
             missing = f"no installed library has the operator {op!r}, and {absent[0]}"
             yield Slot(stage, formats[0], None, Selection(), strategy, 1, str(op), missing=missing)
-    for name, source, own in _selections(stage, formats, options, ops, dtypes, passes):
-        if split == "pass" and not source.passes:
-            raise UsageError(f'the stage {stage} aims at no pass, so it cannot have split="pass"')
+    for name, source, own in _selections(sources, ops, dtypes, passes):
         count = options.examples if options.long_run else examples or source.examples
         wanted = stage in (options.stages or (stage,)) and name in (options.formats or (name,))
         targets = (

@@ -56,7 +56,7 @@ def _what_happened(finding: Finding) -> str:
 def describe(finding: Finding, case: Case, commands: list[str]) -> str:
     blocks = [
         "; ".join(_circumstances(finding)),
-        "\n".join(filter(None, [format_of(case).render(case), _inputs(case)])),
+        "\n".join(filter(None, [clip(format_of(case).render(case)), _inputs(case)])),
         _what_happened(finding),
         finding.output.strip() and f"output:\n{textwrap.indent(finding.output.strip(), '  ')}",
         "\n".join(commands),
@@ -79,7 +79,7 @@ def issue(finding: Finding, case: Case, script: str) -> str:
     """Markdown that is ready to paste."""
     versions = ", ".join(f"{name} {version}" for name, version in finding.versions.items())
     facts = "\n".join(f"- {_escaped(fact)}" for fact in (*_circumstances(finding), versions))
-    program = "\n".join(filter(None, [format_of(case).render(case), _inputs(case)]))
+    program = "\n".join(filter(None, [clip(format_of(case).render(case)), _inputs(case)]))
     sections = [
         f"# {_escaped(finding.title)}",
         facts,

@@ -67,7 +67,7 @@ class Investigation:
         self.blame = self.failure.blame
         #: Where no pass is to blame, the operator of the first node that fails.
         self.operator = ""
-        self.flaky = False
+        self.flaky = self._only_quick = False
         self._runner = runner
         self.wishes = wishes
         self._patience = patience
@@ -84,7 +84,9 @@ class Investigation:
         if time.monotonic() > self._runner.cutoff:
             raise Stop
         place = self.failure.place
-        wishes = replace(self.wishes, disabled=disabled, focus=whole_route(place) if patient else place)
+        wishes = replace(
+            self.wishes, disabled=disabled, focus=whole_route(place) if patient else place, quick=not patient
+        )
         outcome = _unless_the_librarys(
             case, self._runner.run(case, wishes, None if patient else self._timeout)
         )
@@ -137,6 +139,11 @@ class Investigation:
                 self.flaky |= attempt > 0
                 return True
         self.flaky = True
+        self._only_quick = (
+            self.failure.verdict is not Verdict.HANG
+            and self.case.format == "relax"
+            and self._same(self._run(self.case))
+        )
         return False
 
     def confirm_shrunk(self) -> bool:
@@ -154,6 +161,10 @@ class Investigation:
         failure = self.failure
         if failure.verdict in (Verdict.HANG, Verdict.MEMORY) or "SIGKILL" in failure.message:
             return Outcome(Verdict.UNCONFIRMED, reason=f"{failure.message}, but only once")
+        if self._only_quick:
+            return Outcome(
+                Verdict.UNCONFIRMED, reason=f"{failure.message}, but not at the compiler's default settings"
+            )
         if failure.place.compiler and failure.message.startswith("killed by"):
             reason = f"{failure.place.compiler} was {failure.message} on a case that passes in a new process"
             return Outcome(

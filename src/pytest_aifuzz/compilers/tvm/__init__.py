@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
+from importlib import import_module
 from traceback import FrameSummary
 from types import MappingProxyType
+from typing import Any
 
 from ...core.backend import Pipeline
-from ...core.case import Case
+from ...core.case import Array, Case
 from ...core.driven import DrivenBackend
 from ...core.errors import HarnessError, UsageError, choose_all
+from ...core.trace import Trace
 from ...core.units import parse_names
 from . import driver
 from .messages import UNSUPPORTED
@@ -46,7 +50,7 @@ class Tvm(DrivenBackend):
     name = "tvm"
     module = "tvm"
     requirement = "pytest-aifuzz[tvm]"
-    formats = ("onnx", "torch", "keras")
+    formats = ("onnx", "torch", "keras", "relax")
     driver = driver
     routes = ROUTES
     timeout = 30.0
@@ -72,12 +76,53 @@ class Tvm(DrivenBackend):
         self._call("self_test")
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
+        if case.format == "relax":
+            return self._relax.pipelines(case, self.options["target"], self._named)
         if case.format != "onnx":
             return self.route_pipelines(case.format, target=self.options["target"])
         plain = {"target": self.options["target"], "passes": [], "fuse": False}
         if self._named:
             return [Pipeline("default", plain), Pipeline("named", {**plain, "passes": list(self._named)})]
         return [Pipeline("default", plain), Pipeline("fusing", {**plain, "fuse": True})]
+
+    @cached_property
+    def _relax(self) -> Any:
+        """Imported late, since this module is imported just to see whether TVM is installed."""
+        return import_module(".relax", __name__)
+
+    @cached_property
+    def _relax_runner(self) -> Any:
+        return self._relax.Runner()
+
+    def plainest(self, case: Case) -> Pipeline:
+        return next(p for p in self.pipelines(case) if p.runs and p.name != "normalize")
+
+    def variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
+        return list(self._relax.variants(case, pipeline)) if case.format == "relax" else [case]
+
+    def passes(self, pipeline: Pipeline) -> Sequence[str]:
+        return (
+            list(self._relax.passes(pipeline))
+            if pipeline.export == "relax" and not self.python
+            else super().passes(pipeline)
+        )
+
+    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        if case.format != "relax":
+            return super().run(case, pipeline, trace)
+        if self.python is None:
+            return list(self._relax_runner.run(case, pipeline, trace))
+        outputs = self._call(
+            "run_script", self._relax.remote_script(case, pipeline), case.inputs, trace=trace
+        )
+        return list(outputs) if pipeline.runs else case.expected
+
+    def route_script(self, case: Case, pipeline: Pipeline) -> str | None:
+        return (
+            str(self._relax.script(case, pipeline))
+            if case.format == "relax"
+            else super().route_script(case, pipeline)
+        )
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return bool(UNSUPPORTED[phase].search(message))

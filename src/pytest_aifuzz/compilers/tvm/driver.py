@@ -85,7 +85,7 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
         if not any(a.name == "training_mode" and a.i for node in proto.graph.node for a in node.attribute):
             module = relax.transform.DecomposeOpsForInference()(module)
         target = tvm.target.Target(options["target"])
-        module = _optimise(module, target, options, disabled, trace)
+        module = optimise(module, target, options, disabled, trace)
         executable = relax.build(module, target, relax_pipeline=None)
     device = tvm.device(target.kind.name if "gpu" in target.keys else "cpu")
     machine = relax.VirtualMachine(executable, device)
@@ -99,7 +99,7 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
     return [_to_numpy(result, dtypes[min(index, len(dtypes) - 1)]) for index, result in enumerate(results)]
 
 
-def _optimise(module: Any, target: Any, options: dict[str, Any], disabled: Any, trace: Any) -> Any:
+def optimise(module: Any, target: Any, options: dict[str, Any], disabled: Any, trace: Any) -> Any:
     import tvm
     import tvm_ffi
     from tvm import relax

@@ -16,7 +16,7 @@ import numpy as np
 
 from ...core import registry
 from ...core.case import Array, Case, definition
-from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, Unsupported, UsageError
+from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
 from ...core.files import decode_text
 from ...core.format import EMPTY_CONSTANTS, Exporter, Reducer, Reduction, Undefined
 from ...core.messages import clip, first_line
@@ -108,8 +108,6 @@ class Calls:
                     self.exporter(export).export(case.program, case.inputs)
 
     def exporter(self, name: str) -> Exporter:
-        if name not in self._library.EXPORTERS:
-            raise Unsupported(f"{self._name} cannot export as {name}")
         return self._library.EXPORTERS[name]
 
     def to_onnx(self, case: Case) -> Case:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from ...core.case import Array, Case
-from ...core.errors import Unevaluable, Unsupported
+from ...core.errors import Unevaluable
 from ...core.format import Exporter, Format, Reducer, Undefined
 from . import jitter, reducers, storage, text
 from .graph import Graph, evaluated
@@ -47,8 +47,8 @@ class Onnx:
     def prepare(self, export: str) -> None:
         pass
 
-    def exporter(self, name: str) -> Exporter:
-        raise Unsupported(f"an ONNX model cannot be exported as {name}")
+    def exporter(self, name: str) -> Exporter | None:
+        return None
 
     def to_onnx(self, case: Case) -> Case:
         return case

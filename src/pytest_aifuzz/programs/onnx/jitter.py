@@ -14,15 +14,12 @@ from ...core.case import Array
 from ...core.errors import Unevaluable
 from .graph import Graph
 from .node import Node
+from .noise import EPSILON_32, NOISE, Noise
 from .reference import Kernel, is_half, kernel, operands_of, results_of
-from .semantics import ABSOLUTE_ERROR, CASTS, EXACT_OPERANDS, FLOAT32_INSIDE, GATED, SCATTERS
+from .semantics import CASTS, EXACT_OPERANDS, SCATTERS
 
-#: The noise on one value, in units of its type's epsilon.
-_NOISE = 3.0
-_EPSILON_32 = epsilon(np.dtype(np.float32))
 _LARGE = 2**16
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
 def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Array]]:
@@ -30,7 +27,7 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
     rng = np.random.default_rng(0)
     requantised = _requantised(graph)
     for run in itertools.count():
-        noise = _Noise(rng, _NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
+        noise = _Noise(rng, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         if run == 2:
             # Random noise seldom moves many elements the same way, as leaving out every rounding can.
             noise = _Noise(rng, 0, single, keep_wide=1)
@@ -70,10 +67,10 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
         return np.abs(y) * largest * attributes["alpha"] / attributes["bias"]
     if step.op in ("DFT", "STFT") and y.size:
         # The roots of unity are rounded, so each result has a share of the error of the largest.
-        return np.abs(y).max() * epsilon(y.dtype) / _EPSILON_32
+        return np.abs(y).max() * epsilon(y.dtype) / EPSILON_32
     if step.op == "Resize" and attributes["mode"] != "nearest" and y.size:
         # Source coordinates are rounded to float32, and their error grows along the axis.
-        return np.abs(operands[0]).max() * max(operands[0].shape) / _NOISE
+        return np.abs(operands[0]).max() * max(operands[0].shape) / NOISE
     if step.op in ("LayerNormalization", "InstanceNormalization", "GroupNormalization") and y.size:
         x, scale = operands[:2]
         if step.op == "LayerNormalization":
@@ -104,14 +101,8 @@ def _floating(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype) and value.itemsize > 1
 
 
-class _Noise:
-    """One noisy run. With probability `keep_wide` a half-precision result stays in float32, as if fused."""
-
-    def __init__(self, rng: np.random.Generator, size: float, single: bool, keep_wide: float) -> None:
-        self._rng = rng
-        self._size = size
-        self._single = single
-        self._keep_wide = keep_wide
+class _Noise(Noise):
+    """One noisy run."""
 
     def run(self, graph: Graph, node: Node, operands: list[Any], requantised: bool) -> list[Any]:
         step = kernel(node, graph.opsets)
@@ -136,54 +127,18 @@ class _Noise:
             # Noise on a large weight costs much, and does what the noise on its partner does already.
             weight = index and _floating(value) and value.size > _LARGE and node.op in _WEIGHTED
             if _floating(value) and not weight and index not in EXACT_OPERANDS.get(node.op, ()):
-                operands[index] = self._perturb(operands[index], self._epsilon(node, value), value.dtype)
+                operands[index] = self.perturb(operands[index], self.epsilon(node.op, value), value.dtype)
         if requantised:
-            operands[0] = operands[0] + self._uniform(operands[0]) * operands[1].max()
+            operands[0] = operands[0] + self.uniform(operands[0]) * operands[1].max()
         results = step.run_as_given(operands)
         if (error := _hidden_error(step, operands, results[0])) is not None:
-            results[0] = results[0] + self._uniform(results[0]) * error * self._size * _EPSILON_32
+            results[0] = results[0] + self.uniform(results[0]) * error * self._size * EPSILON_32
         return [
-            self._result(node, y, like, operands) if _floating(like) else y
+            self.result(node.op, y, like, operands) if _floating(like) else y
             for y, like in zip(results, nominal, strict=True)
         ]
 
-    def _epsilon(self, node: Node, value: Array) -> float:
-        return max(epsilon(value.dtype), _EPSILON_32 if self._single or node.op in FLOAT32_INSIDE else 0)
-
-    def _uniform(self, like: Array) -> Array:
-        return np.asarray(self._rng.random(like.shape, np.float32) * 2 - 1, like.dtype)
-
-    def _perturb(self, x: Array, eps: float, dtype: np.dtype[Any]) -> Array:
-        y = np.asarray(x * (1 + self._uniform(x) * (self._size * eps)), x.dtype)
-        coarse = dtype.kind != "f" or (self._single and dtype.itemsize > 4)
-        if (small := np.abs(x) < np.finfo(np.float32 if coarse else dtype).tiny).any():
-            # Kernels may flush subnormal numbers, and do not agree on the sign of zero.
-            coin = self._uniform(x)
-            y = np.where(small & (np.abs(coin) < 0.5), np.copysign(0, coin), y)
-        return y
-
-    def _result(self, node: Node, y: Array, like: Array, operands: list[Any]) -> Array:
-        eps = self._epsilon(node, like)
-        y = y.astype(np.float32) if is_half(y) else y
-        # The error of a long sum grows with the root of its length.
-        terms = operands[0].size / max(y.size, 1) if operands and operands[0] is not None else 1
-        y = self._perturb(y, eps * max(1.0, math.sqrt(terms) / 4), like.dtype)
-        if node.op in ABSOLUTE_ERROR:
-            error = (self._size * eps / _NOISE) * (np.abs(operands[0]) if node.op in GATED else 1)
-            coin = self._uniform(y)
-            # A result that is smaller than the error often comes out as exactly zero.
-            y = np.asarray(np.where((np.abs(y) < error) & (np.abs(coin) < 0.4), 0, y + coin * error), y.dtype)
-        y = self._round(y, like)
-        if not (finite := np.isfinite(y)).all():
-            # An overflow or a pole depends on the order of operations, so anything may stand here.
-            y = np.where(finite, y, self._rng.choice(_ANYTHING, y.shape)).astype(y.dtype)
-        return y
-
-    def _round(self, y: Array, like: Array) -> Array:
-        narrow = is_half(like) and self._rng.random() >= self._keep_wide
-        return y.astype(like.dtype).astype(np.float32) if narrow else y
-
     def _cast(self, step: Kernel, operands: list[Any], like: Array) -> Any:
         if is_half(like) and operands[0].dtype.kind in "fiub":
-            return self._round(operands[0].astype(np.float32), like)
+            return self.round(operands[0].astype(np.float32), like)
         return step.run_as_given(operands)[0]

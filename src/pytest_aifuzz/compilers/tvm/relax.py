@@ -1,0 +1,175 @@
+"""The oracles for Relax programs, each as a pipeline of its own."""
+
+from __future__ import annotations
+
+import textwrap
+import traceback
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from ...core.backend import Pipeline
+from ...core.case import Array, Case, definition, format_of
+from ...core.messages import clip
+from ...core.outcome import Failed, Failure, Verdict
+from ...core.route import source_of
+from ...core.trace import Trace, current_trace
+from ...programs.relax import bad_operands, cases
+from ...programs.relax.format import text
+from ...programs.relax.nodes import Program
+from ...programs.relax.reader import read
+from . import driver
+from . import relax_steps as steps
+from .relax_types import must_infer
+
+#: Most of a build's time goes to LLVM. What fails without its optimiser is confirmed with it.
+_QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
+
+
+def pipelines(case: Case, target: str, named: Sequence[str]) -> list[Pipeline]:
+    def static(name: str, **options: Any) -> Pipeline:
+        return Pipeline(name, options, runs=False, export="relax")
+
+    program = definition(case)
+    ours = isinstance(program, Program)
+    if ours and program.misprint:
+        return [static("parser")]
+    if ours and program.fault:
+        return [static("rejection", required=program.fault != bad_operands.ODD)]
+    plain = {"target": target, "passes": [], "fuse": False, "mode": "bytecode"}
+    builds = [("bytecode", plain), ("compiled", plain | {"mode": "compiled"})]
+    builds.append(("named", plain | {"passes": list(named)}) if named else ("fusing", plain | {"fuse": True}))
+    wishes = current_trace().wishes
+    if ours and wishes.quick and not wishes.focus:
+        builds = [builds[zlib.crc32(msgspec.json.encode(program.functions)) % len(builds)]]
+    alone = ours and program.trials > 1 and bad_operands.only_call(program)
+    return [
+        static("types"),
+        static("round trip"),
+        Pipeline("normalize", plain, export="relax"),
+        *([static("rejection")] if alone else []),
+        *(Pipeline(name, options, export="relax") for name, options in builds),
+    ]
+
+
+def variants(case: Case, pipeline: Pipeline) -> list[Case]:
+    program = definition(case)
+    if not isinstance(program, Program) or program.trials == 1:
+        return [case]
+    if pipeline.name == "rejection":
+        return list(bad_operands.variants(program, case.origin))
+    return list(cases.trials(program, case)) if _builds(pipeline) else [case]
+
+
+def _builds(pipeline: Pipeline) -> bool:
+    return pipeline.runs and pipeline.name != "normalize"
+
+
+def passes(pipeline: Pipeline) -> list[str]:
+    return driver.passes(pipeline.options) if _builds(pipeline) else []
+
+
+def _must_fail(case: Case) -> bool:
+    return isinstance(definition(case), Program) and not case.expected
+
+
+class Runner:
+    """Keeps the latest build, so that more inputs cost none."""
+
+    def __init__(self) -> None:
+        self._built: tuple[object, Any, tuple[Any, Any]] | None = None
+
+    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        try:
+            with trace.active():
+                return (
+                    self._build_and_run(case, pipeline, trace)
+                    if _builds(pipeline)
+                    else _examine(case, pipeline)
+                )
+        except AssertionError as error:
+            if not traceback.extract_tb(error.__traceback__)[-1].filename.startswith(
+                __file__.removesuffix(".py")
+            ):
+                raise
+            message, _, detail = str(error).partition("\n")
+            # The kind of fault says more about which check is missing than the program does.
+            fault = definition(case).fault if pipeline.name == "rejection" else ""
+            message += f" ({fault})" * bool(fault)
+            key = message if fault and not bad_operands.only_call(definition(case)) else ""
+            raise Failed(Failure(Verdict.MISMATCH, trace.place, message, key, clip(detail))) from None
+
+    def _build_and_run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        import tvm
+
+        options, program = pipeline.options, definition(case)
+        target = _QUICK_TARGET if trace.wishes.quick and options["target"] == "llvm" else options["target"]
+        key = (program, pipeline, target) if isinstance(program, Program) else object()
+        if self._built is None or self._built[0] != key:
+            self._built, module = None, case.program
+            trace.phase("compile")
+            lifted = tvm.relax.transform.LambdaLift()(module)
+            lowered = driver.optimise(lifted, tvm.target.Target(target), options, pipeline.disabled, trace)
+            self._built = key, module, steps.loaded(lowered, target, options["mode"])
+        return steps.executed(self._built[1], *self._built[2], case.inputs, _must_fail(case))
+
+
+def _examine(case: Case, pipeline: Pipeline) -> list[Array]:
+    program = definition(case)
+    if pipeline.name == "normalize":
+        return cases.outputs(read(steps.normalised(case.program)), case.inputs)
+    if pipeline.name == "parser":
+        steps.must_answer(text(program))
+    elif pipeline.name == "rejection":
+        steps.must_reject(text(program), required=program.fault != bad_operands.ODD)
+    elif pipeline.name == "round trip":
+        steps.must_round_trip(case.program)
+    else:
+        if isinstance(program, Program):
+            case._program = must_infer(program)
+        steps.must_be_well_formed(case.program)
+    return case.expected
+
+
+def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
+    """Defines `run(model, inputs)`, where `model` is TVMScript."""
+    options = pipeline.options
+    functions: list[Callable[..., Any]]
+    if pipeline.runs:
+        functions = [
+            steps.parse,
+            *[steps.normalised] * (not _builds(pipeline)),
+            steps.lowered,
+            steps.loaded,
+            steps.executed,
+        ]
+        lines = [
+            f"module = {'parse(model)' if _builds(pipeline) else 'normalised(parse(model))'}",
+            *['phase("compile")'] * phases,
+            f"target = {options['target']!r}",
+            f"ready = lowered(module, target, {options['passes']!r}, fuse={options['fuse']})",
+            f"machine, device = loaded(ready, target, {options['mode']!r})",
+            f"return executed(module, machine, device, inputs, must_fail={_must_fail(case)})",
+        ]
+    else:
+        functions, call = {
+            "parser": ([steps.must_answer], "must_answer(model)"),
+            "rejection": (
+                [steps.must_reject],
+                f"must_reject(model, required={definition(case).fault != bad_operands.ODD})",
+            ),
+            "round trip": ([steps.parse, steps.must_round_trip], "must_round_trip(parse(model))"),
+            "types": (
+                [steps.parse],
+                "parse(model)  # The parser compares each annotation with the type that it infers.",
+            ),
+        }[pipeline.name]
+        lines = [call, 'return list(globals().get("expected", {}).values())']
+    run = "def run(model, inputs):\n" + textwrap.indent("\n".join(lines), "    ")
+    return "\n\n\n".join([*(source_of(function, phases) for function in functions), run])
+
+
+def remote_script(case: Case, pipeline: Pipeline) -> str:
+    return f"{format_of(case).script(case)}\n{script(case, pipeline, phases=True)}"

@@ -1,0 +1,149 @@
+"""What is asked of TVM about a Relax program. Each function stands alone, because its source goes into reproducers.
+
+An `AssertionError` from these functions themselves is a wrong answer. Any other error is a crash.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...core.case import Array
+from ...core.route import phase
+
+
+def parse(source: str) -> Any:
+    import tvm
+
+    return tvm.script.from_source(source)
+
+
+def must_be_well_formed(module: Any) -> None:
+    import tvm
+
+    tvm.relax.analysis.well_formed(module)
+
+
+def must_round_trip(module: Any) -> None:
+    import tvm
+
+    parsed = tvm.script.from_source(module.script(show_meta=True))
+    try:
+        tvm.ir.assert_structural_equal(parsed, module)
+    except ValueError as error:
+        raise AssertionError(f"the printed program parses as another\n{error}") from None
+
+
+def must_reject(source: str, required: bool) -> None:
+    import re
+
+    import tvm
+
+    try:
+        tvm.script.from_source(source)
+    except tvm.error.DiagnosticError as error:
+        # The parser wraps whatever comes out of a type rule, so a failed check that explains nothing shows only so.
+        if re.search(
+            r"(?m)\) is false: *$|Index -?\d+ out of bounds \d+|Check failed: [^:\n]*\) *: *$", str(error)
+        ):
+            raise
+    else:
+        assert not required, "an ill-typed program is accepted"
+
+
+def must_answer(source: str) -> None:
+    """A fault in a script may happen to be harmless."""
+    import contextlib
+
+    import tvm
+
+    with contextlib.suppress(tvm.error.DiagnosticError):
+        tvm.script.from_source(source)
+
+
+def normalised(module: Any) -> Any:
+    """Copy most calls of `main` into the places that read them, and let TVM take those apart again."""
+    from tvm import relax
+
+    def nest(value: Any, waiting: dict[Any, Any]) -> Any:
+        if isinstance(value, relax.Call):
+            arguments = [nest(argument, waiting) for argument in value.args]
+            return value if value.ty_args else relax.Call(value.op, arguments, value.attrs)
+        if isinstance(value, relax.Tuple):
+            return relax.Tuple([nest(field, waiting) for field in value.fields])
+        if isinstance(value, relax.TupleGetItem):
+            return relax.TupleGetItem(nest(value.tuple_value, waiting), value.index)
+        return waiting.get(value, value)
+
+    main, blocks = module["main"], []
+    for block in main.body.blocks:
+        waiting, bindings = {}, []
+        for binding in block.bindings:
+            if isinstance(binding, relax.VarBinding):
+                binding = relax.VarBinding(binding.var, nest(binding.value, waiting))
+                if (
+                    isinstance(binding.value, (relax.Call, relax.Tuple, relax.TupleGetItem))
+                    and len(bindings) % 3 != 2
+                ):
+                    waiting[binding.var] = binding.value
+            bindings.append(binding)
+        blocks.append(type(block)(bindings))
+    nested = module.clone()
+    nested["main"] = relax.Function(
+        main.params, relax.SeqExpr(blocks, main.body.body), main.ret_ty, main.is_pure, main.attrs
+    )
+    result = relax.transform.Normalize()(nested)
+    relax.analysis.well_formed(result)
+    return result
+
+
+def lowered(module: Any, target: Any, passes: list[str], fuse: bool) -> Any:
+    import tvm
+    from tvm import relax
+
+    with tvm.target.Target(target) as target:
+        for name in ("LambdaLift", *passes):
+            module = getattr(relax.transform, name)()(module)
+        return (relax.get_default_pipeline(target) if fuse else relax.get_pipeline("default"))(module)
+
+
+def loaded(module: Any, target: Any, mode: str) -> tuple[Any, Any]:
+    import tvm
+
+    target = tvm.target.Target(target)
+    device = tvm.device(target.kind.name if "gpu" in target.keys else "cpu")
+    return tvm.relax.VirtualMachine(
+        tvm.relax.build(module, target, relax_pipeline=None, exec_mode=mode), device
+    ), device
+
+
+def executed(
+    module: Any, machine: Any, device: Any, inputs: dict[str, Array], must_fail: bool
+) -> list[Array]:
+    import numpy as np
+    import tvm
+    import tvm_ffi
+
+    def argument(type: Any, x: Any) -> Any:
+        if isinstance(type, tvm.relax.TensorType):
+            return tvm.runtime.tensor(np.array(x, order="C"), device)
+        return tvm_ffi.Shape(x.tolist()) if isinstance(type, tvm.relax.ShapeType) else x.item()
+
+    def arrays(type: Any, result: Any) -> list[Any]:
+        if hasattr(result, "numpy"):
+            return [result.numpy()]
+        if isinstance(result, (tvm_ffi.Shape, bool, int, float)):
+            return [np.array(result, str(type) if isinstance(type, tvm.ir.PrimType) else "int64")]
+        fields = type.fields if isinstance(type, tvm.ir.TupleType) else [None] * len(result)
+        return [y for field, part in zip(fields, result, strict=True) for y in arrays(field, part)]
+
+    main = module["main"]
+    arguments = [argument(parameter.ty, x) for parameter, x in zip(main.params, inputs.values(), strict=True)]
+    phase("run")
+    try:
+        result = machine["main"](*arguments)
+    except Exception:
+        if must_fail:
+            return []
+        raise
+    assert not must_fail, "a cast that must fail is passed"
+    return arrays(main.ret_ty, result)

@@ -1,0 +1,64 @@
+"""The noise that stands for rounding, on the operands and results of one operator."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...core.arrays import epsilon
+from ...core.case import Array
+from .reference import is_half
+from .semantics import ABSOLUTE_ERROR, FLOAT32_INSIDE, GATED
+
+#: The noise on one value, in units of its type's epsilon.
+NOISE = 3.0
+EPSILON_32 = epsilon(np.dtype(np.float32))
+_ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
+
+
+class Noise:
+    """With probability `keep_wide` a half-precision result stays in float32, as if fused."""
+
+    def __init__(self, rng: np.random.Generator, size: float, single: bool, keep_wide: float) -> None:
+        self._rng = rng
+        self._size = size
+        self._single = single
+        self._keep_wide = keep_wide
+
+    def epsilon(self, op: str, value: Array) -> float:
+        return max(epsilon(value.dtype), EPSILON_32 if self._single or op in FLOAT32_INSIDE else 0)
+
+    def uniform(self, like: Array) -> Array:
+        return np.asarray(self._rng.random(like.shape, np.float32) * 2 - 1, like.dtype)
+
+    def perturb(self, x: Array, eps: float, dtype: np.dtype[Any]) -> Array:
+        y = np.asarray(x * (1 + self.uniform(x) * (self._size * eps)), x.dtype)
+        coarse = dtype.kind != "f" or (self._single and dtype.itemsize > 4)
+        if (small := np.abs(x) < np.finfo(np.float32 if coarse else dtype).tiny).any():
+            # Kernels may flush subnormal numbers, and do not agree on the sign of zero.
+            coin = self.uniform(x)
+            y = np.where(small & (np.abs(coin) < 0.5), np.copysign(0, coin), y)
+        return y
+
+    def result(self, op: str, y: Array, like: Array, operands: list[Any]) -> Array:
+        eps = self.epsilon(op, like)
+        y = y.astype(np.float32) if is_half(y) else y
+        # The error of a long sum grows with the root of its length.
+        terms = operands[0].size / max(y.size, 1) if operands and operands[0] is not None else 1
+        y = self.perturb(y, eps * max(1.0, math.sqrt(terms) / 4), like.dtype)
+        if op in ABSOLUTE_ERROR:
+            error = (self._size * eps / NOISE) * (np.abs(operands[0]) if op in GATED else 1)
+            coin = self.uniform(y)
+            # A result that is smaller than the error often comes out as exactly zero.
+            y = np.asarray(np.where((np.abs(y) < error) & (np.abs(coin) < 0.4), 0, y + coin * error), y.dtype)
+        y = self.round(y, like)
+        if not (finite := np.isfinite(y)).all():
+            # An overflow or a pole depends on the order of operations, so anything may stand here.
+            y = np.where(finite, y, self._rng.choice(_ANYTHING, y.shape)).astype(y.dtype)
+        return y
+
+    def round(self, y: Array, like: Array) -> Array:
+        narrow = is_half(like) and self._rng.random() >= self._keep_wide
+        return y.astype(like.dtype).astype(np.float32) if narrow else y

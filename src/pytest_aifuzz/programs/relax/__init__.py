@@ -1,0 +1,1 @@
+"""Relax programs. They are generated, stored, interpreted and reduced as data, without TVM."""

@@ -1,0 +1,164 @@
+"""From a program to an IRModule, through TVM's block builder. Importing this imports TVM."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from ...core.arrays import unpack
+from ...core.errors import SolverError
+from ...core.messages import headline
+from ..tir import printer as tir
+from ..tir.nodes import Arith, Kernel, Scalar
+from ..tir.scalars import BINARY
+from . import nodes as n
+
+#: Called with each binding and the type that TVM has inferred for it.
+Observer = Callable[[n.Binding, Any], None]
+_OVERLOADED = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+}
+
+
+def find_operator(name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), relax.op)
+
+
+@functools.lru_cache(maxsize=256)
+def _prim_func(kernel: Kernel) -> Any:
+    head = [f'{name} = TypeVar("{name}")' for name in tir.symbols(kernel)]
+    return tvm.script.from_source("\n".join([*head, *tir.lines("kernel", kernel)]))
+
+
+def build(program: n.Program, observe: Observer | None = None) -> Any:
+    blocks = relax.BlockBuilder()
+    members = {name: blocks.add_func(_prim_func(kernel), name) for name, kernel in program.kernels.items()}
+    # A function is declared before it is defined, so that it can call itself.
+    for name, function in program.functions.items():
+        if function.result and name != "main":
+            signature = _Function(blocks, members, None)
+            types = [signature.type(type) for type in function.parameters.values()]
+            variables = [relax.Var(key, type) for key, type in zip(function.parameters, types, strict=True)]
+            declared = relax.Function.create_empty(variables, signature.type(function.result), function.pure)
+            # The builder would take two declarations of one signature for one function.
+            members[name] = blocks.add_func(declared.with_attr("declares", name), name)
+    for name, function in program.functions.items():
+        built = _Function(blocks, members, observe).function(function)
+        built = built.with_attr("global_symbol", name) if name == "main" else built
+        if name in members:
+            blocks.update_func(members[name], built)
+        else:
+            members[name] = blocks.add_func(built, name)
+    return blocks.get()
+
+
+class _Function:
+    """Builds one function of the module, with the local ones inside it."""
+
+    def __init__(self, blocks: Any, members: dict[str, Any], observe: Observer | None) -> None:
+        self._blocks = blocks
+        self._members = members
+        self._observe = observe
+        self._variables: dict[str, Any] = {}
+
+    def scalar(self, scalar: Scalar) -> Any:
+        if isinstance(scalar, str):
+            if scalar not in self._variables:
+                self._variables[scalar] = tvm.ir.Var(scalar, "int64")
+            return self._variables[scalar]
+        if not isinstance(scalar, Arith):
+            return relax.prim_value(scalar)
+        if scalar.op == "const":
+            return relax.prim_value((float if "float" in scalar.dtype else int)(scalar.text), scalar.dtype)
+        operands = map(self.scalar, scalar.operands)
+        if scalar.op in BINARY:
+            return _OVERLOADED.get(scalar.op, getattr(tvm.ir.prim, BINARY[scalar.op].node))(*operands)
+        if scalar.op == "cast":
+            return tvm.ir.prim.Cast(scalar.dtype, *operands)
+        function = {"select": "if_then_else", "not": "Not"}.get(scalar.op, scalar.text)
+        return getattr(tvm.tirx, function)(*operands)
+
+    def type(self, type: n.Type) -> Any:
+        if isinstance(type, n.Tensor):
+            return relax.TensorType([*map(self.scalar, type.shape)], type.dtype)
+        if isinstance(type, n.ShapeType):
+            return relax.ShapeType([*map(self.scalar, type.dims)])
+        if isinstance(type, n.PrimType):
+            return tvm.ir.PrimType(type.dtype)
+        if isinstance(type, n.TupleType):
+            return relax.TupleType([*map(self.type, type.fields)])
+        if type.kind == "tensor":
+            return relax.TensorType(dtype=type.dtype, ndim=type.ndim)
+        return relax.ShapeType(ndim=type.ndim) if type.kind == "shape" else relax.AnyType()
+
+    def function(self, function: n.Function) -> Any:
+        parameters = [relax.Var(name, self.type(type)) for name, type in function.parameters.items()]
+        self._variables |= dict(zip(function.parameters, parameters, strict=True))
+        self._blocks.begin_scope(parameters)
+        body = self._blocks.normalize(self.body(function.body))
+        self._blocks.end_scope()
+        return relax.Function(
+            parameters, body, self.type(function.result) if function.result else None, function.pure
+        )
+
+    def body(self, body: n.Body) -> Any:
+        blocks = []
+        for bindings, outputs in n.blocks(body):
+            (self._blocks._begin_binding_block if outputs is None else self._blocks._begin_dataflow_block)()
+            try:
+                for binding in bindings:
+                    self.bind(binding, output=binding.name in (outputs or ()))
+            finally:
+                blocks.append(self._blocks._end_block())
+        return relax.SeqExpr(blocks, self.expression(body.result))
+
+    def bind(self, binding: n.Binding, output: bool) -> None:
+        try:
+            value = self.expression(binding.value)
+            if isinstance(binding.value, n.Cast) and binding.type:
+                variable = self._blocks.match_cast(value, self.type(binding.type), binding.name)
+                variable = self._blocks.emit_output(variable, binding.name) if output else variable
+            else:
+                variable = (self._blocks.emit_output if output else self._blocks.emit)(value, binding.name)
+        except Exception as error:
+            if binding.solver and not binding.fault:
+                raise SolverError(binding.solver, f"TVM refuses its call: {headline(error)}") from None
+            raise
+        self._variables[binding.name] = variable
+        if self._observe:
+            self._observe(binding, variable.ty)
+
+    def expression(self, value: n.Expr) -> Any:
+        parts = [self.expression(operand) for operand in n.operands(value)]
+        if isinstance(value, n.Var):
+            return self._variables[value.name]
+        if isinstance(value, n.Const):
+            return relax.const(array := unpack(value.array), array.dtype.name)
+        if isinstance(value, n.Shape):
+            return relax.ShapeExpr([*map(self.scalar, value.dims)])
+        if isinstance(value, n.Prim):
+            return self.scalar(value.value)
+        if isinstance(value, n.Tuple):
+            return relax.Tuple(parts)
+        if isinstance(value, n.Item):
+            return relax.TupleGetItem(parts[0], value.index)
+        if isinstance(value, n.Op):
+            return find_operator(value.name)(*parts, **value.attributes)
+        if isinstance(value, n.Call):
+            return relax.Call((self._members | self._variables)[value.callee], parts)
+        if isinstance(value, n.CallTir):
+            result = self.type(value.result)
+            results = list(result.fields) if isinstance(value.result, n.TupleType) else result
+            return relax.call_tir(self._members[value.kernel], relax.Tuple(parts), results)
+        if isinstance(value, n.If):
+            return relax.If(parts[0], self.body(value.then), self.body(value.otherwise))
+        return self.function(value) if isinstance(value, n.Function) else parts[0]

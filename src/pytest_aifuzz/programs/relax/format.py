@@ -1,0 +1,232 @@
+"""Relax as the engine sees it."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from ...core.case import Array, Case, definition
+from ...core.errors import HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
+from ...core.format import Exporter, Format, Reducer, Undefined
+from ...core.messages import headline, printable
+from ...core.trace import current_trace
+from . import bad_operands, cases, judging, misprints, printer, reader, reducers, storage
+from . import nodes as n
+from .interpreter import Fails, argument, match
+from .lifting import program_of
+
+_CONSTRUCTS = {
+    n.Call: "call",
+    n.CallTir: "call_tir",
+    n.Cast: "match_cast",
+    n.Const: "const",
+    n.Function: "function",
+    n.If: "if",
+    n.Item: "item",
+    n.Prim: "prim_value",
+    n.Shape: "shape",
+    n.Tuple: "tuple",
+    n.Var: "alias",
+}
+
+
+def label(binding: n.Binding) -> str:
+    return binding.value.name if isinstance(binding.value, n.Op) else _CONSTRUCTS[type(binding.value)]
+
+
+def text(program: n.Program, annotated: bool = False) -> str:
+    script = printer.script(program, annotated and not program.misprint)
+    return misprints.apply(script, program.misprint) if program.misprint else script
+
+
+class Relax:
+    filename = "program.json"
+    structural_reducers: Sequence[Reducer] = reducers.STRUCTURAL
+    cosmetic_reducers: Sequence[Reducer] = reducers.COSMETIC
+
+    def __init__(self) -> None:
+        self.cut: Reducer = reducers.cut
+
+    def trivial(self) -> Case:
+        type = n.Tensor((2,), "float32")
+        body = n.Body((n.Binding("y", n.Op("abs", (n.Var("x"),)), type),), n.Var("y"))
+        program = n.Program(functions={"main": n.Function({"x": type}, body)})
+        return cases.case_of(program, {"x": np.array([-1, 2], "float32")}, "a trivial program")
+
+    def realise(self, program: Any) -> Any:
+        """A program that is wrong on purpose has no IRModule, so it is given as TVMScript."""
+        if not isinstance(program, n.Program):
+            return program
+        if program.fault or program.misprint:
+            return text(program)
+        from .builder import build
+
+        try:
+            return build(program)
+        except Exception as error:
+            if isinstance(error, HarnessError) or current_trace().place.compiler:
+                raise
+            raise Unsupported(f"TVM refuses this well-typed program: {headline(error)}") from error
+
+    def prepare(self, export: str) -> None:
+        import_module(".builder", __package__)
+
+    def exporter(self, name: str) -> Exporter | None:
+        return None
+
+    def to_onnx(self, case: Case) -> Case:
+        raise Unsupported("a Relax program cannot be exported to ONNX")
+
+    def parts(self, case: Case) -> list[Case]:
+        program = program_of(case)
+        if program.trials == 1:
+            return []
+        return [*cases.trials(program, case), *bad_operands.variants(program, case.origin)]
+
+    def encode(self, program: Any) -> bytes:
+        try:
+            return msgspec.json.encode(program if isinstance(program, n.Program) else reader.read(program))
+        except Unevaluable as error:
+            raise UsageError(f"this module cannot be a case: {error}") from error
+
+    def decode(self, data: bytes) -> n.Program:
+        return msgspec.json.decode(data, type=n.Program)
+
+    def copy(self, program: Any) -> Any:
+        return program if isinstance(program, n.Program) else program.clone()
+
+    def read(self, path: Path) -> n.Program:
+        return storage.read(path)
+
+    def validate(self, program: Any) -> None:
+        if isinstance(program, n.Program):
+            return storage.check(program)
+        import tvm
+
+        if not isinstance(program, tvm.IRModule):
+            raise InvalidProgram(f"expected an IRModule, got {type(program).__name__}")
+        try:
+            tvm.relax.analysis.well_formed(program)
+        except Exception as error:
+            raise InvalidProgram(str(error).strip()) from error
+        return None
+
+    def bind(self, program: n.Program, inputs: dict[str, Array] | None, origin: str) -> Case:
+        parameters = program.main.parameters
+        try:
+            inputs = cases.draw_inputs(program, random.Random(0)) if inputs is None else inputs
+        except Unevaluable as error:
+            raise UsageError(f"{error}; pass them with --inputs") from error
+        if set(inputs) != set(parameters):
+            raise UsageError(
+                f"the program takes the inputs {list(parameters)}, but those given are {list(inputs)}"
+            )
+        scope: dict[str, Any] = {}
+        for name, type in parameters.items():
+            with suppress(Unevaluable):  # Arithmetic on a variable that a later parameter defines.
+                try:
+                    match(type, argument(type, inputs[name]), scope)
+                except (Fails, TypeError):
+                    given = f"{inputs[name].dtype}{list(inputs[name].shape)}"
+                    raise UsageError(
+                        f"the input {name!r} must be {printer.type_text(type)}, but is {given}"
+                    ) from None
+        return cases.case_of(program, inputs, origin)
+
+    def rebind(self, case: Case, program: Any) -> Case:
+        if "main" not in program:
+            raise UsageError("it has no function main")
+        names = [str(parameter.name) for parameter in program["main"].params]
+        if set(names) <= set(case.inputs):
+            return Case(
+                program, {name: case.inputs[name] for name in names}, origin=case.origin, format="relax"
+            )
+        if len(names) != len(case.inputs):
+            raise UsageError(f"main takes {names}, and not {list(case.inputs)}")
+        return Case(program, case.inputs, origin=case.origin, format="relax")
+
+    def render(self, case: Case) -> str:
+        program = definition(case)
+        return (
+            text(program).rstrip()
+            if isinstance(program, n.Program)
+            else printable(program.script(show_meta=True))
+        )
+
+    def script(self, case: Case) -> str:
+        source = text(program_of(case), annotated=True)
+        plain = re.fullmatch(r"[\n -\[\]-~]*", source) and "'''" not in source
+        return f"model = '''\n{source}'''" if plain else f"model = {source!r}"
+
+    def ops(self, case: Case) -> list[str]:
+        """Those of `main` come first, in the order of `cut`."""
+        program = program_of(case)
+        outer = program.main.body.bindings
+        if program.misprint:
+            return [program.misprint.kind] * len(program.bindings)
+        return [label(binding) for binding in (*outer, *(b for b in program.bindings if b not in outer))]
+
+    def families(self, case: Case) -> list[str]:
+        return [re.sub(r"[123]d$", "", op) for op in self.ops(case) if op not in ("alias", "item")]
+
+    def edition(self, case: Case) -> str:
+        return ""
+
+    def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
+        if not set(ops) <= set(self.ops(case)):
+            return None
+        if program_of(case).misprint:
+            return case
+        inside = [
+            {label(b) for b in n.walk(n.Body((outer,), outer.value))}
+            for outer in program_of(case).main.body.bindings
+        ]
+        return self.cut(case).build(
+            {index for index, found in enumerate(inside) if not found.isdisjoint(ops)}
+        )
+
+    def tensors(self, case: Case) -> list[Array]:
+        return [*case.inputs.values(), *case.expected]
+
+    def traits(self, case: Case) -> list[str]:
+        return self.ops(case)
+
+    def names(self, case: Case) -> set[str]:
+        with suppress(Unevaluable):
+            program = program_of(case)
+            symbols = (name for function in program.functions.values() for name in n.symbols_of(function))
+            return {
+                *case.inputs,
+                *symbols,
+                *program.kernels,
+                *program.functions,
+                *(b.name for b in program.bindings),
+            }
+        return set(case.inputs)
+
+    def output_names(self, case: Case) -> list[str]:
+        return [f"y{index}" for index in range(len(case.expected))]
+
+    def evaluate(self, case: Case) -> list[Array]:
+        return cases.outputs(program_of(case), case.inputs)
+
+    def undefined(self, case: Case) -> Undefined:
+        program = program_of(case)
+        return Undefined(()) if program.fault or program.misprint else judging.undefined(program, case.inputs)
+
+    def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
+        return judging.jittered(program_of(case), case.inputs, amplitude)
+
+    def hazard(self, case: Case) -> str:
+        return ""
+
+
+FORMAT: Format = Relax()

@@ -1,0 +1,218 @@
+"""Runs a program with NumPy. It shares nothing with TVM."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.arrays import unpack
+from ...core.case import Array
+from ...core.errors import Unevaluable
+from ..onnx.reference import is_half
+from ..onnx.semantics import CASTS, EXACT
+from ..tir import interpreter as tir
+from ..tir.nodes import Arith
+from ..tir.scalars import evaluate
+from . import nodes as n
+from .registry import Operator, operators
+
+MAX_DEPTH = 50
+Scope = dict[str, Any]
+
+
+class Fails(Unevaluable):
+    """A check of the program's own fails, so every compiler must raise an error."""
+
+
+class Trap(Unevaluable):
+    """The program does what a compiler need not check, such as reading outside a tensor."""
+
+
+class ShapeValue(tuple[int, ...]):
+    pass
+
+
+class _Closure(NamedTuple):
+    function: n.Function
+    scope: Scope
+
+
+def flatten(value: Any) -> list[Array]:
+    """A shape becomes an int64 vector, and a primitive value an array of no axes."""
+    if isinstance(value, _Closure):
+        raise Unevaluable("a function cannot be compared")
+    if type(value) is tuple:
+        return [array for field in value for array in flatten(field)]
+    return [np.array(value, np.int64 if isinstance(value, ShapeValue | int) else None)]
+
+
+def argument(type: n.Type, array: Array) -> Any:
+    if isinstance(type, n.ShapeType) or (isinstance(type, n.Vague) and type.kind == "shape"):
+        return ShapeValue(array.tolist())
+    return array[()] if isinstance(type, n.PrimType) else array
+
+
+def define(type: n.Type, value: Any, scope: Scope) -> None:
+    """Give the symbolic variables that stand alone in a type, and have no value yet, theirs."""
+    if isinstance(type, n.Tensor | n.ShapeType) and isinstance(value, np.ndarray | ShapeValue):
+        for d, size in zip(n.dims_of(type), getattr(value, "shape", value), strict=False):
+            if isinstance(d, str):
+                scope.setdefault(d, size)
+
+
+def match(type: n.Type | None, value: Any, scope: Scope) -> None:
+    """`define`, and raise `Fails` unless `value` has the type."""
+    if isinstance(type, n.TupleType):
+        fits = isinstance(value, tuple) and len(value) == len(type.fields)
+        for field, part in zip(type.fields, value if fits else (), strict=False):
+            match(field, part, scope)
+    elif isinstance(type, n.Tensor | n.ShapeType):
+        tensor, dims = isinstance(type, n.Tensor), n.dims_of(type)
+        fits = isinstance(value, np.ndarray if tensor else ShapeValue) and (
+            not tensor or value.dtype == type.dtype
+        )  # type: ignore[union-attr]
+        extents = (value.shape if tensor else value) if fits else ()
+        define(type, value, scope)
+        fits = fits and len(dims) == len(extents) and [evaluate(d, scope) for d in dims] == list(extents)
+    elif isinstance(type, n.Vague) and type.kind != "any":
+        fits = isinstance(value, np.ndarray if type.kind == "tensor" else ShapeValue)
+        fits = fits and type.ndim in (-1, value.ndim if type.kind == "tensor" else len(value))
+        fits = fits and (not type.dtype or value.dtype == type.dtype)
+    else:
+        fits = True
+    if not fits:
+        raise Fails("a value does not have the type that it is cast to")
+
+
+class Interpreter:
+    def __init__(self, program: n.Program) -> None:
+        #: The latest value of each variable that has been bound, symbolic ones too.
+        self.values: Scope = {}
+        self._program = program
+        self._depth = 0
+
+    def run(self, inputs: Mapping[str, Array]) -> list[Array]:
+        main = self._program.main
+        arguments = [argument(type, inputs[name]) for name, type in main.parameters.items()]
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            return flatten(self._call(_Closure(main, {}), arguments))
+
+    def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
+        """Half precision is computed in float32 and rounded once."""
+        if operator.like in EXACT or operator.like in CASTS or not any(map(is_half, flat(operands))):
+            return call_reference(operator, operands, attributes)
+        result = call_reference(operator, widened(operands), attributes)
+        wanted = np.dtype(attributes.get("out_dtype") or attributes.get("dtype") or "float16")
+        return each_array(result, lambda y: y.astype(wanted) if y.dtype == np.float32 else y)
+
+    def _call(self, closure: _Closure, arguments: Sequence[Any]) -> Any:
+        function, scope = closure.function, dict(closure.scope)
+        if self._depth >= MAX_DEPTH or len(arguments) != len(function.parameters):
+            raise Unevaluable(f"calls nest deeper than {MAX_DEPTH}, or one has the wrong number of arguments")
+        pairs = list(zip(function.parameters.values(), arguments, strict=True))
+        # Arithmetic on a symbolic variable may come before the parameter that gives it its value.
+        for type, value in pairs:
+            define(type, value, scope)
+        for type, value in pairs:
+            match(type, value, scope)
+        scope |= dict(zip(function.parameters, arguments, strict=True))
+        self._depth += 1
+        try:
+            return self._body(function.body, scope)
+        finally:
+            self._depth -= 1
+
+    def _body(self, body: n.Body, scope: Scope) -> Any:
+        try:
+            for binding in body.bindings:
+                value = self._value(binding.value, scope)
+                if isinstance(binding.value, n.Cast):
+                    match(binding.type, value, scope)
+                scope[binding.name] = value
+            return self._value(body.result, scope)
+        finally:
+            self.values |= scope
+
+    def _value(self, value: n.Expr, scope: Scope) -> Any:
+        parts = [self._value(operand, scope) for operand in n.operands(value)]
+        if isinstance(value, n.Var):
+            return evaluate(value.name, scope)
+        if isinstance(value, n.Op):
+            if (operator := operators().get(value.name)) is None:
+                raise Unevaluable(f"the interpreter has no reference for {value.name}")
+            return self.apply(operator, parts, value.attributes)
+        if isinstance(value, n.Const):
+            return unpack(value.array)
+        if isinstance(value, n.Shape):
+            return ShapeValue(int(evaluate(d, scope)) for d in value.dims)
+        if isinstance(value, n.Prim):
+            dtype = value.value.dtype if isinstance(value.value, Arith) else ""
+            return np.asarray(evaluate(value.value, scope), dtype or None)[()]
+        if isinstance(value, n.Tuple):
+            return tuple(parts)
+        if isinstance(value, n.Item):
+            return parts[0][value.index]
+        if isinstance(value, n.If):
+            return self._body(value.then if parts[0] else value.otherwise, dict(scope))
+        if isinstance(value, n.Function):
+            # The scope is shared, so that the function sees its own name.
+            return _Closure(value, scope)
+        if isinstance(value, n.Call):
+            member = self._program.functions.get(value.callee)
+            return self._call(scope[value.callee] if member is None else _Closure(member, {}), parts)
+        return self._call_tir(value, parts, scope) if isinstance(value, n.CallTir) else parts[0]
+
+    def _call_tir(self, call: n.CallTir, operands: list[Any], scope: Scope) -> Any:
+        types = call.result.fields if isinstance(call.result, n.TupleType) else (call.result,)
+        if not all(isinstance(type, n.Tensor) for type in types):
+            raise Unevaluable("the result of a kernel has no known shape")
+        shapes = [
+            ([evaluate(d, scope) for d in type.shape], type.dtype)
+            for type in types
+            if isinstance(type, n.Tensor)
+        ]
+
+        def kernel(*arrays: Array) -> Any:
+            # Where half precision has been widened, so is the result.
+            wide = not any(map(is_half, arrays))
+            results = [
+                np.zeros(shape, "float32" if dtype == "float16" and wide else dtype)
+                for shape, dtype in shapes
+            ]
+            tir.run(self._program.kernels[call.kernel], [*arrays, *results])
+            return tuple(results) if isinstance(call.result, n.TupleType) else results[0]
+
+        result = self.apply(Operator("call_tir", kernel, "Erf"), operands, {})
+        arrays = [y.astype(dtype) for y, (_, dtype) in zip(flat([result]), shapes, strict=True)]
+        return tuple(arrays) if isinstance(call.result, n.TupleType) else arrays[0]
+
+
+def flat(values: Sequence[Any]) -> list[Any]:
+    return [x for value in values for x in (flat(value) if type(value) is tuple else [value])]
+
+
+def each_array(value: Any, change: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(each_array(part, change) for part in value)
+    return change(value) if isinstance(value, np.ndarray) else value
+
+
+def widened(operands: list[Any]) -> list[Any]:
+    return list(each_array(operands, lambda x: x.astype(np.float32) if is_half(x) else x))
+
+
+def call_reference(operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
+    try:
+        result = operator.reference(*operands, **attributes)
+    except (IndexError, ZeroDivisionError) as error:
+        raise Trap(f"{operator.name}: {error}") from error
+    except Unevaluable:
+        raise
+    except Exception as error:
+        raise Unevaluable(f"the reference cannot run {operator.name}: {error!r}") from error
+    if isinstance(result, ShapeValue):
+        return result
+    return tuple(map(np.asarray, result)) if isinstance(result, tuple | list) else np.asarray(result)

@@ -1,0 +1,103 @@
+"""Rounding and undefined behaviour, by the rules of the ONNX operator that each operator is like."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from ...core.arrays import epsilon, is_float
+from ...core.case import Array
+from ...core.errors import Unevaluable
+from ...core.format import Undefined
+from ..onnx.noise import NOISE, Noise
+from ..onnx.reference import Kernel
+from ..onnx.semantics import CASTS, EXACT, EXACT_OPERANDS
+from ..onnx.undefined import ambiguity, trap
+from .interpreter import Fails, Interpreter, Trap, call_reference, each_array, flat, widened
+from .nodes import Program
+from .registry import Operator
+
+_DIVISIONS = ("Div", "Mod")
+
+
+class _AsOnnx:
+    """As much of a `Kernel` as the rules ask for."""
+
+    opset = 21
+
+    def __init__(self, operator: Operator, attributes: dict[str, Any]) -> None:
+        self.op = operator.like
+        self.attributes = {"fmod": 1}
+        self._call = operator, attributes
+
+    def run_as_given(self, operands: Any) -> list[Any]:
+        operator, attributes = self._call
+        return flat(
+            [call_reference(operator, operands, {k: v for k, v in attributes.items() if "dtype" not in k})]
+        )
+
+
+class _Watch(Interpreter):
+    reason = ""
+
+    def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
+        rules, arrays = cast(Kernel, _AsOnnx(operator, attributes)), flat(operands)
+        arrays = arrays if operator.like in ("Identity", "Clip") or len(arrays) == len(operands) else []
+        if operator.like in _DIVISIONS and (fatal := trap(rules, arrays)):
+            raise Trap(fatal)
+        result = super().apply(operator, operands, attributes)
+        self.reason = self.reason or ambiguity(rules, arrays, flat([result]))
+        return result
+
+
+def undefined(program: Program, inputs: Mapping[str, Array]) -> Undefined:
+    """An undefined value can steer a branch, so it makes every output undefined."""
+    watch = _Watch(program)
+    try:
+        return Undefined(tuple(watch.reason for _ in watch.run(inputs)))
+    except Trap as error:
+        return Undefined((), str(error))
+    except Fails:
+        return Undefined((), watch.reason)
+
+
+class _Noisy(Interpreter):
+    def __init__(self, program: Program, noise: Noise) -> None:
+        super().__init__(program)
+        self._noise = noise
+
+    def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
+        noise, op = self._noise, operator.like
+        exact = super().apply(operator, operands, attributes)
+        if op in CASTS:
+            floats = is_float(exact.dtype) and is_float(operands[0].dtype)
+            coarser = floats and epsilon(exact.dtype) > epsilon(operands[0].dtype)
+            return noise.result(op, exact, exact, []).astype(exact.dtype) if coarser else exact
+        if op in EXACT:
+            return exact
+
+        def perturbed(x: Array) -> Array:
+            return noise.perturb(widened([x])[0], noise.epsilon(op, x), x.dtype) if is_float(x.dtype) else x
+
+        fixed = EXACT_OPERANDS.get(op, ())
+        noisy = [widened([x])[0] if i in fixed else each_array(x, perturbed) for i, x in enumerate(operands)]
+        arrays = [x for x in flat(noisy) if isinstance(x, np.ndarray)]
+        results = [
+            noise.result(op, y, like, arrays).astype(like.dtype) if is_float(like.dtype) else y
+            for y, like in zip(
+                flat([call_reference(operator, noisy, attributes)]), flat([exact]), strict=True
+            )
+        ]
+        return tuple(results) if isinstance(exact, tuple) else results[0]
+
+
+def jittered(program: Program, inputs: Mapping[str, Array], amplitude: float) -> Iterator[list[Array]]:
+    rng = np.random.default_rng(0)
+    for _ in itertools.count():
+        try:
+            yield _Noisy(program, Noise(rng, NOISE * amplitude, single=False, keep_wide=0)).run(inputs)
+        except Unevaluable:
+            yield []

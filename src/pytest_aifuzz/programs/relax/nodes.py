@@ -1,0 +1,278 @@
+"""Types, expressions and programs, in the normal form in which every operand is a leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from ...core.arrays import Packed
+from ..tir.nodes import Kernel, Scalar, variables
+
+SCHEMA = 1
+DTYPES = ("float16", "float32", "float64", "int8", "int32", "int64", "uint8", "bool")
+
+#: An extent: a number, the name of a symbolic variable, or arithmetic on those.
+Dim = Scalar
+
+
+class _Node(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Tensor(_Node, frozen=True):
+    """The type of a tensor. An extent is an `int`, or an opaque value that stands for a symbolic one."""
+
+    shape: tuple[Dim, ...]
+    dtype: str
+    #: The range of its values, if that matters. It is no part of the type that TVM sees.
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def static(self) -> bool:
+        return all(isinstance(n, int) for n in self.shape)
+
+    def like(self, shape: Any = None, dtype: str | None = None) -> Tensor:
+        """The same type with another shape or dtype, and any values."""
+        return Tensor(self.shape if shape is None else tuple(shape), dtype or self.dtype)
+
+    def within(self, low: float, high: float) -> Tensor:
+        """The same type, with values from `low` to `high`, both included."""
+        return Tensor(self.shape, self.dtype, low, high)
+
+
+class Vague(_Node, frozen=True):
+    """A tensor or a shape of unknown extents. -1 and "" stand for an unknown rank and dtype."""
+
+    kind: Literal["tensor", "shape", "any"]
+    ndim: int = -1
+    dtype: str = ""
+
+
+class ShapeType(_Node, frozen=True):
+    dims: tuple[Dim, ...]
+
+
+class PrimType(_Node, frozen=True):
+    dtype: str
+
+
+class TupleType(_Node, frozen=True):
+    fields: tuple[Type, ...]
+
+
+Type = Tensor | Vague | ShapeType | PrimType | TupleType
+
+
+class Var(_Node, frozen=True):
+    name: str
+
+
+class Const(_Node, frozen=True):
+    array: Packed
+
+
+class Shape(_Node, frozen=True):
+    dims: tuple[Dim, ...]
+
+
+class Prim(_Node, frozen=True):
+    value: Scalar
+
+
+class Tuple(_Node, frozen=True):
+    fields: tuple[Expr, ...]
+
+
+class Item(_Node, frozen=True):
+    of: Expr
+    index: int
+
+
+class Op(_Node, frozen=True):
+    #: Its name in `tvm.relax.op`, such as "nn.relu".
+    name: str
+    args: tuple[Expr, ...]
+    attributes: dict[str, Any] = {}
+
+
+class Call(_Node, frozen=True):
+    """Of a local function, or else of a function of the module."""
+
+    callee: str
+    args: tuple[Expr, ...]
+
+
+class CallTir(_Node, frozen=True):
+    kernel: str
+    args: tuple[Expr, ...]
+    result: Type
+
+
+class Cast(_Node, frozen=True):
+    """`match_cast`, to the type of its binding."""
+
+    value: Expr
+
+
+class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    value: Expr
+    #: None leaves it to TVM.
+    type: Type | None = None
+    #: A run of such bindings is one dataflow block.
+    dataflow: bool = False
+    #: The user's solver that proposed it.
+    solver: str = ""
+    #: How it is wrong on purpose.
+    fault: str = ""
+
+
+class Body(msgspec.Struct, frozen=True):
+    bindings: tuple[Binding, ...]
+    result: Expr
+
+
+class If(_Node, frozen=True):
+    condition: Expr
+    then: Body
+    otherwise: Body
+
+
+class Function(_Node, frozen=True):
+    parameters: dict[str, Type]
+    body: Body
+    result: Type | None = None
+    pure: bool = True
+
+
+Expr = Var | Const | Shape | Prim | Tuple | Item | Op | Call | CallTir | Cast | If | Function
+
+
+class Misprint(msgspec.Struct, frozen=True):
+    """A fault in the script of a valid program, on the line that binds a name."""
+
+    kind: str
+    name: str
+    choice: int
+
+
+class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    schema: int = SCHEMA
+    format: Literal["relax"] = "relax"
+    #: "main" is the entry, and the others are private.
+    functions: dict[str, Function]
+    kernels: dict[str, Kernel] = {}
+    misprint: Misprint | None = None
+    #: How many sets of inputs one build is run on.
+    trials: int = 1
+
+    @property
+    def main(self) -> Function:
+        return self.functions["main"]
+
+    @property
+    def bindings(self) -> list[Binding]:
+        """All of them, however deep, each after those inside it."""
+        return [binding for function in self.functions.values() for binding in walk(function.body)]
+
+    @property
+    def fault(self) -> str:
+        return next((binding.fault for binding in self.bindings if binding.fault), "")
+
+
+def bodies(value: Expr) -> tuple[Body, ...]:
+    if isinstance(value, If):
+        return value.then, value.otherwise
+    return (value.body,) if isinstance(value, Function) else ()
+
+
+def operands(value: Expr) -> tuple[Expr, ...]:
+    if isinstance(value, Op | Call | CallTir):
+        return value.args
+    if isinstance(value, Tuple):
+        return value.fields
+    field = {Item: "of", Cast: "value", If: "condition"}.get(type(value))
+    return (getattr(value, field),) if field else ()
+
+
+def walk(body: Body) -> Iterator[Binding]:
+    for binding in body.bindings:
+        for inner in bodies(binding.value):
+            yield from walk(inner)
+        yield binding
+
+
+def parts(value: Expr) -> Iterator[Expr]:
+    """The expression and all inside it."""
+    yield value
+    inner = [
+        e for body in bodies(value) for e in (*(binding.value for binding in body.bindings), body.result)
+    ]
+    for part in (*operands(value), *inner):
+        yield from parts(part)
+
+
+def reads(value: Expr) -> set[str]:
+    """The variables and functions that it names."""
+    fields = {Var: "name", Call: "callee", CallTir: "kernel"}
+    return {getattr(part, fields[type(part)]) for part in parts(value) if type(part) in fields}
+
+
+def dims_of(type: Type | None) -> list[Dim]:
+    if isinstance(type, TupleType):
+        return [n for field in type.fields for n in dims_of(field)]
+    return list(type.shape if isinstance(type, Tensor) else type.dims if isinstance(type, ShapeType) else ())
+
+
+def symbols_of(function: Function) -> list[str]:
+    """Every symbolic variable that it mentions."""
+    types = [binding.type for binding in walk(function.body)]
+    dims: list[Dim] = []
+    for part in parts(function):
+        if isinstance(part, Function):
+            types += [*part.parameters.values(), part.result]
+        types += [part.result] if isinstance(part, CallTir) else []
+        dims += part.dims if isinstance(part, Shape) else [part.value] if isinstance(part, Prim) else []
+    dims += [n for type in types for n in dims_of(type)]
+    return sorted({name for n in dims for name in variables(n)})
+
+
+def defined_by(types: Any) -> set[str]:
+    """A symbolic variable gets its value where it stands alone."""
+    return {n for type in types for n in dims_of(type) if isinstance(n, str)}
+
+
+def rewrite(body: Body, change: Callable[[Binding], list[Binding]]) -> Body:
+    """Replace each binding, the inner ones first."""
+    bindings = []
+    for binding in body.bindings:
+        value = binding.value
+        if isinstance(value, If):
+            value = If(value.condition, rewrite(value.then, change), rewrite(value.otherwise, change))
+        elif isinstance(value, Function):
+            value = replace(value, body=rewrite(value.body, change))
+        bindings += change(replace(binding, value=value))
+    return Body(tuple(bindings), body.result)
+
+
+def blocks(body: Body) -> Iterator[tuple[list[Binding], list[str] | None]]:
+    """Each block, and for a dataflow block the names that are read after it."""
+    start = 0
+    while start < len(body.bindings):
+        dataflow = body.bindings[start].dataflow
+        end = next(
+            (i for i in range(start, len(body.bindings)) if body.bindings[i].dataflow != dataflow),
+            len(body.bindings),
+        )
+        block, later = list(body.bindings[start:end]), [binding.value for binding in body.bindings[end:]]
+        needed = reads(Tuple((*later, body.result))) if dataflow else set()
+        yield block, [b.name for b in block if b.name in needed and b.fault != "escape"] if dataflow else None
+        start = end

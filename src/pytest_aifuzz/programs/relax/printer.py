@@ -1,0 +1,130 @@
+"""A program as TVMScript. Its names and attributes must have passed `storage.check`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ...core.arrays import unpack
+from ..tir import printer as tir
+from ..tir import scalars
+from ..tir.printer import indented
+from . import nodes as n
+
+
+def _tuple(texts: Iterable[str]) -> str:
+    texts = list(texts)
+    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+
+
+def _dims(dims: Iterable[n.Dim]) -> list[str]:
+    return [text[1:-1] if (text := scalars.text(dim)).startswith("(") else text for dim in dims]
+
+
+def type_text(type: n.Type) -> str:
+    if isinstance(type, n.Tensor):
+        return f'R.Tensor({_tuple(_dims(type.shape))}, "{type.dtype}")'
+    if isinstance(type, n.ShapeType):
+        return f"R.Shape([{', '.join(_dims(type.dims))}])"
+    if isinstance(type, n.PrimType):
+        return f"T.{type.dtype}"
+    if isinstance(type, n.TupleType):
+        return f"R.Tuple({', '.join(map(type_text, type.fields))})"
+    known = [f'dtype="{type.dtype}"'] * bool(type.dtype) + [f"ndim={type.ndim}"] * (type.ndim >= 0)
+    return "R.Any" if type.kind == "any" else f"R.{type.kind.title()}({', '.join(known)})"
+
+
+def _values(x: np.ndarray) -> str:
+    if x.ndim:
+        return f"[{', '.join(_values(np.asarray(row)) for row in x)}]"
+    # `str` gives the shortest digits that read back as the same value of the array's own type.
+    return str(x[()]) if np.isfinite(x) else f'float("{x}")'
+
+
+class _Printer:
+    def __init__(self, program: n.Program, annotated: bool) -> None:
+        self._program = program
+        self._annotated = annotated
+
+    def expression(self, value: n.Expr) -> str:
+        parts = [self.expression(operand) for operand in n.operands(value)]
+        if isinstance(value, n.Var):
+            return value.name
+        if isinstance(value, n.Const):
+            return f'R.const({_values(x := unpack(value.array))}, "{x.dtype}")'
+        if isinstance(value, n.Shape):
+            return f"R.shape([{', '.join(_dims(value.dims))}])"
+        if isinstance(value, n.Prim):
+            return f"R.prim_value({_dims([value.value])[0]})"
+        if isinstance(value, n.Item):
+            return f"{parts[0]}[{value.index}]"
+        if isinstance(value, n.Op):
+            return (
+                f"R.{value.name}({', '.join([*parts, *(f'{k}={v!r}' for k, v in value.attributes.items())])})"
+            )
+        if isinstance(value, n.Call):
+            return (
+                f"{'Module.' * (value.callee in self._program.functions)}{value.callee}({', '.join(parts)})"
+            )
+        if isinstance(value, n.CallTir):
+            results = value.result.fields if isinstance(value.result, n.TupleType) else None
+            types = type_text(value.result) if results is None else f"[{', '.join(map(type_text, results))}]"
+            return f"R.call_tir(Module.{value.kernel}, {_tuple(parts)}, out_ty={types})"
+        return _tuple(parts)
+
+    def binding(self, binding: n.Binding) -> Iterator[str]:
+        name, value = binding.name, binding.value
+        if isinstance(value, n.Function):
+            yield from self.function(name, value, private=False, declare=False)
+        elif isinstance(value, n.If):
+            for head, body in (
+                (f"if {self.expression(value.condition)}:", value.then),
+                ("else:", value.otherwise),
+            ):
+                yield head
+                yield from indented([*self.body(body), *self.binding(n.Binding(name, body.result))])
+        elif isinstance(value, n.Cast) and binding.type:
+            yield f"{name} = R.match_cast({self.expression(value.value)}, {type_text(binding.type)})"
+        else:
+            shown = binding.type if self._annotated and isinstance(value, n.Op) else None
+            yield f"{name}{f': {type_text(shown)}' if shown else ''} = {self.expression(value)}"
+
+    def body(self, body: n.Body) -> Iterator[str]:
+        for bindings, outputs in n.blocks(body):
+            lines = [line for binding in bindings for line in self.binding(binding)]
+            yield from (
+                lines
+                if outputs is None
+                else ["with R.dataflow():", *indented([*lines, f"R.output({', '.join(outputs)})"])]
+            )
+
+    def function(self, name: str, function: n.Function, private: bool, declare: bool = True) -> Iterator[str]:
+        options = ", ".join(["private=True"] * private + ["pure=False"] * (not function.pure))
+        parameters = ", ".join(f"{key}: {type_text(type)}" for key, type in function.parameters.items())
+        yield f"@R.function{f'({options})' * bool(options)}"
+        yield f"def {name}({parameters}){f' -> {type_text(function.result)}' if function.result else ''}:"
+        inner = sorted(set(n.symbols_of(function)) - _in_signatures(function)) if declare else []
+        yield from indented(f"{symbol} = T.int64()" for symbol in inner)
+        yield from indented([*self.body(function.body), f"return {self.expression(function.body.result)}"])
+
+
+def _in_signatures(function: n.Function) -> set[str]:
+    return n.defined_by(function.parameters.values())
+
+
+def script(program: n.Program, annotated: bool = False) -> str:
+    """With `annotated`, each operator has the type that is expected of it, which TVM's parser then checks."""
+    printer = _Printer(program, annotated)
+    symbols = {name for kernel in program.kernels.values() for name in tir.symbols(kernel)}
+    symbols |= {name for function in program.functions.values() for name in _in_signatures(function)}
+    members = [list(tir.lines(name, kernel)) for name, kernel in program.kernels.items()]
+    members += [
+        list(printer.function(name, f, private=name != "main")) for name, f in program.functions.items()
+    ]
+    head = "".join(f'{name} = TypeVar("{name}")\n' for name in sorted(symbols))
+    return (
+        f"{head}@I.ir_module\nclass Module:\n"
+        + "\n\n".join("\n".join(indented(lines)) for lines in members)
+        + "\n"
+    )

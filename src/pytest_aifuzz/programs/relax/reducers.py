@@ -1,0 +1,291 @@
+"""Ways to simplify a Relax case. A binding that is removed leaves its recorded value behind."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from ...core.arrays import pack
+from ...core.case import Case
+from ...core.errors import Unevaluable
+from ...core.format import Reducer, Reduction
+from ..onnx.tensors import Tensors
+from ..tir.scalars import evaluate
+from . import nodes as n
+from .cases import EXTENTS, case_of, closed, draw, free_symbols
+from .interpreter import Interpreter, ShapeValue
+from .judging import undefined
+from .lifting import program_of
+
+Part = TypeVar("Part")
+
+
+class _Work:
+    """A program under change, with the value of each variable."""
+
+    def __init__(self, program: n.Program, values: dict[str, Any]) -> None:
+        self.program = program
+        self.values = values
+
+    def rewrite(self, change: Callable[[n.Binding], list[n.Binding]]) -> None:
+        functions = {
+            name: replace(f, body=n.rewrite(f.body, change)) for name, f in self.program.functions.items()
+        }
+        self.program = replace(self.program, functions=functions)
+
+    def set_main(self, **fields: Any) -> None:
+        self.program = replace(
+            self.program, functions=self.program.functions | {"main": replace(self.program.main, **fields)}
+        )
+
+    def value(self, name: str, type: n.Type) -> Any:
+        """A binding that did not run has none on record."""
+        if name not in self.values:
+            self.values[name] = draw(type, self.values, Tensors(random.Random(0)))
+        return self.values[name]
+
+
+def _recorded(case: Case) -> dict[str, Any]:
+    program = program_of(case)
+    interpreter = Interpreter(program)
+    with suppress(Exception):  # A program may be wrong on purpose, in any way.
+        interpreter.run(case.inputs)
+    symbols = {name: EXTENTS[0] for function in program.functions.values() for name in n.symbols_of(function)}
+    return (
+        symbols | interpreter.values | dict(zip(program.main.parameters, case.inputs.values(), strict=True))
+    )
+
+
+def _reducer(
+    parts: Callable[[_Work], Sequence[Part]], simplify: Callable[[_Work, list[Part]], None]
+) -> Reducer:
+    def offer(case: Case) -> Reduction:
+        before, values = program_of(case), _recorded(case)
+        found = parts(_Work(before, values))
+
+        def build(kept: Collection[int]) -> Case | None:
+            work = _Work(before, dict(values))
+            try:
+                simplify(work, [part for index, part in enumerate(found) if index not in kept])
+                program, inputs = closed(work.program, work.values)
+                names = {*program.functions, *(binding.name for binding in program.bindings)}
+                if program.fault != before.fault or (program.misprint and program.misprint.name not in names):
+                    return None
+                if any(free_symbols(function) for function in program.functions.values()):
+                    return None
+                if not (program.fault or program.misprint) and undefined(program, inputs).trap:
+                    return None
+                return case_of(program, inputs, case.origin) if program.bindings else None
+            except (Unevaluable, KeyError):  # What was removed was needed.
+                return None
+
+        return Reduction(len(found), build)
+
+    return offer
+
+
+def _is_input(type: n.Type | None) -> bool:
+    return isinstance(type, n.Tensor | n.ShapeType | n.PrimType)
+
+
+def _tuple_of(results: Sequence[n.Expr]) -> n.Expr:
+    return results[0] if len(results) == 1 else n.Tuple(tuple(results))
+
+
+def _results(body: n.Body) -> list[n.Expr]:
+    return list(body.result.fields) if isinstance(body.result, n.Tuple) else [body.result]
+
+
+def _cut(work: _Work, names: list[str]) -> None:
+    """A removed binding of `main` becomes a parameter, and what only it read becomes a result."""
+    main = work.program.main
+    gone = {b.name: b for b in main.body.bindings if b.name in names and _is_input(b.type)}
+    kept = [binding for binding in main.body.bindings if binding.name not in gone]
+    read = n.reads(n.Tuple(tuple(binding.value for binding in kept)))
+    for name, binding in gone.items():
+        if name in read and binding.type:
+            value = work.value(name, binding.type)
+            work.values[name] = np.array(value, np.int64) if isinstance(value, ShapeValue) else value
+    old = n.reads(main.body.result)
+    ends = [b for b in kept if b.name in old or b.name not in read]
+    results = [
+        n.Var(b.name)
+        for b in ends
+        if _is_input(b.type) or b.fault or (b.name not in names and not isinstance(b.value, n.Function))
+    ]
+    if not results:
+        raise Unevaluable("nothing is left")
+    parameters = main.parameters | {name: binding.type for name, binding in gone.items() if binding.type}
+    work.set_main(parameters=parameters, body=n.Body(tuple(kept), _tuple_of(results)), result=None)
+
+
+def _drop_results(work: _Work, indices: list[int]) -> None:
+    body = work.program.main.body
+    results = [result for index, result in enumerate(_results(body)) if index not in indices]
+    work.set_main(body=n.Body(body.bindings, _tuple_of(results or _results(body)[:1])), result=None)
+
+
+def _named(test: Callable[[n.Binding], object]) -> Callable[[_Work], list[str]]:
+    return lambda work: [
+        binding.name for binding in work.program.bindings if test(binding) and not binding.fault
+    ]
+
+
+def _each(change: Callable[[_Work, n.Binding], list[n.Binding]]) -> Callable[[_Work, list[str]], None]:
+    return lambda work, names: work.rewrite(
+        lambda binding: change(work, binding) if binding.name in names else [binding]
+    )
+
+
+def _branch(other: bool) -> Callable[[_Work, n.Binding], list[n.Binding]]:
+    def take(work: _Work, binding: n.Binding) -> list[n.Binding]:
+        body = n.bodies(binding.value)[other]
+        return [*body.bindings, replace(binding, value=body.result)]
+
+    return take
+
+
+def _substitute(value: Any, old: Any, new: Any) -> Any:
+    """Through the plain form of the nodes."""
+    if value == old:
+        return new
+    if isinstance(value, dict):
+        return {key: _substitute(part, old, new) for key, part in value.items()}
+    return [_substitute(part, old, new) for part in value] if isinstance(value, list | tuple) else value
+
+
+def _replace_all(work: _Work, old: Any, new: Any) -> None:
+    plain = [msgspec.to_builtins(x, builtin_types=[bytes]) for x in (work.program.functions, old, new)]
+    work.program = replace(
+        work.program, functions=msgspec.convert(_substitute(*plain), dict[str, n.Function])
+    )
+
+
+def _inline(work: _Work, binding: n.Binding) -> list[n.Binding]:
+    """Names differ throughout a program, so a function that is called once can simply move."""
+    call = binding.value
+    assert isinstance(call, n.Call)
+    local = {b.name: b.value for b in work.program.bindings if isinstance(b.value, n.Function)}
+    function = (work.program.functions | local)[call.callee]
+    calls = [
+        b for b in work.program.bindings if isinstance(b.value, n.Call) and b.value.callee == call.callee
+    ]
+    if len(calls) > 1:
+        return [binding]
+    head = [
+        n.Binding(name, arg, type)
+        for (name, type), arg in zip(function.parameters.items(), call.args, strict=True)
+    ]
+    return [*head, *function.body.bindings, replace(binding, value=function.body.result, dataflow=False)]
+
+
+def _types(program: n.Program) -> dict[str, n.Type | None]:
+    functions = [
+        *program.functions.values(),
+        *(b.value for b in program.bindings if isinstance(b.value, n.Function)),
+    ]
+    types = {name: type for function in functions for name, type in function.parameters.items()}
+    found = {**types, **{binding.name: binding.type for binding in program.bindings}}
+    return {name: type.like() if isinstance(type, n.Tensor) else type for name, type in found.items()}
+
+
+def _stand_in(work: _Work, name: str) -> n.Expr | None:
+    """What the binding only passes on, or else an operand of its own type."""
+    bindings, types = {b.name: b for b in work.program.bindings}, _types(work.program)
+    if (binding := bindings.get(name)) is None or binding.fault:
+        return None
+    value = binding.value
+    if isinstance(value, n.Var | n.Const | n.Shape | n.Prim):
+        return value
+    source = (
+        bindings.get(value.of.name) if isinstance(value, n.Item) and isinstance(value.of, n.Var) else None
+    )
+    if isinstance(value, n.Item) and source and isinstance(source.value, n.Tuple):
+        return source.value.fields[value.index]
+    return next(
+        (
+            x
+            for x in n.operands(value)
+            if isinstance(x, n.Var) and binding.type and types.get(x.name) == types[name]
+        ),
+        None,
+    )
+
+
+def _bypass(work: _Work, names: list[str]) -> None:
+    for name in names:
+        if (stand_in := _stand_in(work, name)) is not None:
+            _replace_all(work, n.Var(name), stand_in)
+
+
+def _inner(work: _Work) -> list[str]:
+    outer = {binding.name for binding in work.program.main.body.bindings}
+    return _named(lambda b: b.name not in outer and isinstance(b.type, n.Tensor) and b.type.static)(work)
+
+
+def _to_constants(work: _Work, names: list[str]) -> None:
+    for binding in work.program.bindings:
+        if binding.name in names and binding.type:
+            _replace_all(work, n.Var(binding.name), n.Const(pack(work.value(binding.name, binding.type))))
+
+
+def _symbols(work: _Work) -> list[str]:
+    return sorted(n.defined_by(work.program.main.parameters.values()))
+
+
+def _fix_symbols(work: _Work, names: list[str]) -> None:
+    for name in names:
+        _replace_all(work, name, int(evaluate(name, work.values)))
+
+
+def _revaluer(digits: int) -> Reducer:
+    def parts(work: _Work) -> list[str]:
+        floats = [name for name in work.program.main.parameters if work.values[name].dtype.kind == "f"]
+        return [
+            name
+            for name in floats
+            if (work.values[name] != work.values[name].astype(float).round(digits)).any()
+        ]
+
+    def rounded(work: _Work, names: list[str]) -> None:
+        work.values |= {
+            name: work.values[name].astype(float).round(digits).astype(work.values[name].dtype)
+            for name in names
+        }
+
+    return _reducer(parts, rounded)
+
+
+def _ifs(binding: n.Binding) -> bool:
+    return isinstance(binding.value, n.If)
+
+
+cut = _reducer(lambda work: [binding.name for binding in work.program.main.body.bindings], _cut)
+STRUCTURAL = (
+    _reducer(
+        lambda work: range(count if (count := len(_results(work.program.main.body))) > 1 else 0),
+        _drop_results,
+    ),
+    cut,
+    _reducer(_named(_ifs), _each(_branch(other=False))),
+    _reducer(_named(_ifs), _each(_branch(other=True))),
+    _reducer(_named(lambda binding: isinstance(binding.value, n.Call)), _each(_inline)),
+    _reducer(
+        lambda work: [b.name for b in work.program.bindings if _stand_in(work, b.name) is not None], _bypass
+    ),
+    _reducer(_inner, _to_constants),
+    _reducer(_symbols, _fix_symbols),
+    _reducer(
+        lambda work: [0] * any(b.dataflow for b in work.program.bindings),
+        lambda work, chosen: work.rewrite(
+            lambda b: [replace(b, dataflow=b.dataflow and (not chosen or bool(b.fault)))]
+        ),
+    ),
+)
+COSMETIC = (_revaluer(0), _revaluer(2))

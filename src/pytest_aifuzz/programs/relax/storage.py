@@ -1,0 +1,81 @@
+"""Reads and checks programs that come from outside."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ...core.errors import InvalidProgram, RemoteError, UsageError
+from ...core.files import decode_text
+from ...core.interpreter import Died, Interpreter
+from ...core.messages import clip
+from . import misprints, parser_driver, printer
+from .nodes import SCHEMA, Program
+from .screen import screened
+
+MAX_FILE_BYTES = 64 * 2**20
+_PARSE_SECONDS = 300
+#: Names, operators, numbers, and the values of attributes, such as "NCHW" or "ab,bc->ac".
+_PLAIN = re.compile(r"[\w .,+*/%<>=!-]*", re.ASCII)
+
+
+def read(path: Path) -> Program:
+    """TVMScript, or our own JSON."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
+        text = decode_text(path.read_bytes())
+        program = msgspec.json.decode(text if path.suffix.lower() == ".json" else _parse(text), type=Program)
+        check(program)
+    except (
+        OSError,
+        ValueError,
+        RecursionError,
+        msgspec.MsgspecError,
+        InvalidProgram,
+        RemoteError,
+        Died,
+    ) as error:
+        raise UsageError(f"cannot read {path} as a Relax program: {clip(str(error), 1000)}") from error
+    return program
+
+
+def _parse(text: str) -> bytes:
+    """In a process of its own, since TVM may crash."""
+    source = screened(text)
+    with closing(Interpreter(sys.executable, parser_driver, _PARSE_SECONDS)) as interpreter:
+        return bytes(interpreter.call("parse", [str(folder) for folder in sys.path], source))
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    for part in (
+        [*value, *value.values()]
+        if isinstance(value, dict)
+        else value
+        if isinstance(value, list | tuple)
+        else ()
+    ):
+        yield from _strings(part)
+
+
+def check(program: Program) -> None:
+    """Raise `InvalidProgram` unless the program's script is safe to parse."""
+    if program.schema != SCHEMA:
+        raise InvalidProgram(f"it has format {program.schema}, and this pytest-aifuzz reads only {SCHEMA}")
+    if "main" not in program.functions or (program.misprint and program.misprint.kind not in misprints.KINDS):
+        raise InvalidProgram("it has no function main, or an unknown misprint")
+    for text in _strings(msgspec.to_builtins(program, builtin_types=[bytes])):
+        if not _PLAIN.fullmatch(text.replace("|", "")):
+            raise InvalidProgram(f"{text[:80]!r} is neither a name nor a plain value")
+    try:
+        screened(printer.script(program, annotated=True))
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise InvalidProgram(f"it is malformed: {error!r}") from error

@@ -1,0 +1,115 @@
+"""What scalar expressions mean, and how TVMScript writes them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.errors import Unevaluable
+from .nodes import Arith, Scalar
+
+
+def _divide(a: Any, b: Any) -> Any:
+    if isinstance(a, float) or isinstance(b, float):
+        return float(np.float64(a) / b)
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    return float(np.fmod(a, b)) if isinstance(a, float) else a - _divide(a, b) * b
+
+
+class Binary(NamedTuple):
+    #: The class of TVM's node.
+    node: str
+    text: str
+    function: Callable[[Any, Any], Any]
+
+
+BINARY = {
+    "+": Binary("Add", "({} + {})", operator.add),
+    "-": Binary("Sub", "({} - {})", operator.sub),
+    "*": Binary("Mul", "({} * {})", operator.mul),
+    "/": Binary("Div", "T.Div({}, {})", _divide),
+    "rem": Binary("Mod", "T.truncmod({}, {})", _remainder),
+    "//": Binary("FloorDiv", "({} // {})", operator.floordiv),
+    "%": Binary("FloorMod", "({} % {})", operator.mod),
+    "min": Binary("Min", "T.min({}, {})", min),
+    "max": Binary("Max", "T.max({}, {})", max),
+    "==": Binary("EQ", "({} == {})", operator.eq),
+    "!=": Binary("NE", "({} != {})", operator.ne),
+    "<": Binary("LT", "({} < {})", operator.lt),
+    "<=": Binary("LE", "({} <= {})", operator.le),
+    ">": Binary("GT", "({} > {})", operator.gt),
+    ">=": Binary("GE", "({} >= {})", operator.ge),
+    "and": Binary("And", "({} and {})", lambda a, b: a and b),
+    "or": Binary("Or", "({} or {})", lambda a, b: a or b),
+}
+_SAME_IN_NUMPY = "exp log log1p sqrt sin cos tan sinh cosh tanh floor ceil trunc fabs isnan"
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
+    **{name: getattr(np, f"arc{name[1:]}") for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
+    "erf": math.erf,
+    "nearbyint": np.rint,
+    "pow": np.power,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+}
+
+
+def convert(value: Any, dtype: str) -> Any:
+    """The Python number that a value of this type holds."""
+    return np.asarray(value).astype(dtype).item()
+
+
+def evaluate(scalar: Scalar, scope: Mapping[str, Any]) -> Any:
+    """`scope` has the variables and the buffers. An index outside a buffer raises `IndexError`."""
+    if isinstance(scalar, str):
+        if scalar not in scope:
+            raise Unevaluable(f"{scalar} has no value")
+        return scope[scalar]
+    if not isinstance(scalar, Arith):
+        return scalar
+    op, operands = scalar.op, scalar.operands
+    if op == "const":
+        return convert(float(scalar.text), scalar.dtype) if "float" in scalar.dtype else int(scalar.text)
+    if op == "select":
+        return evaluate(operands[1 if evaluate(operands[0], scope) else 2], scope)
+    values = [evaluate(operand, scope) for operand in operands]
+    if op == "load":
+        return scope[scalar.text][index(values)].item()
+    if op in BINARY:
+        return BINARY[op].function(*values)
+    if op == "call":
+        return convert(FUNCTIONS[scalar.text](*values), scalar.dtype)
+    return not values[0] if op == "not" else convert(values[0], scalar.dtype)
+
+
+def index(values: list[int]) -> tuple[int, ...]:
+    if min(values, default=0) < 0:
+        raise IndexError(f"the index {values} is negative")
+    return tuple(values)
+
+
+def text(scalar: Scalar, typed: bool = False) -> str:
+    """With `typed`, plain integers are int64 and not, as in a kernel they would be, int32."""
+    if not isinstance(scalar, Arith):
+        return f"T.int64({scalar})" if typed and isinstance(scalar, int) else str(scalar)
+    parts = [text(operand, typed) for operand in scalar.operands]
+    if scalar.op == "const":
+        finite = math.isfinite(float(scalar.text))
+        return f"T.{scalar.dtype}({scalar.text if finite else repr(scalar.text)})"
+    if scalar.op in BINARY:
+        return BINARY[scalar.op].text.format(*parts)
+    listed = ", ".join(parts)
+    return {
+        "not": f"(not {listed})",
+        "select": f"T.if_then_else({listed})",
+        "cast": f'T.Cast("{scalar.dtype}", {listed})',
+        "load": f"{scalar.text}[{listed or '()'}]",
+        "call": f"T.{scalar.text}({listed})",
+    }[scalar.op]

@@ -1,0 +1,1 @@
+"""Type-directed generation of Relax programs."""

@@ -1,0 +1,135 @@
+"""The strategy for Relax programs."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from hypothesis import reject
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from ....core.case import Case
+from ....core.errors import UsageError
+from ....core.settings import Selection
+from ....programs.relax import misprints, reducers
+from ....programs.relax import nodes as n
+from ....programs.relax.cases import case_of, closed, draw_inputs, is_defined
+from ....programs.relax.registry import operators
+from ... import Source
+from . import constructs, faults, solving
+from .generator import Generator, Scope
+from .policy import NAMED, Policy, weights
+
+_ATTEMPTS = 100
+_MAX_RESULTS = 4
+#: One build is run on this many sets of inputs.
+_TRIALS = 3
+#: The stage's own strategy gives only well-typed programs, which any test of a pass can take.
+USUAL = [NAMED[name] for name in ("static", "static", "static", "symbolic", "symbolic", "fallible")]
+
+
+def solvable() -> list[str]:
+    return sorted(name for name, operator in operators().items() if operator.solvers)
+
+
+def _operator_weights(policy: Policy, selection: Selection) -> dict[str, float]:
+    given = weights("operator", policy.operators, solvable())
+    found = {name: weight for name in selection.ops or solvable() if (weight := given.get(name, 1.0))}
+    if not found:
+        raise UsageError("the weights leave no operator")
+    return found
+
+
+def _main(g: Generator, focus: str | None) -> n.Function | None:
+    scope, results = Scope({}), []
+    assert scope.parameters is not None
+    if g.policy.fault == "ill-typed":
+        return n.Function(scope.parameters, faults.inject(g, scope, g.rng.choice(list(faults.FAULTS))))
+    if focus:
+        g.left -= 1
+        found = (solving.operator(g, g.goal(), scope, focus) for _ in range(_ATTEMPTS))
+        if (first := next(filter(None, found), None)) is None:
+            return None
+        results.append(first)
+    while g.left > 0 and len(results) < _MAX_RESULTS:
+        results.append(g.solve(constructs.any_type(g) if results else g.goal(), scope))
+    return n.Function(
+        scope.parameters, g.body(scope, results[0] if len(results) == 1 else n.Tuple(tuple(results)))
+    )
+
+
+def generate(
+    rng: random.Random, policy: Policy, weighted: Mapping[str, float], selection: Selection
+) -> Case | None:
+    for _ in range(_ATTEMPTS):
+        g = Generator(rng, policy, weighted, selection.dtypes)
+        # Alone, an operator that fits few goals would seldom be chosen.
+        focus = selection.focus or (
+            rng.choices(list(weighted), list(weighted.values()))[0]
+            if g.left == 1 and g.weights["operator"]
+            else None
+        )
+        if (main := _main(g, focus)) is None or not main.body.bindings:
+            continue
+        program, _ = closed(n.Program(functions={**g.functions, "main": main}, kernels=g.kernels), {})
+        if not program.bindings:
+            continue
+        inputs = draw_inputs(program, rng)
+        if policy.fault == "misprinted":
+            kind = rng.choice(list(misprints.KINDS))
+            names = (
+                list(program.functions) if kind == "wrong definition" else [b.name for b in program.bindings]
+            )
+            program = replace(program, misprint=n.Misprint(kind, rng.choice(names), rng.getrandbits(16)))
+        elif not program.fault:
+            if not is_defined(program, inputs):
+                continue
+            program = replace(program, trials=_TRIALS)
+        fault = program.fault or (program.misprint and program.misprint.kind)
+        return case_of(
+            program,
+            inputs,
+            f"a program with the fault '{fault}'" if fault else f"a program with {policy.shapes} shapes",
+        )
+    return None
+
+
+def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrategy[Case]:
+    """Solvers that are registered before the first draw take part."""
+    for policy in policies:
+        _operator_weights(policy, selection)
+
+    # As for ONNX graphs, Hypothesis draws a seed, and then a byte for each binding: zero removes it.
+    @st.composite
+    def relax_programs(draw: st.DrawFn) -> Case:
+        rng = random.Random(draw(st.binary(min_size=8, max_size=8)))
+        policy = rng.choice(policies)
+        if (case := generate(rng, policy, _operator_weights(policy, selection), selection)) is None:
+            if selection.ops or selection.focus:
+                raise UsageError("no program can be made from these operators and dtypes")
+            reject()
+        size = len(case._definition.main.body.bindings)
+        mask = draw(st.binary(min_size=size, max_size=size))
+        if all(mask) or selection.focus:
+            return case
+        return reducers.cut(case).build({index for index, byte in enumerate(mask) if byte} or {0}) or case
+
+    return relax_programs()
+
+
+class _Programs(Source):
+    dtypes = n.DTYPES
+    examples = 20
+
+    @property
+    def ops(self) -> Collection[str]:
+        return solvable()
+
+    def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
+        return programs(USUAL, selection)
+
+
+def source(format: str, directory: Path | None) -> Source:
+    return _Programs()
