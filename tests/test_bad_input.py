@@ -9,7 +9,7 @@ from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.core.units import parse_duration, parse_size
 
 TWO_BUGS = """
-@aifuzz.stage("high")
+@aifuzz.stage("high", format="onnx")
 def test_fuzz(case):
     assert "Conv" not in ops(case)
     assert "Gemm" not in ops(case)
@@ -106,18 +106,18 @@ def test_misuse_inside_a_test_is_an_error_and_no_finding(project):
     def model(case):
         return case.program
 
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fixture(case, model):
         pass
 
     def test_unmarked(case):
         pass
 
-    @aifuzz.stage("high", examples=2)
+    @aifuzz.stage("high", format="onnx", examples=2)
     def test_none(case):
         aifuzz.check_outputs(case, None)
 
-    @aifuzz.stage("high", ops=["Conv"], dtypes=["bool"])
+    @aifuzz.stage("high", format="onnx", ops=["Conv"], dtypes=["bool"])
     def test_impossible(case):
         pass
     """)

@@ -167,5 +167,7 @@ def test_the_wrong_tvm_ffi_is_a_broken_installation_and_no_finding(project, comm
     hint = "crashes with apache-tvm-ffi 0.1.16; run: pip install apache-tvm-ffi==0.1.14.post1"
     run = command("doctor", "--compiler", "tvm")
     assert (run.status, hint in run.out) == (125, True)
-    result = project.run("--pyargs", "aifuzz.suite", "--aifuzz-stage=high", "--aifuzz-compiler=tvm")
+    result = project.run(
+        "--pyargs", "aifuzz.suite", "--aifuzz-stage=high", "--aifuzz-format=onnx", "--aifuzz-compiler=tvm"
+    )
     assert (result.ret, hint in result.stdout.str(), project.findings) == (1, True, [])

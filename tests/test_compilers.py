@@ -63,7 +63,7 @@ def toy(project, monkeypatch):
 @pytest.mark.usefixtures("toy")
 def test_a_third_party_compiler_is_fuzzed_trimmed_and_blamed(project):
     project.write("""
-    @aifuzz.stage("high", compilers=["toy"], ops=["Neg", "Abs", "Sin", "Cos", "Add"], dtypes=["float32"])
+    @aifuzz.stage("high", format="onnx", compilers=["toy"], ops=["Neg", "Abs", "Sin", "Cos", "Add"], dtypes=["float32"])
     def test_toy(case, compiler):
         compiler.check(case)
     """)
@@ -102,7 +102,7 @@ def test_compilers_that_agree_against_the_reference_give_no_finding(project):
     CORRECTIONS["Abs"] = lambda opset, x: abs(x) + 1
     """)
     project.write("""
-    @aifuzz.stage("high", compilers=["onnxruntime"], ops=["Abs"], dtypes=["float32"], examples=1)
+    @aifuzz.stage("high", format="onnx", compilers=["onnxruntime"], ops=["Abs"], dtypes=["float32"], examples=1)
     def test_it(case, compiler):
         compiler.check(case)
     """)
@@ -121,7 +121,7 @@ def test_compilers_that_agree_against_the_reference_give_no_finding(project):
 )
 def test_ordinary_graphs_pass(project, compiler):
     project.write(f"""
-    @aifuzz.stage("high", compilers=["{compiler}"], ops=["Relu", "Tanh", "Abs"], dtypes=["float32"], examples=4)
+    @aifuzz.stage("high", format="onnx", compilers=["{compiler}"], ops=["Relu", "Tanh", "Abs"], dtypes=["float32"], examples=4)
     def test_it(case, compiler):
         compiler.check(case)
     """)
@@ -169,7 +169,7 @@ def test_real_bugs_get_reproducers_that_fail(command, tmp_path, compiler, model,
 @pytest.mark.needs("openvino")
 def test_a_vendors_limit_is_one_finding_for_all_operators(project):
     project.write("""
-    @aifuzz.stage("high", compilers=["openvino"], ops=["Sin", "Tanh", "Exp", "Mul"], dtypes=["float64"], examples=20)
+    @aifuzz.stage("high", format="onnx", compilers=["openvino"], ops=["Sin", "Tanh", "Exp", "Mul"], dtypes=["float64"], examples=20)
     def test_it(case, compiler):
         compiler.check(case)
     """)

@@ -3,14 +3,27 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
+@pytest.mark.needs("tvm")
 def test_examples(project):
     shutil.copytree(EXAMPLES, project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
-    project.run().assert_outcomes(passed=11)
+    project.run().assert_outcomes(passed=14)
 
     optimizer = project.path / "test_my_optimizer.py"
     optimizer.write_text(optimizer.read_text().replace("first.attribute[0].ints[axis]", "axis"))
     project.run(optimizer).assert_outcomes(failed=1)
     assert ["Transpose"] in [finding["ops"] for finding in project.findings]
+
+
+@pytest.mark.needs("tvm")
+def test_a_wrong_relax_pass_is_caught_and_shrunk(project):
+    source = (EXAMPLES / "test_my_relax_pass.py").read_text()
+    project.pytester.makepyfile(test_wrong=source.replace('{"relax.abs",', '{"relax.negative", "relax.abs",'))
+    project.run("-x", "--aifuzz-budget=60s", "--aifuzz-seed=0").assert_outcomes(failed=1)
+    (finding,) = project.findings
+    assert (finding["blame"], finding["ops"]) == (["DropRepeats"], ["negative"])
+    assert finding["nodes"] <= 3

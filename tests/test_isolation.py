@@ -55,7 +55,7 @@ AFTER_WORK = """
         def token():
             return "set up"
 
-        @aifuzz.stage("high", ops=["Relu", "Neg", "Add", "Mul"], examples=8)
+        @aifuzz.stage("high", format="onnx", ops=["Relu", "Neg", "Add", "Mul"], examples=8)
         def test_fuzz(case, token):
             assert token == "set up"
             work()
@@ -99,7 +99,7 @@ def test_one_warm_process_takes_all_cases(project, conftest, arguments, setups, 
         yield
         log("teardown")
 
-    @aifuzz.stage("high", examples=10)
+    @aifuzz.stage("high", format="onnx", examples=10)
     def test_fuzz(case, resource):
         log("case")
     """)
@@ -120,7 +120,7 @@ def test_a_fixture_with_threads_never_causes_a_finding(project, use):
             pool.submit(int).result()
             yield pool
 
-    @aifuzz.stage("high", ops=["Relu"], examples=2)
+    @aifuzz.stage("high", format="onnx", ops=["Relu"], examples=2)
     def test_fuzz(case, pool):
         {use}
         if "Relu" in ops(case):
@@ -133,7 +133,7 @@ def test_a_fixture_with_threads_never_causes_a_finding(project, use):
 
 def test_pdb_opens_in_the_body_on_the_shrunk_case(project):
     project.write("""
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fuzz(case):
         found = sorted(ops(case))
         assert "Conv" not in found
@@ -146,11 +146,11 @@ def test_pdb_opens_in_the_body_on_the_shrunk_case(project):
 
 def test_output_is_shown_with_s_and_reaches_capture_fixtures(project):
     project.write("""
-    @aifuzz.stage("high", examples=3)
+    @aifuzz.stage("high", format="onnx", examples=3)
     def test_prints(case):
         print("from the body")
 
-    @aifuzz.stage("high", examples=3)
+    @aifuzz.stage("high", format="onnx", examples=3)
     def test_captures(case, capsys):
         print("mine")
         assert capsys.readouterr().out == "mine\\n"
@@ -181,7 +181,7 @@ def test_an_interrupted_run_leaves_its_findings_and_no_process(project, mode, nu
     project.write("""
     import glob, subprocess, sys
 
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fuzz(case):
         if glob.glob(".aifuzz/findings/" + "?" * 10):
             subprocess.Popen([sys.executable, "-c", "import time; time.sleep(300)"])

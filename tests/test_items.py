@@ -16,7 +16,7 @@ def test_classes_parameters_marks_and_junit(project):
     def letter(request):
         return request.param
 
-    @aifuzz.stage("high", examples=30)
+    @aifuzz.stage("high", format="onnx", examples=30)
     class TestThings:
         @pytest.mark.parametrize("op", ["Conv", "NoSuchOp"])
         def test_method(self, case, op, letter, tmp_path):
@@ -24,7 +24,7 @@ def test_classes_parameters_marks_and_junit(project):
             assert letter == "a" or op not in ops(case)
 
     @pytest.mark.xfail(strict=True, raises=AssertionError)
-    @aifuzz.stage("high", examples=30)
+    @aifuzz.stage("high", format="onnx", examples=30)
     def test_known(case):
         assert "Conv" not in ops(case)
 
@@ -49,7 +49,7 @@ def test_saved_findings_replay_first_and_under_lf(project):
     def test_plain():
         pass
 
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fuzz(case):
         assert {op!r} not in ops(case)
     """
@@ -68,7 +68,7 @@ def test_saved_findings_replay_first_and_under_lf(project):
 
 def test_x_stops_all_workers_at_the_first_finding(project):
     project.write("""
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fuzz(case):
         assert os.environ["PYTEST_XDIST_WORKER"] == "gw0" or "Conv" not in ops(case)
     """)
@@ -80,7 +80,7 @@ def test_assume_skip_and_unsupported_apply_to_one_case(project):
     project.write("""
     from hypothesis import assume
 
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_some(case):
         assume("Conv" not in ops(case))
         if "Gemm" in ops(case):
@@ -103,15 +103,15 @@ def test_a_test_that_judged_nothing_fails(project, workers, skipped):
     project.write("""
     import hypothesis
 
-    @aifuzz.stage("high", examples=6)
+    @aifuzz.stage("high", format="onnx", examples=6)
     def test_rejects(case):
         hypothesis.assume(False)
 
-    @aifuzz.stage("high", examples=6)
+    @aifuzz.stage("high", format="onnx", examples=6)
     def test_declines(case):
         raise aifuzz.Unsupported("nothing is")
 
-    @aifuzz.stage("high", examples=6)
+    @aifuzz.stage("high", format="onnx", examples=6)
     def test_skips(case):
         pytest.importorskip("no_such_module")
     """)
@@ -124,7 +124,7 @@ def test_one_seed_and_count_give_the_same_cases_on_any_number_of_workers(project
     project.write("""
     import hashlib
 
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fuzz(case):
         data = case.program.SerializeToString() + b"".join(x.tobytes() for x in case.inputs.values())
         with open("log", "a") as file:
@@ -150,7 +150,7 @@ def test_every_worker_gets_a_shard_of_every_test_under_a_budget(project):
         pass
 
     @pytest.mark.parametrize("name", "abc")
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fuzz(case, name):
         with open("log", "a") as file:
             print(name, os.environ["PYTEST_XDIST_WORKER"], file=file)
@@ -165,7 +165,7 @@ def test_every_worker_gets_a_shard_of_every_test_under_a_budget(project):
 
 def test_progress_is_shown_while_an_item_runs(project):
     project.write("""
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_fuzz(case):
         time.sleep(0.1)
     """)
@@ -179,17 +179,17 @@ def test_split_filters_and_a_custom_strategy(project):
     import onnx
     from hypothesis import strategies as st
 
-    @aifuzz.stage("high", ops=["Conv", "Pad", "Relu"], dtypes=["float32"], split="op", examples=5)
+    @aifuzz.stage("high", format="onnx", ops=["Conv", "Pad", "Relu"], dtypes=["float32"], split="op", examples=5)
     def test_ops(case, request):
         assert request.node.name.split("-")[1] in ops(case) and ops(case) <= {"Conv", "Pad", "Relu"}
 
-    @aifuzz.stage("high", passes=["ConvBNFusion"], split="pass", examples=5)
+    @aifuzz.stage("high", format="onnx", passes=["ConvBNFusion"], split="pass", examples=5)
     def test_passes(case):
         assert case.origin == "the pattern conv_batch_norm"
 
     MODEL = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 13]> g (int64 x) => (int64 y) {y = Neg(x)}')
 
-    @aifuzz.stage("high", strategy=st.integers(0, 9).map(lambda n: aifuzz.Case(MODEL, {"x": np.array(n)})))
+    @aifuzz.stage("high", format="onnx", strategy=st.integers(0, 9).map(lambda n: aifuzz.Case(MODEL, {"x": np.array(n)})))
     def test_own(case):
         aifuzz.check_outputs(case, {"y": -case.inputs["x"]})
     """)
@@ -206,7 +206,7 @@ def test_a_fixture_of_the_users_named_compiler_wins(project):
     def compiler():
         return "mine"
 
-    @aifuzz.stage("high", examples=2)
+    @aifuzz.stage("high", format="onnx", examples=2)
     def test_fuzz(case, compiler):
         assert compiler == "mine"
     """)

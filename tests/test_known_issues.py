@@ -8,7 +8,7 @@ from pytest_aifuzz.campaign import known
 from pytest_aifuzz.core.errors import UsageError
 
 BUGS = """
-@aifuzz.stage("high", examples=120)
+@aifuzz.stage("high", format="onnx", examples=120)
 def test_runtime(case):
     wrong = pairs(case) & {pairs!r}
     aifuzz.check_outputs(case, spoilt(case.expected) if wrong else case.expected)
@@ -51,7 +51,7 @@ def test_ids_do_not_depend_on_the_seed_or_the_folder(project):
 
 def test_a_known_bug_does_not_hide_the_one_behind_it(project):
     project.write("""
-    @aifuzz.stage("high", ops=["Relu", "Neg", "Add"], examples=3)
+    @aifuzz.stage("high", format="onnx", ops=["Relu", "Neg", "Add"], examples=3)
     def test_runtime(case):
         assert "Add" not in ops(case), "old"
         assert "Neg" not in ops(case), "new"
@@ -63,7 +63,7 @@ def test_a_known_bug_does_not_hide_the_one_behind_it(project):
 
 def test_under_a_budget_cases_are_steered_around_a_known_bug(project):
     project.write("""
-    @aifuzz.stage("high", ops=["Relu", "Neg", "Add"])
+    @aifuzz.stage("high", format="onnx", ops=["Relu", "Neg", "Add"])
     def test_runtime(case):
         assert "Add" not in ops(case)
     """)
@@ -79,6 +79,7 @@ def test_an_issue_applies_only_to_its_versions(project, command):
         "--pyargs",
         "aifuzz.suite",
         "--aifuzz-stage=high",
+        "--aifuzz-format=onnx",
         "--aifuzz-compiler=onnxruntime",
         "--aifuzz-op=Relu",
         "--aifuzz-op=Clip",

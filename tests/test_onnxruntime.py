@@ -28,7 +28,13 @@ def checked(case):
 def test_the_suite_finds_shrinks_and_blames_real_bugs(project):
     passes = ["FuseReluClip", "DivMulFusion", "ConvBNFusion"]
     result = project.run(
-        *("--pyargs", "aifuzz.suite", "--aifuzz-stage=high", "--aifuzz-compiler=onnxruntime"),
+        *(
+            "--pyargs",
+            "aifuzz.suite",
+            "--aifuzz-stage=high",
+            "--aifuzz-format=onnx",
+            "--aifuzz-compiler=onnxruntime",
+        ),
         *("--aifuzz-examples=250",),
         *(f"--aifuzz-pass={name}" for name in passes),
     )

@@ -41,7 +41,7 @@ def test_segfault_hang_and_wrong_result_are_three_findings(project, workers):
 
 def test_abort_exit_and_memory_blow_up_are_findings(project):
     project.write("""
-    @aifuzz.stage("high", ops=["Relu", "Neg", "Abs", "Exp", "Tanh", "Add", "Mul", "Sin"])
+    @aifuzz.stage("high", format="onnx", ops=["Relu", "Neg", "Abs", "Exp", "Tanh", "Add", "Mul", "Sin"])
     def test_runtime(case):
         present = pairs(case)
         if ("Relu", "Neg") in present:
@@ -64,7 +64,7 @@ def test_abort_exit_and_memory_blow_up_are_findings(project):
 
 def test_a_bug_that_any_operator_shows_is_one_finding(project):
     project.write("""
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_runtime(case):
         aifuzz.check_outputs(case, [spoilt([y])[0] if y.dtype == "float16" else y for y in case.expected])
     """)
@@ -74,7 +74,7 @@ def test_a_bug_that_any_operator_shows_is_one_finding(project):
 
 def test_each_assertion_and_exception_is_its_own_finding(project):
     project.write("""
-    @aifuzz.stage("high")
+    @aifuzz.stage("high", format="onnx")
     def test_runtime(case):
         assert "Conv" not in ops(case)
         np.testing.assert_equal("Gemm" in ops(case), False)
@@ -120,7 +120,7 @@ def test_check_pass_blames_the_pass_and_the_reproducer_follows_the_fix(project):
 
 def test_a_failure_that_does_not_come_back_is_labelled_flaky(project):
     project.write("""
-    @aifuzz.stage("high", examples=5)
+    @aifuzz.stage("high", format="onnx", examples=5)
     def test_runtime(case):
         if not os.path.exists("once"):
             open("once", "w").close()
@@ -132,7 +132,7 @@ def test_a_failure_that_does_not_come_back_is_labelled_flaky(project):
 
 def test_a_stall_that_does_not_come_back_is_no_finding(project):
     project.write("""
-    @aifuzz.stage("high", examples=5)
+    @aifuzz.stage("high", format="onnx", examples=5)
     def test_runtime(case):
         if not os.path.exists("once"):
             open("once", "w").close()

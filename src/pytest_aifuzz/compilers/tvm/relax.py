@@ -5,19 +5,20 @@ from __future__ import annotations
 import textwrap
 import traceback
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from ...core.backend import Pipeline
 from ...core.case import Array, Case, definition, format_of
-from ...core.messages import clip
+from ...core.messages import clip, headline
 from ...core.outcome import Failed, Failure, Verdict
 from ...core.route import source_of
 from ...core.trace import Trace, current_trace
 from ...programs.relax import bad_operands, cases
-from ...programs.relax.format import text
+from ...programs.relax.format import label, text
 from ...programs.relax.nodes import Program
 from ...programs.relax.reader import read
 from . import driver
@@ -75,6 +76,18 @@ def _must_fail(case: Case) -> bool:
     return isinstance(definition(case), Program) and not case.expected
 
 
+@contextmanager
+def _unless_types_were_lost(lifted: Any, trace: Trace) -> Iterator[None]:
+    """A value that has lost its type makes an error of another kind in each operator that reads it."""
+    try:
+        yield
+    except Exception as error:
+        if "R.Any" not in str(error) or "R.make_closure" not in lifted.script():
+            raise
+        message = "the result of a closure loses its type during the build"
+        raise Failed(Failure(Verdict.CRASH, trace.place, message, message, headline(error))) from error
+
+
 class Runner:
     """Keeps the latest build, so that more inputs cost none."""
 
@@ -95,10 +108,12 @@ class Runner:
             ):
                 raise
             message, _, detail = str(error).partition("\n")
-            # The kind of fault says more about which check is missing than the program does.
-            fault = definition(case).fault if pipeline.name == "rejection" else ""
-            message += f" ({fault})" * bool(fault)
-            key = message if fault and not bad_operands.only_call(definition(case)) else ""
+            key = ""
+            if pipeline.name == "rejection":
+                # The faulty binding alone says which check is missing.
+                faulty = next(binding for binding in definition(case).bindings if binding.fault)
+                key = f"{faulty.fault} in {label(faulty)}"
+                message += f" ({faulty.fault})"
             raise Failed(Failure(Verdict.MISMATCH, trace.place, message, key, clip(detail))) from None
 
     def _build_and_run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
@@ -111,8 +126,11 @@ class Runner:
             self._built, module = None, case.program
             trace.phase("compile")
             lifted = tvm.relax.transform.LambdaLift()(module)
-            lowered = driver.optimise(lifted, tvm.target.Target(target), options, pipeline.disabled, trace)
-            self._built = key, module, steps.loaded(lowered, target, options["mode"])
+            with _unless_types_were_lost(lifted, trace):
+                lowered = driver.optimise(
+                    lifted, tvm.target.Target(target), options, pipeline.disabled, trace
+                )
+                self._built = key, module, steps.loaded(lowered, target, options["mode"])
         return steps.executed(self._built[1], *self._built[2], case.inputs, _must_fail(case))
 
 

@@ -1,0 +1,56 @@
+"""How many generated Relax programs TVM accepts, and how many each oracle judges in a CPU second."""
+
+import collections
+import time
+from contextlib import suppress
+
+import aifuzz
+from pytest_aifuzz.campaign.draw import Stream
+from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.outcome import Failed, Wishes
+from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.stages.high.relax.programs import solvable
+
+relax = aifuzz.relax
+TEN = relax.Policy(size=(10, 10))
+#: Each oracle with its policy and the number of programs.
+ORACLES = [
+    (relax.check_types, None, 500),
+    (relax.check_rejected, "ill-typed", 300),
+    (relax.check_round_trip, None, 200),
+    (relax.check_normalize, None, 300),
+    (relax.check_execution, TEN, 90),
+    (relax.check_operator, "operator", 150),
+]
+
+
+def programs(policy, count):
+    stream = Stream(aifuzz.strategies.relax_programs(policy=policy), 0, "benchmark")
+    return (case for index in range(count) if (case := stream.case(index)))
+
+
+def main():
+    failures, total = collections.Counter(), 0
+    for case in programs(None, 2000):
+        total += 1
+        try:
+            relax.check_types(case)
+        except Failed as failed:
+            failures[" ".join(str(failed).split())[:150], "arange" in format_of(case).ops(case)] += 1
+    print(
+        f"{len(solvable())} operators have a solver; {total - failures.total():,} of {total:,} programs get their types"
+    )
+    for (message, with_arange), count in failures.most_common():
+        print(f"  {count} {'with arange' * with_arange}: {message}")
+    for oracle, policy, count in ORACLES:
+        start, bindings = time.process_time(), 0
+        for case in programs(policy, count):
+            bindings += len(format_of(case).ops(case))
+            with suppress(Failed, aifuzz.Unsupported), Trace(Wishes(quick=True)).active():
+                oracle(case)
+        rate = count / (time.process_time() - start)
+        print(f"{oracle.__name__:18} {rate:6.1f} programs per CPU second, of {bindings / count:.1f} bindings")
+
+
+if __name__ == "__main__":
+    main()
