@@ -31,19 +31,24 @@ POOL = 1600
 SEEDS = range(20)
 
 
-def pool_of(format):
+def instances(format):
     corpus = load_source("load", format).corpus
-    every = [instance for op in corpus.counts for instance in corpus.instances(op)]
+    return [instance for op in corpus.counts for instance in corpus.instances(op)]
+
+
+def pool_of(format):
+    every = instances(format)
     return every if len(every) <= POOL else random.Random(0).sample(every, POOL)
 
 
-def find_bugs(compiler, format, pool, folder):
-    """By instance id, the id of the finding that it leads to."""
+def find_bugs(compiler, format, folder):
+    """By the id of each instance of the pool, the id of the finding that it leads to, or None."""
     path = folder / f"{compiler}-{format}.json"
     if not path.exists():
         backend = registry.load_backend(compiler)
         backend.load()
-        subject, bugs = Subject("load", Limits(backend.timeout), backend), {}
+        subject, pool = Subject("load", Limits(backend.timeout), backend), pool_of(format)
+        bugs = dict.fromkeys(instance.id for instance in pool)
         make = load_source("load", format).pool(Selection()).make
         with (
             isolated(backend, subject.limits, format) as runner,
@@ -124,11 +129,14 @@ def main():
     means, counts = [], []
     for frontend in options.frontends:
         compiler, format = frontend.split(":")
-        pool, by_op = pool_of(format), {}
-        for instance in pool:
-            by_op.setdefault(instance.op, []).append(instance)
-        found = find_bugs(compiler, format, pool, options.dir.absolute())
-        if bugs := {id: bug for id, bug in found.items() if wanted is None or bug in wanted}:
+        found, by_op = find_bugs(compiler, format, options.dir.absolute()), {}
+        for instance in instances(format):
+            if instance.id in found:
+                by_op.setdefault(instance.op, []).append(instance)
+        pool = {instance.id for each in by_op.values() for instance in each}
+        if bugs := {
+            id: bug for id, bug in found.items() if bug and id in pool and (wanted is None or bug in wanted)
+        }:
             scores = [[apfd(order(by_op, seed), bugs) for seed in SEEDS] for order in orders.values()]
             means.append([statistics.mean(each) for each in scores])
             counts.append(len(set(bugs.values())))

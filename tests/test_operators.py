@@ -107,6 +107,11 @@ def test_each_variation_of_a_call_can_be_reached(op, name, shows):
             13,
             {"x": [[1, 2]], "t": [-1]},
         ),
+        (
+            "(float[1,2] x, int64[2,1] i) => (float[2,1] y) {y = GatherElements<axis=1>(x, i)}",
+            13,
+            {"x": [[1, 2]], "i": [[0], [1]]},
+        ),
         ("(float[1] x) => (float[1] y) {y = Mod(x, x)}", 13, {"x": [1]}),
         (
             '(float[2] x, int64[2] p) => (float[5] y) {y = Pad<mode="reflect">(x, p)}',

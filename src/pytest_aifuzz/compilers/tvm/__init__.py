@@ -95,7 +95,11 @@ class Tvm(DrivenBackend):
         specific = [
             frame for frame in frames if frame.name.startswith("_impl_v") or _SPECIFIC.search(frame.filename)
         ]
-        return (specific or frames)[-1:]
+        # Each version of an operator has a copy of its converter.
+        return [
+            FrameSummary(f.filename, f.lineno, re.sub(r"^_impl_v\d+", "_impl", f.name), line=f.line)
+            for f in (specific or frames)[-1:]
+        ]
 
     def script(self, pipeline: Pipeline) -> str:
         stock = "relax.get_default_pipeline(target)" if pipeline.options["fuse"] else '"default"'

@@ -76,6 +76,11 @@ def _slice(a: Attributes, operands: Operands) -> bool:
     return a.get("axes", _operand(operands, 3)) is not None or len(starts) == operands[0].ndim
 
 
+def _elements(a: Attributes, operands: Operands) -> bool:
+    others = np.arange(operands[0].ndim) != a["axis"] % operands[0].ndim
+    return bool(np.less_equal(operands[1].shape, operands[0].shape)[others].all())
+
+
 def _unpool(a: Attributes, operands: Operands) -> bool:
     return bool(operands[0].shape == operands[1].shape)
 
@@ -113,6 +118,9 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
     "CenterCropPad": (
         lambda a, x: x[1].size == len(a.get("axes", x[0].shape)),
         "has not one extent for each axis",
+    ),
+    **dict.fromkeys(
+        ("GatherElements", "ScatterElements"), (_elements, "has more indices than data along an axis")
     ),
     "MaxUnpool": (_unpool, "has not one index for each value"),
     "Pad": (_pad, "has pads that do not fit its input"),

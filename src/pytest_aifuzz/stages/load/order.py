@@ -54,7 +54,7 @@ class Order:
     def _weight(self, op: str, count: int) -> float:
         """Libraries test an operator the more, the more ways it has to be used."""
         untested = self._diversity(op, self._own(op)).unseen_share() if op in self._tested.counts else 1.0
-        return float(count**0.25 * max(untested, _LEAST_WEIGHT))
+        return float(count**0.5 * max(untested, _LEAST_WEIGHT))
 
     def _take_turns(self, counts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
         """What has been seen comes after all that has not: the compiler may have changed since."""
