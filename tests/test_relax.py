@@ -120,7 +120,7 @@ def spoil(module):
 {fault}
 PLAIN = dict.fromkeys(["private function", "local function", "closure", "recursion", "call_tir"], 0)
 policy = aifuzz.relax.Policy(constructs=PLAIN) if {policy!r} == "static" else {policy!r}
-strategy = aifuzz.strategies.relax_programs(policy=policy, ops=["abs", "add"], dtypes=["float32"])
+strategy = aifuzz.strategies.relax_programs(policy=policy, ops=["abs"], dtypes=["float32"])
 
 @aifuzz.stage("high", format="relax", strategy=strategy, examples=3)
 def test_oracle(case, compiler):

@@ -120,7 +120,7 @@ def test_weights_steer_constructs_and_operators():
         for case in drawn(aifuzz.strategies.relax_programs(policy=policy), 100)
         for op in format_of(case).ops(case)
     ]
-    assert min(ops.count("if"), ops.count("add")) > 100
+    assert min(ops.count("if"), ops.count("add")) > 50
     assert not {"call_tir", "sum"} & set(ops)
 
 

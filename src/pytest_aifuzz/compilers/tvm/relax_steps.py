@@ -47,7 +47,8 @@ def must_reject(source: str, required: bool) -> None:
         ):
             raise
     else:
-        assert not required, "an ill-typed program is accepted"
+        if required:
+            raise AssertionError("an ill-typed program is accepted")
 
 
 def must_answer(source: str) -> None:
@@ -145,5 +146,6 @@ def executed(
         if must_fail:
             return []
         raise
-    assert not must_fail, "a cast that must fail is passed"
+    if must_fail:
+        raise AssertionError("a cast that must fail is passed")
     return arrays(main.ret_ty, result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -66,11 +67,12 @@ def _reducer(
     parts: Callable[[_Work], Sequence[Part]], simplify: Callable[[_Work, list[Part]], None]
 ) -> Reducer:
     def offer(case: Case) -> Reduction:
-        before, values = program_of(case), _recorded(case)
-        found = parts(_Work(before, values))
+        before, values = program_of(case), functools.cache(lambda: _recorded(case))
+        inputs = dict(zip(before.main.parameters, case.inputs.values(), strict=True))
+        found = parts(_Work(before, inputs))
 
         def build(kept: Collection[int]) -> Case | None:
-            work = _Work(before, dict(values))
+            work = _Work(before, dict(values()))
             try:
                 simplify(work, [part for index, part in enumerate(found) if index not in kept])
                 program, inputs = closed(work.program, work.values)
@@ -267,15 +269,20 @@ def _ifs(binding: n.Binding) -> bool:
 
 
 cut = _reducer(lambda work: [binding.name for binding in work.program.main.body.bindings], _cut)
+#: These bring inner bindings into `main`, and then remove them.
+UNNESTING = (
+    _reducer(_named(_ifs), _each(_branch(other=False))),
+    _reducer(_named(_ifs), _each(_branch(other=True))),
+    _reducer(_named(lambda binding: isinstance(binding.value, n.Call)), _each(_inline)),
+    cut,
+)
 STRUCTURAL = (
     _reducer(
         lambda work: range(count if (count := len(_results(work.program.main.body))) > 1 else 0),
         _drop_results,
     ),
     cut,
-    _reducer(_named(_ifs), _each(_branch(other=False))),
-    _reducer(_named(_ifs), _each(_branch(other=True))),
-    _reducer(_named(lambda binding: isinstance(binding.value, n.Call)), _each(_inline)),
+    *UNNESTING[:-1],
     _reducer(
         lambda work: [b.name for b in work.program.bindings if _stand_in(work, b.name) is not None], _bypass
     ),

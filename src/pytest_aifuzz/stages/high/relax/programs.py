@@ -101,7 +101,7 @@ def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrat
     for policy in policies:
         _operator_weights(policy, selection)
 
-    # As for ONNX graphs, Hypothesis draws a seed, and then a byte for each binding: zero removes it.
+    # As for ONNX graphs, Hypothesis draws a seed, and then a byte for each part: zero removes it.
     @st.composite
     def relax_programs(draw: st.DrawFn) -> Case:
         rng = random.Random(draw(st.binary(min_size=8, max_size=8)))
@@ -110,11 +110,12 @@ def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrat
             if selection.ops or selection.focus:
                 raise UsageError("no program can be made from these operators and dtypes")
             reject()
-        size = len(case._definition.main.body.bindings)
-        mask = draw(st.binary(min_size=size, max_size=size))
-        if all(mask) or selection.focus:
-            return case
-        return reducers.cut(case).build({index for index, byte in enumerate(mask) if byte} or {0}) or case
+        for reducer in () if selection.focus else reducers.UNNESTING:
+            parts = (reduction := reducer(case)).parts
+            mask = draw(st.binary(min_size=parts, max_size=parts))
+            if not all(mask):
+                case = reduction.build({index for index, byte in enumerate(mask) if byte}) or case
+        return case
 
     return relax_programs()
 
