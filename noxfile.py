@@ -55,9 +55,9 @@ def bench(session: nox.Session) -> None:
         session.run("python", f"benchmarks/{script}.py")
 
 
-@nox.session(name="bench-load")
-def bench_load(session: nox.Session) -> None:
-    """Measure the figures of stage load, which need every compiler."""
+@nox.session(name="bench-all")
+def bench_all(session: nox.Session) -> None:
+    """Measure the figures of stage load and of Relax, which need every compiler."""
     install(session, "--editable", ".[all]")
-    for script in ("corpus", "apfd"):
+    for script in ("corpus", "relax", "apfd"):
         session.run("python", f"benchmarks/{script}.py")

@@ -198,7 +198,12 @@ def test_a_cast_that_must_fail_does_so_cleanly_in_both_modes(monkeypatch):
         for case in sample("fallible", 200)
         if not case.expected and set(format_of(case).ops(case)).isdisjoint({"call", "if"})
     ]
-    case = min(small, key=lambda case: len(format_of(case).ops(case)))
+    # The fusing pipeline of TVM 0.27 drops the check of some casts.
+    case = next(
+        case
+        for case in small
+        if len(ops := format_of(case).ops(case)) < 8 and not any("like" in op for op in ops)
+    )
     aifuzz.relax.check_execution(case)
     monkeypatch.setattr(tvm.relax.VirtualMachine, "__getitem__", lambda self, name: lambda *arguments: ())
     with pytest.raises(AssertionError, match="a cast that must fail is passed"):
@@ -226,9 +231,9 @@ def test_a_named_pass_is_blamed(project):
             aifuzz.relax.check_execution(case, compiler)
     """)
     project.run("--aifuzz-option=tvm.passes=ToNonDataflow,EliminateCommonSubexpr")
-    assert [["EliminateCommonSubexpr"]] == [
+    assert [
         f["blame"] for f in project.findings if f["verdict"] == "mismatch"
-    ]
+    ] == [["EliminateCommonSubexpr"]]
 
 
 def test_a_solver_whose_call_tvm_refuses_is_no_finding(project):

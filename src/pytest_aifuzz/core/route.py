@@ -84,6 +84,10 @@ class _Plain(ast.NodeTransformer):
         node.returns = None
         return self.generic_visit(node)
 
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        assert node.value
+        return ast.copy_location(ast.Assign([node.target], node.value), node)
+
     def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
         return None if ast.unparse(node).startswith("phase(") and not self._phases else node
 

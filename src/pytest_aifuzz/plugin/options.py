@@ -28,7 +28,7 @@ _SINGLE = {
     "budget": ("TIME", "wall-clock time for all fuzz tests together, such as 90s, 10m or 1h30m"),
     "examples": (
         "N",
-        "cases per test, over all its shards (default without a budget: 50; 10 for torch and Keras)",
+        "cases per test, over all its shards (default without a budget: 50; 20 for Relax; 10 for torch and Keras)",
     ),
     "seed": ("N", "seed for the cases (default: random with a budget, else 0)"),
     "dir": ("PATH", "where findings are kept (default: .aifuzz in the rootdir)"),

@@ -77,7 +77,7 @@ class Tvm(DrivenBackend):
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
         if case.format == "relax":
-            return self._relax.pipelines(case, self.options["target"], self._named)
+            return list(self._relax.pipelines(case, self.options["target"], self._named))
         if case.format != "onnx":
             return self.route_pipelines(case.format, target=self.options["target"])
         plain = {"target": self.options["target"], "passes": [], "fuse": False}

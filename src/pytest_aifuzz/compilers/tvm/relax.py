@@ -30,15 +30,15 @@ _QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
 
 
 def pipelines(case: Case, target: str, named: Sequence[str]) -> list[Pipeline]:
-    def static(name: str, **options: Any) -> Pipeline:
-        return Pipeline(name, options, runs=False, export="relax")
+    def static(name: str) -> Pipeline:
+        return Pipeline(name, runs=False, export="relax")
 
     program = definition(case)
     ours = isinstance(program, Program)
     if ours and program.misprint:
         return [static("parser")]
     if ours and program.fault:
-        return [static("rejection", required=program.fault != bad_operands.ODD)]
+        return [static("rejection")]
     plain = {"target": target, "passes": [], "fuse": False, "mode": "bytecode"}
     builds = [("bytecode", plain), ("compiled", plain | {"mode": "compiled"})]
     builds.append(("named", plain | {"passes": list(named)}) if named else ("fusing", plain | {"fuse": True}))
@@ -172,7 +172,7 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
             f"return executed(module, machine, device, inputs, must_fail={_must_fail(case)})",
         ]
     else:
-        functions, call = {
+        static: dict[str, tuple[list[Callable[..., Any]], str]] = {
             "parser": ([steps.must_answer], "must_answer(model)"),
             "rejection": (
                 [steps.must_reject],
@@ -183,7 +183,8 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
                 [steps.parse],
                 "parse(model)  # The parser compares each annotation with the type that it infers.",
             ),
-        }[pipeline.name]
+        }
+        functions, call = static[pipeline.name]
         lines = [call, 'return list(globals().get("expected", {}).values())']
     run = "def run(model, inputs):\n" + textwrap.indent("\n".join(lines), "    ")
     return "\n\n\n".join([*(source_of(function, phases) for function in functions), run])

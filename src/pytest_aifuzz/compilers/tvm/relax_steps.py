@@ -77,7 +77,8 @@ def normalised(module: Any) -> Any:
 
     main, blocks = module["main"], []
     for block in main.body.blocks:
-        waiting, bindings = {}, []
+        waiting: dict[Any, Any] = {}
+        bindings: list[Any] = []
         for binding in block.bindings:
             if isinstance(binding, relax.VarBinding):
                 binding = relax.VarBinding(binding.var, nest(binding.value, waiting))

@@ -71,9 +71,8 @@ def match(type: n.Type | None, value: Any, scope: Scope) -> None:
             match(field, part, scope)
     elif isinstance(type, n.Tensor | n.ShapeType):
         tensor, dims = isinstance(type, n.Tensor), n.dims_of(type)
-        fits = isinstance(value, np.ndarray if tensor else ShapeValue) and (
-            not tensor or value.dtype == type.dtype
-        )  # type: ignore[union-attr]
+        fits = isinstance(value, np.ndarray if tensor else ShapeValue)
+        fits = fits and getattr(value, "dtype", None) == getattr(type, "dtype", None)
         extents = (value.shape if tensor else value) if fits else ()
         define(type, value, scope)
         fits = fits and len(dims) == len(extents) and [evaluate(d, scope) for d in dims] == list(extents)

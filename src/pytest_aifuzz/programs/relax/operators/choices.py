@@ -50,7 +50,8 @@ def static_axis(goal: Tensor, rng: random.Random) -> tuple[int, int] | None:
 
 def extent(goal: Tensor, rng: random.Random) -> Dim:
     """One that the goal does not fix."""
-    return rng.choice([1, 2, 2, 3, 4, *(n for n in goal.shape if isinstance(n, str))])
+    options: list[Dim] = [1, 2, 2, 3, 4, *(n for n in goal.shape if isinstance(n, str))]
+    return rng.choice(options)
 
 
 def with_extent(goal: Tensor, axis: int, n: Dim) -> Tensor:

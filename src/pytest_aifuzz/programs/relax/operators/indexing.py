@@ -84,7 +84,7 @@ def _gather_elements(goal: Tensor, rng: random.Random) -> Solution:
 
 
 def _places(indices: Array, axis: int) -> tuple[Array, ...]:
-    grid = list(np.indices(indices.shape))
+    grid: list[Any] = list(np.indices(indices.shape))
     grid[axis] = _not_negative(indices)
     return tuple(grid)
 
@@ -168,7 +168,7 @@ def _one_hot(goal: Tensor, rng: random.Random) -> Solution | None:
     )
 
 
-def _one_hot_reference(indices: Array, on: Any, off: Any, depth: int, axis: int = -1) -> Array:
+def _one_hot_reference(indices: Array, on: Any, off: Any, depth: int, axis: int = -1) -> Any:
     return np.moveaxis(np.where(indices[..., None] == np.arange(depth), on, off), -1, axis)
 
 

@@ -42,7 +42,8 @@ def _taps(
     )
     for place in itertools.product(*map(range, size)):
         steps = zip(place, dilation, outputs, strides, strict=True)
-        yield place, x[(..., *(slice(p * d, p * d + (o - 1) * s + 1, s) for p, d, o, s in steps))]
+        index: Any = (..., *(slice(p * d, p * d + (o - 1) * s + 1, s) for p, d, o, s in steps))
+        yield place, x[index]
 
 
 def _conv(

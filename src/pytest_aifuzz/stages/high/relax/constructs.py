@@ -28,8 +28,8 @@ def other(g: Generator, goal: n.Type, scope: Scope) -> n.Expr:
     if g.rng.random() < 0.3 and (found := g.parameter(goal, scope)):
         return found
     if isinstance(goal, n.PrimType):
-        symbol = g.rng.choice(g.symbols or [3])
-        value = g.rng.choice([2, symbol, Arith("+", (symbol, 1))] if g.symbols else [0, 3])
+        options: list[n.Dim] = [0, 3, *g.symbols, *(Arith("+", (symbol, 1)) for symbol in g.symbols)]
+        value = g.rng.choice(options)
         return n.Prim(value if goal.dtype == "int64" else const(g.rng.randint(-4, 4) / 2, goal.dtype))
     assert isinstance(goal, n.ShapeType)
     if g.wants("shape", 0.5):

@@ -76,7 +76,8 @@ class Generator:
         shape: list[n.Dim] = [rng.choice((1, 2, 2, 3, 4) if rank < 4 else (1, 2, 2)) for _ in range(rank)]
         for axis in rng.sample(range(rank), min(rank, rng.randint(1, 2))) if self.symbols else ():
             symbol = rng.choice(self.symbols)
-            shape[axis] = rng.choice((*[symbol] * 8, Arith("*", (symbol, 2)), Arith("+", (symbol, 1))))
+            options: list[n.Dim] = [*[symbol] * 8, Arith("*", (symbol, 2)), Arith("+", (symbol, 1))]
+            shape[axis] = rng.choice(options)
         return n.Tensor(tuple(shape), rng.choices(list(self.dtypes), list(self.dtypes.values()))[0])
 
     def emit(

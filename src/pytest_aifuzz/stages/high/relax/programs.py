@@ -24,6 +24,7 @@ from .policy import NAMED, Policy, weights
 
 _ATTEMPTS = 100
 _MAX_RESULTS = 4
+_MASK = 32
 #: One build is run on this many sets of inputs.
 _TRIALS = 3
 #: The stage's own strategy gives only well-typed programs, which any test of a pass can take.
@@ -111,10 +112,10 @@ def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrat
                 raise UsageError("no program can be made from these operators and dtypes")
             reject()
         for reducer in () if selection.focus else reducers.UNNESTING:
-            parts = (reduction := reducer(case)).parts
-            mask = draw(st.binary(min_size=parts, max_size=parts))
-            if not all(mask):
-                case = reduction.build({index for index, byte in enumerate(mask) if byte}) or case
+            # Masks have one length, so that changing one does not shift the next.
+            mask, reduction = draw(st.binary(min_size=_MASK, max_size=_MASK)), reducer(case)
+            if not all(mask[: reduction.parts]):
+                case = reduction.build({i for i in range(reduction.parts) if i >= _MASK or mask[i]}) or case
         return case
 
     return relax_programs()
