@@ -55,10 +55,11 @@ def test_the_interpreter_runs_imported_and_legalised_modules():
     from tvm import relax
     from tvm.relax.frontend.onnx import from_onnx
 
-    text = "(float[1,2,4,4] x, float[3,2,2,2] w) => (int64[1,3,3] y, float[1,3,3,3] s) {c = Conv(x, w) s = Softmax(c) y = ArgMax<keepdims=0>(s)}"
+    text = """(float[1,2,4,4] x, float[3,2,2,2] w) => (int64[3,3,3] y, float[1,3,3,3] s)
+        {c = Conv(x, w) s = Softmax(c) y = ArgMax<keepdims=0>(s)}"""
     rng = np.random.default_rng(0)
     case = case_of(
-        text.replace("int64[1,3,3]", "int64[3,3,3]"),
+        text,
         x=rng.normal(size=(1, 2, 4, 4)),
         w=rng.normal(size=(3, 2, 2, 2)),
     )
@@ -231,9 +232,9 @@ def test_a_named_pass_is_blamed(project):
             aifuzz.relax.check_execution(case, compiler)
     """)
     project.run("--aifuzz-option=tvm.passes=ToNonDataflow,EliminateCommonSubexpr")
-    assert [
-        f["blame"] for f in project.findings if f["verdict"] == "mismatch"
-    ] == [["EliminateCommonSubexpr"]]
+    assert [f["blame"] for f in project.findings if f["verdict"] == "mismatch"] == [
+        ["EliminateCommonSubexpr"]
+    ]
 
 
 def test_a_solver_whose_call_tvm_refuses_is_no_finding(project):

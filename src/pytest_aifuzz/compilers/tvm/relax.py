@@ -102,13 +102,15 @@ class Runner:
                     if _builds(pipeline)
                     else _examine(case, pipeline)
                 )
+        except Failed:
+            raise
         except AssertionError as error:
             if not traceback.extract_tb(error.__traceback__)[-1].filename.startswith(
                 __file__.removesuffix(".py")
             ):
                 raise
             message, _, detail = str(error).partition("\n")
-            key = ""
+            key = message
             if pipeline.name == "rejection":
                 # The faulty binding alone says which check is missing.
                 faulty = next(binding for binding in definition(case).bindings if binding.fault)

@@ -24,13 +24,18 @@ def must_be_well_formed(module: Any) -> None:
 
 
 def must_round_trip(module: Any) -> None:
+    import re
+
     import tvm
 
     parsed = tvm.script.from_source(module.script(show_meta=True))
     try:
         tvm.ir.assert_structural_equal(parsed, module)
     except ValueError as error:
-        raise AssertionError(f"the printed program parses as another\n{error}") from None
+        field = re.search(r"<root>\S*\.(\w+)", str(error))
+        raise AssertionError(
+            f"the printed program parses as another, in {field[1] if field else 'some part'}\n{error}"
+        ) from None
 
 
 def must_reject(source: str, required: bool) -> None:

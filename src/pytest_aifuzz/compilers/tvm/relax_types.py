@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...programs.relax import nodes as n
+from ...programs.relax.format import label
 from ...programs.relax.printer import type_text
 from ...programs.relax.reader import Reader
 from ...programs.tir.nodes import variables
@@ -49,7 +50,7 @@ def must_infer(program: n.Program) -> Any:
     def compare(binding: n.Binding, type: Any) -> None:
         if binding.type and not agrees(binding.type, inferred := Reader({}).type(type)):
             raise AssertionError(
-                f"wrong type\n{binding.name}: expected {type_text(binding.type)}, got {type_text(inferred)}"
+                f"wrong type of {label(binding)}\n{binding.name}: expected {type_text(binding.type)}, got {type_text(inferred)}"
             )
 
     return build(program, compare)

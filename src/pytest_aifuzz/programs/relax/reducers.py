@@ -17,7 +17,7 @@ from ...core.case import Case
 from ...core.errors import Unevaluable
 from ...core.format import Reducer, Reduction
 from ..onnx.tensors import Tensors
-from ..tir.scalars import evaluate
+from ..tir.scalars import BINARY, evaluate
 from . import nodes as n
 from .cases import EXTENTS, case_of, closed, draw, free_symbols
 from .interpreter import Interpreter, ShapeValue
@@ -154,12 +154,16 @@ def _branch(other: bool) -> Callable[[_Work, n.Binding], list[n.Binding]]:
 
 
 def _substitute(value: Any, old: Any, new: Any) -> Any:
-    """Through the plain form of the nodes."""
+    """Through the plain form of the nodes. Arithmetic on extents that become numbers is done."""
     if value == old:
         return new
     if isinstance(value, dict):
         return {key: _substitute(part, old, new) for key, part in value.items()}
-    return [_substitute(part, old, new) for part in value] if isinstance(value, list | tuple) else value
+    if not isinstance(value, list | tuple):
+        return value
+    parts = [_substitute(part, old, new) for part in value]
+    constant = len(parts) == 4 and parts[0] in ("+", "*") and all(type(x) is int for x in parts[1])
+    return BINARY[parts[0]].function(*parts[1]) if constant else parts
 
 
 def _replace_all(work: _Work, old: Any, new: Any) -> None:
@@ -169,12 +173,15 @@ def _replace_all(work: _Work, old: Any, new: Any) -> None:
     )
 
 
+def _callees(program: n.Program) -> dict[str, n.Function]:
+    return program.functions | {b.name: b.value for b in program.bindings if isinstance(b.value, n.Function)}
+
+
 def _inline(work: _Work, binding: n.Binding) -> list[n.Binding]:
     """Names differ throughout a program, so a function that is called once can simply move."""
     call = binding.value
     assert isinstance(call, n.Call)
-    local = {b.name: b.value for b in work.program.bindings if isinstance(b.value, n.Function)}
-    function = (work.program.functions | local)[call.callee]
+    function = _callees(work.program)[call.callee]
     calls = [
         b for b in work.program.bindings if isinstance(b.value, n.Call) and b.value.callee == call.callee
     ]
@@ -187,12 +194,41 @@ def _inline(work: _Work, binding: n.Binding) -> list[n.Binding]:
     return [*head, *function.body.bindings, replace(binding, value=function.body.result, dataflow=False)]
 
 
-def _types(program: n.Program) -> dict[str, n.Type | None]:
-    functions = [
-        *program.functions.values(),
-        *(b.value for b in program.bindings if isinstance(b.value, n.Function)),
+def _idle_parameters(work: _Work) -> list[tuple[str, str]]:
+    return [
+        (name, parameter)
+        for name, function in _callees(work.program).items()
+        for parameter in function.parameters
+        if name != "main" and parameter not in n.reads(function)
     ]
-    types = {name: type for function in functions for name, type in function.parameters.items()}
+
+
+def _drop_parameters(work: _Work, idle: list[tuple[str, str]]) -> None:
+    before = _callees(work.program)
+
+    def narrowed(name: str, function: n.Function) -> n.Function:
+        return replace(
+            function, parameters={k: t for k, t in function.parameters.items() if (name, k) not in idle}
+        )
+
+    def change(binding: n.Binding) -> list[n.Binding]:
+        value = binding.value
+        if isinstance(value, n.Call):
+            pairs = zip(before[value.callee].parameters, value.args, strict=False)
+            value = n.Call(value.callee, tuple(x for key, x in pairs if (value.callee, key) not in idle))
+        value = narrowed(binding.name, value) if isinstance(value, n.Function) else value
+        return [binding if binding.fault else replace(binding, value=value)]
+
+    work.rewrite(change)
+    work.program = replace(
+        work.program, functions={k: narrowed(k, f) for k, f in work.program.functions.items()}
+    )
+
+
+def _types(program: n.Program) -> dict[str, n.Type | None]:
+    types = {
+        name: type for function in _callees(program).values() for name, type in function.parameters.items()
+    }
     found = {**types, **{binding.name: binding.type for binding in program.bindings}}
     return {name: type.like() if isinstance(type, n.Tensor) else type for name, type in found.items()}
 
@@ -286,6 +322,7 @@ STRUCTURAL = (
     _reducer(
         lambda work: [b.name for b in work.program.bindings if _stand_in(work, b.name) is not None], _bypass
     ),
+    _reducer(_idle_parameters, _drop_parameters),
     _reducer(_inner, _to_constants),
     _reducer(_symbols, _fix_symbols),
     _reducer(

@@ -115,7 +115,9 @@ def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrat
             # Masks have one length, so that changing one does not shift the next.
             mask, reduction = draw(st.binary(min_size=_MASK, max_size=_MASK)), reducer(case)
             if not all(mask[: reduction.parts]):
-                case = reduction.build({i for i in range(reduction.parts) if i >= _MASK or mask[i]}) or case
+                case = reduction.build({i for i in range(reduction.parts) if i >= _MASK or mask[i]})
+            if case is None:
+                reject()
         return case
 
     return relax_programs()
