@@ -176,6 +176,30 @@ def test_a_real_bug_is_checked_shrunk_and_reproduced(command, tmp_path):
     assert (run.returncode, "got      int64" in run.stdout) == (1, True), run.stderr
 
 
+LOCAL_FUNCTION = """
+n = TypeVar("n")
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((n + 1,), "float32"), size: R.Shape([n])):
+        @R.function
+        def same(y: R.Tensor((n + 1,), "float32")) -> R.Tensor((n + 1,), "float32"):
+            return y
+        a = same(x)
+        b = R.{call}
+        return b
+"""
+
+
+@pytest.mark.parametrize("call", ["multiply(a, a)", "tile(a, repeats=[2])"])
+def test_lost_extents_are_one_failure_whichever_operator_reads_them(command, tmp_path, call):
+    (tmp_path / "local.py").write_text(LOCAL_FUNCTION.format(call=call))
+    np.savez(tmp_path / "inputs.npz", x=np.ones(3, "float32"), size=np.array([2]))
+    result = command("check", "local.py", "--compiler=tvm", "--inputs=inputs.npz")
+    assert result.status == 1
+    assert "a local function loses its symbolic extents" in result.out
+
+
 def test_samples_are_tvmscript_that_means_the_same(command, tmp_path):
     import tvm
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 import traceback
 import zlib
@@ -27,6 +28,7 @@ from .relax_types import must_infer
 
 #: Most of a build's time goes to LLVM. What fails without its optimiser is confirmed with it.
 _QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
+_NEEDS_A_SHAPE = re.compile("has ShapeExpr shape|is not computed|cannot emit this Relax operator")
 
 
 def pipelines(case: Case, target: str, named: Sequence[str]) -> list[Pipeline]:
@@ -76,15 +78,33 @@ def _must_fail(case: Case) -> bool:
     return isinstance(definition(case), Program) and not case.expected
 
 
+def _module(case: Case) -> Any:
+    """Where a wrong type makes TVM refuse a later binding, the wrong type is the failure."""
+    try:
+        return case.program
+    except Exception:
+        if isinstance(program := definition(case), Program):
+            must_infer(program)
+        raise
+
+
+def _shapeless(module: Any) -> int:
+    """How many functions and bindings are tensors of unknown shape."""
+    return len(re.findall(r"(?m)^.*R\.Tensor\(dtype=", module.script()))
+
+
 @contextmanager
-def _unless_types_were_lost(lifted: Any, trace: Trace) -> Iterator[None]:
+def _unless_types_were_lost(module: Any, lifted: Any, trace: Trace) -> Iterator[None]:
     """A value that has lost its type makes an error of another kind in each operator that reads it."""
     try:
         yield
     except Exception as error:
-        if "R.Any" not in str(error) or "R.make_closure" not in lifted.script():
+        if re.search(r"R\.Any|AnyType", str(error)) and "R.make_closure" in lifted.script():
+            message = "the result of a closure loses its type during the build"
+        elif _NEEDS_A_SHAPE.search(str(error)) and _shapeless(lifted) > _shapeless(module):
+            message = "a local function loses its symbolic extents when it is lifted"
+        else:
             raise
-        message = "the result of a closure loses its type during the build"
         raise Failed(Failure(Verdict.CRASH, trace.place, message, message, headline(error))) from error
 
 
@@ -125,10 +145,10 @@ class Runner:
         target = _QUICK_TARGET if trace.wishes.quick and options["target"] == "llvm" else options["target"]
         key = (program, pipeline, target) if isinstance(program, Program) else object()
         if self._built is None or self._built[0] != key:
-            self._built, module = None, case.program
+            self._built, module = None, _module(case)
             trace.phase("compile")
             lifted = tvm.relax.transform.LambdaLift()(module)
-            with _unless_types_were_lost(lifted, trace):
+            with _unless_types_were_lost(module, lifted, trace):
                 lowered = driver.optimise(
                     lifted, tvm.target.Target(target), options, pipeline.disabled, trace
                 )
@@ -139,13 +159,13 @@ class Runner:
 def _examine(case: Case, pipeline: Pipeline) -> list[Array]:
     program = definition(case)
     if pipeline.name == "normalize":
-        return cases.outputs(read(steps.normalised(case.program)), case.inputs)
+        return cases.outputs(read(steps.normalised(_module(case))), case.inputs)
     if pipeline.name == "parser":
         steps.must_answer(text(program))
     elif pipeline.name == "rejection":
         steps.must_reject(text(program), required=program.fault != bad_operands.ODD)
     elif pipeline.name == "round trip":
-        steps.must_round_trip(case.program)
+        steps.must_round_trip(_module(case))
     else:
         if isinstance(program, Program):
             case._program = must_infer(program)

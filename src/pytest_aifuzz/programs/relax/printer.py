@@ -87,7 +87,9 @@ class _Printer:
         elif isinstance(value, n.Cast) and binding.type:
             yield f"{name} = R.match_cast({self.expression(value.value)}, {type_text(binding.type)})"
         else:
-            shown = binding.type if self._annotated and isinstance(value, n.Op) else None
+            # The parser reads `R.Shape([])` as any shape, so that annotation would change the program.
+            annotated = self._annotated and isinstance(value, n.Op) and binding.type != n.ShapeType(())
+            shown = binding.type if annotated else None
             yield f"{name}{f': {type_text(shown)}' if shown else ''} = {self.expression(value)}"
 
     def body(self, body: n.Body) -> Iterator[str]:
