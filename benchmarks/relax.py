@@ -1,8 +1,10 @@
 """How many generated Relax programs TVM accepts, and how many each oracle judges in a CPU second."""
 
 import collections
-import time
+import multiprocessing
 from contextlib import suppress
+
+from measure import children_cpu
 
 import aifuzz
 from pytest_aifuzz.campaign.draw import Stream
@@ -24,14 +26,39 @@ ORACLES = [
 ]
 
 
-def programs(policy, count):
+def programs(policy, count, start=0):
     stream = Stream(aifuzz.strategies.relax_programs(policy=policy), 0, "benchmark")
-    return (case for index in range(count) if (case := stream.case(index)))
+    return ((index, case) for index in range(start, count) if (case := stream.case(index)))
+
+
+def measure(oracle, policy, count):
+    """Some programs kill TVM, so a child runs them, and the next child goes on from there. Drawing is counted."""
+    context = multiprocessing.get_context("fork")
+    following, judged, bindings = (context.RawValue("i") for _ in range(3))
+
+    def work():
+        for index, case in programs(policy, count, following.value):
+            following.value = index + 1
+            judged.value += 1
+            bindings.value += len(format_of(case).ops(case))
+            with suppress(Failed, aifuzz.Unsupported), Trace(Wishes(quick=True)).active():
+                oracle(case)
+
+    start, crashes = children_cpu(), 0
+    while True:
+        child = context.Process(target=work)
+        child.start()
+        child.join()
+        if child.exitcode == 0:
+            return judged.value / (children_cpu() - start), bindings.value / judged.value, crashes
+        if child.exitcode > 0:
+            raise SystemExit(child.exitcode)
+        crashes += 1
 
 
 def main():
     failures, total = collections.Counter(), 0
-    for case in programs(None, 2000):
+    for _, case in programs(None, 2000):
         total += 1
         try:
             relax.check_types(case)
@@ -43,13 +70,12 @@ def main():
     for (message, with_arange), count in failures.most_common():
         print(f"  {count} {'with arange' * with_arange}: {message}")
     for oracle, policy, count in ORACLES:
-        start, bindings = time.process_time(), 0
-        for case in programs(policy, count):
-            bindings += len(format_of(case).ops(case))
-            with suppress(Failed, aifuzz.Unsupported), Trace(Wishes(quick=True)).active():
-                oracle(case)
-        rate = count / (time.process_time() - start)
-        print(f"{oracle.__name__:18} {rate:6.1f} programs per CPU second, of {bindings / count:.1f} bindings")
+        rate, bindings, crashes = measure(oracle, policy, count)
+        print(
+            f"{oracle.__name__:18} {rate:6.1f} programs per CPU second, of {bindings:.1f} bindings;",
+            f"{crashes} killed the process",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":
