@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 from models import case_of
 from onnx.backend.test.case.node import collect_testcases
@@ -19,7 +20,10 @@ def test_corrections_agree_with_the_node_cases_of_onnx():
     checked, wrong = set(), []
     for example in examples:
         graph = example.model.graph
-        inputs, outputs = example.data_sets[0]
+        inputs, outputs = (
+            [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
+            for values in example.data_sets[0]
+        )
         plain = all(isinstance(x, np.ndarray | np.generic) for x in (*inputs, *outputs))
         if len(graph.node) == 1 and graph.node[0].op_type in CORRECTIONS and plain:
             case = aifuzz.Case(
@@ -31,7 +35,8 @@ def test_corrections_agree_with_the_node_cases_of_onnx():
                 continue
             checked.add(graph.node[0].op_type)
             if not all(
-                a.shape == b.shape and np.allclose(a.astype(float), b.astype(float), 2e-3, 1e-5)
+                a.shape == b.shape
+                and np.allclose(a.astype(float), b.astype(float), 2e-3, 1e-5, equal_nan=True)
                 for a, b in pairs
             ):
                 wrong.append(example.name)
