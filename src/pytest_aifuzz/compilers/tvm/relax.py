@@ -88,9 +88,9 @@ def _module(case: Case) -> Any:
         raise
 
 
-def _shapeless(module: Any) -> int:
-    """How many functions and bindings are tensors of unknown shape."""
-    return len(re.findall(r"(?m)^.*R\.Tensor\(dtype=", module.script()))
+def _lost_extents(module: Any, lifted: Any) -> bool:
+    """TVM drops the extents that a local function captures, where it is called or when it is lifted."""
+    return len(lifted.functions) > len(module.functions) and "R.Tensor(dtype=" in lifted.script()
 
 
 @contextmanager
@@ -101,8 +101,8 @@ def _unless_types_were_lost(module: Any, lifted: Any, trace: Trace) -> Iterator[
     except Exception as error:
         if re.search(r"R\.Any|AnyType", str(error)) and "R.make_closure" in lifted.script():
             message = "the result of a closure loses its type during the build"
-        elif _NEEDS_A_SHAPE.search(str(error)) and _shapeless(lifted) > _shapeless(module):
-            message = "a local function loses its symbolic extents when it is lifted"
+        elif _NEEDS_A_SHAPE.search(str(error)) and _lost_extents(module, lifted):
+            message = "a local function loses its symbolic extents"
         else:
             raise
         raise Failed(Failure(Verdict.CRASH, trace.place, message, message, headline(error))) from error
