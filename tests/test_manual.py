@@ -152,7 +152,7 @@ VALUES = {
     "versions": known.check_versions,
     **dict.fromkeys(("n", "count", "jobs"), parse_count),
     **dict.fromkeys(("timeout", "budget"), parse_duration),
-    **dict.fromkeys(("command", "action", "step", "findings", "model", "python", "reason", "url")),
+    **dict.fromkeys(("command", "action", "step", "findings", "model", "python", "reason", "url", "known")),
 }
 
 

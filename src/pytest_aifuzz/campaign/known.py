@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 import tomllib
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -20,6 +21,8 @@ from ..core.finding import SCHEMA as FINDING_SCHEMA
 from ..core.finding import Finding, Stored
 from ..core.messages import printable
 from ..core.outcome import JUDGED, Verdict
+from ..core.places import KNOWN, PUBLISHED
+from .anonymity import anonymous, anonymous_files, without_paths
 
 SCHEMA = 1
 MAX_FILE_BYTES = 32 * 2**20
@@ -81,10 +84,7 @@ class _Reproducer(msgspec.Struct):
 
 def pack(finding: Finding, files: dict[str, bytes]) -> str:
     """Empty if the case is too large to keep in a text file."""
-    brief = msgspec.structs.replace(
-        finding, output="", test_arguments=(), failure=msgspec.structs.replace(finding.failure, detail="")
-    )
-    data = msgspec.msgpack.encode(_Reproducer(brief, files))
+    data = msgspec.msgpack.encode(_Reproducer(anonymous(finding), anonymous_files(files)))
     return base64.b64encode(zlib.compress(data, 9)).decode() if len(data) < MAX_REPRODUCER_BYTES else ""
 
 
@@ -160,20 +160,44 @@ def read(path: Path, required: bool = False) -> list[Issue]:
         ) from error
 
 
+class Choice(NamedTuple):
+    """Which known issues the user has asked for."""
+
+    #: The project's own.
+    files: tuple[Path, ...]
+    #: The files were named, so they must exist.
+    named: bool
+    published: bool
+
+    @classmethod
+    def of(cls, words: Iterable[str], base: Path, root: Path) -> Choice:
+        """Paths are relative to `base`. If there is none, the usual file in `root` is meant."""
+        words = list(words)
+        paths = [word for word in words if word.strip().casefold() != PUBLISHED]
+        files = dict.fromkeys(Path(os.path.normpath(base / os.path.expanduser(path))) for path in paths)
+        return cls(tuple(files) or (root / KNOWN,), bool(files), len(paths) < len(words))
+
+    def own(self) -> list[Issue]:
+        return [issue for path in self.files for issue in read(path, self.named)]
+
+
+def text_of(issues: Iterable[Issue], start: str = _HEADER) -> str:
+    """`start` with the issues after it, in its own kind of line ends."""
+    lines = start.splitlines()
+    for issue in issues:
+        fields = {name: getattr(issue, name) for name in _ORDER} | {"title": without_paths(issue.title)}
+        lines += [
+            "",
+            "[[issue]]",
+            *(f"{name} = {_literal(value)}" for name, value in fields.items() if value),
+        ]
+    return ("\r\n" if "\r\n" in start else "\n").join([*lines, ""])
+
+
 def append(path: Path, issues: Sequence[Issue]) -> None:
     """Adds to the text, so that the user's comments and order stay."""
     try:
-        old = _text(path) if path.exists() else _HEADER
-        newline = "\r\n" if "\r\n" in old else "\n"
-        lines = old.splitlines()
-        for issue in issues:
-            fields = {name: getattr(issue, name) for name in _ORDER}
-            lines += [
-                "",
-                "[[issue]]",
-                *(f"{name} = {_literal(value)}" for name, value in fields.items() if value),
-            ]
-        text = newline.join([*lines, ""])
+        text = text_of(issues, _text(path) if path.exists() else _HEADER)
         _parse(text)
         write_atomically(path.resolve(), text.encode())
     except (OSError, ValueError) as error:

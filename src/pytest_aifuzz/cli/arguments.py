@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ..campaign import known, published
 from ..core import registry
 from ..core.backend import Backend, Setup
 from ..core.case import Case
 from ..core.errors import InvalidProgram, UsageError, choose
 from ..core.outcome import Tolerance
+from ..core.places import DIRECTORY, KNOWN, PUBLISHED
 from ..core.settings import Limits
 from ..core.units import parse_duration, parse_size, parse_tolerance
 
@@ -53,9 +55,29 @@ def declare_directory(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dir",
         type=Path,
-        default=Path(".aifuzz"),
-        help="where findings and mined instances are kept (default: .aifuzz)",
+        default=Path(DIRECTORY),
+        help=f"where findings and mined instances are kept (default: {DIRECTORY})",
     )
+
+
+def declare_known(parser: argparse.ArgumentParser, *aliases: str) -> None:
+    parser.add_argument(
+        "--known",
+        *aliases,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help=f"a file of known issues (default: {KNOWN}), "
+        f"or `{PUBLISHED}` to add the bugs that come with the plugin (repeatable)",
+    )
+
+
+def known_choice(options: argparse.Namespace) -> known.Choice:
+    return known.Choice.of(options.known, Path(), Path())
+
+
+def issues(options: argparse.Namespace) -> list[known.Issue]:
+    return published.chosen(known_choice(options))
 
 
 def limits(options: argparse.Namespace, recorded: Limits | None = None) -> Limits:

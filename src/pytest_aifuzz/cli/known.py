@@ -1,4 +1,4 @@
-"""Record findings as known issues, or list those."""
+"""Record findings as known issues, list those, or export the published bugs."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import argparse
 import sys
 from pathlib import Path
 
-from ..campaign import index, known
-from ..core.errors import UsageError
+from ..campaign import index, known, published
+from ..core import registry
+from ..core.errors import UsageError, choose_all
 from ..core.messages import printable
-from ..core.places import KNOWN
-from ..core.units import counted
+from ..core.units import counted, parse_names
 from . import arguments
 from .status import Status
 
@@ -27,17 +27,41 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     arguments.declare_directory(add)
     for action in (add, actions.add_parser("list", help="list the known issues")):
-        action.add_argument("--known", "--file", type=Path, default=Path(KNOWN), metavar="FILE")
+        arguments.declare_known(action, "--file")
+    export = actions.add_parser("export", help="write the published bugs as one file of known issues")
+    export.add_argument(
+        "--compiler", action="append", default=[], metavar="NAME", help="only this compiler's (repeatable)"
+    )
+    export.add_argument(
+        "--out", type=Path, metavar="FILE", help="a new file, or one to add to (default: standard output)"
+    )
 
 
 def run(options: argparse.Namespace) -> Status:
-    if options.action == "add":
-        return _add(options)
-    for issue in known.read(options.known, required=True):
+    return {"add": _add, "list": _list, "export": _export}[options.action](options)
+
+
+def _list(options: argparse.Namespace) -> Status:
+    choice = arguments.known_choice(options)
+    # With nothing to list, say which file is missing.
+    for issue in published.chosen(choice._replace(named=choice.named or not choice.published)):
         criteria = [issue.compiler, issue.verdict, *issue.blame, *issue.ops, issue.message]
         what = issue.title or " ".join(filter(None, criteria))
         notes = ", ".join(filter(None, (issue.reason, issue.versions, issue.url)))
         print(printable(f"{issue.id or '-':10}  {what} ({notes})"))
+    return Status.CLEAN
+
+
+def _export(options: argparse.Namespace) -> Status:
+    typed = [name for text in options.compiler for name in parse_names(text)]
+    names = choose_all("compiler", typed, registry.compiler_names())
+    issues = [issue for issue in published.issues() if not names or issue.compiler in names]
+    if not options.out:
+        sys.stdout.buffer.write(known.text_of(issues).encode())
+        return Status.CLEAN
+    present = {issue.id for issue in known.read(options.out)}
+    known.append(options.out, new := [issue for issue in issues if issue.id not in present])
+    print(f"added {len(new)} of {counted(len(issues), 'published finding')} to {options.out}")
     return Status.CLEAN
 
 
@@ -50,7 +74,12 @@ def _add(options: argparse.Namespace) -> Status:
     saved, problems = [index.find(text, directory, Path.cwd()) for text in options.findings], list[str]()
     if options.all:
         saved, problems = index.read_all(directory)
-    present = {(issue.id, issue.versions) for issue in known.read(options.known)}
+    # The first file gets the entries, and need not exist yet.
+    choice = arguments.known_choice(options)
+    target = choice.files[0]
+    earlier = [*known.read(target), *choice._replace(files=choice.files[1:]).own()]
+    earlier += published.issues() if choice.published and options.all else ()
+    present = {(issue.id, issue.versions) for issue in earlier}
     issues = {}
     for stored in saved:
         finding = stored.finding
@@ -68,8 +97,8 @@ def _add(options: argparse.Namespace) -> Status:
         except UsageError as error:
             problems.append(str(error))
     if issues:
-        known.append(options.known, list(issues.values()))
-    print(f"added {len(issues)} of {counted(len(saved), 'finding')} to {options.known}")
+        known.append(target, list(issues.values()))
+    print(f"added {len(issues)} of {counted(len(saved), 'finding')} to {target}")
     for problem in problems:
         print(f"aifuzz known: error: {printable(problem)}", file=sys.stderr)
     return Status.USAGE if problems else Status.CLEAN

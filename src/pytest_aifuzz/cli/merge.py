@@ -11,7 +11,7 @@ from ..campaign import known
 from ..core.errors import UsageError
 from ..core.messages import printable
 from ..core.units import counted
-from . import report
+from . import arguments, report
 from .status import Status
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="FILE", help="the joined JSON report (default: DIR/report.json)"
     )
-    report.declare_known(parser)
+    arguments.declare_known(parser)
 
 
 def run(options: argparse.Namespace) -> Status:
@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> Status:
     from ..campaign.sources import Sources
     from ..campaign.store import check_writable
 
-    issues, sources = report.issues(options), Sources(options.sources)
+    issues, sources = arguments.issues(options), Sources(options.sources)
     if not sources.directories and not sources.runs:
         raise UsageError("; ".join(["there is nothing to merge", *sources.problems, *sources.warnings]))
     out = Path(os.path.realpath(options.out))

@@ -7,10 +7,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..campaign import known
 from ..core.errors import UsageError
 from ..core.messages import printable
-from ..core.places import KNOWN
+from . import arguments
 from .status import Status
 
 SOURCES = "result directories, JSON reports, or folders that hold them"
@@ -30,15 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--markdown", type=Path, metavar="FILE", help="append a summary, as to $GITHUB_STEP_SUMMARY"
     )
-    declare_known(parser)
-
-
-def declare_known(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--known", type=Path, metavar="FILE", help=f"known issues (default: {KNOWN})")
-
-
-def issues(options: argparse.Namespace) -> list[known.Issue]:
-    return known.read(options.known or Path(KNOWN), required=options.known is not None)
+    arguments.declare_known(parser)
 
 
 def complain(options: argparse.Namespace, warnings: Iterable[str], problems: Iterable[str]) -> None:
@@ -63,7 +54,7 @@ def run(options: argparse.Namespace) -> Status:
     # One run has told its own findings apart, and could run them to do so.
     several = len(sources.directories) > 1 or len({run.id for run in sources.runs}) > 1
     results = Results.of_runs(
-        sources.runs, distinct(sources.findings(), by_signature=several), issues(options)
+        sources.runs, distinct(sources.findings(), by_signature=several), arguments.issues(options)
     )
     warnings, problems = [*sources.warnings, *results.warnings], list(sources.problems)
     results.warnings = [*problems, *warnings]

@@ -2,3 +2,5 @@
 
 DIRECTORY = ".aifuzz"
 KNOWN = "aifuzz-known.toml"
+#: In place of a file of known issues, this word names those that come with the package.
+PUBLISHED = "published"

@@ -38,7 +38,7 @@ class Controller:
         if seed is None:
             seed = secrets.randbelow(10**9) if options.budget else 0
         try:
-            issues = known.read(*options.known)
+            issues = options.known.own()
             saved, problems = index.read_all(options.directory)
             on_disk = {stored.finding.id for stored in saved}
             on_file = {i.id: known.unpack(i) for i in issues if i.reproducer}

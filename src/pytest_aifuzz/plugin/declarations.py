@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..core.places import DIRECTORY, KNOWN
+from ..core.places import DIRECTORY, KNOWN, PUBLISHED
 
 #: The variable that has the orders for a stand-in.
 STAND_IN = "AIFUZZ_STAND_IN"
@@ -28,7 +28,6 @@ _SINGLE = {
         "relative difference to accept without explanation (default: a few units in the last place)",
     ),
     "atol": ("X", "absolute difference to accept without explanation"),
-    "known": ("FILE", f"known issues (default: {KNOWN} in the rootdir)"),
     "models": ("PATH", "a folder of ONNX models to slice seeds from (default: those that come with onnx)"),
     "feedback": (
         "SIGNALS",
@@ -66,6 +65,12 @@ def declare(parser: pytest.Parser) -> None:
     )
     group.addoption("--aifuzz-record", action="store_true", help=text)
     parser.addini("aifuzz_record", text, type="bool")
+    text = (
+        f"a file of known issues (default: {KNOWN} in the rootdir), "
+        f"or `{PUBLISHED}` to add the bugs that come with the plugin"
+    )
+    group.addoption("--aifuzz-known", metavar="FILE", action="append", help=f"{text} (repeatable)")
+    parser.addini("aifuzz_known", text, type="linelist")
     for name, text in _FILTERS.items():
         group.addoption(f"--aifuzz-{name}", metavar="NAME", action="append", help=f"{text} (repeatable)")
         parser.addini(f"aifuzz_{name}", text, type="args")
@@ -76,7 +81,7 @@ def declare(parser: pytest.Parser) -> None:
 
 def in_use(config: pytest.Config) -> bool:
     """Whether an option, or a file at its usual place, shows that this project fuzzes."""
-    for name in (f"aifuzz_{name}" for name in (*_SINGLE, *_FILTERS, *_SETUPS, "record")):
+    for name in (f"aifuzz_{name}" for name in (*_SINGLE, *_FILTERS, *_SETUPS, "record", "known")):
         try:
             if config.getoption(name) not in (None, False) or config.getini(name):
                 return True

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import pytest
 
+from ..campaign import published
 from ..campaign.budget import Slice
 from ..campaign.casebook import Casebook
 from ..campaign.corpus import Corpus
 from ..campaign.gauge import Gauge
+from ..campaign.known import Issue
 from ..campaign.loop import Campaign
 from ..campaign.recorder import Subject
 from ..campaign.search import Search
@@ -106,7 +108,7 @@ class _Item:
         with ExitStack() as stack:
             runner = self._runner(body, stack)
             store, timesheet = Store(self._options.directory, self._link.saved), self._execution.timesheet
-            casebook = stack.enter_context(closing(Casebook(subject, runner, store, self._briefing.issues)))
+            casebook = stack.enter_context(closing(Casebook(subject, runner, store, self._issues())))
             campaign = Campaign(subject, runner, casebook, self._report, timesheet)
             if slot.replay:
                 with timesheet.doing("replaying"):
@@ -120,6 +122,13 @@ class _Item:
         return campaign, self._link.ask(
             End(self._test, shards, time.monotonic() - start, campaign.tally.judged, replays)
         )
+
+    def _issues(self) -> list[Issue]:
+        """The published bugs are not in the briefing: only a test of their compiler pays for reading them."""
+        own = self._briefing.issues
+        if self._options.known.published and self._backend:
+            return published.after(own, published.recognisable(self._backend.name))
+        return own
 
     def _fuzz(self, campaign: Campaign, time_slice: Slice, subject: Subject, runner: Runner) -> None:
         slot, config, feedback = self._slot, self._item.config, self._options.feedback

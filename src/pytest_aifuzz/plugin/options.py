@@ -7,16 +7,17 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pytest
 
+from ..campaign.known import Choice
 from ..core import registry
 from ..core.backend import Setup
 from ..core.errors import HarnessError, UsageError, choose, choose_all
 from ..core.outcome import Tolerance
 from ..core.parts import Part
-from ..core.places import DIRECTORY, KNOWN
+from ..core.places import DIRECTORY
 from ..core.settings import Limits
 from ..core.signals import Feedback, parse_feedback
 from ..core.units import parse_count, parse_duration, parse_names, parse_size, parse_tolerance
@@ -37,8 +38,7 @@ class Options:
     memory: int
     tolerance: Tolerance
     setups: dict[str, Setup]
-    #: The file of known issues, and whether the user named it.
-    known: tuple[Path, bool]
+    known: Choice
     isolation: str
     models: Path | None
     feedback: Feedback
@@ -67,16 +67,18 @@ class _Reader:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
 
+    def _ini(self, name: str) -> Any:
+        try:
+            return self._config.getini(f"aifuzz_{name}")
+        except TypeError as error:  # A number in a TOML file.
+            raise pytest.UsageError(f"{error}; put it in quotes") from None
+
     def value(self, name: str, parse: Callable[[str], T]) -> T | None:
         text = self._config.getoption(f"aifuzz_{name}")
         source = f"--aifuzz-{name}"
         if text is None:
             source = f"aifuzz_{name} in {self._config.inipath or 'the configuration'}"
-            try:
-                text = self._config.getini(f"aifuzz_{name}")
-            except TypeError as error:  # A number in a TOML file.
-                raise pytest.UsageError(f"{error}; put it in quotes") from None
-            if text in (None, "", []):
+            if (text := self._ini(name)) in (None, "", []):
                 return None
         try:
             return parse(",".join(text) if isinstance(text, list) else str(text))
@@ -91,6 +93,15 @@ class _Reader:
         typed = self._config.getoption(f"aifuzz_{name}") is not None
         base = self._config.invocation_params.dir if typed else self._config.rootpath
         return self.value(name, lambda text: Path(os.path.abspath(base / os.path.expanduser(text))))
+
+    def known(self) -> Choice:
+        """Files on the command line replace those of the ini file. Either can add the published bugs."""
+        config = self._config
+        usual = Choice.of(map(str, self._ini("known")), config.rootpath, config.rootpath)
+        typed = Choice.of(
+            config.getoption("aifuzz_known") or (), config.invocation_params.dir, config.rootpath
+        )
+        return (typed if typed.named else usual)._replace(published=typed.published or usual.published)
 
 
 def _sources(stages: Collection[str], formats: Collection[str], directory: Path) -> Iterator[Source]:
@@ -148,7 +159,6 @@ def read(config: pytest.Config, directory: Path | None) -> Options:
     """A process that works for another is given its `directory`."""
     get = _Reader(config)
     setups = _setups(config)
-    named = get.path("known")
     isolation = get.value("isolation", lambda text: choose("mode", text, ISOLATIONS)) or "auto"
     debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
     directory = directory or get.path("dir") or config.rootpath / DIRECTORY
@@ -165,7 +175,7 @@ def read(config: pytest.Config, directory: Path | None) -> Options:
         memory=get.value("memory", parse_size) or Limits.memory,
         tolerance=Tolerance(get.value("rtol", parse_tolerance), get.value("atol", parse_tolerance)),
         setups=setups,
-        known=(named or config.rootpath / KNOWN, named is not None),
+        known=get.known(),
         isolation="none" if debugging else isolation,
         models=models,
         feedback=get.value("feedback", parse_feedback) or Feedback(),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ..campaign import known
+from ..campaign import published
 from ..core.errors import UsageError
 from ..core.files import seen_from
 from ..core.messages import printable
@@ -50,7 +50,7 @@ class Reports:
     def _results(self) -> Results:
         from ..campaign.results import Results
 
-        return Results.of_run(self._report(), self._options.directory, known.read(*self._options.known))
+        return Results.of_run(self._report(), self._options.directory, published.chosen(self._options.known))
 
     def _write_html(self, path: Path) -> None:
         from ..campaign import publishing

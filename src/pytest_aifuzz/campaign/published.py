@@ -1,0 +1,64 @@
+"""The bugs that come with the package, as files of known issues in `bugs/`. It loads no NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core import registry
+from ..core.errors import UsageError
+from . import known
+from .known import Issue
+
+FOLDER = Path(__file__).parents[1] / "bugs"
+
+
+class Bug(NamedTuple):
+    """One root cause. Its compiler and reason are its identity."""
+
+    compiler: str
+    reason: str
+    #: The findings that it has shown as. The first is its smallest form.
+    issues: tuple[Issue, ...]
+
+
+@cache
+def issues() -> tuple[Issue, ...]:
+    return tuple(issue for path in sorted(FOLDER.glob("*.toml")) for issue in known.read(path))
+
+
+def bugs() -> list[Bug]:
+    forms: dict[tuple[str, str], list[Issue]] = {}
+    for issue in issues():
+        forms.setdefault((issue.compiler, issue.reason), []).append(issue)
+    return [Bug(compiler, reason, tuple(entries)) for (compiler, reason), entries in forms.items()]
+
+
+def after(own: Sequence[Issue], others: Sequence[Issue] | None = None) -> list[Issue]:
+    """`own`, and then the published issues. A project's entry for an id hides ours, so that its `versions` hold."""
+    ids = {issue.id for issue in own}
+    return [*own, *(issue for issue in (issues() if others is None else others) if issue.id not in ids)]
+
+
+def chosen(choice: known.Choice) -> list[Issue]:
+    own = choice.own()
+    return after(own) if choice.published else own
+
+
+@cache
+def recognisable(compiler: str) -> tuple[Issue, ...]:
+    """Those of one compiler. One whose program needs a library that is missing matches by its id alone."""
+    return tuple(map(_without_foreign_program, (issue for issue in issues() if issue.compiler == compiler)))
+
+
+def _without_foreign_program(issue: Issue) -> Issue:
+    try:
+        if issue.reproducer:
+            registry.require_format(known.unpack(issue).finding.format)
+    except UsageError:
+        return replace(issue, reproducer="")
+    return issue
