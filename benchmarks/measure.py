@@ -20,36 +20,26 @@ class Measurement:
     wall: float
     cpu: float
 
-    @property
-    def judged(self) -> int:
-        verdicts = self.report["verdicts"]
-        return self.report["cases"] - verdicts.get("unsupported", 0) - verdicts.get("undefined", 0)
-
 
 def children_cpu() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
 
-def run_suite(*options: str) -> Measurement:
+def run_suite(*options: str, folder: Path | None = None, environment: dict | None = None) -> Measurement:
     """Starts in an empty folder, so every bug is shrunk anew."""
     if sys.platform == "linux":
         # Orphans then come to this process, and their time is counted too.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--pyargs",
-        "aifuzz.suite",
-        "--aifuzz-stage=high",
-        "--aifuzz-report=report.json",
-        *options,
-    ]
-    with tempfile.TemporaryDirectory() as folder:
+    command = [sys.executable, "-m", "pytest", "--pyargs", "aifuzz.suite", "--aifuzz-report=report.json"]
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, env = folder or Path(temporary), os.environ | (environment or {})
+        # Without this, pytest would take the settings of a project above the folder.
+        (folder / "pytest.ini").touch()
         cpu, start = children_cpu(), time.monotonic()
-        run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        run = subprocess.run([*command, *options], cwd=folder, env=env, capture_output=True, text=True)
         wall = time.monotonic() - start
+        (folder / "output.txt").write_text(run.stdout + run.stderr)
         if run.returncode > 1:
             sys.exit(run.stdout + run.stderr)
         while True:

@@ -4,6 +4,7 @@ Writing the models is not charged to it, nor is its start, nor a case that is cu
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import logging
@@ -20,10 +21,12 @@ import numpy as np
 import onnx
 import torch
 from nnsmith.cli.fuzz import FuzzingLoop
+from nnsmith.error import InternalError
 from nnsmith.materialize import BugReport
 from nnsmith.util import set_seed
 from omegaconf import OmegaConf
 
+SET_UP_TRIES = 10
 STALL_SECONDS = 5
 MEMORY_BYTES = 8 * 2**30
 
@@ -38,7 +41,12 @@ def configured(nodes: int, folder: Path) -> FuzzingLoop:
     config = OmegaConf.load(Path(nnsmith.__file__).parent / "config" / "main.yaml")
     config.model.type, config.backend.type, config.mgen.max_nodes = "onnx", "onnxruntime", nodes
     config.fuzz.root = str(folder / "reports")
-    return FuzzingLoop(config)
+    # It probes each operator with random arguments, and some of those fail its own assertions.
+    for seed in range(SET_UP_TRIES):
+        set_seed(seed)
+        with contextlib.suppress(InternalError):
+            return FuzzingLoop(config)
+    raise SystemExit("NNSmith cannot find out which operators work")
 
 
 def one_case(loop: FuzzingLoop, folder: Path, index: int) -> dict:

@@ -35,6 +35,8 @@ _LAST_TRIES = 20
 _HOPELESS = 2000
 #: How many bugs of one case are cut out, one after another, to see what they hid.
 _DETOURS = 3
+#: With a budget, one in this many graphs is run unoptimised too. Both ways share most of their code.
+_THOROUGH_ONE_IN = 5
 
 
 class Campaign:
@@ -128,7 +130,7 @@ class Campaign:
                 case = aimed(steered, aim_of(case)._replace(near_miss=True))
             # However late, a case may take its whole time limit until one has been judged.
             self._runner.cutoff = time_slice.cutoff if self.tally.judged else math.inf
-            outcome = self._run(case, sweep)
+            outcome = self._run(case, sweep, skim=bool(search and tried % _THOROUGH_ONE_IN))
             new = gauge.novelty if gauge else Counter()
             reached = bool(new) or bool(source and source.operator not in self._operators)
             self._operators.update([source.operator] if source else ())
@@ -219,14 +221,14 @@ class Campaign:
             update.tally.add(Tally(coverage={self._subject.name: self._search.news()}))
         self._wanted = self._report(update)
 
-    def _run(self, case: Case, sweep: bool = False) -> Outcome:
+    def _run(self, case: Case, sweep: bool = False, skim: bool = False) -> Outcome:
         """Waiting out the whole limit at each sighting of a known hang would eat the budget."""
         hangs = [
             m.stored.finding.ops for m in self.findings.values() if m.stored.finding.verdict is Verdict.HANG
         ]
         suspect = any({"Identity", *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
         start = time.monotonic()
-        wishes = replace(self._wishes, sweep=sweep, list_passes=self._watched is None)
+        wishes = replace(self._wishes, sweep=sweep, skim=skim and case.format == "onnx", list_passes=self._watched is None)
         outcome = (self._gauge or self._runner).run(case, wishes, self._patience if suspect else None)
         if outcome.observations.watched is not None:
             self._watched = set(outcome.observations.watched)

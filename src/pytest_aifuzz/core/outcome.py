@@ -86,6 +86,10 @@ class Wishes(msgspec.Struct, frozen=True):
     one_build: bool = False
     #: Speed matters more than the compiler's default settings. A failure is confirmed without this.
     quick: bool = False
+    #: Only a crash, a hang or a lack of memory matters, so outputs need not be compared.
+    blind: bool = False
+    #: The unoptimised pipeline may be left out if the others pass.
+    skim: bool = False
     #: The case was found inside one of another format, so it is for the compiler and not for the test.
     alone: bool = False
     #: The kinds of code coverage to gather. All other probes are taken out before the case runs.

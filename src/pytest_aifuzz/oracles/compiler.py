@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -103,10 +104,21 @@ class Compiler:
             except Unsupported:
                 pass
 
-        case, outputs = self._support.run(case) if self._support else (case, self._baseline(case))
+        if trace.wishes.skim and others and others[0].runs:
+            # Whatever goes wrong, the whole check says where it does so first.
+            with suppress(Failed, Unsupported):
+                self._check_pipelines(case, others, tolerance, lambda part: self._execute(part, others[0]))
+                return
+        self._check_pipelines(case, [first, *others], tolerance, self._baseline)
+
+    def _check_pipelines(
+        self, case: Case, pipelines: list[Pipeline], tolerance: Tolerance, start: Callable[[Case], list[Array]]
+    ) -> None:
+        """`start` stands for the first pipeline, which alone may decline the case."""
+        case, outputs = self._support.run(case, start) if self._support else (case, start(case))
         unjudged = None
-        for pipeline in (first, *others):
-            if pipeline is not first:
+        for pipeline in pipelines:
+            if pipeline is not pipelines[0]:
                 judged, outputs = outputs, self._execute(case, pipeline, accepted=True)
                 if _are_tensors(*judged, *outputs) and [*map(pack, judged)] == [*map(pack, outputs)]:
                     continue
@@ -144,6 +156,8 @@ class Compiler:
             raise min(declined, key=lambda error: isinstance(error, ExportFailed))
 
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline, tolerance: Tolerance) -> None:
+        if current_trace().wishes.blind:
+            return
         place = Place(self.name, pipeline, "run")
         try:
             compare(case, outputs, place, tolerance)

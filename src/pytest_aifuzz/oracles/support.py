@@ -25,7 +25,7 @@ class Support:
     """Cutting nodes out after the draw leaves each case the same for every compiler and every worker."""
 
     def __init__(self, execute: Callable[[Case, str], list[Array]]) -> None:
-        """`execute` compiles and runs a case as far as the end of a phase."""
+        """`execute` compiles and runs a case unoptimised, as far as the end of a phase."""
         self._execute = execute
         self._refusal_seconds = 0.0
         #: Kinds of node that were declined alone, and their operators.
@@ -34,15 +34,15 @@ class Support:
         #: Kinds of node with a phase that they got through alone.
         self._taken: set[tuple[str, str]] = set()
 
-    def run(self, case: Case) -> tuple[Case, list[Array]]:
-        """The supported part of `case`, and its outputs."""
+    def run(self, case: Case, execute: Callable[[Case], list[Array]]) -> tuple[Case, list[Array]]:
+        """The supported part of `case`, and the outputs that `execute` gives for it."""
         whole = len(format_of(case).ops(case))
         if self._refusal_seconds > _WORTH_LOOKING_SECONDS:
             case = self._without_declined(case) or case
         while True:
             start = time.monotonic()
             try:
-                outputs = self._execute(case, PHASES[-1])
+                outputs = execute(case)
             except Unsupported as error:
                 self._refusal_seconds += (time.monotonic() - start - self._refusal_seconds) / 8
                 if (smaller := self._without_declined(case)) is None:

@@ -94,9 +94,10 @@ class Investigation:
         if time.monotonic() > self._runner.cutoff:
             raise Stop
         place = self.failure.place
-        wishes = replace(
-            self.wishes, disabled=disabled, focus=whole_route(place) if patient else place, quick=not patient
-        )
+        wishes = replace(self.wishes, disabled=disabled, focus=whole_route(place))
+        if not patient:
+            blind = bool(place.compiler) and self.failure.verdict is not Verdict.MISMATCH
+            wishes = replace(wishes, focus=place, quick=True, blind=blind)
         outcome = _unless_anothers(case, self._runner.run(case, wishes, None if patient else self._timeout))
         if outcome.verdict is Verdict.INTERRUPTED:
             raise Stop

@@ -16,6 +16,7 @@ from ...core.errors import Unevaluable
 from ...core.format import Undefined
 from .control import Decision, Unrolling
 from .node import Node
+from .quiet import quiet
 from .reference import Opsets, evaluate, kernel, operands_of, results_of
 from .undefined import ambiguity, trap
 
@@ -83,6 +84,7 @@ class Graph:
         flat.constants.update(unrolling.constants)
         return flat, unrolling.decisions
 
+    @quiet
     def undefined(self, trusted: bool = False) -> Undefined:
         """Follow each undefined value to the outputs. Evaluates too, unless the values are `trusted`."""
         known, self.values = self.values if trusted else {}, {**self.constants, **self.inputs}

@@ -15,6 +15,7 @@ from ...core.errors import Unevaluable
 from .graph import Graph
 from .node import Node
 from .noise import EPSILON_32, NOISE, Noise
+from .quiet import quiet
 from .reference import Kernel, is_half, kernel, operands_of, results_of
 from .semantics import CASTS, EXACT_OPERANDS, MOVEMENT, SCATTERS
 
@@ -44,15 +45,15 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
             yield [values[name] for name in graph.outputs]
 
 
+@quiet
 def _noisy_values(graph: Graph, noise: _Noise, narrow: bool) -> dict[str, Any]:
     requantised = _requantised(graph)
     values: dict[str, Any] = {**graph.constants, **graph.inputs}
-    with np.errstate(all="ignore"):
-        if narrow:
-            values = {name: _to_single(x) for name, x in values.items()}
-        for node in graph.nodes:
-            results = noise.run(graph, node, operands_of(node, values), requantised.get(node))
-            values.update(results_of(node, results))
+    if narrow:
+        values = {name: _to_single(x) for name, x in values.items()}
+    for node in graph.nodes:
+        results = noise.run(graph, node, operands_of(node, values), requantised.get(node))
+        values.update(results_of(node, results))
     return values
 
 

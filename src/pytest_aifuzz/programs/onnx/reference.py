@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
@@ -18,6 +17,7 @@ from ...core.errors import Unevaluable
 from .control import Unrolling
 from .corrections import CORRECTIONS
 from .node import Node, defaults
+from .quiet import quiet
 from .semantics import CASTS, EXACT
 
 #: Versions by domain, as pairs.
@@ -74,14 +74,14 @@ class Kernel:
     def rounds(self) -> bool:
         return self.op not in EXACT
 
+    @quiet
     def run_as_given(self, operands: Operands) -> list[Any]:
         try:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                results: Any = NotImplemented
-                if self._correction:
-                    results = self._correction(self.opset, *operands, **self.attributes)
-                if results is NotImplemented:
-                    results = self._run_upstream(operands)
+            results: Any = NotImplemented
+            if self._correction:
+                results = self._correction(self.opset, *operands, **self.attributes)
+            if results is NotImplemented:
+                results = self._run_upstream(operands)
         except Exception as error:
             raise Unevaluable(f"the reference cannot run {self.op}: {error.__cause__ or error!r}") from error
         results = results if isinstance(results, tuple) else (results,)
@@ -148,6 +148,7 @@ def _kernel(
     return Kernel(Node(op, inputs, outputs, attributes, domain, captures), opsets)
 
 
+@quiet
 def evaluate(nodes: Iterable[Node], values: dict[str, Any], opsets: Opsets) -> list[Node]:
     """Add the results of each node to `values` before taking the next. Returns the nodes."""
     done = []

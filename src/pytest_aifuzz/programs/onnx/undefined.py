@@ -127,6 +127,8 @@ def _inexact_integers(kernel: Kernel, operands: Operands) -> str:
     dtype = operands[0].dtype
     if dtype.kind == "u" and kernel.op in _WRAPPING:
         return ""
+    if dtype.kind == "u" and min(kernel.attributes.get(name, 0) for name in ("alpha", "beta")) < 0:
+        return f"{kernel.op} has a factor that {dtype} cannot hold"
     structural = 1 if kernel.op.startswith(("Reduce", "Cum", "Scatter")) else -1
     wide = [x if x is None or i == structural else x.astype(np.float64) for i, x in enumerate(operands)]
     try:

@@ -16,6 +16,7 @@ from ...programs.onnx.builder import Builder, Invalid, Value
 from ...programs.onnx.control import everywhere
 from ...programs.onnx.graph import Graph, evaluated, symbolic_type
 from ...programs.onnx.node import schema
+from ...programs.onnx.quiet import quiet
 from . import mutants
 from .enclosure import ENCLOSURES, enclosed
 from .library import Entry, Library, Piece
@@ -75,6 +76,7 @@ class Synthesis:
         self._models = Models(selection.models)
         self._nodes = nodes
 
+    @quiet
     def case(self, rng: random.Random) -> Case | None:
         selection = self._selection
         for _ in range(_ATTEMPTS if self._library or not selection.passes else 0):
@@ -91,6 +93,7 @@ class Synthesis:
                 return case
         return None
 
+    @quiet
     def relative(self, case: Case, rng: random.Random) -> Case | None:
         """Mutate the case, or take it as the seed for another splice, or grow it."""
         try:
