@@ -62,7 +62,37 @@ def _shrink_mask(
 ) -> frozenset[int]:
     best = whole
 
-    @settings(
+    def judge(kept: frozenset[int]) -> bool:
+        nonlocal best
+        # Runs are dear, so masks that only move the zeros around are refused unseen.
+        if kept < best and kept not in verdicts:
+            verdicts[kept] = fails(kept)
+            best = kept if verdicts[kept] else best
+        return verdicts.get(kept, False)
+
+    # Starting Hypothesis costs several runs, and most masks are minimal as they are.
+    gone = next((index for index, group in enumerate(groups) if judge(whole - group)), len(groups))
+    whole, groups = best, groups[gone + 1 :]
+
+    def check(mask: tuple[bool, ...]) -> None:
+        failing = judge(whole.difference(*(g for g, keep in zip(groups, mask, strict=True) if not keep)))
+        if all(best - group in verdicts for group in groups):
+            raise _Minimal
+        if failing:
+            raise _StillFails
+
+    if groups:
+        _shrink_booleans(len(groups), check)
+    return best
+
+
+def _shrink_booleans(count: int, check: Callable[[tuple[bool, ...]], None]) -> None:
+    """`check` fails when all are true."""
+
+    def call(mask: tuple[bool, ...]) -> None:  # Hypothesis reads this source on every run, so it is short.
+        check(mask)
+
+    test = settings(
         settings.get_profile("default"),
         database=InMemoryExampleDatabase(),
         phases=(Phase.reuse, Phase.shrink),
@@ -72,30 +102,16 @@ def _shrink_mask(
         derandomize=False,
         print_blob=False,
         report_multiple_bugs=False,
-    )
-    @given(st.tuples(*[st.booleans()] * len(groups)))
-    def test(mask: tuple[bool, ...]) -> None:
-        nonlocal best
-        kept = whole.difference(*(group for group, keep in zip(groups, mask, strict=True) if not keep))
-        # Runs are dear, so masks that only move the zeros around are refused unseen.
-        if kept < best and kept not in verdicts:
-            verdicts[kept] = fails(kept)
-            best = kept if verdicts[kept] else best
-        if all(best - group in verdicts for group in groups):
-            raise _Minimal
-        if verdicts.get(kept):
-            raise _StillFails
-
+    )(given(st.tuples(*[st.booleans()] * count))(call))
     with suppress(_Minimal):
         try:
             # This stores the full mask as a failure, and the call that follows shrinks it.
-            test.hypothesis.fuzz_one_input(b"\xff" * len(groups))  # type: ignore[attr-defined]
+            test.hypothesis.fuzz_one_input(b"\xff" * count)  # type: ignore[attr-defined]
         except _StillFails:
             with suppress(_StillFails, Flaky):
                 test()
         else:
             raise HarnessError("this release of Hypothesis does not read 0xff bytes as True")
-    return best
 
 
 class Shrinker:
