@@ -41,7 +41,10 @@ def main() -> None:
         if not directories:
             directories = [scratch / "run"]
             run_suite(
-                "--aifuzz-stage=high", "--aifuzz-compiler=onnxruntime", "--aifuzz-budget=30s", f"--aifuzz-dir={directories[0]}"
+                "--aifuzz-stage=high",
+                "--aifuzz-compiler=onnxruntime",
+                "--aifuzz-budget=30s",
+                f"--aifuzz-dir={directories[0]}",
             )
         saved = [stored for directory in directories for stored in index.read_all(directory)[0]]
         print("copies of", dict(Counter(stored.finding.format for stored in saved)))

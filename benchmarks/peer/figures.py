@@ -63,7 +63,9 @@ class Run:
             "real findings per bug": len(self.real) / bugs if bugs else None,
             "reports of NNSmith's own oracle": self.own_reports,
             "seconds to the first bug": min(self.first_met.values(), default=None),
-            "median nodes of a real finding": statistics.median(f["nodes"] for f in self.real) if bugs else None,
+            "median nodes of a real finding": statistics.median(f["nodes"] for f in self.real)
+            if bugs
+            else None,
         }
 
 
@@ -114,7 +116,11 @@ def show(out: Path, seconds: int) -> None:
     groups = {key: runs for key, runs in found.items() if runs}
     _table(groups)
     _plot(groups, seconds, out / "bugs.svg")
-    print(f"\nThe plot is {out / 'bugs.svg'}. These findings are not among the published bugs, and count as not real:")
+    print(
+        f"\nThe plot is {out / 'bugs.svg'}. These findings are not among the published bugs, and count as not real:"
+    )
     for (_, side), runs in groups.items():
-        for id, title in {f["id"]: f["title"] for run in runs for f in run.findings if f not in run.real}.items():
+        for id, title in {
+            f["id"]: f["title"] for run in runs for f in run.findings if f not in run.real
+        }.items():
             print(f"  {SIDES[side]}: {id} {title}")

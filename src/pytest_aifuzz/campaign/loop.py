@@ -228,7 +228,9 @@ class Campaign:
         ]
         suspect = any({"Identity", *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
         start = time.monotonic()
-        wishes = replace(self._wishes, sweep=sweep, skim=skim and case.format == "onnx", list_passes=self._watched is None)
+        wishes = replace(
+            self._wishes, sweep=sweep, skim=skim and case.format == "onnx", list_passes=self._watched is None
+        )
         outcome = (self._gauge or self._runner).run(case, wishes, self._patience if suspect else None)
         if outcome.observations.watched is not None:
             self._watched = set(outcome.observations.watched)

@@ -112,7 +112,11 @@ class Compiler:
         self._check_pipelines(case, [first, *others], tolerance, self._baseline)
 
     def _check_pipelines(
-        self, case: Case, pipelines: list[Pipeline], tolerance: Tolerance, start: Callable[[Case], list[Array]]
+        self,
+        case: Case,
+        pipelines: list[Pipeline],
+        tolerance: Tolerance,
+        start: Callable[[Case], list[Array]],
     ) -> None:
         """`start` stands for the first pipeline, which alone may decline the case."""
         case, outputs = self._support.run(case, start) if self._support else (case, start(case))
