@@ -1,7 +1,7 @@
 """Fuzz AI compilers as ordinary pytest tests.
 
-The names here, in `aifuzz.strategies`, `aifuzz.relax` and `aifuzz.testing` are the public interface. Those that
-need NumPy or onnx are imported on first use.
+The names in `__all__`, here and in `aifuzz.strategies`, `aifuzz.relax` and `aifuzz.testing`, are public. All
+others are private, as is the package `pytest_aifuzz`. Names that need NumPy or onnx are imported on first use.
 """
 
 from __future__ import annotations

@@ -1,16 +1,14 @@
 """For the authors of compiler plugins."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
-from pytest_aifuzz.core.backend import Backend
-from pytest_aifuzz.oracles import conformance
+import aifuzz
+from pytest_aifuzz.oracles import conformance as _conformance
 
 __all__ = ["check_backend"]
 
 
-def check_backend(backend: type[Backend], *, options: Mapping[str, str] | None = None) -> None:
+def check_backend(backend: type[aifuzz.Backend], *, options: Mapping[str, str] | None = None) -> None:
     """Assert that a compiler's backend keeps the protocol. The error lists what to fix.
 
     The plugin and its compiler must be installed. A few tiny programs are compiled and run in this process.
@@ -20,6 +18,6 @@ def check_backend(backend: type[Backend], *, options: Mapping[str, str] | None =
         options: Values for its `defaults`, as `--aifuzz-option` would set them.
     """
     __tracebackhide__ = True
-    if problems := conformance.problems(backend, dict(options or {})):
+    if problems := _conformance.problems(backend, dict(options or {})):
         name = getattr(backend, "__name__", repr(backend))
         raise AssertionError("\n- ".join([f"{name} breaks the compiler protocol:", *problems]))

@@ -7,6 +7,7 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import metadata
+from typing import Any
 
 from ..core.errors import HarnessError, UsageError
 from ..core.messages import printable
@@ -17,10 +18,15 @@ from .status import Status
 _COMMANDS = (check, shrink, replay, known, merge, report, doctor, sample, mine, llm, solvers)
 
 
+class _Parser(argparse.ArgumentParser):
+    """Takes no abbreviated option, since a later release's new option could make it ambiguous."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="aifuzz", description="Tools around pytest-aifuzz. To fuzz, run pytest."
-    )
+    parser = _Parser(prog="aifuzz", description="Tools around pytest-aifuzz. To fuzz, run pytest.")
     parser.add_argument("--version", action="version", version=metadata.version("pytest-aifuzz"))
     commands = parser.add_subparsers(dest="command", required=True)
     for module in _COMMANDS:

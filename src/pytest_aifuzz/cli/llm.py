@@ -37,7 +37,7 @@ def _declare_model(parser: argparse.ArgumentParser) -> None:
 def declare(parser: argparse.ArgumentParser) -> None:
     steps = parser.add_subparsers(dest="step", required=True)
     for name, text in _STEPS.items():
-        step = steps.add_parser(name, help=text, description=text, allow_abbrev=False)
+        step = steps.add_parser(name, help=text, description=text)
         add = step.add_argument
         if name != "patterns":
             add(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Pipeline(msgspec.Struct, frozen=True):
-    """One way to compile a program."""
+    """One way to compile a program. Give `coarseness` by keyword."""
 
     name: str
     #: Whatever the backend needs to repeat it, as JSON values.
@@ -28,7 +28,7 @@ class Pipeline(msgspec.Struct, frozen=True):
     disabled: tuple[str, ...] = ()
     #: False if it only builds, so that just the shapes and dtypes of its outputs mean anything.
     runs: bool = True
-    #: The library's exporter that it starts from. Such pipelines are routes that do not depend on each other.
+    #: Private. The library's exporter that it starts from. Such pipelines do not depend on each other.
     export: str = ""
     #: How many times the usual rounding error it may make, because it approximates on purpose.
     coarseness: float = 1.0
@@ -65,7 +65,7 @@ class Backend(ABC):
     """A compiler under test, registered in the `aifuzz.compilers` entry-point group.
 
     Its module is imported to find out whether the compiler is installed, so the module must leave
-    importing the compiler to `load`.
+    importing the compiler to `load`. The engine makes the instances, so the constructor is private.
     """
 
     name: ClassVar[str]
@@ -86,7 +86,7 @@ class Backend(ABC):
     defaults: ClassVar[Mapping[str, str]] = {}
     #: Seconds for one generated case, unless the user sets a limit.
     timeout: ClassVar[float] = Limits.timeout
-    other_interpreters: ClassVar[bool] = False
+    _other_interpreters: ClassVar[bool] = False
     #: The vendor documents that float64 is computed in float32. That is then one finding, and not one
     #: for each operator.
     narrows_float64: ClassVar[bool] = False
@@ -95,7 +95,7 @@ class Backend(ABC):
 
     def __init__(self, setup: Setup | None = None) -> None:
         self.setup = setup = setup or Setup()
-        if setup.python and not self.other_interpreters:
+        if setup.python and not self._other_interpreters:
             raise UsageError(f"{self.name} cannot run in another interpreter")
         self.python = setup.python
         chosen = {
@@ -174,16 +174,19 @@ class Backend(ABC):
         """Every pass that `run` can report as fired on programs of this format. Called in a child."""
         return ()
 
-    def code(self) -> Code:
-        """By default the package `module`, the libraries in its folder, and those that are named after it."""
+    def code(self) -> tuple[tuple[str, ...], tuple[str, ...]] | Code:
+        """The compiler's Python packages, and glob patterns for its shared libraries.
+
+        By default the package `module`, the libraries in its folder, and those that are named after it.
+        """
         name = self.module
         return Code((name,), (f"*{name}*.so*", f"{name}/*.so", f"{name}/*/*.so"))
 
-    def probes(self) -> Watcher:
+    def _probes(self) -> Watcher:
         """Called in a child."""
         from .probes import Probes
 
-        return Probes(*self.code())
+        return Probes(*Code(*self.code()))
 
     def script(self, pipeline: Pipeline) -> str | None:
         """Stand-alone Python that defines `run(model, inputs)` and returns the list of outputs."""

@@ -40,7 +40,7 @@ class DrivenBackend(Backend):
     driver: ModuleType
     #: The ways in for programs that are neither ONNX nor exported to it.
     routes: Sequence[Route] = ()
-    other_interpreters = True
+    _other_interpreters = True
     #: It imports torch wherever that is installed, but needs none for ONNX.
     idle_torch = False
 
@@ -110,8 +110,8 @@ class DrivenBackend(Backend):
             self._interpreter.timeout = timeout
         return True
 
-    def probes(self) -> Watcher:
-        return _RemoteProbes(self) if self.python else super().probes()
+    def _probes(self) -> Watcher:
+        return _RemoteProbes(self) if self.python else super()._probes()
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return [] if pipeline.export else list(self._call("passes", pipeline.options))

@@ -22,7 +22,10 @@ class PastFocus(BaseException):
 
 
 class Trace:
-    """Carries the engine's wishes to the oracles inside a test body, and their observations back."""
+    """Carries the engine's wishes to the oracles inside a test body, and their observations back.
+
+    A backend's `run` gets one. Only `phase(name)` and `fired(passes)` are public.
+    """
 
     def __init__(self, wishes: Wishes | None = None, on_move: Callable[[Place], None] | None = None) -> None:
         self.wishes = wishes or Wishes()

@@ -21,7 +21,7 @@ class Observer:
 
     @cached_property
     def _probes(self) -> Watcher:
-        return self._backend.probes() if self._backend else Probes((), (), False)
+        return self._backend._probes() if self._backend else Probes((), (), False)
 
     def judge(self, case: Case, trace: Trace) -> Outcome:
         wishes, seen = trace.wishes, trace.observations

@@ -80,6 +80,8 @@ class Const(_Node, frozen=True):
 
 
 class Shape(_Node, frozen=True):
+    """A shape as an operand."""
+
     dims: tuple[Dim, ...]
 
 

@@ -1,0 +1,125 @@
+"""Defines `aifuzz.strategies`, which is thus free of the names that are imported here."""
+
+import dataclasses
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from hypothesis.strategies import SearchStrategy
+
+from pytest_aifuzz.core.case import Case
+from pytest_aifuzz.core.errors import UsageError, choose, choose_all
+from pytest_aifuzz.core.places import DIRECTORY
+from pytest_aifuzz.core.registry import load_format, require_format
+from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
+from pytest_aifuzz.stages import STAGES, load_source
+from pytest_aifuzz.stages.high.relax.policy import NAMED, Policy
+
+
+def _absolute(path: str | os.PathLike[str] | None) -> Path | None:
+    return None if path is None else Path(path).absolute()
+
+
+def operators(
+    *,
+    format: str = "onnx",
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    vary: bool = True,
+    directory: str | os.PathLike[str] | None = DIRECTORY,
+) -> SearchStrategy[Case]:
+    """Single-operator models, from the instances in a library's own tests.
+
+    The first call for a release of a library records them, which takes up to a minute.
+
+    Args:
+        format: The library: "onnx", "torch" or "keras".
+        ops: The only operators to use. Leading packages may be left out, as in "conv2d" or "layers.Dense".
+        dtypes: The only element types to use for data.
+        vary: Also give valid variants of each instance. They shrink towards the instance as it was recorded.
+        directory: Where `aifuzz mine` has saved more instances.
+    """
+    format = choose("format", format, STAGES["load"])
+    require_format(format)
+    # Importing a framework inside the first example would miss Hypothesis's deadline.
+    load_format(format).prepare("")
+    source = load_source("load", format, _absolute(directory))
+    return source.strategy(dataclasses.replace(source.select(ops, dtypes), vary=vary))
+
+
+def graphs(
+    *,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    passes: Collection[str] | None = None,
+    models: str | os.PathLike[str] | None = None,
+    directory: str | os.PathLike[str] | None = DIRECTORY,
+) -> SearchStrategy[Case]:
+    """Valid ONNX graphs with inputs: seeds, most with optimisation patterns or their near misses spliced in.
+
+    Args:
+        ops: The only operators to use.
+        dtypes: The only element types to use for data.
+        passes: Use only patterns that aim at these passes, and one in every graph.
+        models: A folder of ONNX models to slice seeds from, in place of those that come with onnx.
+        directory: Where `aifuzz mine` has saved more patterns.
+    """
+    source = load_source("high", "onnx", _absolute(directory))
+    return source.strategy(dataclasses.replace(source.select(ops, dtypes, passes), models=_absolute(models)))
+
+
+def relax_programs(
+    *,
+    policy: str | Policy | None = None,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    passes: Collection[str] | None = None,
+    directory: str | os.PathLike[str] | None = DIRECTORY,
+) -> SearchStrategy[Case]:
+    """Relax programs with inputs, generated backwards from their types.
+
+    Args:
+        policy: "static", "symbolic", "fallible", "ill-typed", "misprinted", "operator", or an
+            `aifuzz.relax.Policy`. By default, a mix of the first three.
+        ops: The only operators to use.
+        dtypes: The only element types to use for data.
+        passes: In place of a policy: splice a pattern for one of these passes into each program.
+        directory: Where patterns for `passes` have been recorded.
+    """
+    from pytest_aifuzz.stages.high.relax.programs import USUAL, programs
+
+    if passes:
+        if policy is not None:
+            raise UsageError("give either a policy or passes")
+        source = load_source("high", "relax", _absolute(directory))
+        return source.strategy(source.select(ops, dtypes, passes))
+    chosen = policy if isinstance(policy, Policy | None) else NAMED[choose("policy", policy, NAMED)]
+    return programs([chosen] if chosen else USUAL, load_source("high", "relax").select(ops, dtypes))
+
+
+def tir_programs(
+    *,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    passes: Collection[str] | None = None,
+    targets: Collection[str] | None = None,
+    directory: str | os.PathLike[str] | None = DIRECTORY,
+) -> SearchStrategy[Case]:
+    """TIR functions with inputs: model-written seeds, edited and scheduled to trigger low-level passes.
+
+    No model is needed. `case.program` is the scheduled module, whose `main` takes the inputs and then the outputs.
+
+    Args:
+        ops: Use only the seeds of these operators.
+        dtypes: The only element types to use for data.
+        passes: Use only patterns that aim at these passes, and one in every program.
+        targets: Those to schedule for, of "llvm", "c", "cuda", "opencl", "metal" and "webgpu". By default the
+            first two, or with `passes` all.
+        directory: Where `aifuzz llm` has saved more seeds, patterns and mutants.
+    """
+    require_format("tir")
+    load_format("tir").prepare("")
+    source = load_source("low", "tir", _absolute(directory))
+    source.prepare()
+    chosen = choose_all("target", targets, (*CPU_TARGETS, *GPU_TARGETS))
+    return source.strategy(dataclasses.replace(source.select(ops, dtypes, passes), targets=chosen))
