@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ from ..core.case import Aim, Case, Donor, aim_of, aimed, definition, format_of
 from ..core.errors import HarnessError
 from ..core.files import write_atomically
 from ..core.messages import clip
+from ..core.schema import Versioned, require_known
 from ..core.settings import Selection
 
 SCHEMA = 1
@@ -32,10 +34,6 @@ MAX_ENTRY_BYTES = 2**19
 MAX_BYTES = 256 * 2**20
 _SUFFIX = ".msgpack"
 _PRUNE_EVERY = 50
-
-
-class _Versioned(msgspec.Struct):
-    schema: int
 
 
 class _Program(msgspec.Struct):
@@ -58,7 +56,7 @@ class _Program(msgspec.Struct):
         return format.bind(program, {key: unpack(packed) for key, packed in self.inputs.items()}, self.origin)
 
 
-class _Entry(_Versioned):
+class _Entry(Versioned):
     case: _Program
     worth: float
     passes: tuple[str, ...]
@@ -91,21 +89,32 @@ def _remove(file: _File) -> None:
         os.unlink(file.path)
 
 
-def _prune(folder: Path) -> list[_File]:
-    files = sorted(_files(folder), reverse=True)
-    for file in files[MAX_ENTRIES:]:
+class Bounds:
+    """Decides which entries stay. Offer it those that were last of use first."""
+
+    def __init__(self) -> None:
+        self._entries: Counter[Path] = Counter()
+        self._bytes = 0
+
+    def admits(self, folder: Path, size: int) -> bool:
+        self._entries[folder] += 1
+        if self._entries[folder] > MAX_ENTRIES:
+            return False
+        self._bytes += size
+        return self._bytes <= MAX_BYTES
+
+
+def _prune(folder: Path) -> None:
+    for file in sorted(_files(folder), reverse=True)[MAX_ENTRIES:]:
         _remove(file)
-    return files[:MAX_ENTRIES]
 
 
 def prune(directory: Path) -> None:
     """Bring all corpora within their bounds."""
-    total = 0
-    for file in sorted(
-        (file for folder in directory.glob(f"{FOLDER}/*") for file in _prune(folder)), reverse=True
-    ):
-        total += file.size
-        if total > MAX_BYTES:
+    bounds = Bounds()
+    files = [(file, folder) for folder in directory.glob(f"{FOLDER}/*") for file in _files(folder)]
+    for file, folder in sorted(files, reverse=True):
+        if not bounds.admits(folder, file.size):
             _remove(file)
 
 
@@ -143,8 +152,7 @@ class Corpus:
         try:
             if len(data) > MAX_ENTRY_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_ENTRY_BYTES >> 10} KB")
-            if (schema := msgspec.msgpack.decode(data, type=_Versioned).schema) > SCHEMA:
-                raise ValueError(f"it has format {schema}, and needs a newer pytest-aifuzz")
+            require_known(msgspec.msgpack.decode(data, type=Versioned).schema, SCHEMA)
             entry = msgspec.msgpack.decode(data, type=_Entry)
             if _name(data) != name or not 0 < entry.worth < 1e9:
                 raise ValueError("its content has changed")

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.files import decode_text, write_atomically
+from ..core.files import read_text, write_atomically
+from ..core.schema import Newer, Versioned, require_known_json
 
 SCHEMA = 1
 FILE = "covered.json"
@@ -17,26 +18,15 @@ MAX_BYTES = 64 * 2**20
 History = dict[str, dict[str, list[int]]]
 
 
-class _Versioned(msgspec.Struct):
-    schema: int
-
-
-class _File(_Versioned):
+class _File(Versioned):
     tests: History
-
-
-class _Newer(ValueError):
-    pass
 
 
 def _load(path: Path) -> History:
     if not path.exists():
         return {}
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-    text = decode_text(path.read_bytes())
-    if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
-        raise _Newer(f"it has format {schema}, and needs a newer pytest-aifuzz")
+    text = read_text(path, MAX_BYTES)
+    require_known_json(text, SCHEMA)
     return msgspec.json.decode(text, type=_File).tests
 
 
@@ -59,7 +49,7 @@ def add(directory: Path, covered: History, warn: Callable[[str], None]) -> None:
     """A damaged file is replaced, and one of a newer format is left alone."""
     try:
         history = _load(directory / FILE)
-    except _Newer:
+    except Newer:
         return
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError):
         history = {}

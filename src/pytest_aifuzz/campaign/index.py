@@ -10,12 +10,9 @@ import msgspec
 
 from ..core.errors import UsageError
 from ..core.finding import SCHEMA, Finding, Stored
+from ..core.schema import Versioned
 
 _MAX_BYTES = 4 * 2**20
-
-
-class _Versioned(msgspec.Struct):
-    schema: int
 
 
 def read_finding(folder: Path) -> Stored:
@@ -24,7 +21,7 @@ def read_finding(folder: Path) -> Stored:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"finding.json is larger than the limit of {_MAX_BYTES >> 20} MB")
         text = path.read_text(encoding="utf-8-sig")
-        if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
+        if (schema := msgspec.json.decode(text, type=Versioned).schema) > SCHEMA:
             raise UsageError(f"the finding {folder} has format {schema}, and needs a newer pytest-aifuzz")
         finding = msgspec.json.decode(text, type=Finding)
         if not re.fullmatch(r"[0-9a-f-]{1,40}", finding.id):

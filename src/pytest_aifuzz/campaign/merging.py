@@ -18,6 +18,7 @@ from ..core.errors import UsageError
 from ..core.files import decode_text, write_atomically, write_durably
 from ..core.finding import Stored
 from ..core.messages import clip
+from ..core.schema import Versioned, require_known, require_known_json
 from ..stages.high import mined
 from ..stages.load.shelf import MAX_FILE_BYTES as MAX_ARCHIVE_BYTES
 from ..stages.load.shelf import Shelf
@@ -27,15 +28,6 @@ from ..stages.low.seed import Seed
 from . import corpus, history, index, vetting
 from .duplicates import Distinct, distinct
 from .store import Store, load_case
-
-
-class _Versioned(msgspec.Struct):
-    schema: int
-
-
-def _require(schema: int, newest: int) -> None:
-    if schema > newest:
-        raise ValueError(f"it has format {schema}, and needs a newer pytest-aifuzz")
 
 
 def _read(path: Path, limit: int) -> bytes:
@@ -121,8 +113,7 @@ class Merger:
             if replacing:
                 folder.rename(old)
             elif folder.exists():
-                (self._out / "damaged").mkdir(exist_ok=True)
-                folder.rename(self._out / "damaged" / f"{folder.name}{draft.name[:9]}")
+                Store(self._out).move_to_damaged(folder)
             draft.rename(folder)
         finally:
             for leftover in (draft, old):
@@ -163,15 +154,12 @@ class Merger:
             with self._trying(path):
                 files.append((_check_case(path), path == target, target, path))
         kept: set[Path] = set()
-        sizes: Counter[Path] = Counter()
-        total = 0
+        bounds = corpus.Bounds()
         for _, _, target, path in sorted(files, reverse=True):
             if target in kept:
                 continue
             with self._trying(path):
-                sizes[target.parent] += 1
-                total += path.stat().st_size * (sizes[target.parent] <= corpus.MAX_ENTRIES)
-                if sizes[target.parent] > corpus.MAX_ENTRIES or total > corpus.MAX_BYTES:
+                if not bounds.admits(target.parent, path.stat().st_size):
                     target.unlink(missing_ok=True)
                     continue
                 if path != target:
@@ -243,18 +231,18 @@ def _instances(covered: history.History) -> int:
 
 def _label(path: Path) -> mined.Label:
     first = decode_text(_read(path, mined.MAX_BYTES)).lstrip().partition("\n")[0]
-    _require(msgspec.json.decode(first, type=_Versioned).schema, mined.SCHEMA)
+    require_known_json(first, mined.SCHEMA)
     return msgspec.json.decode(first, type=mined.Label)
 
 
 def _check_reason(data: bytes) -> None:
-    _require(msgspec.json.decode(decode_text(data), type=_Versioned).schema, vetting.SCHEMA)
+    require_known_json(decode_text(data), vetting.SCHEMA)
 
 
 def _check_case(path: Path) -> int:
     """Returns when it was last of use. Its program is screened by the run that reads it."""
     data = _read(path, corpus.MAX_ENTRY_BYTES)
-    _require(msgspec.msgpack.decode(data, type=_Versioned).schema, corpus.SCHEMA)
+    require_known(msgspec.msgpack.decode(data, type=Versioned).schema, corpus.SCHEMA)
     if not hashlib.sha256(data).hexdigest().startswith(path.stem):
         raise ValueError("its content has changed")
     return path.stat().st_mtime_ns

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.finding import Stored
+from ..core.places import DIRECTORY
 from ..reporting.report import Report, read_runs
 from . import history, index
 
 #: A result directory has at least one of these.
 _MEMBERS = ("findings", "search", "patterns", "low", "corpus", history.FILE)
-_USUAL = ".aifuzz"
 #: Downloaded artifacts are a folder of folders, each with a result directory in it.
 _DEPTH = 2
 
@@ -67,9 +67,9 @@ class Sources:
             return True
         for path in (reports := list(filter(_is_report, children))):
             self.add_report(path)
-        if os.path.isdir(folder / _USUAL):
-            below = [folder / _USUAL]
-        elif folder.name == _USUAL or any(child.name in _MEMBERS for child in children):
+        if os.path.isdir(folder / DIRECTORY):
+            below = [folder / DIRECTORY]
+        elif folder.name == DIRECTORY or any(child.name in _MEMBERS for child in children):
             self.directories += [folder] * (folder not in self.directories)
             return True
         else:
@@ -88,7 +88,7 @@ class Sources:
             for id, path in {
                 e.id: e.path for run in runs for e in run.findings if e.id not in present
             }.items():
-                near = [report.parent / middle / "findings" / id for middle in ("", _USUAL)]
+                near = [report.parent / middle / "findings" / id for middle in ("", DIRECTORY)]
                 if folder := next(
                     filter(os.path.isdir, [*near, *[Path(path)] * (Path(path).name == id)]), None
                 ):

@@ -80,11 +80,15 @@ class Store:
         while not write_folder(folder, files):
             if earlier := next((s for s in self.findings() if s.path == str(folder)), None):
                 return earlier
-            damaged = self.directory / "damaged"
-            damaged.mkdir(exist_ok=True)
-            folder.rename(damaged / f"{folder.name}.{uuid.uuid4().hex[:8]}")
+            self.move_to_damaged(folder)
         self._changed()
         return Stored(finding, str(folder))
+
+    def move_to_damaged(self, folder: Path) -> None:
+        """For a finding that cannot be read, and is in the way of another. Raises `OSError`."""
+        damaged = self.directory / "damaged"
+        damaged.mkdir(exist_ok=True)
+        folder.rename(damaged / f"{folder.name}.{uuid.uuid4().hex[:8]}")
 
     def remove(self, stored: Stored) -> None:
         """For an unshrunk finding whose shrunk form has been stored."""

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ..campaign import known, published
 from ..core import registry
 from ..core.backend import Backend, Setup
-from ..core.case import Case
-from ..core.errors import InvalidProgram, UsageError, choose
+from ..core.errors import UsageError, choose, choose_all
 from ..core.outcome import Tolerance
 from ..core.places import DIRECTORY, KNOWN, PUBLISHED
 from ..core.settings import Limits
-from ..core.units import parse_duration, parse_size, parse_tolerance
+from ..core.units import parse_duration, parse_names, parse_size, parse_tolerance
 
 #: A user's model may be far larger than a generated one.
 _TIMEOUT, _MEMORY = "5m", "12GB"
@@ -60,16 +57,20 @@ def declare_directory(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def declare_known(parser: argparse.ArgumentParser, *aliases: str) -> None:
+def declare_known(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--known",
-        *aliases,
         action="append",
         default=[],
         metavar="FILE",
         help=f"a file of known issues (default: {KNOWN}), "
         f"or `{PUBLISHED}` to add the bugs that come with the plugin (repeatable)",
     )
+
+
+def names(kind: str, given: Sequence[str] | None, valid: Collection[str]) -> tuple[str, ...]:
+    """The values of a repeatable option, each of which may be a list."""
+    return choose_all(kind, [name for text in given or () for name in parse_names(text)], valid)
 
 
 def known_choice(options: argparse.Namespace) -> known.Choice:
@@ -110,43 +111,4 @@ def backend(name: str, options: argparse.Namespace, recorded: Mapping[str, str] 
             raise UsageError(f"{name} cannot run single passes")
         chosen["passes"] = ",".join(passes)
     python = options.python and registry.find_interpreter(options.python.removeprefix(f"{name}="), Path.cwd())
-    loaded = registry.require(registry.load_backend(name, Setup(python, chosen)))
-    loaded.load()
-    return loaded
-
-
-def _format_of(path: Path) -> str:
-    suffix = path.suffix.lower()
-    if suffix not in (".json", ".py"):
-        return "onnx"
-    start = b""
-    with suppress(OSError), path.open("rb") as file:
-        start = file.read(2**20).replace(b"\0", b"")
-    if suffix == ".py":
-        return (
-            "tir" if b"prim_func" in start and not re.search(rb"@\s*(R|relax)\.function", start) else "relax"
-        )
-    if own := re.search(rb'"format"\s*:\s*"(relax|tir)"', start):
-        return own[1].decode()
-    from ..programs.calls.format import read
-
-    return read(path).library
-
-
-def case(options: argparse.Namespace) -> Case:
-    from ..core.arrays import read_npz
-
-    name = _format_of(options.model)
-    registry.require_format(name)
-    format = registry.load_format(name)
-    program = format.read(options.model)
-    try:
-        if name in ("torch", "keras"):  # Only their library can say what is an operator.
-            format.validate(program)
-    except InvalidProgram as error:
-        raise UsageError(f"cannot run {options.model}: {error}") from error
-    return format.bind(program, options.inputs and read_npz(options.inputs), options.model.name)
-
-
-def stage(case: Case) -> str:
-    return "load" if case.format in ("torch", "keras") else "low" if case.format == "tir" else "high"
+    return registry.loaded(name, Setup(python, chosen))

@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from ..core.outcome import Outcome, Wishes
-from . import arguments
+from . import arguments, model
 from .status import Status
 
 if TYPE_CHECKING:
@@ -31,9 +31,9 @@ def run(options: argparse.Namespace) -> Status:
     from ..triage.investigation import Investigation, excused
     from .bench import isolated
 
-    case = arguments.case(options)
+    case = model.case(options)
     backend = arguments.backend(options.compiler, options)
-    subject = Subject(arguments.stage(case), arguments.limits(options), backend, arguments.tolerance(options))
+    subject = Subject(model.stage(case), arguments.limits(options), backend, arguments.tolerance(options))
     study = None
     with (
         isolated(backend, subject.limits, case.format) as runner,

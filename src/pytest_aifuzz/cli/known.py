@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ..campaign import index, known, published
 from ..core import registry
-from ..core.errors import UsageError, choose_all
+from ..core.errors import UsageError
 from ..core.messages import printable
-from ..core.units import counted, parse_names
+from ..core.units import counted
 from . import arguments
+from .complaints import complain
 from .status import Status
 
 
@@ -27,7 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     )
     arguments.declare_directory(add)
     for action in (add, actions.add_parser("list", help="list the known issues")):
-        arguments.declare_known(action, "--file")
+        arguments.declare_known(action)
     export = actions.add_parser("export", help="write the published bugs as one file of known issues")
     export.add_argument(
         "--compiler", action="append", default=[], metavar="NAME", help="only this compiler's (repeatable)"
@@ -53,8 +54,7 @@ def _list(options: argparse.Namespace) -> Status:
 
 
 def _export(options: argparse.Namespace) -> Status:
-    typed = [name for text in options.compiler for name in parse_names(text)]
-    names = choose_all("compiler", typed, registry.compiler_names())
+    names = arguments.names("compiler", options.compiler, registry.compiler_names())
     issues = [issue for issue in published.issues() if not names or issue.compiler in names]
     if not options.out:
         sys.stdout.buffer.write(known.text_of(issues).encode())
@@ -99,6 +99,5 @@ def _add(options: argparse.Namespace) -> Status:
     if issues:
         known.append(target, list(issues.values()))
     print(f"added {len(issues)} of {counted(len(saved), 'finding')} to {target}")
-    for problem in problems:
-        print(f"aifuzz known: error: {printable(problem)}", file=sys.stderr)
+    complain(options, (), problems)
     return Status.USAGE if problems else Status.CLEAN

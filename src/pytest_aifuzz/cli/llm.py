@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ..core.places import DIRECTORY
 from .status import Status
 
 _STEPS = {
@@ -62,7 +63,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
         if name != "constraints":
             add("-n", default="20", dest="count", metavar="N", help="how many to ask for (default: 20)")
             add("--seed", default="0", metavar="K", help="another one asks other questions (default: 0)")
-        add("--dir", type=Path, default=Path(".aifuzz"), help="where all is kept (default: %(default)s)")
+        add("--dir", type=Path, default=Path(DIRECTORY), help="where all is kept (default: %(default)s)")
         _declare_model(step)
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import argparse
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
 from ..campaign.store import check_writable
 from ..core import notices, registry
-from ..core.errors import UsageError, choose_all
+from ..core.errors import UsageError
 from ..core.messages import clip, printable
-from ..core.units import counted, parse_count, parse_duration, parse_names
+from ..core.units import counted, parse_count, parse_duration
 from ..llm import constraints, dossiers, mutants, patterns, seeds
 from ..llm.answers import Answers
 from ..llm.chat import Model
@@ -30,6 +30,7 @@ from ..stages.low import shelf, shipped
 from ..stages.low.pattern import Pattern
 from ..stages.low.seed import Seed
 from ..stages.low.shelf import Mutant
+from . import arguments
 from .status import Status
 
 
@@ -56,10 +57,6 @@ def _dialogue(options: argparse.Namespace) -> Dialogue:
     )
 
 
-def _chosen(kind: str, given: Sequence[str] | None, valid: Collection[str]) -> tuple[str, ...]:
-    return choose_all(kind, [name for text in given or () for name in parse_names(text)], valid)
-
-
 def _refusal(refused: Refused) -> str:
     return f"refused ({refused.check}): {clip(' '.join(str(refused).split()), 160)}"
 
@@ -79,7 +76,7 @@ def _print_spending(dialogue: Dialogue) -> None:
 
 def _constraints(options: argparse.Namespace) -> Status:
     dialogue = _dialogue(options) if options.model or options.url or options.local else None
-    names = _chosen("operator", options.ops, operators()) or sorted(operators())
+    names = arguments.names("operator", options.ops, operators()) or sorted(operators())
     tests = Checkout(options.checkout).claims(names) if options.checkout else {}
     kept, dropped, done = Counter[str](), Counter[str](), 0
     with closing(Aside()) as tvm:
@@ -109,7 +106,7 @@ def _constraints(options: argparse.Namespace) -> Status:
 
 
 def _seeds(options: argparse.Namespace, gate: Gate, seed: int) -> Iterator[Task]:
-    names, known = _chosen("operator", options.ops, operators()), dossiers.read(options.dir)
+    names, known = arguments.names("operator", options.ops, operators()), dossiers.read(options.dir)
     if (missing := [name for name in names if name not in known]) or not known:
         raise UsageError(
             f"{options.dir} has no constraints for {', '.join(missing) or 'any operator'}; "
@@ -121,7 +118,7 @@ def _seeds(options: argparse.Namespace, gate: Gate, seed: int) -> Iterator[Task]
 def _patterns(options: argparse.Namespace, gate: Gate, seed: int) -> Iterator[Task]:
     characters = parse_count(options.read)
     manuals = Manuals(Checkout(options.checkout) if options.checkout else None)
-    targets = _chosen("pass", options.passes, manuals.passes) or patterns.usual_targets(manuals)
+    targets = arguments.names("pass", options.passes, manuals.passes) or patterns.usual_targets(manuals)
     return patterns.tasks(gate, manuals, targets, shipped.seeds(), characters, seed)
 
 
@@ -129,7 +126,7 @@ def _material(options: argparse.Namespace, kind: Any, built_in: Sequence[Any], f
     """The user's own seeds or patterns that are asked for, or else the shipped ones."""
     noun, given = ("operator", options.ops) if kind is Seed else ("pass", options.passes)
     own = shelf.read(options.dir, kind)
-    names = _chosen(noun, given, {getattr(entry, field) for entry in (*own, *built_in)})
+    names = arguments.names(noun, given, {getattr(entry, field) for entry in (*own, *built_in)})
     own, built_in = (
         [x for x in group if not names or getattr(x, field) in names] for group in (own, built_in)
     )

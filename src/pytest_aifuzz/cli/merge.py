@@ -12,6 +12,7 @@ from ..core.errors import UsageError
 from ..core.messages import printable
 from ..core.units import counted
 from . import arguments, report
+from .complaints import complain
 from .status import Status
 
 if TYPE_CHECKING:
@@ -90,5 +91,5 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
     if len(new) > _LISTED:
         lines.append(f"  and {len(new) - _LISTED:,} more, which `aifuzz report` shows")
     print(printable("\n".join(lines)), flush=True)
-    report.complain(options, [*sources.warnings, *results.warnings], problems)
+    complain(options, [*sources.warnings, *results.warnings], problems)
     return Status.USAGE if problems else Status.FINDING if new else Status.CLEAN

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from ..core import notices, registry
-from ..core.backend import Backend
 from ..core.errors import UsageError
 from ..core.outcome import Runner
 from ..core.settings import Limits
@@ -17,17 +16,11 @@ from .status import Status
 COMPILER = "onnxruntime"
 
 
-def _backend() -> Backend:
-    backend = registry.require(registry.load_backend(COMPILER))
-    backend.load()
-    return backend
-
-
 @contextmanager
 def _runner(limits: Limits) -> Iterator[Runner]:
     from .bench import isolated
 
-    with closing(_backend()) as backend, isolated(backend, limits) as runner:
+    with closing(registry.loaded(COMPILER)) as backend, isolated(backend, limits) as runner:
         yield runner
 
 
@@ -39,7 +32,9 @@ def run(options: argparse.Namespace) -> Status:
 
     jobs, timeout = parse_count(options.jobs), parse_duration(options.timeout)
     files = find_models(options.path)
-    label = mined.Label(format="onnx", source=str(options.path), version=_backend().versions()[COMPILER])
+    label = mined.Label(
+        format="onnx", source=str(options.path), version=registry.loaded(COMPILER).versions()[COMPILER]
+    )
     check_writable(options.dir.absolute())
     patterns: list[mined.Mined] = []
     used = troubled = 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import shlex
-import sys
 from pathlib import Path
 
 from ..campaign import index
@@ -14,6 +13,7 @@ from ..core.finding import Stored
 from ..core.messages import printable
 from ..core.settings import Limits
 from . import arguments
+from .complaints import complain
 from .status import Status
 
 
@@ -47,8 +47,8 @@ def run(options: argparse.Namespace) -> Status:
         else:
             statuses.add(status)
             print(printable(f"{stored.finding.id}  {words}"), flush=True)
-    for problem in problems:
-        print(f"aifuzz replay: error: {printable(problem)}", file=sys.stderr)
+    complain(options, (), problems)
+    if problems:
         statuses.add(Status.USAGE)
     return min(statuses - {Status.CLEAN}, default=Status.CLEAN)
 

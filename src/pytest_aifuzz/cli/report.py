@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 from ..core.errors import UsageError
 from ..core.messages import printable
+from ..core.places import DIRECTORY
 from . import arguments
+from .complaints import complain
 from .status import Status
 
 SOURCES = "result directories, JSON reports, or folders that hold them"
-_DIRECTORY, _PAGE = Path(".aifuzz"), Path("aifuzz-report.html")
+_DIRECTORY, _PAGE = Path(DIRECTORY), Path("aifuzz-report.html")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "sources", nargs="*", type=Path, metavar="SOURCE", help=f"{SOURCES} (default: .aifuzz)"
+        "sources", nargs="*", type=Path, metavar="SOURCE", help=f"{SOURCES} (default: {DIRECTORY})"
     )
     parser.add_argument(
         "--dir", type=Path, action="append", default=[], help="a result directory, as a source"
@@ -30,12 +30,6 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "--markdown", type=Path, metavar="FILE", help="append a summary, as to $GITHUB_STEP_SUMMARY"
     )
     arguments.declare_known(parser)
-
-
-def complain(options: argparse.Namespace, warnings: Iterable[str], problems: Iterable[str]) -> None:
-    for kind, texts in (("warning", warnings), ("error", problems)):
-        for text in dict.fromkeys(texts):
-            print(f"aifuzz {options.command}: {kind}: {printable(text)}", file=sys.stderr)
 
 
 def run(options: argparse.Namespace) -> Status:

@@ -12,7 +12,7 @@ from ..core.errors import UsageError
 from ..core.outcome import Outcome, Wishes
 from ..core.settings import Limits
 from ..core.units import parse_duration
-from . import arguments
+from . import arguments, model
 from .status import Status
 
 
@@ -49,15 +49,13 @@ def run(options: argparse.Namespace) -> Status:
         tolerance = arguments.tolerance(options, finding.tolerance)
         subject = Subject(finding.stage, limits, backend, tolerance, test=finding.test)
     else:
-        case = arguments.case(options)
+        case = model.case(options)
         if not options.compiler:
             raise UsageError(
                 f"a model needs --compiler; valid choices: {', '.join(registry.compiler_names())}"
             )
         backend = arguments.backend(options.compiler, options)
-        subject = Subject(
-            arguments.stage(case), arguments.limits(options), backend, arguments.tolerance(options)
-        )
+        subject = Subject(model.stage(case), arguments.limits(options), backend, arguments.tolerance(options))
 
     with (
         isolated(backend, subject.limits, case.format) as runner,

@@ -23,8 +23,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    registry.require(backend := registry.load_backend("tvm"))
-    backend.load()
+    registry.loaded("tvm")
     import tvm
 
     from ..programs.relax.registry import operators

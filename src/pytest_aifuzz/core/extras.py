@@ -8,6 +8,8 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
+from .errors import UsageError
+
 _PROJECT = "pytest-aifuzz"
 
 
@@ -25,3 +27,7 @@ def _arguments(requirement: str) -> list[str]:
 def pip_command(requirement: str) -> str:
     """An extra of ours is spelt out. We are on no index, so pip might take a stranger's package of our name."""
     return shlex.join(["pip", "install", *dict.fromkeys(_arguments(requirement))])
+
+
+def missing(name: str, requirement: str) -> UsageError:
+    return UsageError(f"{name} is not installed; run: {pip_command(requirement)}")

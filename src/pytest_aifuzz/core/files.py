@@ -47,6 +47,13 @@ def decode_text(data: bytes) -> str:
     return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
+def read_text(path: Path, limit: int) -> str:
+    """`limit` is in bytes, and a whole number of MB. Raises `OSError` or `ValueError`."""
+    if path.stat().st_size > limit:
+        raise ValueError(f"it is larger than the limit of {limit >> 20} MB")
+    return decode_text(path.read_bytes())
+
+
 def discard(folder: Path) -> None:
     """Readers see all of the folder or none of it. Raises `OSError`."""
     shutil.rmtree(folder.rename(folder.with_name(f".{uuid.uuid4().hex}")))

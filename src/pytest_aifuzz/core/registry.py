@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from .backend import Backend, Setup
 from .errors import UsageError, choose
-from .extras import pip_command
+from .extras import missing
 from .telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
@@ -30,14 +30,10 @@ def load_format(name: str) -> Format:
     return format
 
 
-def _missing(name: str, requirement: str) -> UsageError:
-    return UsageError(f"{name} is not installed; run: {pip_command(requirement)}")
-
-
 def require_format(name: str) -> None:
     for module in _FORMATS[name]:
         if util.find_spec(module) is None:
-            raise _missing(module, f"pytest-aifuzz[{_FORMATS[name][0]}]")
+            raise missing(module, f"pytest-aifuzz[{_FORMATS[name][0]}]")
 
 
 @cache
@@ -64,7 +60,14 @@ def load_backend(name: str, setup: Setup | None = None) -> Backend:
 
 def require(backend: Backend) -> Backend:
     if not backend.installed():
-        raise _missing(backend.name, backend.requirement)
+        raise missing(backend.name, backend.requirement)
+    return backend
+
+
+def loaded(name: str, setup: Setup | None = None) -> Backend:
+    """A new backend whose compiler is installed, and imported."""
+    backend = require(load_backend(name, setup))
+    backend.load()
     return backend
 
 

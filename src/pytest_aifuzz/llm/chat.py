@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from ..core.errors import UsageError
+from ..core.extras import missing
 
 #: A JSON schema. Ours keep to what OpenAI's strict mode, llama.cpp and llguidance all enforce.
 Schema = dict[str, Any]
@@ -57,7 +57,7 @@ def digest(*parts: object) -> str:
 def require(*modules: str) -> None:
     for module in modules:
         if util.find_spec(module) is None:
-            raise UsageError(f"{module} is not installed; run: pip install {module}")
+            raise missing(module, module)
 
 
 def record(**fields: Schema) -> Schema:

@@ -13,8 +13,9 @@ from pathlib import Path
 
 from ..core import notices
 from ..core.errors import UsageError
-from ..core.files import decode_text
+from ..core.files import read_text
 from ..programs.relax import nodes as n
+from ..programs.tvmscript import dotted_name
 from .claims import RANKS, Claim, Fact, literal
 from .probes import encoded_call
 
@@ -25,9 +26,7 @@ _RESULT = re.compile(r"(?i)^(?!test).*(expected|after|transformed|lowered|compac
 
 def _text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-        return decode_text(path.read_bytes()).replace("\r\n", "\n")
+        return read_text(path, MAX_BYTES).replace("\r\n", "\n")
     except (OSError, ValueError) as error:
         notices.warn(f"{path} is left out: {error}")
         return ""
@@ -47,11 +46,7 @@ def _functions(path: Path, text: str) -> list[ast.FunctionDef]:
 
 
 def _name(node: ast.AST | None) -> str:
-    words = []
-    while isinstance(node, ast.Attribute):
-        words.append(node.attr)
-        node = node.value
-    return ".".join([node.id, *reversed(words)]) if isinstance(node, ast.Name) else ""
+    return "" if (name := dotted_name(node)).startswith("?") else name
 
 
 def _tensors(function: ast.FunctionDef) -> dict[str, n.Tensor]:

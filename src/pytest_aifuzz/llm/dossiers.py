@@ -8,7 +8,8 @@ import msgspec
 
 from ..core import notices
 from ..core.errors import UsageError
-from ..core.files import decode_text, write_atomically
+from ..core.files import read_text, write_atomically
+from ..core.schema import require_known
 from ..programs.relax.registry import operators
 from .answers import FOLDER
 from .constraints import Constraints, installed
@@ -35,10 +36,8 @@ def write(directory: Path, constraints: Constraints) -> None:
 
 
 def _read(path: Path) -> Constraints:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-    if (stored := msgspec.json.decode(decode_text(path.read_bytes()), type=_Stored)).schema > SCHEMA:
-        raise ValueError(f"it has format {stored.schema}, and needs a newer pytest-aifuzz")
+    stored = msgspec.json.decode(read_text(path, MAX_BYTES), type=_Stored)
+    require_known(stored.schema, SCHEMA)
     constraints = msgspec.json.decode(stored.constraints, type=Constraints)
     if constraints.operator != path.stem or path.stem not in operators():
         raise ValueError("it is not named after its operator")

@@ -19,9 +19,7 @@ _BUILDS = ("bytecode", "compiled", "fusing", "named")
 
 @cache
 def _tvm() -> Compiler:
-    backend = registry.require(registry.load_backend("tvm"))
-    backend.load()
-    return Compiler(backend)
+    return Compiler(registry.loaded("tvm"))
 
 
 def _without_passes(case: Case) -> Case:

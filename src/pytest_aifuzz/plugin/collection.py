@@ -13,8 +13,9 @@ from ..core.errors import UsageError
 from ..core.parts import Part
 from . import fixtures
 from .link import Briefing
+from .marker import slots
 from .options import Options
-from .slots import Slot, function_of, slot_of, slots, test_of
+from .slots import Slot, function_of, slot_of, test_of
 
 #: Starts the text of a collection error that is a usage error.
 USAGE = "aifuzz: "

@@ -1,8 +1,18 @@
-"""What Relax and TIR share in their use of TVM's parser."""
+"""What Relax and TIR share in reading TVMScript."""
 
+import ast
 import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+
+def dotted_name(node: ast.AST | None) -> str:
+    """Such as `T.axis.remap`. It starts with "?" if the node is no name, or an attribute of something else."""
+    words = []
+    while isinstance(node, ast.Attribute):
+        words.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "?", *reversed(words)])
 
 
 @contextmanager

@@ -10,18 +10,18 @@ from typing import Annotated
 import msgspec
 
 from ..core.errors import UsageError
-from ..core.files import decode_text
+from ..core.files import read_text
 from ..core.finding import Stored
+from ..core.schema import require_known_json
 from .coverage import never_fired, reached
 from .summary import Run, by_title
-from .timeline import Point, Timeline
+from .timeline import Count, Point, Timeline
 
 SCHEMA = 1
 MAX_BYTES = 256 * 2**20
 
 #: It names a folder, so it must not be a path.
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f-]{1,40}\Z")]
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
@@ -68,10 +68,6 @@ class Reach(msgspec.Struct):
     unavailable: dict[str, str] = {}
     corpus: Count = 0
     cases: dict[str, Count] = {}
-
-
-class _Versioned(msgspec.Struct):
-    schema: int
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -149,11 +145,8 @@ def report_of(run: Run, timeline: Timeline) -> Report:
 def read_runs(path: Path) -> list[Report]:
     """The one run that a report is of, or all that it joins. Raises `UsageError`."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-        text = decode_text(path.read_bytes())
-        if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
-            raise ValueError(f"it has format {schema}, and needs a newer pytest-aifuzz")
+        text = read_text(path, MAX_BYTES)
+        require_known_json(text, SCHEMA)
         report = msgspec.json.decode(text, type=Report)
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         cause = getattr(error, "strerror", None) or error

@@ -11,14 +11,14 @@ from .coverage import reached
 from .summary import Run
 
 _MOST_POINTS = 120
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class Point(msgspec.Struct):
     seconds: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
-    cases: _Count
+    cases: Count
     #: By compiler or test and by kind, the places.
-    reached: dict[str, dict[str, _Count]] = {}
+    reached: dict[str, dict[str, Count]] = {}
 
 
 def _point(run: Run) -> Point:

@@ -20,7 +20,7 @@ from ...core import registry
 from ...core.case import Array, Case, definition
 from ...core.diagram import Diagram
 from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
-from ...core.files import decode_text
+from ...core.files import read_text
 from ...core.format import EMPTY_CONSTANTS, Exporter, Reducer, Reduction, Undefined
 from ...core.messages import clip, first_line
 from ...core.trace import Trace
@@ -40,9 +40,7 @@ _MAX_PARTS = 12
 
 def read(path: Path) -> Call:
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-        call = msgspec.json.decode(decode_text(path.read_bytes()), type=Call)
+        call = msgspec.json.decode(read_text(path, MAX_FILE_BYTES), type=Call)
         check(call)
     except (OSError, ValueError, RecursionError, msgspec.MsgspecError, InvalidProgram) as error:
         raise UsageError(f"cannot read {path} as a torch or Keras program: {error}") from error

@@ -10,6 +10,7 @@ from contextlib import suppress
 from ...core.errors import InvalidProgram
 from ..tir.reader import SCRIPT_GLOBALS
 from ..tir.scalars import FUNCTIONS
+from ..tvmscript import dotted_name
 from .registry import operators
 
 MAX_NESTING = 100
@@ -61,17 +62,9 @@ def _loads_constants(statement: ast.stmt) -> bool:
     literal = len(call.args) == 1 and isinstance(call.args[0], ast.Constant) and not call.keywords
     return (
         literal
-        and _dotted(call.func) == "tvm.ir.load_json"
-        and [*map(_dotted, statement.targets)] == ["metadata"]
+        and dotted_name(call.func) == "tvm.ir.load_json"
+        and [*map(dotted_name, statement.targets)] == ["metadata"]
     )
-
-
-def _dotted(node: ast.AST) -> str:
-    words = []
-    while isinstance(node, ast.Attribute):
-        words.append(node.attr)
-        node = node.value
-    return ".".join([node.id if isinstance(node, ast.Name) else "?", *reversed(words)])
 
 
 def _is_allowed(name: str, parameters: frozenset[str]) -> bool:
@@ -100,8 +93,8 @@ def _check(node: ast.AST, parameters: frozenset[str], depth: int) -> None:
     if depth > MAX_NESTING:
         raise InvalidProgram(f"it nests deeper than the limit of {MAX_NESTING}")
     if isinstance(node, ast.Name | ast.Attribute):
-        if not _is_allowed(_dotted(node), parameters):
-            raise refuse(_dotted(node)[:80])
+        if not _is_allowed(dotted_name(node), parameters):
+            raise refuse(dotted_name(node)[:80])
         return
     if isinstance(node, ast.Constant):
         # The parser evaluates strings that stand for extents and types. One without a call does nothing.
@@ -115,8 +108,8 @@ def _check(node: ast.AST, parameters: frozenset[str], depth: int) -> None:
         raise refuse(type(node).__name__)
     if (
         isinstance(node, ast.Assign)
-        and "cls" in map(_dotted, node.targets)
-        and _dotted(node.value) != "Module"
+        and "cls" in map(dotted_name, node.targets)
+        and dotted_name(node.value) != "Module"
     ):
         raise refuse("another meaning of cls")
     for child in ast.iter_child_nodes(node):

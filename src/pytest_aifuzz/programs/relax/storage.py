@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ...core.errors import InvalidProgram, UsageError
-from ...core.files import decode_text
+from ...core.files import read_text
 from ...core.messages import clip
 from . import contracts, misprints, printer
 from .aside import Aside, Lost
@@ -29,9 +29,7 @@ _PLAIN = re.compile(r"[\w .,+*/%<>=!-]*", re.ASCII)
 def read(path: Path) -> Program:
     """TVMScript, or our own JSON."""
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-        text = decode_text(path.read_bytes())
+        text = read_text(path, MAX_FILE_BYTES)
         program = msgspec.json.decode(text if path.suffix.lower() == ".json" else _parse(text), type=Program)
         check(program)
     except (

@@ -13,6 +13,7 @@ import textwrap
 import warnings
 
 from ...core.errors import InvalidProgram
+from ..tvmscript import dotted_name
 from .scalars import BITWISE, DTYPES, FUNCTIONS
 
 MAX_CHARACTERS = 200_000
@@ -53,13 +54,8 @@ _USUAL_IMPORTS = re.compile(r"(tvm|typing|numpy|__future__)(\.\w+)*")
 
 def dotted(node: ast.AST) -> str:
     """The name, such as `T.axis.remap`, in today's spelling, or "" if the node is no name."""
-    words = []
-    while isinstance(node, ast.Attribute):
-        words.append(node.attr)
-        node = node.value
-    if not isinstance(node, ast.Name):
+    if (name := dotted_name(node)).startswith("?"):
         return ""
-    name = ".".join([node.id, *reversed(words)])
     if prefix := _PREFIXES.match(name):
         member = name[prefix.end() :]
         return f"T.{_RENAMED.get(member, member)}"
