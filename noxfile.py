@@ -29,14 +29,18 @@ def install(session: nox.Session, *requirements: str) -> None:
     session.install("--no-compile", "--constraint", "constraints.txt", *requirements)
 
 
-def old_releases(session: nox.Session) -> Path:
-    """An interpreter with older compilers, whose bugs are known to have been fixed since."""
-    folder = session.cache_dir.absolute() / "old-releases"
+def environment(session: nox.Session, name: str, *requirements: str) -> Path:
+    """The interpreter of a further environment."""
+    folder = session.cache_dir.absolute() / name
     python = folder / "bin" / "python"
     session.run("python", "-m", "venv", str(folder))
-    session.run(
-        str(python), "-m", "pip", "install", "--no-compile", "-qr", "tests/old-releases.txt", external=True
-    )
+    session.run(str(python), "-m", "pip", "install", "--no-compile", "-q", *requirements, external=True)
+    return python
+
+
+def old_releases(session: nox.Session) -> Path:
+    """An interpreter with older compilers, whose bugs are known to have been fixed since."""
+    python = environment(session, "old-releases", "-r", "tests/old-releases.txt")
     # That OpenVINO has no switch for its telemetry.
     session.run(str(python), "-m", "pip", "uninstall", "-qy", "openvino-telemetry", external=True)
     return python
@@ -89,16 +93,25 @@ def installed(session: nox.Session, source: str, extra: str) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Measure the figures in docs/measurements.md."""
-    install(session, "--editable", ".[onnxruntime]")
-    session.run("python", "benchmarks/throughput.py")
-    for script in ("generator", "oracle", "shrinking", "feedback", "reports"):
-        session.run("python", f"benchmarks/{script}.py")
+    """Run beside NNSmith, for three CPU hours. Arguments after `--` go to benchmarks/side_by_side.py."""
+    install(session, "--editable", ".[onnxruntime,tvm,openvino]", "matplotlib")
+    peer = environment(session, "nnsmith", "-c", "constraints.txt", "-r", "benchmarks/peer/requirements.txt")
+    out = str(session.cache_dir / "bench")
+    session.run("python", "benchmarks/side_by_side.py", out, f"--nnsmith-python={peer}", *session.posargs)
+
+
+@nox.session(name="bench-old")
+def bench_old(session: nox.Session) -> None:
+    """Fuzz the old releases. Arguments after `--` go to benchmarks/old_releases.py."""
+    install(session, "--editable", ".[onnxruntime,tvm,openvino]")
+    arguments = [str(session.cache_dir / "bench"), f"--python={old_releases(session)}", *session.posargs]
+    session.run("python", "benchmarks/old_releases.py", *arguments)
 
 
 @nox.session(name="bench-all")
 def bench_all(session: nox.Session) -> None:
-    """Measure the figures of stages load and low and of Relax, which need every compiler."""
+    """Measure the other figures in docs/measurements.md."""
     install(session, "--editable", ".[all,opencl]")
-    for script in ("corpus", "relax", "relax_synthesis", "low", "apfd"):
+    scripts = "generator oracle shrinking scaling feedback reports corpus relax relax_synthesis low apfd"
+    for script in scripts.split():
         session.run("python", f"benchmarks/{script}.py")

@@ -19,6 +19,9 @@ LIMITS = [
     ("tvm", "import", "OpNotImplemented: The following operators are not supported for frontend ONNX: Celu"),
     ("tvm", "import", "TypeError: Prelu requires the input tensor to have float dtype."),
     ("tvm", "compile", "InternalError: Check failed: layer_norm: only support float32 and float16 for now"),
+    ("tvm", "compile", "InternalError: Data type T.bool not supported for finiteness ops. Skipping it..."),
+    ("openvino", "import", "RuntimeError: Channel dimension of input data must be static"),
+    ("openvino", "import", "RuntimeError: output_size must be a 1D input of shape [2]. Got: [3]"),
     ("openvino", "import", "RuntimeError: Unsupported padding mode: [wrap]"),
     ("openvino", "import", "RuntimeError: DequantizeLinear doesn't support case when dimension of X"),
     (

@@ -113,6 +113,13 @@ def test_each_variation_of_a_call_can_be_reached(op, name, shows):
             {"x": [[1, 2]], "i": [[0], [1]]},
         ),
         ("(float[1] x) => (float[1] y) {y = Mod(x, x)}", 13, {"x": [1]}),
+        ("(float[1,1] x, float[1] s) => (float[1,1] y) {y = Upsample(x, s)}", 9, {"x": [[1]], "s": [1]}),
+        (
+            "(float[1,1,1] x, int64[1,1,1] i, int64[3] s) => (float[1,2,2] y) "
+            "{y = MaxUnpool<kernel_shape=[2]>(x, i, s)}",
+            13,
+            {"x": [[[1]]], "i": [[[0]]], "s": [1, 2, 2]},
+        ),
         (
             '(float[2] x, int64[2] p) => (float[5] y) {y = Pad<mode="reflect">(x, p)}',
             13,

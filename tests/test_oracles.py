@@ -84,6 +84,13 @@ ROUNDING = {
         [-0.035543],
         [-0.037],
     ),
+    "nearest neighbour in a region": (
+        "(float[2] x) => (float[3] y) <float[2] r = {0.4, 0.6}, int64[1] s = {3}> {"
+        'y = Resize<coordinate_transformation_mode = "tf_crop_and_resize">(x, r, "", s)}',
+        {"x": [1, 2]},
+        [1, 1, 2],
+        [2, 2, 2],
+    ),
     "constant group": (
         "(float[1,1,2] x, float[1] s, float[1] b) => (float[1,1,2] y) {y = InstanceNormalization(x, s, b)}",
         {"x": [[[4096, 4096]]], "s": [0.1], "b": [3]},
@@ -178,6 +185,13 @@ def test_a_scalar_has_no_axis(op, rest):
     for shape, x, trap in (("", 1, f"{op} has no such axis"), ("[1]", [1], "")):
         case = case_of(f"(int64{shape} x) => (int64{shape} y) {body}", x=x)
         assert format_of(case).undefined(case).trap == trap
+
+
+@pytest.mark.parametrize(("alpha", "expected"), [(-1.0, Verdict.UNDEFINED), (1.0, Verdict.MISMATCH)])
+def test_an_unsigned_product_has_no_negative_factor(alpha, expected):
+    text = f"(uint32[1,1] x, uint32[1] c) => (uint32[1,1] y) {{y = Gemm<alpha = {alpha}>(x, x, c)}}"
+    case = case_of(text, x=[[2]], c=[9])
+    assert verdict(case, like(case, [77])) is expected
 
 
 def test_non_finite_values_alone_are_not_undefined():

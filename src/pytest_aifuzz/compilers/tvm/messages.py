@@ -24,7 +24,7 @@ _PHRASES = {
     ],
     "compile": [
         r"^NotImplementedError",
-        r"only support float\d+",
+        r"only support float\d+|not supported for finiteness ops",
         r"unknown dtype",
         r"dtype.bits % 8 == 0",
         r"Unsupported transposed convolution",

@@ -112,6 +112,12 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
     return None
 
 
+def _is_exact(step: Kernel, index: int) -> bool:
+    """Coordinates that are computed from a region are rounded, which decides between two nearest neighbours."""
+    region = index == 1 and step.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return index in EXACT_OPERANDS.get(step.op, ()) and not region
+
+
 def _could_tie(noisy: list[Any], plain: list[Any]) -> Any:
     """Noise almost never makes two values equal, or one zero. Rounding does, if they are within its reach."""
     reach = 2 * sum(np.abs(x - p) for x, p in zip(noisy, plain, strict=True))
@@ -151,7 +157,7 @@ class _Noise(Noise):
         for index, value in enumerate(plain):
             # Noise on a large weight costs much, and does what the noise on its partner does already.
             weight = index and _floating(value) and value.size > _LARGE and node.op in _WEIGHTED
-            if _floating(value) and not weight and index not in EXACT_OPERANDS.get(node.op, ()):
+            if _floating(value) and not weight and not _is_exact(step, index):
                 operands[index] = self.perturb(operands[index], self.epsilon(node.op, value), value.dtype)
         if requantised is not None and node.op == "QuantizeLinear":
             operands[0] = operands[0] + self.uniform(operands[0]) * requantised

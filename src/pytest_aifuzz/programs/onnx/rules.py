@@ -110,7 +110,8 @@ def _elements(a: Attributes, operands: Operands) -> bool:
 
 
 def _unpool(a: Attributes, operands: Operands) -> bool:
-    return bool(operands[0].shape == operands[1].shape)
+    x, indices, shape = operands[0], operands[1], _operand(operands, 2)
+    return bool(x.shape == indices.shape and (shape is None or tuple(shape[:2]) == x.shape[:2]))
 
 
 def _quantisation(a: Attributes, operands: Operands) -> bool:
@@ -169,7 +170,7 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
     **dict.fromkeys(
         ("GatherElements", "ScatterElements"), (_elements, "has more indices than data along an axis")
     ),
-    "MaxUnpool": (_unpool, "has not one index for each value"),
+    "MaxUnpool": (_unpool, "has indices or an output shape that do not fit its input"),
     "Pad": (_pad, "has pads that do not fit its input"),
     "Reshape": (_reshape, "has a shape with a negative extent"),
     "Resize": (_resize, "crops without a region"),
@@ -179,6 +180,10 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
     ),
     "STFT": (lambda _, x: any(operand is not None for operand in x[2:]), "has no frame length"),
     "Tile": (lambda _, x: len(x) != 2 or x[1].size == x[0].ndim, "has not one count for each axis"),
+    "Upsample": (
+        lambda a, x: len(x) < 2 or x[1].shape == (x[0].ndim,),
+        "has not one scale for each axis",
+    ),
 }
 
 

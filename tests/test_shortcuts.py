@@ -1,0 +1,52 @@
+"""The work that a campaign and the shrinker leave out, and that it changes no finding."""
+
+import pytest
+from models import case_of
+
+import aifuzz
+from pytest_aifuzz.core.outcome import Verdict, Wishes
+from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.isolation.judge import judge
+
+
+class Twice(aifuzz.Backend):
+    """Each pipeline does as `faults` says."""
+
+    name, module = "twice", "onnx"
+
+    def pipelines(self, case):
+        return [aifuzz.Pipeline("plain"), aifuzz.Pipeline("fast")]
+
+    def is_unsupported(self, phase, message):
+        return "declines" in message
+
+    def run(self, case, pipeline, trace):
+        self.ran.append(pipeline.name)
+        if (fault := self.faults.get(pipeline.name)) in ("crashes", "declines"):
+            raise ValueError(fault)
+        return [y + (fault == "errs") for y in case.expected]
+
+
+def checked(wishes, **faults):
+    backend = Twice()
+    backend.ran, backend.faults = [], faults
+    case = case_of("(float[1] x) => (float[1] y) {y = Neg(x)}", x=[1])
+    return judge(aifuzz.Compiler(backend).check, case, Trace(wishes)), backend.ran
+
+
+def test_skimming_builds_a_sound_case_once():
+    assert checked(Wishes(skim=True))[1] == ["fast"]
+    assert checked(Wishes())[1] == ["plain", "fast"]
+
+
+@pytest.mark.parametrize("plain", [None, "errs", "crashes", "declines"])
+@pytest.mark.parametrize("fast", ["errs", "crashes", "declines"])
+def test_skimming_blames_the_same_pipeline(plain, fast):
+    skimmed, whole = (checked(Wishes(skim=skim), plain=plain, fast=fast)[0] for skim in (True, False))
+    assert skimmed.verdict is whole.verdict is not Verdict.PASS
+    assert (skimmed.failure and skimmed.failure.symptom) == (whole.failure and whole.failure.symptom)
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("errs", Verdict.PASS), ("crashes", Verdict.CRASH)])
+def test_outputs_are_not_compared_while_a_crash_is_shrunk(fault, verdict):
+    assert checked(Wishes(blind=True), fast=fault)[0].verdict is verdict
