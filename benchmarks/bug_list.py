@@ -39,7 +39,9 @@ def entry(bug: published.Bug) -> str:
     else:
         lines.append(finding.failure.message)
     shown = (line if len(line) <= MAX_LINE else f"{line[:MAX_LINE]}..." for line in map(str.rstrip, lines))
-    return "\n".join([f"**{bug.reason}.** {'; '.join(facts)}.", "", "```text", *filter(None, shown), "```", ""])
+    return "\n".join(
+        [f"**{bug.reason}.** {'; '.join(facts)}.", "", "```text", *filter(None, shown), "```", ""]
+    )
 
 
 def place_of(bug: published.Bug) -> tuple[int, int]:
@@ -55,7 +57,9 @@ if __name__ == "__main__":
         for row, name in enumerate(COMPILERS.values())
     }
     rows["all"] = [*map(sum, zip(*rows.values(), strict=True))]
-    parts += [f"| {name} | {' | '.join(map(str, row))} | {sum(row)} |" for name, row in rows.items() if any(row)]
+    parts += [
+        f"| {name} | {' | '.join(map(str, row))} | {sum(row)} |" for name, row in rows.items() if any(row)
+    ]
     parts.append("")
     for (compiler, stage), group in groups.items():
         parts += [f"### {list(COMPILERS.values())[compiler]}, stage {STAGES[stage]}\n", *map(entry, group)]

@@ -16,13 +16,15 @@ from pytest_aifuzz.stages.high.synthesis import Synthesis
 compiler, library = Compiler(registry.load_backend("onnxruntime")), Library.of([])
 print("| graphs | mean nodes | ms to generate | ms to judge |\n|---|---|---|---|")
 # The first round is not shown. It fills the caches, and learns what the compiler declines.
-for count, sizes, shown in ((1000, {}, False), (1000, {}, True), (100, {"nodes": (130, 170)}, True)):
+for count, sizes, shown in ((1000, {}, False), (600, {}, True), (60, {"nodes": (115, 150)}, True)):
     synthesis, rows = Synthesis(library, Selection(), **sizes), []
     for seed in range(count):
         start = time.process_time()
         case = synthesis.case(random.Random(f"{shown} {seed}"))
         drawn = time.process_time()
         judge(compiler.check, case, Trace(Wishes(quick=True)))
-        rows.append((len(case.program.graph.node), 1e3 * (drawn - start), 1e3 * (time.process_time() - drawn)))
+        rows.append(
+            (len(case.program.graph.node), 1e3 * (drawn - start), 1e3 * (time.process_time() - drawn))
+        )
     if shown:
         print(f"| {count:,} |", " | ".join(f"{statistics.mean(c):.1f}" for c in zip(*rows, strict=True)), "|")

@@ -22,6 +22,7 @@ LIMITS = [
     ("tvm", "compile", "InternalError: Data type T.bool not supported for finiteness ops. Skipping it..."),
     ("openvino", "import", "RuntimeError: Channel dimension of input data must be static"),
     ("openvino", "import", "RuntimeError: output_size must be a 1D input of shape [2]. Got: [3]"),
+    ("openvino", "import", "RuntimeError: Unsupported input type u8"),
     ("openvino", "import", "RuntimeError: Unsupported padding mode: [wrap]"),
     ("openvino", "import", "RuntimeError: DequantizeLinear doesn't support case when dimension of X"),
     (
@@ -67,6 +68,12 @@ def test_one_bug_has_one_normal_form(one, other):
     ("compiler", "message", "one", "other"),
     [
         ("onnxruntime", "Node (Transpose{}) has an invalid perm", "_token_12", ""),
+        (
+            "openvino",
+            "[SwishFusion] END: node: Divide v8 ({}) CALLBACK HAS THROWN: Check",
+            "Concat",
+            "Softmax",
+        ),
         ("tvm", "Expected TensorType, but got {}", "R.Shape([3])", "T.int64"),
     ],
 )

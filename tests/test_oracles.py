@@ -91,6 +91,12 @@ ROUNDING = {
         [1, 1, 2],
         [2, 2, 2],
     ),
+    "grid that is counted from its end": (
+        "(int8[1] x) => (float[1] y) <float s = {0.17}> {y = DequantizeLinear(x, s)}",
+        {"x": [1]},
+        [0.16999808],
+        [0.171],
+    ),
     "constant group": (
         "(float[1,1,2] x, float[1] s, float[1] b) => (float[1,1,2] y) {y = InstanceNormalization(x, s, b)}",
         {"x": [[[4096, 4096]]], "s": [0.1], "b": [3]},
@@ -192,6 +198,15 @@ def test_an_unsigned_product_has_no_negative_factor(alpha, expected):
     text = f"(uint32[1,1] x, uint32[1] c) => (uint32[1,1] y) {{y = Gemm<alpha = {alpha}>(x, x, c)}}"
     case = case_of(text, x=[[2]], c=[9])
     assert verdict(case, like(case, [77])) is expected
+
+
+def test_reductions_are_one_family_only_beside_other_nodes():
+    def families(body):
+        case = case_of(f"(float[1] x) => (float[1] y) {{{body}}}", x=[1])
+        return format_of(case).families(case)
+
+    assert families("n = Neg(x) y = ReduceMin(n)") == families("n = Neg(x) y = ReduceL2(n)")
+    assert families("y = ReduceMin(x)") != families("y = ReduceL2(x)")
 
 
 def test_non_finite_values_alone_are_not_undefined():

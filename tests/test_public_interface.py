@@ -17,7 +17,6 @@ HERE = Path(__file__).parent
 MODULES = (aifuzz, aifuzz.strategies, aifuzz.relax, aifuzz.testing)
 #: Members that are private though they have no underscore.
 PRIVATE = {
-    "Backend": {"plainest", "python", "route_script", "setup", "stand_by", "variants"},
     "Pipeline": {"export"},
 }
 

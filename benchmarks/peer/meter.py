@@ -122,7 +122,7 @@ def _(count, campaign, outcome, met=None, drawn=True):
 
 @around(DrivenBackend, "_call")
 def _(call, backend, function, *arguments, **keywords):
-    if function != "run" or backend.python:
+    if function != "run" or backend._python:
         return call(backend, function, *arguments, **keywords)
     INSIDE[1], start = time.monotonic(), time.process_time()
     try:

@@ -66,7 +66,7 @@ class Campaign:
             and subject.format == "onnx"
             and backend
             and backend.slow_builds
-            and not backend.python
+            and not backend._python
         )
         self._wishes = Wishes(tolerance=subject.tolerance, one_build=self._slow_builds, quick=True)
         self._steering = Steering()

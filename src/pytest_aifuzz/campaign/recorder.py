@@ -115,14 +115,14 @@ def record(
             "Python": platform.python_version(),
             platform.system(): platform.machine(),
         },
-        options=backend.setup.options if backend else {},
+        options=backend._setup.options if backend else {},
         tolerance=subject.tolerance,
         timeout=subject.limits.timeout,
         memory=subject.limits.memory,
     )
     runner = None
     if backend and (pipeline := failure.place.pipeline):
-        runner = backend.route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
+        runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
     if runner:
         files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, subject))
     elif not subject.test_arguments:

@@ -55,7 +55,7 @@ class Witnesses:
         index = 0
         while backend := self._backend(index):
             index += 1
-            backend.stand_by(min(_SECONDS, max(cutoff - time.monotonic(), 0.01)))
+            backend._stand_by(min(_SECONDS, max(cutoff - time.monotonic(), 0.01)))
             if (theirs := self._run(backend, case)) is None:
                 if time.monotonic() > cutoff:
                     raise Stop
@@ -72,7 +72,7 @@ class Witnesses:
             name = self._waiting.pop(0)
             with suppress(UsageError):
                 backend = registry.load_backend(name, self._setups.get(name))
-                if backend.installed() and backend.stand_by(_SECONDS):
+                if backend.installed() and backend._stand_by(_SECONDS):
                     self._backends.append(backend)
         return self._backends[index] if index < len(self._backends) else None
 

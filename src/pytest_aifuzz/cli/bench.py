@@ -54,7 +54,7 @@ def isolated(
             f"{backend.name} does not take {format}; valid choices: {', '.join(backend.formats)}"
         )
     backend.prepare(format)
-    orders = msgspec.json.encode((backend.name, backend.setup, format, drills)).decode()
+    orders = msgspec.json.encode((backend.name, backend._setup, format, drills)).decode()
     command = fresh.Command([sys.executable, "-P", "-m", __name__, orders], os.environ, Path.cwd())
     with closing(Isolated(_job(backend, drills), limits, command=command, harmless_threads=0)) as runner:
         yield runner

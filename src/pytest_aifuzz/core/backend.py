@@ -94,10 +94,10 @@ class Backend(ABC):
     thin_python: ClassVar[bool] = False
 
     def __init__(self, setup: Setup | None = None) -> None:
-        self.setup = setup = setup or Setup()
+        self._setup = setup = setup or Setup()
         if setup.python and not self._other_interpreters:
             raise UsageError(f"{self.name} cannot run in another interpreter")
-        self.python = setup.python
+        self._python = setup.python
         chosen = {
             choose(f"{self.name} option", key, self.defaults): value for key, value in setup.options.items()
         }
@@ -127,7 +127,7 @@ class Backend(ABC):
     def close(self) -> None:  # noqa: B027
         """Undo `start`."""
 
-    def stand_by(self, timeout: float) -> bool:
+    def _stand_by(self, timeout: float) -> bool:
         """Make `run` safe to call unprotected, for a second opinion. False if that cannot be done."""
         return False
 
@@ -142,11 +142,11 @@ class Backend(ABC):
         """What a check tries once all of `pipelines` have passed: ways that are off by default, or look deeper."""
         return ()
 
-    def plainest(self, case: Case) -> Pipeline:
+    def _plainest(self, case: Case) -> Pipeline:
         """The least optimising pipeline that compiles."""
         return self.pipelines(case)[0]
 
-    def variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
+    def _variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
         """The cases that a route is run on for this one. They must be among the format's `parts` of it."""
         return [case]
 
@@ -192,6 +192,6 @@ class Backend(ABC):
         """Stand-alone Python that defines `run(model, inputs)` and returns the list of outputs."""
         return None
 
-    def route_script(self, case: Case, pipeline: Pipeline) -> str | None:
+    def _route_script(self, case: Case, pipeline: Pipeline) -> str | None:
         """`script` for a pipeline that starts from an exporter."""
         return self.script(pipeline)

@@ -49,7 +49,7 @@ class DrivenBackend(Backend):
     _bystander_timeout: float | None = None
 
     def installed(self) -> bool:
-        return self.python is not None or super().installed()
+        return self._python is not None or super().installed()
 
     def versions(self) -> dict[str, str]:
         if self._versions is None:
@@ -59,17 +59,19 @@ class DrivenBackend(Backend):
     def inquire(self, function: str, *arguments: Any) -> Any:
         """Call a function of the driver that does not compile, and leave no process behind."""
         try:
-            if self.python is None:
+            if self._python is None:
                 return getattr(self.driver, function)(*arguments)
             with closing(
-                Interpreter(self.python, self.driver, self._bystander_timeout or _START_SECONDS)
+                Interpreter(self._python, self.driver, self._bystander_timeout or _START_SECONDS)
             ) as interpreter:
                 return interpreter.call(function, *arguments)
         except Exception as error:
-            if self.python is None:
+            if self._python is None:
                 raise HarnessError(f"the installation of {self.name} is broken: {error}") from error
             cause = error.strerror if isinstance(error, OSError) else error
-            raise UsageError(f"cannot run {self.name} with the interpreter {self.python}: {cause}") from error
+            raise UsageError(
+                f"cannot run {self.name} with the interpreter {self._python}: {cause}"
+            ) from error
 
     def load(self) -> None:
         self.versions()
@@ -77,7 +79,7 @@ class DrivenBackend(Backend):
     def prepare(self, format: str) -> None:
         super().prepare(format)
         for route in self.routes:
-            if route.format == format and self.python is None:
+            if route.format == format and self._python is None:
                 registry.load_format(format).prepare(route.export)
                 route.prepare()
 
@@ -88,12 +90,12 @@ class DrivenBackend(Backend):
     def _route(self, format: str, pipeline: Pipeline) -> Route:
         return next(route for route in self.routes if (route.format, route.name) == (format, pipeline.name))
 
-    def route_script(self, case: Case, pipeline: Pipeline) -> str | None:
+    def _route_script(self, case: Case, pipeline: Pipeline) -> str | None:
         return self._route(case.format, pipeline).script(pipeline.options)
 
     def start(self) -> None:
-        if self.python and self._interpreter is None:
-            self._interpreter = Interpreter(self.python, self.driver, self._bystander_timeout)
+        if self._python and self._interpreter is None:
+            self._interpreter = Interpreter(self._python, self.driver, self._bystander_timeout)
             if self._bystander_timeout and self.idle_torch:  # It is only ever asked about ONNX.
                 self._call("hide_torch")
             self._call("load")
@@ -103,15 +105,15 @@ class DrivenBackend(Backend):
             self._interpreter.close()
             self._interpreter = None
 
-    def stand_by(self, timeout: float) -> bool:
-        self.python = self.python or sys.executable
+    def _stand_by(self, timeout: float) -> bool:
+        self._python = self._python or sys.executable
         self._bystander_timeout = timeout
         if self._interpreter:
             self._interpreter.timeout = timeout
         return True
 
     def _probes(self) -> Watcher:
-        return _RemoteProbes(self) if self.python else super()._probes()
+        return _RemoteProbes(self) if self._python else super()._probes()
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return [] if pipeline.export else list(self._call("passes", pipeline.options))
@@ -119,7 +121,7 @@ class DrivenBackend(Backend):
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
         if pipeline.export:
             route = self._route(case.format, pipeline)
-            if self.python is None:
+            if self._python is None:
                 return route.run(case, pipeline.options, trace)
             trace.phase(EXPORT)
             source = f"{format_of(case).script(case)}\n{route.script(pipeline.options, phases=True)}"
@@ -128,7 +130,7 @@ class DrivenBackend(Backend):
         return list(self._call("run", program, case.inputs, pipeline.options, pipeline.disabled, trace=trace))
 
     def _call(self, function: str, *arguments: Any, trace: Trace | None = None) -> Any:
-        if self.python is None:
+        if self._python is None:
             return getattr(self.driver, function)(*arguments, *([trace] if trace else ()))
         self.start()
         assert self._interpreter
@@ -156,7 +158,7 @@ class _RemoteProbes:
         try:
             self._call("load_probes", probes.__file__, backend.code())
         except RemoteError as error:
-            self._problem = f"the interpreter {backend.python} cannot load the probes: {error}"
+            self._problem = f"the interpreter {backend._python} cannot load the probes: {error}"
 
     def watch(self, signals: Sequence[str]) -> None:
         self._signals = signals

@@ -148,7 +148,7 @@ class Compiler:
         for route in routes:
             try:
                 with suppress(PastFocus), exports.cleared(case, route):
-                    for variant in self._backend.variants(case, route):
+                    for variant in self._backend._variants(case, route):
                         outputs = self._execute(
                             variant, route, last_phase=focus.phase if focused else PHASES[-1]
                         )
@@ -185,7 +185,7 @@ class Compiler:
             results.note(case, outputs)
 
     def _baseline(self, case: Case, last_phase: str = PHASES[-1]) -> list[Array]:
-        return self._execute(case, self._backend.plainest(case), last_phase=last_phase)
+        return self._execute(case, self._backend._plainest(case), last_phase=last_phase)
 
     def _execute(
         self, case: Case, pipeline: Pipeline, accepted: bool = False, last_phase: str = PHASES[-1]

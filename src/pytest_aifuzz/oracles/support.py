@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -39,20 +40,21 @@ class Support:
         whole = len(format_of(case).ops(case))
         if self._refusal_seconds > _WORTH_LOOKING_SECONDS:
             case = self._without_declined(case) or case
-        while True:
+        for refusals in itertools.count():
             start = time.monotonic()
             try:
                 outputs = execute(case)
             except Unsupported as error:
                 self._refusal_seconds += (time.monotonic() - start - self._refusal_seconds) / 8
                 if (smaller := self._without_declined(case)) is None:
-                    self._find_declined(case, error)
+                    self._find_declined(case, error, widely=refusals > 1)
                     if (smaller := self._without_declined(case)) is None:
                         raise
                 case = smaller
             else:
-                current_trace().observations.trimmed = whole - len(format_of(case).ops(case))
-                return case, outputs
+                break
+        current_trace().observations.trimmed = whole - len(format_of(case).ops(case))
+        return case, outputs
 
     def _without_declined(self, case: Case) -> Case | None:
         format = format_of(case)
@@ -63,8 +65,11 @@ class Support:
                 return format.cut(case).build(kept) if len(kept) < len(traits) else None
         return None
 
-    def _find_declined(self, case: Case, error: Unsupported) -> None:
-        """Try nodes alone until one is declined, starting with those that the message names."""
+    def _find_declined(self, case: Case, error: Unsupported, widely: bool) -> None:
+        """Try nodes alone until one is declined, starting with those that the message names.
+
+        A large graph would be built again for each, so `widely` goes on to all operators that were ever declined.
+        """
         format = format_of(case)
         cut = format.cut(case)
         if cut.parts < 2:
@@ -72,13 +77,18 @@ class Support:
         phase = error.phase if isinstance(error, Declines) else PHASES[-1]
         message = str(error.__cause__ or error).casefold()
         ops, traits = format.ops(case), format.traits(case)
+        found = False
         for index in sorted(range(len(ops)), key=lambda index: ops[index].casefold() not in message):
-            if (traits[index], phase) not in self._taken and (alone := cut.build({index})):
+            trait = traits[index]
+            if found and not (widely and ops[index] in self._declined_ops and trait not in self._declined):
+                continue
+            if (trait, phase) not in self._taken and (alone := cut.build({index})):
                 try:
                     with suppress(Failed, PastFocus):  # The whole case will show a failure.
                         self._execute(alone, phase)
                 except Unsupported:
-                    self._declined.add(traits[index])
+                    found = True
+                    self._declined.add(trait)
                     self._declined_ops.add(ops[index])
-                    return
-                self._taken.add((traits[index], phase))
+                else:
+                    self._taken.add((trait, phase))

@@ -22,6 +22,6 @@ def preload(slots: Iterable[Slot], options: Options) -> None:
             format.prepare("")
             # If the reference runs in a process of its own, this starts that.
             format.undefined(format.trivial())
-            if name and not (backend := registry.load_backend(name, options.setups.get(name))).python:
+            if name and not (backend := registry.load_backend(name, options.setups.get(name)))._python:
                 backend.load()
                 backend.prepare(kind)

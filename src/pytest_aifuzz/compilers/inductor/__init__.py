@@ -63,7 +63,7 @@ class Inductor(DrivenBackend):
 
     def start(self) -> None:
         """The first build probes the processor and precompiles headers, for half a minute on a new machine."""
-        if self.python and self._interpreter:
+        if self._python and self._interpreter:
             return
         super().start()
         case = load_format("torch").trivial()

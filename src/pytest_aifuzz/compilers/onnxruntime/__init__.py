@@ -26,7 +26,7 @@ _LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all"
 #: optimised model is saved and loaded again.
 _PLAIN: dict[str, Any] = {"settings": [], "without": [], "saved": False}
 _PROBED = ("basic", "extended", "optimised", Promise.NOTHING)
-_MAX_PROBED_BYTES = 2**20
+_MAX_PROBED_BYTES, _MAX_PROBED_NODES = 2**20, 100
 #: Saving and loading costs two more sessions, so a campaign does it for only some cases.
 _SAVED_ONE_IN = 6
 _UNSUPPORTED = re.compile(
@@ -161,9 +161,10 @@ class OnnxRuntime(DrivenBackend):
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
         # Rules are worth probing only for the totals, and on small models.
         counted = pipeline.name in _PROBED and not (trace.wishes.focus or self._only)
-        probe = (
-            candidate_rules(case.program) if counted and case.program.ByteSize() < _MAX_PROBED_BYTES else ()
+        small = (
+            len(case.program.graph.node) <= _MAX_PROBED_NODES and case.program.ByteSize() < _MAX_PROBED_BYTES
         )
+        probe = candidate_rules(case.program) if counted and small else ()
         return super().run(case, self._complete(pipeline, probe), trace)
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:

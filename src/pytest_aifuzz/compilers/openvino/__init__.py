@@ -29,6 +29,8 @@ _WRAPPING = re.compile(
     r"|Model wasn't fully converted|Errors during ONNX translation|-- \w+.* with a message:|-- Conversion is failed"
     r"|Shape inference input shapes|Exception happened during conversion|-- normalize step failed"
 )
+#: The nodes that a pass had matched when it failed.
+_MATCHED = re.compile(r"(?<=\]) END: node: .{0,2000}? CALLBACK HAS THROWN: ")
 _SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
 _CONVERTER = re.compile(r"(?:<Node\(|with schema aten::)(\w+)")
 _SCRIPT = """\
@@ -56,7 +58,7 @@ class OpenVino(DrivenBackend):
         super().load()
         if self.options["device"] != "CPU":
             # Listing devices starts threads, so it is done elsewhere.
-            with closing(Interpreter(self.python or sys.executable, driver, timeout=120)) as elsewhere:
+            with closing(Interpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
                 present = elsewhere.call("devices")
             names = {*present, *(name.partition(".")[0] for name in present)}
             self.options["device"] = choose("device", self.options["device"], names)
@@ -84,6 +86,7 @@ class OpenVino(DrivenBackend):
         return bool(UNSUPPORTED[phase].search(message))
 
     def summarise(self, message: str) -> str:
+        message = _MATCHED.sub(" ", message)
         lines = [line for line in map(str.strip, message.splitlines()) if line and not _WRAPPING.match(line)]
         sources = _SOURCE.findall(message)
         # Every converter builds elementwise operators, so that check does not say whose mistake it is.

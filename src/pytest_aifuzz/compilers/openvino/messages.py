@@ -9,7 +9,7 @@ _PHRASES = {
     "import": [
         r"No conversion rule found",
         r"does not support the following ONNX operations",
-        r"Unsupported (type|data type|value of attribute|padding mode|\w+ mode)",
+        r"Unsupported ((data |input )?type|value of attribute|padding mode|\w+ mode)",
         r"[Ii]nput element type must be \w+, ",
         r"fmod`? attribute must be set to 1",
         r"is only supported for|must (have (a )?|be )static|Bad format for f8 conversion",

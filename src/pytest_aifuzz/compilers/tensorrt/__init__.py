@@ -64,7 +64,7 @@ class TensorRt(DrivenBackend):
     _gpu = False
 
     def installed(self) -> bool:
-        return self.python is not None or any(map(util.find_spec, _LIBRARIES))
+        return self._python is not None or any(map(util.find_spec, _LIBRARIES))
 
     def versions(self) -> dict[str, str]:
         if self._versions is None:
@@ -78,7 +78,7 @@ class TensorRt(DrivenBackend):
         with suppress(OSError):
             CDLL("libcuda.so.1")
             # Asking starts CUDA, which children could then not use, so it is done elsewhere.
-            with closing(Interpreter(self.python or sys.executable, driver, timeout=120)) as elsewhere:
+            with closing(Interpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
                 self._gpu = elsewhere.call("has_gpu")
         if self._library == "tensorrt" and not self._gpu:
             raise HarnessError(

@@ -116,19 +116,19 @@ class Tvm(DrivenBackend):
     def _relax_runner(self) -> Any:
         return self._relax.Runner()
 
-    def plainest(self, case: Case) -> Pipeline:
+    def _plainest(self, case: Case) -> Pipeline:
         if case.format == "relax":
             return cast(Pipeline, self._relax.plainest(self.options["target"]))
         if case.format == "tir":
             return cast(Pipeline, self._tir.plainest(self.options["target"], self._gpu))
-        return super().plainest(case)
+        return super()._plainest(case)
 
     def watched_passes(self, format: str) -> Sequence[str]:
         if format == "tir":
-            return () if self.python else list(self._tir.tir_passes.watched())
+            return () if self._python else list(self._tir.tir_passes.watched())
         return list(self._call("watched", format == "relax")) if format in ("onnx", "relax") else ()
 
-    def variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
+    def _variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
         return list(self._relax.variants(case, pipeline)) if case.format == "relax" else [case]
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
@@ -136,26 +136,26 @@ class Tvm(DrivenBackend):
             return list(self._tir.passes(pipeline))
         return (
             list(self._relax.passes(pipeline))
-            if pipeline.export == "relax" and not self.python
+            if pipeline.export == "relax" and not self._python
             else super().passes(pipeline)
         )
 
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
         if case.format not in _OWN_FORMATS:
             return super().run(case, pipeline, trace)
-        if self.python is None and case.format == "tir":
+        if self._python is None and case.format == "tir":
             return list(self._tir.Run(self, case, pipeline, trace).outputs())
-        if self.python is None:
+        if self._python is None:
             return list(self._relax_runner.run(case, pipeline, trace))
         outputs = self._call(
             "run_script", self._own(case).remote_script(case, pipeline), case.inputs, trace=trace
         )
         return list(outputs) if pipeline.runs else case.expected
 
-    def route_script(self, case: Case, pipeline: Pipeline) -> str | None:
+    def _route_script(self, case: Case, pipeline: Pipeline) -> str | None:
         if case.format in _OWN_FORMATS:
             return str(self._own(case).script(case, pipeline))
-        return super().route_script(case, pipeline)
+        return super()._route_script(case, pipeline)
 
     def _own(self, case: Case) -> Any:
         return self._tir if case.format == "tir" else self._relax

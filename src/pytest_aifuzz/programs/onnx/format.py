@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,8 +26,13 @@ from .reference import kernel
 _FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}
 
 
+@cache
+def _dtype_text(dtype: object) -> str:
+    return str(dtype)
+
+
 def _inner_ops(node: Node) -> list[str]:
-    return sorted({inner.op for inner in everywhere([node]) if inner is not node})
+    return sorted({inner.op for inner in everywhere([node]) if inner is not node}) if node.nested else []
 
 
 class Onnx:
@@ -110,6 +116,8 @@ class Onnx:
         ops = self.ops(case)
         if not CONTROL.isdisjoint(ops):
             ops += [op for node in Graph.of(case).nodes for op in _inner_ops(node) if op != "Identity"]
+        elif len(ops) > 1:  # A pass that moves or fuses a reduction treats all kinds alike.
+            ops = ["Reduce" if op.startswith("Reduce") else op for op in ops]
         return [_FAMILIES.get(op, op) for op in ops]
 
     def edition(self, case: Case) -> str:
@@ -134,7 +142,7 @@ class Onnx:
             modes = sorted((k, v) for k, v in step.attributes.items() if isinstance(v, str))
             operands = [
                 name
-                and f"{getattr(value := graph.values[name], 'dtype', '')}{'c' * (name in graph.constants)}"
+                and f"{_dtype_text(getattr(value := graph.values[name], 'dtype', ''))}{'c' * (name in graph.constants)}"
                 f"{getattr(value, 'ndim', '')}"
                 for name in (*node.inputs, *node.outputs)
             ]

@@ -93,6 +93,9 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
     if step.op in ("DFT", "STFT") and y.size:
         # The roots of unity are rounded, so each result has a share of the error of the largest.
         return np.abs(y).max() * epsilon(y.dtype) / EPSILON_32
+    if step.op == "DequantizeLinear" and operands[0].dtype.kind in "iu" and operands[0].itemsize < 4:
+        # It may be computed from the ends of its range, as low + k * step.
+        return np.abs(operands[1]).max(initial=0) * 256.0 ** operands[0].itemsize / NOISE
     if step.op == "Resize" and attributes["mode"] != "nearest" and y.size:
         # Source coordinates are rounded to float32, and their error grows along the axis.
         return np.abs(operands[0]).max() * max(operands[0].shape) / NOISE
