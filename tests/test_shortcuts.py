@@ -4,7 +4,7 @@ import pytest
 from models import case_of
 
 import aifuzz
-from pytest_aifuzz.core.outcome import Verdict, Wishes
+from pytest_aifuzz.core.outcome import Place, Verdict, Wishes
 from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 
@@ -47,6 +47,10 @@ def test_skimming_blames_the_same_pipeline(plain, fast):
     assert (skimmed.failure and skimmed.failure.symptom) == (whole.failure and whole.failure.symptom)
 
 
-@pytest.mark.parametrize(("fault", "verdict"), [("errs", Verdict.PASS), ("crashes", Verdict.CRASH)])
-def test_outputs_are_not_compared_while_a_crash_is_shrunk(fault, verdict):
-    assert checked(Wishes(blind=True), fast=fault)[0].verdict is verdict
+@pytest.mark.parametrize(
+    ("plain", "fast", "verdict"),
+    [(None, "errs", Verdict.PASS), (None, "crashes", Verdict.CRASH), ("errs", "crashes", Verdict.MISMATCH)],
+)
+def test_while_a_crash_is_shrunk_only_outputs_that_would_hide_it_are_compared(plain, fast, verdict):
+    wishes = Wishes(blind=True, focus=Place("twice", aifuzz.Pipeline("fast"), "run"))
+    assert checked(wishes, plain=plain, fast=fast)[0].verdict is verdict

@@ -7,7 +7,10 @@ import pytest
 from models import case_of, ops, pairs, sample
 
 import aifuzz
+from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict, Wishes
 from pytest_aifuzz.triage.blame import guilty
+from pytest_aifuzz.triage.investigation import Investigation
 from pytest_aifuzz.triage.shrink import Shrinker, Stop, minimise
 
 
@@ -84,3 +87,14 @@ def test_blame_is_minimal_and_prefers_the_later_pass(cured, blamed):
 def test_shrinking_stops_at_the_rank_that_the_standard_requires():
     case = case_of("(float[1,1,1,2] x) => (float[1,1,1,1] y) {y = GlobalMaxPool(x)}", x=[[[[1, 2]]]])
     assert shrunk(case, lambda c: ops(c) == ["GlobalMaxPool"]).inputs["x"].shape == (1, 1, 1)
+
+
+def test_an_empty_reduction_is_one_bug_whichever_pass_lays_its_memory_out():
+    case = case_of("(float[0] x) => (float[1] y) {y = ReduceSum(x)}", x=[])
+    outcome = Outcome.of(Failure(Verdict.MISMATCH, Place("tvm", None, "run"), "wrong values"))
+    signatures = set()
+    for blame in ((), ("KillAfterLastUse",)):
+        study = Investigation(case, outcome, None, Wishes(), 1)
+        study.blame = blame
+        signatures.add(study.signature("", registry.load_backend("tvm")))
+    assert len(signatures) == 1

@@ -12,6 +12,7 @@ from .case import Array, Case
 from .diagram import Diagram
 
 NARROWED_FLOATS = "float64 is computed in float32"
+EMPTY_REDUCTION = "a reduction of no elements is wrong"
 EMPTY_CONSTANTS = "empty constants are mishandled"
 STEPPED_LOOPS = "schedule steps ignore the step of a loop"
 IRREGULAR_LOOPS = "schedule steps ignore break and continue"

@@ -86,7 +86,7 @@ class Wishes(msgspec.Struct, frozen=True):
     one_build: bool = False
     #: Speed matters more than the compiler's default settings. A failure is confirmed without this.
     quick: bool = False
-    #: Only a crash, a hang or a lack of memory matters, so outputs need not be compared.
+    #: At the focus, wrong outputs do not matter. Before it they do, since they would hide a failure there.
     blind: bool = False
     #: The unoptimised pipeline may be left out if the others pass.
     skim: bool = False

@@ -91,9 +91,9 @@ class Compiler:
         if focus and focus.pipeline and focus.compiler == self.name:
             pipeline = next((p for p in others if p.name == focus.pipeline.name), first)
             try:
-                self._compare(
-                    case, self._execute(case, pipeline, last_phase=focus.phase), pipeline, tolerance
-                )
+                outputs = self._execute(case, pipeline, last_phase=focus.phase)
+                if not trace.wishes.blind:
+                    self._compare(case, outputs, pipeline, tolerance)
                 return
             except PastFocus:
                 return
@@ -160,8 +160,6 @@ class Compiler:
             raise min(declined, key=lambda error: isinstance(error, ExportFailed))
 
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline, tolerance: Tolerance) -> None:
-        if current_trace().wishes.blind:
-            return
         place = Place(self.name, pipeline, "run")
         try:
             compare(case, outputs, place, tolerance)

@@ -9,8 +9,6 @@ import numpy as np
 from ..core.case import Array
 from ..core.format import NARROWED_FLOATS
 
-EMPTY_REDUCTION = "a reduction of no elements is wrong"
-
 
 def reduces_nothing(operands: Sequence[Array], results: Sequence[Array]) -> bool:
     return any(not x.size and x.ndim for x in operands[:1]) and any(y.size for y in results)

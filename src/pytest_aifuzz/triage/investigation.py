@@ -14,7 +14,7 @@ from ..core.backend import Backend
 from ..core.case import Case, format_of
 from ..core.errors import ExportFailed, Unevaluable
 from ..core.finding import Finding, Signature
-from ..core.format import EMPTY_CONSTANTS, IRREGULAR_LOOPS, NARROWED_FLOATS, STEPPED_LOOPS
+from ..core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, IRREGULAR_LOOPS, NARROWED_FLOATS, STEPPED_LOOPS
 from ..core.outcome import Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS
 from ..core.trace import ALL_PASSES, EXPORT, PHASES
@@ -286,6 +286,10 @@ class Investigation:
         format, key = format_of(self.case), failure.key
         if key in _SHARED_CAUSES:
             return Signature(failure.place.compiler, failure.verdict, key)
+        # What is left unwritten depends on how memory is laid out, so many passes seem to be the cause.
+        unwritten = blame and failure.verdict is Verdict.MISMATCH and not key
+        if unwritten and format.hazard(self.case) == EMPTY_REDUCTION:
+            return Signature(failure.place.compiler, Verdict.MISMATCH, EMPTY_REDUCTION)
         if backend and blame != failure.blame:
             blame = tuple(sorted({backend.pass_aliases.get(name, name) for name in blame}))
             narrow = backend.broad_passes.isdisjoint(blame)

@@ -21,10 +21,10 @@ from ...core.case import Array, Case, definition
 from ...core.diagram import Diagram
 from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
 from ...core.files import read_text
-from ...core.format import EMPTY_CONSTANTS, Exporter, Reducer, Reduction, Undefined
+from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, Exporter, Reducer, Reduction, Undefined
 from ...core.messages import clip, first_line
 from ...core.trace import Trace
-from ..ranges import EMPTY_REDUCTION, range_hazard, reduces_nothing
+from ..ranges import range_hazard, reduces_nothing
 from . import reducers
 from .call import Call, Output, Tensor, arrays_of, check
 from .cases import accepted

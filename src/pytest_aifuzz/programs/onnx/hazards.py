@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...core.format import EMPTY_CONSTANTS
-from ..ranges import EMPTY_REDUCTION, range_hazard, reduces_nothing
+from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION
+from ..ranges import range_hazard, reduces_nothing
 from .graph import Graph
 from .node import Node
 from .reference import kernel, operands_of
