@@ -6,11 +6,11 @@ import pytest
 from models import case_of, ops, sample
 
 import aifuzz
+from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.outcome import Failed, Verdict
-from pytest_aifuzz.core.trace import Trace
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.core.outcome import Failed, Verdict, Wishes
+from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.programs.onnx.control import everywhere
 from pytest_aifuzz.programs.onnx.graph import Graph
 from pytest_aifuzz.triage.shrink import Shrinker
@@ -101,13 +101,15 @@ def test_generated_bodies_are_valid_and_varied():
 
 @pytest.mark.needs("onnxruntime")
 def test_onnxruntime_agrees_with_the_reference_on_generated_bodies():
-    compiler = aifuzz.Compiler(registry.load_backend("onnxruntime"))
+    backend = registry.load_backend("onnxruntime")
     cases = sample(
         40, ops=(*CONTROL, "Add", "Mul", "Neg", "Identity", "Less", "Cast", "Sin"), dtypes=("float32",)
     )
     cases += sample(40, ops=(*CONTROL, "Add", "Tanh", "Identity", "Less", "ReduceMax", "Transpose"))
     nested = [case for case in cases + sample(80, ops=CONTROL)[:30] if set(CONTROL) & set(ops(case))]
-    outcomes = [judge(compiler.check, case, Trace()) for case in nested]
+    # Any generated graph may be one that kills the compiler.
+    with isolated(backend, Limits()) as runner:
+        outcomes = [runner.run(case, Wishes()) for case in nested]
     assert sum(outcome.verdict is Verdict.PASS for outcome in outcomes) > 0.85 * len(nested) > 25
     assert not any(outcome.verdict in (Verdict.ERROR, Verdict.UNDEFINED) for outcome in outcomes)
 
