@@ -101,8 +101,7 @@ def test_shapes_are_often_square():
     assert sum(len(set(tensors.shape(4, 4))) == 1 for _ in range(1000)) > 40
 
 
-def test_floats_have_many_ties_and_pass_the_32_bit_integers():
+def test_floats_have_many_ties():
     tensors = Tensors(random.Random(0))
     arrays = [tensors.values("float32", (64,)) for _ in range(500)]
     assert any(len(np.unique(x)) == 3 for x in arrays)
-    assert any((np.abs(x[np.isfinite(x)]) > 2**31).any() for x in arrays)

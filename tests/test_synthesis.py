@@ -25,8 +25,10 @@ from pytest_aifuzz.stages.high.synthesis import MAX_NODES
 
 #: What tests/test_graphs.py draws too, so that it is drawn once.
 COUNT = 2000
-LAYER = """(float[2,3] x, float[3,2] z) => (float[3,2] y) <float[3] b = {0.5, -1, 2}, float two = {2}> {
-    a = Add(x, b)  d = Div(a, two)  s = Softmax<axis = -1>(d)  t = Transpose<perm = [1, 0]>(s)  y = Sub(t, z)
+LAYER = """(float[2,3] x, float[3,2] z) => (float[3,2] y)
+    <float[3] b = {0.5, -1, 2}, float two = {2}, int64 rows = {0}> {
+    a = Add(x, b)  d = Div(a, two)  s = Softmax<axis = -1>(d)  t = Transpose<perm = [1, 0]>(s)
+    u = Sub(t, z)  y = CumSum(u, rows)
 }"""
 
 

@@ -36,6 +36,9 @@ class Tensors:
     def shape(self, least: int = 0, most: int = 5, empty: bool = False) -> Shape:
         rank = self.rng.choice([r for r in _RANKS if least <= r <= most])
         extents = self.rng.choices(_EXTENTS, k=rank)
+        if rank > 1 and self.rng.random() < 0.08:
+            # A graph that mixes up two axes of one length stays valid, so a pass may take it for the usual one.
+            extents = [self.rng.randint(2, 3 if rank > 4 else 4)] * rank
         while math.prod(extents) > _FRESH_ELEMENTS:
             extents[extents.index(max(extents))] //= 2
         if rank and empty and self.rng.random() < 0.015:
@@ -74,7 +77,9 @@ class Tensors:
             array = self.uniform(dtype, shape, 0 if dtype[0] == "u" else -9, 9)
             return self._sprinkle(array, _integer_extremes(dtype)) if roll < 0.12 else array
         if roll < 0.12:
-            return np.asarray(self.numpy.integers(-4, 5, shape) / self.rng.choice((1, 2)), dtype)
+            # With three levels, most axes have their extreme several times.
+            most = 1 if roll < 0.04 else 4
+            return np.asarray(self.numpy.integers(-most, most + 1, shape) / self.rng.choice((1, 2)), dtype)
         array = np.asarray(self.numpy.normal(0, self.rng.choice((0.5, 1.0, 1.0, 3.0)), shape), dtype)
         if roll < 0.45:
             return self._sprinkle(array, _FLOAT_EDGES)

@@ -24,6 +24,7 @@ from ...programs.onnx.node import (
     operand_dtypes,
     with_attribute,
 )
+from ...programs.onnx.operators.steering import computed
 from . import mutants
 
 T = TypeVar("T")
@@ -105,6 +106,11 @@ def _rewire(graph: Graph, index: int, position: int, name: str) -> None:
     inputs = list(graph.nodes[index].inputs)
     inputs[position] = name
     graph.nodes[index] = replace(graph.nodes[index], inputs=tuple(inputs))
+
+
+def _move_before(graph: Graph, index: int, first: int) -> None:
+    """Put the nodes from `first` on in front of the one at `index`."""
+    graph.nodes = graph.nodes[:index] + graph.nodes[first:] + graph.nodes[index:first]
 
 
 def _leaves(graph: Graph) -> dict[str, Array]:
@@ -204,6 +210,17 @@ def _runtime(b: Builder) -> None:
     leaves = _data(graph) if b.chance(0.85) else _leaves(graph)
     name = _any(b, [n for n, x in leaves.items() if n in graph.constants and x.dtype.name in b.dtypes()])
     graph.inputs[name] = graph.constants.pop(name)
+
+
+@_mutation("a computed operand")
+def _computed(b: Builder) -> None:
+    """A shape, an index or the like comes out of other nodes, with the value that it had."""
+    graph, count = b.graph, len(b.graph.nodes)
+    integers = {name for name, x in graph.constants.items() if x.dtype == np.int64}
+    nodes = enumerate(graph.nodes)
+    index, position = _any(b, [(i, p) for i, n in nodes for p, x in enumerate(n.inputs) if x in integers])
+    _rewire(graph, index, position, computed(b, graph.constants[graph.nodes[index].inputs[position]]).name)
+    _move_before(graph, index, count)
 
 
 @_mutation("a constant operand")
@@ -333,7 +350,7 @@ def _no_op(b: Builder) -> None:
     if not x.array.size:
         raise Invalid
     _rewire(graph, index, position, b.one_of(*_NO_OPS)(b, x).name)
-    graph.nodes = graph.nodes[:index] + graph.nodes[count:] + graph.nodes[index:count]
+    _move_before(graph, index, count)
 
 
 @_mutation("an interior output", 1.5)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ....core.case import Array
 from ..builder import Builder, Value
+from .steering import steering
 from .table import operator
 
 _FAR = 2**63 - 1
@@ -39,16 +40,21 @@ def slice_(b: Builder, op: str) -> None:
         extent = x.shape[axis]
         first, last = sorted(b.rng.choices(range(extent), k=2))
         step = b.one_of(1, 1, 1, 1, 1, 2, 3, -1, -1, -2)
-        if step > 0:
+        if b.chance(0.015):
+            # The step leads away from the end, so nothing is taken.
+            start, end = (last, first) if step > 0 else (first, last)
+            rows.append((b.signed(start, extent), b.signed(end, extent), step))
+        elif step > 0:
             end = b.one_of(extent, extent + 3, _FAR) if last == extent - 1 else b.signed(last + 1, extent)
-            rows.append((b.signed(first, extent), first if b.chance(0.02) else end, step))
+            rows.append((b.signed(first, extent), first if b.chance(0.01) else end, step))
         else:
             end = b.one_of(-extent - 1, -_FAR) if first == 0 else b.signed(first - 1, extent)
             rows.append((b.signed(last, extent), end, step))
     starts, ends, steps = zip(*rows, strict=True)
     dtype = "int32" if b.chance(0.15) and _FAR not in map(abs, ends) else "int64"
-    columns = (starts, ends, axes, None if set(steps) == {1} and b.chance(0.6) else steps)
-    b.op(op, x, *(None if column is None else b.constant(column, dtype) for column in columns))
+    limits = steering(b, ends) if dtype == "int64" else b.constant(ends, dtype)
+    rest = (axes, None if set(steps) == {1} and b.chance(0.6) else steps)
+    b.op(op, x, b.constant(starts, dtype), limits, *(b.constant(n, dtype) if n else None for n in rest))
 
 
 @operator("Gather", weight=2.5)

@@ -70,13 +70,15 @@ def window(b: Builder, op: str, x: Value, auto_pad: bool = True) -> dict[str, An
     kernel = [b.rng.randint(1, min(3, n + 1)) for n in x.shape[2:]]
     strides = b.rng.choices((1, 2, 2, 3), k=rank) if b.chance(0.4) else None
     attributes: dict[str, Any] = {"kernel_shape": kernel, "strides": strides}
-    if auto_pad and b.chance(0.15):
+    automatic = auto_pad and b.chance(0.25 if op.endswith("Pool") else 0.15)
+    # ONNX Runtime declines a convolution that has both.
+    if b.has_attribute(op, "dilations") and (op.endswith("Pool") or not automatic) and b.chance(0.25):
+        attributes["dilations"] = [b.rng.randint(1, 2) if n > 2 else 1 for n in x.shape[2:]]
+    if automatic:
         # With a stride above the kernel, the formula for SAME asks for negative padding.
         mode = b.one_of("SAME_UPPER", "SAME_LOWER", "VALID")
         attributes["strides"] = strides and [min(s, k) for s, k in zip(strides, kernel, strict=True)]
         return {**attributes, "auto_pad": mode}
-    if b.has_attribute(op, "dilations") and b.chance(0.25):
-        attributes["dilations"] = [b.rng.randint(1, 2) if n > 2 else 1 for n in x.shape[2:]]
     if b.chance(0.55) or any(k > n for k, n in zip(kernel, x.shape[2:], strict=True)):
         attributes["pads"] = [b.rng.randrange(k) for k in kernel * 2]
     return attributes
@@ -99,12 +101,26 @@ def conv(b: Builder, op: str, x: Value | None = None, runtime: float = 0.2, auto
     return b.op(op, x, w, bias, group=group if group > 1 else None, **attributes)
 
 
+def _transposed_extents(x: Value, attributes: dict[str, Any]) -> list[int]:
+    """Those of the result, from which the standard works out the padding if that is left out."""
+    spans = np.subtract(attributes["kernel_shape"], 1) * attributes.get("dilations", 1) + 1
+    reach = np.subtract(x.shape[2:], 1) * (attributes["strides"] or 1) + spans
+    extents = reach + attributes.get("output_padding", 0) - np.reshape(attributes["pads"], (2, -1)).sum(0)
+    # For a result that is smaller than the operand, the checker infers a wrong rank.
+    if (extents < x.shape[2:]).any():
+        raise Invalid
+    return [int(n) for n in extents]
+
+
 @operator("ConvTranspose", weight=0.7)
 def conv_transpose(b: Builder, op: str) -> None:
     x = b.pick(op, 3, empty=False)
     attributes = window(b, op, x)
     if attributes["strides"] and "auto_pad" not in attributes and b.chance(0.4):
         attributes["output_padding"] = [b.rng.randrange(stride) for stride in attributes["strides"]]
+    if "pads" in attributes and b.chance(0.3):
+        attributes["output_shape"] = _transposed_extents(x, attributes)
+        del attributes["pads"]
     group, maps = _group(b, x.shape[1]), b.rng.randint(1, 3)
     w = b.operand(x.dtype, (x.shape[1], maps, *attributes["kernel_shape"]), runtime=0.2)
     bias = b.operand(x.dtype, (maps * group,), runtime=0.2) if b.chance(0.5) else None
@@ -156,6 +172,8 @@ def layer_normalization(b: Builder, op: str) -> None:
     x = b.pick(op, 1, empty=False)
     axis = b.one_of(None, -1, b.axis(x.rank))
     shape = x.shape[-1 if axis is None else axis :]
+    if b.chance(0.2):
+        shape = b.tensors.broadcasting(b.one_of(shape, x.shape), enlarge=False)
     bias = b.operand(x.dtype, shape, runtime=0.2) if op == "LayerNormalization" and b.chance(0.6) else None
     b.op(op, x, b.operand(x.dtype, shape, runtime=0.2), bias, axis=axis, epsilon=b.one_of(*_EPSILONS))
 
@@ -175,7 +193,8 @@ def lrn(b: Builder, op: str) -> None:
 
 @operator("Resize", weight=0.9)
 def resize(b: Builder, op: str) -> None:
-    """Scales the last two axes by powers of two, so that no coordinate is near a tie only by rounding."""
+    """Scales the last two axes. For the nearest element the factors are powers of two, so that no coordinate
+    is near a tie only by rounding."""
     x = b.pick(op, 4, 4, empty=False)
     mode = b.one_of(None, "nearest", "linear", "linear", "cubic") if x.dtype[0] == "f" else None
     factors = [
@@ -186,8 +205,12 @@ def resize(b: Builder, op: str) -> None:
     nearest = mode in (None, "nearest")
     transform = b.one_of(None, "asymmetric", "pytorch_half_pixel", None if nearest else "align_corners")
     rounding = b.one_of(None, "round_prefer_ceil", "floor", "ceil") if nearest else None
+    fractional = not nearest and b.chance(0.5)
+    if fractional:
+        factors[2:] = (b.one_of(1.25, 1.5, 2.5, 0.75) if n > 2 else 2.5 for n in x.shape[2:])
     omitted = b.constant([], "float32") if b.opset < 13 else None
     operands: tuple[Value | None, ...] = (omitted, b.constant(factors, "float32"))
-    if b.chance(0.4):
+    # Runtimes disagree on whether the last corner stands at the rounded length or at the fractional one.
+    if b.chance(0.4) or (fractional and transform == "align_corners"):
         operands = (omitted, omitted, b.ints(np.multiply(x.shape, factors)))
     b.op(op, x, *operands, mode=mode, coordinate_transformation_mode=transform, nearest_mode=rounding)

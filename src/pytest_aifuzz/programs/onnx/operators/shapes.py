@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from ..builder import Builder
 from ..graph import element_type
+from .steering import steering
 from .table import operator
 
 
@@ -30,7 +31,7 @@ def reshape(b: Builder, op: str) -> None:
     target = [0 if x.shape[i : i + 1] == (n,) and b.chance(0.3) else n for i, n in enumerate(target)]
     if target and b.chance(0.4):
         target[b.rng.randrange(len(target))] = -1
-    b.op(op, x, b.ints(target))
+    b.op(op, x, steering(b, target))
 
 
 @operator("Flatten")
@@ -98,8 +99,10 @@ def pad(b: Builder, op: str) -> None:
     axes = b.axes(x.rank) if b.opset >= 18 and b.chance(0.3) else None
     widths = []
     for axis in axes or range(x.rank):
-        # Cropping, and mirroring past the far edge, are well defined for the constant mode only.
-        most = 2 if constant or mode == "edge" else min(2, x.shape[axis] - 1)
+        # Mirroring past the far edge is not well defined, and cropping only for the constant mode.
+        most = min(2, x.shape[axis] - 1) if mode == "reflect" else 2
+        if mode == "wrap" and x.shape[axis] < 4:
+            most = 2 * x.shape[axis] + 1
         least = -1 if constant and x.shape[axis] > 2 and b.chance(0.2) else 0
         widths.append([b.rng.randint(least, most) if b.chance(0.5) else 0 for _ in range(2)])
     value = b.operand(x.dtype, (), runtime=0.15) if constant and b.chance(0.5) else None
@@ -109,13 +112,14 @@ def pad(b: Builder, op: str) -> None:
 @operator("Tile")
 def tile(b: Builder, op: str) -> None:
     x = b.pick(op, 1)
-    b.op(op, x, b.ints(b.rng.choices((1, 1, 1, 2, 2, 3), k=x.rank)))
+    b.op(op, x, steering(b, b.rng.choices((1, 1, 1, 2, 2, 3), k=x.rank)))
 
 
 @operator("Expand", weight=1.5)
 def expand(b: Builder, op: str) -> None:
     x = b.pick(op)
-    b.op(op, x, b.ints(b.tensors.enlarging(x.shape) if b.chance(0.65) else b.tensors.broadcasting(x.shape)))
+    target = b.tensors.enlarging(x.shape) if b.chance(0.65) else b.tensors.broadcasting(x.shape)
+    b.op(op, x, steering(b, target))
 
 
 @operator("Trilu", weight=0.5)

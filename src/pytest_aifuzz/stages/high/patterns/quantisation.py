@@ -61,6 +61,16 @@ def _snapped(t: Template, x: Value, dtype: str) -> Value:
     return _snap(t, x, _grid(t, dtype, x))
 
 
+def _stored(t: Template, shape: tuple[int, ...]) -> Value:
+    """An input that comes quantised, and is dequantised. Nothing quantises to int32, whose zero point is 0."""
+    dtype = t.one_of("int32", _storage(t, wide=True))
+    x = t.either(t.tensors.uniform(dtype, shape, 0 if dtype[0] == "u" else -127, 127), runtime=1)
+    if dtype != "int32":
+        return _dequantise(t, x, _grid(t, dtype, x))
+    zero = t.constant(0, dtype) if t.chance(0.7) else None
+    return _dequantise(t, x, _Grid(t.constant(t.tensors.uniform("float32", (), 0.002, 0.2)), zero))
+
+
 def _weights(t: Template, shape: tuple[int, ...], axis: int, dtype: str) -> tuple[Value, _Grid]:
     """Dequantised, per tensor or along `axis`. They have seven bits: with eight, x86 kernels without VNNI
     saturate, as their makers document."""
@@ -268,7 +278,12 @@ def half_quantised_movement(t: Template) -> Value:
     """A pair on one side of some moves is repeated on the other."""
     dtype, forward = _storage(t, wide=True), t.chance(0.5)
     x = t.tensor(2, dtypes=_FLOAT)
-    x = _snapped(t, x, dtype) if forward else t.buffer(x)
+    if not forward:
+        x = t.buffer(x)
+    elif t.strays(0.4):
+        x = _stored(t, x.shape)
+    else:
+        x = _snapped(t, x, dtype)
     for _ in range(t.one_of(1, 1, 2)):
         x = _moved(t, x, *_MOVES)[0]
     return t.buffer(x) if forward else _snapped(t, x, dtype)
