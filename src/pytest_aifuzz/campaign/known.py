@@ -16,7 +16,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from ..core.errors import UsageError, choose
-from ..core.files import decode_text, write_atomically
+from ..core.files import read_text, write_atomically
 from ..core.finding import SCHEMA as FINDING_SCHEMA
 from ..core.finding import Finding, Stored
 from ..core.messages import printable
@@ -124,12 +124,6 @@ def _checked(entry: Any) -> Issue:
     return issue
 
 
-def _text(path: Path) -> str:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MB")
-    return decode_text(path.read_bytes())
-
-
 def _parse(text: str) -> list[Issue]:
     document = tomllib.loads(text)
     entries = []
@@ -153,7 +147,7 @@ def read(path: Path, required: bool = False) -> list[Issue]:
     if not required and not path.exists():
         return []
     try:
-        return _parse(_text(path))
+        return _parse(read_text(path, MAX_FILE_BYTES))
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(
             f"cannot read the known issues in {path}: {getattr(error, 'strerror', None) or error}"
@@ -197,7 +191,7 @@ def text_of(issues: Iterable[Issue], start: str = _HEADER) -> str:
 def append(path: Path, issues: Sequence[Issue]) -> None:
     """Adds to the text, so that the user's comments and order stay."""
     try:
-        text = text_of(issues, _text(path) if path.exists() else _HEADER)
+        text = text_of(issues, read_text(path, MAX_FILE_BYTES) if path.exists() else _HEADER)
         _parse(text)
         write_atomically(path.resolve(), text.encode())
     except (OSError, ValueError) as error:

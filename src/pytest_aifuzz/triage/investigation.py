@@ -152,7 +152,7 @@ class Investigation:
         self.flaky = True
         self._only_quick = (
             self.failure.verdict is not Verdict.HANG
-            and self.case.format in TVM_FORMATS
+            and (self.case.format in TVM_FORMATS or self.failure.place.compiler == "tvm")
             and self._same(self._run(self.case))
         )
         return False

@@ -13,6 +13,8 @@ from traceback import FrameSummary
 from types import MappingProxyType
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from ...core.backend import Code, Pipeline
 from ...core.case import Array, Case
 from ...core.driven import DrivenBackend
@@ -22,6 +24,7 @@ from ...core.units import parse_names
 from . import driver
 from .messages import UNSUPPORTED
 from .routes import ROUTES
+from .targets import target_for
 
 _OWN_FORMATS = ("relax", "tir")
 #: Where a message goes on to quote the program.
@@ -141,6 +144,9 @@ class Tvm(DrivenBackend):
         )
 
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        if case.format == "onnx":
+            target = target_for(pipeline.options["target"], trace.wishes)
+            pipeline = replace(pipeline, options={**pipeline.options, "target": target})
         if case.format not in _OWN_FORMATS:
             return super().run(case, pipeline, trace)
         if self._python is None and case.format == "tir":

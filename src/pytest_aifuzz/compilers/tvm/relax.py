@@ -31,9 +31,8 @@ from . import driver
 from . import relax_stepping as stepping
 from . import relax_steps as steps
 from .relax_types import must_infer
+from .targets import target_for
 
-#: Most of a build's time goes to LLVM. What fails without its optimiser is confirmed with it.
-_QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
 PASSES = "passes"
 _LIFT = "LambdaLift"
 #: One in this many programs that the interpreter could judge is built too.
@@ -212,7 +211,7 @@ class Runner:
         import tvm
 
         options, program = pipeline.options, definition(case)
-        target = _QUICK_TARGET if trace.wishes.quick and options["target"] == "llvm" else options["target"]
+        target = target_for(options["target"], trace.wishes)
         key = (program, pipeline, target) if isinstance(program, Program) else object()
         if self._built is None or self._built[0] != key or options.get("steps"):
             self._built = None

@@ -21,15 +21,13 @@ from . import tir_builds as builds
 from . import tir_passes
 from . import tir_routes as routes
 from .messages import TIR_LIMITS
+from .targets import target_for
 from .tir_faults import first_fault
 from .tir_routes import DEVICE, NVCC, POCL, STEPS, passes, pipelines, plainest, unexecuted
 from .tir_scripts import remote_script, script
 from .tir_tools import compile_cuda, handlers_kept
 
 __all__ = ["Run", "passes", "pipelines", "plainest", "remote_script", "script", "unexecuted"]
-
-#: Most of a build's time goes to LLVM. What fails without its optimiser is confirmed with it.
-_QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
 
 
 class Run:
@@ -129,10 +127,10 @@ class Run:
         import tvm
 
         program, trace, watch = self._program, self._trace, self._watch
-        target, config, hosts = pipeline.options["target"], program.config, list[str]()
-        if trace.wishes.quick and target == "llvm":
-            target = _QUICK_TARGET
-            config = config if pipeline.options.get("asserts") else config | {"tirx.disable_assert": True}
+        named, config, hosts = pipeline.options["target"], program.config, list[str]()
+        target = target_for(named, trace.wishes)
+        if target != named and not pipeline.options.get("asserts"):
+            config = config | {"tirx.disable_assert": True}
         instruments = [watch.instrument(), *[builds.launches(hosts)] * (pipeline.name == POCL)]
         off = tir_passes.qualified(pipeline.disabled)
         watch.running.clear()

@@ -27,6 +27,8 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
     """`graph` must be evaluated. A run in which noise makes the program fail gives no outputs."""
     rng = np.random.default_rng(0)
     flat, decisions = graph.unrolled()
+    if not any(isinstance(x, np.ndarray) and is_float(x.dtype) for x in flat.values.values()):
+        yield from itertools.repeat([graph.values[name] for name in graph.outputs])
     for run in itertools.count():
         noise = _Noise(rng, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         if run == 2:

@@ -11,18 +11,15 @@ import msgspec
 
 from ...core import notices
 from ...core.arrays import Packed
-from ...core.files import decode_text, write_atomically
+from ...core.files import read_text, write_atomically
+from ...core.schema import require_known_json
 
 SCHEMA = 1
 FOLDER = "patterns"
 MAX_BYTES = 256 * 2**20
 
 
-class _Versioned(msgspec.Struct, frozen=True):
-    schema: int
-
-
-class Label(_Versioned, frozen=True, kw_only=True):
+class Label(msgspec.Struct, frozen=True, kw_only=True):
     schema: int = SCHEMA
     format: str
     #: What was mined, and with which release of the compiler.
@@ -64,13 +61,10 @@ def set_aside(what: str, reason: object) -> None:
 
 
 def _patterns(path: Path) -> Iterator[Mined]:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-    lines = [pair for pair in enumerate(decode_text(path.read_bytes()).split("\n"), 1) if pair[1].strip()]
+    lines = [pair for pair in enumerate(read_text(path, MAX_BYTES).split("\n"), 1) if pair[1].strip()]
     if not lines:
         raise ValueError("it is empty")
-    if (schema := msgspec.json.decode(lines[0][1], type=_Versioned).schema) > SCHEMA:
-        raise ValueError(f"it has format {schema}, and needs a newer pytest-aifuzz")
+    require_known_json(lines[0][1], SCHEMA)
     for number, line in lines[1:]:
         try:
             yield msgspec.json.decode(line, type=Mined)

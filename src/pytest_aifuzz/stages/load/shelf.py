@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from ...core.files import write_atomically
+from ...core.schema import Versioned, require_known_json
 from .instance import Instance
 
 SCHEMA = 1
@@ -40,11 +41,7 @@ class Entry(msgspec.Struct, frozen=True):
     dtypes: tuple[str, ...]
 
 
-class _Versioned(msgspec.Struct):
-    schema: int
-
-
-class _Index(_Versioned):
+class _Index(Versioned):
     label: Label
     #: Member i of the archive holds the i-th of these.
     operators: dict[str, Entry]
@@ -60,8 +57,7 @@ class Shelf:
             if sum(member.file_size for member in self._archive.infolist()) > MAX_FILE_BYTES:
                 raise Damaged(f"it unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MB")
             text = self._archive.read(_INDEX)
-            if (schema := msgspec.json.decode(text, type=_Versioned).schema) > SCHEMA:
-                raise Damaged(f"it has format {schema}, and needs a newer pytest-aifuzz")
+            require_known_json(text.decode(), SCHEMA)
             index = msgspec.json.decode(text, type=_Index)
             if self._archive.testzip() or len(self._archive.namelist()) != len(index.operators) + 1:
                 raise Damaged("a member is missing, or its checksum is wrong")

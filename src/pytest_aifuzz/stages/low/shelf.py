@@ -11,7 +11,7 @@ import msgspec
 
 from ...core import notices
 from ...core.errors import InvalidProgram, UsageError
-from ...core.files import decode_text, write_atomically
+from ...core.files import decode_text, read_text, write_atomically
 from ...programs.tir import program as programs
 from ...programs.tir.program import Program
 from . import pattern
@@ -58,9 +58,7 @@ def _checked(entry: Any) -> Any:
 
 
 def _entries(path: Path, kind: type[Entry]) -> Iterator[Entry]:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
-    for number, text in enumerate(decode_text(path.read_bytes()).split("\n"), 1):
+    for number, text in enumerate(read_text(path, MAX_BYTES).split("\n"), 1):
         try:
             if text.strip():
                 if (line := msgspec.json.decode(text, type=_Line)).schema > SCHEMA:

@@ -1,0 +1,12 @@
+"""The target that a case is built for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...core.outcome import Wishes
+
+
+def target_for(target: str, wishes: Wishes) -> Any:
+    """Most of a build's time goes to LLVM. What fails without its optimiser is confirmed with it."""
+    return {"kind": "llvm", "opt-level": 0} if wishes.quick and target == "llvm" else target
