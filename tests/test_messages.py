@@ -16,6 +16,11 @@ LIMITS = [
         "run",
         "RuntimeException: MLFloat16 data type is not supported with ScatterElements opset 16",
     ),
+    (
+        "onnxruntime",
+        "run",
+        "Fail: Dilation not supported for AutoPadType::SAME_UPPER or AutoPadType::SAME_LOWER.",
+    ),
     ("tvm", "import", "OpNotImplemented: The following operators are not supported for frontend ONNX: Celu"),
     ("tvm", "import", "TypeError: Prelu requires the input tensor to have float dtype."),
     ("tvm", "compile", "InternalError: Check failed: layer_norm: only support float32 and float16 for now"),

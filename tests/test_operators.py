@@ -113,6 +113,16 @@ def test_each_variation_of_a_call_can_be_reached(op, name, shows):
             {"x": [[1, 2]], "i": [[0], [1]]},
         ),
         ("(float[1] x) => (float[1] y) {y = Mod(x, x)}", 13, {"x": [1]}),
+        (
+            "(float[1,1,1] x, float[2,1,1] w, float[1] b) => (float[1,2,1] y) {y = Conv(x, w, b)}",
+            13,
+            {"x": [[[1]]], "w": [[[1]], [[2]]], "b": [1]},
+        ),
+        (
+            "(float[1,1,1] x, float[1,1,1] w, float[2] b) => (float[1,1,1] y) {y = ConvTranspose(x, w, b)}",
+            13,
+            {"x": [[[1]]], "w": [[[1]]], "b": [1, 2]},
+        ),
         ("(float[1,1] x, float[1] s) => (float[1,1] y) {y = Upsample(x, s)}", 9, {"x": [[1]], "s": [1]}),
         (
             "(float[1,1,1] x, int64[1,1,1] i, int64[3] s) => (float[1,2,2] y) "

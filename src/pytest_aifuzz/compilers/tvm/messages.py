@@ -51,12 +51,14 @@ TIR_LIMITS = re.compile(
             r"Cross-thread reduction cannot be applied",
             r"No matched reducer for the identity and the combiner",
             r"LowerWarpMemory failed|Cannot find warp index",
+            r"All loops that are bound to \S+ should have the same extent",
+            r"Expect the ancestor loops to be serial or vectorized",
             # These two passes take only some programs.
             r"The buffer (parameter \S+|\S+ allocated in the function) has dtype|loops.size\(\) == iters.size\(\)",
             r"is invalid for irregular loop|Cannot insert syncs inside condition",
             # A target's limits.
             r"Can only handle constant size stack allocation|requires a constant allocation",
-            r"CodeGenWebGPU: (do not support|only )",
+            r"CodeGenWebGPU: (do not support|only )|Cannot convert type float64 to Metal type",
         ]
     )
 )

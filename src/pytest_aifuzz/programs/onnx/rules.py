@@ -27,6 +27,13 @@ def _window(a: Attributes, operands: Operands) -> bool:
     return a.get("auto_pad", "NOTSET") == "NOTSET" or not any(a.get("pads", ()))
 
 
+def _bias_fits(op: str, a: Attributes, operands: Operands) -> bool:
+    """NumPy would broadcast a single number."""
+    bias, weights = _operand(operands, 2), operands[1].shape
+    maps = weights[0] if op == "Conv" else weights[1] * a.get("group", 1)
+    return bias is None or bool(bias.shape == (maps,))
+
+
 def _conv_transpose(a: Attributes, operands: Operands) -> bool:
     room = np.maximum(a.get("strides", 1), a.get("dilations", 1))
     return _window(a, operands) and bool(np.all(np.less(a.get("output_padding", 0), room)))
@@ -200,6 +207,8 @@ def broken(kernel: Kernel, operands: Operands) -> str:
         return ""
     holds, problem = _RULES[kernel.op]
     try:
+        if kernel.op in ("Conv", "ConvTranspose") and not _bias_fits(kernel.op, kernel.attributes, operands):
+            return f"{kernel.op} has not one bias for each channel"
         return "" if holds(kernel.attributes, operands) else f"{kernel.op} {problem}"
     except (IndexError, ValueError, TypeError, KeyError):
         return f"the operands of {kernel.op} do not fit together"
