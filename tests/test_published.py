@@ -1,5 +1,6 @@
 """The bugs that come with the package, and opting in to them."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pytest_aifuzz.campaign import known, published
 from pytest_aifuzz.campaign.anonymity import without_paths
 from pytest_aifuzz.campaign.store import load_case
 from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.plugin import options
 
@@ -164,3 +166,23 @@ def test_an_added_entry_has_no_path_of_the_machine(tmp_path, capsys):
     (issue,) = known.read(tmp_path / "k.toml")
     assert "ann" not in f"{issue.title} {known.unpack(issue)}"
     assert load_case(known.unpack(issue)).program.graph.node[0].doc_string == 'File "net.py", line 3'
+
+
+@pytest.mark.needs("onnxruntime", "tvm", "torch")
+def test_each_shipped_entry_has_a_case_that_opens_and_names_no_machine():
+    issues = published.issues()
+    assert len({issue.id for issue in issues}) == len(issues) >= 100
+    for issue in issues:
+        stored = known.unpack(issue)
+        case = load_case(stored)
+        assert stored.finding.compiler == issue.compiler
+        assert len(format_of(case).ops(case)) == stored.finding.nodes, issue.id
+        text = f"{issue.title} {stored.finding} {format_of(case).render(case)}"
+        assert not re.search(r"/(tmp|home|root|work|opt|usr)/", text), issue.id
+
+
+def test_the_manual_lists_each_shipped_bug_once_with_its_ids():
+    page = (Path(__file__).parents[1] / "docs/bugs.md").read_text()
+    entries = re.findall(r"(?m)^\*\*(.*)\.\*\* (.*)", page)
+    listed = [(reason, re.findall(r"`([0-9a-f]{10})`", facts)) for reason, facts in entries]
+    assert sorted(listed) == sorted((bug.reason, [i.id for i in bug.issues]) for bug in published.bugs())
