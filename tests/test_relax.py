@@ -13,6 +13,7 @@ from test_relax_generator import sample
 import aifuzz
 from pytest_aifuzz.core.case import definition, format_of
 from pytest_aifuzz.core.errors import InvalidProgram
+from pytest_aifuzz.programs.relax import printer
 from pytest_aifuzz.programs.relax.screen import screened
 from pytest_aifuzz.stages.high.relax import faults
 
@@ -214,6 +215,15 @@ def test_samples_are_tvmscript_that_means_the_same(command, tmp_path):
             aifuzz.check_outputs(case, aifuzz.relax.interpret(module, inputs))
             compared += 1
     assert compared > 20
+
+
+@pytest.mark.parametrize("shape", [(0,), (2, 0), (0, 3), (2, 0, 3), (0, 0)])
+def test_an_empty_constant_is_printed_with_its_shape(shape):
+    import tvm
+
+    text = printer._constant(np.zeros(shape, "int16"))
+    module = tvm.script.from_source(screened(f"@R.function\ndef main():\n    y = {text}\n    return y"))
+    assert ([*map(int, module.ret_ty.shape)], str(module.ret_ty.dtype)) == ([*shape], "int16")
 
 
 def test_a_cast_that_must_fail_does_so_cleanly_in_both_modes(monkeypatch):

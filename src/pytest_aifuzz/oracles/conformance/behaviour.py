@@ -86,7 +86,7 @@ def _started(kind: type[Backend], options: dict[str, str]) -> Backend:
         raise _Broken(
             f"__init__ must take one argument and pass it to super().__init__, but raised {headline(error)}"
         ) from error
-    if not hasattr(backend, "setup"):
+    if not hasattr(backend, "_setup"):
         raise _Broken("__init__ must pass its argument to super().__init__")
     if not _call(backend, "installed"):
         raise _Broken(

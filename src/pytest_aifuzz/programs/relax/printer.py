@@ -42,6 +42,12 @@ def _values(x: np.ndarray) -> str:
     return str(x[()]) if np.isfinite(x) else f'float("{x}")'
 
 
+def _constant(x: np.ndarray) -> str:
+    if 0 in x.shape[:-1]:  # Nested lists end at the first empty axis.
+        return f'R.zeros(R.shape({list(x.shape)}), dtype="{x.dtype}")'
+    return f'R.const({_values(x)}, "{x.dtype}")'
+
+
 class _Printer:
     def __init__(self, program: n.Program, annotated: bool) -> None:
         self._program = program
@@ -52,7 +58,7 @@ class _Printer:
         if isinstance(value, n.Var):
             return value.name
         if isinstance(value, n.Const):
-            return f'R.const({_values(x := unpack(value.array))}, "{x.dtype}")'
+            return _constant(unpack(value.array))
         if isinstance(value, n.Shape):
             return f"R.shape([{', '.join(_dims(value.dims))}])"
         if isinstance(value, n.Prim):
