@@ -87,6 +87,12 @@ def test_what_a_message_quotes_of_the_program_does_not_make_another_bug(compiler
     assert backend.summarise(message.format(one)) == backend.summarise(message.format(other))
 
 
+def test_a_variable_named_like_a_word_of_a_check_makes_no_other_bug():
+    message = "Check failed: size != 0 (0 vs. 0)"
+    assert normalise(message, {"vs", "s"}) == normalise(message) == "Check failed: size != _ (_ vs. _)"
+    assert normalise("vs is undefined", {"vs"}) == "_ is undefined"
+
+
 def test_other_bugs_keep_other_forms():
     assert normalise("rank 3 is too high") != normalise("axis 3 is too high")
 

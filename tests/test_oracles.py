@@ -8,11 +8,13 @@ import pytest
 from models import case_of, sample
 
 import aifuzz
+from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.errors import Unevaluable
-from pytest_aifuzz.core.outcome import Verdict
+from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict, Wishes
 from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.triage.investigation import Investigation
 
 
 def verdict(case, *outputs):
@@ -207,6 +209,26 @@ def test_reductions_are_one_family_only_beside_other_nodes():
 
     assert families("n = Neg(x) y = ReduceMin(n)") == families("n = Neg(x) y = ReduceL2(n)")
     assert families("y = ReduceMin(x)") != families("y = ReduceL2(x)")
+
+
+def signature_of(op, message, blame=(), backend=None):
+    case = case_of(f"(float[1,1,1] x) => (float[1,1,1] y) {{y = {op}(x)}}", x=[[[1]]])
+    outcome = Outcome.of(Failure(Verdict.MISMATCH, Place("some compiler"), message, blame=blame))
+    return Investigation(case, outcome, None, Wishes(), 1).signature("", backend)
+
+
+@pytest.mark.parametrize(
+    "ops", [("ReduceMin", "ReduceL2"), ("MaxPool<kernel_shape=[1]>", "AveragePool<kernel_shape=[1]>")]
+)
+def test_kindred_operators_share_a_wrong_shape_but_not_wrong_values(ops):
+    assert len({signature_of(op, "wrong shape") for op in ops}) == 1
+    assert len({signature_of(op, "wrong values") for op in ops}) == 2
+
+
+def test_the_two_legalisers_of_tvm_share_their_bugs():
+    tvm, passes = registry.load_backend("tvm"), ["BF16ComputeLegalize", "FP8ComputeLegalize", "Simplify"]
+    one, same, other = (signature_of("Neg", "wrong values", (name,), tvm) for name in passes)
+    assert one == same != other
 
 
 def test_non_finite_values_alone_are_not_undefined():

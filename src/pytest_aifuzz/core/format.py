@@ -118,8 +118,11 @@ class Format(Protocol):
     def ops(self, case: Case) -> list[str]:
         """The operator of each node."""
 
-    def families(self, case: Case) -> list[str]:
-        """`ops`, with one name for operators that compilers treat with the same code."""
+    def families(self, case: Case, shapes: bool = False) -> list[str]:
+        """`ops`, with one name for operators that compilers treat with the same code.
+
+        With `shapes`, it is enough that they share the code for the shapes of their results.
+        """
 
     def edition(self, case: Case) -> str:
         """The version of the operator in a program of one node, if operators have versions."""

@@ -43,7 +43,8 @@ def normalise(message: str, names: Collection[str] = ()) -> str:
     def mask_name(word: re.Match[str]) -> str:
         return "_" if word[0] in names or (word[1] in names and word[1][-1].isdigit()) else word[0]
 
-    text = re.sub(r"([A-Za-z][A-Za-z0-9]*)\w*", mask_name, message[: 10 * _MAX_KEY])
+    # The "vs." of a failed check stays, even if a variable has that name.
+    text = re.sub(r"(?!vs\.|(?<=v)s\.)([A-Za-z][A-Za-z0-9]*)\w*", mask_name, message[: 10 * _MAX_KEY])
     for pattern, mask in _MASKS:
         text = pattern.sub(mask, text)
     return text.strip()[:_MAX_KEY]

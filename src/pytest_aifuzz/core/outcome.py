@@ -10,6 +10,9 @@ import msgspec
 from .backend import Pipeline
 from .case import Case
 
+#: The message of a mismatch.
+WRONG_SHAPE = "wrong shape"
+
 
 class Verdict(StrEnum):
     PASS = "pass"

@@ -12,7 +12,7 @@ from ..core.arrays import is_float
 from ..core.case import Array, Case, format_of
 from ..core.errors import Unevaluable, UsageError
 from ..core.messages import clip
-from ..core.outcome import Failed, Failure, Place, Tolerance, Verdict
+from ..core.outcome import WRONG_SHAPE, Failed, Failure, Place, Tolerance, Verdict
 from ..core.remote_main import POISON
 from ..core.trace import current_trace
 from ..core.units import parse_tolerance
@@ -87,9 +87,7 @@ def compare(
         if want.shape != got.shape:
             if not _shape_is_certain(case, names.index(name)):
                 raise Unevaluable(f"the shape of {name} depends on rounding or on undefined values")
-            raise mismatch(
-                "wrong shape", f"output {name}: expected {list(want.shape)}, got {list(got.shape)}"
-            )
+            raise mismatch(WRONG_SHAPE, f"output {name}: expected {list(want.shape)}, got {list(got.shape)}")
         if want.dtype != got.dtype and {want.dtype.kind, got.dtype.kind} != {"O", "U"}:
             raise mismatch("wrong dtype", f"output {name}: expected {want.dtype}, got {got.dtype}")
     if place.pipeline and not place.pipeline.runs:

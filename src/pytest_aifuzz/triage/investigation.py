@@ -15,7 +15,7 @@ from ..core.case import Case, format_of
 from ..core.errors import ExportFailed, Unevaluable
 from ..core.finding import Finding, Signature
 from ..core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, IRREGULAR_LOOPS, NARROWED_FLOATS, STEPPED_LOOPS
-from ..core.outcome import Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
+from ..core.outcome import WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS
 from ..core.trace import ALL_PASSES, EXPORT, PHASES
 from .blame import guilty
@@ -293,6 +293,8 @@ class Investigation:
         if backend and blame != failure.blame:
             blame = tuple(sorted({backend.pass_aliases.get(name, name) for name in blame}))
             narrow = backend.broad_passes.isdisjoint(blame)
+        elif backend:
+            blame = tuple(backend.pass_aliases.get(name, name) for name in blame)
         if narrow and (signature := self._miscompilation(blame)):
             return signature
         if narrow and key.startswith("killed by"):
@@ -308,5 +310,6 @@ class Investigation:
         if key and not narrow and backend and backend.broad_passes.issuperset(blame):
             # Such a pass is one of several ways to the code that the key names.
             blame = ()
-        ops = () if key or narrow else tuple(sorted(set(format.families(self.case))))
+        families = format.families(self.case, shapes=failure.message == WRONG_SHAPE)
+        ops = () if key or narrow else tuple(sorted(set(families)))
         return Signature(failure.place.compiler or test, failure.verdict, key, blame, ops)

@@ -66,6 +66,9 @@ class Tvm(DrivenBackend):
     slow_builds = True
     idle_torch = True
     broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})
+    pass_aliases = MappingProxyType(
+        {f"BF16{kind}Legalize": f"FP8{kind}Legalize" for kind in ("Compute", "Storage")}
+    )
     defaults = MappingProxyType({"target": "llvm", "passes": ""})
 
     #: The passes that the user has named, for Relax and for TIR.

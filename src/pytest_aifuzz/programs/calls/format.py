@@ -225,7 +225,7 @@ class Calls:
         program = definition(case)
         return [program.target if isinstance(program, Call) else type(program).__name__]
 
-    def families(self, case: Case) -> list[str]:
+    def families(self, case: Case, shapes: bool = False) -> list[str]:
         return [family(op) for op in self.ops(case)]
 
     def edition(self, case: Case) -> str:

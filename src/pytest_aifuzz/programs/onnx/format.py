@@ -24,6 +24,7 @@ from .reference import kernel
 
 #: Operators that compilers import with the code of another.
 _FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 
 @cache
@@ -111,14 +112,14 @@ class Onnx:
         nodes = Graph.of(case).nodes if case.program.functions else None
         return [node.op for node in nodes] if nodes else [node.op_type for node in case.program.graph.node]
 
-    def families(self, case: Case) -> list[str]:
+    def families(self, case: Case, shapes: bool = False) -> list[str]:
         """With those inside bodies, but for the copies that shrinking leaves there."""
         ops = self.ops(case)
         if not CONTROL.isdisjoint(ops):
             ops += [op for node in Graph.of(case).nodes for op in _inner_ops(node) if op != "Identity"]
-        elif len(ops) > 1:  # A pass that moves or fuses a reduction treats all kinds alike.
+        elif len(ops) > 1 or shapes:  # A pass that moves or fuses a reduction treats all kinds alike.
             ops = ["Reduce" if op.startswith("Reduce") else op for op in ops]
-        return [_FAMILIES.get(op, op) for op in ops]
+        return ["Pool" if shapes and op in _POOLS else _FAMILIES.get(op, op) for op in ops]
 
     def edition(self, case: Case) -> str:
         graph = Graph.of(case)

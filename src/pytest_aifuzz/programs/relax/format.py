@@ -184,7 +184,7 @@ class Relax:
             return [program.misprint.kind] * len(program.bindings)
         return [label(binding) for binding in (*outer, *(b for b in program.bindings if b not in outer))]
 
-    def families(self, case: Case) -> list[str]:
+    def families(self, case: Case, shapes: bool = False) -> list[str]:
         return [re.sub(r"[123]d$", "", op) for op in self.ops(case) if op not in ("alias", "item")]
 
     def edition(self, case: Case) -> str:

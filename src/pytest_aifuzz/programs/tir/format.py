@@ -193,7 +193,7 @@ class Tir:
         program = program_of(case)
         return [*_kernel_ops(program), *reducers.requests(program)]
 
-    def families(self, case: Case) -> list[str]:
+    def families(self, case: Case, shapes: bool = False) -> list[str]:
         ops = self.ops(case)
         return [op for op in ops if op not in ("store", "update")] or ops
 
