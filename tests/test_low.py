@@ -11,6 +11,7 @@ import pytest
 from test_tir import SUM
 
 import aifuzz
+from pytest_aifuzz.compilers.tvm.messages import TIR_LIMITS
 from pytest_aifuzz.compilers.tvm.tir_tools import has_pocl
 from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.settings import Selection
@@ -217,6 +218,17 @@ def test_refusals_and_unsound_schedules_are_no_findings():
         f"# target: cuda\n{SUM}",
     )
     assert [refused[0], pipeline[0], unbound[0]] == ["pass", "unsupported", "unsupported"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "InternalError: Check failed: (w_pos.empty() || w_pos.back() < r_pos.front()) is false:",
+        "ValueError: cp_async_wait_group: immediate operands must become compile-time constants before CUDA codegen",
+    ],
+)
+def test_a_request_that_tvm_cannot_grant_is_a_limit(message):
+    assert TIR_LIMITS.search(message)
 
 
 def test_blame_and_firing_name_whoever_did_the_work():

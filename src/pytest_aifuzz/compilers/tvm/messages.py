@@ -53,6 +53,8 @@ TIR_LIMITS = re.compile(
             r"LowerWarpMemory failed|Cannot find warp index",
             r"All loops that are bound to \S+ should have the same extent",
             r"Expect the ancestor loops to be serial or vectorized",
+            r"w_pos.empty\(\) \|\| w_pos.back\(\) < r_pos.front\(\)",  # read_at, of what the loop writes.
+            r"must become compile-time constants before CUDA codegen",
             # These two passes take only some programs.
             r"The buffer (parameter \S+|\S+ allocated in the function) has dtype|loops.size\(\) == iters.size\(\)",
             r"is invalid for irregular loop|Cannot insert syncs inside condition",
