@@ -79,6 +79,12 @@ def test_one_bug_has_one_normal_form(one, other):
             "Concat",
             "Softmax",
         ),
+        (
+            "onnxruntime",
+            "Fail: {}",
+            "QLinearConv : filter scale shape invalid",
+            "QGemm : zero point of y must be null or a scalar or 1D tensor of size 1",
+        ),
         ("tvm", "Expected TensorType, but got {}", "R.Shape([3])", "T.int64"),
     ],
 )

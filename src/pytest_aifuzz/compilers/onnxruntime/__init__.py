@@ -50,6 +50,10 @@ _NESTING = re.compile(
     r"Node \([^()]*\) Op \((?:If|Loop|Scan)\) \[\w+\] Graph attribute inferencing failed: "
     r"|while running (?:If|Loop|Scan) node\. |_if_(?:then|else)_branch_|_token_\d+"
 )
+#: Each quantised kernel has its own words for this, for each operand.
+_PER_CHANNEL = re.compile(
+    r"(?i)(?:scale|zero.point).{0,30} (?:must be (?:null or )?a scalar|shape invalid|is not valid)"
+)
 _SCRIPT = """\
 def run(model, inputs):
     import onnxruntime as ort
@@ -182,6 +186,8 @@ class OnnxRuntime(DrivenBackend):
         return bool(_UNSUPPORTED.search(message))
 
     def summarise(self, message: str) -> str:
+        if _PER_CHANNEL.search(message[:4000]):
+            return "a quantised operator refuses the shape of a scale or zero point"
         return _NESTING.sub("", _BOILERPLATE.sub("", super().summarise(message)[:4000])).strip()
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
