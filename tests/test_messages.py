@@ -59,6 +59,7 @@ def test_limits_are_told_from_faults(compiler, phase, message):
 @pytest.mark.parametrize(
     ("one", "other"),
     [
+        ("T !=N11onnxruntime17PrimitiveDataTypeIhEE", "T !=N11onnxruntime17PrimitiveDataTypeIaEE"),
         ("Node (v14_q) Op (Conv) INT8 does not match", "Node (v5_q) Op (Gemm) UINT8 does not match"),
         ("shape {2,3} at 0x7f01 in /a/b/file.cc:12", "shape {} at 0xdead in /c/file.cc:98"),
         ('In Node, ("v9": tensor(uint8),"c3": tensor(float))', 'In Node, ("x1": tensor(int8))'),

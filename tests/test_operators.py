@@ -113,6 +113,10 @@ def test_each_variation_of_a_call_can_be_reached(op, name, shows):
             {"x": [[1, 2]], "i": [[0], [1]]},
         ),
         ("(float[1] x) => (float[1] y) {y = Mod(x, x)}", 13, {"x": [1]}),
+        *(
+            (f"(float[2] x, float[1] z) => (float[2] y) {{y = {op}(x, z)}}", 7, {"x": [1, 2], "z": [1]})
+            for op in ("Max", "Mean", "Min", "Sum")
+        ),
         (
             "(float[1,1,1] x, float[2,1,1] w, float[1] b) => (float[1,2,1] y) {y = Conv(x, w, b)}",
             13,

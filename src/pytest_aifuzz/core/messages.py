@@ -21,6 +21,8 @@ _MASKS = [
     (re.compile(pattern, re.IGNORECASE), mask)
     for pattern, mask in [
         (r"(?:/[\w.+-]+)+/", ""),
+        # A C++ type as `typeid` names it.
+        (r"(?-i:\bN\d+[A-Za-z_]\w*E\b)", "_"),
         (r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"", "_"),
         (
             r"\b(?:tensor\(\w+\)|(?:b?float|u?int|bf|[fiu])(?:4|8|16|32|64)(?:_t)?\b|(?:float|double|half|bool(?:ean)?)\b)",

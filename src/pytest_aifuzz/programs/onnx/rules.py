@@ -15,6 +15,7 @@ _REDUCTIONS = [
     f"Reduce{kind}"
     for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 ]
+_VARIADIC = ("Max", "Mean", "Min", "Sum")
 
 Attributes = dict[str, Any]
 
@@ -203,6 +204,8 @@ def broken(kernel: Kernel, operands: Operands) -> str:
         and not kernel.attributes["fmod"]
     ):
         return "Mod of floats has no fmod"
+    if kernel.op in _VARIADIC and kernel.opset < 8 and len({x.shape for x in operands}) > 1:
+        return f"{kernel.op} does not broadcast before opset 8"
     if kernel.op not in _RULES or (kernel.op == "PRelu" and kernel.opset < 7):
         return ""
     holds, problem = _RULES[kernel.op]
