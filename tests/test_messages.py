@@ -87,6 +87,8 @@ def test_one_bug_has_one_normal_form(one, other):
             "QGemm : zero point of y must be null or a scalar or 1D tensor of size 1",
         ),
         ("tvm", "Expected TensorType, but got {}", "R.Shape([3])", "T.int64"),
+        ("tvm", "PrimExpr {} in function main has not been computed", "n * m", "T.int64(4) * (n * m * k)"),
+        ("tvm", "Cannot decide {}_value for typeT.bool", "min", "max"),
     ],
 )
 def test_what_a_message_quotes_of_the_program_does_not_make_another_bug(compiler, message, one, other):
@@ -98,6 +100,14 @@ def test_a_variable_named_like_a_word_of_a_check_makes_no_other_bug():
     message = "Check failed: size != 0 (0 vs. 0)"
     assert normalise(message, {"vs", "s"}) == normalise(message) == "Check failed: size != _ (_ vs. _)"
     assert normalise("vs is undefined", {"vs"}) == "_ is undefined"
+
+
+def test_a_check_that_all_kernels_share_is_a_bug_for_each_kernel():
+    message = "while running Loop node. while running {} node. Name:'' Tensor type mismatch. T !={}"
+    summarise = registry.load_backend("onnxruntime").summarise
+    calls = [("Resize", "IhEE"), ("Resize", "IaEE"), ("MatMul", "IaEE")]
+    forms = [normalise(summarise(message.format(*call)), {"Loop", "Resize", "MatMul"}) for call in calls]
+    assert forms[0] == forms[1] != forms[2]
 
 
 def test_other_bugs_keep_other_forms():

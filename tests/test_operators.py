@@ -146,6 +146,16 @@ def test_nodes_that_only_the_checker_takes_are_not_valid(text, opset, inputs):
     assert format_of(case).undefined(case).trap
 
 
+@pytest.mark.parametrize(("mode", "disputed"), [("avg", False), ("max", True)])
+def test_only_the_values_of_roi_aligns_maximum_are_disputed(mode, disputed):
+    text = "(float[1,1,2,1] x, float[1,4] r, int64[1] i) => (float[1,1,1,1] y)"
+    text += f'{{y = RoiAlign<mode="{mode}">(x, r, i)}}'
+    case = case_of(text, 22, x=[[[[1], [2]]]], r=[[0, 0, 1, 2]], i=[0])
+    undefined = format_of(case).undefined(case)
+    assert not undefined.trap
+    assert any(undefined.outputs) == disputed
+
+
 def test_hypothesis_shrinks_to_the_one_variation_that_matters():
     strategy = aifuzz.strategies.operators(ops=["relu", "Neg"])
     case = hypothesis.find(strategy, lambda case: first(case).dtype.kind == "i", settings=QUICK)

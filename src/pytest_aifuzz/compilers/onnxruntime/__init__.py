@@ -54,6 +54,8 @@ _NESTING = re.compile(
 _PER_CHANNEL = re.compile(
     r"(?i)(?:scale|zero.point).{0,30} (?:must be (?:null or )?a scalar|shape invalid|is not valid)"
 )
+#: Any kernel can fail this check, so only its name tells two bugs apart.
+_MISREAD = re.compile(r"while running (\w+) node\. (?:(?!while running ).)*Tensor type mismatch")
 _SCRIPT = """\
 def run(model, inputs):
     import onnxruntime as ort
@@ -188,6 +190,9 @@ class OnnxRuntime(DrivenBackend):
     def summarise(self, message: str) -> str:
         if _PER_CHANNEL.search(message[:4000]):
             return "a quantised operator refuses the shape of a scale or zero point"
+        if kernel := _MISREAD.search(message[:4000]):
+            # An operator's name as the program spells it would be masked.
+            return f"the {kernel[1].lower()} kernel reads a tensor as another type than it has"
         return _NESTING.sub("", _BOILERPLATE.sub("", super().summarise(message)[:4000])).strip()
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:

@@ -30,6 +30,12 @@ _OWN_FORMATS = ("relax", "tir")
 #: Where a message goes on to quote the program.
 _QUOTATION = re.compile(r",? (?:but (?:expression|got (?:`|[RT]\.))|for types \[|: An? (?:empty )?SeqStmt )")
 _OP_DUMP = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
+#: What differs with the program, where the fault is the same.
+_PARTICULARS = {
+    r"type `prim\.\w+` as": "an expression as",
+    r"PrimExpr .* in function": "an expression in function",
+    r"Cannot decide m(?:ax|in)_value": "Cannot decide the extreme value",
+}
 _SPECIFIC = re.compile(r"/legalize_ops/|/frontend/torch/")
 _SCRIPT = """\
 def run(model, inputs):
@@ -175,7 +181,9 @@ class Tvm(DrivenBackend):
     def summarise(self, message: str) -> str:
         """The first sentence, and the operator that it is about. What follows is a dump of the program."""
         line = _OP_DUMP.sub(r"'\1'", re.sub(r"^\[[\d:]+\] \S+ ", "", super().summarise(message))[:4000])
-        first, _, rest = re.sub(r"type `prim\.\w+` as", "an expression as", line).partition(" However, ")
+        for particular, general in _PARTICULARS.items():
+            line = re.sub(particular, general, line)
+        first, _, rest = line.partition(" However, ")
         first = _QUOTATION.split(first)[0]
         call = re.match(r"R\.[\w.]+", rest)
         return f"{first.strip()} ({call[0]})" if call else first.strip()

@@ -77,6 +77,8 @@ def ambiguity(kernel: Kernel, operands: Operands, results: Operands) -> str:
         return "a shift by the whole width"
     if op == "Resize" and x.dtype.kind in "iu" and attributes["mode"] != "nearest":
         return f"Resize has to round to {x.dtype}"
+    if op == "RoiAlign" and attributes["mode"] == "max":
+        return "the standard's text and its example disagree on what RoiAlign takes the maximum of"
     if op == "StringSplit" and "maxsplit" in attributes and not attributes.get("delimiter"):
         return "the last piece of a string may keep its white space"
     if op == "TopK" and not attributes.get("sorted", 1):
