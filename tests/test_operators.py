@@ -113,6 +113,8 @@ def test_each_variation_of_a_call_can_be_reached(op, name, shows):
             {"x": [[1, 2]], "i": [[0], [1]]},
         ),
         ("(float[1] x) => (float[1] y) {y = Mod(x, x)}", 13, {"x": [1]}),
+        ("(float[n] x) => (float[a] y, float[b] z) {y, z = Split(x)}", 18, {"x": [1, 2]}),
+        ("(float[n] x) => (float[a] y, float[b] z) {y, z = Split(x)}", 13, {"x": [1, 2, 3]}),
         *(
             (f"(float[2] x, float[1] z) => (float[2] y) {{y = {op}(x, z)}}", 7, {"x": [1, 2], "z": [1]})
             for op in ("Max", "Mean", "Min", "Sum")

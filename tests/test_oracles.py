@@ -209,6 +209,8 @@ def test_reductions_are_one_family_only_beside_other_nodes():
 
     assert families("n = Neg(x) y = ReduceMin(n)") == families("n = Neg(x) y = ReduceL2(n)")
     assert families("y = ReduceMin(x)") != families("y = ReduceL2(x)")
+    idle = [families(f"y = Reduce{kind}<noop_with_empty_axes=1>(x)") for kind in ("L1", "L2")]
+    assert idle[0] == idle[1] != families("y = ReduceL2(x)")
 
 
 def signature_of(op, message, blame=(), backend=None):

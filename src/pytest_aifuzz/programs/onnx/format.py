@@ -19,7 +19,7 @@ from .control import everywhere
 from .diagram import diagram
 from .graph import Graph, evaluated
 from .hazards import hazard
-from .node import CONTROL, Node, schema
+from .node import CONTROL, Node, attributes_of, schema
 from .reference import kernel
 
 #: Operators that compilers import with the code of another.
@@ -30,6 +30,12 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool")
 @cache
 def _dtype_text(dtype: object) -> str:
     return str(dtype)
+
+
+def _may_reduce_no_axis(node: Node) -> bool:
+    """Importers take that path before they look at the kind of reduction."""
+    idle = attributes_of(node).get("noop_with_empty_axes")
+    return idle is not None and bool(idle.i)
 
 
 def _inner_ops(node: Node) -> list[str]:
@@ -119,6 +125,8 @@ class Onnx:
             ops += [op for node in Graph.of(case).nodes for op in _inner_ops(node) if op != "Identity"]
         elif len(ops) > 1 or shapes:  # A pass that moves or fuses a reduction treats all kinds alike.
             ops = ["Reduce" if op.startswith("Reduce") else op for op in ops]
+        elif ops and _may_reduce_no_axis(Graph.of(case).nodes[0]):
+            return ["Reduce over no axis"]
         return ["Pool" if shapes and op in _POOLS else _FAMILIES.get(op, op) for op in ops]
 
     def edition(self, case: Case) -> str:

@@ -42,13 +42,8 @@ def trap(kernel: Kernel, operands: Operands) -> str:
             return "a length of ReverseSequence is out of range"
     if kernel.op in _SPATIAL and operands[0].ndim < 3:
         return f"{kernel.op} has no spatial axis"
-    if kernel.op == "Split" and (parts := kernel.attributes.get("num_outputs")):
-        axis = kernel.attributes["axis"]
-        extent = operands[0].shape[axis] if -operands[0].ndim <= axis < operands[0].ndim else 0
-        if parts != kernel.results:
-            return "Split has not as many outputs as it says"
-        if parts > 1 and -(-extent // parts) * (parts - 1) >= extent:
-            return "Split has nothing left for its last output"
+    if kernel.op == "Split" and (reason := _bad_split(kernel, operands)):
+        return reason
     if kernel.op in _INDEXING:
         try:
             extents = _indexed_extents(kernel, operands)
@@ -57,6 +52,21 @@ def trap(kernel: Kernel, operands: Operands) -> str:
         except (IndexError, ValueError) as error:
             raise Unevaluable(f"the operands of {kernel.op} do not fit together") from error
     return broken(kernel, operands)
+
+
+def _bad_split(kernel: Kernel, operands: Operands) -> str:
+    """The checker sees these only if the extent is a constant."""
+    axis, parts = kernel.attributes["axis"], kernel.attributes.get("num_outputs")
+    extent = operands[0].shape[axis] if -operands[0].ndim <= axis < operands[0].ndim else 0
+    if not parts:
+        sized = "split" in kernel.attributes or any(x is not None for x in operands[1:])
+        equal = kernel.opset < 18 and not extent % kernel.results
+        return "" if sized or equal else "Split does not say how long its parts are"
+    if parts != kernel.results:
+        return "Split has not as many outputs as it says"
+    if parts > 1 and -(-extent // parts) * (parts - 1) >= extent:
+        return "Split has nothing left for its last output"
+    return ""
 
 
 def ambiguity(kernel: Kernel, operands: Operands, results: Operands) -> str:
