@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import traceback
 
 from ..core.messages import clip, locate
-from ..core.outcome import Failure, Place, Verdict
+from ..core.outcome import Failure, Outcome, Place, Verdict
 from . import stacks
 
 #: Deeper frames differ with the way to a bug, and not with the bug.
 _KEY_FRAMES = 2
 _SHOWN_FRAMES = 8
+#: A frame of our own evaluation of a program. No code under test runs beneath one.
+_REFERENCE = re.compile(r'pytest_aifuzz/programs/(?:onnx/(?:reference|jitter)|\w+/interpreter)\.py", line')
 
 
 def _detail(text: str) -> str:
@@ -34,6 +37,8 @@ def death(status: int, place: Place, text: str) -> Failure:
     return Failure(Verdict.CRASH, place, message, key, _detail(text))
 
 
-def excess(verdict: Verdict, message: str, place: Place, text: str) -> Failure:
+def excess(verdict: Verdict, message: str, place: Place, text: str) -> Outcome:
     """Where a limit strikes is chance, so the stack is shown but is no part of the key."""
-    return Failure(verdict, place, message, detail=_detail(text))
+    if not place.compiler and _REFERENCE.search(text):
+        return Outcome(Verdict.UNDEFINED, reason=f"the reference passed a limit: {message}")
+    return Outcome.of(Failure(verdict, place, message, detail=_detail(text)))

@@ -163,7 +163,7 @@ class Isolated:
             os.kill(watch.pid, signal.SIGUSR1)
         watch.wait_until(lambda: b" in _call\n" in read_tail(self._scratch.stacks, 2**16), 0.1)
         self._stop()
-        return Outcome.of(autopsy.excess(verdict, message, *self._last_words()))
+        return autopsy.excess(verdict, message, *self._last_words())
 
     def _last_words(self) -> tuple[Place, str]:
         place = os.pread(self._scratch.place, child.PLACE_BYTES, 0) or b"{}"

@@ -7,12 +7,15 @@ padding and grouped transposed convolution.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...core.case import Array
+
+MAX_GATHERED = 2**28
 
 
 def _region(spatial: Iterable[slice]) -> tuple[slice, ...]:
@@ -66,6 +69,8 @@ class _Window:
 
     def gather(self, x: Array, counts: Sequence[int], padding: Any, beyond: Any) -> Array:
         """Stack the taps on a new first axis. `beyond` fills what `ceil_mode` reaches past the padding."""
+        if math.prod((*x.shape[:2], *counts, *self.kernel)) > MAX_GATHERED:
+            raise ValueError(f"its windows hold more than the limit of {MAX_GATHERED:,} elements")
         padded = [n + sum(pad) for n, pad in zip(self.extents, self.pads, strict=True)]
         room = [n + stride for n, stride in zip(padded, self.strides, strict=True)]
         image = np.full((*x.shape[:2], *room), beyond, x.dtype)
