@@ -10,6 +10,7 @@ from pytest_aifuzz.core.outcome import Verdict, Wishes
 from pytest_aifuzz.core.settings import Limits
 
 
+@pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize(
     ("window", "verdict", "reason"),
     [
@@ -19,7 +20,6 @@ from pytest_aifuzz.core.settings import Limits
     ],
 )
 def test_a_pool_with_large_windows_is_no_finding(window, verdict, reason):
-    pytest.importorskip("onnxruntime")
     pads = ",".join([str(window // 2)] * 4)
     node = f"y = MaxPool<kernel_shape=[{window},{window}], pads=[{pads}]>(x)"
     case = case_of(
