@@ -22,6 +22,7 @@ LIMITS = [
         "Fail: Dilation not supported for AutoPadType::SAME_UPPER or AutoPadType::SAME_LOWER.",
     ),
     ("tvm", "import", "OpNotImplemented: The following operators are not supported for frontend ONNX: Celu"),
+    ("tvm", "import", "ValueError: ONNX frontend requires dimensions names to match for symbolic shapes."),
     ("tvm", "import", "TypeError: Prelu requires the input tensor to have float dtype."),
     ("tvm", "compile", "InternalError: Check failed: layer_norm: only support float32 and float16 for now"),
     ("tvm", "compile", "InternalError: Data type T.bool not supported for finiteness ops. Skipping it..."),
@@ -88,6 +89,7 @@ def test_one_bug_has_one_normal_form(one, other):
         ),
         ("tvm", "Expected TensorType, but got {}", "R.Shape([3])", "T.int64"),
         ("tvm", "PrimExpr {} in function main has not been computed", "n * m", "T.int64(4) * (n * m * k)"),
+        ("tvm", "ScatterND op requires it, but got updates.shape: {}", "R.shape([n])", "R.shape([n + 1, 2])"),
         ("tvm", "Cannot decide {}_value for typeT.bool", "min", "max"),
     ],
 )

@@ -117,6 +117,12 @@ ROUNDING = {
         [0, 0],
         [0, 1],
     ),
+    "half precision kept wide for one of two readers": (
+        "(float16[2] x, float16[2] z) => (bool[2] y) {a = Atan(x) b = Max(a, z) y = Greater(a, b)}",
+        {"x": [1, 1], "z": [0, 2]},
+        [True, False],
+        [True, True],
+    ),
     "group of one": (
         "(float[1,1,1] x, float[1] s, float[1] b) => (float[1,1,1] y) {y = InstanceNormalization(x, s, b)}",
         {"x": [[[9]]], "s": [9], "b": [-0.47]},

@@ -13,8 +13,10 @@ from . import stacks
 #: Deeper frames differ with the way to a bug, and not with the bug.
 _KEY_FRAMES = 2
 _SHOWN_FRAMES = 8
-#: A frame of our own evaluation of a program. No code under test runs beneath one.
-_REFERENCE = re.compile(r'pytest_aifuzz/programs/(?:onnx/(?:reference|jitter)|\w+/interpreter)\.py", line')
+#: A frame in which we evaluate a program, or the bounds of its rounding. No code under test runs beneath one.
+_REFERENCE = re.compile(
+    r'pytest_aifuzz/(?:programs/(?:onnx/(?:reference|jitter)|\w+/interpreter)|oracles/numerics)\.py", line'
+)
 
 
 def _detail(text: str) -> str:

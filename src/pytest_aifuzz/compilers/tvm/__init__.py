@@ -28,7 +28,9 @@ from .targets import target_for
 
 _OWN_FORMATS = ("relax", "tir")
 #: Where a message goes on to quote the program.
-_QUOTATION = re.compile(r",? (?:but (?:expression|got (?:`|[RT]\.))|for types \[|: An? (?:empty )?SeqStmt )")
+_QUOTATION = re.compile(
+    r",? (?:but (?:expression|got (?:`|[RT]\.|\w+\.shape: ))|for types \[|: An? (?:empty )?SeqStmt )"
+)
 _OP_DUMP = re.compile(r'ir\.Op\(span=.*?name="([\w.]+)".*?support_level=\d+\)')
 #: What differs with the program, where the fault is the same.
 _PARTICULARS = {

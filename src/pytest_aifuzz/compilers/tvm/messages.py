@@ -18,6 +18,7 @@ _PHRASES = {
         r"requires the input (\w+ )?to have \w+ dtype",
         r"runtime value of symbolic dimension is unknown",
         r"cannot handle ShapeExpr inputs",
+        r"requires dimensions names to match for symbolic shapes",
         r"Reshape requires the input new shape to be Shape",
         r"must be \w+ for Relax frontend",
         r"must be a constant|unknown dtype|datatype should be one of",

@@ -17,7 +17,7 @@ from .node import Node
 from .noise import EPSILON_32, NOISE, Noise
 from .quiet import quiet
 from .reference import Kernel, is_half, kernel, operands_of, results_of
-from .semantics import CASTS, EXACT_OPERANDS, MOVEMENT, SCATTERS
+from .semantics import CASTS, EXACT_OPERANDS, MOVEMENT, PREDICATES, SCATTERS
 
 _LARGE = 2**16
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -129,6 +129,12 @@ def _could_tie(noisy: list[Any], plain: list[Any]) -> Any:
     return np.abs(plain[0] - (plain[1] if len(plain) > 1 else 0)) < reach
 
 
+def _rounded_on_one_side(operands: list[Any], half: np.dtype[Any]) -> Any:
+    """Where a value that was kept wide is compared with itself. One of its two ways there may round it."""
+    a, b = operands
+    return (a == b) & (a.astype(half).astype(a.dtype) != a)
+
+
 def _to_single(value: Array) -> Array:
     return value.astype(np.float32).astype(np.float64) if value.dtype == np.float64 else value
 
@@ -150,6 +156,14 @@ class _Noise(Noise):
             ]
         else:
             operands = [x.astype(np.float32) if is_half(x) else x for x in operands]
+        if (
+            node.op in PREDICATES
+            and len(set(node.inputs)) == 2
+            and is_half(plain[0])
+            and self._rng.random() < 0.5
+            and (unsettled := _rounded_on_one_side(operands, plain[0].dtype)).any()
+        ):
+            return [np.where(unsettled, ~nominal[0], step.run_as_given(operands)[0])]
         to_bool = node.op in CASTS and nominal[0].dtype == bool
         if (to_bool or node.op == "Equal") and _floating(plain[0]) and self._rng.random() < 0.5:
             exact = step.run_as_given(operands)[0]
