@@ -123,6 +123,19 @@ ROUNDING = {
         [True, False],
         [True, True],
     ),
+    "cancellation to exactly zero": (
+        "(float[2] x, float[2] z) => (float[2] y) "
+        "{t = Tanh(x) b = Atanh(t) d = Sub(b, z) a = Abs(d) y = Sign(a)}",
+        {"x": [5, 2], "z": [5, 1]},
+        [0, 1],
+        [1, 0],
+    ),
+    "variance that cancels below zero": (
+        "(float[2,2] x, float[2] s) => (float[2,2] y) {y = LayerNormalization(x, s)}",
+        {"x": [[-9999.84, -10000.27], [-99, -101]], "s": [1, 1]},
+        [np.nan, np.nan, 1, -1],
+        [1, -1, np.nan, np.nan],
+    ),
     "group of one": (
         "(float[1,1,1] x, float[1] s, float[1] b) => (float[1,1,1] y) {y = InstanceNormalization(x, s, b)}",
         {"x": [[[9]]], "s": [9], "b": [-0.47]},
@@ -146,6 +159,13 @@ def test_a_domain_that_rounding_seldom_leaves_is_still_seen():
         for first, expected in ((8.1, Verdict.PASS), (5, Verdict.MISMATCH)):
             case = case_of(text, x=[first] + [0] * (count - 1))
             assert verdict(case, like(case, [np.nan] * count)) is expected
+
+
+def test_integers_are_sampled_with_real_weights():
+    text = "(int32[1,1,1,1] x, float[1,1,1,2] g) => (int32[1,1,1,1] y) {y = GridSample(x, g)}"
+    whole, fraction = (case_of(text, 22, x=[[[[x]]]], g=[[[[-1, -1]]]]) for x in (12, 6))
+    assert whole.expected[0].item() == 3
+    assert verdict(fraction, like(fraction, [77])) is Verdict.UNDEFINED
 
 
 def test_integer_operands_that_do_not_broadcast_are_no_fault_of_ours():

@@ -30,10 +30,10 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
     if not any(isinstance(x, np.ndarray) and is_float(x.dtype) for x in flat.values.values()):
         yield from itertools.repeat([graph.values[name] for name in graph.outputs])
     for run in itertools.count():
-        noise = _Noise(rng, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
+        noise = _Noise(rng, run, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         if run == 2:
             # Random noise seldom moves many elements the same way, as leaving out every rounding can.
-            noise = _Noise(rng, 0, single, keep_wide=1)
+            noise = _Noise(rng, run, 0, single, keep_wide=1)
         narrow = single and bool(run % 2)
         try:
             values = _noisy_values(flat, noise, narrow)
@@ -111,8 +111,9 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
         # Kernels compute x * k - mean * k, which is not zero where x - mean is.
         error = np.abs(groups)
         if step.op != "InstanceNormalization":
-            # The standard itself defines these through E[x^2] - E[x]^2.
+            # The standard itself defines these through E[x^2] - E[x]^2, which can even come out negative.
             error = error + np.abs(groups - mean) * mean**2 / variance
+            error = np.where(NOISE * EPSILON_32 * mean**2 > variance, np.inf, error)
         return (error / np.sqrt(variance) * np.abs(scale).max()).reshape(x.shape)
     return None
 

@@ -21,8 +21,11 @@ _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 class Noise:
     """With probability `keep_wide` a half-precision result stays in float32, as if fused."""
 
-    def __init__(self, rng: np.random.Generator, size: float, single: bool, keep_wide: float) -> None:
+    def __init__(
+        self, rng: np.random.Generator, run: int, size: float, single: bool, keep_wide: float
+    ) -> None:
         self._rng = rng
+        self._cancels = run % 8 == 5
         self._size = size
         self._single = single
         self._keep_wide = keep_wide
@@ -53,6 +56,10 @@ class Noise:
             coin = self.uniform(y)
             # A result that is smaller than the error often comes out as exactly zero.
             y = np.asarray(np.where((np.abs(y) < error) & (np.abs(coin) < 0.4), 0, y + coin * error), y.dtype)
+        if self._cancels:
+            # Noise almost never cancels to exactly zero. Rounding does, if zero is within its reach.
+            plain = like.astype(y.dtype)
+            y = np.asarray(np.where(np.abs(plain) < 2 * np.abs(y - plain), 0, y), y.dtype)
         y = self.round(y, like)
         if not (finite := np.isfinite(y)).all():
             # An overflow or a pole depends on the order of operations, so anything may stand here.

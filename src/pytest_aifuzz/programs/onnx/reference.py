@@ -59,6 +59,15 @@ class Kernel:
             # NumPy widens integer sums.
             with np.errstate(invalid="ignore"):
                 return [self.run_as_given(operands)[0].astype(operands[0].dtype)]
+        if (
+            self.op == "GridSample"
+            and operands[0].dtype.kind in "iu"
+            and self.attributes["mode"] != "nearest"
+        ):
+            # onnx.reference keeps the weights in the data's type.
+            real = self.run_as_given([x.astype(np.float64) for x in operands])[0]
+            with np.errstate(invalid="ignore"):
+                return [real.astype(operands[0].dtype)]
         if narrow is None or not self.rounds or self.op in _OWN_PRECISION or self._node.captures:
             return self.run_as_given(operands)
         results = self.run_as_given([x.astype(np.float32) if is_half(x) else x for x in operands])

@@ -51,5 +51,5 @@ OVERFLOWING = _names("""
     ScatterElements ScatterND Sub
 """)
 #: Real-valued functions that accept integers without saying how to round.
-REAL_VALUED = _names("Erf Gemm Pow ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean Shrink")
+REAL_VALUED = _names("Erf Gemm GridSample Pow ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean Shrink")
 RANDOM = _names("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")

@@ -96,8 +96,8 @@ class _Noisy(Interpreter):
 
 def jittered(program: Program, inputs: Mapping[str, Array], amplitude: float) -> Iterator[list[Array]]:
     rng = np.random.default_rng(0)
-    for _ in itertools.count():
+    for run in itertools.count():
         try:
-            yield _Noisy(program, Noise(rng, NOISE * amplitude, single=False, keep_wide=0)).run(inputs)
+            yield _Noisy(program, Noise(rng, run, NOISE * amplitude, single=False, keep_wide=0)).run(inputs)
         except Unevaluable:
             yield []
