@@ -21,6 +21,11 @@ LIMITS = [
         "run",
         "Fail: Dilation not supported for AutoPadType::SAME_UPPER or AutoPadType::SAME_LOWER.",
     ),
+    (
+        "onnxruntime",
+        "run",
+        "InvalidArgument: while running ConvTranspose node. Computed output dimension is <= 0 for dim 0.",
+    ),
     ("tvm", "import", "OpNotImplemented: The following operators are not supported for frontend ONNX: Celu"),
     ("tvm", "import", "ValueError: ONNX frontend requires dimensions names to match for symbolic shapes."),
     ("tvm", "import", "TypeError: Prelu requires the input tensor to have float dtype."),

@@ -161,6 +161,23 @@ def test_a_domain_that_rounding_seldom_leaves_is_still_seen():
             assert verdict(case, like(case, [np.nan] * count)) is expected
 
 
+@pytest.mark.parametrize(
+    ("op", "x", "w", "y"),
+    [
+        ("MatMul", (1, 4096), (4096, 64), (1, 64)),
+        ("Gemm", (1, 4096), (4096, 64), (1, 64)),
+        ("Conv", (1, 4096, 1), (64, 4096, 1), (1, 64, 1)),
+        ("ConvTranspose", (1, 4096, 1), (4096, 64, 1), (1, 64, 1)),
+    ],
+)
+def test_a_product_has_the_error_of_a_sum_as_long_as_its_inner_extent(op, x, w, y):
+    text = f"(float{list(x)} x, float{list(w)} w) => (float{list(y)} y) {{y = {op}(x, w)}}"
+    case = case_of(text, x=np.ones(x), w=np.ones(w))
+    eps = np.finfo(np.float32).eps
+    assert verdict(case, like(case, np.full(y, 4096 * (1 + 150 * eps)))) is Verdict.PASS
+    assert verdict(case, like(case, np.full(y, 4096 * (1 + 1000 * eps)))) is Verdict.MISMATCH
+
+
 def test_integers_are_sampled_with_real_weights():
     text = "(int32[1,1,1,1] x, float[1,1,1,2] g) => (int32[1,1,1,1] y) {y = GridSample(x, g)}"
     whole, fraction = (case_of(text, 22, x=[[[[x]]]], g=[[[[-1, -1]]]]) for x in (12, 6))

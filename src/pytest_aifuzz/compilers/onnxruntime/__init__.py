@@ -36,7 +36,7 @@ _UNSUPPORTED = re.compile(
     r"|raw bytes for|\(layout == 1\) are not supported|does not support \w+ yet|Unsupported pooling size"
     r"|is not defined for empty set|Pad should be smaller than kernel|exclude_outside can be set to 1 when"
     r"|The implementation does not support|is not supported now|Only support \w+ \w+ mode|mode only supports"
-    r"|Dilation not supported for AutoPadType"
+    r"|Dilation not supported for AutoPadType|ConvTranspose node.* Computed output dimension is <= 0"
 )
 #: Status codes, folders, line numbers and C++ signatures.
 _BOILERPLATE = re.compile(

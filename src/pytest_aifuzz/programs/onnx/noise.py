@@ -18,6 +18,19 @@ EPSILON_32 = epsilon(np.dtype(np.float32))
 _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
+def _terms(op: str, operands: list[Any], y: Array) -> float:
+    """About how many values are summed into each element of `y`."""
+    if not y.size or not operands or operands[0] is None:
+        return 1
+    if op == "MatMul":
+        return float(operands[0].shape[-1])
+    if op == "Gemm":
+        return float(operands[0].size / y.shape[0])
+    if op in ("Conv", "ConvTranspose"):
+        return float(operands[1].size / y.shape[1])
+    return float(operands[0].size / y.size)
+
+
 class Noise:
     """With probability `keep_wide` a half-precision result stays in float32, as if fused."""
 
@@ -49,8 +62,7 @@ class Noise:
         eps = self.epsilon(op, like)
         y = y.astype(np.float32) if is_half(y) else y
         # The error of a long sum grows with the root of its length.
-        terms = operands[0].size / max(y.size, 1) if operands and operands[0] is not None else 1
-        y = self.perturb(y, eps * max(1.0, math.sqrt(terms) / 4), like.dtype)
+        y = self.perturb(y, eps * max(1.0, math.sqrt(_terms(op, operands, y)) / 4), like.dtype)
         if op in ABSOLUTE_ERROR:
             error = (self._size * eps / NOISE) * (np.abs(operands[0]) if op in GATED else 1)
             coin = self.uniform(y)
