@@ -34,6 +34,10 @@ LIMITS = [
     ("openvino", "import", "RuntimeError: Channel dimension of input data must be static"),
     ("openvino", "import", "RuntimeError: output_size must be a 1D input of shape [2]. Got: [3]"),
     ("openvino", "import", "RuntimeError: Unsupported input type u8"),
+    ("openvino", "compile", "RuntimeError: Zero count of iteration not supported"),
+    ("openvino", "compile", "RuntimeError: 'v' doesn't support non per-tensor quantization for axis: 2"),
+    ("openvino", "compile", "RuntimeError: 'Y' only supports resize on spatial dimensions"),
+    ("tvm", "import", "ValueError: only statically known unit-size axes can be squeezed."),
     ("openvino", "import", "RuntimeError: Unsupported padding mode: [wrap]"),
     ("openvino", "import", "RuntimeError: DequantizeLinear doesn't support case when dimension of X"),
     (

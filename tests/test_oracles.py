@@ -178,6 +178,17 @@ def test_a_product_has_the_error_of_a_sum_as_long_as_its_inner_extent(op, x, w, 
     assert verdict(case, like(case, np.full(y, 4096 * (1 + 1000 * eps)))) is Verdict.MISMATCH
 
 
+@pytest.mark.parametrize(
+    ("outputs", "valid"), [("y", True), ("y, k, v", True), ("y, k", False), ('y, "", v', False)]
+)
+def test_attention_gives_both_caches_or_neither(outputs, valid):
+    text = f"(float[1,1,2,2] x) => (float[1,1,2,2] y) {{{outputs} = Attention(x, x, x)}}"
+    case = case_of(text, 23, x=np.ones((1, 1, 2, 2)))
+    assert format_of(case).undefined(case).trap == (
+        "" if valid else "Attention gives only one of its two caches"
+    )
+
+
 def test_integers_are_sampled_with_real_weights():
     text = "(int32[1,1,1,1] x, float[1,1,1,2] g) => (int32[1,1,1,1] y) {y = GridSample(x, g)}"
     whole, fraction = (case_of(text, 22, x=[[[[x]]]], g=[[[[-1, -1]]]]) for x in (12, 6))

@@ -21,6 +21,7 @@ _PHRASES = {
     "compile": [
         r"doesn't support .* dynamic rank",
         r"Unsupported operation of type",
+        r"Zero count of iteration not supported|doesn't support non per-tensor|only supports resize on",
         r"(doesn't|does not) support .{0,40}precision",
         r"has unsupported .{0,30}(precision|dimension size: \d{20})|unsupported src_prc",
     ],

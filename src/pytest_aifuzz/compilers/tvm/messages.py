@@ -10,6 +10,7 @@ _PHRASES = {
         r"^(OpNotImplemented|NotImplementedError)",
         r"[Oo]nly .{1,80} (is|are) (currently )?supported",
         r"[Oo]nly constant .{1,80} supported",
+        r"only statically known .{1,40} can be",
         r"(?i:\bonly supports?\b)",
         r"not (yet |currently )?supported",
         r"(does|do) not (yet )?support",

@@ -18,6 +18,7 @@ from .control import Decision, Unrolling
 from .node import Node
 from .quiet import quiet
 from .reference import Opsets, evaluate, kernel, operands_of, results_of
+from .rules import lacks_an_output
 from .undefined import ambiguity, trap
 
 
@@ -92,7 +93,11 @@ class Graph:
         unrolling = Unrolling(self.values, self.opset)
         for node in unrolling.plain(self.nodes):
             step, operands = kernel(node, self.opsets), operands_of(node, self.values)
-            if fatal := trap(step, operands) or self._doubtful_operand(node, reasons):
+            if (
+                fatal := trap(step, operands)
+                or lacks_an_output(node)
+                or self._doubtful_operand(node, reasons)
+            ):
                 return Undefined((fatal,) * len(self.outputs), fatal)
             recorded = trusted and all(name in known for name in node.outputs if name)
             results = [known.get(name) for name in node.outputs] if recorded else step.run(operands)

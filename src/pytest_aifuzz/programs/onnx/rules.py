@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from .node import Node
 from .reference import Kernel, Operands
 
 _FLOAT8 = {number for name, number in TensorProto.DataType.items() if name.startswith("FLOAT8")}
@@ -215,3 +216,9 @@ def broken(kernel: Kernel, operands: Operands) -> str:
         return "" if holds(kernel.attributes, operands) else f"{kernel.op} {problem}"
     except (IndexError, ValueError, TypeError, KeyError):
         return f"the operands of {kernel.op} do not fit together"
+
+
+def lacks_an_output(node: Node) -> str:
+    """A kernel does not know which of its results are asked for."""
+    half = node.op == "Attention" and sum(map(bool, node.outputs[1:3])) == 1
+    return "Attention gives only one of its two caches" if half else ""
