@@ -189,6 +189,25 @@ def test_attention_gives_both_caches_or_neither(outputs, valid):
     )
 
 
+@pytest.mark.parametrize(
+    ("layout", "lengths", "valid"),
+    [(0, [1, 1], True), (0, [2, 2], False), (1, [2], True), (1, [2, 2], False)],
+)
+def test_a_recurrence_has_one_length_for_each_sequence(layout, lengths, valid):
+    node = f'"", y = RNN<hidden_size = 1, layout = {layout}>(x, w, w, "", n)'
+    text = f"(float[1,2,1] x, float[1,1,1] w, int32[k] n) => (float[1,b,1] y) {{{node}}}"
+    case = case_of(text, 22, x=np.ones((1, 2, 1)), w=[[[1]]], n=lengths)
+    assert bool(format_of(case).undefined(case).trap) is not valid
+
+
+@pytest.mark.parametrize(("length", "expected"), [(2, Verdict.MISMATCH), (1, Verdict.UNDEFINED)])
+def test_a_sequence_that_ends_early_is_not_judged(length, expected):
+    node = '"", y = RNN<hidden_size = 1>(x, w, w, "", n)'
+    text = f"(float[2,1,1] x, float[1,1,1] w, int32[1] n) => (float[1,1,1] y) {{{node}}}"
+    case = case_of(text, 22, x=np.ones((2, 1, 1)), w=[[[1]]], n=[length])
+    assert verdict(case, like(case, [np.tanh(1)])) is expected
+
+
 def test_integers_are_sampled_with_real_weights():
     text = "(int32[1,1,1,1] x, float[1,1,1,2] g) => (int32[1,1,1,1] y) {y = GridSample(x, g)}"
     whole, fraction = (case_of(text, 22, x=[[[[x]]]], g=[[[[-1, -1]]]]) for x in (12, 6))

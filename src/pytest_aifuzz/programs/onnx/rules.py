@@ -71,6 +71,13 @@ def _attention(a: Attributes, operands: Operands) -> bool:
     return paired and (query.ndim == 3 or heads == (query.shape[1], key.shape[1]))
 
 
+def _recurrence(a: Attributes, operands: Operands) -> bool:
+    steps, batch = operands[0].shape[:2][:: -1 if a.get("layout") else 1]
+    lengths = _operand(operands, 4)
+    fits = lengths is None or (lengths.shape == (batch,) and ((lengths >= 0) & (lengths <= steps)).all())
+    return "hidden_size" in a and bool(fits)
+
+
 def _has_axis(a: Attributes, operands: Operands) -> bool:
     return bool(-operands[0].ndim <= a["axis"] < operands[0].ndim)
 
@@ -140,7 +147,7 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
         (_window, "has both auto_pad and pads"),
     ),
     "ConvTranspose": (_conv_transpose, "has padding that contradicts its other attributes"),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), (lambda a, _: "hidden_size" in a, "has no hidden_size")),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), (_recurrence, "has no hidden_size, or lengths that do not fit")),
     **dict.fromkeys(
         ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"),
         (_labels, "has a label that is out of range"),

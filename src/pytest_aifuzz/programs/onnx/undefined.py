@@ -89,6 +89,9 @@ def ambiguity(kernel: Kernel, operands: Operands, results: Operands) -> str:
         return f"Resize has to round to {x.dtype}"
     if op == "RoiAlign" and attributes["mode"] == "max":
         return "the standard's text and its example disagree on what RoiAlign takes the maximum of"
+    lengths = operands[4] if op in ("GRU", "LSTM", "RNN") and len(operands) > 4 else None
+    if lengths is not None and (lengths < x.shape[attributes.get("layout", 0)]).any():
+        return f"the reference does not end a sequence of {op} early"
     if op == "StringSplit" and "maxsplit" in attributes and not attributes.get("delimiter"):
         return "the last piece of a string may keep its white space"
     if op == "TopK" and not attributes.get("sorted", 1):
