@@ -130,6 +130,12 @@ ROUNDING = {
         [0, 1],
         [1, 0],
     ),
+    "tie in an ordering": (
+        "(float[2] x) => (bool[2] y) {t = Tanh(x) a = Atanh(t) f = Floor(a) y = Less(f, a)}",
+        {"x": [5.0001, 0.5]},
+        [False, True],
+        [True, False],
+    ),
     "variance that cancels below zero": (
         "(float[2,2] x, float[2] s) => (float[2,2] y) {y = LayerNormalization(x, s)}",
         {"x": [[-9999.84, -10000.27], [-99, -101]], "s": [1, 1]},

@@ -21,6 +21,7 @@ from .semantics import CASTS, EXACT_OPERANDS, MOVEMENT, PREDICATES, SCATTERS
 
 _LARGE = 2**16
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_ON_A_TIE = {"Equal": True, "GreaterOrEqual": True, "LessOrEqual": True, "Greater": False, "Less": False}
 
 
 def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Array]]:
@@ -166,9 +167,9 @@ class _Noise(Noise):
         ):
             return [np.where(unsettled, ~nominal[0], step.run_as_given(operands)[0])]
         to_bool = node.op in CASTS and nominal[0].dtype == bool
-        if (to_bool or node.op == "Equal") and _floating(plain[0]) and self._rng.random() < 0.5:
-            exact = step.run_as_given(operands)[0]
-            return [np.where(_could_tie(operands[: 2 - to_bool], plain[: 2 - to_bool]), not to_bool, exact)]
+        if (to_bool or node.op in _ON_A_TIE) and _floating(plain[0]) and self._rng.random() < 0.5:
+            ties = _could_tie(operands[: 2 - to_bool], plain[: 2 - to_bool])
+            return [np.where(ties, _ON_A_TIE.get(node.op, False), step.run_as_given(operands)[0])]
         if node.op in CASTS:
             return [self._cast(step, operands, graph.values[node.outputs[0]])]
         if not step.rounds or (node.op in SCATTERS and step.attributes.get("reduction", "none") == "none"):
