@@ -1,5 +1,7 @@
 """If, Loop and Scan in the reference, the oracle and the shrinker, and symbolic extents in the shrinker."""
 
+import random
+
 import numpy as np
 import onnx
 import pytest
@@ -10,9 +12,11 @@ from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.outcome import Failed, Verdict, Wishes
-from pytest_aifuzz.core.settings import Limits
+from pytest_aifuzz.core.settings import Limits, Selection
+from pytest_aifuzz.programs.onnx.builder import Builder
 from pytest_aifuzz.programs.onnx.control import everywhere
-from pytest_aifuzz.programs.onnx.graph import Graph
+from pytest_aifuzz.programs.onnx.graph import Graph, evaluated
+from pytest_aifuzz.stages.high.enclosure import enclosed
 from pytest_aifuzz.triage.shrink import Shrinker
 
 CONTROL = ("If", "Loop")
@@ -20,6 +24,15 @@ CONTROL = ("If", "Loop")
 
 def all_ops(case):
     return [node.op for node in everywhere(Graph.of(case).nodes)]
+
+
+def test_strings_can_be_the_result_of_a_branch():
+    case = case_of("(int64[2] x) => (string[2] y) {y = Cast<to = 8>(x)}", x=[1, 2])
+    builders = [Builder(random.Random(seed), 17, Selection()) for seed in range(10)]
+    graphs = [graph for b in builders if (graph := enclosed(evaluated(case), b, "If", range(1)))]
+    assert graphs
+    for graph in graphs:
+        onnx.checker.check_model(graph.to_case("").program, full_check=True)
 
 
 def branching(then, otherwise="q = Identity(x)", condition="", kind="float", **inputs):

@@ -35,6 +35,30 @@ def test_variants_pass_the_checker_and_are_defined():
         assert not format_of(case).undefined(case).trap
 
 
+def test_strings_stay_objects_when_their_rank_changes():
+    kinds = {x.dtype.kind for _, case in variants("onnx", "Equal", "rank", 300) for x in case.inputs.values()}
+    assert "O" in kinds
+    assert "U" not in kinds
+
+
+def test_a_variant_that_cannot_be_made_is_an_error_and_the_run_goes_on(project):
+    project.pytester.makeconftest("""
+        from pytest_aifuzz.stages.load.variation import onnx
+
+        onnx.vary = lambda *arguments: 1 / 0
+    """)
+    project.write("""
+        @aifuzz.stage("load", format="onnx")
+        def test_pass(case):
+            pass
+    """)
+    result = project.run("--aifuzz-seed=1")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*ZeroDivisionError*"])
+    assert project.report["no_verdict"]["error"] > 1
+    assert project.report["verdicts"]["pass"] > 1
+
+
 def node(case):
     return case.program.graph.node[0]
 

@@ -17,6 +17,7 @@ from ..core.outcome import VERDICTS, Outcome, Runner, Verdict, Wishes
 from ..core.tally import Coverage, Tally, Update
 from ..core.trace import Trace
 from ..stages import Cases
+from ..stages.draw import Stream
 from ..triage.investigation import excused, rerun, whole_route
 from .budget import COVERAGE, FINDING, Slice, Timesheet
 from .casebook import Casebook, Met
@@ -112,9 +113,9 @@ class Campaign:
             try:
                 case = cases.case(index)
             except Exception as error:
-                if not search or isinstance(error, UsageError | HarnessError):
+                if isinstance(cases, Stream) or isinstance(error, UsageError | HarnessError):
                     raise
-                # A fault of ours in making one case must not cost the rest of the budget.
+                # A stream may be the user's. A fault of ours in one case must not cost the rest of the budget.
                 self._count(Outcome(Verdict.ERROR, reason=traceback.format_exc()))
                 continue
             if case is None:

@@ -104,7 +104,7 @@ class _Enclosure:
                 source = b.one_of(*alike).name
             else:
                 source = f"{name}_else"
-                other.constants[source] = np.ones_like(y)
+                other.constants[source] = np.full_like(y, "1" if y.dtype.hasobject else 1)
             op = b.one_of("Identity", "Neg") if y.dtype.name in FLOATS else "Identity"
             other.nodes.append(Node(op, (source,), (name,)))
         return other

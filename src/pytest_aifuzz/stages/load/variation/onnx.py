@@ -117,7 +117,9 @@ def _update(graph: Graph, arrays: dict[str, Array]) -> None:
     for name, x in arrays.items():
         if x.shape != graph.values[name].shape:
             graph.symbolic = {}
-        (graph.inputs if name in graph.inputs else graph.constants)[name] = np.array(x, order="C")
+        # One string that is picked from an array of objects comes back with a type of fixed width.
+        array = np.array(x, object if x.dtype.kind == "U" else None, order="C")
+        (graph.inputs if name in graph.inputs else graph.constants)[name] = array
 
 
 def _formals(graph: Graph) -> dict[str, onnx.defs.OpSchema.FormalParameter]:
