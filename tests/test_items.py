@@ -273,3 +273,21 @@ def test_the_engine_is_not_loaded_until_it_is_needed(pytester):
     )
     result = pytester.runpytest_subprocess("test_marked.py")
     result.stdout.fnmatch_lines(["1 distinct finding in .aifuzz/findings"])
+
+
+def test_an_interrupt_that_lands_in_a_finaliser_still_ends_the_run(project):
+    project.write("""
+        class Interrupted:
+            def __del__(self):
+                raise KeyboardInterrupt
+
+        def interrupted(case):
+            Interrupted()
+            return case
+
+        @aifuzz.stage("high", strategy=aifuzz.strategies.graphs().map(interrupted))
+        def test_pass(case):
+            pass
+    """)
+    assert project.run("--aifuzz-budget=1m").ret == pytest.ExitCode.INTERRUPTED
+    assert project.report["cases"] < 1000

@@ -36,6 +36,7 @@ from . import standin
 from .body import Body, job
 from .execution import Execution, FuzzFailure
 from .fixtures import BACKEND
+from .interrupts import LostInterrupts
 from .link import Begin, End, Progress, Reply
 from .preloading import preload
 from .slots import SUITE, Slot, function_of, renamed, slot_of, test_of
@@ -84,6 +85,7 @@ class _Item:
         self._link = execution.link
         self._item = item
         self._slot = slot
+        self._interrupts = LostInterrupts()
         self._test = test_of(item, slot)
         self._part = (self._options.machine or Part()).divided(slot.shard, slot.shards)
         self._backend = item.stash.get(BACKEND, None)
@@ -105,7 +107,7 @@ class _Item:
             slot.format,
             slot.selection.passes,
         )
-        with ExitStack() as stack:
+        with self._interrupts, ExitStack() as stack:
             runner = self._runner(body, stack)
             store, timesheet = Store(self._options.directory, self._link.saved), self._execution.timesheet
             casebook = stack.enter_context(closing(Casebook(subject, runner, store, self._issues())))
@@ -159,7 +161,9 @@ class _Item:
         return Search(source, slot.selection, stream, corpus, f"{seed}/{self._test}/{self._part.first}")
 
     def _report(self, update: Update) -> bool:
-        return self._link.ask(Progress(update)).go_on
+        reply = self._link.ask(Progress(update))
+        self._interrupts.deliver()
+        return reply.go_on
 
     def _plan(self) -> list[tuple[pytest.Item, Slot, str]]:
         """The shards that are selected and can run, each with its test."""

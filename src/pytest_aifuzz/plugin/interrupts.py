@@ -1,0 +1,33 @@
+"""Keeps Ctrl-C from being lost.
+
+Python drops an exception that is raised in a finaliser or in a callback of the collector, and Hypothesis installs
+such a callback. In a run of hours, the interrupt would then seem to do nothing.
+"""
+
+from __future__ import annotations
+
+import sys
+
+
+class LostInterrupts:
+    """While it is entered, it notes an interrupt that Python drops."""
+
+    _lost = False
+
+    def __enter__(self) -> None:
+        self._previous, sys.unraisablehook = sys.unraisablehook, self._note
+
+    def __exit__(self, *_: object) -> None:
+        sys.unraisablehook = self._previous
+        self.deliver()
+
+    def _note(self, unraisable: sys.UnraisableHookArgs) -> None:
+        if issubclass(unraisable.exc_type, KeyboardInterrupt):
+            self._lost = True
+        else:
+            self._previous(unraisable)
+
+    def deliver(self) -> None:
+        if self._lost:
+            self._lost = False
+            raise KeyboardInterrupt
