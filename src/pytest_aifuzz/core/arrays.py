@@ -30,7 +30,12 @@ def pack(array: Array) -> Packed:
 def unpack(packed: Packed) -> Array:
     name, shape, data = packed
     array: Array = np.frombuffer(data, getattr(ml_dtypes, name, name)).reshape(shape)
-    return array.astype(object) if array.dtype.kind == "U" else array.copy()
+    return strings_as_objects(array.copy())
+
+
+def strings_as_objects(array: Array) -> Array:
+    """NumPy often gives strings a type of fixed width, and ONNX holds them as objects."""
+    return array.astype(object) if array.dtype.kind == "U" else array
 
 
 def is_float(dtype: np.dtype[np.generic]) -> bool:

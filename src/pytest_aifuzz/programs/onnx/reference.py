@@ -12,6 +12,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
+from ...core.arrays import strings_as_objects
 from ...core.case import Array
 from ...core.errors import Unevaluable
 from .control import Unrolling
@@ -98,7 +99,7 @@ class Kernel:
         if len(results) < wanted:
             raise Unevaluable(f"the reference does not give all {wanted} outputs of {self.op}")
         arrays = [np.asarray(y) if isinstance(y, np.generic) else y for y in results[:wanted]]
-        return [y.astype(object) if isinstance(y, np.ndarray) and y.dtype.kind == "U" else y for y in arrays]
+        return [strings_as_objects(y) if isinstance(y, np.ndarray) else y for y in arrays]
 
     def _run_upstream(self, operands: Operands) -> tuple[Any, ...]:
         if self._evaluator is None:

@@ -13,7 +13,7 @@ import onnx
 from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
-from ....core.arrays import pack
+from ....core.arrays import pack, strings_as_objects
 from ....core.case import Case
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
 from ....core.spool import Spool
@@ -68,7 +68,7 @@ def as_value(x: Any) -> Any:
     if isinstance(x, list):
         return [as_value(item) for item in x]
     array = numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
-    return array.astype(object) if array.dtype.kind == "U" else array
+    return strings_as_objects(array)
 
 
 def instances(model: onnx.ModelProto, feed: Mapping[str, Any] | None, origin: str) -> Iterator[Instance]:

@@ -10,7 +10,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
 
-from ....core.arrays import unpack
+from ....core.arrays import strings_as_objects, unpack
 from ....core.case import Array, Case
 from ....core.errors import InvalidProgram, Unevaluable
 from ....programs import changes
@@ -117,8 +117,7 @@ def _update(graph: Graph, arrays: dict[str, Array]) -> None:
     for name, x in arrays.items():
         if x.shape != graph.values[name].shape:
             graph.symbolic = {}
-        # One string that is picked from an array of objects comes back with a type of fixed width.
-        array = np.array(x, object if x.dtype.kind == "U" else None, order="C")
+        array = strings_as_objects(np.array(x, order="C"))
         (graph.inputs if name in graph.inputs else graph.constants)[name] = array
 
 
