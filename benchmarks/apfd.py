@@ -9,21 +9,17 @@ import heapq
 import json
 import random
 import statistics
-from contextlib import closing
 from pathlib import Path
 
-from pytest_aifuzz.campaign.casebook import Casebook, Met
-from pytest_aifuzz.campaign.recorder import Subject
-from pytest_aifuzz.campaign.store import Store
-from pytest_aifuzz.cli.bench import isolated
+from pytest_aifuzz.cli.bench import triaging
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.outcome import Wishes
 from pytest_aifuzz.core.settings import Limits, Selection
+from pytest_aifuzz.core.subject import Subject
 from pytest_aifuzz.stages import load_source
 from pytest_aifuzz.stages.load.corpus import Corpus
 from pytest_aifuzz.stages.load.diversity import Diversity
 from pytest_aifuzz.stages.load.order import Order
-from pytest_aifuzz.triage.investigation import excused
 
 FRONTENDS = ["tvm:onnx", "openvino:onnx", "onnxruntime:onnx", "tensorrt:onnx", "tvm:torch", "openvino:torch"]
 #: All of torch's instances would take hours, so a uniform sample stands for them.
@@ -45,25 +41,16 @@ def find_bugs(compiler, format, folder):
     """By the id of each instance of the pool, the id of the finding that it leads to, or None."""
     path = folder / f"{compiler}-{format}.json"
     if not path.exists():
-        backend = registry.load_backend(compiler)
-        backend.load()
-        subject, pool = Subject("load", Limits(backend.timeout), backend), pool_of(format)
+        backend = registry.loaded(compiler)
+        subject, pool = Subject("load", Limits(backend.timeout), backend, format=format), pool_of(format)
         bugs = dict.fromkeys(instance.id for instance in pool)
         make = load_source("load", format).pool(Selection()).make
-        with (
-            isolated(backend, subject.limits, format) as runner,
-            closing(Casebook(subject, runner, Store(folder))) as book,
-        ):
+        with triaging(subject, folder) as (runner, triager):
             for instance in pool:
-                case = make(instance)
-                if (
-                    case
-                    and (
-                        outcome := excused(case, runner.run(case, Wishes(one_build=backend.slow_builds)))
-                    ).failure
-                ):
-                    result = book.file(book.study(case, outcome, subject.limits.timeout))
-                    bugs |= {instance.id: result.stored.finding.id} if isinstance(result, Met) else {}
+                if case := make(instance):
+                    outcome = runner.run(case, Wishes(one_build=backend.slow_builds))
+                    if sighting := triager.triage(case, outcome).sighting:
+                        bugs[instance.id] = sighting.stored.finding.id
         path.write_text(json.dumps(bugs))
     return {int(id): bug for id, bug in json.loads(path.read_text()).items()}
 

@@ -16,7 +16,7 @@ from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.programs.tir.format import FORMAT
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
 from pytest_aifuzz.stages.draw import Stream
-from pytest_aifuzz.triage.investigation import excused
+from pytest_aifuzz.triage.dismissals import screened
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("-n", type=int, default=1000)
@@ -38,7 +38,7 @@ with isolated(backend, Limits(timeout=backend.timeout), "tir") as runner:
             continue
         outcome = runner.run(case, Wishes(quick=True))
         passes, aim = outcome.observations.fired.get("tvm", []), aim_of(case)
-        verdicts[excused(case, outcome).verdict] += 1
+        verdicts[screened(case, outcome).verdict] += 1
         fired.update(passes)
         if aim.passes:
             aimed += 1

@@ -13,7 +13,6 @@ import pytest
 
 from pytest_aifuzz.campaign import corpus, search, slants
 from pytest_aifuzz.campaign.gauge import Gauge
-from pytest_aifuzz.campaign.recorder import Subject
 from pytest_aifuzz.core import notices
 from pytest_aifuzz.core.case import Aim, Case, Donor, aim_of, aimed
 from pytest_aifuzz.core.errors import UsageError
@@ -21,6 +20,7 @@ from pytest_aifuzz.core.outcome import Failure, Observations, Outcome, Place, Ve
 from pytest_aifuzz.core.registry import load_format
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.core.signals import Feedback, parse_feedback
+from pytest_aifuzz.core.subject import Subject
 from pytest_aifuzz.core.tally import Tally
 from pytest_aifuzz.reporting.coverage import coverage_lines
 

@@ -12,7 +12,6 @@ from saved import aifuzz
 import pytest_aifuzz
 from pytest_aifuzz.campaign import history, index, known
 from pytest_aifuzz.campaign.corpus import Corpus
-from pytest_aifuzz.campaign.recorder import Subject
 from pytest_aifuzz.campaign.store import load_case
 from pytest_aifuzz.campaign.vetting import Vetting
 from pytest_aifuzz.core import notices
@@ -20,6 +19,7 @@ from pytest_aifuzz.core.case import aim_of, definition, format_of
 from pytest_aifuzz.core.outcome import Outcome, Verdict
 from pytest_aifuzz.core.registry import load_format
 from pytest_aifuzz.core.settings import Limits, Selection
+from pytest_aifuzz.core.subject import Subject
 from pytest_aifuzz.llm import dossiers
 from pytest_aifuzz.llm.answers import Answers
 from pytest_aifuzz.llm.chat import Answer, Message, Request

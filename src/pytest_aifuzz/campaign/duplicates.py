@@ -1,4 +1,4 @@
-"""Decides which saved findings are one bug, without running any."""
+"""Joins the saved findings that their recorded experiments show to be one bug."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core.finding import Signature, Stored
+from ..core.finding import Finding, Signature, Stored
+from ..triage.identity import Bug, same_bug
+from .statuses import Statuses
 
 
 class Distinct(NamedTuple):
@@ -41,16 +43,30 @@ def _origin(stored: Stored) -> tuple[str, str, bytes] | None:
     return finding.compiler, finding.verdict, digest.digest()
 
 
-def distinct(findings: Iterable[Stored], home: Path | None = None, by_signature: bool = True) -> Distinct:
-    """The shrunk one wins, then the wider signature, then the smaller program, then the one in `home`."""
+def _is_same(kept: Finding, other: Finding, statuses: Statuses) -> bool:
+    """Findings of different status stay apart, so that joining never changes whether a run has failed."""
+    if kept.id in other.distinct_from or other.id in kept.distinct_from:
+        return False
+    earlier, later = Bug.of(kept), Bug.of(other)
+    return bool(earlier and later and same_bug(earlier, later)) and statuses.of(kept) == statuses.of(other)
+
+
+def distinct(
+    findings: Iterable[Stored], statuses: Statuses, home: Path | None = None, compare: bool = True
+) -> Distinct:
+    """The shrunk one wins, then the one with fewer needs, then the smaller program, then the one in `home`.
+
+    Without `compare`, only findings of one id are joined.
+    """
 
     def rank(stored: Stored) -> tuple[object, ...]:
         finding, away = stored.finding, Path(stored.path).parents[1] != home
-        size = (finding.nodes, _size(stored))
+        needs = len(finding.trigger.needs) if finding.trigger else 0
         return (
             not finding.shrunk,
-            len(finding.signature.ops),
-            size,
+            needs,
+            finding.nodes,
+            _size(stored),
             finding.flaky,
             away,
             finding.id,
@@ -58,21 +74,21 @@ def distinct(findings: Iterable[Stored], home: Path | None = None, by_signature:
         )
 
     ranked = sorted(findings, key=rank)
-    drafts = by_signature and any(not stored.finding.shrunk for stored in ranked)
+    drafts = compare and any(not stored.finding.shrunk for stored in ranked)
     result = Distinct({}, {})
-    kin: dict[Signature, list[Stored]] = {}
+    kin: dict[Signature, list[Finding]] = {}
     origins: dict[tuple[str, str, bytes] | None, str] = {}
     for stored in ranked:
         finding, origin = stored.finding, _origin(stored) if drafts else None
-        alike = kin.setdefault(replace(finding.signature, ops=()), []) if by_signature else []
+        alike = kin.setdefault(replace(finding.signature, ops=()), []) if compare else []
         same = (
             result.aliases.get(finding.id)
-            or next((s.finding.id for s in alike if s.finding.signature.covers(finding.signature)), None)
+            or next((kept.id for kept in alike if _is_same(kept, finding, statuses)), None)
             or (origins.get(origin) if origin and not finding.shrunk else None)
         )
         if not same:
             result.kept[finding.id] = stored
-            alike.append(stored)
+            alike.append(finding)
         result.aliases[finding.id] = same or finding.id
         if finding.shrunk:
             origins.setdefault(origin, same or finding.id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import combinations
@@ -13,8 +14,8 @@ from ..core.case import Case
 from ..core.errors import UsageError
 from ..core.outcome import Failure, Outcome, Runner, Verdict, Wishes
 from ..core.signals import CODE, PASSES, Feedback, kind_of
+from ..core.subject import Subject
 from ..core.tally import Coverage
-from .recorder import Subject
 
 #: After this many failures that only probes bring about, they stay out.
 _STRIKES = 3
@@ -83,7 +84,7 @@ class Gauge:
 
     def _is_the_probes(self, failure: Failure, again: Callable[[], Outcome]) -> bool:
         """If not, the failure is flaky by itself. Breakpoints are hit, and cost memory, only once."""
-        if failure.verdict is Verdict.MEMORY or "SIGTRAP" in failure.message:
+        if failure.verdict is Verdict.MEMORY or failure.signal == signal.SIGTRAP:
             return True
         outcome = again()
         return outcome.failure is not None or outcome.verdict is Verdict.INTERRUPTED

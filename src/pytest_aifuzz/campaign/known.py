@@ -8,6 +8,7 @@ import os
 import tomllib
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,13 +21,14 @@ from ..core.files import read_text, write_atomically
 from ..core.finding import SCHEMA as FINDING_SCHEMA
 from ..core.finding import Finding, Stored
 from ..core.messages import printable
-from ..core.outcome import JUDGED, Verdict
+from ..core.outcome import FAILURES
 from ..core.places import KNOWN, PUBLISHED
 from .anonymity import anonymous, anonymous_files, without_paths
 
 SCHEMA = 1
 MAX_FILE_BYTES = 32 * 2**20
 MAX_REPRODUCER_BYTES = 2**20
+_CRITERIA = ("id", "compiler", "verdict", "blame", "ops", "message")
 _HEADER = f"""\
 # Findings that match an issue here are counted, and do not fail the run.
 schema = {SCHEMA}
@@ -51,8 +53,16 @@ class Issue(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     reproducer: str = ""
 
     def matches(self, finding: Finding) -> bool:
+        """Whether the entry names the finding. One with a reproducer also covers what triage shows to be its bug."""
+        if self.id == finding.id:
+            return True
         if self.id:
-            return self.id == finding.id
+            # An id that is only a label has no case to be checked against, unless triage had one at hand.
+            return (
+                not self.reproducer
+                and self.id == finding.signature.id
+                and self.id not in finding.distinct_from
+            )
         text = f"{finding.failure.message}\n{finding.failure.detail}"
         return (
             self.compiler.casefold() in ("", finding.compiler.casefold())
@@ -88,6 +98,7 @@ def pack(finding: Finding, files: dict[str, bytes]) -> str:
     return base64.b64encode(zlib.compress(data, 9)).decode() if len(data) < MAX_REPRODUCER_BYTES else ""
 
 
+@lru_cache(maxsize=4096)
 def unpack(issue: Issue) -> Stored:
     data = zlib.decompressobj().decompress(base64.b64decode(issue.reproducer), MAX_REPRODUCER_BYTES)
     reproducer = msgspec.msgpack.decode(data, type=_Reproducer)
@@ -111,10 +122,18 @@ def _checked(entry: Any) -> Issue:
         entry = {key.lower(): value for key, value in entry.items()}
         entry |= {key: [entry[key]] for key in ("blame", "ops") if isinstance(entry.get(key), str)}
     issue = msgspec.convert(entry, Issue)
+    for name in _CRITERIA:
+        given = entry.get(name)
+        if given is not None and not all(
+            text.strip() for text in ([given] if isinstance(given, str) else given or [""])
+        ):
+            raise UsageError(
+                f"its `{name}` is blank, which would match every finding; fill it in or delete it"
+            )
     if not (issue.id or issue.blame or issue.ops or issue.message):
         raise UsageError("it needs an id, blame, ops or message, or it would match every finding")
     check_versions(issue.versions)
-    verdict = issue.verdict and choose("verdict", issue.verdict, [v.value for v in JUDGED - {Verdict.PASS}])
+    verdict = issue.verdict and choose("verdict", issue.verdict, [v.value for v in FAILURES])
     issue = msgspec.structs.replace(issue, id=issue.id.strip().lower(), verdict=verdict)
     if issue.reproducer:
         try:

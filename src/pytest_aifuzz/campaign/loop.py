@@ -6,26 +6,27 @@ import math
 import time
 import traceback
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..core.case import Case, Lineage, aim_of, aimed, format_of, lineage
+from ..core.case import Case, Lineage, aim_of, aimed, lineage
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
 from ..core.outcome import VERDICTS, Outcome, Runner, Verdict, Wishes
+from ..core.subject import Subject
 from ..core.tally import Coverage, Tally, Update
 from ..core.trace import Trace
 from ..stages import Cases
 from ..stages.draw import Stream
-from ..triage.investigation import excused, rerun, whole_route
+from ..triage.investigation import whole_route
+from ..triage.pipeline import Result, Sighting, Triager
 from .budget import COVERAGE, FINDING, Slice, Timesheet
-from .casebook import Casebook, Met
 from .gauge import Gauge
-from .recorder import Subject
 from .search import Search
-from .steering import Steering, around
-from .store import load_case
+from .steering import Steering
 from .turns import Turns
 from .vetting import Vetting
 
@@ -34,8 +35,6 @@ _REPORT_SECONDS = 0.5
 _LAST_TRIES = 20
 #: An item that has judged nothing after this many cases never will.
 _HOPELESS = 2000
-#: How many bugs of one case are cut out, one after another, to see what they hid.
-_DETOURS = 3
 #: With a budget, one in this many graphs is run unoptimised too. Both ways share most of their code.
 _THOROUGH_ONE_IN = 5
 
@@ -45,19 +44,21 @@ class Campaign:
         self,
         subject: Subject,
         runner: Runner,
-        casebook: Casebook,
+        triager: Triager,
+        directory: Path,
         report: Callable[[Update], bool],
         timesheet: Timesheet,
     ) -> None:
         """`report` gets updates as they come, and returns whether to go on."""
         self.tally = Tally()
         #: The findings that this item met.
-        self.findings: dict[str, Met] = {}
+        self.findings: dict[str, Sighting] = {}
         #: By verdict, the latest reason for giving neither a pass nor a finding.
         self.reasons: dict[Verdict, str] = {}
         self._subject = subject
         self._runner = runner
-        self._casebook = casebook
+        self._triager = triager
+        triager.patience = self._patience
         self._report = report
         self._timesheet = timesheet
         self._operators: set[str] = set()
@@ -73,7 +74,7 @@ class Campaign:
         self._steering = Steering()
         thorough = Wishes(tolerance=subject.tolerance)
         self._vetting = Vetting(
-            subject, lambda case: runner.run(case, thorough), casebook.directory, casebook.warn
+            subject, lambda case: runner.run(case, thorough), directory, triager.warnings.append
         )
         self._update = Update()
         self._reported = time.monotonic()
@@ -85,8 +86,8 @@ class Campaign:
         self._durations: deque[float] = deque(maxlen=200)
 
     @property
-    def new_findings(self) -> dict[str, Met]:
-        return {id: met for id, met in self.findings.items() if not met.stored.known}
+    def new_findings(self) -> dict[str, Sighting]:
+        return {id: met for id, met in self.findings.items() if met.stored.fails_the_run}
 
     def fuzz(
         self,
@@ -101,11 +102,11 @@ class Campaign:
         self._search = search = cases if isinstance(cases, Search) else None
         timed = time_slice.end < math.inf
         turns = Turns(indices, sweeping=timed and self._slow_builds)
-        noted, discoveries, reached = time.monotonic(), self._casebook.discoveries, False
+        noted, discoveries, reached = time.monotonic(), self._triager.discoveries, False
         for tried, (index, sweep) in enumerate(turns):
-            found, now = self._casebook.discoveries > discoveries, time.monotonic()
+            found, now = self._triager.discoveries > discoveries, time.monotonic()
             time_slice.note(now - noted, FINDING if found else COVERAGE * reached)
-            noted, discoveries, reached = now, self._casebook.discoveries, False
+            noted, discoveries, reached = now, self._triager.discoveries, False
             late = time.monotonic() > time_slice.end
             enough = _LAST_TRIES if late else _HOPELESS if timed else math.inf
             if (late if self.tally.judged else tried >= enough) or not self._wanted:
@@ -135,10 +136,11 @@ class Campaign:
             new = gauge.novelty if gauge else Counter()
             reached = bool(new) or bool(source and source.operator not in self._operators)
             self._operators.update([source.operator] if source else ())
-            outcome = self._vetting.review(case, outcome)
+            first = outcome = self._vetting.review(case, outcome)
             self._runner.cutoff = time_slice.cutoff
             known = set(self.findings)
-            outcome, met = self._settle(case, outcome)
+            result = self._triage(case, outcome)
+            outcome, met = result.outcome, result.sighting
             if outcome.verdict is Verdict.IMPORTED:
                 turns.revisit(index)
             elif source:
@@ -154,11 +156,15 @@ class Campaign:
             self._count(outcome, met)
             if first_only and self.new_findings:
                 break
+            self._count_further(self._triager.newly_declined(case, outcome))
             if met:
-                self._look_behind(case, met, time_slice)
-                self._try_later_routes(case, outcome, time_slice)
+                self._count_further(self._triager.hidden_by(result, time_slice.end))
+            if met or outcome.verdict is Verdict.OLD:
+                self._count_further(self._later_routes(case, first, time_slice))
         if search:
             search.corpus.close()
+        if timed and time.monotonic() > time_slice.end:
+            self._update.out_of_time.append(self._subject.test)
         self.flush()
 
     def _note_aim(self, case: Case, outcome: Outcome) -> None:
@@ -178,16 +184,8 @@ class Campaign:
                 source.instance
             )
 
-    def _look_behind(self, case: Case, met: Met | None, time_slice: Slice) -> None:
-        for _ in range(_DETOURS):
-            if not met or time.monotonic() > time_slice.end or not (rest := around(case, met.stored.finding)):
-                return
-            case = rest
-            outcome, met = self._settle(case, self._run(case))
-            if met or outcome.verdict is Verdict.ERROR:
-                self._count(outcome, met, drawn=not met)
-
-    def _try_later_routes(self, case: Case, failed: Outcome, time_slice: Slice) -> None:
+    def _later_routes(self, case: Case, failed: Outcome, time_slice: Slice) -> Iterator[Result]:
+        """Try the routes that come after the one which has failed, since they do not depend on it."""
         backend, place = self._subject.backend, failed.failure and failed.failure.place
         if not (backend and place and place.pipeline and place.pipeline.export):
             return
@@ -196,25 +194,20 @@ class Campaign:
         for route in routes[routes.index(place.pipeline) + 1 :] if place.pipeline in routes else ():
             if time.monotonic() < time_slice.end:
                 wishes = replace(self._wishes, focus=whole_route(replace(place, pipeline=route)))
-                outcome, met = self._settle(case, self._runner.run(case, wishes))
-                if met:
-                    self._count(outcome, met, drawn=False)
+                yield self._triager.triage(case, self._runner.run(case, wishes))
 
     def replay(self, stored: Stored) -> None:
-        case, finding = load_case(stored), stored.finding
-        outcome = rerun(finding, case, self._runner, self._subject.tolerance)
-        same = outcome.failure and outcome.failure.symptom == finding.failure.symptom
-        if same and finding.shrunk and stored.path:
-            self._count(outcome, self._casebook.met(stored, case))
-        else:
-            self._count(*self._settle(case, outcome, stored if same and stored.path else None, finding.alone))
-            if outcome.verdict is Verdict.PASS:
-                self._update.fixed.append(finding.id)
+        with self._guarding_triage():
+            result = self._triager.replay(stored)
+            self._count(result.outcome, result.sighting)
+            if result.outcome.verdict is Verdict.PASS:
+                self._update.fixed.append(stored.finding.id)
         self.flush()
 
     def flush(self) -> None:
         update, self._update, self._reported = self._update, Update(), time.monotonic()
-        update.warnings, self._casebook.warnings = self._casebook.warnings, []
+        update.warnings = self._triager.warnings.copy()
+        self._triager.warnings.clear()
         update.tally.tests[self._subject.test] = {"cases": update.tally.cases, **self._timesheet.take()}
         if self._gauge:
             update.tally.coverage[self._subject.name], self._gauge.news = self._gauge.news, Coverage()
@@ -223,16 +216,11 @@ class Campaign:
         self._wanted = self._report(update)
 
     def _run(self, case: Case, sweep: bool = False, skim: bool = False) -> Outcome:
-        """Waiting out the whole limit at each sighting of a known hang would eat the budget."""
-        hangs = [
-            m.stored.finding.ops for m in self.findings.values() if m.stored.finding.verdict is Verdict.HANG
-        ]
-        suspect = any({"Identity", *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
         start = time.monotonic()
         wishes = replace(
             self._wishes, sweep=sweep, skim=skim and case.format == "onnx", list_passes=self._watched is None
         )
-        outcome = (self._gauge or self._runner).run(case, wishes, self._patience if suspect else None)
+        outcome = (self._gauge or self._runner).run(case, wishes, self._triager.time_limit(case))
         if outcome.observations.watched is not None:
             self._watched = set(outcome.observations.watched)
             self._update.tally.watched[self._subject.name] = self._watched.intersection(
@@ -242,28 +230,40 @@ class Campaign:
             self._durations.append(time.monotonic() - start)
         return outcome
 
-    @property
     def _patience(self) -> float:
         """Far longer than passing cases take, but usually far shorter than the limit."""
         usual = sorted(self._durations)[len(self._durations) * 9 // 10] if self._durations else 0.2
         return min(self._subject.limits.timeout, max(0.25, 10 * usual))
 
-    def _settle(
-        self, case: Case, outcome: Outcome, draft: Stored | None = None, alone: bool = False
-    ) -> tuple[Outcome, Met | None]:
-        if not (outcome := excused(case, outcome)).failure:
-            return outcome, None
+    @contextmanager
+    def _guarding_triage(self) -> Iterator[None]:
+        """Count a fault of ours as an error. The unshrunk finding is on disk, and the run goes on."""
+        try:
+            yield
+        except (UsageError, HarnessError):
+            raise
+        except Exception:
+            self._count(Outcome(Verdict.ERROR, reason=traceback.format_exc()))
+
+    def _triage(self, case: Case, outcome: Outcome) -> Result:
+        if not outcome.failure:
+            return Result(outcome)
         try:
             with self._timesheet.doing("shrinking"):
-                study = self._casebook.study(case, outcome, self._patience, alone)
-                result = self._casebook.file(study, draft)
+                return self._triager.triage(case, outcome)
         except (UsageError, HarnessError):
             raise
         except Exception:  # A fault of ours. The unshrunk finding is on disk, and the run goes on.
-            result = Outcome(Verdict.ERROR, reason=traceback.format_exc())
-        return (result, None) if isinstance(result, Outcome) else (outcome, result)
+            return Result(Outcome(Verdict.ERROR, reason=traceback.format_exc()))
 
-    def _count(self, outcome: Outcome, met: Met | None = None, drawn: bool = True) -> None:
+    def _count_further(self, results: Iterator[Result]) -> None:
+        """Count what else a case has led to."""
+        with self._guarding_triage(), self._timesheet.doing("shrinking"):
+            for result in results:
+                if result.sighting or result.outcome.verdict is Verdict.ERROR:
+                    self._count(result.outcome, result.sighting, drawn=not result.sighting)
+
+    def _count(self, outcome: Outcome, met: Sighting | None = None, drawn: bool = True) -> None:
         """A failure that another one hid is a sighting, but not a case of its own."""
         id = met.stored.finding.id if met else ""
         for tally in (self.tally, self._update.tally):

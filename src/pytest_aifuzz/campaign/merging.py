@@ -27,6 +27,7 @@ from ..stages.low.pattern import Pattern
 from ..stages.low.seed import Seed
 from . import corpus, history, index, vetting
 from .duplicates import Distinct, distinct
+from .statuses import Statuses
 from .store import Store, load_case
 
 
@@ -68,12 +69,12 @@ class Merger:
                 if path.name[0] != ".":
                     yield path, self._out / path.relative_to(source)
 
-    def findings(self, found: Sequence[Stored]) -> Distinct:
+    def findings(self, found: Sequence[Stored], statuses: Statuses) -> Distinct:
         """With the folders that they have in `out`."""
         own, problems = index.read_all(self._out)
         self.problems += problems
         sound = [stored for stored in {s.path: s for s in (*own, *found)}.values() if self._is_sound(stored)]
-        result = distinct(sound, self._out)
+        result = distinct(sound, statuses, self._out)
         arrived = set()
         for id, stored in result.kept.items():
             with self._trying(Path(stored.path)):

@@ -38,15 +38,26 @@ def bugs() -> list[Bug]:
     return [Bug(compiler, reason, tuple(entries)) for (compiler, reason), entries in forms.items()]
 
 
-def after(own: Sequence[Issue], others: Sequence[Issue] | None = None) -> list[Issue]:
-    """`own`, and then the published issues. A project's entry for an id hides ours, so that its `versions` hold."""
+def in_force(own: Sequence[Issue], offered: Sequence[Issue], opted_in: bool) -> list[Issue]:
+    """`own`, and then the `offered` published issues if the project has opted in.
+
+    A project's entry for an id hides ours, so that its `versions` hold. If it has no reproducer it gets ours.
+    """
+    reproducers = {issue.id: issue.reproducer for issue in offered}
+    completed = [
+        replace(issue, reproducer=issue.reproducer or reproducers.get(issue.id, "")) for issue in own
+    ]
     ids = {issue.id for issue in own}
-    return [*own, *(issue for issue in (issues() if others is None else others) if issue.id not in ids)]
+    return [*completed, *(issue for issue in offered if opted_in and issue.id not in ids)]
+
+
+def are_needed(own: Sequence[Issue], opted_in: bool) -> bool:
+    return opted_in or any(issue.id and not issue.reproducer for issue in own)
 
 
 def chosen(choice: known.Choice) -> list[Issue]:
     own = choice.own()
-    return after(own) if choice.published else own
+    return in_force(own, issues(), choice.published) if are_needed(own, choice.published) else own
 
 
 @cache

@@ -4,47 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import platform
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from importlib import import_module, metadata
 
-from ..core.backend import Backend, Setup
 from ..core.case import Array, format_of
 from ..core.finding import Finding, Signature
-from ..core.outcome import Tolerance, Verdict
+from ..core.outcome import Verdict
 from ..core.registry import TVM_FORMATS
-from ..core.settings import Limits
+from ..core.subject import Subject
 from ..oracles.numerics import Bounds
 from ..oracles.outputs import allowed
 from ..reporting import description, reproducer
 from ..triage.investigation import Investigation
+from ..triage.labels import label
 from .store import case_files
 
 _TITLE_MESSAGE = 90
 _TITLE_OPS = 5
-
-
-@dataclass(frozen=True)
-class Subject:
-    """What is being fuzzed."""
-
-    stage: str
-    limits: Limits
-    backend: Backend | None = None
-    tolerance: Tolerance = field(default_factory=Tolerance)
-    #: How the user set the compilers up, for those that are asked for a second opinion.
-    setups: Mapping[str, Setup] = field(default_factory=dict)
-    #: The test function, the test with its parameters, and the arguments that make pytest collect it.
-    function: str = ""
-    test: str = ""
-    test_arguments: tuple[str, ...] = ()
-    format: str = "onnx"
-    #: The passes that the run aims at, if not all.
-    passes: tuple[str, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return self.backend.name if self.backend else self.function
 
 
 def title(investigation: Investigation, signature: Signature, stage: str) -> str:
@@ -76,20 +51,20 @@ def _tolerances(investigation: Investigation, subject: Subject) -> list[Array]:
 def record(
     investigation: Investigation, subject: Subject, finished: bool
 ) -> tuple[Finding, dict[str, bytes]]:
-    """The finding and its files. Until shrinking is `finished` its signature is unsure, and its id longer."""
+    """The finding and its files. Until triage is `finished` it is a draft, whose id is its label and a suffix."""
     case, failure = investigation.case, investigation.failure
     format = format_of(case)
     ops = format.ops(case)
-    signature = investigation.signature(subject.function, subject.backend)
+    signature = label(case, failure, investigation.blame, subject)
     files = {**case_files(case), **case_files(investigation.original, "original_")}
     backend = subject.backend if failure.place.compiler else None
     libraries = () if case.format in TVM_FORMATS else (case.format,)
     versions = {name: metadata.version(name) for name in (*libraries, "numpy", "pytest-aifuzz")}
     if case.format in TVM_FORMATS and not backend:
         versions = {"apache-tvm": import_module("tvm").__version__} | versions
-    suffix = "" if finished else f"-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
+    draft_id = f"{signature.id}-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
     finding = Finding(
-        id=signature.id + suffix,
+        id=investigation.id if finished else draft_id,
         title=title(investigation, signature, subject.stage),
         compiler=signature.subject,
         stage=subject.stage,
@@ -103,9 +78,15 @@ def record(
         shrunk=finished,
         flaky=investigation.flaky,
         alone=investigation.wishes.alone,
+        must_accept=investigation.wishes.must_accept,
+        regression=investigation.regression,
+        disputed=investigation.disputed,
+        needs=investigation.needs,
+        trigger=investigation.trigger if finished else None,
+        distinct_from=investigation.distinct_from,
         signature=signature,
         failure=failure,
-        output=investigation.output,
+        output=investigation.outcome.output,
         test=subject.test,
         test_arguments=subject.test_arguments,
         origin=case.origin,

@@ -10,12 +10,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
-from ..core.finding import Finding, Stored
+from ..core.finding import Stored
 from ..reporting.exhibit import Exhibit, by_urgency
 from ..reporting.report import Entry, Report
 from ..reporting.totals import joined, joined_entries
 from . import index, known
 from .duplicates import Distinct
+from .statuses import Statuses
 
 
 @dataclass
@@ -39,31 +40,36 @@ class Results:
     def of_runs(cls, runs: Sequence[Report], findings: Distinct, issues: Sequence[known.Issue]) -> Results:
         """In the reports, each finding gives way to the one that stands for it."""
 
+        statuses = Statuses(runs, issues)
+
         def renamed(entry: Entry) -> Entry:
             if not (stored := findings.kept.get(findings.aliases.get(entry.id, ""))):
                 return replace(entry, path="")
-            same = stored.finding.id == entry.id
-            return Entry.of(replace(stored, known=entry.known and same), entry.sightings, entry.seconds)
+            finding = stored.finding
+            if finding.id == entry.id:
+                finding = replace(finding, regression=entry.regression, distinct_from=entry.distinct_from)
+            elif entry.shrunk:
+                finding = replace(finding, regression=entry.regression)
+            # What a run has said of a draft does not hold for its shrunk form.
+            is_known = entry.known if finding.id == entry.id or entry.shrunk else statuses.of(finding).known
+            return Entry.of(replace(stored, finding=finding, known=is_known), entry.sightings, entry.seconds)
 
-        runs = [replace(run, findings=joined_entries(map(renamed, run.findings))) for run in runs]
-        report = joined(runs) if runs else None
-        results = cls(report, findings.kept, issues, list(report.warnings) if report else [])
+        def listed(entry: Entry) -> Entry:
+            stored = findings.kept.get(entry.id)
+            return replace(entry, known=True) if stored and statuses.issue_for(stored.finding) else entry
+
+        renamed_runs = [replace(run, findings=joined_entries(map(renamed, run.findings))) for run in runs]
+        report = joined(renamed_runs) if runs else None
         if report:
-            report.findings = [replace(e, known=e.known or results._is_known(e.id)) for e in report.findings]
-        return results
-
-    def _is_known(self, id: str) -> bool:
-        return id in self.saved and self._issue(self.saved[id].finding) is not None
-
-    def _issue(self, finding: Finding) -> known.Issue | None:
-        versions = finding.versions if finding.failure.place.compiler else {}
-        return next((i for i in self.issues if i.matches(finding) and i.applies_to(versions)), None)
+            report.findings = [*map(listed, report.findings)]
+        return cls(report, findings.kept, issues, list(report.warnings) if report else [])
 
     def exhibits(self) -> list[tuple[Exhibit, Stored | None]]:
         """The most urgent first, each with where its program is, and with nothing of that loaded."""
         fixed = set(self.report.fixed if self.report else ())
         reports = [*self.report.runs, self.report] if self.report else []
         entries = {entry.id: entry for report in reports for entry in report.findings}
+        statuses = Statuses(reports, self.issues)
         on_file = {issue.id: issue for issue in self.issues if issue.id}
         exhibits, places = [], {}
         for id in {*entries, *self.saved, *fixed}:
@@ -71,7 +77,7 @@ class Results:
             if not stored and issue and issue.reproducer:
                 stored = known.unpack(issue)
             if stored and not stored.files:
-                issue = self._issue(stored.finding)
+                issue = statuses.issue_for(stored.finding)
             entry = entries.get(id) or (
                 Entry.of(replace(stored, known=issue is not None), sightings=0)
                 if stored

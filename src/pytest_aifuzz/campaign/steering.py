@@ -7,22 +7,19 @@ from collections import Counter
 
 from ..core.case import Case, format_of
 from ..core.finding import Finding
+from ..triage.recognition import may_show
+from ..triage.remainders import without_operators
 
 _MOST = 0.9
 #: An operator that has wasted n times this much gets one in n of its turns.
 _WASTE_SECONDS = 0.5
 
 
-def around(case: Case, finding: Finding) -> Case | None:
-    """`case` without the operators of the finding, if anything is left."""
-    format = format_of(case)
-    ops = format.ops(case)
-    kept = {index for index, op in enumerate(ops) if op not in finding.ops}
-    return format.cut(case).build(kept) if 0 < len(kept) < len(ops) else None
-
-
 class Steering:
-    """Cuts a finding's operators out before a case runs, the more often the more surely they lead to it."""
+    """Cuts a finding's operators out before a case runs, the more often the more surely they lead to it.
+
+    They stay in a case that lacks something which the finding needs, since that case can only show another bug.
+    """
 
     def __init__(self) -> None:
         self._findings: dict[str, Finding] = {}
@@ -48,9 +45,9 @@ class Steering:
             if ops.issuperset(finding.ops):
                 # Some cases are always let through: the operators may have other bugs too.
                 odds = min(_MOST, self._met[id] / (self._risked[id] + 2))
-                if self._rng.random() < odds and (rest := around(case, finding)):
+                if self._rng.random() >= odds:
+                    self._risked[id] += 1
+                elif may_show(finding, case) and (rest := without_operators(case, finding)):
                     case = rest
                     ops = set(format_of(case).ops(case))
-                else:
-                    self._risked[id] += 1
         return case

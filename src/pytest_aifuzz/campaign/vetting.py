@@ -15,8 +15,9 @@ import msgspec
 from ..core.case import Case, Donor, aim_of
 from ..core.files import write_atomically
 from ..core.outcome import Outcome, Verdict
+from ..core.subject import Subject
 from ..stages.high.mined import FOLDER
-from .recorder import Subject
+from ..triage.dismissals import Dismissal
 
 SCHEMA = 1
 
@@ -54,7 +55,7 @@ class Vetting:
                     return alone
                 self._note(donor, alone)
             if suspect and (reason := self._reasons[donor.id]):
-                return Outcome(Verdict.SET_ASIDE, reason=f"{donor.case.origin}: {reason}")
+                return Dismissal.FAULTY_PATTERN.outcome(reason, donor.case.origin)
         return outcome
 
     def _path(self, donor: Donor) -> Path:

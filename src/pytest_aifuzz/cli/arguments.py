@@ -33,6 +33,11 @@ def declare_model(parser: argparse.ArgumentParser, what: str, compiler_required:
     parser.add_argument(
         "--option", action="append", metavar="KEY=VALUE", help="a compiler option (repeatable)"
     )
+    parser.add_argument(
+        "--base",
+        metavar="PATH",
+        help="the interpreter with the build from before a change; what fails there too is old",
+    )
     parser.add_argument("--rtol", metavar="X", help="relative difference to accept without explanation")
     parser.add_argument("--atol", metavar="X", help="absolute difference to accept without explanation")
     declare_running(parser)
@@ -110,5 +115,10 @@ def backend(name: str, options: argparse.Namespace, recorded: Mapping[str, str] 
         if "passes" not in registry.load_backend(name).defaults:
             raise UsageError(f"{name} cannot run single passes")
         chosen["passes"] = ",".join(passes)
-    python = options.python and registry.find_interpreter(options.python.removeprefix(f"{name}="), Path.cwd())
-    return registry.loaded(name, Setup(python, chosen))
+    python, base = (
+        None if text is None else registry.find_interpreter(text.removeprefix(f"{name}="), Path.cwd())
+        for text in (options.python or None, getattr(options, "base", None))
+    )
+    loaded = registry.loaded(name, Setup(python, chosen, base))
+    registry.check_base(loaded)
+    return loaded

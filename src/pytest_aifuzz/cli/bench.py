@@ -8,21 +8,25 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from ..campaign.records import DirectoryRecords
+from ..campaign.store import Store
 from ..core import registry
 from ..core.backend import Backend, Setup
 from ..core.case import Case
 from ..core.errors import UsageError
 from ..core.settings import Limits
+from ..core.subject import Subject
 from ..isolation import fresh
 from ..isolation.child import Job
 from ..isolation.runners import Isolated
 from ..oracles.compiler import Compiler
+from ..triage.pipeline import Triager
 
 #: As a case's origin, these make the child fail on purpose after the compiler has run.
 CRASH, HANG, SELF_TEST = "doctor: crash", "doctor: hang", "doctor: self-test"
@@ -58,6 +62,19 @@ def isolated(
     command = fresh.Command([sys.executable, "-P", "-m", __name__, orders], os.environ, Path.cwd())
     with closing(Isolated(_job(backend, drills), limits, command=command, harmless_threads=0)) as runner:
         yield runner
+
+
+@contextmanager
+def triaging(subject: Subject, directory: Path) -> Iterator[tuple[Isolated, Triager]]:
+    """A runner of the subject's compiler, and a triager that keeps its findings in `directory`."""
+    with ExitStack() as stack:
+
+        def new_runner() -> Isolated:
+            assert subject.backend
+            return stack.enter_context(isolated(subject.backend, subject.limits, subject.format))
+
+        runner, records = new_runner(), DirectoryRecords(subject, Store(directory))
+        yield runner, stack.enter_context(closing(Triager(subject, runner, records, new_runner)))
 
 
 if __name__ == "__main__":

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import json
-from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.outcome import Outcome, Wishes
+from ..core.outcome import Outcome, Verdict, Wishes
+from ..core.places import DIRECTORY
+from ..core.subject import Subject
 from . import arguments, model
 from .status import Status
 
 if TYPE_CHECKING:
-    from ..campaign.recorder import Subject
     from ..triage.investigation import Investigation
 
 
@@ -26,30 +27,18 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    from ..campaign.recorder import Subject
-    from ..campaign.witnesses import Witnesses
-    from ..triage.investigation import Investigation, excused
-    from .bench import isolated
+    from .bench import triaging
 
     case = model.case(options)
     backend = arguments.backend(options.compiler, options)
-    subject = Subject(model.stage(case), arguments.limits(options), backend, arguments.tolerance(options))
-    study = None
-    with (
-        isolated(backend, subject.limits, case.format) as runner,
-        closing(Witnesses(backend.name, {})) as witnesses,
-    ):
-        outcome = excused(case, runner.run(case, Wishes(tolerance=subject.tolerance)))
-        if outcome.failure:
-            study = Investigation(
-                case, outcome, runner, Wishes(tolerance=subject.tolerance), subject.limits.timeout
-            )
-            dismissal = None if study.confirm() else study.dismissal()
-            study.find_blame()
-            if dismissal := dismissal or witnesses.doubt(study):
-                outcome, study = dismissal, None
-            else:
-                study.find_operator()
+    limits, tolerance = arguments.limits(options), arguments.tolerance(options)
+    subject = Subject(model.stage(case), limits, backend, tolerance, format=case.format)
+    with triaging(subject, Path(DIRECTORY)) as (runner, triager):
+        first = runner.run(case, Wishes(tolerance=tolerance))
+        examined = triager.examine(case, first)
+    outcome, study = (examined, None) if isinstance(examined, Outcome) else (examined.outcome, examined)
+    if study and study.disputed:
+        outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
     result = _result(outcome, study, subject)
     print(json.dumps(result, indent=2) if options.json else _text(result))
     return Status.of(outcome.verdict)
@@ -57,13 +46,14 @@ def run(options: argparse.Namespace) -> Status:
 
 def _result(outcome: Outcome, study: Investigation | None, subject: Subject) -> dict[str, Any]:
     from ..campaign.recorder import title
+    from ..triage.labels import label
 
     assert subject.backend
     place = study.failure.place if study else None
     return {
         "schema": 1,
         "verdict": outcome.verdict.value,
-        "title": title(study, study.signature("", subject.backend), subject.stage)
+        "title": title(study, label(study.case, study.failure, study.blame, subject), subject.stage)
         if study
         else outcome.reason,
         "blame": list(study.blame) if study else [],
@@ -71,6 +61,8 @@ def _result(outcome: Outcome, study: Investigation | None, subject: Subject) -> 
         "phase": place.phase if place else "",
         "operator": study.operator if study else "",
         "flaky": bool(study and study.flaky),
+        "regression": bool(study and study.regression),
+        "disputed": list(study.disputed) if study else [],
         "detail": study.failure.detail if study else "",
         "elements": outcome.observations.elements,
         "undecided": outcome.observations.undecided,
@@ -86,6 +78,10 @@ def _text(result: dict[str, Any]) -> str:
         lines.append(f"blamed on {', '.join(result['blame'])}")
     elif result["operator"]:
         lines.append(f"no pass is to blame, and it first fails at {result['operator']}")
+    if result["regression"]:
+        lines.append("a regression: the base gets it right")
+    if result["disputed"]:
+        lines.append(f"the same result comes from {' and '.join(result['disputed'])}")
     if result["verdict"] == "pass" and not result["elements"]:
         lines.append("only the shapes and dtypes of the outputs were compared")
     elif result["undecided"]:

@@ -55,21 +55,23 @@ def run(options: argparse.Namespace) -> Status:
 def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: list[known.Issue]) -> Status:
     from ..campaign.merging import Merger
     from ..campaign.results import Results
+    from ..campaign.statuses import Statuses
     from ..reporting import output, tables
     from ..reporting.escaping import one_line
     from ..reporting.exhibit import headline
     from ..reporting.report import read_runs
 
     merger, target = Merger(sources.directories, out), options.report or options.out / "report.json"
-    findings = merger.findings(sources.findings())
-    merger.the_rest()
-    problems, earlier, writable = [*sources.problems, *merger.problems], [], True
+    found, earlier, unreadable = sources.findings(), [], []
     try:
         earlier = read_runs(target) if target.is_file() and target.stat().st_size else []
     except UsageError as error:
-        problems.append(f"{error}; it is left as it is, and no joined report is written")
-        writable = False
-    results = Results.of_runs([*earlier, *sources.runs], findings, issues)
+        unreadable.append(f"{error}; it is left as it is, and no joined report is written")
+    runs, writable = [*earlier, *sources.runs], not unreadable
+    findings = merger.findings(found, Statuses(runs, issues))
+    merger.the_rest()
+    problems = [*sources.problems, *merger.problems, *unreadable]
+    results = Results.of_runs(runs, findings, issues)
     gains = [counted(count, kind) for kind, count in merger.added.items() if count]
     lines = [f"added to {options.out}: {', '.join(gains) or 'nothing'}"]
     if duplicates := len(findings.aliases) - len(findings.kept):

@@ -37,6 +37,7 @@ def run(options: argparse.Namespace) -> Status:
     from ..campaign.duplicates import distinct
     from ..campaign.results import Results
     from ..campaign.sources import Sources
+    from ..campaign.statuses import Statuses
     from ..reporting.exhibit import headline
 
     paths = [*options.sources, *options.dir]
@@ -47,9 +48,9 @@ def run(options: argparse.Namespace) -> Status:
         raise UsageError("; ".join(["there is nothing to report", *sources.problems, *sources.warnings]))
     # One run has told its own findings apart, and could run them to do so.
     several = len(sources.directories) > 1 or len({run.id for run in sources.runs}) > 1
-    results = Results.of_runs(
-        sources.runs, distinct(sources.findings(), by_signature=several), arguments.issues(options)
-    )
+    issues = arguments.issues(options)
+    findings = distinct(sources.findings(), Statuses(sources.runs, issues), compare=several)
+    results = Results.of_runs(sources.runs, findings, issues)
     warnings, problems = [*sources.warnings, *results.warnings], list(sources.problems)
     results.warnings = [*problems, *warnings]
     page = options.html or (None if options.markdown else _PAGE)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from contextlib import closing
 from pathlib import Path
 
 from ..campaign import index
 from ..core import registry
 from ..core.errors import UsageError
-from ..core.outcome import Outcome, Wishes
+from ..core.outcome import Wishes
 from ..core.settings import Limits
 from ..core.units import parse_duration
 from . import arguments, model
@@ -27,12 +26,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    from ..campaign.casebook import Casebook, Met
-    from ..campaign.recorder import Subject
-    from ..campaign.store import Store, check_writable, load_case
+    from ..campaign.store import check_writable, load_case
+    from ..core.subject import Subject
     from ..reporting.description import describe
-    from ..triage.investigation import excused
-    from .bench import isolated
+    from .bench import triaging
 
     budget, directory = parse_duration(options.budget), options.dir.absolute()
     check_writable(directory)
@@ -47,7 +44,7 @@ def run(options: argparse.Namespace) -> Status:
         backend = arguments.backend(name, options, finding.options if name == finding.compiler else {})
         limits = arguments.limits(options, Limits(finding.timeout, finding.memory))
         tolerance = arguments.tolerance(options, finding.tolerance)
-        subject = Subject(finding.stage, limits, backend, tolerance, test=finding.test)
+        subject = Subject(finding.stage, limits, backend, tolerance, test=finding.test, format=case.format)
     else:
         case = model.case(options)
         if not options.compiler:
@@ -55,22 +52,20 @@ def run(options: argparse.Namespace) -> Status:
                 f"a model needs --compiler; valid choices: {', '.join(registry.compiler_names())}"
             )
         backend = arguments.backend(options.compiler, options)
-        subject = Subject(model.stage(case), arguments.limits(options), backend, arguments.tolerance(options))
+        limits, tolerance = arguments.limits(options), arguments.tolerance(options)
+        subject = Subject(model.stage(case), limits, backend, tolerance, format=case.format)
 
-    with (
-        isolated(backend, subject.limits, case.format) as runner,
-        closing(Casebook(subject, runner, Store(directory))) as casebook,
-    ):
-        casebook.shrink_seconds = budget
-        outcome = excused(case, runner.run(case, Wishes(tolerance=subject.tolerance)))
-        result: Met | Outcome = outcome
-        if outcome.failure:
-            draft = stored if stored and not stored.finding.shrunk else None
-            result = casebook.file(casebook.study(case, outcome, subject.limits.timeout), draft)
-    if isinstance(result, Outcome):
-        print(f"nothing to shrink: {': '.join(filter(None, (result.verdict, result.reason)))}")
-        return Status.of(result.verdict)
-    print(
-        describe(result.stored.finding, result.case, casebook.warnings or [f"saved in {result.stored.path}"])
-    )
-    return Status.FINDING
+    wishes = Wishes(tolerance=tolerance, must_accept=bool(stored and stored.finding.must_accept))
+    with triaging(subject, directory) as (runner, triager):
+        triager.shrink_seconds = budget
+        first = runner.run(case, wishes)
+        draft = stored if stored and not stored.finding.shrunk else None
+        outcome, sighting, _ = next(triager.newly_declined(case, first), None) or triager.triage(
+            case, first, wishes, draft
+        )
+    if sighting is None:
+        print(f"nothing to shrink: {': '.join(filter(None, (outcome.verdict, outcome.reason)))}")
+    else:
+        place = f"saved in {sighting.stored.path}" if sighting.stored.path else "not saved"
+        print(describe(sighting.stored.finding, sighting.case, [*triager.warnings, place]))
+    return Status.of(outcome.verdict)

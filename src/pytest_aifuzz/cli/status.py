@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from ..core.outcome import JUDGED, Verdict
+from ..core.outcome import FAILURES, Verdict
 
 
 class Status(IntEnum):
@@ -13,6 +13,6 @@ class Status(IntEnum):
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Status":
-        return (
-            cls.CLEAN if verdict is Verdict.PASS else cls.FINDING if verdict in JUDGED else cls.CANNOT_JUDGE
-        )
+        if verdict in (Verdict.PASS, Verdict.OLD):
+            return cls.CLEAN
+        return cls.FINDING if verdict in FAILURES else cls.CANNOT_JUDGE

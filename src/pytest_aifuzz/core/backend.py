@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from enum import StrEnum
 from importlib import import_module, util
 from traceback import FrameSummary
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
@@ -40,6 +41,17 @@ class Setup(msgspec.Struct, frozen=True):
     #: Another interpreter to run it in.
     python: str | None = None
     options: dict[str, str] = {}
+    #: The interpreter that has its build from before the change.
+    base: str | None = None
+
+
+class Build(StrEnum):
+    """Which version of the code under test a case runs on."""
+
+    CHANGE = "change"
+    BASE = "base"
+    #: The change in an interpreter of its own, as the base always is, so that their failures can be compared.
+    CHANGE_APART = "change apart"
 
 
 class Code(NamedTuple):
@@ -95,7 +107,7 @@ class Backend(ABC):
 
     def __init__(self, setup: Setup | None = None) -> None:
         self._setup = setup = setup or Setup()
-        if setup.python and not self._other_interpreters:
+        if (setup.python or setup.base) and not self._other_interpreters:
             raise UsageError(f"{self.name} cannot run in another interpreter")
         self._python = setup.python
         chosen = {
@@ -130,6 +142,13 @@ class Backend(ABC):
     def _stand_by(self, timeout: float) -> bool:
         """Make `run` safe to call unprotected, for a second opinion. False if that cannot be done."""
         return False
+
+    def _build(self, build: Build) -> Backend:
+        """This compiler in the given build, which is itself unless the user has named a base."""
+        return self
+
+    def _try_out(self) -> None:  # noqa: B027
+        """Raise `UsageError` if this build, in its own interpreter, cannot get through a trivial program."""
 
     def self_test(self) -> None:  # noqa: B027
         """For `aifuzz doctor`, in a child: raise or die if the installation is broken."""

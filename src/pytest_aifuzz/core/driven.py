@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
 from . import registry
-from .backend import Backend, Pipeline, Watcher
+from .backend import Backend, Build, Pipeline, Watcher
 from .case import Array, Case, definition, format_of
 from .errors import HarnessError, RemoteError, UsageError
 from .interpreter import Died, Interpreter
@@ -101,9 +102,39 @@ class DrivenBackend(Backend):
             self._call("load")
 
     def close(self) -> None:
+        for other in self._other_builds.values():
+            other.close()
         if self._interpreter:
             self._interpreter.close()
             self._interpreter = None
+
+    @cached_property
+    def _other_builds(self) -> dict[Build, DrivenBackend]:
+        return {}
+
+    def _build(self, build: Build) -> Backend:
+        if build is Build.CHANGE or not self._setup.base:
+            return self
+        if build not in self._other_builds:
+            # A copy keeps what `load` has made of the options.
+            other = copy.copy(self)
+            other._python = self._setup.base if build is Build.BASE else self._python or sys.executable
+            other._interpreter, other._versions, other._other_builds = None, None, {}
+            self._other_builds[build] = other
+        return self._other_builds[build]
+
+    def _try_out(self) -> None:
+        if "onnx" not in self.formats:
+            return
+        case, trial = registry.load_format("onnx").trivial(), copy.copy(self)
+        trial._stand_by(_START_SECONDS)
+        try:
+            trial.run(case, trial._plainest(case), Trace())
+        except (RemoteError, OSError) as error:
+            problem = f"{self.name} cannot run a trivial program with the interpreter {self._python}"
+            raise UsageError(f"{problem}: {error}") from error
+        finally:
+            trial.close()
 
     def _stand_by(self, timeout: float) -> bool:
         self._python = self._python or sys.executable

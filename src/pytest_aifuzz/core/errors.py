@@ -37,6 +37,10 @@ class InvalidProgram(Exception):
     """A program breaks the rules of its format."""
 
 
+class OtherOutputs(InvalidProgram):
+    """A pass has changed the names, the order or the number of a program's outputs."""
+
+
 class RemoteError(Exception):
     """Stands for an error in another interpreter. A subclass has that error's name and frames."""
 

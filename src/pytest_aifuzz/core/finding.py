@@ -12,8 +12,12 @@ from .outcome import Failure, Tolerance, Verdict
 SCHEMA = 1
 
 
+def digest(fields: object) -> str:
+    return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:10]
+
+
 class Signature(msgspec.Struct, frozen=True):
-    """What makes two failures the same bug. Nothing in it depends on the seed or the machine."""
+    """The label of a failure. It suggests which earlier bug this may be, and only a `Trigger` can prove it."""
 
     #: A compiler's name, or the test function whose own code failed.
     subject: str
@@ -25,13 +29,42 @@ class Signature(msgspec.Struct, frozen=True):
 
     @property
     def id(self) -> str:
-        fields = [self.subject, self.verdict, self.key, self.blame, self.ops]
-        return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:10]
+        """The id of a draft starts with this, and it is the whole id of a finding that has no trigger on record."""
+        return digest([self.subject, self.verdict, self.key, self.blame, self.ops])
 
     def covers(self, other: Signature) -> bool:
-        """Whether `other` is this bug, perhaps with more operators around it."""
+        """Whether `other` has this label, perhaps with more operators around it."""
         same = msgspec.structs.replace(other, ops=self.ops) == self
         return same and set(self.ops) <= set(other.ops)
+
+
+#: In `Trigger.operators`, this stands for every operator that is not spared.
+ANY_OPERATOR = "*"
+
+
+class Need(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A property of a case without which the failure goes."""
+
+    name: str
+    #: If the property has several values, such as dtypes or modes, those with which the case fails.
+    values: tuple[str, ...] = ()
+    #: Most cases have the property.
+    common: bool = False
+    phrase: str = ""
+
+
+class Trigger(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What experiments on a shrunk case have shown to bring its failure about."""
+
+    needs: tuple[Need, ...] = ()
+    #: For each operator of the case, those with which it fails in that place.
+    operators: tuple[tuple[str, ...], ...] = ()
+    #: The dtypes of the data with which it was met.
+    dtypes: tuple[str, ...] = ()
+    #: The other dtypes and operators with which the case came out right.
+    spared: tuple[str, ...] = ()
+    #: The wrong outputs, each as dtype, shape and bytes, if they are small and the same on every run.
+    outputs: tuple[tuple[str, tuple[int, ...], bytes], ...] = ()
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,6 +88,18 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     flaky: bool = False
     #: Its program was found inside a case of another format, and runs without the test's own code.
     alone: bool = False
+    #: Its failure is that the code under test declines a program which the base takes.
+    must_accept: bool = False
+    #: The base gets its case right.
+    regression: bool = False
+    #: The other compilers that give the same result, against the reference.
+    disputed: tuple[str, ...] = ()
+    #: What the failure needs, in words.
+    needs: tuple[str, ...] = ()
+    #: None if no experiments are on record.
+    trigger: Trigger | None = None
+    #: The ids of the earlier findings that it looks like, and was shown not to be.
+    distinct_from: tuple[str, ...] = ()
     signature: Signature
     failure: Failure
     output: str = ""
@@ -75,7 +120,11 @@ class Stored(msgspec.Struct, frozen=True):
     finding: Finding
     #: Its folder, or "" if it has none.
     path: str
-    #: It matches a known issue.
+    #: It is a known issue, or the base has it too.
     known: bool = False
     #: Its program and inputs, if they come from the file of known issues.
     files: dict[str, bytes] = {}
+
+    @property
+    def fails_the_run(self) -> bool:
+        return not (self.known or self.finding.disputed)

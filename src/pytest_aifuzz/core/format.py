@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +10,28 @@ from typing import Any, NamedTuple, Protocol
 
 from .case import Array, Case
 from .diagram import Diagram
+from .properties import Property, Substitute
 
+# These sentences are hashed into ids, so they must not change.
 NARROWED_FLOATS = "float64 is computed in float32"
 EMPTY_REDUCTION = "a reduction of no elements is wrong"
 EMPTY_CONSTANTS = "empty constants are mishandled"
+BEYOND_24_BITS = "integers beyond 24 bits are wrong"
+BEYOND_32_BITS = "integers beyond 32 bits are wrong"
+NO_WRAP_AROUND = "integers do not wrap around"
+SATURATED = "infinity comes out as the largest finite value"
+#: The weaknesses that a compiler tends to have in many operators at once.
+KINDS_OF_VALUE = frozenset(
+    {
+        NARROWED_FLOATS,
+        EMPTY_REDUCTION,
+        EMPTY_CONSTANTS,
+        BEYOND_24_BITS,
+        BEYOND_32_BITS,
+        NO_WRAP_AROUND,
+        SATURATED,
+    }
+)
 STEPPED_LOOPS = "schedule steps ignore the step of a loop"
 IRREGULAR_LOOPS = "schedule steps ignore break and continue"
 
@@ -106,7 +124,7 @@ class Format(Protocol):
     def rebind(self, case: Case, program: Any) -> Case:
         """`case` with a program that a pass made of it. Raise `UsageError` if that takes other inputs.
 
-        Raise `InvalidProgram` if it is plain already that it cannot be run.
+        Raise `OtherOutputs` if it gives others, and `InvalidProgram` if it is plain already that it cannot be run.
         """
 
     def render(self, case: Case) -> str:
@@ -133,7 +151,7 @@ class Format(Protocol):
     def tensors(self, case: Case) -> list[Array]:
         """Every value of a run of the reference."""
 
-    def traits(self, case: Case) -> list[str]:
+    def support_keys(self, case: Case) -> list[str]:
         """For each node, what a compiler's support for it depends on."""
 
     def names(self, case: Case) -> set[str]:
@@ -154,6 +172,21 @@ class Format(Protocol):
 
     def hazard(self, case: Case) -> str:
         """A kind of value in `case` that compilers tend to get wrong in all operators at once, or ""."""
+
+    def properties(self, case: Case) -> list[Property]:
+        """What is unusual about the case, apart from its dtypes."""
+
+    def data_dtypes(self, case: Case) -> list[str]:
+        """The element types of its data, as opposed to its shapes, indices and conditions."""
+
+    def retyped(self, case: Case, old: str, new: str) -> Case | None:
+        """The case with one of its `data_dtypes` replaced, if that is valid."""
+
+    def substitutes(self, case: Case) -> Iterable[Substitute]:
+        """The case with a plain operator in the place of one of its own, in each way that is worth a run."""
+
+    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
+        """Whether `outputs`, which differ from the reference's, are wrong even if other compilers give them too."""
 
     def script(self, case: Case) -> str:
         """Stand-alone Python that sets `model`, reading the folder `HERE` only if it is large."""

@@ -7,8 +7,9 @@ from typing import Protocol
 
 import msgspec
 
-from .backend import Pipeline
+from .backend import Build, Pipeline
 from .case import Case
+from .errors import Unsupported
 
 #: The message of a mismatch.
 WRONG_SHAPE = "wrong shape"
@@ -22,6 +23,10 @@ class Verdict(StrEnum):
     MEMORY = "memory"
     UNSUPPORTED = "unsupported"
     UNDEFINED = "undefined"
+    #: The case fails, but in the same way on the base, so the change is not to blame.
+    OLD = "old"
+    #: The result differs from the reference's, but another compiler gives it too.
+    DISPUTED = "disputed"
     # The rest say why a case got no verdict on the code under test.
     EXPORT_FAILED = "export failed"
     #: The case was only swept through the importer, which took it.
@@ -37,8 +42,9 @@ class Verdict(StrEnum):
     ERROR = "error"
 
 
-JUDGED = frozenset({Verdict.PASS, Verdict.CRASH, Verdict.MISMATCH, Verdict.HANG, Verdict.MEMORY})
-VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED}
+FAILURES = frozenset({Verdict.CRASH, Verdict.MISMATCH, Verdict.HANG, Verdict.MEMORY})
+JUDGED = FAILURES | {Verdict.PASS, Verdict.OLD}
+VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED, Verdict.DISPUTED}
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -47,6 +53,8 @@ class Place(msgspec.Struct, frozen=True):
     compiler: str = ""
     pipeline: Pipeline | None = None
     phase: str = ""
+    #: The test was inside a `check_pass` that has a base.
+    has_base: bool = False
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -60,6 +68,8 @@ class Failure(msgspec.Struct, frozen=True):
     detail: str = ""
     #: Passes known to be guilty without a search.
     blame: tuple[str, ...] = ()
+    #: The number of the signal that killed the process, if one did.
+    signal: int = 0
 
     @property
     def symptom(self) -> tuple[str, ...]:
@@ -95,6 +105,9 @@ class Wishes(msgspec.Struct, frozen=True):
     skim: bool = False
     #: The case was found inside one of another format, so it is for the compiler and not for the test.
     alone: bool = False
+    #: Declining the program, or a node of it, is a crash, because the base takes it.
+    must_accept: bool = False
+    build: Build = Build.CHANGE
     #: The kinds of code coverage to gather. All other probes are taken out before the case runs.
     probes: tuple[str, ...] = ()
     #: Fill in `Observations.watched`.
@@ -113,7 +126,11 @@ class Observations(msgspec.Struct):
     undecided: int = 0
     #: Nodes that were cut out because the compiler does not support them.
     trimmed: int = 0
-    #: After a mismatch, the compiler's outputs, for other compilers to be compared with.
+    #: What a compiler's support for those nodes depends on, as `Format.support_keys` gives it.
+    declined: list[str] = []
+    #: The test ended inside a `check_pass` that has a base.
+    has_base: bool = False
+    #: After a mismatch, the wrong outputs, for those of other runs to be compared with.
     outputs: list[tuple[str, tuple[int, ...], bytes]] = []
     #: By `SIGNAL:FILE`, the places in the code that this case was the first in its process to reach.
     reached: dict[str, list[int]] = {}
@@ -121,7 +138,7 @@ class Observations(msgspec.Struct):
     missing: dict[str, str] = {}
     #: Every pass that the compiler can report as fired. Only given on request.
     watched: list[str] | None = None
-    #: By each pass that `check_pass` was given, whether it changed the program.
+    #: By each pass that `check_pass` was given, whether it changed the program's structure. Only judged results count.
     own_passes: dict[str, bool] = {}
 
 
@@ -157,6 +174,14 @@ class Declined(Exception):
     def __init__(self, verdict: Verdict, reason: str) -> None:
         super().__init__(reason)
         self.verdict = verdict
+
+
+class CompilerDeclined(Unsupported):
+    """A compiler says that it does not take a program."""
+
+    def __init__(self, message: str, place: Place) -> None:
+        super().__init__(message)
+        self.place = place
 
 
 class Failed(AssertionError):

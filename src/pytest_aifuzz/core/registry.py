@@ -10,7 +10,7 @@ from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .backend import Backend, Setup
+from .backend import Backend, Build, Setup
 from .errors import UsageError, choose
 from .extras import missing
 from .telemetry import switch_off_telemetry
@@ -71,22 +71,49 @@ def loaded(name: str, setup: Setup | None = None) -> Backend:
     return backend
 
 
-def parse_setups(pythons: Iterable[str], options: Iterable[str], base: Path) -> dict[str, Setup]:
-    """Read `COMPILER=PATH` and `COMPILER.KEY=VALUE`. Paths are relative to `base`."""
+def check_base(backend: Backend) -> None:
+    """Raise `UsageError` unless the base, if there is one, can load the compiler and run a trivial program."""
+    if not backend._setup.base:
+        return
+    base = require(backend)._build(Build.BASE)
+    try:
+        base.versions()
+        base._try_out()
+    except UsageError as error:
+        raise UsageError(f"the base is of no use: {error}") from error
+
+
+def _interpreters(texts: Iterable[str], base: Path, what: str) -> dict[str, str]:
+    """By compiler, the interpreter that `COMPILER=PATH` names."""
     paths: dict[str, str] = {}
-    chosen: dict[str, dict[str, str]] = {}
-    for text in pythons:
+    for text in texts:
         name, equals, path = text.partition("=")
         if not equals:
-            raise UsageError(f"expected COMPILER=PATH for an interpreter, got {text!r}")
-        paths[choose("compiler", name, _entry_points())] = find_interpreter(path, base)
+            raise UsageError(f"expected COMPILER=PATH for {what}, got {text!r}")
+        if (name := choose("compiler", name, _entry_points())) in paths:
+            raise UsageError(
+                f"{name} is given twice for {what}, and a run tests one build of each compiler; "
+                "to compare two, name the earlier one with --aifuzz-base"
+            )
+        paths[name] = find_interpreter(path, base)
+    return paths
+
+
+def parse_setups(
+    pythons: Iterable[str], options: Iterable[str], base: Path, bases: Iterable[str] = ()
+) -> dict[str, Setup]:
+    """Read `COMPILER=PATH` and `COMPILER.KEY=VALUE`. Paths are relative to `base`."""
+    paths = _interpreters(pythons, base, "an interpreter")
+    base_paths = _interpreters(bases, base, "a base")
+    chosen: dict[str, dict[str, str]] = {}
     for text in options:
         target, equals, value = text.partition("=")
         name, dot, key = target.partition(".")
         if not (equals and dot):
             raise UsageError(f"expected COMPILER.KEY=VALUE for an option, got {text!r}")
         chosen.setdefault(choose("compiler", name, _entry_points()), {})[key] = value.strip()
-    return {name: Setup(paths.get(name), chosen.get(name, {})) for name in (*paths, *chosen)}
+    names = (*paths, *chosen, *base_paths)
+    return {name: Setup(paths.get(name), chosen.get(name, {}), base_paths.get(name)) for name in names}
 
 
 def find_interpreter(text: str, base: Path) -> str:

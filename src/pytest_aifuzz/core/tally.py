@@ -140,5 +140,7 @@ class Update(msgspec.Struct):
     findings: list[Stored] = []
     fixed: list[str] = []
     warnings: list[str] = []
+    #: The tests that the budget has stopped.
+    out_of_time: list[str] = []
     #: By test and operator, the recorded instances that were run as they are.
     covered: dict[str, dict[str, list[int]]] = {}

@@ -50,6 +50,11 @@ class Trace:
         known = self.observations.fired.setdefault(self.place.compiler, [])
         known.extend(name for name in dict.fromkeys(passes) if name not in known)
 
+    def mark_base(self, has_base: bool) -> None:
+        """Say whether what fails from here on can be run on a base. An error leaves the mark in place."""
+        if has_base != self.place.has_base:
+            self._move(msgspec.structs.replace(self.place, has_base=has_base))
+
     @contextmanager
     def at(self, place: Place) -> Iterator[None]:
         before = self.place

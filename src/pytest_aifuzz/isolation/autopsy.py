@@ -36,7 +36,7 @@ def death(status: int, place: Place, text: str) -> Failure:
     # Inside a compiler the Python stack is always the same, and tells no bugs apart.
     python = "" if place.compiler else locate(stacks.python_frames(text))
     key = f"{message} at {python} {native}".strip() if native or python else ""
-    return Failure(Verdict.CRASH, place, message, key, _detail(text))
+    return Failure(Verdict.CRASH, place, message, key, _detail(text), signal=max(number, 0))
 
 
 def excess(verdict: Verdict, message: str, place: Place, text: str) -> Outcome:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 
 from hypothesis.errors import HypothesisDeprecationWarning, UnsatisfiedAssumption
 
-from ..core.case import Case, lend
+from ..core.case import Case, format_of, lend
 from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
-from ..core.messages import clip, failure_of, is_ours
-from ..core.outcome import Declined, Failed, Outcome, Place, Verdict
+from ..core.messages import clip, failure_of, first_line, is_ours, normalise
+from ..core.outcome import CompilerDeclined, Declined, Failed, Failure, Outcome, Place, Verdict
 from ..core.trace import Trace
 
 Body = Callable[[Case], object]
@@ -20,6 +20,7 @@ Body = Callable[[Case], object]
 def judge(body: Body, case: Case, trace: Trace) -> Outcome:
     outcome = _call(body, case, trace)
     outcome.observations = trace.observations
+    outcome.observations.has_base = trace.place.has_base
     return outcome
 
 
@@ -32,6 +33,8 @@ def _call(body: Body, case: Case, trace: Trace) -> Outcome:
     except Failed as failed:
         return Outcome.of(failed.failure)
     except Unsupported as error:
+        if trace.wishes.must_accept:
+            return Outcome.of(_refusal(error, case, trace))
         return Outcome(Verdict.UNSUPPORTED, reason=clip(str(error)))
     except ExportFailed as error:
         return Outcome(Verdict.EXPORT_FAILED, reason=clip(str(error)))
@@ -48,8 +51,15 @@ def _call(body: Body, case: Case, trace: Trace) -> Outcome:
     except BaseException as error:
         if _is_our_fault(error):
             return Outcome(Verdict.ERROR, reason=clip(traceback.format_exc()))
-        return Outcome.of(failure_of(error, case, Place()))
+        return Outcome.of(failure_of(error, case, Place(has_base=trace.place.has_base)))
     return Outcome(Verdict.UNDEFINED, reason=trace.undefined) if trace.undefined else Outcome(Verdict.PASS)
+
+
+def _refusal(error: Unsupported, case: Case, trace: Trace) -> Failure:
+    """Describe as a crash that the code under test declines a program."""
+    place = error.place if isinstance(error, CompilerDeclined) else Place(has_base=trace.place.has_base)
+    key = f"declines: {normalise(first_line(error), format_of(case).names(case))}"
+    return Failure(Verdict.CRASH, place, clip(f"declines: {first_line(error)}", 600), key, clip(str(error)))
 
 
 def _is_our_fault(error: BaseException) -> bool:

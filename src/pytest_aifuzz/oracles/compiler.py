@@ -9,19 +9,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from ..core.arrays import pack
-from ..core.backend import Backend, Pipeline
+from ..core.backend import Backend, Build, Pipeline
 from ..core.case import Array, Case, format_of, pristine
 from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.format import NARROWED_FLOATS
 from ..core.messages import failure_of, headline
-from ..core.outcome import Declined, Failed, Place, Tolerance, Verdict
+from ..core.outcome import CompilerDeclined, Declined, Failed, Place, Tolerance, Verdict
 from ..core.registry import TVM_FORMATS
 from ..core.trace import ALL_PASSES, EXPORT, PHASES, PastFocus, current_trace
 from . import exports, results
 from .outputs import compare, tolerance_of
-from .support import Declines, Support
-
-_MAX_REPORTED_BYTES = 64 * 2**20
+from .support import Support
 
 
 def _are_tensors(*outputs: object) -> bool:
@@ -32,8 +30,24 @@ class Compiler:
     """A compiler under test."""
 
     def __init__(self, backend: Backend, *, trim: bool = True) -> None:
-        self._backend = backend
-        self._support = Support(self._baseline) if trim else None
+        self._change = backend
+        self._trim = trim
+        self._supports: dict[Build, Support] = {}
+
+    @property
+    def _backend(self) -> Backend:
+        """The build that the engine has asked for."""
+        return self._change._build(current_trace().wishes.build)
+
+    @property
+    def _support(self) -> Support | None:
+        """What that build has been seen to decline, or None if cases must stay whole."""
+        wishes = current_trace().wishes
+        if not self._trim or wishes.must_accept:
+            return None
+        if wishes.build not in self._supports:
+            self._supports[wishes.build] = Support(self._baseline)
+        return self._supports[wishes.build]
 
     @property
     def name(self) -> str:
@@ -166,8 +180,6 @@ class Compiler:
         except Failed as failed:
             if not _are_tensors(*outputs):
                 raise
-            if pipeline.runs and sum(y.nbytes for y in outputs) < _MAX_REPORTED_BYTES:
-                current_trace().observations.outputs = [pack(y) for y in outputs]
             if not self._backend.narrows_float64 or not any(
                 y.dtype == "float64" for y in format_of(case).tensors(case)
             ):
@@ -199,15 +211,17 @@ class Compiler:
                         self._backend.passes(pipeline)
                     )
                 return self._backend.run(case, replace(pipeline, disabled=disabled), trace)
-            except (HarnessError, UsageError, Unsupported, Unevaluable, Failed):
+            except (HarnessError, UsageError, CompilerDeclined, Unevaluable, Failed):
                 raise
+            except Unsupported as error:
+                raise CompilerDeclined(str(error), trace.place) from error.__cause__
             except Exception as error:
                 if trace.place.phase == EXPORT:
                     raise ExportFailed(exports.reason(case, pipeline.export, error)) from error
                 if not accepted and self._backend.is_unsupported(
                     trace.place.phase, f"{type(error).__name__}: {error}"
                 ):
-                    raise Declines(
-                        headline(error, self._backend.summarise(str(error))), trace.place.phase
+                    raise CompilerDeclined(
+                        headline(error, self._backend.summarise(str(error))), trace.place
                     ) from error
                 raise Failed(failure_of(error, case, trace.place, self._backend)) from error

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import is_float
+from ..core.arrays import is_float, pack
 from ..core.case import Array, Case, format_of
 from ..core.errors import Unevaluable, UsageError
+from ..core.format import SATURATED
 from ..core.messages import clip
 from ..core.outcome import WRONG_SHAPE, Failed, Failure, Place, Tolerance, Verdict
 from ..core.remote_main import POISON
@@ -21,8 +22,7 @@ from .numerics import Bounds
 
 _SHOWN = 12
 _SHAPE_RUNS = 6
-#: A mild fault that a compiler has in many operators or in none, and so one finding.
-_SATURATED = "infinity comes out as the largest finite value"
+_MAX_REPORTED_BYTES = 64 * 2**20
 
 
 def as_arrays(case: Case, outputs: Any) -> list[Array]:
@@ -74,6 +74,10 @@ def compare(
     names = format_of(case).output_names(case)
 
     def mismatch(message: str, detail: str = "", key: str = "") -> Failed:
+        computed = not place.pipeline or place.pipeline.runs
+        tensors = all(isinstance(y, np.ndarray | np.generic) for y in actual)
+        if computed and tensors and sum(y.nbytes for y in actual) < _MAX_REPORTED_BYTES:
+            trace.observations.outputs = [pack(y) for y in actual]
         return Failed(Failure(Verdict.MISMATCH, place, message, key, clip(detail), blame))
 
     if not all(isinstance(y, np.ndarray) for y in expected):
@@ -101,7 +105,7 @@ def compare(
     for name, limits, got in zip(names, bounds, actual, strict=True):
         if (wrong := limits.wrong(got)).any():
             if place.compiler and _saturated(limits.expected[wrong], got[wrong]):
-                raise mismatch(_SATURATED, _difference(name, limits.expected, got, wrong), _SATURATED)
+                raise mismatch(SATURATED, _difference(name, limits.expected, got, wrong), SATURATED)
             unwritten = got.itemsize > 1 and set(got[wrong].tobytes()) == {POISON}
             message = "the output is never written" if unwritten else "wrong values"
             raise mismatch(message, _difference(name, limits.expected, got, wrong))

@@ -9,17 +9,11 @@ from contextlib import suppress
 
 from ..core.case import Array, Case, format_of
 from ..core.errors import Unevaluable, Unsupported
-from ..core.outcome import Failed
+from ..core.outcome import CompilerDeclined, Failed
 from ..core.trace import PHASES, PastFocus, current_trace
 
 #: Looking for declined nodes costs a run of the reference, so a compiler that refuses quickly is asked first.
 _WORTH_LOOKING_SECONDS = 0.005
-
-
-class Declines(Unsupported):
-    def __init__(self, message: str, phase: str) -> None:
-        super().__init__(message)
-        self.phase = phase
 
 
 class Support:
@@ -60,9 +54,10 @@ class Support:
         format = format_of(case)
         if not self._declined_ops.isdisjoint(format.ops(case)):
             with suppress(Unevaluable):
-                traits = format.traits(case)
-                kept = {index for index, trait in enumerate(traits) if trait not in self._declined}
-                return format.cut(case).build(kept) if len(kept) < len(traits) else None
+                keys = format.support_keys(case)
+                current_trace().observations.declined += self._declined.intersection(keys)
+                kept = {index for index, key in enumerate(keys) if key not in self._declined}
+                return format.cut(case).build(kept) if len(kept) < len(keys) else None
         return None
 
     def _find_declined(self, case: Case, error: Unsupported, widely: bool) -> None:
@@ -74,21 +69,21 @@ class Support:
         cut = format.cut(case)
         if cut.parts < 2:
             return
-        phase = error.phase if isinstance(error, Declines) else PHASES[-1]
+        phase = error.place.phase if isinstance(error, CompilerDeclined) else PHASES[-1]
         message = str(error.__cause__ or error).casefold()
-        ops, traits = format.ops(case), format.traits(case)
+        ops, keys = format.ops(case), format.support_keys(case)
         found = False
         for index in sorted(range(len(ops)), key=lambda index: ops[index].casefold() not in message):
-            trait = traits[index]
-            if found and not (widely and ops[index] in self._declined_ops and trait not in self._declined):
+            key = keys[index]
+            if found and not (widely and ops[index] in self._declined_ops and key not in self._declined):
                 continue
-            if (trait, phase) not in self._taken and (alone := cut.build({index})):
+            if (key, phase) not in self._taken and (alone := cut.build({index})):
                 try:
                     with suppress(Failed, PastFocus):  # The whole case will show a failure.
                         self._execute(alone, phase)
                 except Unsupported:
                     found = True
-                    self._declined.add(trait)
+                    self._declined.add(key)
                     self._declined_ops.add(ops[index])
                 else:
-                    self._taken.add((trait, phase))
+                    self._taken.add((key, phase))

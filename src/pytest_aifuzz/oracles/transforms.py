@@ -34,9 +34,13 @@ def require_fitting(transform: Any, format: str) -> None:
 
 
 def changed(case: Case, result: Any) -> bool | None:
-    """None if programs of this format cannot be compared."""
+    """Whether the result has another structure than the case. None if programs of this format cannot be compared."""
     if case.format in TVM_FORMATS:
         import tvm_ffi
 
         return type(result) is not type(case.program) or not tvm_ffi.structural_equal(case.program, result)
-    return bool(result != case.program) if case.format == "onnx" else None
+    if case.format != "onnx":
+        return None
+    from ..programs.onnx.structure import structure
+
+    return type(result) is not type(case.program) or structure(result) != structure(case.program)

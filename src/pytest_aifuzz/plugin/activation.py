@@ -10,7 +10,7 @@ from . import options, standin
 from .collection import Collection
 from .controller import Controller
 from .execution import Execution
-from .link import WorkerLink
+from .link import Link, Notice, WorkerLink
 from .reports import Reports
 from .supply import Supply
 
@@ -23,6 +23,7 @@ def activate(config: pytest.Config, collecting: bool) -> None:
     if not collecting:
         plugins.register(Supply(config, collecting), "aifuzz-supply")
     config.stash[options.OPTIONS] = chosen = options.read(config, directory)
+    reporter: Link | None = link
     if orders:
         briefing = orders.briefing
         plugins.register(standin.StandIn(), "aifuzz-stand-in")
@@ -31,7 +32,7 @@ def activate(config: pytest.Config, collecting: bool) -> None:
         plugins.register(Execution(chosen, briefing, link), "aifuzz-execution")
     else:
         controller = Controller(config, chosen)
-        briefing = controller.briefing
+        briefing, reporter = controller.briefing, controller.coordinator
         plugins.register(controller, "aifuzz-controller")
         plugins.register(Reports(config, chosen, controller.coordinator), "aifuzz-reports")
         plugins.register(Execution(chosen, briefing, controller.coordinator), "aifuzz-execution")
@@ -39,7 +40,12 @@ def activate(config: pytest.Config, collecting: bool) -> None:
         from .recording import Recording
 
         plugins.register(Recording(config, chosen.directory), "aifuzz-recording")
-    plugins.register(Collection(chosen, briefing), "aifuzz-collection")
+
+    def misuse(text: str) -> None:
+        if reporter:
+            reporter.ask(Notice(text, warning=False, misuse=True))
+
+    plugins.register(Collection(chosen, briefing, misuse), "aifuzz-collection")
     if collecting:
         plugins.get_plugin("aifuzz-execution").listen()  # type: ignore[union-attr]
         plugins.register(Supply(config, collecting), "aifuzz-supply")

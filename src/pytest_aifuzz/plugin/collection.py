@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,9 @@ USAGE = "aifuzz: "
 
 
 class Collection:
-    def __init__(self, options: Options, briefing: Briefing) -> None:
+    def __init__(self, options: Options, briefing: Briefing, misuse: Callable[[str], object]) -> None:
+        """`misuse` is told of a usage error that only the whole collection shows."""
+        self._misuse = misuse
         self._options = options
         self._briefing = briefing
 
@@ -79,8 +81,8 @@ class Collection:
             cases = (self._options.machine or Part()).size(slot.examples) if slot.examples else workers
             shards = 1 if slot.missing else min(workers, cases)
             yield from (replace(slot, shard=shard, shards=shards) for shard in range(shards))
-            if not shards:  # Other machines have all its cases.
-                yield replace(slot, wanted=False)
+            if not shards:
+                yield replace(slot, elsewhere=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
@@ -96,6 +98,7 @@ class Collection:
         unwanted = [item for item in items if not self._wanted(slot_of(item))]
         if unwanted:
             config.hook.pytest_deselected(items=unwanted)
+        self._require_a_fuzz_test(config, [slot for item in items if (slot := slot_of(item))])
         items[:] = sorted((item for item in items if self._wanted(slot_of(item))), key=self._turn)
         if self._options.long_run and config.pluginmanager.has_plugin("timeout"):
             # A suite's limit for one test is not meant for a share of the budget, and each case has its own.
@@ -103,10 +106,30 @@ class Collection:
                 if slot_of(item) and not item.get_closest_marker("timeout"):
                     item.add_marker(pytest.mark.timeout(0))
 
+    def _require_a_fuzz_test(self, config: pytest.Config, slots: list[Slot]) -> None:
+        """Filters that leave nothing to fuzz would make a run green that has tested nothing."""
+        options = self._options
+        filters = {
+            "stage": options.stages,
+            "format": options.formats,
+            "compiler": options.compilers,
+            "op": options.ops,
+            "pass": options.passes,
+        }
+        # A filter in the ini file also holds for runs of ordinary tests alone.
+        given = [
+            name
+            for name, values in filters.items()
+            if values and (slots or config.getoption(f"aifuzz_{name}"))
+        ]
+        if given and not (options.replay or options.record) and all(slot.filtered_out for slot in slots):
+            words = " ".join(f"--aifuzz-{name}={','.join(filters[name])}" for name in given)
+            self._misuse(f"no fuzz test is left by {words}, so this run would fuzz nothing")
+
     def _wanted(self, slot: Slot | None) -> bool:
         if self._options.replay:
             return slot is not None and slot.replay is not None
-        return slot is None or slot.wanted
+        return slot is None or not (slot.filtered_out or slot.elsewhere)
 
     def _turn(self, item: pytest.Item) -> int:
         """Replays come first. In a long run fuzzing comes last, so that no other test eats its time."""

@@ -97,6 +97,10 @@ class Controller:
     def pytest_collection_finish(self) -> None:
         self.coordinator.collected()
 
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.coordinator.misuse:
+            terminalreporter.line(printable(f"ERROR: {USAGE}{self.coordinator.misuse}"), red=True)
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._misused |= report.failed and str(report.longrepr).startswith(USAGE)
 
@@ -106,7 +110,7 @@ class Controller:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._misused:
+        if self._misused or self.coordinator.misuse:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
         # With a budget, `--lf` would draw other cases, so it must select the replays.
         if self.coordinator.replays and (cache := getattr(self._config, "cache", None)):

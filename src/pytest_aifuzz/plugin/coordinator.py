@@ -25,6 +25,8 @@ class Coordinator:
         self.replays: set[str] = set()
         self.covered: history.History = {}
         self.active = False
+        #: A usage error that only collection could show.
+        self.misuse = ""
         #: Called after each update of `run`, on any thread, but on one at a time.
         self.observers: list[Callable[[Run], None]] = []
         self._budget = budget
@@ -66,7 +68,9 @@ class Coordinator:
             return reply
 
     def _notice(self, notice: Notice) -> None:
-        if not notice.warning:
+        if notice.misuse:
+            self.misuse = notice.text
+        elif not notice.warning:
             self._say(f"aifuzz: {notice.text}")
         elif notice.text not in self.run.warnings:
             self.run.warnings.append(notice.text)
@@ -85,12 +89,18 @@ class Coordinator:
         run, now = self.run, time.monotonic()
         run.tally.add(update.tally)
         run.fixed += update.fixed
+        run.out_of_time.update(update.out_of_time)
         history.merge(self.covered, update.covered)
         run.warnings += [text for text in dict.fromkeys(update.warnings) if text not in run.warnings]
         elapsed = 0 if self._began is None else now - self._began
         run.seconds = self._replaying + elapsed
         for stored in update.findings:
-            if stored.finding.id not in run.findings and not stored.known and self._budget and self._began:
+            if (
+                stored.finding.id not in run.findings
+                and stored.fails_the_run
+                and self._budget
+                and self._began
+            ):
                 self._say(f"aifuzz: found {stored.finding.id}  {stored.finding.title}")
             run.findings[stored.finding.id] = stored
         for observer in self.observers:

@@ -51,6 +51,10 @@ _FILTERS = {
 }
 _SETUPS = {
     "python": ("COMPILER=PATH", "run a compiler in another interpreter"),
+    "base": (
+        "COMPILER=PATH",
+        "the interpreter with that compiler's build from before a change; what fails there too does not fail the run",
+    ),
     "option": ("COMPILER.KEY=VALUE", "set a compiler's option, such as tvm.target=cuda"),
 }
 

@@ -12,12 +12,11 @@ import pytest
 
 from ..campaign import published
 from ..campaign.budget import Slice
-from ..campaign.casebook import Casebook
 from ..campaign.corpus import Corpus
 from ..campaign.gauge import Gauge
 from ..campaign.known import Issue
 from ..campaign.loop import Campaign
-from ..campaign.recorder import Subject
+from ..campaign.records import DirectoryRecords
 from ..campaign.search import Search
 from ..campaign.store import Store
 from ..core.case import lend
@@ -26,12 +25,14 @@ from ..core.finding import Stored
 from ..core.outcome import Runner, Verdict
 from ..core.parts import Part
 from ..core.settings import Limits, Selection
+from ..core.subject import Subject
 from ..core.tally import Update
 from ..core.units import counted
 from ..isolation.runners import InProcess, Isolated
 from ..reporting.description import describe
 from ..stages import Cases, load_source
 from ..stages.draw import Stream
+from ..triage.pipeline import Triager
 from . import standin
 from .body import Body, job
 from .execution import Execution, FuzzFailure
@@ -106,12 +107,16 @@ class _Item:
             self._arguments(),
             slot.format,
             slot.selection.passes,
+            slot.selection.dtypes,
         )
         with self._interrupts, ExitStack() as stack:
             runner = self._runner(body, stack)
             store, timesheet = Store(self._options.directory, self._link.saved), self._execution.timesheet
-            casebook = stack.enter_context(closing(Casebook(subject, runner, store, self._issues())))
-            campaign = Campaign(subject, runner, casebook, self._report, timesheet)
+            records = DirectoryRecords(subject, store, self._issues())
+            triager = stack.enter_context(
+                closing(Triager(subject, runner, records, lambda: self._runner(body, stack)))
+            )
+            campaign = Campaign(subject, runner, triager, store.directory, self._report, timesheet)
             if slot.replay:
                 with timesheet.doing("replaying"):
                     campaign.replay(slot.replay)
@@ -127,9 +132,9 @@ class _Item:
 
     def _issues(self) -> list[Issue]:
         """The published bugs are not in the briefing: only a test of their compiler pays for reading them."""
-        own = self._briefing.issues
-        if self._options.known.published and self._backend:
-            return published.after(own, published.recognisable(self._backend.name))
+        own, opted_in = self._briefing.issues, self._options.known.published
+        if self._backend and published.are_needed(own, opted_in):
+            return published.in_force(own, published.recognisable(self._backend.name), opted_in)
         return own
 
     def _fuzz(self, campaign: Campaign, time_slice: Slice, subject: Subject, runner: Runner) -> None:
@@ -226,7 +231,7 @@ class _Item:
         folder = home.shown(path)
         test = arguments if arguments[0] == "--pyargs" else (home.shown(Path(arguments[0])),)
         settings = []
-        for name in ("timeout", "memory", "rtol", "atol", "python", "option"):
+        for name in ("timeout", "memory", "rtol", "atol", "python", "base", "option"):
             given = config.getoption(f"aifuzz_{name}") or []
             settings += [
                 f"--aifuzz-{name}={text}" for text in (given if isinstance(given, list) else [given])

@@ -73,6 +73,8 @@ class End(msgspec.Struct, tag=True):
 class Notice(msgspec.Struct, tag=True):
     text: str
     warning: bool
+    #: It is a usage error, which decides the exit status.
+    misuse: bool = False
 
 
 class Trade(msgspec.Struct, tag=True):

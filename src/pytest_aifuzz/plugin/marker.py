@@ -151,7 +151,7 @@ def slots(
             allowed = selection is not None and compiler in chosen
             for part, narrowed in _parts(split, own, selection, source).items():
                 narrowed = replace(narrowed, compiler=compiler or "")
-                yield Slot(stage, name, compiler, narrowed, strategy, count, part, allowed, missing)
+                yield Slot(stage, name, compiler, narrowed, strategy, count, part, not allowed, missing)
 
 
 def _parts(

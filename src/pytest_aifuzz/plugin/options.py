@@ -123,21 +123,24 @@ def _operators(text: str, sources: Callable[[], Iterator[Source]]) -> tuple[str,
     return tuple(parse_names(text))
 
 
-def _setups(config: pytest.Config) -> dict[str, Setup]:
+def _setups(config: pytest.Config, in_charge: bool) -> dict[str, Setup]:
     """The command line adds to the ini file, and wins where both set the same thing."""
     setups: dict[str, Setup] = {}
     try:
         for get, base in ((config.getini, config.rootpath), (config.getoption, config.invocation_params.dir)):
             for name, new in registry.parse_setups(
-                get("aifuzz_python") or (), get("aifuzz_option") or (), base
+                get("aifuzz_python") or (), get("aifuzz_option") or (), base, get("aifuzz_base") or ()
             ).items():
                 old = setups.get(name, Setup())
-                setups[name] = Setup(new.python or old.python, old.options | new.options)
-        # Checking may take seconds, so workers leave it to the controller.
-        for name, setup in setups.items() if not hasattr(config, "workerinput") else ():
+                setups[name] = Setup(
+                    new.python or old.python, old.options | new.options, new.base or old.base
+                )
+        # Checking may take seconds, so processes that work for another leave it to the controller.
+        for name, setup in setups.items() if in_charge else ():
             backend = registry.load_backend(name, setup)
-            if config.getoption("aifuzz_python") or config.getoption("aifuzz_option"):
+            if setup.base or config.getoption("aifuzz_python") or config.getoption("aifuzz_option"):
                 registry.require(backend).load()
+            registry.check_base(backend)
     except (UsageError, HarnessError) as error:
         raise pytest.UsageError(f"aifuzz: {error}") from None
     return setups
@@ -158,7 +161,7 @@ def _installed(text: str, setups: dict[str, Setup]) -> tuple[str, ...]:
 def read(config: pytest.Config, directory: Path | None) -> Options:
     """A process that works for another is given its `directory`."""
     get = _Reader(config)
-    setups = _setups(config)
+    setups = _setups(config, in_charge=directory is None)
     isolation = get.value("isolation", lambda text: choose("mode", text, ISOLATIONS)) or "auto"
     debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
     directory = directory or get.path("dir") or config.rootpath / DIRECTORY

@@ -74,7 +74,9 @@ class Reports:
             if hasattr(type(plugin), "add_global_property"):
                 add = plugin.add_global_property
                 for stored in by_title(run):
-                    status = "known" if stored.known else "flaky" if stored.finding.flaky else "new"
+                    status = "flaky" if stored.finding.flaky else "new"
+                    if not stored.fails_the_run:
+                        status = "known" if stored.known else "disputed"
                     add(f"aifuzz_{status}", f"{stored.finding.id} {one_line(stored.finding.title)}")
                 for id in sorted(set(run.fixed) - run.findings.keys()):
                     add("aifuzz_fixed", id)

@@ -33,10 +33,12 @@ class Slot:
     examples: int | None
     #: The operator or pass that the test was split by.
     part: str | None = None
-    #: False if a filter option excludes it.
-    wanted: bool = True
+    #: A filter option excludes it.
+    filtered_out: bool = False
     #: Why it cannot run here.
     missing: str = ""
+    #: Other machines have all its cases.
+    elsewhere: bool = False
     shard: int = 0
     shards: int = 1
     replay: Stored | None = None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..core.case import Array
-from ..core.format import NARROWED_FLOATS
+from ..core.format import BEYOND_24_BITS, BEYOND_32_BITS, NARROWED_FLOATS, NO_WRAP_AROUND
 
 
 def reduces_nothing(operands: Sequence[Array], results: Sequence[Array]) -> bool:
@@ -18,11 +18,11 @@ def range_hazard(arrays: Sequence[Array], wraps: Callable[[], bool]) -> str:
     """`wraps` says whether integer arithmetic leaves its type's range."""
     integers = [(int(x.min()), int(x.max())) for x in arrays if x.dtype.kind in "iu" and x.size]
     if any(low < -(2**31) or high >= 2**31 for low, high in integers):
-        return "integers beyond 32 bits are wrong"
+        return BEYOND_32_BITS
     if wraps():
-        return "integers do not wrap around"
+        return NO_WRAP_AROUND
     if any(max(-low, high) > 2**24 for low, high in integers):
-        return "integers beyond 24 bits are wrong"
+        return BEYOND_24_BITS
     largest = np.finfo(np.float32).max
     if any(x.dtype == np.float64 and (np.abs(x) > largest).any() for x in arrays):
         return NARROWED_FLOATS

@@ -49,6 +49,10 @@ def circumstances(finding: Finding, blame: bool = True) -> list[str]:
         facts.append(f"from {clip(finding.origin, 300)}")
     if finding.flaky:
         facts.append("flaky: it did not fail on every run")
+    if finding.regression:
+        facts.append("a regression: the base gets this case right")
+    if finding.disputed:
+        facts.append(f"disputed: the same result comes from {' and '.join(finding.disputed)}")
     return facts
 
 
@@ -60,7 +64,7 @@ def what_happened(finding: Finding) -> str:
 
 def describe(finding: Finding, case: Case, commands: list[str]) -> str:
     blocks = [
-        "; ".join(circumstances(finding)),
+        "\n".join(["; ".join(circumstances(finding)), *map(one_line, finding.needs)]),
         program_text(case),
         what_happened(finding),
         finding.output.strip() and f"output:\n{textwrap.indent(finding.output.strip(), '  ')}",
@@ -74,13 +78,15 @@ def issue(finding: Finding, case: Case, script: str) -> str:
     """Markdown that is ready to paste."""
     versions = ", ".join(f"{name} {version}" for name, version in finding.versions.items())
     facts = "\n".join(f"- {escaped(fact)}" for fact in (*circumstances(finding), versions))
+    needs = "\n".join(f"- {escaped(need)}" for need in finding.needs)
     program = program_text(case)
     sections = [
         f"# {escaped(finding.title)}",
         facts,
         f"## Program and inputs\n\n{fenced(program)}",
         f"## What happens\n\n{fenced(what_happened(finding))}",
+        needs and f"## When it happens\n\n{needs}",
         f"## To reproduce\n\n{fenced(script, 'python')}",
         "Found and shrunk by pytest-aifuzz.",
     ]
-    return "\n\n".join(sections) + "\n"
+    return "\n\n".join(filter(None, sections)) + "\n"

@@ -11,7 +11,7 @@ from ..core.finding import Finding
 from .report import Entry
 
 #: The most urgent first.
-STATUSES = ("new", "flaky", "known", "fixed")
+STATUSES = ("regression", "new", "flaky", "disputed", "known", "fixed")
 
 
 @dataclass
@@ -32,14 +32,20 @@ class Exhibit:
 
     @property
     def status(self) -> str:
-        return (
-            "fixed" if self.fixed else "known" if self.entry.known else "flaky" if self.entry.flaky else "new"
-        )
+        entry = self.entry
+        applying = {
+            "fixed": self.fixed,
+            "regression": entry.regression,
+            "known": entry.known,
+            "disputed": entry.disputed,
+            "flaky": entry.flaky,
+        }
+        return next((status for status, applies in applying.items() if applies), "new")
 
     @property
     def open(self) -> bool:
         """It fails a run."""
-        return not (self.fixed or self.entry.known)
+        return self.status in ("regression", "new", "flaky")
 
 
 def by_urgency(exhibits: Iterable[Exhibit]) -> list[Exhibit]:

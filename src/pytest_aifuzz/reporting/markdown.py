@@ -37,6 +37,7 @@ def _in_full(exhibit: Exhibit) -> str:
         f"<details><summary><code>{html.escape(exhibit.entry.id)}</code></summary>",
         f"**{escaped(clip(exhibit.entry.title, 300))}**",
         f"Circumstances: {escaped(clip('; '.join(circumstances(exhibit.finding)), 600))}",
+        "\n".join(f"- {escaped(clip(need, 300))}" for need in exhibit.finding.needs),
         exhibit.program and fenced(exhibit.program),
         fenced(clip(what_happened(exhibit.finding), 3000)),
         "</details>",
@@ -48,6 +49,8 @@ def _blocks(report: Report | None, exhibits: Sequence[Exhibit], warnings: Sequen
     yield f"## aifuzz: {headline(exhibits)}"
     if report:
         yield escaped(f"{tables.pace(report)}. Verdicts: {tables.verdicts(report) or 'none'}.")
+    if report and report.hardly_run:
+        yield escaped(clip(f"Hardly tested, since the budget was too short: {', '.join(report.hardly_run)}."))
     yield "\n".join(f"- Warning: {escaped(clip(text, 600))}" for text in warnings[:_WARNINGS])
     rows = [
         [e.status, e.entry.id, e.entry.verdict, e.entry.title, str(e.entry.nodes or "")] for e in exhibits

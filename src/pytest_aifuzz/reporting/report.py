@@ -43,6 +43,10 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     test: str = ""
     origin: str = ""
     phase: str = ""
+    needs: tuple[str, ...] = ()
+    regression: bool = False
+    disputed: tuple[str, ...] = ()
+    distinct_from: tuple[str, ...] = ()
     known: bool = False
     sightings: Count = 1
     #: How far into its run it was first met.
@@ -81,6 +85,8 @@ class Report(msgspec.Struct, kw_only=True):
     started: Seconds = 0.0
     seconds: Seconds = 0.0
     tests: dict[str, dict[str, Count | Seconds]] = {}
+    #: The tests that the budget left with only a handful of cases.
+    hardly_run: list[str] = []
     cases: Count
     verdicts: dict[str, Count]
     no_verdict: dict[str, Count] = {}
@@ -114,6 +120,7 @@ def report_of(run: Run, timeline: Timeline) -> Report:
         started=round(timeline.started, 2),
         seconds=round(run.seconds, 2),
         tests={test: {k: round(v, 2) for k, v in row.items()} for test, row in sorted(tally.tests.items())},
+        hardly_run=sorted(run.hardly_run),
         cases=tally.cases,
         verdicts=tally.verdicts,
         no_verdict=tally.unjudged,

@@ -18,6 +18,8 @@ from .operators import operator_lines
 #: Without -v, this many findings and warnings get a line each, and this many more findings are named by id.
 _LISTED, _WARNINGS, _NAMED = 15, 10, 90
 _WIDTH = 110
+#: A test that the budget stops before this many cases is named in the summary.
+_HANDFUL = 10
 
 
 class Run(msgspec.Struct):
@@ -34,10 +36,20 @@ class Run(msgspec.Struct):
     timed: bool = False
     #: "I/N" if it is one of several machines'.
     shard: str = ""
+    #: The tests that the budget has stopped.
+    out_of_time: set[str] = set()
 
     @property
     def new(self) -> int:
-        return sum(not stored.known for stored in self.findings.values())
+        return sum(stored.fails_the_run for stored in self.findings.values())
+
+    @property
+    def hardly_run(self) -> dict[str, int]:
+        """The number of cases of each test that the budget left with only a handful."""
+        cases = {
+            test: int(self.tally.tests.get(test, {}).get("cases", 0)) for test in sorted(self.out_of_time)
+        }
+        return {test: count for test, count in cases.items() if count < _HANDFUL}
 
 
 def _counts(counts: dict[str, int]) -> str:
@@ -71,6 +83,9 @@ def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = Fal
     if tally.trimmed_cases:
         lines.append(f"judged without their unsupported nodes: {counted(tally.trimmed_cases, 'case')}")
     lines += operator_lines(tally, verbose)
+    if run.hardly_run:
+        lines.append("hardly tested, since the budget was too short:")
+        lines += [f"  {one_line(test)} ({counted(count, 'case')})" for test, count in run.hardly_run.items()]
     for label, ids in (
         ("known issues that no longer reproduce", set(run.fixed) & set(run.known_ids)),
         ("saved findings that no longer fail", set(run.fixed) - set(run.known_ids)),
@@ -80,7 +95,12 @@ def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = Fal
     if known := [id for id, stored in run.findings.items() if stored.known]:
         sightings = sum(tally.sightings.get(id, 1) for id in known)
         lines.append(f"{counted(len(known), 'known finding')}, met {counted(sightings, 'time')}")
-    new = [stored for stored in by_title(run) if not stored.known]
+    if disputed := [stored for stored in by_title(run) if stored.finding.disputed and not stored.known]:
+        lines.append(
+            "disputed, since other compilers give the same result; saved, but not counted as failures:"
+        )
+        lines += [_finding_line(stored, tally) for stored in disputed]
+    new = [stored for stored in by_title(run) if stored.fails_the_run]
     folders = {stored.path.rpartition("/")[0] for stored in new if stored.path}
     where = f" in {', '.join(map(show_path, sorted(folders)))}" if folders else ""
     lines.append(f"{counted(len(new), 'new finding' if known else 'distinct finding')}{where}")
@@ -101,6 +121,16 @@ def _ids(label: str, ids: Sequence[str], verbose: bool) -> list[str]:
     return textwrap.wrap(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
+def _finding_line(stored: Stored, tally: Tally) -> str:
+    finding = stored.finding
+    notes = [counted(finding.nodes, "node"), f"met {counted(tally.sightings.get(finding.id, 1), 'time')}"]
+    marks = {"regression": finding.regression, "flaky": finding.flaky, "not saved": not stored.path}
+    notes += [mark for mark, applies in marks.items() if applies]
+    if finding.disputed:
+        notes.append(f"as in {' and '.join(finding.disputed)}")
+    return f"  {finding.id}  {one_line(finding.title)} ({', '.join(notes)})"
+
+
 def _finding_lines(new: list[Stored], tally: Tally, verbose: bool) -> list[str]:
     """Of many, the wrong results come first, and then those that were met most."""
 
@@ -116,11 +146,7 @@ def _finding_lines(new: list[Stored], tally: Tally, verbose: bool) -> list[str]:
         if not verbose:
             ranked = sorted(new, key=lambda stored: (stored.finding.verdict != "mismatch", -met(stored)))
             new, rest = ranked[:_LISTED], ranked[_LISTED:]
-    for stored in new:
-        finding = stored.finding
-        notes = [counted(finding.nodes, "node"), f"met {counted(met(stored), 'time')}"]
-        notes += ["flaky"] * finding.flaky + ["not saved"] * (not stored.path)
-        lines.append(f"  {finding.id}  {one_line(finding.title)} ({', '.join(notes)})")
+    lines += [_finding_line(stored, tally) for stored in new]
     if rest:
         lines += _ids(f"  and {len(rest):,} more", [stored.finding.id for stored in rest], verbose)
         lines.append(

@@ -119,6 +119,7 @@ def joined(reports: Iterable[Report]) -> Report:
         started=runs[0].started,
         seconds=max(run.seconds for run in runs),
         tests=_joined(run.tests for run in runs),
+        hardly_run=sorted(set.intersection(*(set(run.hardly_run) for run in runs))),
         cases=sum(run.cases for run in runs),
         verdicts=_joined(run.verdicts for run in runs),
         no_verdict=_joined(run.no_verdict for run in runs),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from importlib import util
@@ -23,9 +23,10 @@ from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
 from ...core.files import read_text
 from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, Exporter, Reducer, Reduction, Undefined
 from ...core.messages import clip, first_line
+from ...core.properties import Property, Substitute
 from ...core.trace import Trace
 from ..ranges import range_hazard, reduces_nothing
-from . import reducers
+from . import properties, reducers
 from .call import Call, Output, Tensor, arrays_of, check
 from .cases import accepted
 from .diagram import diagram
@@ -239,7 +240,7 @@ class Calls:
         operands = arrays_of(program, case.inputs) if isinstance(program, Call) else case.inputs
         return [*operands.values(), *case.expected]
 
-    def traits(self, case: Case) -> list[str]:
+    def support_keys(self, case: Case) -> list[str]:
         return [f"{self.ops(case)} {[x.dtype.name for x in case.inputs.values()]}"]
 
     def names(self, case: Case) -> set[str]:
@@ -257,6 +258,22 @@ class Calls:
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
         return (self._ask("jittered", case, run, amplitude, single) for run in itertools.count())
+
+    def properties(self, case: Case) -> list[Property]:
+        return properties.properties(case)
+
+    def data_dtypes(self, case: Case) -> list[str]:
+        return properties.data_dtypes(case)
+
+    def retyped(self, case: Case, old: str, new: str) -> Case | None:
+        return properties.retyped(case, old, new)
+
+    def substitutes(self, case: Case) -> Iterable[Substitute]:
+        return ()
+
+    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
+        """The library that defines the operator is the reference."""
+        return True
 
     def hazard(self, case: Case) -> str:
         if any(tensor.data == b"" for tensor in getattr(definition(case), "tensors", {}).values()):

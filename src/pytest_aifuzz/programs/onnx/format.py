@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,13 +14,15 @@ from ...core.case import Array, Case
 from ...core.diagram import Diagram
 from ...core.errors import Unevaluable
 from ...core.format import Exporter, Format, Reducer, Undefined
-from . import jitter, reducers, storage, text
+from ...core.properties import Property, Substitute
+from . import jitter, properties, reducers, standard, storage, substitution, text
 from .control import everywhere
 from .diagram import diagram
 from .graph import Graph, evaluated
 from .hazards import hazard
 from .node import CONTROL, Node, attributes_of, schema
 from .reference import kernel
+from .structure import require_same_interface
 
 #: Operators that compilers import with the code of another.
 _FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}
@@ -62,6 +64,21 @@ class Onnx:
         except Unevaluable:
             return ""
 
+    def properties(self, case: Case) -> list[Property]:
+        return properties.properties(case)
+
+    def data_dtypes(self, case: Case) -> list[str]:
+        return substitution.data_dtypes(case)
+
+    def retyped(self, case: Case, old: str, new: str) -> Case | None:
+        return substitution.retyped(case, old, new)
+
+    def substitutes(self, case: Case) -> Iterable[Substitute]:
+        return substitution.substitutes(case)
+
+    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
+        return standard.contradicts_declaration(case.program, outputs) or standard.fixes_values(case)
+
     def realise(self, program: onnx.ModelProto) -> onnx.ModelProto:
         return program
 
@@ -101,9 +118,8 @@ class Onnx:
         return storage.bind(program, inputs, origin)
 
     def rebind(self, case: Case, program: onnx.ModelProto) -> Case:
-        """A pass may drop an input that no longer matters."""
-        names = {info.name for info in program.graph.input}
-        return self.bind(program, {k: v for k, v in case.inputs.items() if k in names}, case.origin)
+        require_same_interface(case.program, program)
+        return self.bind(program, case.inputs, case.origin)
 
     def render(self, case: Case) -> str:
         return text.render(case.program)
@@ -143,9 +159,9 @@ class Onnx:
             value for value in evaluated(case).unrolled()[0].values.values() if isinstance(value, np.ndarray)
         ]
 
-    def traits(self, case: Case) -> list[str]:
+    def support_keys(self, case: Case) -> list[str]:
         graph = evaluated(case)
-        traits = []
+        keys = []
         for node in graph.nodes:
             step = kernel(node, graph.opsets)
             modes = sorted((k, v) for k, v in step.attributes.items() if isinstance(v, str))
@@ -155,8 +171,8 @@ class Onnx:
                 f"{getattr(value, 'ndim', '')}"
                 for name in (*node.inputs, *node.outputs)
             ]
-            traits.append(f"{node.op}-{step.opset} {operands} {modes} {_inner_ops(node)}")
-        return traits
+            keys.append(f"{node.op}-{step.opset} {operands} {modes} {_inner_ops(node)}")
+        return keys
 
     def names(self, case: Case) -> set[str]:
         nodes = list(case.program.graph.node)

@@ -11,15 +11,13 @@ import numpy as np
 import onnx
 
 from ...core.case import Array, Case
-from ...core.errors import InvalidProgram, Unevaluable
+from ...core.errors import Unevaluable
 from ...core.format import Reducer, Reduction
 from . import bodies
-from .freedom import still_fits
+from .editing import constant_values, edited, leaves, set_leaves
 from .graph import Graph, evaluated
 from .hazards import empty_constants
 from .node import CONTROL, Node, schema
-from .operators import OPERATORS
-from .storage import validate
 
 Part = TypeVar("Part")
 #: Past this many nodes or tensors, only their removal is worth the time.
@@ -41,45 +39,12 @@ def _reducer(
         found = parts(graph)[:limit]
 
         def build(kept: Collection[int]) -> Case | None:
-            candidate = graph.copy()
-            try:
-                simplify(candidate, [part for index, part in enumerate(found) if index not in kept])
-                if not (candidate.nodes and candidate.outputs) or (
-                    not keeps_values and candidate.undefined().trap
-                ):
-                    return None
-                # Empty tensors have bugs of their own, which the case must not drift into.
-                if _has_empty_result(candidate) and not _has_empty_result(graph):
-                    return None
-                # For the operators of generated graphs, the checker and the rules know enough.
-                others = {node for node in candidate.nodes if node.op not in OPERATORS}.intersection(
-                    graph.nodes
-                )
-                if not all(still_fits(node, candidate, graph) for node in others):
-                    return None
-                result = candidate.to_case(case.origin)
-                validate(result.program)
-            except (Unevaluable, InvalidProgram):
-                return None
-            return result
+            chosen = [part for index, part in enumerate(found) if index not in kept]
+            return edited(graph, lambda candidate: simplify(candidate, chosen), case.origin, keeps_values)
 
         return Reduction(len(found), build)
 
     return offer
-
-
-def _has_empty_result(graph: Graph) -> bool:
-    return any(
-        getattr(graph.values.get(name), "size", 1) == 0 for node in graph.nodes for name in node.outputs
-    )
-
-
-def _constant_values(graph: Graph) -> set[str]:
-    constant = {"", *graph.constants}
-    for node in graph.nodes:
-        if constant.issuperset(node.reads) or node.op in ("Shape", "Size"):
-            constant.update(node.outputs)
-    return constant
 
 
 def _freeze(graph: Graph, name: str, value: Array, constant: bool) -> None:
@@ -94,7 +59,7 @@ def _all_nodes(graph: Graph) -> range:
 
 def remove(graph: Graph, indices: list[int]) -> None:
     """A removed node's outputs become inputs, or constants if they were constant."""
-    constant, gone = _constant_values(graph), set(indices)
+    constant, gone = constant_values(graph), set(indices)
     removed = [graph.nodes[index] for index in indices]
     graph.nodes = [node for index, node in enumerate(graph.nodes) if index not in gone]
     read = {name for node in graph.nodes for name in node.reads} - {""}
@@ -150,16 +115,16 @@ def _not_identities(graph: Graph) -> list[int]:
 def _neutralise(graph: Graph, indices: list[int]) -> None:
     """Put `Identity` in a node's place. If the bug stays, it needs some node there, but not that one."""
     read = {name for node in graph.nodes for name in node.reads}
-    leaves = {"", *graph.inputs, *graph.constants}
+    given = {"", *graph.inputs, *graph.constants}
     nodes = []
     for index, node in enumerate(graph.nodes):
         if index not in indices:
             nodes.append(node)
             continue
-        computed = next((name for name in node.inputs if name not in leaves), None)
+        computed = next((name for name in node.inputs if name not in given), None)
         for name in filter(None, node.outputs):
             source = computed if name not in read else _alike(graph, node)
-            if source is None or source in leaves:
+            if source is None or source in given:
                 source = f"{name}_in"
                 _freeze(graph, source, graph.values[name], constant=False)
             nodes.append(Node("Identity", (source,), (name,)))
@@ -179,19 +144,11 @@ def _make_static(graph: Graph, names: list[str]) -> None:
     graph.symbolic = {name: declared for name, declared in graph.symbolic.items() if name not in names}
 
 
-def _leaves(graph: Graph) -> dict[str, Array]:
-    return {**graph.inputs, **graph.constants}
-
-
-def _set_leaf(graph: Graph, name: str, value: Array) -> None:
-    (graph.inputs if name in graph.inputs else graph.constants)[name] = np.array(value, order="C")
-
-
 def _data_leaves(graph: Graph) -> dict[str, Array]:
     """The leaves but for lists of axes and extents."""
     lists = {name for name, x in graph.constants.items() if x.dtype.kind == "i" and x.ndim == 1}
     data = {node.inputs[0] for node in graph.nodes if node.inputs}
-    return {name: x for name, x in _leaves(graph).items() if name in data or name not in lists}
+    return {name: x for name, x in leaves(graph).items() if name in data or name not in lists}
 
 
 def _cropper(extent: int, last: bool, together: bool) -> Reducer:
@@ -208,7 +165,7 @@ def _cropper(extent: int, last: bool, together: bool) -> Reducer:
     def crop(graph: Graph, groups: list[list[tuple[str, int]]]) -> None:
         end = slice(-extent, None) if last else slice(extent)
         for name, axis in (place for group in groups for place in group):
-            _set_leaf(graph, name, _leaves(graph)[name][(*[slice(None)] * axis, end)])
+            set_leaves(graph, {name: leaves(graph)[name][(*[slice(None)] * axis, end)]})
 
     return _reducer(parts, crop)
 
@@ -218,8 +175,7 @@ def _leading_units(graph: Graph) -> list[str]:
 
 
 def _lower_rank(graph: Graph, names: list[str]) -> None:
-    for name in names:
-        _set_leaf(graph, name, _leaves(graph)[name][0])
+    set_leaves(graph, {name: leaves(graph)[name][0] for name in names})
 
 
 def _options(graph: Graph) -> list[tuple[int, bytes | int]]:
@@ -250,14 +206,14 @@ def _drop_options(graph: Graph, options: list[tuple[int, bytes | int]]) -> None:
 
 def _revaluer(simpler: Callable[[Array], Array], wanted: Callable[[Array], bool]) -> Reducer:
     def parts(graph: Graph) -> list[str]:
-        return [
-            name for name, x in _data_leaves(graph).items() if x.dtype.kind in "fiu" and x.size and wanted(x)
-        ]
+        # A fusion looks at constants of one element, so with another value the case could show another bug.
+        data = {name: x for name, x in _data_leaves(graph).items() if name in graph.inputs or x.size > 1}
+        return [name for name, x in data.items() if x.dtype.kind in "fiu" and x.size and wanted(x)]
 
     def revalue(graph: Graph, names: list[str]) -> None:
         for name in names:
-            old = _leaves(graph)[name]
-            _set_leaf(graph, name, np.asarray(simpler(old), old.dtype))
+            old = leaves(graph)[name]
+            set_leaves(graph, {name: np.asarray(simpler(old), old.dtype)})
 
     return _reducer(parts, revalue)
 

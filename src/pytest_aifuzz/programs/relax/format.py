@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -18,8 +18,20 @@ from ...core.diagram import Diagram
 from ...core.errors import HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.format import Exporter, Format, Reducer, Undefined
 from ...core.messages import headline, printable
+from ...core.properties import Property, Substitute
 from ...core.trace import current_trace
-from . import bad_operands, cases, contracts, judging, misprints, printer, reader, reducers, storage
+from . import (
+    bad_operands,
+    cases,
+    contracts,
+    judging,
+    misprints,
+    printer,
+    properties,
+    reader,
+    reducers,
+    storage,
+)
 from . import nodes as n
 from .diagram import diagram
 from .interpreter import Fails, argument, match
@@ -151,11 +163,9 @@ class Relax:
         if "main" not in program:
             raise UsageError("it has no function main")
         names = [str(parameter.name) for parameter in program["main"].params]
-        if set(names) <= set(case.inputs):
-            return Case(
-                program, {name: case.inputs[name] for name in names}, origin=case.origin, format="relax"
-            )
-        if len(names) != len(case.inputs):
+        # Arguments are passed by position, so a parameter may get a new name, but not another's.
+        moved = any(new != old and new in case.inputs for new, old in zip(names, case.inputs, strict=False))
+        if moved or len(names) != len(case.inputs):
             raise UsageError(f"main takes {names}, and not {list(case.inputs)}")
         return Case(program, case.inputs, origin=case.origin, format="relax")
 
@@ -206,7 +216,7 @@ class Relax:
     def tensors(self, case: Case) -> list[Array]:
         return [*case.inputs.values(), *case.expected]
 
-    def traits(self, case: Case) -> list[str]:
+    def support_keys(self, case: Case) -> list[str]:
         return self.ops(case)
 
     def names(self, case: Case) -> set[str]:
@@ -235,6 +245,22 @@ class Relax:
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
         return judging.jittered(program_of(case), case.inputs, amplitude)
+
+    def properties(self, case: Case) -> list[Property]:
+        return properties.properties(case)
+
+    def data_dtypes(self, case: Case) -> list[str]:
+        return properties.data_dtypes(case)
+
+    def retyped(self, case: Case, old: str, new: str) -> Case | None:
+        return properties.retyped(case, old, new)
+
+    def substitutes(self, case: Case) -> Iterable[Substitute]:
+        return properties.substitutes(case)
+
+    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
+        """No other compiler takes Relax."""
+        return True
 
     def hazard(self, case: Case) -> str:
         return ""

@@ -304,6 +304,7 @@ def _ifs(binding: n.Binding) -> bool:
     return isinstance(binding.value, n.If)
 
 
+make_static = _reducer(_symbols, _fix_symbols)
 cut = _reducer(lambda work: [binding.name for binding in work.program.main.body.bindings], _cut)
 #: These bring inner bindings into `main`, and then remove them.
 UNNESTING = (
@@ -326,7 +327,7 @@ STRUCTURAL = (
     ),
     _reducer(_idle_parameters, _drop_parameters),
     _reducer(_inner, _to_constants),
-    _reducer(_symbols, _fix_symbols),
+    make_static,
     _reducer(
         lambda work: [0] * any(b.dataflow for b in work.program.bindings),
         lambda work, chosen: work.rewrite(

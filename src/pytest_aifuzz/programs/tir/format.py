@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import string
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -19,8 +19,9 @@ from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.format import Exporter, Format, Reducer, Reduction, Undefined
 from ...core.messages import headline
 from ...core.outcome import Place
+from ...core.properties import Property, Substitute
 from ...core.trace import EXPORT, current_trace
-from . import cases, memory, reducers, scheduling, trees
+from . import cases, memory, properties, reducers, scheduling, trees
 from . import nodes as n
 from . import program as storage
 from .diagram import diagram
@@ -209,7 +210,7 @@ class Tir:
     def tensors(self, case: Case) -> list[Array]:
         return [*case.inputs.values(), *case.expected]
 
-    def traits(self, case: Case) -> list[str]:
+    def support_keys(self, case: Case) -> list[str]:
         return self.ops(case)
 
     def names(self, case: Case) -> set[str]:
@@ -237,6 +238,22 @@ class Tir:
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
         return cases.jittered(program_of(case).kernel, case.inputs, amplitude)
+
+    def properties(self, case: Case) -> list[Property]:
+        return properties.properties(case)
+
+    def data_dtypes(self, case: Case) -> list[str]:
+        return properties.data_dtypes(case)
+
+    def retyped(self, case: Case, old: str, new: str) -> Case | None:
+        return properties.retyped(case, old, new)
+
+    def substitutes(self, case: Case) -> Iterable[Substitute]:
+        return ()
+
+    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
+        """No other compiler takes TIR."""
+        return True
 
     def hazard(self, case: Case) -> str:
         return ""

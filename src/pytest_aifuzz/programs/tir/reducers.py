@@ -26,8 +26,8 @@ _Change = Callable[[Program], Program]
 _FOR_GPUS = re.compile(r"Idx\.|shared|warp")
 
 
-def _case(case: Case, program: Program, symbols: Mapping[str, int] = {}) -> Case | None:
-    """The inputs are the old ones as far as those reach."""
+def with_program(case: Case, program: Program, symbols: Mapping[str, int] = {}) -> Case | None:
+    """The case with another program, if that is valid. The inputs are the old ones as far as those reach."""
     with suppress(InvalidProgram, Unevaluable):
         kernel = program.kernel
         wanted = [b for b in kernel.parameters if b.name in case.inputs or b in trees.inputs(kernel)]
@@ -53,7 +53,7 @@ def _changes(offer: Callable[[Program, Case], Iterator[_Change]]) -> Reducer:
                     changed = changed if index in kept else change(changed)
             except InvalidProgram:
                 return None
-            return _case(case, changed)
+            return with_program(case, changed)
 
         return Reduction(len(changes), build)
 
@@ -140,7 +140,7 @@ def _tidied(program: Program, template: n.Kernel) -> Program:
     return replace(program, sizes=sizes).with_template(kernel)
 
 
-def _statements(simpler: Callable[[n.Statement], Sequence[n.Statement] | None]) -> Reducer:
+def statement_reducer(simpler: Callable[[n.Statement], Sequence[n.Statement] | None]) -> Reducer:
     """`simpler` gives what could take a statement's place, if anything."""
 
     def reducer(case: Case) -> Reduction:
@@ -161,7 +161,7 @@ def _statements(simpler: Callable[[n.Statement], Sequence[n.Statement] | None]) 
                 instead = simpler(statement) if next(count) in chosen else None
                 return [statement] if instead is None else instead
 
-            return _case(
+            return with_program(
                 case, _tidied(program, replace(template, body=trees.rewritten(template.body, change)))
             )
 
@@ -188,7 +188,7 @@ def _other_branch(s: n.Statement) -> Sequence[n.Statement] | None:
     return s.otherwise if isinstance(s, n.Branch) and s.then and s.otherwise else None
 
 
-def _straightened(s: n.Statement) -> Sequence[n.Statement] | None:
+def straightened(s: n.Statement) -> Sequence[n.Statement] | None:
     """A loop from zero in steps of one, for which the body can stay as it is."""
     if not isinstance(s, n.Loop) or (s.start, s.step) == (0, 1):
         return None
@@ -222,14 +222,15 @@ def _operand(which: int) -> Reducer:
                 return replace(x, operands=tuple(map(simplified, x.operands)))
 
             body = trees.with_scalars(template.body, simplified, whole=True)
-            return _case(case, _tidied(program, replace(template, body=body)))
+            return with_program(case, _tidied(program, replace(template, body=body)))
 
         return Reduction(len(found), build)
 
     return reducer
 
 
-def _reread(program: Program, retyped: Mapping[str, str] = {}, index: str = "") -> Program:
+def reread(program: Program, retyped: Mapping[str, str] = {}, index: str = "") -> Program:
+    """The program with other element types, or another type of index."""
     return replace(program, source=printer.script(parse(program.source, retyped=retyped, index=index)))
 
 
@@ -243,9 +244,9 @@ def _usual_types(program: Program, case: Case) -> Iterator[_Change]:
     used = {buffer.dtype for buffer in trees.buffers(kernel).values()}
     for dtype in (dtype for dtype in DTYPES if dtype in used - {"float32", "int32", "bool"}):
         usual = "float32" if dtype in FLOATS else "int32"
-        yield lambda p, types={dtype: usual}: _reread(p, types, p.kernel.index)  # type: ignore[misc]
+        yield lambda p, types={dtype: usual}: reread(p, types, p.kernel.index)  # type: ignore[misc]
     if kernel.index == "int64":
-        yield lambda p: _reread(p, {"int64": "int32"}, "int32")
+        yield lambda p: reread(p, {"int64": "int32"}, "int32")
     if kernel.noalias:
         yield lambda p: p.with_template(replace(p.template, noalias=False))
     for name, size in cases.symbols_of(kernel, case.inputs).items():
@@ -277,7 +278,7 @@ def _plain_inputs(case: Case) -> Reduction:
 STRUCTURAL: Sequence[Reducer] = (
     unrequest,
     _usual_types,
-    *map(_statements, (_removed, _opened, _other_branch, _straightened)),
+    *map(statement_reducer, (_removed, _opened, _other_branch, straightened)),
 )
 COSMETIC: Sequence[Reducer] = (
     *(_operand(0), _operand(1), _operand(0)),

@@ -1,53 +1,52 @@
-"""Asks other compilers before a difference from the reference is held against one."""
+"""Asks other compilers whether they too differ from the reference, where the standard does not settle a result."""
 
 from __future__ import annotations
 
-import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+
+import numpy as np
 
 from ..core import registry
 from ..core.arrays import unpack
-from ..core.backend import Backend, Setup
+from ..core.backend import Backend
 from ..core.case import Array, Case, format_of
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
-from ..core.outcome import Failed, Outcome, Place, Tolerance, Verdict
-from ..oracles import numerics
+from ..core.outcome import Failed, Place, Tolerance, Verdict
+from ..core.subject import Subject
 from ..oracles.compiler import Compiler
+from ..oracles.likeness import arrays_alike
 from ..oracles.outputs import compare
-from ..triage.investigation import Investigation
-from ..triage.shrink import Stop
+from .investigation import Investigation
+from .shrink import Stop
 
 _SECONDS = 60
 #: Others follow by name. The first that sides with the reference ends the hearing, so the quick ones lead.
 _ORDER = ("onnxruntime", "openvino", "tvm")
-#: Two compilers that both differ from the reference do not round alike.
-_ALIKE = Tolerance(rtol=1e-3, atol=1e-6)
 
 
-class Witnesses:
-    """Each runs in a process of its own, started when it is first asked."""
+class SecondOpinion:
+    """Each compiler runs in a process of its own, started when it is first asked."""
 
-    def __init__(self, accused: str, setups: Mapping[str, Setup]) -> None:
+    def __init__(self, subject: Subject) -> None:
         self._waiting = [
-            name for name in dict.fromkeys([*_ORDER, *registry.compiler_names()]) if name != accused
+            name for name in dict.fromkeys([*_ORDER, *registry.compiler_names()]) if name != subject.name
         ]
-        self._setups = setups
+        self._setups = subject.setups
         self._backends: list[Backend] = []
 
-    def doubt(self, study: Investigation, cutoff: float = math.inf) -> Outcome | None:
-        """The outcome if the reference, and not the compiler, is wrong. Raises `Stop` past `cutoff`."""
-        failure = study.failure
-        if failure.verdict is not Verdict.MISMATCH or not study.outputs or study.blame or failure.key:
-            return None
-        if study.case.format != "onnx":  # The library that defines the operator is the reference.
-            return None
-        if not (names := self._against_reference(study.case, [unpack(y) for y in study.outputs], cutoff)):
-            return None
-        ops = "+".join(dict.fromkeys(format_of(study.case).ops(study.case)))[:80]
-        agreeing = " and ".join(sorted([failure.place.compiler, *names]))
-        return Outcome(Verdict.UNDEFINED, reason=f"{agreeing} agree against the reference on {ops}")
+    def agreeing(self, study: Investigation, cutoff: float) -> tuple[str, ...]:
+        """The compilers that give the same result, if none gives the reference's. Raises `Stop` past `cutoff`."""
+        failure, outputs = study.failure, [unpack(y) for y in study.outcome.observations.outputs]
+        if failure.verdict is not Verdict.MISMATCH or not failure.place.compiler or not outputs:
+            return ()
+        # Each of these shows that the compiler disagrees with itself, or with its base.
+        if study.blame or failure.key or study.regression:
+            return ()
+        if format_of(study.case).settled_by_standard(study.case, outputs):
+            return ()
+        return tuple(self._against_reference(study.case, outputs, cutoff))
 
     def _against_reference(self, case: Case, outputs: Sequence[Array], cutoff: float) -> list[str]:
         """Those that give `outputs` too, unless one of them agrees with the reference."""
@@ -63,7 +62,7 @@ class Witnesses:
             with suppress(Failed, Unevaluable):
                 compare(case, theirs, Place(), Tolerance())
                 return []
-            if len(theirs) == len(outputs) and all(map(_alike, theirs, outputs)):
+            if all(isinstance(y, np.ndarray) for y in theirs) and arrays_alike(theirs, outputs):
                 agreeing.append(backend.name)
         return agreeing
 
@@ -89,7 +88,3 @@ class Witnesses:
     def close(self) -> None:
         for backend in self._backends:
             backend.close()
-
-
-def _alike(one: Array, other: Array) -> bool:
-    return (one.shape, one.dtype) == (other.shape, other.dtype) and numerics.close(one, other, _ALIKE)

@@ -1,0 +1,169 @@
+"""Compares a failure with what the base, the build from before a change, does with the same case."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from ..core.backend import Build
+from ..core.case import Case, format_of
+from ..core.errors import Unevaluable
+from ..core.outcome import Outcome, Runner, Verdict, Wishes
+from ..core.subject import Subject
+from ..core.trace import PHASES
+from ..oracles.likeness import fail_alike, symptoms_alike
+from .dismissals import unless_environment
+from .investigation import FLAKY_TRIES, Investigation
+from .shrink import Stop
+
+_START_SECONDS = 300
+#: A bug that reads or damages memory can miss the base by chance, so the base must pass this many times.
+_CONFIRMATIONS = 3
+
+
+class Standing(Enum):
+    #: The base fails in the same way.
+    OLD = "old"
+    #: The base gets the case right.
+    REGRESSION = "regression"
+    #: There is no base, or it cannot judge the case, or it fails in another way.
+    OPEN = "open"
+
+
+class Base:
+    def __init__(
+        self, subject: Subject, change: Runner, new_runner: Callable[[], Runner] | None = None
+    ) -> None:
+        """A compiler's base gets a `new_runner`, so that a crash of the change does not cost a start of the base."""
+        self._subject = subject
+        self._change = change
+        self._new_runner = new_runner
+        self._of_compiler = bool(subject.backend and subject.backend._setup.base)
+        self._started: set[Build] = set()
+        #: The kinds of node that the change has declined, and that the base has been asked about.
+        self._declined: set[str] = set()
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return self._new_runner() if self._of_compiler and self._new_runner else self._change
+
+    def applies(self, outcome: Outcome) -> bool:
+        in_pass = outcome.failure.place.has_base if outcome.failure else outcome.observations.has_base
+        return self._of_compiler or in_pass
+
+    def _run(self, case: Case, wishes: Wishes, build: Build = Build.BASE) -> Outcome:
+        runner = self._runner
+        runner.cutoff = self._change.cutoff
+        if self._of_compiler and build not in self._started:
+            # Starting the interpreter must not count against the case.
+            runner.run(
+                format_of(case).trivial(), Wishes(alone=True, build=build, one_build=True), _START_SECONDS
+            )
+            self._started.add(build)
+        outcome = unless_environment(case, runner.run(case, replace(wishes, build=build)))
+        if outcome.verdict is Verdict.INTERRUPTED:
+            self._started.clear()
+            raise Stop
+        if outcome.failure and (outcome.failure.signal or outcome.verdict in (Verdict.HANG, Verdict.MEMORY)):
+            self._started.clear()
+        return outcome
+
+    def _restart(self) -> None:
+        self._runner.restart()
+        self._started.clear()
+
+    def standing(self, case: Case, outcome: Outcome, wishes: Wishes) -> Standing:
+        """How the base compares on a case that the change has failed with `outcome`."""
+        assert outcome.failure
+        if not self.applies(outcome):
+            return Standing.OPEN
+        place = outcome.failure.place
+        tries = [wishes]
+        if place.pipeline:
+            # The failing pipeline settles most cases, but to get a case right the base must pass them all.
+            tries.insert(0, replace(wishes, focus=replace(place, phase=PHASES[-1]), quick=True))
+        for asked in tries:
+            theirs = self._run(case, asked)
+            if fail_alike(outcome, theirs):
+                return Standing.OLD
+            if theirs.failure:
+                return (
+                    Standing.OLD
+                    if self._only_seems_different(case, asked, outcome, theirs)
+                    else Standing.OPEN
+                )
+        judged = (
+            theirs.verdict is Verdict.PASS and theirs.observations.trimmed <= outcome.observations.trimmed
+        )
+        return Standing.REGRESSION if judged else Standing.OPEN
+
+    def _only_seems_different(self, case: Case, wishes: Wishes, ours: Outcome, theirs: Outcome) -> bool:
+        """Whether two failures differ because of how the builds are run, or because they differ on every run."""
+        assert ours.failure
+        assert theirs.failure
+        # A program that needs a library reaches another interpreter as a script, which reports errors differently.
+        scripted = bool(ours.failure.place.pipeline and ours.failure.place.pipeline.export)
+        # What a stray read or write does depends on how the process has laid out its memory.
+        stray = symptoms_alike(ours.failure, theirs.failure) or bool(
+            ours.failure.signal or theirs.failure.signal
+        )
+        if (
+            self._of_compiler
+            and (scripted or stray)
+            and fail_alike(self._run(case, wishes, Build.CHANGE_APART), theirs)
+        ):
+            return True
+        if not stray:
+            return False
+        self._restart()
+        return not fail_alike(theirs, self._run(case, wishes))
+
+    def guard(self, study: Investigation) -> None:
+        """Keep the study to cases that are not old, and to regressions once it has met one."""
+
+        def admits(case: Case, outcome: Outcome) -> bool:
+            standing = self.standing(case, outcome, study.wishes)
+            return standing is Standing.REGRESSION or (standing is Standing.OPEN and not study.regression)
+
+        study.admits = admits
+
+    def confirmed_standing(self, study: Investigation) -> Standing:
+        """The standing of the study's case over several runs of a new process."""
+        self._restart()
+        standings = set()
+        for _ in range(FLAKY_TRIES if study.flaky else _CONFIRMATIONS):
+            standings.add(self.standing(study.case, study.outcome, study.wishes))
+            # If the base is right only now and then, it has a bug of its own here that comes and goes.
+            if Standing.OLD in standings or len(standings) > 1:
+                return Standing.OLD
+        return standings.pop()
+
+    def newly_declined(self, case: Case, outcome: Outcome, wishes: Wishes) -> Iterator[Case]:
+        """The case, or each of its nodes, that the change has declined and the base gets right."""
+        keys = set(outcome.observations.declined)
+        if (
+            outcome.failure
+            or not (keys or outcome.verdict is Verdict.UNSUPPORTED)
+            or not self.applies(outcome)
+        ):
+            return
+        parts = self._nodes_of(case, keys - self._declined) if keys else [case]
+        self._declined |= keys
+        for part in parts:
+            if self._run(part, replace(wishes, must_accept=True)).verdict is Verdict.PASS:
+                yield part
+
+    def _nodes_of(self, case: Case, keys: set[str]) -> list[Case]:
+        format = format_of(case)
+        with suppress(Unevaluable):
+            places = (
+                {key: index for index, key in enumerate(format.support_keys(case)) if key in keys}
+                if keys
+                else {}
+            )
+            return [part for index in places.values() if (part := format.cut(case).build({index}))]
+        return []

@@ -1,0 +1,57 @@
+"""Every reason for which a failure does not become a finding."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from enum import Enum
+
+from ..core.case import Case, format_of
+from ..core.errors import Unevaluable
+from ..core.outcome import Outcome, Verdict
+from ..core.trace import EXPORT
+
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
+
+
+class Dismissal(Enum):
+    """Each has the verdict that the case gets instead, and a template for the reason."""
+
+    FULL_DISK = Verdict.ERROR, "a disk is full ({cause}): {message}"
+    EXPORTER = Verdict.EXPORT_FAILED, "{cause} itself: {message}"
+    MAY_TRAP = Verdict.UNDEFINED, "{cause}"
+    FAULTY_PATTERN = Verdict.SET_ASIDE, "{cause}: {message}"
+    OLD = Verdict.OLD, "the base fails in the same way: {message}"
+    LIMIT_PASSED_ONCE = Verdict.UNCONFIRMED, "{message}, but only once"
+    ONLY_FAST_SETTINGS = Verdict.UNCONFIRMED, "{message}, but not at the compiler's default settings"
+    DAMAGED_PROCESS = (
+        Verdict.UNCONFIRMED,
+        "{cause} was {message} on a case that passes in a new process; an earlier case may have damaged its memory",
+    )
+    NOT_WHEN_EXPORTED_AGAIN = Verdict.UNCONFIRMED, "{message}, but not when exported again"
+    #: Only for a test that fails anyway.
+    OUT_OF_TIME = Verdict.INTERRUPTED, "the budget ended before a failure was identified"
+
+    def outcome(self, message: str = "", cause: str = "") -> Outcome:
+        verdict, template = self.value
+        return Outcome(verdict, reason=template.format(message=message, cause=cause))
+
+
+def unless_environment(case: Case, outcome: Outcome) -> Outcome:
+    """Dismiss a failure of the machine, or of the library that the program comes from."""
+    if (failure := outcome.failure) is None:
+        return outcome
+    if full := _FULL_DISK.search(f"{failure.message} {failure.detail} {outcome.output}"):
+        return Dismissal.FULL_DISK.outcome(failure.message, full[0])
+    if failure.place.phase == EXPORT:
+        return Dismissal.EXPORTER.outcome(failure.message, case.format)
+    return outcome
+
+
+def screened(case: Case, outcome: Outcome) -> Outcome:
+    """Dismiss all that can be without another run: `unless_environment`, and a program that may rightly trap."""
+    outcome = unless_environment(case, outcome)
+    with suppress(Unevaluable):
+        if outcome.failure and (trap := format_of(case).undefined(case).trap):
+            return Dismissal.MAY_TRAP.outcome(cause=trap)
+    return outcome

@@ -1,0 +1,147 @@
+"""Answers "is this the same bug?" from what experiments have recorded about two failures. It runs nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core import properties
+from ..core.finding import ANY_OPERATOR, Finding, Need, Signature, Trigger, digest
+from ..core.format import KINDS_OF_VALUE
+from ..core.outcome import Failure, Verdict
+
+#: Shrinking leaves this where a failure needs some node, but no particular one.
+PLACEHOLDER = "Identity"
+#: Of a weakness with a kind of value, all other needs are those of the operator that happened to show it.
+_NEEDS_OF_A_KIND = (properties.DTYPE, properties.EMPTY, properties.LARGE)
+
+
+class Bug(NamedTuple):
+    """What is known about a shrunk failure, for comparing it with others."""
+
+    #: "" until it has one.
+    id: str
+    signature: Signature
+    failure: Failure
+    blame: tuple[str, ...]
+    #: The operators of its case.
+    ops: tuple[str, ...]
+    trigger: Trigger
+
+    @classmethod
+    def of(cls, finding: Finding) -> Bug | None:
+        """None if no experiments are on record."""
+        if finding.trigger is None:
+            return None
+        return cls(
+            finding.id, finding.signature, finding.failure, finding.blame, finding.ops, finding.trigger
+        )
+
+    @property
+    def is_kind_of_value(self) -> bool:
+        return self.signature.key in KINDS_OF_VALUE
+
+    @property
+    def is_located(self) -> bool:
+        """Whether its label names the place in the code that failed, which a wrong result does not."""
+        return locates(self.signature, self.failure)
+
+    @property
+    def needs(self) -> list[Need]:
+        """Those that a sighting must share."""
+        if self.is_kind_of_value:
+            return [need for need in self.trigger.needs if need.name in _NEEDS_OF_A_KIND]
+        return self.rare_needs if self.is_located else list(self.trigger.needs)
+
+    @property
+    def rare_needs(self) -> list[Need]:
+        return [need for need in self.trigger.needs if not need.common]
+
+    def takes(self, need: Need, value: str) -> bool:
+        """Whether a property of the need's name meets it with this value."""
+        if need.name != properties.DTYPE:
+            return not need.values or value in need.values
+        # Not every dtype can be tried, since the operators or the values may not allow it.
+        kindred = any(("float" in value) == ("float" in tried) for tried in need.values)
+        return value in need.values or (kindred and value not in self.trigger.spared)
+
+
+def locates(signature: Signature, failure: Failure) -> bool:
+    """An error has a place. An assertion about outputs, or a check on a pass's result, fails for any bug."""
+    if not failure.key or signature.key != failure.key[: len(signature.key)] or not signature.key:
+        return False
+    return failure.verdict is not Verdict.MISMATCH or bool(failure.place.compiler and not signature.blame)
+
+
+def same_label(one: Signature, other: Signature) -> bool:
+    return replace(one, ops=()) == replace(other, ops=())
+
+
+def same_bug(earlier: Bug, later: Bug) -> bool:
+    """Whether `later` needs all that `earlier` does, and nothing else that would make it a bug of its own.
+
+    The caller must see to it that the earlier case still fails.
+    """
+    if not same_label(earlier.signature, later.signature):
+        return False
+    if not all(_is_shared(earlier, need, later) for need in earlier.needs):
+        return False
+    if not set(later.trigger.dtypes).isdisjoint(earlier.trigger.spared):
+        return False
+    if earlier.is_located:
+        others = _own_operators(later).difference(*earlier.trigger.operators)
+        return not (others and others <= set(earlier.trigger.spared))
+    if earlier.is_kind_of_value:
+        return _operators_fit(earlier, later)
+    if not {need.name for need in later.rare_needs} <= {need.name for need in earlier.trigger.needs}:
+        return False
+    if not earlier.rare_needs:
+        # Little tells such a bug from another in the same place, so the rest must agree closely.
+        return _shows_alike(earlier.failure, later.failure) and _operators_fit(earlier, later)
+    # A pass with one job matches its pattern in several spellings.
+    one_job = earlier.signature.blame and not earlier.signature.ops and not earlier.signature.key
+    return bool(one_job) or _operators_fit(earlier, later)
+
+
+def _is_shared(earlier: Bug, need: Need, later: Bug) -> bool:
+    theirs = [other for other in later.trigger.needs if other.name == need.name]
+    return any(earlier.takes(need, other.values[0] if other.values else "") for other in theirs)
+
+
+def _shows_alike(one: Failure, other: Failure) -> bool:
+    return one.verdict is other.verdict and (one.key or one.message) == (other.key or other.message)
+
+
+def _own_operators(bug: Bug) -> set[str]:
+    return {group[0] for group in bug.trigger.operators} - {PLACEHOLDER}
+
+
+def _operators_fit(earlier: Bug, later: Bug) -> bool:
+    """Whether each of the earlier operators has a counterpart among the later ones, and the other way round."""
+    present = _own_operators(later) or {PLACEHOLDER}
+    groups = [group for group in earlier.trigger.operators if group[0] != PLACEHOLDER or len(group) > 1]
+    unspared = present.difference(earlier.trigger.spared)
+    members = [unspared.union(group) if ANY_OPERATOR in group else set(group) for group in groups] or [
+        {PLACEHOLDER}
+    ]
+    return all(not present.isdisjoint(names) for names in members) and present <= set().union(*members)
+
+
+def new_id(bug: Bug, case_digest: str, taken: Collection[str]) -> str:
+    """An id that depends on the label and the trigger, and on more only if another bug has those too."""
+
+    def spelt(needs: Iterable[Need]) -> list[tuple[str, list[str]]]:
+        return sorted((need.name, sorted(need.values)) for need in needs)
+
+    groups = [] if bug.is_located else bug.trigger.operators
+    operators = sorted([ANY_OPERATOR] if ANY_OPERATOR in group else sorted(group) for group in groups)
+    fields: list[object] = [replace(bug.signature, ops=()).id, operators, spelt(bug.rare_needs)]
+    for more in (spelt(bug.trigger.needs), case_digest):
+        if digest(fields) not in taken:
+            break
+        fields.append(more)
+    while digest(fields) in taken:
+        fields.append("")
+    return digest(fields)

@@ -1,0 +1,68 @@
+"""Shrinks a failure without letting it slide into another bug that has the same symptom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..core.case import Case
+from .identity import Bug
+from .investigation import Investigation
+from .needs import cures, meeting, properties_of
+from .shrink import Shrinker, Stop
+
+
+def _rare_properties(case: Case, of_operands: bool) -> set[tuple[str, str]]:
+    rare = (found for found in properties_of(case) if not found.common)
+    return {(found.name, found.value) for found in rare if of_operands or not found.of_operands}
+
+
+def shrink_structure(study: Investigation, until: float) -> None:
+    """Remove nodes and options, and blame the result. No step may give the program a rare property that it lacked.
+
+    The operands may gain one, since a node that is cut out leaves its recorded value behind.
+    """
+    case, outcome = study.case, study.outcome
+    had = _rare_properties(case, of_operands=False)
+
+    def shrink(keeps_cause: Callable[[Case], bool]) -> None:
+        def allowed(candidate: Case) -> bool:
+            return _rare_properties(candidate, of_operands=False) <= had and keeps_cause(candidate)
+
+        study.shrink(Shrinker.shrink_structure, until, allowed)
+        study.blame = study.guilty_passes(study.case)
+
+    shrink(lambda candidate: True)
+    searched = study.blame != study.failure.blame
+    if not searched or study.case is case or study.cured_without(study.blame, case):
+        return
+    # The first case has another guilty pass. If that does not explain the shrunk one, shrinking has slid.
+    first_blame = study.guilty_passes(case)
+    if first_blame and not study.cured_without(first_blame):
+        study.take(case, outcome)
+        shrink(lambda candidate: study.cured_without(first_blame, candidate))
+
+
+def shrink_details(study: Investigation, bug: Bug, until: float) -> None:
+    """Make shapes and values easier to read, as far as the case keeps its needs and gains no rare property.
+
+    This does not change which bug it is, so running out of time is no loss.
+    """
+    case, outcome = study.case, study.outcome
+    had, present = _rare_properties(case, of_operands=True), properties_of(case)
+    needs = [need for need in bug.trigger.needs if meeting(bug, need, present)]
+
+    def allowed(candidate: Case) -> bool:
+        present = properties_of(candidate)
+        kept = all(meeting(bug, need, present) for need in needs)
+        return kept and _rare_properties(candidate, of_operands=True) <= had
+
+    same_cause = False
+    with suppress(Stop):
+        study.shrink(Shrinker.shrink_details, until, allowed)
+        searched = study.blame != study.failure.blame
+        same_cause = study.case is case or (
+            cures(study, bug, bug.needs, study.case) and (not searched or study.cured_without(study.blame))
+        )
+    if not same_cause:
+        study.take(case, outcome)

@@ -1,0 +1,256 @@
+"""Learns what a shrunk failure needs, by making each unusual property of its case ordinary and running that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from ..core.case import Case, format_of
+from ..core.finding import ANY_OPERATOR, Need, Trigger
+from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
+from ..core.properties import DTYPE, Property
+from ..core.subject import Subject
+from .identity import Bug
+from .investigation import Effect, Investigation
+from .labels import label
+
+ORDINARY_DTYPE = "float32"
+_FLOATS = ("float16", "float64")
+_INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+#: One of each kind, to try on a failure that needs no unusual dtype.
+_SAMPLE_DTYPES = ("float16", "float64", "int32", "uint8")
+#: With a compiler, runs are dear. If this many other operators are right, no more are tried.
+_FIRST_SUBSTITUTES = 4
+
+
+def properties_of(case: Case) -> list[Property]:
+    """The unusual properties of a case, the rare ones first."""
+    format = format_of(case)
+    dtypes = [
+        Property(
+            DTYPE,
+            f"for {dtype}",
+            ORDINARY_DTYPE,
+            partial(_with_ordinary_dtype, case, dtype),
+            dtype,
+            of_operands=True,
+        )
+        for dtype in format.data_dtypes(case)
+        if dtype != ORDINARY_DTYPE
+    ]
+    return sorted([*format.properties(case), *dtypes], key=lambda found: found.common)
+
+
+def _ordinary_dtype(case: Case, dtype: str) -> tuple[str, list[Case]]:
+    """The dtype that takes an unusual one's place, and the case with it if there is one.
+
+    Where the operators take no floats, the usual type of quantised data, of integers or of indices will do.
+    """
+    fallback = {"int8": ("uint8", "int32"), "int32": ("int64",)}.get(dtype, ("int32",))
+    for ordinary in (ORDINARY_DTYPE, *(fallback if "int" in dtype else ())):
+        if variant := format_of(case).retyped(case, dtype, ordinary):
+            return ordinary, [variant]
+    return ORDINARY_DTYPE, []
+
+
+def _with_ordinary_dtype(case: Case, dtype: str) -> list[Case]:
+    return _ordinary_dtype(case, dtype)[1]
+
+
+def meeting(bug: Bug, need: Need, properties: Iterable[Property]) -> list[Property]:
+    """Those of the properties that are what the need asks for."""
+    return [found for found in properties if found.name == need.name and bug.takes(need, found.value)]
+
+
+def take_away(study: Investigation, unusual: Property) -> tuple[Effect, Case | None, Outcome | None]:
+    """Run the case without a property. The failure has gone only if no way of removing that leaves it."""
+    result: tuple[Effect, Case | None, Outcome | None] = Effect.UNCLEAR, None, None
+    for variant in unusual.remove():
+        effect, outcome = study.attempt(variant)
+        if effect is Effect.SAME:
+            return effect, variant, outcome
+        if effect is not Effect.UNCLEAR and result[0] is not Effect.RIGHT:
+            result = effect, variant, outcome
+    return result
+
+
+def cures(study: Investigation, bug: Bug, needs: Iterable[Need], case: Case) -> bool:
+    """Whether the case has each of the needs, and the failure goes when any one of them is taken away."""
+    present = properties_of(case)
+    wanted = [meeting(bug, need, present) for need in needs]
+    return all(wanted) and all(
+        any(take_away(study, found)[0] in (Effect.RIGHT, Effect.OTHER) for found in options)
+        for options in wanted
+    )
+
+
+def bug_of(study: Investigation, subject: Subject) -> Bug:
+    """What is known about the failure so far."""
+    ops = tuple(sorted(set(format_of(study.case).ops(study.case))))
+    signature = label(study.case, study.failure, study.blame, subject)
+    return Bug(study.id, signature, study.failure, study.blame, ops, study.trigger or _bare_trigger(study))
+
+
+def _bare_trigger(study: Investigation) -> Trigger:
+    format = format_of(study.case)
+    # Code that is shared by all reductions, or all pools, shows in their shapes and with odd kinds of value.
+    shared = study.failure.message == WRONG_SHAPE or bool(format.hazard(study.case))
+    families = sorted(set(format.families(study.case, shapes=shared)))
+    return Trigger(
+        operators=tuple((name,) for name in families), dtypes=tuple(format.data_dtypes(study.case))
+    )
+
+
+def find_needs(study: Investigation) -> None:
+    """Set the study's `trigger`. A rare property that is not needed is left out of its case from here on.
+
+    Each property that is not needed stays away for the later experiments, so that of two which would each
+    do, one is found. Without the common ones the case would grow, so that is done to a copy.
+    """
+    met_with, needs, current = format_of(study.case).data_dtypes(study.case), [], study.case
+    for name, value in [(found.name, found.value) for found in properties_of(current)]:
+        unusual = next((p for p in properties_of(current) if (p.name, p.value) == (name, value)), None)
+        if unusual is None:
+            continue
+        effect, variant, outcome = take_away(study, unusual)
+        if variant is None or outcome is None:
+            continue
+        if effect is not Effect.SAME:
+            phrase = (
+                f"only {unusual.condition}; {_ordinary(unusual, current, variant)} {_verb(study, effect)}"
+            )
+            needs.append(Need(name, (value,) if value else (), unusual.common, phrase))
+            continue
+        current = variant
+        if not unusual.common:
+            study.take(variant, outcome)
+    study.trigger = replace(_bare_trigger(study), needs=tuple(needs), dtypes=tuple(met_with))
+
+
+def _verb(study: Investigation, effect: Effect) -> str:
+    if effect is Effect.OTHER:
+        return "fails in another way"
+    return "is right" if study.failure.verdict is Verdict.MISMATCH else "gets through"
+
+
+def find_reach(study: Investigation, subject: Subject) -> None:
+    """Add to the trigger which other dtypes and operators fail too, and which do not. Set the study's `needs`.
+
+    This is recorded now because it cannot be learnt later: on a changed build, another dtype may fail anew.
+    """
+    bug = bug_of(study, subject)
+    needs, spared_dtypes = _try_dtypes(study, bug)
+    # A compiler's error says where it is, whichever operator leads there.
+    skip_operators = bug.is_located and bool(study.failure.place.compiler)
+    operators, spared_operators = (
+        (bug.trigger.operators, []) if skip_operators else _try_operators(study, bug)
+    )
+    study.trigger = replace(
+        bug.trigger,
+        needs=tuple(needs),
+        operators=tuple(operators),
+        spared=(*spared_dtypes, *spared_operators),
+    )
+    phrases = [need.phrase for need in _worth_saying(needs)]
+    if spared_dtypes and all(need.name != DTYPE for need in needs):
+        phrases.append(f"not for {_listed(spared_dtypes, 'or')}")
+    study.needs = (*phrases, *_pipeline_phrase(study, subject))
+
+
+def _worth_saying(needs: Sequence[Need]) -> list[Need]:
+    """That a failure needs particular values goes without saying once their kind is named."""
+    kinds = {need.name for need in needs} & {"large", "not finite"}
+    return [need for need in needs if not (kinds and need.name == "values")]
+
+
+def _listed(names: Sequence[str], word: str) -> str:
+    return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else names[0]
+
+
+def _effect_on(study: Investigation, bug: Bug, variant: Case) -> Effect:
+    """A variant that has lost one of the needs says nothing about its dtype or operator."""
+    format, present = format_of(variant), {found.name for found in properties_of(variant)}
+    lost = any(need.name not in present for need in bug.needs if not need.common and need.name != DTYPE)
+    if lost or (bug.is_kind_of_value and format.hazard(variant) != format.hazard(study.case)):
+        return Effect.UNCLEAR
+    return study.attempt(variant)[0]
+
+
+def _try_dtypes(study: Investigation, bug: Bug) -> tuple[list[Need], list[str]]:
+    """The needs with all the dtypes that meet them, and the dtypes that are spared."""
+    format, spared = format_of(study.case), list[str]()
+    own = {*format.data_dtypes(study.case), *bug.trigger.dtypes}
+
+    def failing(old: str, others: Iterable[str]) -> Iterator[str]:
+        for new in others:
+            variant = None if new in own else format.retyped(study.case, old, new)
+            effect = _effect_on(study, bug, variant) if variant else Effect.UNCLEAR
+            if effect is Effect.SAME:
+                yield new
+            elif effect is Effect.RIGHT and new not in spared:
+                spared.append(new)
+
+    needs = []
+    for need in bug.trigger.needs:
+        if need.name == DTYPE:
+            (old,) = need.values
+            values = (old, *failing(old, (*_FLOATS, *_INTEGERS)))
+            ordinary = need.phrase.partition("; ")[2]
+            need = replace(need, values=values, phrase=f"only for {_dtype_words(values, spared)}; {ordinary}")
+        needs.append(need)
+    if all(need.name != DTYPE for need in needs) and ORDINARY_DTYPE in own and not bug.is_located:
+        list(failing(ORDINARY_DTYPE, _SAMPLE_DTYPES))
+    return needs, [name for name in spared if all(name not in need.values for need in needs)]
+
+
+def _dtype_words(failing: Sequence[str], spared: Sequence[str]) -> str:
+    integers = [name for name in _INTEGERS if name in failing]
+    others = sorted(set(failing).difference(integers))
+    if len(integers) > 1 and set(spared).isdisjoint(_INTEGERS):
+        return _listed(["integers", *others], "and")
+    return _listed([*integers, *others], "and")
+
+
+def _try_operators(study: Investigation, bug: Bug) -> tuple[list[tuple[str, ...]], list[str]]:
+    """The trigger's operators with the substitutes that fail too, and the substitutes that are spared."""
+    format = format_of(study.case)
+    effects: dict[str, dict[str, Effect]] = {}
+    for substitute in format.substitutes(study.case):
+        tried = effects.setdefault(substitute.old, {})
+        enough = len(tried) >= _FIRST_SUBSTITUTES and Effect.SAME not in tried.values()
+        if (enough and study.failure.place.compiler) or substitute.new in tried:
+            continue
+        if (variant := substitute.build()) and (
+            effect := _effect_on(study, bug, variant)
+        ) is not Effect.UNCLEAR:
+            tried[substitute.new] = effect
+    groups, spared = [], set[str]()
+    names = [group[0] for group in bug.trigger.operators]
+    for name in names:
+        # The one operator of a case may go by the name of its family.
+        tried = effects.get(name) or (next(iter(effects.values()), {}) if len(names) == 1 else {})
+        failing = [op for op, effect in tried.items() if effect is Effect.SAME]
+        right = [op for op, effect in tried.items() if effect is Effect.RIGHT]
+        everywhere = (
+            len(failing) >= 2 if bug.is_kind_of_value else len(failing) >= _FIRST_SUBSTITUTES and not right
+        )
+        groups.append((name, *failing, *([ANY_OPERATOR] if everywhere else ())))
+        spared.update(right)
+    return groups, sorted(spared.difference(*groups))
+
+
+def _pipeline_phrase(study: Investigation, subject: Subject) -> list[str]:
+    place, backend = study.failure.place, subject.backend
+    if not (backend and place.pipeline):
+        return []
+    plainest = backend._plainest(study.case)
+    if plainest.name == place.pipeline.name or plainest.runs != place.pipeline.runs:
+        return []
+    outcome = study.run(study.case, at=replace(place, pipeline=plainest))
+    if outcome.verdict is not Verdict.PASS:
+        return []
+    return [
+        f"only in the {place.pipeline.name} pipeline; the {plainest.name} one {_verb(study, Effect.RIGHT)}"
+    ]

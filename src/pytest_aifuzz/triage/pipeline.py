@@ -1,0 +1,383 @@
+"""The one way from a failure to a finding, or to the reason why there is none.
+
+1. Dismiss what is not the fault of the code under test, and what the base has too.
+2. Recognise an earlier bug, if a few runs can show that it is one.
+3. Shrink and blame, learn what the failure needs, and compare that with the earlier bugs.
+4. Confirm in a new process, on the base, and with other compilers.
+5. Name and save the finding.
+
+`examine`, which judges a program as it is, has only steps 1 and 4, and the blame.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core.case import Case, definition, format_of
+from ..core.finding import Finding, Stored
+from ..core.outcome import Outcome, Runner, Verdict, Wishes
+from ..core.subject import Subject
+from . import minimising, needs
+from .base import Base, Standing
+from .dismissals import Dismissal, screened
+from .identity import Bug, new_id, same_bug
+from .investigation import Investigation, rerun, wishes_of
+from .recognition import Recogniser, fails_as_recorded
+from .records import Records
+from .remainders import remainders
+from .second_opinion import SecondOpinion
+from .shrink import Stop
+
+#: The longest that one finding is shrunk.
+SHRINK_SECONDS = 60.0
+#: How many bugs of one case are taken out, one after another, to see what they hid.
+_MAX_HIDDEN = 3
+_MAX_RECORDED_OUTPUT_BYTES = 4096
+
+
+class Sighting(NamedTuple):
+    """A finding that a case has met."""
+
+    stored: Stored
+    #: The finding's own shrunk case.
+    case: Case
+
+
+class Result(NamedTuple):
+    """What came of a case: the outcome to count, and the finding if there is one."""
+
+    outcome: Outcome
+    sighting: Sighting | None = None
+    #: The failure that was followed, for `Triager.hidden_by`.
+    study: Investigation | None = None
+
+
+class Triager:
+    def __init__(
+        self,
+        subject: Subject,
+        runner: Runner,
+        records: Records,
+        new_runner: Callable[[], Runner] | None = None,
+    ) -> None:
+        """`new_runner` makes another runner of the same test, for a compiler's base."""
+        self.shrink_seconds = SHRINK_SECONDS
+        #: Gives how long a case must run to count as a hang that has been seen already.
+        self.patience: Callable[[], float] = lambda: subject.limits.timeout
+        self.warnings: list[str] = []
+        #: How many bugs were not on record before.
+        self.discoveries = 0
+        self._subject = subject
+        self._runner = runner
+        self._records = records
+        self._wishes = Wishes(tolerance=subject.tolerance)
+        self._base = Base(subject, runner, new_runner)
+        self._recogniser = Recogniser(subject, runner, records, self._base, lambda: self.patience())
+        self._second_opinion = SecondOpinion(subject)
+        self._sightings: dict[str, Sighting] = {}
+
+    def close(self) -> None:
+        self._second_opinion.close()
+
+    def triage(
+        self, case: Case, outcome: Outcome, wishes: Wishes | None = None, draft: Stored | None = None
+    ) -> Result:
+        """Follow a case's outcome to its finding. `draft` is the unshrunk form of that, if one is saved."""
+        if not (outcome := screened(case, outcome)).failure:
+            return Result(outcome)
+        study = Investigation(case, outcome, self._runner, wishes or self._wishes, self.patience())
+        with self._time_to_decide(outcome):
+            try:
+                exported = self._as_compiled(study)
+            except Stop:
+                return Result(Dismissal.OUT_OF_TIME.outcome())
+            if exported is None:
+                return Result(Dismissal.NOT_WHEN_EXPORTED_AGAIN.outcome(study.failure.message))
+            found = self._follow(exported, draft)
+        return _result(outcome, found, exported)
+
+    def examine(self, case: Case, outcome: Outcome) -> Investigation | Outcome:
+        """Confirm and blame the failure of a program, without shrinking, identifying or saving it."""
+        wishes = self._wishes
+        for declined in self._base.newly_declined(case, outcome, wishes):
+            wishes = replace(wishes, must_accept=True)
+            outcome = self._runner.run(declined, wishes)
+        if not (outcome := screened(case, outcome)).failure:
+            return outcome
+        study = Investigation(case, outcome, self._runner, wishes, self.patience())
+        if old := self._compare_with_base(study):
+            return old
+        confirmed = study.confirm()
+        study.blame = study.guilty_passes(case)
+        return self._last_checks(study, confirmed) or study
+
+    def replay(self, stored: Stored) -> Result:
+        """Run a finding on record again. If it fails in another way than it did, that is a failure like any other."""
+        case, finding = self._records.case_of(stored), stored.finding
+        outcome = rerun(finding, case, self._runner, self._subject.tolerance)
+        wishes = wishes_of(finding, self._subject.tolerance)
+        if not (fails_as_recorded(finding, outcome) and finding.shrunk):
+            unfinished = not finding.shrunk and stored.path and fails_as_recorded(finding, outcome)
+            return self.triage(case, outcome, wishes, stored if unfinished else None)
+        study = Investigation(case, outcome, self._runner, wishes, self.patience())
+        standing = self._base.standing(case, outcome, wishes)
+        if standing is Standing.REGRESSION:
+            study.flaky = finding.flaky
+            standing = self._base.confirmed_standing(study)
+        self._recogniser.vouch(finding, standing)
+        if standing is Standing.OLD:
+            old = replace(stored, finding=replace(finding, regression=False), known=True, files={})
+            return Result(Dismissal.OLD.outcome(study.failure.message), Sighting(old, case))
+        study.regression = standing is Standing.REGRESSION
+        return _result(outcome, self._again(stored, study), study)
+
+    def hidden_by(self, result: Result, until: float) -> Iterator[Result]:
+        """The other findings of a case, which show once the bugs that it has met are taken out."""
+        waiting, found = deque([result]), 0
+        while waiting:
+            _, sighting, study = waiting.popleft()
+            if not (sighting and study):
+                continue
+            finding = sighting.stored.finding
+            for rest in remainders(study.start[0], finding, self._subject):
+                if found >= _MAX_HIDDEN or time.monotonic() > until:
+                    return
+                outcome = self._runner.run(
+                    rest.case, replace(study.wishes, quick=True), self.time_limit(rest.case)
+                )
+                if outcome.failure and rest.counts(outcome.failure, finding):
+                    found += 1
+                    waiting.append(self.triage(rest.case, outcome, study.wishes))
+                    yield waiting[-1]
+
+    def newly_declined(self, case: Case, outcome: Outcome) -> Iterator[Result]:
+        """The findings for what the change has declined of a case, where the base gets that right."""
+        wishes = replace(self._wishes, must_accept=True)
+        with suppress(Stop):
+            for part in self._base.newly_declined(case, outcome, self._wishes):
+                yield self.triage(part, self._runner.run(part, wishes), wishes)
+
+    def time_limit(self, case: Case) -> float | None:
+        """Less than the full limit if the case has the operators of a hang, since waiting would eat the budget."""
+        findings = (sighting.stored.finding for sighting in self._sightings.values())
+        hangs = [finding.ops for finding in findings if finding.verdict is Verdict.HANG]
+        suspect = any({"Identity", *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
+        return self.patience() if suspect else None
+
+    @contextmanager
+    def _time_to_decide(self, outcome: Outcome) -> Iterator[None]:
+        """Lift the cutoff if it depends on this failure whether the test passes, since a guess could be wrong."""
+        assert outcome.failure
+        cutoff = self._runner.cutoff
+        excusable = self._records.has_issues or self._base.applies(outcome) or self._looks_familiar(outcome)
+        if excusable and not self._test_fails:
+            self._runner.cutoff = math.inf
+        try:
+            yield
+        finally:
+            self._runner.cutoff = cutoff
+
+    @property
+    def _test_fails(self) -> bool:
+        return any(sighting.stored.fails_the_run for sighting in self._sightings.values())
+
+    def _looks_familiar(self, outcome: Outcome) -> bool:
+        symptoms = {stored.finding.failure.symptom for stored in self._records.earlier().values()}
+        return outcome.failure is not None and outcome.failure.symptom in symptoms
+
+    def _as_compiled(self, study: Investigation) -> Investigation | None:
+        """If the compiler got the program as ONNX, the failure of that model."""
+        backend = self._subject.backend
+        exported = backend and study.failure.place.compiler and study.case.format in backend.through_onnx
+        return study.exported() if exported else study
+
+    def _follow(self, study: Investigation, draft: Stored | None = None) -> Sighting | Outcome:
+        until = time.monotonic() + self.shrink_seconds
+        if draft:
+            study.original = self._records.case_of(draft, original=True)
+        result: Sighting | Outcome
+        try:
+            if old := self._compare_with_base(study):
+                result = old
+            elif earlier := self._recogniser.before_shrinking(study):
+                result = self._again(earlier, study)
+            else:
+                # If this process dies now, the failure is on disk.
+                draft = draft or self._records.save(study, finished=False)
+                result = self._investigate(study, until)
+        except Stop:
+            if self._test_fails and (
+                self._looks_familiar(study.outcome) or self._base.applies(study.outcome)
+            ):
+                result = Dismissal.OUT_OF_TIME.outcome()
+            else:
+                result = self._save(study, finished=False)
+        unsaved = isinstance(result, Sighting) and not result.stored.path and result.stored.fails_the_run
+        if draft and not unsaved and (isinstance(result, Outcome) or result.stored.path != draft.path):
+            self._records.discard(draft)
+        return result
+
+    def _compare_with_base(self, study: Investigation) -> Outcome | None:
+        if not self._base.applies(study.outcome):
+            return None
+        standing = self._base.standing(study.case, study.outcome, study.wishes)
+        study.regression = standing is Standing.REGRESSION
+        self._base.guard(study)
+        return Dismissal.OLD.outcome(study.failure.message) if standing is Standing.OLD else None
+
+    def _investigate(self, study: Investigation, until: float) -> Sighting | Outcome:
+        # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
+        if study.failure.verdict is not Verdict.HANG and not study.repeats():
+            return self._last_checks(study, confirmed=False) or self._identify(study)
+        if inner := study.inside():
+            return self._through(inner, study)
+        minimising.shrink_structure(study, until)
+        if old := self._compare_with_base(study):
+            return old
+        if (cause := study.upstream()) and isinstance(found := self._through(cause, study), Sighting):
+            return found
+        if not study.flaky:
+            shrunk = study.case
+            needs.find_needs(study)
+            if study.case is not shrunk:
+                study.blame = study.guilty_passes(study.case)
+        if earlier := self._earlier_bug(study):
+            return earlier
+        minimising.shrink_details(study, needs.bug_of(study, self._subject), until)
+        if not study.flaky:
+            needs.find_reach(study, self._subject)
+        return self._last_checks(study, self._confirm(study)) or self._identify(study)
+
+    def _through(self, cause: Investigation, study: Investigation) -> Sighting | Outcome:
+        """The finding for the failure that this one follows from."""
+        found = self._follow(cause)
+        if isinstance(found, Sighting) and not study.flaky:
+            needs.find_needs(study)
+            self._recogniser.add_alias(found.stored.finding.id, needs.bug_of(study, self._subject))
+        return found
+
+    def _earlier_bug(self, study: Investigation) -> Sighting | None:
+        bug = needs.bug_of(study, self._subject)
+        earlier, refuted = self._recogniser.after_shrinking(bug, study.regression)
+        study.distinct_from = tuple(refuted)
+        if earlier is None:
+            return None
+        spared = earlier.finding.trigger.spared if earlier.finding.trigger else ()
+        self._recogniser.add_alias(
+            earlier.finding.id, bug._replace(trigger=replace(bug.trigger, spared=spared))
+        )
+        return self._again(earlier, study)
+
+    def _confirm(self, study: Investigation) -> bool:
+        """If what was shrunk is only slow, or failed by chance, this goes back to the case as it was met."""
+        with suppress(Stop):
+            if study.confirm():
+                return True
+            if study.case is study.start[0]:
+                return False
+            study.take(*study.start)
+            study.trigger, study.needs = None, ()
+            return study.confirm()
+        return True
+
+    def _last_checks(self, study: Investigation, confirmed: bool) -> Outcome | None:
+        """The outcome if the failure is dismissed after all."""
+        failure = study.failure
+        if not confirmed and (dismissal := study.dismissal()):
+            outcome = dismissal.outcome(failure.message, failure.place.compiler)
+            if failure.signal:
+                self.warnings.append(outcome.reason)
+            return outcome
+        if self._base.applies(study.outcome):
+            if (standing := self._base.confirmed_standing(study)) is Standing.OLD:
+                return Dismissal.OLD.outcome(failure.message)
+            study.regression = standing is Standing.REGRESSION
+        study.disputed = self._second_opinion.agreeing(study, self._runner.cutoff)
+        study.find_operator()
+        return None
+
+    def _identify(self, study: Investigation) -> Sighting:
+        """Save the finding, unless another process has saved the same bug meanwhile."""
+        if earlier := self._earlier_bug(study):
+            return earlier
+        bug, outputs = needs.bug_of(study, self._subject), study.outcome.observations.outputs
+        small = sum(len(data) for _, _, data in outputs) <= _MAX_RECORDED_OUTPUT_BYTES
+        study.trigger = replace(bug.trigger, outputs=tuple(outputs) if study.steady and small else ())
+        on_record, published = (
+            self._records.earlier(),
+            list(filter(None, map(Bug.of, self._records.published()))),
+        )
+        # A published bug goes by its published id, so that it can be looked up.
+        twins = [twin.id for twin in published if twin.id not in on_record and same_bug(twin, bug)]
+        program = format_of(study.case).encode(definition(study.case))
+        taken = {*on_record, *(twin.id for twin in published)}
+        study.id = (
+            twins[0]
+            if twins and not study.regression
+            else new_id(bug, hashlib.sha256(program).hexdigest(), taken)
+        )
+        return self._save(study, finished=True)
+
+    def _save(self, study: Investigation, finished: bool) -> Sighting:
+        stored = self._records.save(study, finished)
+        if finished:
+            self.discoveries += 1
+            self._recogniser.vouch(stored.finding, Standing.REGRESSION if study.regression else Standing.OPEN)
+        return self._sighting(stored, study.regression)
+
+    def _again(self, stored: Stored, study: Investigation) -> Sighting:
+        """A bug that is only in a file of known issues gets a folder if its entry does not excuse it."""
+        finding = stored.finding
+        if not stored.files or (not study.regression and self._records.is_listed(finding)):
+            return self._sighting(stored, study.regression)
+        case = self._records.case_of(stored)
+        back = Investigation(case, Outcome.of(finding.failure), self._runner, study.wishes, self.patience())
+        back.original = study.original
+        if (outcome := back.run(case, patient=True)).failure:
+            back.take(case, outcome)
+        back.id, back.blame, back.operator, back.flaky = (
+            finding.id,
+            finding.blame,
+            finding.operator,
+            finding.flaky,
+        )
+        back.trigger, back.needs, back.regression = finding.trigger, finding.needs, study.regression
+        return self._save(back, finished=True)
+
+    def _sighting(self, stored: Stored, regression: bool) -> Sighting:
+        if stored.finding.id not in self._sightings:
+            finding = replace(stored.finding, regression=regression)
+            known, finding = (False, finding) if regression else self._known(finding)
+            case = self._records.case_of(stored)
+            self._sightings[finding.id] = Sighting(
+                replace(stored, finding=finding, known=known, files={}), case
+            )
+        return self._sightings[stored.finding.id]
+
+    def _known(self, finding: Finding) -> tuple[bool, Finding]:
+        """Whether a saved finding is a known issue, which may have another id, and the finding with those it is not."""
+        if self._records.is_listed(finding):
+            return True, finding
+        if not (self._records.has_issues and (bug := Bug.of(finding))):
+            return False, finding
+        issue, refuted = self._recogniser.after_shrinking(bug, regression=False, among_known=True)
+        return issue is not None, replace(
+            finding, distinct_from=tuple(sorted({*finding.distinct_from, *refuted}))
+        )
+
+
+def _result(outcome: Outcome, found: Sighting | Outcome, study: Investigation) -> Result:
+    if isinstance(found, Outcome):
+        found.observations = outcome.observations
+        return Result(found)
+    if found.stored.finding.disputed:
+        outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
+    return Result(outcome, found, study)

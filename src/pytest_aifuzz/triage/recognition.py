@@ -1,0 +1,237 @@
+"""Finds the earlier bug that a failure is another sighting of, by running both."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ..core.case import Case, format_of
+from ..core.errors import UsageError
+from ..core.finding import Finding, Stored
+from ..core.outcome import Outcome, Runner
+from ..core.subject import Subject
+from ..oracles.likeness import outputs_alike
+from . import needs
+from .base import Base, Standing
+from .identity import PLACEHOLDER, Bug, same_bug, same_label
+from .investigation import FLAKY_TRIES, Effect, Investigation, wishes_of
+from .labels import SHARED_CAUSES, miscompilation
+from .records import Records
+
+_MAX_ALIASES = 400
+
+
+@dataclass
+class _Earlier:
+    """What this run has learnt about a finding on record."""
+
+    #: None if its case no longer fails as it did.
+    standing: Standing | None
+    bug: Bug | None = None
+
+
+def fails_as_recorded(finding: Finding, outcome: Outcome) -> bool:
+    """Whether it is the same error, or the same wrong outputs. Which pipeline has it depends on the options."""
+    failure, recorded = outcome.failure, finding.failure
+    if failure is None or (failure.verdict, failure.key, failure.blame) != (
+        recorded.verdict,
+        recorded.key,
+        recorded.blame,
+    ):
+        return False
+    outputs = finding.trigger.outputs if finding.trigger else ()
+    return not outputs or outputs_alike(recorded, outputs, outcome.observations.outputs)
+
+
+class Recogniser:
+    """Each earlier case is run at most once, when a label first nominates it."""
+
+    def __init__(
+        self, subject: Subject, runner: Runner, records: Records, base: Base, patience: Callable[[], float]
+    ) -> None:
+        self._subject = subject
+        self._runner = runner
+        self._records = records
+        self._base = base
+        self._patience = patience
+        self._earlier: dict[str, _Earlier] = {}
+        #: Other shrunk forms in which a bug has shown, so that each costs only one shrink.
+        self._aliases: deque[Bug] = deque(maxlen=_MAX_ALIASES)
+
+    def vouch(self, finding: Finding, standing: Standing) -> None:
+        """Note that the finding's case has just failed."""
+        self._earlier.setdefault(finding.id, _Earlier(standing, Bug.of(finding)))
+
+    def add_alias(self, id: str, bug: Bug) -> None:
+        self._aliases.append(bug._replace(id=id))
+
+    def before_shrinking(self, study: Investigation) -> Stored | None:
+        """The earlier bug that explains the failure, if a few runs can show that."""
+        records = self._records.earlier()
+        # Shrinking may yet turn up a case that the base gets right, which no list can excuse.
+        undecided = self._base.applies(study.outcome) and not study.regression
+        for stored, bug in self._nominated(study, records):
+            if not (undecided and stored.known) and self._explains(stored, bug, study):
+                return stored
+        return None
+
+    def after_shrinking(
+        self, bug: Bug, regression: bool, among_known: bool = False
+    ) -> tuple[Stored | None, list[str]]:
+        """The earlier bug that a shrunk failure is, and the ids of those that only seem to be it."""
+        refuted = []
+        for stored in self._records.earlier().values():
+            finding = stored.finding
+            if finding.id == bug.id or (among_known and not stored.known):
+                continue
+            if earlier := Bug.of(finding):
+                if not same_bug(earlier, bug):
+                    continue
+            elif not _may_be(finding, bug):
+                continue
+            if (
+                self._is_eligible(stored, regression)
+                and (earlier := self._bug(stored))
+                and same_bug(earlier, bug)
+            ):
+                return stored, []
+            refuted.append(finding.id)
+        return None, refuted
+
+    def _nominated(self, study: Investigation, records: Mapping[str, Stored]) -> Iterator[tuple[Stored, Bug]]:
+        ops = {PLACEHOLDER, *format_of(study.case).ops(study.case)}
+        for stored in records.values():
+            finding = stored.finding
+            if not _has_symptom(study, finding):
+                continue
+            # Learning the needs of a finding that has none on record is worth it only if it fits so far.
+            fits = finding.trigger or finding.failure.key or ops.issuperset(finding.ops)
+            if fits and (bug := Bug.of(finding) or self._bug(stored)):
+                yield stored, bug
+        for alias in self._aliases:
+            if alias.id in records and _has_symptom(study, alias):
+                yield records[alias.id], alias
+
+    def _explains(self, stored: Stored, bug: Bug, study: Investigation) -> bool:
+        """Whether the bug's operators fail by themselves, have all that it needs, and stop failing without it."""
+        if (part := _part_for(bug, study.case)) is None or not self._is_eligible(stored, study.regression):
+            return False
+        if part is not study.case and study.attempt(part)[0] is not Effect.SAME:
+            return False
+        if bug.needs and not needs.cures(study, bug, bug.needs, part):
+            return False
+        if bug.blame != bug.failure.blame and not study.cured_without(bug.blame, part):
+            return False
+        if bug.is_located or bug.is_kind_of_value:
+            return True
+        plain = _without_other_properties(bug, part)
+        return plain is part or study.attempt(plain)[0] is Effect.SAME
+
+    def _is_eligible(self, stored: Stored, regression: bool) -> bool:
+        """Whether its case still fails, and compares with the base as the sighting's does."""
+        standing = self._learn(stored).standing
+        if regression:
+            return standing is Standing.REGRESSION
+        return standing is Standing.OPEN or (standing is Standing.OLD and stored.known)
+
+    def _learn(self, stored: Stored) -> _Earlier:
+        if stored.finding.id not in self._earlier:
+            study = self._run_again(stored)
+            standing = self._base.standing(study.case, study.outcome, study.wishes) if study else None
+            self._earlier[stored.finding.id] = _Earlier(standing, Bug.of(stored.finding))
+        return self._earlier[stored.finding.id]
+
+    def _run_again(self, stored: Stored) -> Investigation | None:
+        """A study of the finding's own case, if that still fails as it did."""
+        finding, subject = stored.finding, self._subject
+        try:
+            case = self._records.case_of(stored)
+        except UsageError:
+            return None
+        wishes = wishes_of(finding, subject.tolerance)
+        if case.format != subject.format:  # The test's own code may not know such programs.
+            wishes = replace(wishes, alone=True)
+        study = Investigation(case, Outcome.of(finding.failure), self._runner, wishes, self._patience())
+        for attempt in range(FLAKY_TRIES if finding.flaky else 2):
+            if fails_as_recorded(finding, outcome := study.run(case, patient=attempt > 0)):
+                study.take(case, outcome)
+                study.blame, study.id = finding.blame, finding.id
+                return study
+        return None
+
+    def _bug(self, stored: Stored) -> Bug | None:
+        """None if its case no longer fails. Needs that are not on record are learnt from the build at hand."""
+        earlier = self._learn(stored)
+        if earlier.bug is None and earlier.standing and (study := self._run_again(stored)):
+            earlier.bug = self._published_twin(stored.finding, study.case)
+            if earlier.bug is None and not stored.finding.flaky:
+                needs.find_needs(study)
+                needs.find_reach(study, self._subject)
+            earlier.bug = earlier.bug or needs.bug_of(study, self._subject)
+        return earlier.bug if earlier.standing else None
+
+    def _published_twin(self, finding: Finding, case: Case) -> Bug | None:
+        """The published bug of the same id, if it fits. Unlike the build at hand, its needs know of no regression."""
+        present = needs.properties_of(case)
+        for twin in filter(None, map(Bug.of, self._records.published())):
+            same_entry = twin.id == finding.id and twin.ops == finding.ops and twin.rare_needs
+            if same_entry and all(needs.meeting(twin, need, present) for need in twin.rare_needs):
+                return twin._replace(failure=finding.failure, blame=finding.blame)
+        return None
+
+
+def _has_symptom(study: Investigation, earlier: Finding | Bug) -> bool:
+    failure, signature = study.failure, earlier.signature
+    if failure.key in SHARED_CAUSES:
+        return signature.key == failure.key
+    if earlier.failure.symptom == failure.symptom:
+        return True
+    has_rare_need = earlier.trigger and not all(need.common for need in earlier.trigger.needs)
+    return bool(has_rare_need) and signature == miscompilation(failure, signature.blame)
+
+
+def _may_be(finding: Finding, bug: Bug) -> bool:
+    """For a finding with no trigger on record: whether its label or its operators suggest that it is the bug."""
+    if finding.signature.covers(bug.signature):
+        return True
+    shares_operators = not set(finding.ops).isdisjoint(bug.ops)
+    alike = finding.failure.symptom == bug.failure.symptom and shares_operators
+    # The blame of a test's own pass is always the same, and such a test has few findings.
+    return alike or (same_label(finding.signature, bug.signature) and not finding.failure.place.compiler)
+
+
+def _part_for(bug: Bug, case: Case) -> Case | None:
+    """The part of the case that is made of the bug's operators, if that has all that the bug needs."""
+    format, trigger = format_of(case), bug.trigger
+    if bug.is_located and not (bug.needs or trigger.spared):
+        return case
+    part = format.isolate(case, bug.ops)
+    if part is None and bug.is_located and not trigger.spared:
+        part = case
+    if part is None or not set(trigger.spared).isdisjoint(format.data_dtypes(part)):
+        return None
+    if bug.is_kind_of_value and not bug.is_located and format.hazard(part) != bug.signature.key:
+        return None
+    present = needs.properties_of(part)
+    return part if all(needs.meeting(bug, need, present) for need in bug.needs) else None
+
+
+def may_show(finding: Finding, case: Case) -> bool:
+    """Whether the case has the finding's operators, with all that they are known to need. It runs nothing."""
+    bug = Bug.of(finding)
+    return set(format_of(case).ops(case)).issuperset(finding.ops) and (
+        bug is None or not bug.needs or _part_for(bug, case) is not None
+    )
+
+
+def _without_other_properties(bug: Bug, case: Case) -> Case:
+    """The case without the rare properties that the bug does not need, as far as they can be removed."""
+    needed = {need.name for need in bug.trigger.needs}
+    others = [(p.name, p.value) for p in needs.properties_of(case) if not p.common and p.name not in needed]
+    for key in others:
+        unusual = next((p for p in needs.properties_of(case) if (p.name, p.value) == key), None)
+        case = next(iter(unusual.remove()), case) if unusual else case
+    return case
