@@ -33,7 +33,7 @@ def renewed(issue, backend):
     new = replace(sighting.stored.finding, id=old.id, origin=old.origin, original_nodes=old.original_nodes)
     print(f"{issue.id} {new.title}: {'. '.join(new.needs)}", flush=True)
     if new.signature != old.signature:
-        print(f"  its label has changed; check that it is still this bug: {issue.reason}", flush=True)
+        print(f"  its label has changed. It was {old.title}: {issue.reason}", flush=True)
     return replace(issue, title=new.title, reproducer=known.pack(new, case_files(sighting.case)))
 
 

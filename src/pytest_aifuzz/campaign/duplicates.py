@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from ..core.finding import Finding, Signature, Stored
 from ..triage.identity import Bug, same_bug
 from .statuses import Statuses
@@ -80,7 +78,8 @@ def distinct(
     origins: dict[tuple[str, str, bytes] | None, str] = {}
     for stored in ranked:
         finding, origin = stored.finding, _origin(stored) if drafts else None
-        alike = kin.setdefault(replace(finding.signature, ops=()), []) if compare else []
+        bug = Bug.of(finding) if compare else None
+        alike = kin.setdefault(bug.nomination, []) if bug else []
         same = (
             result.aliases.get(finding.id)
             or next((kept.id for kept in alike if _is_same(kept, finding, statuses)), None)

@@ -48,7 +48,7 @@ class Statuses:
         if finding.regression:
             return None
         named = (issue for issue in self._issues if issue.matches(finding))
-        alike = self._by_label.get(replace(finding.signature, ops=()), ()) if finding.trigger else ()
+        alike = self._nominated.get(bug.nomination, ()) if (bug := Bug.of(finding)) else ()
         covering = (issue for issue in alike if self._covers(issue, finding))
         versions = finding.versions if finding.failure.place.compiler else {}
         return next(
@@ -56,11 +56,15 @@ class Statuses:
         )
 
     @cached_property
-    def _by_label(self) -> dict[Signature, list[known.Issue]]:
+    def _nominated(self) -> dict[Signature, list[known.Issue]]:
         issues: dict[Signature, list[known.Issue]] = {}
         for issue in self._issues:
             if issue.reproducer:
-                issues.setdefault(replace(known.unpack(issue).finding.signature, ops=()), []).append(issue)
+                finding = known.unpack(issue).finding
+                nomination = (
+                    bug.nomination if (bug := Bug.of(finding)) else replace(finding.signature, ops=())
+                )
+                issues.setdefault(nomination, []).append(issue)
         return issues
 
     def _covers(self, issue: known.Issue, finding: Finding) -> bool:

@@ -13,6 +13,10 @@ DTYPE = "dtype"
 EMPTY = "empty"
 SYMBOLIC = "symbolic"
 CONSTANT = "constant operand"
+ONLY_CONSTANTS = "only constants"
+OPSET = "opset"
+#: The name of an attribute, or of an optional operand or output, follows this.
+OPTION = "option "
 NOT_FINITE = "not finite"
 LARGE = "large"
 

@@ -80,7 +80,7 @@ def value_properties(operands: Arrays, free: Arrays, rebuild: Rebuild) -> Iterat
     def without_signs() -> list[Case]:
         return at_most_one(rebuild({name: np.asarray(np.abs(x)) for name, x in numbers.items()}))
 
-    if any((x < 0).any() for x in numbers.values()):
+    if any((x.astype(np.float64) < 0).any() for x in numbers.values()):
         yield _OperandProperty(
             "negative", "with negative values", "a positive value", without_signs, common=True
         )
@@ -124,7 +124,9 @@ def shape_properties(inputs: Arrays, constants: Arrays, rebuild: Rebuild) -> Ite
         remove = changing(lambda x: not x.size and (_is_number(x) or x.dtype == bool), _filled)
         yield _OperandProperty(EMPTY, "with an empty tensor", "a tensor with elements", remove)
     if inputs and all(x.ndim == 0 for x in inputs.values()):
-        yield _OperandProperty("scalar", "for scalars", "a vector", changing(has_rank(0), stacked))
+        yield _OperandProperty(
+            "scalar", "for scalars", "a vector", changing(has_rank(0), stacked), common=True
+        )
     if any(x.ndim == 1 for x in inputs.values()):
         yield _OperandProperty("vector", "for rank 1", "rank 2", changing(has_rank(1), stacked), common=True)
     if any(map(is_high, inputs.values())):

@@ -49,11 +49,41 @@ class Bug(NamedTuple):
         return locates(self.signature, self.failure)
 
     @property
+    def is_specific(self) -> bool:
+        """Whether it needs a rare property other than a dtype. What else it needs then only makes it visible."""
+        return any(need.name != properties.DTYPE for need in self.rare_needs)
+
+    @property
+    def folding_needs(self) -> list[Need]:
+        """If it is a bug of a pass that folds constants, the needs that are not about its operator.
+
+        Folding treats all operators alike, so such a bug shows in many of them, and in a way of its own in each.
+        """
+        particular = (properties.DTYPE, properties.OPSET, properties.OPTION)
+        general = [need for need in self.rare_needs if not need.name.startswith(particular)]
+        of_a_pass = self.signature.blame or not self.failure.place.compiler
+        folds = len(general) > 1 and any(need.name == properties.ONLY_CONSTANTS for need in general)
+        return general if of_a_pass and folds else []
+
+    @property
+    def nomination(self) -> Signature:
+        """Two bugs are compared only if they have this in common. It is the label without its operators."""
+        if self.folding_needs:
+            blame = self.signature.blame if self.failure.place.compiler else ()
+            return Signature(self.signature.subject, Verdict.MISMATCH, properties.ONLY_CONSTANTS, blame)
+        if self.failure.signal and self.is_located:
+            # A stray write kills the process wherever its damage is first met.
+            return replace(self.signature, key=self.failure.message)
+        return replace(self.signature, ops=())
+
+    @property
     def needs(self) -> list[Need]:
         """Those that a sighting must share."""
+        if self.folding_needs:
+            return self.folding_needs
         if self.is_kind_of_value:
             return [need for need in self.trigger.needs if need.name in _NEEDS_OF_A_KIND]
-        return self.rare_needs if self.is_located else list(self.trigger.needs)
+        return self.rare_needs if self.is_located or self.is_specific else list(self.trigger.needs)
 
     @property
     def rare_needs(self) -> list[Need]:
@@ -75,31 +105,32 @@ def locates(signature: Signature, failure: Failure) -> bool:
     return failure.verdict is not Verdict.MISMATCH or bool(failure.place.compiler and not signature.blame)
 
 
-def same_label(one: Signature, other: Signature) -> bool:
-    return replace(one, ops=()) == replace(other, ops=())
-
-
 def same_bug(earlier: Bug, later: Bug) -> bool:
     """Whether `later` needs all that `earlier` does, and nothing else that would make it a bug of its own.
 
     The caller must see to it that the earlier case still fails.
     """
-    if not same_label(earlier.signature, later.signature):
+    if earlier.nomination != later.nomination:
         return False
     if not all(_is_shared(earlier, need, later) for need in earlier.needs):
         return False
     if not set(later.trigger.dtypes).isdisjoint(earlier.trigger.spared):
         return False
+    if earlier.folding_needs:
+        return True
+    if earlier.signature.key != later.signature.key:
+        return earlier.is_specific and _operators_fit(earlier, later)
     if earlier.is_located:
         others = _own_operators(later).difference(*earlier.trigger.operators)
         return not (others and others <= set(earlier.trigger.spared))
     if earlier.is_kind_of_value:
         return _operators_fit(earlier, later)
-    if not {need.name for need in later.rare_needs} <= {need.name for need in earlier.trigger.needs}:
+    further = {need.name for need in later.rare_needs} - {need.name for need in earlier.trigger.needs}
+    if further and not earlier.is_specific:
         return False
     if not earlier.rare_needs:
         # Little tells such a bug from another in the same place, so the rest must agree closely.
-        return _shows_alike(earlier.failure, later.failure) and _operators_fit(earlier, later)
+        return shows_alike(earlier.failure, later.failure) and _operators_fit(earlier, later)
     # A pass with one job matches its pattern in several spellings.
     one_job = earlier.signature.blame and not earlier.signature.ops and not earlier.signature.key
     return bool(one_job) or _operators_fit(earlier, later)
@@ -110,8 +141,13 @@ def _is_shared(earlier: Bug, need: Need, later: Bug) -> bool:
     return any(earlier.takes(need, other.values[0] if other.values else "") for other in theirs)
 
 
-def _shows_alike(one: Failure, other: Failure) -> bool:
-    return one.verdict is other.verdict and (one.key or one.message) == (other.key or other.message)
+def shows_alike(one: Failure, other: Failure | None) -> bool:
+    """Unlike the symptom, this tells a wrong shape from a wrong dtype and from wrong values."""
+    return (
+        other is not None
+        and one.verdict is other.verdict
+        and (one.key or one.message) == (other.key or other.message)
+    )
 
 
 def _own_operators(bug: Bug) -> set[str]:
@@ -135,9 +171,10 @@ def new_id(bug: Bug, case_digest: str, taken: Collection[str]) -> str:
     def spelt(needs: Iterable[Need]) -> list[tuple[str, list[str]]]:
         return sorted((need.name, sorted(need.values)) for need in needs)
 
-    groups = [] if bug.is_located else bug.trigger.operators
+    groups = [] if bug.is_located or bug.folding_needs else bug.trigger.operators
     operators = sorted([ANY_OPERATOR] if ANY_OPERATOR in group else sorted(group) for group in groups)
-    fields: list[object] = [replace(bug.signature, ops=()).id, operators, spelt(bug.rare_needs)]
+    label = bug.nomination if bug.folding_needs else replace(bug.signature, ops=())
+    fields: list[object] = [label.id, operators, spelt(bug.folding_needs or bug.rare_needs)]
     for more in (spelt(bug.trigger.needs), case_digest):
         if digest(fields) not in taken:
             break

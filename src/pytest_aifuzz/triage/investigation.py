@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ..core.case import Case, format_of
 from ..core.errors import ExportFailed
 from ..core.finding import Finding, Trigger
-from ..core.outcome import Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
+from ..core.outcome import WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS
 from ..core.trace import ALL_PASSES, PHASES
 from ..oracles.likeness import outputs_alike
@@ -163,7 +163,9 @@ class Investigation:
             if time.monotonic() > until:
                 raise _LongEnough
             outcome = self.run(case)
-            if better := self.same(outcome) and allowed(case) and self.admits(case, outcome):
+            # Wrong values can follow from a wrong shape, but a wrong shape does not follow from wrong values.
+            slid = outcome.failure and self.failure.message == WRONG_SHAPE != outcome.failure.message
+            if better := self.same(outcome) and not slid and allowed(case) and self.admits(case, outcome):
                 self.take(case, outcome)
             return better
 
@@ -185,20 +187,30 @@ class Investigation:
         A body of control flow changes how a bug shows, too.
         """
         format = format_of(self.case)
-        if not self.failure.place.compiler or self.wishes.must_accept:
+        of_compiler = bool(self.failure.place.compiler)
+        if self.wishes.must_accept:
             return None
-        for flat in format.unnested(self.case):
+        for flat in format.unnested(self.case) if of_compiler else ():
             outcome = self.run(flat, patient=True)
             # A weakness with some kind of value would show in the flat case whatever the bug is.
             weakness = outcome.verdict is Verdict.MISMATCH and format.hazard(flat)
             if outcome.verdict in (Verdict.CRASH, Verdict.MISMATCH) and not weakness:
                 return Investigation(flat, outcome, self._runner, self.wishes, self._patience)
-        if self.failure.verdict is Verdict.CRASH and not self.blame:
-            cut = format.cut(self.case)
-            if cut.parts > 1 and (start := cut.build(range(cut.parts - 1))):
-                outcome = self.run(start, patient=True)
-                if outcome.verdict in (Verdict.CRASH, Verdict.MISMATCH):
-                    return Investigation(start, outcome, self._runner, self.wishes, self._patience)
+        cut = format.cut(self.case)
+        if (
+            self.failure.verdict is Verdict.CRASH
+            and cut.parts > 1
+            and (start := cut.build(range(cut.parts - 1)))
+        ):
+            outcome = self.run(start, patient=True)
+            # A pass can have two errors of its own, so then only a wrong result of it counts as the cause.
+            wrong_result = (
+                outcome.failure
+                and outcome.verdict is Verdict.MISMATCH
+                and (of_compiler or outcome.failure.blame)
+            )
+            if wrong_result or (outcome.verdict is Verdict.CRASH and of_compiler and not self.blame):
+                return Investigation(start, outcome, self._runner, self.wishes, self._patience)
         return None
 
     def _alone(self, case: Case) -> Investigation | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..core.case import Case
-from .identity import Bug
+from .identity import Bug, shows_alike
 from .investigation import Investigation
 from .needs import cures, meeting, properties_of
 from .shrink import Shrinker, Stop
@@ -62,7 +62,9 @@ def shrink_details(study: Investigation, bug: Bug, until: float) -> None:
         study.shrink(Shrinker.shrink_details, until, allowed)
         searched = study.blame != study.failure.blame
         same_cause = study.case is case or (
-            cures(study, bug, bug.needs, study.case) and (not searched or study.cured_without(study.blame))
+            shows_alike(study.failure, outcome.failure)
+            and cures(study, bug, bug.needs, study.case)
+            and (not searched or study.cured_without(study.blame))
         )
     if not same_cause:
         study.take(case, outcome)

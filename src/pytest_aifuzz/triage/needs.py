@@ -12,7 +12,7 @@ from ..core.finding import ANY_OPERATOR, Need, Trigger
 from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
 from ..core.properties import DTYPE, Property
 from ..core.subject import Subject
-from .identity import Bug
+from .identity import Bug, shows_alike
 from .investigation import Effect, Investigation
 from .labels import label
 
@@ -48,7 +48,9 @@ def _ordinary_dtype(case: Case, dtype: str) -> tuple[str, list[Case]]:
 
     Where the operators take no floats, the usual type of quantised data, of integers or of indices will do.
     """
-    fallback = {"int8": ("uint8", "int32"), "int32": ("int64",)}.get(dtype, ("int32",))
+    fallback = {"int8": ("uint8", "int32"), "int32": ("int64", "uint8"), "uint8": ("int32",)}.get(
+        dtype, ("int32", "uint8")
+    )
     for ordinary in (ORDINARY_DTYPE, *(fallback if "int" in dtype else ())):
         if variant := format_of(case).retyped(case, dtype, ordinary):
             return ordinary, [variant]
@@ -115,16 +117,16 @@ def find_needs(study: Investigation) -> None:
         if unusual is None:
             continue
         effect, variant, outcome = take_away(study, unusual)
-        if variant is None or outcome is None:
+        # Most cases have some other bug within reach of a change of shapes or values, and that says nothing.
+        if variant is None or outcome is None or (effect is Effect.OTHER and unusual.common):
             continue
         if effect is not Effect.SAME:
-            phrase = (
-                f"only {unusual.condition}; {_ordinary(unusual, current, variant)} {_verb(study, effect)}"
-            )
+            ordinary = _ordinary_dtype(current, value)[0] if name == DTYPE else unusual.ordinary
+            phrase = f"only {unusual.condition}; {ordinary} {_verb(study, effect)}"
             needs.append(Need(name, (value,) if value else (), unusual.common, phrase))
             continue
         current = variant
-        if not unusual.common:
+        if not unusual.common and shows_alike(study.failure, outcome.failure):
             study.take(variant, outcome)
     study.trigger = replace(_bare_trigger(study), needs=tuple(needs), dtypes=tuple(met_with))
 

@@ -16,7 +16,7 @@ from ..core.subject import Subject
 from ..oracles.likeness import outputs_alike
 from . import needs
 from .base import Base, Standing
-from .identity import PLACEHOLDER, Bug, same_bug, same_label
+from .identity import PLACEHOLDER, Bug, same_bug
 from .investigation import FLAKY_TRIES, Effect, Investigation, wishes_of
 from .labels import SHARED_CAUSES, miscompilation
 from .records import Records
@@ -36,11 +36,10 @@ class _Earlier:
 def fails_as_recorded(finding: Finding, outcome: Outcome) -> bool:
     """Whether it is the same error, or the same wrong outputs. Which pipeline has it depends on the options."""
     failure, recorded = outcome.failure, finding.failure
-    if failure is None or (failure.verdict, failure.key, failure.blame) != (
-        recorded.verdict,
-        recorded.key,
-        recorded.blame,
-    ):
+    if failure is None or (failure.verdict, failure.blame) != (recorded.verdict, recorded.blame):
+        return False
+    # Where a signal strikes can depend on the machine.
+    if failure.key != recorded.key and not (failure.signal and failure.message == recorded.message):
         return False
     outputs = finding.trigger.outputs if finding.trigger else ()
     return not outputs or outputs_alike(recorded, outputs, outcome.observations.outputs)
@@ -125,7 +124,7 @@ class Recogniser:
             return False
         if bug.blame != bug.failure.blame and not study.cured_without(bug.blame, part):
             return False
-        if bug.is_located or bug.is_kind_of_value:
+        if bug.is_located or bug.is_kind_of_value or bug.is_specific:
             return True
         plain = _without_other_properties(bug, part)
         return plain is part or study.attempt(plain)[0] is Effect.SAME
@@ -199,8 +198,8 @@ def _may_be(finding: Finding, bug: Bug) -> bool:
         return True
     shares_operators = not set(finding.ops).isdisjoint(bug.ops)
     alike = finding.failure.symptom == bug.failure.symptom and shares_operators
-    # The blame of a test's own pass is always the same, and such a test has few findings.
-    return alike or (same_label(finding.signature, bug.signature) and not finding.failure.place.compiler)
+    # A test of one's own code has few findings, so all of them are worth the runs.
+    return alike or not finding.failure.place.compiler
 
 
 def _part_for(bug: Bug, case: Case) -> Case | None:

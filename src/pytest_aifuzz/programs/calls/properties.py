@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...core.case import Array, Case, definition
-from ...core.properties import CONSTANT, SYMBOLIC, Property, at_most_one
+from ...core.properties import CONSTANT, OPTION, SYMBOLIC, Property, at_most_one
 from .. import changes
 from ..operand_properties import shape_properties, value_properties
 from .call import DTYPES, Call, arrays_of
@@ -32,7 +32,7 @@ def _properties(case: Case, call: Call) -> Iterator[Property]:
         )
         mode = value if isinstance(value, str) else ""
         shown = f"{name}={value!r}" if isinstance(value, str | int) else f"the argument {name}"
-        yield Property(f"option {name}", f"with {shown}", "a call without it", remove, mode)
+        yield Property(OPTION + name, f"with {shown}", "a call without it", remove, mode)
     if any(tensor.free for tensor in call.tensors.values()):
         static = {name: replace(tensor, free=()) for name, tensor in call.tensors.items()}
         yield Property(SYMBOLIC, "with a symbolic extent", "a static shape", becoming(tensors=static))

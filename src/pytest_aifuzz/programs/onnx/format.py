@@ -22,7 +22,7 @@ from .graph import Graph, evaluated
 from .hazards import hazard
 from .node import CONTROL, Node, attributes_of, schema
 from .reference import kernel
-from .structure import require_same_interface
+from .structure import require_existing_opsets, require_same_interface
 
 #: Operators that compilers import with the code of another.
 _FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}
@@ -113,13 +113,16 @@ class Onnx:
 
     def validate(self, program: object) -> None:
         storage.validate(program)
+        assert isinstance(program, onnx.ModelProto)
+        require_existing_opsets(program)
 
     def bind(self, program: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
         return storage.bind(program, inputs, origin)
 
     def rebind(self, case: Case, program: onnx.ModelProto) -> Case:
-        require_same_interface(case.program, program)
-        return self.bind(program, case.inputs, case.origin)
+        require_same_interface(case, program)
+        names = {info.name for info in program.graph.input}
+        return self.bind(program, {k: v for k, v in case.inputs.items() if k in names}, case.origin)
 
     def render(self, case: Case) -> str:
         return text.render(case.program)

@@ -13,7 +13,7 @@ from onnx import helper
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
-from ...core.properties import CONSTANT, SYMBOLIC, Property, at_most_one
+from ...core.properties import CONSTANT, ONLY_CONSTANTS, OPSET, OPTION, SYMBOLIC, Property, at_most_one
 from ..operand_properties import shape_properties, value_properties
 from . import freedom, versions
 from .editing import constant_values, edited, leaves, set_leaves
@@ -73,7 +73,7 @@ class _Survey:
             for name, value, shown in _options_of(graph, node):
                 remove = self._by(partial(_drop_option, name, value))
                 option = Property(
-                    f"option {name}", f"with {shown} on {node.op}", "a node without it", remove, value
+                    OPTION + name, f"with {shown} on {node.op}", "a node without it", remove, value
                 )
                 found.setdefault((name, value), option)
         yield from found.values()
@@ -143,12 +143,17 @@ class _Survey:
 
     def _constants(self) -> Iterator[Property]:
         graph = self._graph
-        folded = {name for node in graph.nodes if self._is_folded(node) for name in node.inputs}
-        if names := sorted(folded & self._data & graph.constants.keys()):
+        computing = [node for node in graph.nodes if not self._is_folded(node)]
+        # What the last nodes of a constant part read. All before that goes, once these are inputs.
+        wanted = {*graph.outputs, *(name for node in computing for name in node.reads)}
+        folded = [
+            node for node in graph.nodes if self._is_folded(node) and not wanted.isdisjoint(node.outputs)
+        ]
+        if names := self._data.intersection(name for node in folded for name in node.inputs):
             remove = self._by(partial(_make_inputs, names))
-            yield Property("only constants", "when all operands of a node are constant", "an input", remove)
-        if not self._data.isdisjoint(self._constant):
-            remove = self._by(partial(_make_inputs, sorted(self._data & graph.constants.keys())))
+            yield Property(ONLY_CONSTANTS, "when all operands of a node are constant", "an input", remove)
+        if names := self._data & self._constant:
+            remove = self._by(partial(_make_inputs, names))
             yield Property(CONSTANT, "with a constant operand", "an input", remove, common=True)
 
     def _is_folded(self, node: Node) -> bool:
@@ -162,6 +167,14 @@ class _Survey:
             yield Property(
                 "extra output", "when an intermediate value is an output too", "an inner value", remove
             )
+        read_in_part = [node for node in graph.nodes if not readers.keys().isdisjoint(node.outputs)]
+        if ends := [
+            y for node in read_in_part for y in node.outputs if y in graph.outputs and y not in readers
+        ]:
+            condition = "when one result of a node is an output and another is read"
+            yield Property(
+                "divided results", condition, "a copy of that output", self._by(partial(_copy_outputs, ends))
+            )
         if shared := {name for name, count in readers.items() if count > 1 and name in self._data}:
             remove = self._by(partial(_separate_readers, shared))
             yield Property("extra reader", "when a value is read twice", "a single use", remove, common=True)
@@ -173,7 +186,7 @@ class _Survey:
         if any(schema(node.op, graph.opset) is not schema(node.op, ORDINARY_OPSET) for node in graph.nodes):
             side = "older" if graph.opset < ORDINARY_OPSET else "newer"
             remove = self._by(_move_to_ordinary_opset)
-            yield Property("opset", f"at opset {graph.opset}", f"opset {ORDINARY_OPSET}", remove, side)
+            yield Property(OPSET, f"at opset {graph.opset}", f"opset {ORDINARY_OPSET}", remove, side)
 
     def _operands(self) -> Iterator[Property]:
         graph, closed = self._graph, freedom.constrained(self._graph)
@@ -203,7 +216,9 @@ def _options_of(graph: Graph, node: Node) -> Iterator[tuple[str, str, str]]:
         if default is not None and value == helper.get_attribute_value(default):
             continue
         if isinstance(value, bytes):
-            yield name, value.decode(errors="replace"), f"{name}={value.decode(errors='replace')}"
+            mode = value.decode(errors="replace")
+            # SAME_UPPER and SAME_LOWER differ only in the side that gets an odd element.
+            yield name, mode.removesuffix("_UPPER").removesuffix("_LOWER"), f"{name}={mode}"
         else:
             yield name, "", f"{name}={value}" if isinstance(value, int) else name
     for formal, _ in formal_operands(graph, node):
@@ -227,8 +242,8 @@ def _drop_option(option: str, value: str, graph: Graph) -> None:
             for formal, names in ((rules.inputs, node.inputs), (rules.outputs, node.outputs))
         )
         gone = set(node.outputs) - set(outputs) - {""}
-        if any(not gone.isdisjoint(other.reads) for other in graph.nodes):
-            raise Unevaluable(f"the output {option} is read")
+        if not any(outputs) or any(not gone.isdisjoint(other.reads) for other in graph.nodes):
+            raise Unevaluable(f"the output {option} is needed")
         plain = with_attribute(node, option, None)
         graph.nodes[index] = replace(
             plain, inputs=versions.without(inputs), outputs=versions.without(outputs)
@@ -244,16 +259,24 @@ def _make_constants(names: set[str], graph: Graph, values: Mapping[str, Array] |
         graph.constants[constant] = graph.values[constant] = np.array(
             (values or graph.values)[name], order="C"
         )
+    _read_instead(new, graph)
+
+
+def _make_inputs(names: set[str], graph: Graph) -> None:
+    """Put inputs in the place of constants, and of the values that are computed from constants."""
+    computed = {name: f"{name}_input" for name in sorted(names) if name not in graph.constants}
+    if not all(isinstance(graph.values[name], np.ndarray) for name in computed):
+        raise Unevaluable("only tensors can be inputs")
+    graph.inputs.update((name, graph.constants.pop(name)) for name in sorted(names) if name not in computed)
+    graph.inputs.update((new, graph.values[name]) for name, new in computed.items())
+    _read_instead(computed, graph)
+
+
+def _read_instead(new: Mapping[str, str], graph: Graph) -> None:
     graph.nodes = [
         replace(node, inputs=tuple(new.get(name, name) for name in node.inputs)) for node in graph.nodes
     ]
     graph.prune()
-
-
-def _make_inputs(names: list[str], graph: Graph) -> None:
-    if not names:
-        raise Unevaluable("the constants are computed")
-    graph.inputs.update((name, graph.constants.pop(name)) for name in names)
 
 
 def _make_positive(role: str, names: set[str], graph: Graph) -> None:
@@ -320,6 +343,11 @@ def _expand_operands(graph: Graph) -> None:
 
 def _drop_outputs(names: list[str], graph: Graph) -> None:
     graph.outputs = [name for name in graph.outputs if name not in names]
+
+
+def _copy_outputs(names: list[str], graph: Graph) -> None:
+    graph.nodes += [Node("Identity", (name,), (f"{name}_copy",)) for name in names]
+    graph.outputs = [f"{name}_copy" if name in names else name for name in graph.outputs]
 
 
 def _separate_readers(shared: set[str], graph: Graph) -> None:

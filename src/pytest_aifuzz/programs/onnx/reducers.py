@@ -206,8 +206,11 @@ def _drop_options(graph: Graph, options: list[tuple[int, bytes | int]]) -> None:
 
 def _revaluer(simpler: Callable[[Array], Array], wanted: Callable[[Array], bool]) -> Reducer:
     def parts(graph: Graph) -> list[str]:
-        # A fusion looks at constants of one element, so with another value the case could show another bug.
-        data = {name: x for name, x in _data_leaves(graph).items() if name in graph.inputs or x.size > 1}
+        # A fusion looks at the constants of one element, so with other values its pattern could show another bug.
+        pattern = len(graph.nodes) > 2
+        data = {
+            n: x for n, x in _data_leaves(graph).items() if not pattern or n in graph.inputs or x.size > 1
+        }
         return [name for name, x in data.items() if x.dtype.kind in "fiu" and x.size and wanted(x)]
 
     def revalue(graph: Graph, names: list[str]) -> None:

@@ -77,7 +77,9 @@ class Kernel:
         # LayerNormalization's statistics stay in float32.
         count = 1 if self.op == "LayerNormalization" else len(results)
         with np.errstate(over="ignore"):
-            rounded = [y.astype(narrow) if y.dtype == np.float32 else y for y in results[:count]]
+            rounded = [
+                y.astype(narrow) if getattr(y, "dtype", None) == np.float32 else y for y in results[:count]
+            ]
         return rounded + results[count:]
 
     @property

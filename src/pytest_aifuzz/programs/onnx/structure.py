@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ...core.errors import OtherOutputs, UsageError
+from ...core.case import Case
+from ...core.errors import InvalidProgram, OtherOutputs, UsageError
+from .editing import edited
+from .graph import Graph, evaluated
 
 
 def structure(model: onnx.ModelProto) -> object:
@@ -44,18 +48,51 @@ def _attribute(attribute: onnx.AttributeProto, values: dict[str, int], depth: in
     return hash(repr(onnx.helper.get_attribute_value(attribute)))
 
 
-def require_same_interface(before: onnx.ModelProto, after: onnx.ModelProto) -> None:
-    """Raise `UsageError` if `after` must be given other inputs, and `OtherOutputs` if it gives other outputs."""
+def require_existing_opsets(model: onnx.ModelProto) -> None:
+    """Raise `InvalidProgram` for an opset from the future, which the checker takes and no runtime loads."""
+    newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+    for opset in model.opset_import:
+        if opset.version > (
+            last := newest.get("" if opset.domain == "ai.onnx" else opset.domain, opset.version)
+        ):
+            raise InvalidProgram(f"opset {opset.version} does not exist; the newest is {last}")
+
+
+def require_same_interface(case: Case, after: onnx.ModelProto) -> None:
+    """Raise `UsageError` if `after` must be given other inputs, and `OtherOutputs` if it gives other outputs.
+
+    It may leave out an input that no longer matters, and fix an extent that can have only one value.
+    """
+    before = case.program
     old, new = _required_inputs(before), _required_inputs(after)
-    if list(old) != list(new):
+    if [name for name in old if name in new] != list(new):
         raise UsageError(f"it takes the inputs {list(new)}, and not {list(old)}")
-    for name in old:
-        for was, now in zip(old[name].shape.dim, new[name].shape.dim, strict=False):
-            if now.HasField("dim_value") and not was.HasField("dim_value"):
+    for name, declared in new.items():
+        for axis, (was, now) in enumerate(zip(old[name].shape.dim, declared.shape.dim, strict=False)):
+            if now.HasField("dim_value") and not was.HasField("dim_value") and _can_grow(case, name, axis):
                 raise UsageError(f"a symbolic extent of the input {name!r} has become {now.dim_value}")
     old_names, new_names = ([info.name for info in model.graph.output] for model in (before, after))
     if old_names != new_names:
         raise OtherOutputs(f"it gives the outputs {new_names}, and not {old_names}")
+
+
+def _can_grow(case: Case, name: str, axis: int) -> bool:
+    """Whether the model is still valid when an axis of an input is longer, with all that share its symbol."""
+    declared = {key: kind.shape.dim for key, kind in _required_inputs(case.program).items()}
+    symbol = declared[name][axis].dim_param
+    places = [
+        (key, i)
+        for key, dims in declared.items()
+        for i, dim in enumerate(dims)
+        if symbol and dim.dim_param == symbol
+    ]
+
+    def grow(graph: Graph) -> None:
+        graph.symbolic = {}
+        for key, i in places or [(name, axis)]:
+            graph.inputs[key] = np.concatenate([graph.inputs[key]] * 2, i)
+
+    return case.inputs[name].shape[axis] > 0 and edited(evaluated(case), grow, case.origin) is not None
 
 
 def _required_inputs(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:

@@ -74,7 +74,7 @@ def retyped(case: Case, old: str, new: str) -> Case | None:
     graph = evaluated(case)
     # Quantised values mean something only in the narrow types, and their scales only as floats.
     quantised = any("Linear" in node.op or "Integer" in node.op for node in graph.nodes)
-    if quantised and not (("float" in old and "float" in new) or {old, new} == {"int8", "uint8"}):
+    if quantised and not (("float" in old and "float" in new) or ("int" in old and new in ("int8", "uint8"))):
         return None
     if old == "object" or new not in DTYPES:
         return None
@@ -100,7 +100,10 @@ def _retype(old: str, new: str, graph: Graph) -> None:
 
 def substitutes(case: Case) -> Iterator[Substitute]:
     """Each operator of a small case, replaced in turn by a few plain ones."""
-    graph = evaluated(case)
+    try:
+        graph = evaluated(case)
+    except Unevaluable:
+        return
     if len(graph.nodes) > _MAX_NODES or any(node.nested for node in graph.nodes):
         return
     if len(graph.nodes) == 1 and hazard(graph) in (BEYOND_24_BITS, BEYOND_32_BITS, NO_WRAP_AROUND):

@@ -163,7 +163,11 @@ class Relax:
         if "main" not in program:
             raise UsageError("it has no function main")
         names = [str(parameter.name) for parameter in program["main"].params]
-        # Arguments are passed by position, so a parameter may get a new name, but not another's.
+        # A parameter may go if it no longer matters, or get a new name, but not take another's place.
+        if [name for name in case.inputs if name in names] == names:
+            return Case(
+                program, {name: case.inputs[name] for name in names}, origin=case.origin, format="relax"
+            )
         moved = any(new != old and new in case.inputs for new, old in zip(names, case.inputs, strict=False))
         if moved or len(names) != len(case.inputs):
             raise UsageError(f"main takes {names}, and not {list(case.inputs)}")

@@ -15,7 +15,14 @@ from msgspec.structs import replace
 from ...core.arrays import pack, unpack
 from ...core.case import Array, Case, definition
 from ...core.errors import Unevaluable
-from ...core.properties import CONSTANT, SYMBOLIC, Property, Substitute, at_most_one
+from ...core.properties import (
+    CONSTANT,
+    OPTION,
+    SYMBOLIC,
+    Property,
+    Substitute,
+    at_most_one,
+)
 from .. import changes
 from ..operand_properties import shape_properties, value_properties
 from . import nodes as n
@@ -71,7 +78,7 @@ def _properties(case: Case, program: n.Program) -> Iterator[Property]:
     for (name, mode), call in options.items():
         remove = becoming(partial(everywhere, program, partial(_without_option, name)))
         condition = f"with {name}={call.attributes[name]!r} on {call.name}"
-        yield Property(f"option {name}", condition, "the default", remove, mode, stays_valid=False)
+        yield Property(OPTION + name, condition, "the default", remove, mode, stays_valid=False)
     if n.defined_by(program.main.parameters.values()):
         yield Property(
             SYMBOLIC,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...core.case import Array, Case, definition
 from ...core.errors import InvalidProgram, Unevaluable
-from ...core.properties import SYMBOLIC, Property, at_most_one
+from ...core.properties import OPTION, SYMBOLIC, Property, at_most_one
 from ..operand_properties import value_properties
 from . import cases, reducers, trees
 from . import nodes as n
@@ -45,7 +45,7 @@ def _properties(case: Case, program: Program) -> Iterator[Property]:
     for key in program.config:
         others = {name: value for name, value in program.config.items() if name != key}
         remove = becoming(lambda others=others: replace(program, config=others))  # type: ignore[misc]
-        yield Property(f"option {key}", f"with {key} set", "the default", remove, stays_valid=False)
+        yield Property(OPTION + key, f"with {key} set", "the default", remove, stays_valid=False)
     if kernel.index == "int64":
         remove = becoming(lambda: reducers.reread(program, {"int64": "int32"}, "int32"))
         yield Property("index type", "with indices of int64", "int32", remove)
