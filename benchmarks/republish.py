@@ -1,40 +1,54 @@
-"""Runs each published bug through triage again, and rewrites its entry with what that has learnt.
+"""Learns anew what each published bug needs, and rewrites its entry with that.
 
-An entry keeps its id, reason and address. One whose case does not fail on this machine is left as it is.
+An entry keeps its id, reason and address. One whose case does not fail on this machine as it did is left as it is.
 Afterwards, `bug_list.py` brings docs/bugs.md up to date.
 """
 
 import argparse
-import tempfile
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_aifuzz.campaign import known, published
+from pytest_aifuzz.campaign.recorder import record
 from pytest_aifuzz.campaign.store import case_files, load_case
-from pytest_aifuzz.cli.bench import triaging
+from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.subject import Subject
-from pytest_aifuzz.triage.investigation import rerun, wishes_of
+from pytest_aifuzz.triage import needs
+from pytest_aifuzz.triage.investigation import Investigation, rerun, wishes_of
+
+#: The seconds after which a variant of a hang counts as the same hang.
+PATIENCE = 2.0
 
 
 def renewed(issue, backend):
     stored = known.unpack(issue)
     old, case = stored.finding, load_case(stored)
     subject = Subject(old.stage, Limits(old.timeout, old.memory), backend, test=old.test, format=case.format)
-    with tempfile.TemporaryDirectory() as folder, triaging(subject, Path(folder)) as (runner, triager):
-        triager.patience = lambda: 2.0
+    with isolated(backend, subject.limits, case.format) as runner:
         outcome = rerun(old, case, runner, old.tolerance)
-        outcome, sighting, _ = triager.triage(case, outcome, wishes_of(old, old.tolerance))
-    if sighting is None:
-        print(f"{issue.id} is left as it is: {outcome.verdict} {outcome.reason}", flush=True)
-        return issue
-    new = replace(sighting.stored.finding, id=old.id, origin=old.origin, original_nodes=old.original_nodes)
+        if not outcome.failure or outcome.failure.symptom != old.failure.symptom:
+            print(
+                f"{issue.id} is left as it is: {outcome.failure.message if outcome.failure else outcome.verdict}"
+            )
+            return issue
+        study = Investigation(case, outcome, runner, wishes_of(old, old.tolerance), PATIENCE)
+        study.id, study.blame, study.operator, study.flaky = old.id, old.blame, old.operator, old.flaky
+        if not study.flaky:
+            needs.find_needs(study)
+            if study.case is not case:
+                study.blame = study.guilty_passes(study.case)
+            needs.find_reach(study, subject)
+        study.confirm()
+        needs.note_outputs(study, subject)
+    new = replace(
+        record(study, subject, finished=True)[0], original_nodes=old.original_nodes, origin=old.origin
+    )
     print(f"{issue.id} {new.title}: {'. '.join(new.needs)}", flush=True)
     if new.signature != old.signature:
         print(f"  its label has changed. It was {old.title}: {issue.reason}", flush=True)
-    return replace(issue, title=new.title, reproducer=known.pack(new, case_files(sighting.case)))
+    return replace(issue, title=new.title, reproducer=known.pack(new, case_files(study.case)))
 
 
 if __name__ == "__main__":

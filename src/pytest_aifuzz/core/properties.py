@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ OPSET = "opset"
 OPTION = "option "
 NOT_FINITE = "not finite"
 LARGE = "large"
+#: Every case has some values, and this is a need if random ones in their place are right.
+VALUES = "values"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Property:
     remove: Callable[[], Sequence[Case]]
     #: Which of several unusual values it has, such as the dtype or the mode.
     value: str = ""
+    #: Makes the case with each other unusual value that is valid there.
+    alternatives: Callable[[], Mapping[str, Case]] = dict
     #: Most cases have it, so that it says less about a bug than a rare property does.
     common: bool = False
     #: It is a matter of the operands' dtypes, shapes or values, and not of how the program is written.

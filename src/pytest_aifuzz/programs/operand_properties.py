@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import is_float
 from ..core.case import Array, Case
-from ..core.properties import EMPTY, LARGE, NOT_FINITE, Property, at_most_one
+from ..core.properties import EMPTY, LARGE, NOT_FINITE, VALUES, Property, at_most_one
 
 Arrays = Mapping[str, Array]
 #: Makes the case with these operands changed, or None if that is not valid.
@@ -52,7 +52,10 @@ def value_properties(operands: Arrays, free: Arrays, rebuild: Rebuild) -> Iterat
     numbers = {name: x for name, x in operands.items() if _is_number(x)}
 
     def without(unusual: Callable[[Array], Array]) -> list[Case]:
-        changed = {name: np.where(unusual(x), _ordinary(x), x).astype(x.dtype) for name, x in numbers.items()}
+        changed = {
+            name: np.where(unusual(x), _ordinary(x, seed), x).astype(x.dtype)
+            for seed, (name, x) in enumerate(numbers.items())
+        }
         return at_most_one(rebuild(changed))
 
     if any(_not_finite(x).any() for x in numbers.values()):
@@ -75,7 +78,7 @@ def value_properties(operands: Arrays, free: Arrays, rebuild: Rebuild) -> Iterat
 
     if replaceable:
         condition = "for particular values, such as zeros, ties or limits"
-        yield _OperandProperty("values", condition, "a random input", with_ordinary_values, common=True)
+        yield _OperandProperty(VALUES, condition, "a random input", with_ordinary_values, common=True)
 
     def without_signs() -> list[Case]:
         return at_most_one(rebuild({name: np.asarray(np.abs(x)) for name, x in numbers.items()}))

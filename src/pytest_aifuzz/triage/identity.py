@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from ..core import properties
 from ..core.finding import ANY_OPERATOR, Finding, Need, Signature, Trigger, digest
-from ..core.format import KINDS_OF_VALUE
+from ..core.format import KINDS_OF_VALUE, NARROWED_FLOATS, SATURATED
 from ..core.outcome import Failure, Verdict
 
 #: Shrinking leaves this where a failure needs some node, but no particular one.
 PLACEHOLDER = "Identity"
 #: Of a weakness with a kind of value, all other needs are those of the operator that happened to show it.
-_NEEDS_OF_A_KIND = (properties.DTYPE, properties.EMPTY, properties.LARGE)
+_NEEDS_OF_A_KIND = (properties.EMPTY, properties.LARGE)
 
 
 class Bug(NamedTuple):
@@ -42,6 +42,15 @@ class Bug(NamedTuple):
     @property
     def is_kind_of_value(self) -> bool:
         return self.signature.key in KINDS_OF_VALUE
+
+    @property
+    def is_widespread(self) -> bool:
+        """Whether it is a weakness with a kind of value that several operators have been seen to share."""
+        return self.is_kind_of_value and any(ANY_OPERATOR in group for group in self.trigger.operators)
+
+    def spares(self, dtypes: Iterable[str]) -> bool:
+        """Whether its case is right with one of these dtypes. For a widespread weakness, one case proves too little."""
+        return not self.is_widespread and not set(dtypes).isdisjoint(self.trigger.spared)
 
     @property
     def is_located(self) -> bool:
@@ -81,8 +90,11 @@ class Bug(NamedTuple):
         """Those that a sighting must share."""
         if self.folding_needs:
             return self.folding_needs
+        if self.signature.key == NARROWED_FLOATS == self.failure.key:
+            return []  # The oracle has shown that the result is right to the precision of float32.
         if self.is_kind_of_value:
-            return [need for need in self.trigger.needs if need.name in _NEEDS_OF_A_KIND]
+            names = _NEEDS_OF_A_KIND if self.is_widespread else (*_NEEDS_OF_A_KIND, properties.DTYPE)
+            return [need for need in self.trigger.needs if need.name in names]
         return self.rare_needs if self.is_located or self.is_specific else list(self.trigger.needs)
 
     @property
@@ -102,6 +114,8 @@ def locates(signature: Signature, failure: Failure) -> bool:
     """An error has a place. An assertion about outputs, or a check on a pass's result, fails for any bug."""
     if not failure.key or signature.key != failure.key[: len(signature.key)] or not signature.key:
         return False
+    if failure.key == SATURATED:
+        return False
     return failure.verdict is not Verdict.MISMATCH or bool(failure.place.compiler and not signature.blame)
 
 
@@ -114,7 +128,7 @@ def same_bug(earlier: Bug, later: Bug) -> bool:
         return False
     if not all(_is_shared(earlier, need, later) for need in earlier.needs):
         return False
-    if not set(later.trigger.dtypes).isdisjoint(earlier.trigger.spared):
+    if earlier.spares(later.trigger.dtypes):
         return False
     if earlier.folding_needs:
         return True

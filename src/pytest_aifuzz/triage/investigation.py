@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ..core.case import Case, format_of
 from ..core.errors import ExportFailed
-from ..core.finding import Finding, Trigger
+from ..core.finding import Finding, Stored, Trigger
 from ..core.outcome import WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS
 from ..core.trace import ALL_PASSES, PHASES
@@ -81,6 +81,8 @@ class Investigation:
         self.needs: tuple[str, ...] = ()
         self.trigger: Trigger | None = None
         self.distinct_from: tuple[str, ...] = ()
+        #: The known issues that the case triggers too, though its failure does not go with their needs.
+        self.overshadowed: list[Stored] = []
         #: A further test that a case with the same symptom must pass, to count as the same failure.
         self.admits: Callable[[Case, Outcome], bool] = lambda case, outcome: True
         self._only_quick = False

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..core.case import Case, format_of
 from ..core.finding import ANY_OPERATOR, Need, Trigger
 from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
-from ..core.properties import DTYPE, Property
+from ..core.properties import DTYPE, LARGE, NOT_FINITE, VALUES, Property
 from ..core.subject import Subject
 from .identity import Bug, shows_alike
 from .investigation import Effect, Investigation
@@ -23,6 +23,7 @@ _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "ui
 _SAMPLE_DTYPES = ("float16", "float64", "int32", "uint8")
 #: With a compiler, runs are dear. If this many other operators are right, no more are tried.
 _FIRST_SUBSTITUTES = 4
+_MAX_RECORDED_OUTPUT_BYTES = 4096
 
 
 def properties_of(case: Case) -> list[Property]:
@@ -105,11 +106,12 @@ def _bare_trigger(study: Investigation) -> Trigger:
     )
 
 
-def find_needs(study: Investigation) -> None:
+def find_needs(study: Investigation, keep_dtypes: bool = False) -> None:
     """Set the study's `trigger`. A rare property that is not needed is left out of its case from here on.
 
     Each property that is not needed stays away for the later experiments, so that of two which would each
     do, one is found. Without the common ones the case would grow, so that is done to a copy.
+    With `keep_dtypes`, what fails with the ordinary dtype is known to be another bug.
     """
     met_with, needs, current = format_of(study.case).data_dtypes(study.case), [], study.case
     for name, value in [(found.name, found.value) for found in properties_of(current)]:
@@ -117,6 +119,8 @@ def find_needs(study: Investigation) -> None:
         if unusual is None:
             continue
         effect, variant, outcome = take_away(study, unusual)
+        if keep_dtypes and name == DTYPE and effect is Effect.SAME:
+            effect = Effect.OTHER
         # Most cases have some other bug within reach of a change of shapes or values, and that says nothing.
         if variant is None or outcome is None or (effect is Effect.OTHER and unusual.common):
             continue
@@ -138,12 +142,13 @@ def _verb(study: Investigation, effect: Effect) -> str:
 
 
 def find_reach(study: Investigation, subject: Subject) -> None:
-    """Add to the trigger which other dtypes and operators fail too, and which do not. Set the study's `needs`.
+    """Add to the trigger which other dtypes, modes and operators fail too, and which do not. Set the study's `needs`.
 
     This is recorded now because it cannot be learnt later: on a changed build, another dtype may fail anew.
     """
     bug = bug_of(study, subject)
     needs, spared_dtypes = _try_dtypes(study, bug)
+    needs = [_with_other_values(study, bug, need) for need in needs]
     # A compiler's error says where it is, whichever operator leads there.
     skip_operators = bug.is_located and bool(study.failure.place.compiler)
     operators, spared_operators = (
@@ -161,10 +166,19 @@ def find_reach(study: Investigation, subject: Subject) -> None:
     study.needs = (*phrases, *_pipeline_phrase(study, subject))
 
 
+def note_outputs(study: Investigation, subject: Subject) -> None:
+    """Add the wrong outputs of a confirmed failure to its trigger, so that a change in them shows a second bug."""
+    outputs = study.outcome.observations.outputs
+    small = sum(len(data) for _, _, data in outputs) <= _MAX_RECORDED_OUTPUT_BYTES
+    study.trigger = replace(
+        bug_of(study, subject).trigger, outputs=tuple(outputs) if study.steady and small else ()
+    )
+
+
 def _worth_saying(needs: Sequence[Need]) -> list[Need]:
     """That a failure needs particular values goes without saying once their kind is named."""
-    kinds = {need.name for need in needs} & {"large", "not finite"}
-    return [need for need in needs if not (kinds and need.name == "values")]
+    kinds = {need.name for need in needs} & {LARGE, NOT_FINITE}
+    return [need for need in needs if not (kinds and need.name == VALUES)]
 
 
 def _listed(names: Sequence[str], word: str) -> str:
@@ -172,12 +186,15 @@ def _listed(names: Sequence[str], word: str) -> str:
 
 
 def _effect_on(study: Investigation, bug: Bug, variant: Case) -> Effect:
-    """A variant that has lost one of the needs says nothing about its dtype or operator."""
-    format, present = format_of(variant), {found.name for found in properties_of(variant)}
+    """What another dtype or operator does. A variant that has lost one of the needs says nothing about that."""
+    format, present = format_of(variant), {found.name: found for found in properties_of(variant)}
     lost = any(need.name not in present for need in bug.needs if not need.common and need.name != DTYPE)
     if lost or (bug.is_kind_of_value and format.hazard(variant) != format.hazard(study.case)):
         return Effect.UNCLEAR
-    return study.attempt(variant)[0]
+    effect = study.attempt(variant)[0]
+    # Values that were shrunk to show the failure in one dtype or operator may hide it in another.
+    others = present[VALUES].remove()[:1] if effect is Effect.RIGHT and VALUES in present else ()
+    return Effect.SAME if any(study.attempt(other)[0] is Effect.SAME for other in others) else effect
 
 
 def _try_dtypes(study: Investigation, bug: Bug) -> tuple[list[Need], list[str]]:
@@ -205,6 +222,22 @@ def _try_dtypes(study: Investigation, bug: Bug) -> tuple[list[Need], list[str]]:
     if all(need.name != DTYPE for need in needs) and ORDINARY_DTYPE in own and not bug.is_located:
         list(failing(ORDINARY_DTYPE, _SAMPLE_DTYPES))
     return needs, [name for name in spared if all(name not in need.values for need in needs)]
+
+
+def _with_other_values(study: Investigation, bug: Bug, need: Need) -> Need:
+    """The need with the other modes that meet it too."""
+    others = {
+        value: case
+        for found in meeting(bug, need, properties_of(study.case))
+        for value, case in found.alternatives().items()
+    }
+    failing = [value for value, case in others.items() if study.attempt(case)[0] is Effect.SAME]
+    if not failing:
+        return need
+    condition, _, ordinary = need.phrase.partition("; ")
+    return replace(
+        need, values=(*need.values, *failing), phrase=f"{condition}, or {_listed(failing, 'or')}; {ordinary}"
+    )
 
 
 def _dtype_words(failing: Sequence[str], spared: Sequence[str]) -> str:

@@ -40,7 +40,6 @@ from .shrink import Stop
 SHRINK_SECONDS = 60.0
 #: How many bugs of one case are taken out, one after another, to see what they hid.
 _MAX_HIDDEN = 3
-_MAX_RECORDED_OUTPUT_BYTES = 4096
 
 
 class Sighting(NamedTuple):
@@ -142,6 +141,9 @@ class Triager:
     def hidden_by(self, result: Result, until: float) -> Iterator[Result]:
         """The other findings of a case, which show once the bugs that it has met are taken out."""
         waiting, found = deque([result]), 0
+        if result.sighting and result.study and result.sighting.stored.fails_the_run:
+            for stored in result.study.overshadowed:
+                yield Result(result.outcome, self._sighting(stored, regression=False))
         while waiting:
             _, sighting, study = waiting.popleft()
             if not (sighting and study):
@@ -245,16 +247,28 @@ class Triager:
         if (cause := study.upstream()) and isinstance(found := self._through(cause, study), Sighting):
             return found
         if not study.flaky:
-            shrunk = study.case
-            needs.find_needs(study)
-            if study.case is not shrunk:
-                study.blame = study.guilty_passes(study.case)
+            self._find_needs(study)
         if earlier := self._earlier_bug(study):
             return earlier
         minimising.shrink_details(study, needs.bug_of(study, self._subject), until)
         if not study.flaky:
             needs.find_reach(study, self._subject)
         return self._last_checks(study, self._confirm(study)) or self._identify(study)
+
+    def _find_needs(self, study: Investigation) -> None:
+        shrunk, outcome, blame = study.case, study.outcome, study.blame
+        needs.find_needs(study)
+        if study.case is shrunk:
+            return
+        study.blame = study.guilty_passes(study.case)
+        bug = needs.bug_of(study, self._subject)
+        as_it_is = bug._replace(trigger=replace(bug.trigger, dtypes=()))
+        earlier, _ = self._recogniser.after_shrinking(as_it_is, study.regression)
+        if earlier and (met := Bug.of(earlier.finding)) and met.spares(bug.trigger.dtypes):
+            # With the ordinary dtype the case has met an earlier bug, which the dtype that it came with does not have.
+            study.take(shrunk, outcome)
+            needs.find_needs(study, keep_dtypes=True)
+            study.blame = blame if study.case is shrunk else study.guilty_passes(study.case)
 
     def _through(self, cause: Investigation, study: Investigation) -> Sighting | Outcome:
         """The finding for the failure that this one follows from."""
@@ -270,7 +284,8 @@ class Triager:
         study.distinct_from = tuple(refuted)
         if earlier is None:
             return None
-        spared = earlier.finding.trigger.spared if earlier.finding.trigger else ()
+        recorded = Bug.of(earlier.finding)
+        spared = recorded.trigger.spared if recorded and not recorded.is_widespread else ()
         self._recogniser.add_alias(
             earlier.finding.id, bug._replace(trigger=replace(bug.trigger, spared=spared))
         )
@@ -308,9 +323,8 @@ class Triager:
         """Save the finding, unless another process has saved the same bug meanwhile."""
         if earlier := self._earlier_bug(study):
             return earlier
-        bug, outputs = needs.bug_of(study, self._subject), study.outcome.observations.outputs
-        small = sum(len(data) for _, _, data in outputs) <= _MAX_RECORDED_OUTPUT_BYTES
-        study.trigger = replace(bug.trigger, outputs=tuple(outputs) if study.steady and small else ())
+        needs.note_outputs(study, self._subject)
+        bug = needs.bug_of(study, self._subject)
         on_record, published = (
             self._records.earlier(),
             list(filter(None, map(Bug.of, self._records.published()))),

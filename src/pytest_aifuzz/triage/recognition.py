@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -72,8 +73,17 @@ class Recogniser:
         records = self._records.earlier()
         # Shrinking may yet turn up a case that the base gets right, which no list can excuse.
         undecided = self._base.applies(study.outcome) and not study.regression
+        # Several bugs often have the same operators.
+        isolated = cache(partial(format_of(study.case).isolate, study.case))
+        fails = cache(lambda part: part is study.case or study.attempt(part)[0] is Effect.SAME)
         for stored, bug in self._nominated(study, records):
-            if not (undecided and stored.known) and self._explains(stored, bug, study):
+            if (undecided and stored.known) or (part := _part_for(bug, study.case, isolated)) is None:
+                continue
+            if (
+                fails(part)
+                and self._is_eligible(stored, study.regression)
+                and _explains(stored, bug, study, part)
+            ):
                 return stored
         return None
 
@@ -113,21 +123,6 @@ class Recogniser:
         for alias in self._aliases:
             if alias.id in records and _has_symptom(study, alias):
                 yield records[alias.id], alias
-
-    def _explains(self, stored: Stored, bug: Bug, study: Investigation) -> bool:
-        """Whether the bug's operators fail by themselves, have all that it needs, and stop failing without it."""
-        if (part := _part_for(bug, study.case)) is None or not self._is_eligible(stored, study.regression):
-            return False
-        if part is not study.case and study.attempt(part)[0] is not Effect.SAME:
-            return False
-        if bug.needs and not needs.cures(study, bug, bug.needs, part):
-            return False
-        if bug.blame != bug.failure.blame and not study.cured_without(bug.blame, part):
-            return False
-        if bug.is_located or bug.is_kind_of_value or bug.is_specific:
-            return True
-        plain = _without_other_properties(bug, part)
-        return plain is part or study.attempt(plain)[0] is Effect.SAME
 
     def _is_eligible(self, stored: Stored, regression: bool) -> bool:
         """Whether its case still fails, and compares with the base as the sighting's does."""
@@ -182,6 +177,21 @@ class Recogniser:
         return None
 
 
+def _explains(stored: Stored, bug: Bug, study: Investigation, part: Case) -> bool:
+    """Whether a failing part of the case stops failing without what the bug needs, and needs nothing else."""
+    if bug.needs and not needs.cures(study, bug, bug.needs, part):
+        # Its own case still gives the very outputs on record, so the bug is there beside whatever remains.
+        if stored.known and bug.trigger.outputs and bug.rare_needs and not study.regression:
+            study.overshadowed.append(stored)
+        return False
+    if bug.blame != bug.failure.blame and not study.cured_without(bug.blame, part):
+        return False
+    if bug.is_located or bug.is_kind_of_value or bug.is_specific:
+        return True
+    plain = _without_other_properties(bug, part)
+    return plain is part or study.attempt(plain)[0] is Effect.SAME
+
+
 def _has_symptom(study: Investigation, earlier: Finding | Bug) -> bool:
     failure, signature = study.failure, earlier.signature
     if failure.key in SHARED_CAUSES:
@@ -202,17 +212,21 @@ def _may_be(finding: Finding, bug: Bug) -> bool:
     return alike or not finding.failure.place.compiler
 
 
-def _part_for(bug: Bug, case: Case) -> Case | None:
+def _part_for(bug: Bug, case: Case, isolated: Callable[[tuple[str, ...]], Case | None]) -> Case | None:
     """The part of the case that is made of the bug's operators, if that has all that the bug needs."""
     format, trigger = format_of(case), bug.trigger
     if bug.is_located and not (bug.needs or trigger.spared):
         return case
-    part = format.isolate(case, bug.ops)
+    part = isolated(bug.ops)
     if part is None and bug.is_located and not trigger.spared:
         part = case
-    if part is None or not set(trigger.spared).isdisjoint(format.data_dtypes(part)):
+    if part is None or bug.spares(format.data_dtypes(part)):
         return None
-    if bug.is_kind_of_value and not bug.is_located and format.hazard(part) != bug.signature.key:
+    if (
+        bug.is_kind_of_value
+        and bug.signature.key != bug.failure.key
+        and format.hazard(part) != bug.signature.key
+    ):
         return None
     present = needs.properties_of(part)
     return part if all(needs.meeting(bug, need, present) for need in bug.needs) else None
@@ -222,7 +236,9 @@ def may_show(finding: Finding, case: Case) -> bool:
     """Whether the case has the finding's operators, with all that they are known to need. It runs nothing."""
     bug = Bug.of(finding)
     return set(format_of(case).ops(case)).issuperset(finding.ops) and (
-        bug is None or not bug.needs or _part_for(bug, case) is not None
+        bug is None
+        or not bug.needs
+        or _part_for(bug, case, partial(format_of(case).isolate, case)) is not None
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -27,6 +28,16 @@ _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 _BROADCASTING = frozenset({"Add", "Div", "Max", "Min", "Mul", "Pow", "Sub", "Sum", "Where"})
 #: These count from the end when they are negative, or go backwards.
 _SIGNED_PARAMETERS = frozenset({"indices", "pads", "starts", "steps"})
+#: The values of attributes that name a mode. Not every operator has all of them.
+_MODES = {
+    "coordinate_transformation_mode": "align_corners asymmetric half_pixel_symmetric pytorch_half_pixel",
+    "direction": "reverse bidirectional",
+    "keep_aspect_ratio_policy": "not_larger not_smaller",
+    "mode": "nearest linear cubic edge reflect wrap",
+    "nearest_mode": "round_prefer_ceil floor ceil",
+    "padding_mode": "border reflection",
+    "reduction": "none add mul max min sum",
+}
 
 Change = Callable[[Graph], None]
 
@@ -72,11 +83,19 @@ class _Survey:
         for node in graph.nodes:
             for name, value, shown in _options_of(graph, node):
                 remove = self._by(partial(_drop_option, name, value))
+                modes = partial(self._other_modes, name, value)
                 option = Property(
-                    OPTION + name, f"with {shown} on {node.op}", "a node without it", remove, value
+                    OPTION + name, f"with {shown} on {node.op}", "a node without it", remove, value, modes
                 )
                 found.setdefault((name, value), option)
         yield from found.values()
+
+    def _other_modes(self, option: str, mode: str) -> dict[str, Case]:
+        others = [other for other in _MODES.get(option, "").split() if mode and other != mode]
+        cases = {
+            other: edited(self._graph, partial(_set_mode, option, other), self._origin) for other in others
+        }
+        return {other: case for other, case in cases.items() if case}
 
     def _parameters(self) -> Iterator[Property]:
         """Operands that steer an operator, and are negative or not constant."""
@@ -149,9 +168,19 @@ class _Survey:
         folded = [
             node for node in graph.nodes if self._is_folded(node) and not wanted.isdisjoint(node.outputs)
         ]
-        if names := self._data.intersection(name for node in folded for name in node.inputs):
-            remove = self._by(partial(_make_inputs, names))
-            yield Property(ONLY_CONSTANTS, "when all operands of a node are constant", "an input", remove)
+        operands = [data for node in folded if (data := [name for name in node.inputs if name in self._data])]
+
+        def unfold() -> list[Case]:
+            """One input for each node is enough, and the others may have to stay constant for a pattern to match."""
+            choices = {frozenset(names[end] for names in operands) for end in (0, -1)}
+            return [
+                case
+                for chosen in sorted(map(sorted, choices))
+                for case in self._by(partial(_make_inputs, set(chosen)))()
+            ]
+
+        if operands:
+            yield Property(ONLY_CONSTANTS, "when all operands of a node are constant", "an input", unfold)
         if names := self._data & self._constant:
             remove = self._by(partial(_make_inputs, names))
             yield Property(CONSTANT, "with a constant operand", "an input", remove, common=True)
@@ -227,6 +256,14 @@ def _options_of(graph: Graph, node: Node) -> Iterator[tuple[str, str, str]]:
     for formal, name in list(zip(rules.outputs, node.outputs, strict=False))[1:]:
         if name and formal.option == _OPTIONAL:
             yield formal.name, "", f"the output {formal.name}"
+
+
+def _set_mode(option: str, mode: str, graph: Graph) -> None:
+    for index, node in enumerate(graph.nodes):
+        if option in attributes_of(node) and (rules := schema(node.op, graph.opset, node.domain)):
+            if not re.search(rf"\b{mode}\b", f"{rules.attributes[option].description} {rules.doc}"):
+                raise Unevaluable(f"{node.op} has no such mode")
+            graph.nodes[index] = with_attribute(node, option, mode)
 
 
 def _drop_option(option: str, value: str, graph: Graph) -> None:

@@ -1,0 +1,126 @@
+"""Plants a second fault in the operator or pass of published bugs, and counts the runs that turn red.
+
+The bugs are drawn from those with wrong results on ONNX, since a planted wrong result has their very symptom.
+Each run has the published list on. It counts only if it fails with a new finding that passes without the fault.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pytest_aifuzz.campaign import known, published
+from pytest_aifuzz.campaign.store import load_case
+from pytest_aifuzz.stages import load_source
+
+KINDS = (
+    "every element",
+    "the last of more than four elements",
+    "float32 only",
+    "the published dtype only",
+    "rank 3 and more",
+)
+EXAMPLES = {"onnxruntime": 80, "openvino": 40, "tvm": 20}
+
+
+def selection(finding):
+    """The options that aim a run at the bug's pass or operators, or None if no stage can."""
+    graphs, ops = load_source("high", "onnx"), set(finding.ops) - {"Identity"}
+    if passes := [name for name in finding.blame if name in graphs.passes]:
+        return ["--aifuzz-stage=high", f"--aifuzz-pass={passes[0]}"]
+    if len(ops) == 1 and ops <= set(load_source("load", "onnx").ops) and not finding.blame:
+        return ["--aifuzz-stage=load", f"--aifuzz-op={min(ops)}"]
+    if 1 < len(ops) <= 3 and ops <= set(graphs.ops):
+        return ["--aifuzz-stage=high", f"--aifuzz-op={','.join(sorted(ops))}"]
+    return None
+
+
+def faults(compiler, count, rng):
+    """One for each of `count` bugs, with the kinds of fault in turn."""
+    bugs = [bug for bug in published.bugs() if bug.compiler == compiler]
+    rng.shuffle(bugs)
+    found = []
+    for bug in bugs:
+        stored = known.unpack(bug.issues[0])
+        finding = stored.finding
+        if (
+            finding.format == "onnx"
+            and finding.signature.verdict == "mismatch"
+            and (aim := selection(finding))
+        ):
+            output = load_case(stored).expected[0]
+            # An operator that gives no floats could never show a fault in them.
+            kinds = [kind for kind in KINDS if kind != "float32 only" or output.dtype.kind == "f"]
+            ops = sorted(set(finding.ops) - {"Identity"})
+            fault = {"id": finding.id, "compiler": compiler, "ops": ops, "passes": finding.blame, "aim": aim}
+            found.append(fault | {"kind": kinds[len(found) % len(kinds)], "dtype": output.dtype.name})
+    return found[:count]
+
+
+def fuzz(fault, seed, listed):
+    """What came of a run with the fault, and its seconds."""
+    here = str(Path(__file__).absolute().parent)
+    path = os.pathsep.join(filter(None, [here, os.environ.get("PYTHONPATH")]))
+    setup = {"PYTEST_PLUGINS": "planting", "PYTHONPATH": path, "AIFUZZ_PLANTED": json.dumps(fault)}
+    options = [
+        *fault["aim"],
+        "--aifuzz-format=onnx",
+        f"--aifuzz-compiler={fault['compiler']}",
+        f"--aifuzz-seed={seed}",
+    ]
+    options += [f"--aifuzz-examples={EXAMPLES[fault['compiler']]}", "--aifuzz-report=report.json"]
+    if listed:
+        options.append("--aifuzz-known=published")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "pytest.ini").touch()
+        command, start = (
+            [sys.executable, "-m", "pytest", "--pyargs", "aifuzz.suite", *options],
+            time.monotonic(),
+        )
+        run = subprocess.run(command, cwd=folder, env=os.environ | setup, capture_output=True, text=True)
+        seconds = time.monotonic() - start
+        if run.returncode > 1:
+            sys.exit(run.stdout + run.stderr)
+        if not Path(folder, "triggered").exists():
+            return "never triggered", seconds
+        if run.returncode == 0:
+            return "green", seconds
+        findings = json.loads(Path(folder, "report.json").read_text())["findings"]
+        new = [finding["id"] for finding in findings if not (finding["known"] or finding["disputed"])]
+        replay = subprocess.run(
+            [sys.executable, "-m", "aifuzz", "replay", *new], cwd=folder, capture_output=True, text=True
+        )
+        return (
+            "red" if new and "no longer fails" in replay.stdout else "red, but not shown to be for the fault",
+            seconds,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--each", type=int, default=14, help="bugs for each compiler")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compilers", nargs="+", default=list(EXAMPLES), choices=EXAMPLES)
+    parser.add_argument(
+        "--unlisted", action="store_true", help="leave the published list off, to compare the time"
+    )
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    options = parser.parse_args()
+    rng = random.Random(options.seed)
+    planted = [fault for name in options.compilers for fault in faults(name, options.each, rng)]
+    red, total = 0, 0.0
+    with ThreadPoolExecutor(options.jobs) as pool:
+        results = pool.map(lambda fault: fuzz(fault, options.seed, not options.unlisted), planted)
+        for fault, (result, seconds) in zip(planted, results, strict=True):
+            red, total = red + (result == "red"), total + seconds
+            site = " ".join([fault["compiler"], *fault["passes"], "+".join(fault["ops"])])
+            print(f"{fault['id']} {site}, {fault['kind']}: {result} ({seconds:.0f} s)", flush=True)
+    print(
+        f"{red} of {len(planted)} faults turned the run red ({red / len(planted):.1%}), in {total:.0f} s of runs"
+    )
