@@ -9,7 +9,7 @@ import onnx
 from pytest_aifuzz.campaign.store import Store, case_files
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.core.case import Case, format_of
-from pytest_aifuzz.core.finding import Finding, Signature
+from pytest_aifuzz.core.finding import Finding, Signature, Trigger
 from pytest_aifuzz.core.outcome import Failure, Place, Verdict
 
 
@@ -23,7 +23,12 @@ def save(directory, case, *, key="", blame=(), compiler="onnxruntime", draft="",
     """A crash if it has a `key`, and else a mismatch. Returns its id."""
     ops, verdict = format_of(case).ops(case), Verdict.CRASH if key else Verdict.MISMATCH
     signature = Signature(compiler, verdict, key, blame, () if key or blame else tuple(sorted(set(ops))))
-    usual = {"stage": "high", "title": f"{compiler} on {'+'.join(ops)}: {key or 'wrong values'}"}
+    trigger = None if draft else Trigger(operators=tuple((op,) for op in sorted(set(ops))))
+    usual = {
+        "stage": "high",
+        "trigger": trigger,
+        "title": f"{compiler} on {'+'.join(ops)}: {key or 'wrong values'}",
+    }
     finding = Finding(
         id=signature.id + f"-{draft}" * bool(draft),
         compiler=compiler,

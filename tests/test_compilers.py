@@ -96,7 +96,7 @@ def test_check_names_the_first_operator_that_fails_and_takes_tolerances(command,
 
 
 @pytest.mark.needs("onnxruntime", "openvino")
-def test_compilers_that_agree_against_the_reference_give_no_finding(project):
+def test_compilers_that_agree_against_the_reference_give_a_disputed_finding(project, command):
     project.pytester.makeconftest("""
     from pytest_aifuzz.programs.onnx.corrections import CORRECTIONS
     CORRECTIONS["Abs"] = lambda opset, x: abs(x) + 1
@@ -106,10 +106,28 @@ def test_compilers_that_agree_against_the_reference_give_no_finding(project):
     def test_it(case, compiler):
         compiler.check(case)
     """)
-    project.run().stdout.fnmatch_lines(
-        ["warning: onnxruntime and openvino* agree against the reference on Abs"]
-    )
-    assert (project.report["verdicts"], project.folders) == ({"undefined": 1}, [])
+    result = project.run()
+    result.stdout.fnmatch_lines(["disputed, since*", "*onnxruntime on Abs: wrong values*as in openvino*"])
+    assert (result.ret, project.report["verdicts"], len(project.folders)) == (0, {"disputed": 1}, 1)
+    assert "openvino" in project.findings[0]["disputed"]
+    merged = command("merge", ".aifuzz", "--out", "joined", cwd=project.path)
+    assert (merged.status, "1 disputed finding" in merged.out) == (0, True)
+
+
+@pytest.mark.needs("onnxruntime", "openvino")
+def test_where_the_standard_decides_no_other_compiler_is_asked(project):
+    project.pytester.makeconftest("""
+    from pytest_aifuzz.core.driven import DrivenBackend
+    run = DrivenBackend.run
+    DrivenBackend.run = lambda self, *arguments: [y + 1 for y in run(self, *arguments)]
+    """)
+    project.write("""
+    @aifuzz.stage("high", format="onnx", compilers=["onnxruntime"], ops=["Abs"], dtypes=["float32"], examples=1)
+    def test_it(case, compiler):
+        compiler.check(case)
+    """)
+    assert project.run().ret == 1
+    assert [finding["disputed"] for finding in project.findings] == [[]]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import saved
 from saved import chain, save, write_report
 
 from pytest_aifuzz.campaign import corpus, history, merging
+from pytest_aifuzz.core.finding import Need, Trigger
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.load import shelf as archives
@@ -72,7 +73,8 @@ def test_the_shards_of_a_real_run_add_up(project, command):
 def test_duplicates_give_way_to_the_best_finding(merge, order, one_by_one):
     drawn = chain("Exp", "Cos", "Sin")
     large, small = save("a", chain("Abs", "Abs"), key="boom"), save("b", chain("Abs"), key="boom")
-    covered, covering = save("a", chain("Neg", "Relu")), save("b", chain("Neg"))
+    covered = save("a", chain("Relu", "Relu"))
+    covering = save("b", chain("Neg"), trigger=Trigger(operators=(("Neg", "Relu"),)))
     draft, shrunk = save("a", drawn, draft="aaaaaa"), save("b", chain("Cos"), blame=("Fuse",), original=drawn)
     lone_draft, elsewhere = (
         save("a", chain("Tanh", "Sin"), draft="bbbbbb"),
@@ -88,6 +90,36 @@ def test_duplicates_give_way_to_the_best_finding(merge, order, one_by_one):
         **dict.fromkeys([small, covering, shrunk], 4),
         **dict.fromkeys([lone_draft, elsewhere], 2),
     }
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"trigger": None},
+        {"trigger": Trigger(needs=(Need("symbolic"),), operators=(("Relu",),))},
+        {"distinct_from": "the first"},
+        {"regression": True},
+    ],
+    ids=lambda fields: str(fields)[:30],
+)
+def test_findings_stay_apart_without_the_evidence_that_they_are_one(merge, fields):
+    first = save("a", chain("Neg"), trigger=Trigger(operators=(("Neg", "Relu"),)))
+    second = save(
+        "b",
+        chain("Relu", "Relu"),
+        **fields | ({"distinct_from": (first,)} if "distinct_from" in fields else {}),
+    )
+    assert merge("a", "b")[0] == 1
+    assert ids() == {first, second}
+
+
+def test_a_known_finding_does_not_take_in_one_that_a_run_has_called_new(merge):
+    old = save("a", chain("Neg"), trigger=Trigger(operators=(("Neg", "Relu"),)))
+    new = save("b", chain("Relu", "Relu"))
+    write_report("a/report.json", old, known=[old])
+    write_report("b/report.json", new)
+    assert merge("a", "b")[0] == 1
+    assert {f["id"]: f["known"] for f in joined()["findings"]} == {old: True, new: False}
 
 
 def test_counts_are_summed_and_coverage_is_a_lower_bound(merge):

@@ -13,11 +13,12 @@ from pytest_aifuzz.compilers.onnxruntime.contracts import CONTRACTS
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict, Wishes
+from pytest_aifuzz.core.outcome import Failure, Place, Verdict, Wishes
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.triage.investigation import Investigation
+from pytest_aifuzz.triage.labels import label
 
 pytestmark = pytest.mark.needs("onnxruntime")
 
@@ -157,9 +158,7 @@ def test_one_error_is_one_bug_whichever_pass_with_many_jobs_leads_to_it():
     failure = Failure(Verdict.CRASH, Place("onnxruntime", phase="compile"), "bad axis", "Fail: bad axis")
 
     def signature(*blame):
-        study = Investigation(case, Outcome(Verdict.CRASH, failure), None, Wishes(), 1)
-        study.blame = blame
-        return study.signature("", backend)
+        return label(case, failure, blame, Subject("high", Limits(), backend))
 
     assert signature() == signature("ConstantFolding") == signature("TransposeOptimizer")
     assert signature() != signature("DivMulFusion")

@@ -11,10 +11,12 @@ import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.errors import Unevaluable
-from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict, Wishes
+from pytest_aifuzz.core.outcome import Failure, Place, Verdict
+from pytest_aifuzz.core.settings import Limits
+from pytest_aifuzz.core.subject import Subject
 from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
-from pytest_aifuzz.triage.investigation import Investigation
+from pytest_aifuzz.triage.labels import label
 
 
 def verdict(case, *outputs):
@@ -294,8 +296,8 @@ def test_reductions_are_one_family_only_beside_other_nodes():
 
 def signature_of(op, message, blame=(), backend=None):
     case = case_of(f"(float[1,1,1] x) => (float[1,1,1] y) {{y = {op}(x)}}", x=[[[1]]])
-    outcome = Outcome.of(Failure(Verdict.MISMATCH, Place("some compiler"), message, blame=blame))
-    return Investigation(case, outcome, None, Wishes(), 1).signature("", backend)
+    failure = Failure(Verdict.MISMATCH, Place("some compiler"), message, blame=blame)
+    return label(case, failure, blame, Subject("high", Limits(), backend))
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,11 @@ from models import case_of, ops, pairs, sample
 
 import aifuzz
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict, Wishes
+from pytest_aifuzz.core.outcome import Failure, Place, Verdict
+from pytest_aifuzz.core.settings import Limits
+from pytest_aifuzz.core.subject import Subject
 from pytest_aifuzz.triage.blame import guilty
-from pytest_aifuzz.triage.investigation import Investigation
+from pytest_aifuzz.triage.labels import label
 from pytest_aifuzz.triage.shrink import Shrinker, Stop, minimise
 
 
@@ -91,10 +93,6 @@ def test_shrinking_stops_at_the_rank_that_the_standard_requires():
 
 def test_an_empty_reduction_is_one_bug_whichever_pass_lays_its_memory_out():
     case = case_of("(float[0] x) => (float[1] y) {y = ReduceSum(x)}", x=[])
-    outcome = Outcome.of(Failure(Verdict.MISMATCH, Place("tvm", None, "run"), "wrong values"))
-    signatures = set()
-    for blame in ((), ("KillAfterLastUse",)):
-        study = Investigation(case, outcome, None, Wishes(), 1)
-        study.blame = blame
-        signatures.add(study.signature("", registry.load_backend("tvm")))
-    assert len(signatures) == 1
+    failure = Failure(Verdict.MISMATCH, Place("tvm", None, "run"), "wrong values")
+    subject = Subject("high", Limits(), registry.load_backend("tvm"))
+    assert len({label(case, failure, blame, subject) for blame in ((), ("KillAfterLastUse",))}) == 1
