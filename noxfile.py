@@ -112,6 +112,6 @@ def bench_old(session: nox.Session) -> None:
 def bench_all(session: nox.Session) -> None:
     """Measure the other figures in docs/measurements.md."""
     install(session, "--editable", ".[all,opencl]")
-    scripts = "generator oracle shrinking scaling feedback reports corpus relax relax_synthesis low apfd"
+    scripts = "generator oracle shrinking scaling feedback reports corpus relax relax_synthesis low apfd second_faults"
     for script in scripts.split():
         session.run("python", f"benchmarks/{script}.py")

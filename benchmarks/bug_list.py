@@ -39,9 +39,9 @@ def entry(bug: published.Bug) -> str:
     else:
         lines.append(finding.failure.message)
     shown = (line if len(line) <= MAX_LINE else f"{line[:MAX_LINE]}..." for line in map(str.rstrip, lines))
-    return "\n".join(
-        [f"**{bug.reason}.** {'; '.join(facts)}.", "", "```text", *filter(None, shown), "```", ""]
-    )
+    needs = [f"# {need}" for need in finding.needs if "pipeline" not in need]
+    heading = f"**{bug.reason}.** {'; '.join(facts)}."
+    return "\n".join([heading, "", "```text", *filter(None, shown), *needs, "```", ""])
 
 
 def place_of(bug: published.Bug) -> tuple[int, int]:

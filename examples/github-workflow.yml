@@ -1,5 +1,6 @@
 # Copy this to .github/workflows/fuzz.yml, and set PLUGIN to where your copy of pytest-aifuzz is.
-# Commit an aifuzz-known.toml (`aifuzz known add --all`), so that only new findings fail a job.
+# Installing a checkout with pip stands for however your compiler is built.
+# For the nightly job, commit an aifuzz-known.toml (`aifuzz known add --all`), so that only new findings fail it.
 name: fuzz
 
 on:
@@ -12,23 +13,30 @@ permissions:
   contents: read
 
 env:
-  PLUGIN: pytest-aifuzz[onnxruntime] @ git+https://example.com/pytest-aifuzz.git
+  PLUGIN: pytest-aifuzz @ git+https://example.com/pytest-aifuzz.git
 
 jobs:
-  # The same cases on every run, so a failure comes from the change.
+  # It fails only for what the pull request breaks. What fails on the target branch too is counted as old.
   pull-request:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 120
     steps:
       - uses: actions/checkout@v4
+        with:
+          path: change
+      - uses: actions/checkout@v4
+        with:
+          ref: ${{ github.event.pull_request.base.sha }}
+          path: base
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install "$PLUGIN"
+      - run: python -m venv old-venv && old-venv/bin/pip install ./base
+      - run: pip install "$PLUGIN" ./change
       - run: >-
-          pytest -n auto --pyargs aifuzz.suite --aifuzz-seed=0 --aifuzz-examples=500
-          --aifuzz-markdown="$GITHUB_STEP_SUMMARY"
+          pytest -n auto --pyargs aifuzz.suite --aifuzz-compiler=onnxruntime --aifuzz-base=onnxruntime=old-venv
+          --aifuzz-budget=10m --aifuzz-markdown="$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
@@ -52,7 +60,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: pip install "$PLUGIN"
+      - run: pip install "$PLUGIN" ./
       - run: >-
           pytest -n auto --pyargs aifuzz.suite --aifuzz-budget=30m --aifuzz-seed="$GITHUB_RUN_ID"
           --aifuzz-shard="$SHARD/4" --aifuzz-dir=results --aifuzz-report=results/report.json

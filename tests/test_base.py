@@ -132,7 +132,7 @@ def test_an_old_release_as_the_change_is_red_for_what_the_current_one_gets_right
     ("startup", "cause"),
     [
         ("missing", "does not exist"),
-        (None, "No module named 'onnxruntime'"),
+        (None, "the base is of no use: cannot run onnxruntime"),
         ("import os; os._exit(3)", "ended with status 3"),
         ("import onnxruntime; onnxruntime.InferenceSession = None", "cannot run a trivial program"),
     ],

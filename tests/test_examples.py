@@ -21,12 +21,24 @@ def copy(folder, project):
 @pytest.mark.needs("tvm", "onnxscript")
 def test_examples(project):
     copy("", project)
-    project.run().assert_outcomes(passed=20)
+    project.run().assert_outcomes(passed=21)
 
     optimizer = project.path / "test_my_optimizer.py"
     optimizer.write_text(optimizer.read_text().replace("first.attribute[0].ints[axis]", "axis"))
     project.run(optimizer).assert_outcomes(failed=1)
     assert ["Transpose"] in [finding["ops"] for finding in project.findings]
+
+
+def test_a_changed_pass_fails_only_for_what_the_change_breaks(project):
+    source = (EXAMPLES / "test_my_changed_pass.py").read_text()
+    project.pytester.makepyfile(test_change=source)
+    project.run().assert_outcomes(passed=1)
+    assert project.report["verdicts"]["old"] > 0
+    project.pytester.makepyfile(test_change=source.replace('"Abs", "Floor"}', '"Abs", "Floor", "Add"}'))
+    project.run().assert_outcomes(failed=1)
+    assert {(finding["regression"], "Add" in finding["ops"]) for finding in project.findings} == {
+        (True, True)
+    }
 
 
 @pytest.mark.needs("tvm")

@@ -3,6 +3,7 @@
 import os
 import platform
 import random
+import signal
 import sys
 from collections import Counter
 from types import SimpleNamespace
@@ -219,8 +220,9 @@ class Scripted:
 
     def run(self, case, wishes, timeout):
         message = next(self.messages[bool(wishes.probes)])
+        number = signal.SIGTRAP if "SIGTRAP" in message else 0
         return (
-            Outcome.of(Failure(Verdict.CRASH, Place(), message, message))
+            Outcome.of(Failure(Verdict.CRASH, Place(), message, message, signal=number))
             if message
             else Outcome(Verdict.PASS)
         )

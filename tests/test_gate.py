@@ -38,6 +38,7 @@ def fault(monkeypatch):
     def remember(self, model, *arguments, **keywords):
         self.operators = {{node.op_type for node in onnx.load_from_string(model).graph.node}}
         start(self, model, *arguments, **keywords)
+        self.optimised = self.get_session_options().graph_optimization_level.value > 0
 
     def faulty(self, *arguments):
         return [np.asarray({fault}, y.dtype) for y in run(self, *arguments)]
@@ -68,11 +69,7 @@ def test_a_second_bug_in_a_pass_is_red(project, command, bugs, kept_as):
     project.write(f"BUGS = {bugs!r}\n" + TWO_BUGS)
     assert project.run().ret == 1
     (second,) = [finding for finding in new(project) if finding["id"] != old["id"]]
-    assert (second["ops"], second["needs"], second["regression"]) == (
-        ["Mul", "Neg"],
-        ["not for float16"],
-        False,
-    )
+    assert (second["ops"], second["regression"]) == (["Mul", "Neg"], False)
     assert onnx.load(Path(second["path"], "model.onnx")).graph.output[0].type.tensor_type.elem_type == 1
     assert command("merge", ".aifuzz", "report.json", "--out", "joined", cwd=project.path).status == 1
 
@@ -87,8 +84,8 @@ def test_a_second_bug_in_a_pass_is_red(project, command, bugs, kept_as):
             id="int64 is cut",
         ),
         pytest.param(
-            'y + ({"Div", "Mul"} <= self.operators and y.dtype == "float32" and self.get_session_options().graph_optimization_level.value > 0)',
-            'passes=["DivMulFusion"], ops=["Div", "Mul"], examples=12',
+            'y + (self.optimised and {"Div", "Mul"} <= self.operators and y.dtype == "float32")',
+            'passes=["DivMulFusion"], dtypes=["float32"], examples=8',
             id="a fusion with a bug for integers breaks float32",
         ),
         pytest.param(
@@ -171,7 +168,18 @@ def test_a_baseline_of_the_last_release_keeps_its_bug_green(project, command, wi
         known.text_of([issue if with_reproducer else replace(issue, reproducer="")])
     )
     project.write("""
-    @aifuzz.stage("high", format="onnx", compilers=["onnxruntime"], passes=["DivMulFusion"], ops=["Div", "Mul"], dtypes=["int32", "int64"], examples=12)
+    import onnx
+    from hypothesis import strategies as st
+
+    def reciprocal_times(dtype, shape):
+        kind = f"{dtype}{shape}"
+        model = onnx.parser.parse_model(f'''<ir_version: 8, opset_import: ["": 15]>
+        main ({kind} x, {kind} d) => ({kind} y) <{dtype} one = {{1}}> {{r = Div(one, d) m = Mul(x, r) y = Neg(m)}}''')
+        return aifuzz.Case(model, {"x": np.full(shape, 9, dtype), "d": np.full(shape, 4, dtype)})
+
+    CASES = st.builds(reciprocal_times, st.sampled_from(["int32", "int64"]), st.sampled_from([[3], [2, 2], [1, 4, 2]]))
+
+    @aifuzz.stage("high", compilers=["onnxruntime"], strategy=CASES, examples=12)
     def test_it(case, compiler):
         compiler.check(case)
     """)

@@ -149,7 +149,7 @@ def of_format(format):
         return aifuzz.strategies.relax_programs(ops=["add", "multiply"], dtypes=["float16", "float32"])
     if format == "tir":
         return aifuzz.strategies.tir_programs(dtypes=["float16", "float32"])
-    op = "torch.add" if format == "torch" else "layers.ReLU"
+    op = "torch.add" if format == "torch" else "keras.ops.relu"
     return aifuzz.strategies.operators(format=format, ops=[op], dtypes=["float16"])
 
 

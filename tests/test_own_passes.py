@@ -156,7 +156,7 @@ def test_a_pass_may_drop_an_input_that_no_longer_matters_and_fix_an_extent_that_
         x=[[1, 2]],
         s=[0, 0],
     )
-    folded = "(float[1,2] x) => (float[1,1] y, int64[1] n) <float[2,1] w = {1, 2}, int64[1] two = {2}> {y = MatMul(x, w) n = Identity(two)}"
+    folded = "(float[1,2] x) => (float[1,1] y, int64[1] n) <float[2,1] w = {1, 2}, int64[1] n = {2}> {y = MatMul(x, w)}"
     assert judge(lambda c: aifuzz.check_pass(c, from_text(folded)), case, Trace()).verdict is Verdict.PASS
 
 

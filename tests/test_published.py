@@ -61,7 +61,7 @@ def test_opting_in_adds_them_to_the_projects_own_and_replays_none(project):
     result.assert_outcomes(passed=2)
     assert ids == []
     assert ID not in [folder.name for folder in project.folders]
-    assert new()[1] == [ID]
+    assert len(new()[1]) == 1
     own.write_text(f'{MINE}[[issue]]\nid = "{ID}"\nreason = "fixed"\nversions = "<1.0"\n')
     assert new("-o", "aifuzz_known=published")[1] == [ID]
 

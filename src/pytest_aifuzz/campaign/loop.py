@@ -177,7 +177,7 @@ class Campaign:
     def _note(self, source: Lineage, outcome: Outcome, seconds: float, met_before: bool) -> None:
         subject = self._subject
         self._update.tally.count_operator(subject.name, source.operator, outcome)
-        if met_before or outcome.verdict in (Verdict.UNSUPPORTED, Verdict.EXPORT_FAILED):
+        if met_before or outcome.verdict in (Verdict.UNSUPPORTED, Verdict.EXPORT_FAILED, Verdict.OLD):
             self._steering.wasted(source.operator, seconds)
         if not source.varied and outcome.verdict is not Verdict.INTERRUPTED:
             self._update.covered.setdefault(subject.test, {}).setdefault(source.operator, []).append(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from typing import Annotated
 
 import msgspec
 
@@ -57,8 +58,8 @@ class Trigger(msgspec.Struct, frozen=True, omit_defaults=True):
     """What experiments on a shrunk case have shown to bring its failure about."""
 
     needs: tuple[Need, ...] = ()
-    #: For each operator of the case, those with which it fails in that place.
-    operators: tuple[tuple[str, ...], ...] = ()
+    #: For each operator of the case, that one and then the others with which it fails in that place.
+    operators: tuple[Annotated[tuple[str, ...], msgspec.Meta(min_length=1)], ...] = ()
     #: The dtypes of the data with which it was met.
     dtypes: tuple[str, ...] = ()
     #: The other dtypes and operators with which the case came out right.

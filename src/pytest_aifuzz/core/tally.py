@@ -15,6 +15,8 @@ _COLUMNS = {
     Verdict.UNSUPPORTED: "unsupported",
     Verdict.UNDEFINED: "undefined",
     Verdict.EXPORT_FAILED: "export failed",
+    Verdict.OLD: "failed",
+    Verdict.DISPUTED: "undefined",
 }
 
 

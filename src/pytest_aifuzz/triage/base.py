@@ -10,7 +10,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from ..core.backend import Build
-from ..core.case import Case, format_of
+from ..core.case import Case, definition, format_of
 from ..core.errors import Unevaluable
 from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..core.subject import Subject
@@ -154,7 +154,7 @@ class Base:
         parts = self._nodes_of(case, keys - self._declined) if keys else [case]
         self._declined |= keys
         for part in parts:
-            if self._run(part, replace(wishes, must_accept=True)).verdict is Verdict.PASS:
+            if self._run(_as_saved(part), replace(wishes, must_accept=True)).verdict is Verdict.PASS:
                 yield part
 
     def _nodes_of(self, case: Case, keys: set[str]) -> list[Case]:
@@ -167,3 +167,8 @@ class Base:
             )
             return [part for index in places.values() if (part := format.cut(case).build({index}))]
         return []
+
+
+def _as_saved(case: Case) -> Case:
+    """The case without outputs on record. If only those could judge it, no finding could show that the base is right."""
+    return Case(definition(case), case.inputs, origin=case.origin, format=case.format)

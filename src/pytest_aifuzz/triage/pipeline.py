@@ -239,12 +239,12 @@ class Triager:
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
         if study.failure.verdict is not Verdict.HANG and not study.repeats():
             return self._last_checks(study, confirmed=False) or self._identify(study)
-        if inner := study.inside():
-            return self._through(inner, study)
+        if (inner := study.inside()) and (found := self._through(inner, study)):
+            return found
         minimising.shrink_structure(study, until)
         if old := self._compare_with_base(study):
             return old
-        if (cause := study.upstream()) and isinstance(found := self._through(cause, study), Sighting):
+        if (cause := study.upstream()) and (found := self._through(cause, study)):
             return found
         if not study.flaky:
             self._find_needs(study)
@@ -270,10 +270,12 @@ class Triager:
             needs.find_needs(study, keep_dtypes=True)
             study.blame = blame if study.case is shrunk else study.guilty_passes(study.case)
 
-    def _through(self, cause: Investigation, study: Investigation) -> Sighting | Outcome:
-        """The finding for the failure that this one follows from."""
+    def _through(self, cause: Investigation, study: Investigation) -> Sighting | None:
+        """The finding for the failure that this one follows from. Only a regression can account for a regression."""
         found = self._follow(cause)
-        if isinstance(found, Sighting) and not study.flaky:
+        if isinstance(found, Outcome) or (study.regression and not found.stored.finding.regression):
+            return None
+        if found.stored.finding.shrunk and not study.flaky:
             needs.find_needs(study)
             self._recogniser.add_alias(found.stored.finding.id, needs.bug_of(study, self._subject))
         return found

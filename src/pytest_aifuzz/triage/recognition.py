@@ -43,7 +43,10 @@ def fails_as_recorded(finding: Finding, outcome: Outcome) -> bool:
     if failure.key != recorded.key and not (failure.signal and failure.message == recorded.message):
         return False
     outputs = finding.trigger.outputs if finding.trigger else ()
-    return not outputs or outputs_alike(recorded, outputs, outcome.observations.outputs)
+    try:
+        return not outputs or outputs_alike(recorded, outputs, outcome.observations.outputs)
+    except (TypeError, ValueError):  # The record is damaged, and so it is no evidence.
+        return False
 
 
 class Recogniser:

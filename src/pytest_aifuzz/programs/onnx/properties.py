@@ -18,7 +18,7 @@ from ...core.properties import CONSTANT, ONLY_CONSTANTS, OPSET, OPTION, SYMBOLIC
 from ..operand_properties import shape_properties, value_properties
 from . import freedom, versions
 from .editing import constant_values, edited, leaves, set_leaves
-from .graph import Graph, evaluated
+from .graph import Graph, evaluated, symbolic_type
 from .node import Node, attributes_of, defaults, schema, with_attribute
 
 ORDINARY_OPSET = 20
@@ -162,31 +162,23 @@ class _Survey:
 
     def _constants(self) -> Iterator[Property]:
         graph = self._graph
-        computing = [node for node in graph.nodes if not self._is_folded(node)]
-        # What the last nodes of a constant part read. All before that goes, once these are inputs.
-        wanted = {*graph.outputs, *(name for node in computing for name in node.reads)}
-        folded = [
-            node for node in graph.nodes if self._is_folded(node) and not wanted.isdisjoint(node.outputs)
-        ]
-        operands = [data for node in folded if (data := [name for name in node.inputs if name in self._data])]
+        # Where a constant part of the graph starts: at constants, and at shapes that are known.
+        shapes = {node.outputs[0] for node in graph.nodes if node.op in ("Shape", "Size")}
+        sources = self._data & {*graph.constants, *shapes}
+        folded = [node for node in graph.nodes if self._constant.issuperset(node.reads)]
+        operands = [names for node in folded if (names := [name for name in node.inputs if name in sources])]
 
         def unfold() -> list[Case]:
             """One input for each node is enough, and the others may have to stay constant for a pattern to match."""
-            choices = {frozenset(names[end] for names in operands) for end in (0, -1)}
-            return [
-                case
-                for chosen in sorted(map(sorted, choices))
-                for case in self._by(partial(_make_inputs, set(chosen)))()
-            ]
+            first, last = ({names[end] for names in operands} for end in (0, -1))
+            choices = [first] if first == last else [first, last]
+            return [case for names in choices for case in self._by(partial(_make_variable, names))()]
 
         if operands:
             yield Property(ONLY_CONSTANTS, "when all operands of a node are constant", "an input", unfold)
-        if names := self._data & self._constant:
-            remove = self._by(partial(_make_inputs, names))
+        if constants := self._data & graph.constants.keys():
+            remove = self._by(partial(_make_variable, constants))
             yield Property(CONSTANT, "with a constant operand", "an input", remove, common=True)
-
-    def _is_folded(self, node: Node) -> bool:
-        return self._constant.issuperset(node.reads)
 
     def _readers(self) -> Iterator[Property]:
         graph = self._graph
@@ -296,24 +288,17 @@ def _make_constants(names: set[str], graph: Graph, values: Mapping[str, Array] |
         graph.constants[constant] = graph.values[constant] = np.array(
             (values or graph.values)[name], order="C"
         )
-    _read_instead(new, graph)
-
-
-def _make_inputs(names: set[str], graph: Graph) -> None:
-    """Put inputs in the place of constants, and of the values that are computed from constants."""
-    computed = {name: f"{name}_input" for name in sorted(names) if name not in graph.constants}
-    if not all(isinstance(graph.values[name], np.ndarray) for name in computed):
-        raise Unevaluable("only tensors can be inputs")
-    graph.inputs.update((name, graph.constants.pop(name)) for name in sorted(names) if name not in computed)
-    graph.inputs.update((new, graph.values[name]) for name, new in computed.items())
-    _read_instead(computed, graph)
-
-
-def _read_instead(new: Mapping[str, str], graph: Graph) -> None:
     graph.nodes = [
         replace(node, inputs=tuple(new.get(name, name) for name in node.inputs)) for node in graph.nodes
     ]
     graph.prune()
+
+
+def _make_variable(names: set[str], graph: Graph) -> None:
+    """Turn constants into inputs. A name that is not a constant is a shape, which symbolic extents hide."""
+    if not names <= graph.constants.keys():
+        graph.symbolic = {name: symbolic_type(graph.values[name]) for name in (*graph.inputs, *graph.outputs)}
+    graph.inputs.update((name, graph.constants.pop(name)) for name in sorted(names & graph.constants.keys()))
 
 
 def _make_positive(role: str, names: set[str], graph: Graph) -> None:
