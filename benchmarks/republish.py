@@ -5,6 +5,7 @@ Afterwards, `bug_list.py` brings docs/bugs.md up to date.
 """
 
 import argparse
+from contextlib import closing
 
 from msgspec.structs import replace
 
@@ -13,10 +14,12 @@ from pytest_aifuzz.campaign.recorder import record
 from pytest_aifuzz.campaign.store import case_files, load_case
 from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.outcome import Verdict
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.subject import Subject
 from pytest_aifuzz.triage import needs
 from pytest_aifuzz.triage.investigation import Investigation, rerun, wishes_of
+from pytest_aifuzz.triage.second_opinion import SecondOpinion
 
 #: The seconds after which a variant of a hang counts as the same hang.
 PATIENCE = 2.0
@@ -28,7 +31,9 @@ def renewed(issue, backend):
     subject = Subject(old.stage, Limits(old.timeout, old.memory), backend, test=old.test, format=case.format)
     with isolated(backend, subject.limits, case.format) as runner:
         outcome = rerun(old, case, runner, old.tolerance)
-        if not outcome.failure or outcome.failure.symptom != old.failure.symptom:
+        # The words of an error may have changed. Other frames of a signal may be those of this machine alone.
+        reworded = outcome.verdict is old.verdict is Verdict.CRASH and not outcome.failure.signal
+        if not outcome.failure or (outcome.failure.symptom != old.failure.symptom and not reworded):
             print(
                 f"{issue.id} is left as it is: {outcome.failure.message if outcome.failure else outcome.verdict}"
             )
@@ -41,7 +46,8 @@ def renewed(issue, backend):
                 study.blame = study.guilty_passes(study.case)
             needs.find_reach(study, subject)
         study.confirm()
-        needs.note_outputs(study, subject)
+        with closing(SecondOpinion(subject)) as elsewhere:
+            needs.note_outputs(study, subject, elsewhere.is_steady(study))
     new = replace(
         record(study, subject, finished=True)[0], original_nodes=old.original_nodes, origin=old.origin
     )

@@ -15,14 +15,15 @@ from msgspec.structs import replace
 from ..core.case import Case, Lineage, aim_of, aimed, lineage
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
-from ..core.outcome import VERDICTS, Outcome, Runner, Verdict, Wishes
+from ..core.outcome import JUDGED, VERDICTS, Outcome, Runner, Verdict, Wishes
 from ..core.subject import Subject
 from ..core.tally import Coverage, Tally, Update
 from ..core.trace import Trace
 from ..stages import Cases
 from ..stages.draw import Stream
 from ..triage.investigation import whole_route
-from ..triage.pipeline import Result, Sighting, Triager
+from ..triage.pipeline import Result, Triager
+from ..triage.sightings import Sighting
 from .budget import COVERAGE, FINDING, Slice, Timesheet
 from .gauge import Gauge
 from .search import Search
@@ -200,7 +201,10 @@ class Campaign:
         with self._guarding_triage():
             result = self._triager.replay(stored)
             self._count(result.outcome, result.sighting)
-            if result.outcome.verdict is Verdict.PASS:
+            # If its case now fails for another reason, that has been counted as what it is.
+            met_again = result.sighting and result.sighting.stored.finding.id == stored.finding.id
+            superseded = stored.finding.shrunk and result.outcome.verdict in JUDGED and not met_again
+            if result.outcome.verdict is Verdict.PASS or superseded:
                 self._update.fixed.append(stored.finding.id)
         self.flush()
 

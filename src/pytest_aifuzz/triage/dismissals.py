@@ -22,6 +22,8 @@ class Dismissal(Enum):
     MAY_TRAP = Verdict.UNDEFINED, "{cause}"
     FAULTY_PATTERN = Verdict.SET_ASIDE, "{cause}: {message}"
     OLD = Verdict.OLD, "the base fails in the same way: {message}"
+    #: Declining a program is a failure only if the base gets it right.
+    DECLINED_BEFORE = Verdict.UNSUPPORTED, "{message}"
     LIMIT_PASSED_ONCE = Verdict.UNCONFIRMED, "{message}, but only once"
     ONLY_FAST_SETTINGS = Verdict.UNCONFIRMED, "{message}, but not at the compiler's default settings"
     DAMAGED_PROCESS = (

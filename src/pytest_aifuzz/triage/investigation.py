@@ -96,6 +96,14 @@ class Investigation:
         self.case, self.outcome = case, outcome
         self.failure: Failure = outcome.failure
 
+    def assume(self, finding: Finding, case: Case) -> None:
+        """Go on with the shrunk case of a finding that this failure has turned out to be, and all that is on record."""
+        self.take(case, Outcome.of(finding.failure))
+        if (outcome := self.run(case, patient=True)).failure:
+            self.take(case, outcome)
+        self.id, self.blame, self.operator = finding.id, finding.blame, finding.operator
+        self.flaky, self.trigger, self.needs = finding.flaky, finding.trigger, finding.needs
+
     def run(
         self, case: Case, disabled: tuple[str, ...] = (), patient: bool = False, at: Place | None = None
     ) -> Outcome:

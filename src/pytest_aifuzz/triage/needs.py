@@ -166,12 +166,12 @@ def find_reach(study: Investigation, subject: Subject) -> None:
     study.needs = (*phrases, *_pipeline_phrase(study, subject))
 
 
-def note_outputs(study: Investigation, subject: Subject) -> None:
-    """Add the wrong outputs of a confirmed failure to its trigger, so that a change in them shows a second bug."""
+def note_outputs(study: Investigation, subject: Subject, steady: bool) -> None:
+    """Add wrong outputs that are `steady` to the trigger, so that a change in them shows a second bug."""
     outputs = study.outcome.observations.outputs
     small = sum(len(data) for _, _, data in outputs) <= _MAX_RECORDED_OUTPUT_BYTES
     study.trigger = replace(
-        bug_of(study, subject).trigger, outputs=tuple(outputs) if study.steady and small else ()
+        bug_of(study, subject).trigger, outputs=tuple(outputs) if steady and small else ()
     )
 
 

@@ -11,7 +11,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import time
 from collections import deque
@@ -21,33 +20,26 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core.case import Case, definition, format_of
-from ..core.finding import Finding, Stored
+from ..core.case import Case, format_of
+from ..core.finding import Stored
 from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..core.subject import Subject
 from . import minimising, needs
 from .base import Base, Standing
 from .dismissals import Dismissal, screened
-from .identity import Bug, new_id, same_bug
+from .identity import PLACEHOLDER, Bug
 from .investigation import Investigation, rerun, wishes_of
 from .recognition import Recogniser, fails_as_recorded
 from .records import Records
 from .remainders import remainders
 from .second_opinion import SecondOpinion
 from .shrink import Stop
+from .sightings import Sighting, Sightings
 
 #: The longest that one finding is shrunk.
 SHRINK_SECONDS = 60.0
 #: How many bugs of one case are taken out, one after another, to see what they hid.
 _MAX_HIDDEN = 3
-
-
-class Sighting(NamedTuple):
-    """A finding that a case has met."""
-
-    stored: Stored
-    #: The finding's own shrunk case.
-    case: Case
 
 
 class Result(NamedTuple):
@@ -72,8 +64,6 @@ class Triager:
         #: Gives how long a case must run to count as a hang that has been seen already.
         self.patience: Callable[[], float] = lambda: subject.limits.timeout
         self.warnings: list[str] = []
-        #: How many bugs were not on record before.
-        self.discoveries = 0
         self._subject = subject
         self._runner = runner
         self._records = records
@@ -81,7 +71,12 @@ class Triager:
         self._base = Base(subject, runner, new_runner)
         self._recogniser = Recogniser(subject, runner, records, self._base, lambda: self.patience())
         self._second_opinion = SecondOpinion(subject)
-        self._sightings: dict[str, Sighting] = {}
+        self._sightings = Sightings(records, self._recogniser)
+
+    @property
+    def discoveries(self) -> int:
+        """How many bugs were not on record before."""
+        return self._sightings.discoveries
 
     def close(self) -> None:
         self._second_opinion.close()
@@ -136,28 +131,26 @@ class Triager:
             old = replace(stored, finding=replace(finding, regression=False), known=True, files={})
             return Result(Dismissal.OLD.outcome(study.failure.message), Sighting(old, case))
         study.regression = standing is Standing.REGRESSION
-        return _result(outcome, self._again(stored, study), study)
+        return _result(outcome, self._sightings.of_earlier(stored, study), study)
 
     def hidden_by(self, result: Result, until: float) -> Iterator[Result]:
         """The other findings of a case, which show once the bugs that it has met are taken out."""
         waiting, found = deque([result]), 0
         if result.sighting and result.study and result.sighting.stored.fails_the_run:
             for stored in result.study.overshadowed:
-                yield Result(result.outcome, self._sighting(stored, regression=False))
+                yield Result(result.outcome, self._sightings.of_stored(stored, regression=False))
         while waiting:
             _, sighting, study = waiting.popleft()
             if not (sighting and study):
                 continue
-            finding = sighting.stored.finding
+            finding, wishes = sighting.stored.finding, replace(study.wishes, must_accept=False)
             for rest in remainders(study.start[0], finding, self._subject):
                 if found >= _MAX_HIDDEN or time.monotonic() > until:
                     return
-                outcome = self._runner.run(
-                    rest.case, replace(study.wishes, quick=True), self.time_limit(rest.case)
-                )
+                outcome = self._runner.run(rest.case, replace(wishes, quick=True), self.time_limit(rest.case))
                 if outcome.failure and rest.counts(outcome.failure, finding):
                     found += 1
-                    waiting.append(self.triage(rest.case, outcome, study.wishes))
+                    waiting.append(self.triage(rest.case, outcome, wishes))
                     yield waiting[-1]
 
     def newly_declined(self, case: Case, outcome: Outcome) -> Iterator[Result]:
@@ -169,9 +162,8 @@ class Triager:
 
     def time_limit(self, case: Case) -> float | None:
         """Less than the full limit if the case has the operators of a hang, since waiting would eat the budget."""
-        findings = (sighting.stored.finding for sighting in self._sightings.values())
-        hangs = [finding.ops for finding in findings if finding.verdict is Verdict.HANG]
-        suspect = any({"Identity", *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
+        hangs = [stored.finding.ops for stored in self._sightings if stored.finding.verdict is Verdict.HANG]
+        suspect = any({PLACEHOLDER, *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
         return self.patience() if suspect else None
 
     @contextmanager
@@ -189,7 +181,7 @@ class Triager:
 
     @property
     def _test_fails(self) -> bool:
-        return any(sighting.stored.fails_the_run for sighting in self._sightings.values())
+        return any(stored.fails_the_run for stored in self._sightings)
 
     def _looks_familiar(self, outcome: Outcome) -> bool:
         symptoms = {stored.finding.failure.symptom for stored in self._records.earlier().values()}
@@ -210,7 +202,7 @@ class Triager:
             if old := self._compare_with_base(study):
                 result = old
             elif earlier := self._recogniser.before_shrinking(study):
-                result = self._again(earlier, study)
+                result = self._sightings.of_earlier(earlier, study)
             else:
                 # If this process dies now, the failure is on disk.
                 draft = draft or self._records.save(study, finished=False)
@@ -221,7 +213,7 @@ class Triager:
             ):
                 result = Dismissal.OUT_OF_TIME.outcome()
             else:
-                result = self._save(study, finished=False)
+                result = self._sightings.of_draft(study)
         unsaved = isinstance(result, Sighting) and not result.stored.path and result.stored.fails_the_run
         if draft and not unsaved and (isinstance(result, Outcome) or result.stored.path != draft.path):
             self._records.discard(draft)
@@ -231,9 +223,8 @@ class Triager:
         if not self._base.applies(study.outcome):
             return None
         standing = self._base.standing(study.case, study.outcome, study.wishes)
-        study.regression = standing is Standing.REGRESSION
         self._base.guard(study)
-        return Dismissal.OLD.outcome(study.failure.message) if standing is Standing.OLD else None
+        return _take_standing(study, standing)
 
     def _investigate(self, study: Investigation, until: float) -> Sighting | Outcome:
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
@@ -291,7 +282,7 @@ class Triager:
         self._recogniser.add_alias(
             earlier.finding.id, bug._replace(trigger=replace(bug.trigger, spared=spared))
         )
-        return self._again(earlier, study)
+        return self._sightings.of_earlier(earlier, study)
 
     def _confirm(self, study: Investigation) -> bool:
         """If what was shrunk is only slow, or failed by chance, this goes back to the case as it was met."""
@@ -313,10 +304,10 @@ class Triager:
             if failure.signal:
                 self.warnings.append(outcome.reason)
             return outcome
-        if self._base.applies(study.outcome):
-            if (standing := self._base.confirmed_standing(study)) is Standing.OLD:
-                return Dismissal.OLD.outcome(failure.message)
-            study.regression = standing is Standing.REGRESSION
+        if self._base.applies(study.outcome) and (
+            old := _take_standing(study, self._base.confirmed_standing(study))
+        ):
+            return old
         study.disputed = self._second_opinion.agreeing(study, self._runner.cutoff)
         study.find_operator()
         return None
@@ -325,69 +316,16 @@ class Triager:
         """Save the finding, unless another process has saved the same bug meanwhile."""
         if earlier := self._earlier_bug(study):
             return earlier
-        needs.note_outputs(study, self._subject)
-        bug = needs.bug_of(study, self._subject)
-        on_record, published = (
-            self._records.earlier(),
-            list(filter(None, map(Bug.of, self._records.published()))),
-        )
-        # A published bug goes by its published id, so that it can be looked up.
-        twins = [twin.id for twin in published if twin.id not in on_record and same_bug(twin, bug)]
-        program = format_of(study.case).encode(definition(study.case))
-        taken = {*on_record, *(twin.id for twin in published)}
-        study.id = (
-            twins[0]
-            if twins and not study.regression
-            else new_id(bug, hashlib.sha256(program).hexdigest(), taken)
-        )
-        return self._save(study, finished=True)
+        needs.note_outputs(study, self._subject, self._second_opinion.is_steady(study))
+        return self._sightings.of_new(study, needs.bug_of(study, self._subject))
 
-    def _save(self, study: Investigation, finished: bool) -> Sighting:
-        stored = self._records.save(study, finished)
-        if finished:
-            self.discoveries += 1
-            self._recogniser.vouch(stored.finding, Standing.REGRESSION if study.regression else Standing.OPEN)
-        return self._sighting(stored, study.regression)
 
-    def _again(self, stored: Stored, study: Investigation) -> Sighting:
-        """A bug that is only in a file of known issues gets a folder if its entry does not excuse it."""
-        finding = stored.finding
-        if not stored.files or (not study.regression and self._records.is_listed(finding)):
-            return self._sighting(stored, study.regression)
-        case = self._records.case_of(stored)
-        back = Investigation(case, Outcome.of(finding.failure), self._runner, study.wishes, self.patience())
-        back.original = study.original
-        if (outcome := back.run(case, patient=True)).failure:
-            back.take(case, outcome)
-        back.id, back.blame, back.operator, back.flaky = (
-            finding.id,
-            finding.blame,
-            finding.operator,
-            finding.flaky,
-        )
-        back.trigger, back.needs, back.regression = finding.trigger, finding.needs, study.regression
-        return self._save(back, finished=True)
-
-    def _sighting(self, stored: Stored, regression: bool) -> Sighting:
-        if stored.finding.id not in self._sightings:
-            finding = replace(stored.finding, regression=regression)
-            known, finding = (False, finding) if regression else self._known(finding)
-            case = self._records.case_of(stored)
-            self._sightings[finding.id] = Sighting(
-                replace(stored, finding=finding, known=known, files={}), case
-            )
-        return self._sightings[stored.finding.id]
-
-    def _known(self, finding: Finding) -> tuple[bool, Finding]:
-        """Whether a saved finding is a known issue, which may have another id, and the finding with those it is not."""
-        if self._records.is_listed(finding):
-            return True, finding
-        if not (self._records.has_issues and (bug := Bug.of(finding))):
-            return False, finding
-        issue, refuted = self._recogniser.after_shrinking(bug, regression=False, among_known=True)
-        return issue is not None, replace(
-            finding, distinct_from=tuple(sorted({*finding.distinct_from, *refuted}))
-        )
+def _take_standing(study: Investigation, standing: Standing) -> Outcome | None:
+    """Note whether the failure is a regression, and return the outcome if the base dismisses it."""
+    study.regression = standing is Standing.REGRESSION
+    if study.wishes.must_accept and not study.regression:
+        return Dismissal.DECLINED_BEFORE.outcome(study.failure.message)
+    return Dismissal.OLD.outcome(study.failure.message) if standing is Standing.OLD else None
 
 
 def _result(outcome: Outcome, found: Sighting | Outcome, study: Investigation) -> Result:

@@ -153,6 +153,8 @@ class Recogniser:
             wishes = replace(wishes, alone=True)
         study = Investigation(case, Outcome.of(finding.failure), self._runner, wishes, self._patience())
         for attempt in range(FLAKY_TRIES if finding.flaky else 2):
+            if attempt:  # An earlier case may have damaged the process.
+                self._runner.restart()
             if fails_as_recorded(finding, outcome := study.run(case, patient=attempt > 0)):
                 study.take(case, outcome)
                 study.blame, study.id = finding.blame, finding.id

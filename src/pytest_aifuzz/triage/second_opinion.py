@@ -1,22 +1,23 @@
-"""Asks other compilers whether they too differ from the reference, where the standard does not settle a result."""
+"""Runs a wrong result's case in other interpreters: on other compilers, and on the same one once more."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
 from ..core import registry
-from ..core.arrays import unpack
+from ..core.arrays import pack, unpack
 from ..core.backend import Backend
 from ..core.case import Array, Case, format_of
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.outcome import Failed, Place, Tolerance, Verdict
 from ..core.subject import Subject
 from ..oracles.compiler import Compiler
-from ..oracles.likeness import arrays_alike
+from ..oracles.likeness import arrays_alike, outputs_alike
 from ..oracles.outputs import compare
 from .investigation import Investigation
 from .shrink import Stop
@@ -33,7 +34,7 @@ class SecondOpinion:
         self._waiting = [
             name for name in dict.fromkeys([*_ORDER, *registry.compiler_names()]) if name != subject.name
         ]
-        self._setups = subject.setups
+        self._subject = subject
         self._backends: list[Backend] = []
 
     def agreeing(self, study: Investigation, cutoff: float) -> tuple[str, ...]:
@@ -47,6 +48,34 @@ class SecondOpinion:
         if format_of(study.case).settled_by_standard(study.case, outputs):
             return ()
         return tuple(self._against_reference(study.case, outputs, cutoff))
+
+    def is_steady(self, study: Investigation) -> bool:
+        """Whether the wrong outputs are the same in every process. Forks share their addresses, and so their garbage."""
+        failure, outputs = study.failure, study.outcome.observations.outputs
+        if not (
+            study.steady
+            and outputs
+            and failure.place.pipeline
+            and study.case.format == "onnx"
+            and self._itself
+        ):
+            return study.steady
+        with suppress(Failed, Unsupported, HarnessError, UsageError):
+            theirs = Compiler(self._itself)._execute(study.case, failure.place.pipeline)
+            return outputs_alike(failure, outputs, [pack(np.asarray(y)) for y in theirs])
+        return False
+
+    @cached_property
+    def _itself(self) -> Backend | None:
+        """The compiler under test, in an interpreter of its own if it can run in one."""
+        if self._subject.backend is None:
+            return None
+        backend = registry.load_backend(self._subject.name, self._subject.backend._setup)
+        if not backend._stand_by(_SECONDS):
+            return None
+        if backend._setup.options:
+            backend.load()
+        return backend
 
     def _against_reference(self, case: Case, outputs: Sequence[Array], cutoff: float) -> list[str]:
         """Those that give `outputs` too, unless one of them agrees with the reference."""
@@ -70,7 +99,7 @@ class SecondOpinion:
         while index >= len(self._backends) and self._waiting:
             name = self._waiting.pop(0)
             with suppress(UsageError):
-                backend = registry.load_backend(name, self._setups.get(name))
+                backend = registry.load_backend(name, self._subject.setups.get(name))
                 if backend.installed() and backend._stand_by(_SECONDS):
                     self._backends.append(backend)
         return self._backends[index] if index < len(self._backends) else None
@@ -86,5 +115,5 @@ class SecondOpinion:
         return None
 
     def close(self) -> None:
-        for backend in self._backends:
+        for backend in filter(None, [*self._backends, vars(self).get("_itself")]):
             backend.close()

@@ -1,0 +1,86 @@
+"""The findings that one test has met, each with its id and with whether it is known."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from ..core.case import Case, definition, format_of
+from ..core.finding import Finding, Stored
+from .base import Standing
+from .identity import Bug, new_id, same_bug
+from .investigation import Investigation
+from .recognition import Recogniser
+from .records import Records
+
+
+class Sighting(NamedTuple):
+    """A finding that a case has met."""
+
+    stored: Stored
+    #: The finding's own shrunk case.
+    case: Case
+
+
+class Sightings:
+    def __init__(self, records: Records, recogniser: Recogniser) -> None:
+        #: How many bugs were not on record before.
+        self.discoveries = 0
+        self._records = records
+        self._recogniser = recogniser
+        self._met: dict[str, Sighting] = {}
+
+    def __iter__(self) -> Iterator[Stored]:
+        return (sighting.stored for sighting in self._met.values())
+
+    def of_new(self, study: Investigation, bug: Bug) -> Sighting:
+        """Name and save a bug that is not on record. A published one gets its published id, to be looked up by."""
+        on_record = self._records.earlier()
+        published = list(filter(None, map(Bug.of, self._records.published())))
+        twins = [twin.id for twin in published if twin.id not in on_record and same_bug(twin, bug)]
+        if twins and not study.regression:
+            study.id = twins[0]
+        else:
+            program = hashlib.sha256(format_of(study.case).encode(definition(study.case))).hexdigest()
+            study.id = new_id(bug, program, taken={*on_record, *(twin.id for twin in published)})
+        return self._save(study)
+
+    def of_draft(self, study: Investigation) -> Sighting:
+        """Save a failure that there was no time to identify."""
+        return self.of_stored(self._records.save(study, finished=False), study.regression)
+
+    def of_earlier(self, stored: Stored, study: Investigation) -> Sighting:
+        """A bug that is only in a file of known issues gets a folder if its entry does not excuse it."""
+        finding = stored.finding
+        if not stored.files or (not study.regression and self._records.is_listed(finding)):
+            return self.of_stored(stored, study.regression)
+        study.assume(finding, self._records.case_of(stored))
+        return self._save(study)
+
+    def _save(self, study: Investigation) -> Sighting:
+        stored = self._records.save(study, finished=True)
+        self.discoveries += 1
+        self._recogniser.vouch(stored.finding, Standing.REGRESSION if study.regression else Standing.OPEN)
+        return self.of_stored(stored, study.regression)
+
+    def of_stored(self, stored: Stored, regression: bool) -> Sighting:
+        if stored.finding.id not in self._met:
+            finding, known = replace(stored.finding, regression=regression), False
+            if not regression:
+                known, finding = self._known(finding)
+            case = self._records.case_of(stored)
+            self._met[finding.id] = Sighting(replace(stored, finding=finding, known=known, files={}), case)
+        return self._met[stored.finding.id]
+
+    def _known(self, finding: Finding) -> tuple[bool, Finding]:
+        """Whether it is a known issue, perhaps under another id, and the finding with those issues that it is not."""
+        if self._records.is_listed(finding):
+            return True, finding
+        if not (self._records.has_issues and (bug := Bug.of(finding))):
+            return False, finding
+        issue, refuted = self._recogniser.after_shrinking(bug, regression=False, among_known=True)
+        distinct_from = tuple(sorted({*finding.distinct_from, *refuted}))
+        return issue is not None, replace(finding, distinct_from=distinct_from)
