@@ -1,7 +1,8 @@
 """Plants a second fault in the operator or pass of published bugs, and counts the runs that turn red.
 
 The bugs are drawn from those with wrong results on ONNX, since a planted wrong result has their very symptom.
-Each run has the published list on. It counts only if it fails with a new finding that passes without the fault.
+Each run has the published list on, and stops at its first new finding. That counts only if it passes without the
+fault. Otherwise it is a real bug that the list lacks, so it is added to the known issues and the run is repeated.
 """
 
 import argparse
@@ -27,6 +28,7 @@ KINDS = (
     "rank 3 and more",
 )
 EXAMPLES = {"onnxruntime": 80, "openvino": 40, "tvm": 20}
+MAX_RUNS = 4
 
 
 def selection(finding):
@@ -63,43 +65,39 @@ def faults(compiler, count, rng):
     return found[:count]
 
 
-def fuzz(fault, seed, listed):
-    """What came of a run with the fault, and its seconds."""
-    here = str(Path(__file__).absolute().parent)
-    path = os.pathsep.join(filter(None, [here, os.environ.get("PYTHONPATH")]))
-    setup = {"PYTEST_PLUGINS": "planting", "PYTHONPATH": path, "AIFUZZ_PLANTED": json.dumps(fault)}
-    options = [
-        *fault["aim"],
-        "--aifuzz-format=onnx",
-        f"--aifuzz-compiler={fault['compiler']}",
-        f"--aifuzz-seed={seed}",
-    ]
-    options += [f"--aifuzz-examples={EXAMPLES[fault['compiler']]}", "--aifuzz-report=report.json"]
-    if listed:
-        options.append("--aifuzz-known=published")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "pytest.ini").touch()
-        command, start = (
-            [sys.executable, "-m", "pytest", "--pyargs", "aifuzz.suite", *options],
-            time.monotonic(),
-        )
-        run = subprocess.run(command, cwd=folder, env=os.environ | setup, capture_output=True, text=True)
-        seconds = time.monotonic() - start
+def fuzz(fault, seed, folder):
+    """What came of the runs with the fault."""
+
+    def call(module, *arguments, **setup):
+        command = [sys.executable, "-m", module, *arguments]
+        return subprocess.run(command, cwd=folder, env=os.environ | setup, capture_output=True, text=True)
+
+    path = os.pathsep.join(
+        filter(None, [str(Path(__file__).absolute().parent), os.environ.get("PYTHONPATH")])
+    )
+    planting = {"PYTEST_PLUGINS": "planting", "PYTHONPATH": path, "AIFUZZ_PLANTED": json.dumps(fault)}
+    options = [*fault["aim"], "--aifuzz-format=onnx", f"--aifuzz-compiler={fault['compiler']}", "-x"]
+    options += [f"--aifuzz-seed={seed}", f"--aifuzz-examples={EXAMPLES[fault['compiler']]}"]
+    options += ["--aifuzz-known=published", "--aifuzz-report=report.json"]
+    (folder / "pytest.ini").touch()
+    for _ in range(MAX_RUNS):
+        run = call("pytest", "--pyargs", "aifuzz.suite", *options, **planting)
         if run.returncode > 1:
             sys.exit(run.stdout + run.stderr)
-        if not Path(folder, "triggered").exists():
-            return "never triggered", seconds
         if run.returncode == 0:
-            return "green", seconds
-        findings = json.loads(Path(folder, "report.json").read_text())["findings"]
+            return "green" if (folder / "triggered").exists() else "never triggered"
+        findings = json.loads((folder / "report.json").read_text())["findings"]
         new = [finding["id"] for finding in findings if not (finding["known"] or finding["disputed"])]
-        replay = subprocess.run(
-            [sys.executable, "-m", "aifuzz", "replay", *new], cwd=folder, capture_output=True, text=True
-        )
-        return (
-            "red" if new and "no longer fails" in replay.stdout else "red, but not shown to be for the fault",
-            seconds,
-        )
+        if new and "no longer fails" in call("aifuzz", "replay", *new).stdout:
+            return "red"
+        call("aifuzz", "known", "add", "--all")
+    return "red, but not shown to be for the fault"
+
+
+def timed(fault, seed):
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.monotonic()
+        return fuzz(fault, seed, Path(folder)), time.monotonic() - start
 
 
 if __name__ == "__main__":
@@ -107,16 +105,13 @@ if __name__ == "__main__":
     parser.add_argument("--each", type=int, default=14, help="bugs for each compiler")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compilers", nargs="+", default=list(EXAMPLES), choices=EXAMPLES)
-    parser.add_argument(
-        "--unlisted", action="store_true", help="leave the published list off, to compare the time"
-    )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
     rng = random.Random(options.seed)
     planted = [fault for name in options.compilers for fault in faults(name, options.each, rng)]
     red, total = 0, 0.0
     with ThreadPoolExecutor(options.jobs) as pool:
-        results = pool.map(lambda fault: fuzz(fault, options.seed, not options.unlisted), planted)
+        results = pool.map(lambda fault: timed(fault, options.seed), planted)
         for fault, (result, seconds) in zip(planted, results, strict=True):
             red, total = red + (result == "red"), total + seconds
             site = " ".join([fault["compiler"], *fault["passes"], "+".join(fault["ops"])])

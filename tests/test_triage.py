@@ -9,8 +9,11 @@ from msgspec.structs import replace
 from scripted import WRONG, Triage, dtypes, ops
 
 from pytest_aifuzz.campaign import known
+from pytest_aifuzz.campaign.duplicates import distinct, join_duplicates
+from pytest_aifuzz.campaign.statuses import Statuses
 from pytest_aifuzz.core.arrays import pack
 from pytest_aifuzz.core.outcome import Failure, Observations, Outcome, Place, Verdict
+from pytest_aifuzz.reporting.summary import Run
 
 CRASH = Failure(Verdict.CRASH, Place(), "ValueError: no", "ValueError at lower: no")
 TYPES = {"float32": "float", "float16": "float16", "float64": "double"}
@@ -156,6 +159,28 @@ def test_a_bug_in_folding_is_one_finding_whatever_the_operator_and_the_symptom(t
     split = "() => (float[1] b, float[1] y) <float[2] c = {1, 2}> {a, b = Split(c) y = Neg(a)}"
     issue = triage(script).issue(case_of(top))
     assert triage(script, issue).sighting(case_of(split)).stored.known
+
+
+def test_a_run_lists_a_finding_with_a_later_one_that_needs_less(triage):
+    def script(case):
+        """Dilations are the trigger, and an extent of 4 shows that only with strides."""
+        names = {attribute.name for node in case.program.graph.node for attribute in node.attribute}
+        return "dilations" in names and ("strides" in names or case.inputs["x"].shape[-1] > 4)
+
+    def pool(attributes, extent):
+        text = f"(float[2,2,{extent}] x) => (float[2,2,n] y) {{y = MaxPool<kernel_shape = [2], {attributes}>(x)}}"
+        return case_of(text, 20, x=np.ones((2, 2, extent)))
+
+    fuzzing, run = triage(script), Run(seed=0)
+    narrow, wide = (
+        fuzzing.sighting(case).stored
+        for case in (pool("dilations = [2], strides = [2]", 4), pool("dilations = [2]", 9))
+    )
+    for stored in (narrow, wide):
+        run.findings[stored.finding.id] = stored
+        join_duplicates(run, stored)
+    assert (list(run.findings), run.covered_by(wide.finding.id)) == ([wide.finding.id], [narrow.finding.id])
+    assert list(distinct([narrow, wide], Statuses([], [])).kept) == [wide.finding.id]
 
 
 def without_trigger(issue):

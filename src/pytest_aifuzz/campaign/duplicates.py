@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.finding import Finding, Signature, Stored
+from ..reporting.summary import Run
 from ..triage.identity import Bug, same_bug
 from .statuses import Statuses
 
@@ -41,12 +42,34 @@ def _origin(stored: Stored) -> tuple[str, str, bytes] | None:
     return finding.compiler, finding.verdict, digest.digest()
 
 
-def _is_same(kept: Finding, other: Finding, statuses: Statuses) -> bool:
-    """Findings of different status stay apart, so that joining never changes whether a run has failed."""
-    if kept.id in other.distinct_from or other.id in kept.distinct_from:
+def _covers(kept: Finding, other: Finding) -> bool:
+    if kept.id == other.id or kept.id in other.distinct_from or other.id in kept.distinct_from:
         return False
     earlier, later = Bug.of(kept), Bug.of(other)
-    return bool(earlier and later and same_bug(earlier, later)) and statuses.of(kept) == statuses.of(other)
+    return bool(earlier and later and same_bug(earlier, later))
+
+
+def join_duplicates(run: Run, added: Stored) -> None:
+    """List as one the added finding and others of the run that are the same bug, as `distinct` would.
+
+    Workers can save one bug at the same time, and a later finding can need less than an earlier one. Only findings
+    that fail the run are joined, so that this never decides whether it fails.
+    """
+    if not added.fails_the_run:
+        return
+    finding = added.finding
+    others = [
+        s.finding
+        for s in run.findings.values()
+        if s.fails_the_run and s.finding.regression == finding.regression
+    ]
+    if wider := next((other for other in others if _covers(other, finding)), None):
+        joined = {finding.id: wider.id}
+    else:
+        joined = {other.id: finding.id for other in others if _covers(finding, other)}
+    for id in joined:
+        del run.findings[id]
+    run.covered = {id: joined.get(wider_id, wider_id) for id, wider_id in run.covered.items()} | joined
 
 
 def distinct(
@@ -54,6 +77,7 @@ def distinct(
 ) -> Distinct:
     """The shrunk one wins, then the one with fewer needs, then the smaller program, then the one in `home`.
 
+    Findings of different status stay apart, so that joining never changes whether a run has failed.
     Without `compare`, only findings of one id are joined.
     """
 
@@ -82,7 +106,14 @@ def distinct(
         alike = kin.setdefault(bug.nomination, []) if bug else []
         same = (
             result.aliases.get(finding.id)
-            or next((kept.id for kept in alike if _is_same(kept, finding, statuses)), None)
+            or next(
+                (
+                    kept.id
+                    for kept in alike
+                    if _covers(kept, finding) and statuses.of(kept) == statuses.of(finding)
+                ),
+                None,
+            )
             or (origins.get(origin) if origin and not finding.shrunk else None)
         )
         if not same:

@@ -49,7 +49,7 @@ class Need(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     #: If the property has several values, such as dtypes or modes, those with which the case fails.
     values: tuple[str, ...] = ()
-    #: Most cases have the property.
+    #: It says little about which bug this is, as when most cases have the property.
     common: bool = False
     phrase: str = ""
 

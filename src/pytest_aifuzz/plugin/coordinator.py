@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from ..campaign import history
+from ..campaign.duplicates import join_duplicates
 from ..core.tally import Update
 from ..reporting.summary import Run, progress_line
 from .link import Begin, End, Message, Notice, Progress, Reply
@@ -94,7 +95,7 @@ class Coordinator:
         run.warnings += [text for text in dict.fromkeys(update.warnings) if text not in run.warnings]
         elapsed = 0 if self._began is None else now - self._began
         run.seconds = self._replaying + elapsed
-        for stored in update.findings:
+        for stored in (stored for stored in update.findings if stored.finding.id not in run.covered):
             if (
                 stored.finding.id not in run.findings
                 and stored.fails_the_run
@@ -103,6 +104,7 @@ class Coordinator:
             ):
                 self._say(f"aifuzz: found {stored.finding.id}  {stored.finding.title}")
             run.findings[stored.finding.id] = stored
+            join_duplicates(run, stored)
         for observer in self.observers:
             observer(run)
         if self._began and now > self._said + _PROGRESS_SECONDS[elapsed > 120]:

@@ -47,6 +47,8 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     regression: bool = False
     disputed: tuple[str, ...] = ()
     distinct_from: tuple[str, ...] = ()
+    #: The ids of other findings of its run that turned out to be this bug.
+    covers: tuple[str, ...] = ()
     known: bool = False
     sightings: Count = 1
     #: How far into its run it was first met.
@@ -111,6 +113,12 @@ class Report(msgspec.Struct, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
 
+def _entry(run: Run, stored: Stored, timeline: Timeline) -> Entry:
+    id, covered = stored.finding.id, run.covered_by(stored.finding.id)
+    first_met = min((timeline.found[each] for each in (id, *covered) if each in timeline.found), default=None)
+    return msgspec.structs.replace(Entry.of(stored, run.sightings(id), first_met), covers=tuple(covered))
+
+
 def report_of(run: Run, timeline: Timeline) -> Report:
     tally = run.tally
     return Report(
@@ -139,10 +147,7 @@ def report_of(run: Run, timeline: Timeline) -> Report:
         },
         operators={name: dict(sorted(table.items())) for name, table in sorted(tally.operators.items())},
         export_failures=dict(sorted(tally.export_failures.items())),
-        findings=[
-            Entry.of(s, tally.sightings.get(s.finding.id, 1), timeline.found.get(s.finding.id))
-            for s in by_title(run)
-        ],
+        findings=[_entry(run, stored, timeline) for stored in by_title(run)],
         fixed=sorted(set(run.fixed)),
         warnings=run.warnings,
         timeline=timeline.points(run),

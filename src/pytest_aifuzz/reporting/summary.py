@@ -27,6 +27,8 @@ class Run(msgspec.Struct):
     seconds: float = 0.0
     tally: Tally = msgspec.field(default_factory=Tally)
     findings: dict[str, Stored] = {}
+    #: The findings that have turned out to be one of those, each with the id of that one.
+    covered: dict[str, str] = {}
     #: Saved findings that were replayed and passed.
     fixed: list[str] = []
     warnings: list[str] = []
@@ -42,6 +44,12 @@ class Run(msgspec.Struct):
     @property
     def new(self) -> int:
         return sum(stored.fails_the_run for stored in self.findings.values())
+
+    def covered_by(self, id: str) -> list[str]:
+        return sorted(other for other, wider in self.covered.items() if wider == id)
+
+    def sightings(self, id: str) -> int:
+        return sum(self.tally.sightings.get(each, 1) for each in (id, *self.covered_by(id)))
 
     @property
     def hardly_run(self) -> dict[str, int]:
@@ -93,18 +101,18 @@ def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = Fal
         if ids:
             lines += _ids(label, sorted(ids), verbose)
     if known := [id for id, stored in run.findings.items() if stored.known]:
-        sightings = sum(tally.sightings.get(id, 1) for id in known)
+        sightings = sum(map(run.sightings, known))
         lines.append(f"{counted(len(known), 'known finding')}, met {counted(sightings, 'time')}")
     if disputed := [stored for stored in by_title(run) if stored.finding.disputed and not stored.known]:
         lines.append(
             "disputed, since other compilers give the same result; saved, but not counted as failures:"
         )
-        lines += [_finding_line(stored, tally) for stored in disputed]
+        lines += [_finding_line(stored, run) for stored in disputed]
     new = [stored for stored in by_title(run) if stored.fails_the_run]
     folders = {stored.path.rpartition("/")[0] for stored in new if stored.path}
     where = f" in {', '.join(map(show_path, sorted(folders)))}" if folders else ""
     lines.append(f"{counted(len(new), 'new finding' if known else 'distinct finding')}{where}")
-    lines += _finding_lines(new, tally, verbose)
+    lines += _finding_lines(new, run, verbose)
     warnings = run.warnings if verbose else run.warnings[:_WARNINGS]
     if rest := len(run.warnings) - len(warnings):
         warnings = [*warnings, f"and {rest:,} more (-v shows them)"]
@@ -121,21 +129,23 @@ def _ids(label: str, ids: Sequence[str], verbose: bool) -> list[str]:
     return textwrap.wrap(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _finding_line(stored: Stored, tally: Tally) -> str:
+def _finding_line(stored: Stored, run: Run) -> str:
     finding = stored.finding
-    notes = [counted(finding.nodes, "node"), f"met {counted(tally.sightings.get(finding.id, 1), 'time')}"]
+    notes = [counted(finding.nodes, "node"), f"met {counted(run.sightings(finding.id), 'time')}"]
     marks = {"regression": finding.regression, "flaky": finding.flaky, "not saved": not stored.path}
     notes += [mark for mark, applies in marks.items() if applies]
+    if covered := run.covered_by(finding.id):
+        notes.append(f"also saved as {' and '.join(covered)}")
     if finding.disputed:
         notes.append(f"as in {' and '.join(finding.disputed)}")
     return f"  {finding.id}  {one_line(finding.title)} ({', '.join(notes)})"
 
 
-def _finding_lines(new: list[Stored], tally: Tally, verbose: bool) -> list[str]:
+def _finding_lines(new: list[Stored], run: Run, verbose: bool) -> list[str]:
     """Of many, the wrong results come first, and then those that were met most."""
 
     def met(stored: Stored) -> int:
-        return tally.sightings.get(stored.finding.id, 1)
+        return run.sightings(stored.finding.id)
 
     lines, rest = [], list[Stored]()
     if len(new) > _LISTED:
@@ -146,7 +156,7 @@ def _finding_lines(new: list[Stored], tally: Tally, verbose: bool) -> list[str]:
         if not verbose:
             ranked = sorted(new, key=lambda stored: (stored.finding.verdict != "mismatch", -met(stored)))
             new, rest = ranked[:_LISTED], ranked[_LISTED:]
-    lines += [_finding_line(stored, tally) for stored in new]
+    lines += [_finding_line(stored, run) for stored in new]
     if rest:
         lines += _ids(f"  and {len(rest):,} more", [stored.finding.id for stored in rest], verbose)
         lines.append(

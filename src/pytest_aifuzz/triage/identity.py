@@ -80,6 +80,14 @@ class Bug(NamedTuple):
         if self.folding_needs:
             blame = self.signature.blame if self.failure.place.compiler else ()
             return Signature(self.signature.subject, Verdict.MISMATCH, properties.ONLY_CONSTANTS, blame)
+        if (
+            self.is_located
+            and self.signature.blame
+            and self.failure.place.compiler
+            and self.failure.verdict is Verdict.CRASH
+        ):
+            # A pass that writes an invalid program is reported by whichever check meets that first.
+            return replace(self.signature, key="an error")
         if self.failure.signal and self.is_located:
             # A stray write kills the process wherever its damage is first met.
             return replace(self.signature, key=self.failure.message)
@@ -133,13 +141,16 @@ def same_bug(earlier: Bug, later: Bug) -> bool:
     if earlier.folding_needs:
         return True
     if earlier.signature.key != later.signature.key:
+        # Two errors are one bug only if they plainly have one trigger.
+        if earlier.signature.blame:
+            return bool(earlier.rare_needs) and _names(earlier.rare_needs) == _names(later.rare_needs)
         return earlier.is_specific and _operators_fit(earlier, later)
     if earlier.is_located:
         others = _own_operators(later).difference(*earlier.trigger.operators)
         return not (others and others <= set(earlier.trigger.spared))
     if earlier.is_kind_of_value:
         return _operators_fit(earlier, later)
-    further = {need.name for need in later.rare_needs} - {need.name for need in earlier.trigger.needs}
+    further = _names(later.rare_needs) - _names(earlier.trigger.needs)
     if further and not earlier.is_specific:
         return False
     if not earlier.rare_needs:
@@ -150,6 +161,10 @@ def same_bug(earlier: Bug, later: Bug) -> bool:
     return bool(one_job) or _operators_fit(earlier, later)
 
 
+def _names(needs: Iterable[Need]) -> set[str]:
+    return {need.name for need in needs}
+
+
 def _is_shared(earlier: Bug, need: Need, later: Bug) -> bool:
     theirs = [other for other in later.trigger.needs if other.name == need.name]
     return any(earlier.takes(need, other.values[0] if other.values else "") for other in theirs)
@@ -157,11 +172,11 @@ def _is_shared(earlier: Bug, need: Need, later: Bug) -> bool:
 
 def shows_alike(one: Failure, other: Failure | None) -> bool:
     """Unlike the symptom, this tells a wrong shape from a wrong dtype and from wrong values."""
-    return (
-        other is not None
-        and one.verdict is other.verdict
-        and (one.key or one.message) == (other.key or other.message)
-    )
+    if other is None or one.verdict is not other.verdict:
+        return False
+    # The message of a hang or a blow-up only gives the limit.
+    limited = one.verdict in (Verdict.HANG, Verdict.MEMORY)
+    return limited or (one.key or one.message) == (other.key or other.message)
 
 
 def _own_operators(bug: Bug) -> set[str]:

@@ -23,6 +23,8 @@ _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "ui
 _SAMPLE_DTYPES = ("float16", "float64", "int32", "uint8")
 #: With a compiler, runs are dear. If this many other operators are right, no more are tried.
 _FIRST_SUBSTITUTES = 4
+#: A bug that this many other operators share is taken to be in those that were not tried too.
+_WIDESPREAD = 3
 _MAX_RECORDED_OUTPUT_BYTES = 4096
 
 
@@ -96,14 +98,15 @@ def bug_of(study: Investigation, subject: Subject) -> Bug:
     return Bug(study.id, signature, study.failure, study.blame, ops, study.trigger or _bare_trigger(study))
 
 
+def _families(study: Investigation, case: Case) -> list[str]:
+    """The operators of a case. What all reductions or pools share shows in shapes, and with odd kinds of value."""
+    shared = study.failure.message == WRONG_SHAPE or bool(format_of(study.case).hazard(study.case))
+    return sorted(set(format_of(case).families(case, shapes=shared)))
+
+
 def _bare_trigger(study: Investigation) -> Trigger:
-    format = format_of(study.case)
-    # Code that is shared by all reductions, or all pools, shows in their shapes and with odd kinds of value.
-    shared = study.failure.message == WRONG_SHAPE or bool(format.hazard(study.case))
-    families = sorted(set(format.families(study.case, shapes=shared)))
-    return Trigger(
-        operators=tuple((name,) for name in families), dtypes=tuple(format.data_dtypes(study.case))
-    )
+    operators = tuple((name,) for name in _families(study, study.case))
+    return Trigger(operators=operators, dtypes=tuple(format_of(study.case).data_dtypes(study.case)))
 
 
 def find_needs(study: Investigation, keep_dtypes: bool = False) -> None:
@@ -127,7 +130,9 @@ def find_needs(study: Investigation, keep_dtypes: bool = False) -> None:
         if effect is not Effect.SAME:
             ordinary = _ordinary_dtype(current, value)[0] if name == DTYPE else unusual.ordinary
             phrase = f"only {unusual.condition}; {ordinary} {_verb(study, effect)}"
-            needs.append(Need(name, (value,) if value else (), unusual.common, phrase))
+            # Another failure in its place is weak evidence: it may be this bug in another guise.
+            common = unusual.common or (effect is Effect.OTHER and name != DTYPE)
+            needs.append(Need(name, (value,) if value else (), common, phrase))
             continue
         current = variant
         if not unusual.common and shows_alike(study.failure, outcome.failure):
@@ -250,27 +255,24 @@ def _dtype_words(failing: Sequence[str], spared: Sequence[str]) -> str:
 
 def _try_operators(study: Investigation, bug: Bug) -> tuple[list[tuple[str, ...]], list[str]]:
     """The trigger's operators with the substitutes that fail too, and the substitutes that are spared."""
-    format = format_of(study.case)
+    thorough = bug.is_kind_of_value or not study.failure.place.compiler
+    own = set(_families(study, study.case))
     effects: dict[str, dict[str, Effect]] = {}
-    for substitute in format.substitutes(study.case):
+    for substitute in format_of(study.case).substitutes(study.case):
         tried = effects.setdefault(substitute.old, {})
         enough = len(tried) >= _FIRST_SUBSTITUTES and Effect.SAME not in tried.values()
-        if (enough and study.failure.place.compiler) or substitute.new in tried:
+        if (enough and not thorough) or (variant := substitute.build()) is None:
             continue
-        if (variant := substitute.build()) and (
-            effect := _effect_on(study, bug, variant)
-        ) is not Effect.UNCLEAR:
-            tried[substitute.new] = effect
+        name = min(set(_families(study, variant)) - own, default="")
+        if name and name not in tried and (effect := _effect_on(study, bug, variant)) is not Effect.UNCLEAR:
+            tried[name] = effect
     groups, spared = [], set[str]()
-    names = [group[0] for group in bug.trigger.operators]
-    for name in names:
+    for name in sorted(own):
         # The one operator of a case may go by the name of its family.
-        tried = effects.get(name) or (next(iter(effects.values()), {}) if len(names) == 1 else {})
+        tried = effects.get(name) or (next(iter(effects.values()), {}) if len(own) == 1 else {})
         failing = [op for op, effect in tried.items() if effect is Effect.SAME]
         right = [op for op, effect in tried.items() if effect is Effect.RIGHT]
-        everywhere = (
-            len(failing) >= 2 if bug.is_kind_of_value else len(failing) >= _FIRST_SUBSTITUTES and not right
-        )
+        everywhere = len(failing) >= _WIDESPREAD and (bug.is_kind_of_value or not right)
         groups.append((name, *failing, *([ANY_OPERATOR] if everywhere else ())))
         spared.update(right)
     return groups, sorted(spared.difference(*groups))

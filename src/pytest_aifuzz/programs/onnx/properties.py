@@ -130,8 +130,8 @@ class _Survey:
         if swapped := [index for index, node in enumerate(graph.nodes) if _is_swapped(graph, node)]:
             condition = f"with the operands of {graph.nodes[swapped[0]].op} in this order"
             yield Property("operand order", condition, "the other order", self._by(partial(_swap, swapped)))
-        if cropped := self._enlarging_constants():
-            remove = self._by(lambda variant: _make_constants(set(cropped), variant, cropped))
+        if _enlarging_constants(graph):
+            remove = self._by(_crop_constants)
             condition = "with a constant that adds axes or extents to the data"
             yield Property("enlarging constant", condition, "a smaller one", remove)
         if any(_broadcast_leaves(graph, node) for node in graph.nodes):
@@ -142,23 +142,6 @@ class _Survey:
         if node.op != "Pow" or node.inputs[1] not in self._constant:
             return False
         return bool(np.any(self._graph.values[node.inputs[1]] != 2))
-
-    def _enlarging_constants(self) -> dict[str, Array]:
-        """Each constant that makes a result larger than the node's other operands, cut down to their shape."""
-        values, cropped = self._graph.values, {}
-        for node in self._graph.nodes:
-            computed = [
-                values[name].shape
-                for name in node.inputs
-                if name not in self._constant and node.op in _BROADCASTING
-            ]
-            if not computed or (shape := np.broadcast_shapes(*computed)) == values[node.outputs[0]].shape:
-                continue
-            for name in self._constant.intersection(node.inputs):
-                if (x := values[name]).size:
-                    x = x[(0,) * max(x.ndim - len(shape), 0) + (...,)]
-                    cropped[name] = np.asarray(x[tuple(map(slice, shape[len(shape) - x.ndim :]))])
-        return cropped
 
     def _constants(self) -> Iterator[Property]:
         graph = self._graph
@@ -283,7 +266,8 @@ def _drop_option(option: str, value: str, graph: Graph) -> None:
 
 def _make_constants(names: set[str], graph: Graph, values: Mapping[str, Array] | None = None) -> None:
     """Put constants in the place of inputs or results, with their recorded values unless others are given."""
-    new = {name: f"{name}_constant" for name in names}
+    new = {name: name if name in leaves(graph) else f"{name}_constant" for name in sorted(names)}
+    graph.inputs = {name: x for name, x in graph.inputs.items() if name not in names}
     for name, constant in new.items():
         graph.constants[constant] = graph.values[constant] = np.array(
             (values or graph.values)[name], order="C"
@@ -333,15 +317,43 @@ def _count_axes_from_start(graph: Graph) -> None:
                 graph.nodes[index] = with_attribute(node, name, positive.tolist())
 
 
+def _enlarging_constants(graph: Graph) -> dict[str, Array]:
+    """Each constant that makes a result larger than the node's other operands, cut down to their shape."""
+    values, constant, cropped = graph.values, constant_values(graph), {}
+    for node in (node for node in graph.nodes if node.op in _BROADCASTING):
+        computed = [values[name].shape for name in node.inputs if name not in constant]
+        if not computed or (shape := np.broadcast_shapes(*computed)) == values[node.outputs[0]].shape:
+            continue
+        for name in constant.intersection(node.inputs):
+            if (x := values[name]).size:
+                x = x[(0,) * max(x.ndim - len(shape), 0) + (...,)]
+                cropped[name] = np.asarray(x[tuple(map(slice, shape[len(shape) - x.ndim :]))])
+    return cropped
+
+
+def _crop_constants(graph: Graph) -> None:
+    """Once the data is smaller, a later constant may enlarge it in its turn."""
+    for _ in graph.nodes.copy():
+        if not (cropped := _enlarging_constants(graph)):
+            break
+        _make_constants(set(cropped), graph, cropped)
+        graph.evaluate()
+
+
 def _is_swapped(graph: Graph, node: Node) -> bool:
-    """Whether a difference or quotient starts with what is computed from its other operand, as in `mean(x) - x`."""
+    """Whether a difference or quotient starts with a statistic of its other operand, as in `mean(x) - x`."""
     if node.op not in ("Sub", "Div"):
         return False
     first, second = node.inputs
-    return any(
-        first in other.outputs and other.op.startswith("Reduce") and second == other.inputs[0]
-        for other in graph.nodes
-    )
+    derived, statistics = {second}, set[str]()
+    for other in graph.nodes:
+        if other is node:
+            break
+        if not derived.isdisjoint(other.inputs):
+            derived.update(other.outputs)
+            if other.op.startswith("Reduce") or not statistics.isdisjoint(other.inputs):
+                statistics.update(other.outputs)
+    return first in statistics
 
 
 def _swap(indices: list[int], graph: Graph) -> None:

@@ -39,6 +39,31 @@ _UNARY = (
     *("Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Softmax", "Flatten", "ReduceSum", "ReduceMax"),
 )
 _BINARY = ("Add", "Sub", "Mul", "Max", "Div", "Min", "Pow", "Sum", "Less", "Greater", "Equal")
+#: These read the large integers x, the small ones z, and the constants below.
+_INTEGER_PROBES = (
+    *(
+        Node(op, ("x", "z"), ("y",))
+        for op in ("Add", "Mul", "Max", "Div", "Mod", "MatMul", "PRelu", "BitwiseOr")
+    ),
+    Node("Sub", ("z", "x"), ("y",)),
+    Node("Min", ("x", "x"), ("y",)),
+    *(
+        Node(op, ("x",), ("y",))
+        for op in ("Neg", "Abs", "Relu", "Clip", "Shrink", "Transpose", "Flatten", "Trilu")
+    ),
+    *(Node(op, ("x",), ("y",)) for op in ("ReduceMax", "ArgMin", "Identity")),
+    *(Node(op, ("x", "pair"), ("y",)) for op in ("Reshape", "Expand", "Tile")),
+    *(Node(op, ("x", "first"), ("y",)) for op in ("Gather", "CumSum")),
+    Node("Pad", ("x", "pads"), ("y",)),
+    Node("Where", ("mask", "x", "z"), ("y",)),
+    Node("Concat", ("x", "z"), ("y",), encode_attributes({"axis": 0})),
+)
+_PROBE_CONSTANTS = {
+    "pair": np.array([2, 2]),
+    "first": np.array(0),
+    "pads": np.array([0, 1, 0, 1]),
+    "mask": np.array([True, False]),
+}
 #: A bug that takes more nodes than this is about their pattern, and not about any one of them.
 _MAX_NODES = 3
 #: The attributes that name an element type.
@@ -139,12 +164,9 @@ def _integer_probes(graph: Graph, origin: str) -> Iterator[Substitute]:
         return
     widest = max(integers, key=lambda x: np.abs(x.astype(np.float64)).max())
     operands = _integers_of_kind(kind, widest.dtype)
-    probes = [Node(op, ("x", "z"), ("y",)) for op in ("Add", "Mul", "Max")]
-    probes += [Node("Sub", ("z", "x"), ("y",)), *(Node(op, ("x",), ("y",)) for op in _UNARY)]
-    probes.append(Node("Concat", ("x", "z"), ("y",), encode_attributes({"axis": 0})))
-    for probe in probes:
-        if operands and probe.op != node.op:
-            alone = Graph(graph.opsets, [probe], operands, outputs=["y"])
+    for probe in _INTEGER_PROBES if operands else ():
+        if probe.op != node.op:
+            alone = Graph(graph.opsets, [probe], operands, dict(_PROBE_CONSTANTS), ["y"])
             yield Substitute(node.op, probe.op, partial(edited, alone, lambda unchanged: None, origin))
 
 
