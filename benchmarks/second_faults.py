@@ -27,7 +27,7 @@ KINDS = (
     "the published dtype only",
     "rank 3 and more",
 )
-EXAMPLES = {"onnxruntime": 80, "openvino": 40, "tvm": 20}
+EXAMPLES = {"onnxruntime": 400, "openvino": 120, "tvm": 60}
 MAX_RUNS = 4
 
 
@@ -43,10 +43,10 @@ def selection(finding):
     return None
 
 
-def faults(compiler, count, rng):
+def faults(compiler, count, seed):
     """One for each of `count` bugs, with the kinds of fault in turn."""
     bugs = [bug for bug in published.bugs() if bug.compiler == compiler]
-    rng.shuffle(bugs)
+    random.Random(seed).shuffle(bugs)
     found = []
     for bug in bugs:
         stored = known.unpack(bug.issues[0])
@@ -107,8 +107,7 @@ if __name__ == "__main__":
     parser.add_argument("--compilers", nargs="+", default=list(EXAMPLES), choices=EXAMPLES)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()
-    rng = random.Random(options.seed)
-    planted = [fault for name in options.compilers for fault in faults(name, options.each, rng)]
+    planted = [fault for name in options.compilers for fault in faults(name, options.each, options.seed)]
     red, total = 0, 0.0
     with ThreadPoolExecutor(options.jobs) as pool:
         results = pool.map(lambda fault: timed(fault, options.seed), planted)

@@ -129,21 +129,22 @@ def test_a_fusion_is_not_excused_by_a_bug_in_one_of_its_operators_and_merge_agre
     assert command("merge", *sources, "--out", "joined", cwd=project.path).status == status
 
 
-def layer_norm(keepdims=1, difference="x, mean", exponent=2):
+def layer_norm(keepdims=1, difference="x, mean", exponent=2, power="d, p"):
     text = f"""(float[3,3] x) => (float[3,3] y)
     <float p = {{{exponent}}}, float e = {{0.00001}}, float[3] g = {{1, 2, 3}}, float[3] b = {{0.5, 0, 1}}> {{
-        mean = ReduceMean<axes = [-1], keepdims = {keepdims}>(x) d = Sub({difference}) s = Pow(d, p)
+        mean = ReduceMean<axes = [-1], keepdims = {keepdims}>(x) d = Sub({difference}) s = Pow({power})
         v = ReduceMean<axes = [-1]>(s) a = Add(v, e) r = Sqrt(a) n = Div(d, r) m = Mul(n, g) y = Add(m, b)
     }}"""
     return case_of(text, 17, x=[[1, 2, 4], [3, 9, 5], [8, 6, 2]])
 
 
 @pytest.mark.needs("onnxruntime")
-def test_three_bugs_of_one_fusion_each_come_out_as_themselves(command, tmp_path):
+def test_four_bugs_of_one_fusion_each_come_out_as_themselves(command, tmp_path):
     models = {
         "keepdims=0": layer_norm(keepdims=0),
         "operands of Sub in this order": layer_norm(difference="mean, x"),
         "exponent other than 2": layer_norm(exponent=4),
+        "operands of Pow in this order": layer_norm(power="p, d"),
     }
     ids = set()
     for place, (need, case) in enumerate(models.items()):
@@ -157,7 +158,7 @@ def test_three_bugs_of_one_fusion_each_come_out_as_themselves(command, tmp_path)
             assert "LayerNormFusion" in run.out
             assert "only in the optimised pipeline; the unoptimised one is right" in run.out
             ids.add(run.out[1:11])
-    assert len(ids) == len(list(tmp_path.glob("together/findings/*"))) == 3
+    assert len(ids) == len(list(tmp_path.glob("together/findings/*"))) == 4
 
 
 @pytest.mark.needs("onnxruntime")

@@ -12,7 +12,7 @@ from pytest_aifuzz.campaign import known
 from pytest_aifuzz.campaign.duplicates import distinct, join_duplicates
 from pytest_aifuzz.campaign.statuses import Statuses
 from pytest_aifuzz.core.arrays import pack
-from pytest_aifuzz.core.outcome import Failure, Observations, Outcome, Place, Verdict
+from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, Observations, Outcome, Place, Verdict
 from pytest_aifuzz.reporting.summary import Run
 
 CRASH = Failure(Verdict.CRASH, Place(), "ValueError: no", "ValueError at lower: no")
@@ -97,6 +97,20 @@ def test_a_known_bug_with_no_needs_does_not_cover_one_that_has_a_need(triage):
     finding = triage(lambda case: old(case) or half_product(case), issue).finding(product("float16"))
     assert finding.id != issue.id
     assert finding.needs == ("only for float16; float32 fails in another way",)
+
+
+@pytest.mark.parametrize("needs_float16", [False, True])
+def test_a_known_wrong_shape_does_not_cover_wrong_values(triage, needs_float16):
+    def script(case):
+        if "Mul" not in ops(case):
+            return False
+        has_old_bug = half_product(case) if needs_float16 else case.inputs["x"].flat[0] == 1
+        return replace(WRONG, message=WRONG_SHAPE) if has_old_bug else WRONG
+
+    text = "({0}[2] x) => ({0}[2] y) {{y = Mul(x, x)}}"
+    issue = triage(script).issue(case_of(text.format("float16" if needs_float16 else "float"), x=[1, 2]))
+    stored = triage(script, issue).sighting(case_of(text.format("float"), x=[3, 2])).stored
+    assert (stored.known, stored.finding.failure.message) == (False, "wrong values")
 
 
 def test_a_known_case_that_gives_other_wrong_outputs_than_it_did_is_no_evidence(triage):

@@ -69,13 +69,16 @@ def with_extent(
 
 
 def new_rank(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
-    """Add or remove an axis at one end of the operands of the highest rank."""
+    """Remove an axis at one end of the operands of the highest rank, or add up to three."""
     rank = max((x.ndim for x in arrays.values()), default=0)
     highest = {name: x for name, x in arrays.items() if x.ndim == rank}
-    axis, extent = rng.choice((0, 0, -1)), rng.choice((1, 1, 2))
+    axis = rng.choice((0, 0, -1))
     if rank and (rank > 5 or rng.random() < 0.5):
         return {name: np.asarray(x.take(0, axis)) for name, x in highest.items() if x.size}
-    return {name: np.stack([x] * extent, axis) for name, x in highest.items()}
+    for _ in range(rng.randint(1, 3) if rank < 3 else 1):
+        extent = rng.choice((1, 1, 2))
+        highest = {name: np.stack([x] * extent, axis) for name, x in highest.items()}
+    return highest
 
 
 def with_edges(x: Array, rng: random.Random) -> Array:

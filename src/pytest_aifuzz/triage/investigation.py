@@ -123,10 +123,15 @@ class Investigation:
     def same(self, outcome: Outcome) -> bool:
         return outcome.failure is not None and outcome.failure.symptom == self.failure.symptom
 
+    def _has_slid(self, outcome: Outcome) -> bool:
+        """Whether a wrong shape has become something else. Wrong values can follow from it, but not it from them."""
+        was_wrong_shape = self.failure.message == WRONG_SHAPE
+        return was_wrong_shape and outcome.failure is not None and outcome.failure.message != WRONG_SHAPE
+
     def attempt(self, case: Case) -> tuple[Effect, Outcome]:
         """Run a changed case."""
         outcome = self.run(case)
-        if self.same(outcome):
+        if self.same(outcome) and not self._has_slid(outcome):
             return Effect.SAME if self.admits(case, outcome) else Effect.UNCLEAR, outcome
         if outcome.failure:
             return Effect.OTHER, outcome
@@ -173,9 +178,8 @@ class Investigation:
             if time.monotonic() > until:
                 raise _LongEnough
             outcome = self.run(case)
-            # Wrong values can follow from a wrong shape, but a wrong shape does not follow from wrong values.
-            slid = outcome.failure and self.failure.message == WRONG_SHAPE != outcome.failure.message
-            if better := self.same(outcome) and not slid and allowed(case) and self.admits(case, outcome):
+            alike = self.same(outcome) and not self._has_slid(outcome)
+            if better := alike and allowed(case) and self.admits(case, outcome):
                 self.take(case, outcome)
             return better
 

@@ -17,7 +17,7 @@ from ..core.subject import Subject
 from ..oracles.likeness import outputs_alike
 from . import needs
 from .base import Base, Standing
-from .identity import PLACEHOLDER, Bug, same_bug
+from .identity import PLACEHOLDER, Bug, same_bug, shows_alike
 from .investigation import FLAKY_TRIES, Effect, Investigation, wishes_of
 from .labels import SHARED_CAUSES, miscompilation
 from .records import Records
@@ -194,7 +194,9 @@ def _explains(stored: Stored, bug: Bug, study: Investigation, part: Case) -> boo
     if bug.is_located or bug.is_kind_of_value or bug.is_specific:
         return True
     plain = _without_other_properties(bug, part)
-    return plain is part or study.attempt(plain)[0] is Effect.SAME
+    effect, outcome = (Effect.SAME, study.outcome) if plain is study.case else study.attempt(plain)
+    # Without a rare need, only the kind of error tells the bug from another in the same operators.
+    return effect is Effect.SAME and (bool(bug.rare_needs) or shows_alike(bug.failure, outcome.failure))
 
 
 def _has_symptom(study: Investigation, earlier: Finding | Bug) -> bool:

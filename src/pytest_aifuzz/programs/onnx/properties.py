@@ -127,9 +127,9 @@ class _Survey:
             twos = {name: np.full_like(graph.values[name], 2) for name in exponents}
             remove = self._by(lambda variant: _make_constants(set(twos), variant, twos))
             yield Property("exponent", "with an exponent other than 2", "a square", remove)
-        if swapped := [index for index, node in enumerate(graph.nodes) if _is_swapped(graph, node)]:
-            condition = f"with the operands of {graph.nodes[swapped[0]].op} in this order"
-            yield Property("operand order", condition, "the other order", self._by(partial(_swap, swapped)))
+        for op in sorted({node.op for node in graph.nodes if _is_swapped(graph, node)}):
+            condition = f"with the operands of {op} in this order"
+            yield Property("operand order", condition, "the other order", self._by(partial(_swap, op)), op)
         if _enlarging_constants(graph):
             remove = self._by(_crop_constants)
             condition = "with a constant that adds axes or extents to the data"
@@ -341,7 +341,10 @@ def _crop_constants(graph: Graph) -> None:
 
 
 def _is_swapped(graph: Graph, node: Node) -> bool:
-    """Whether a difference or quotient starts with a statistic of its other operand, as in `mean(x) - x`."""
+    """Whether it is `2 ** x`, or starts with a statistic of its other operand, as in `mean(x) - x`."""
+    if node.op == "Pow":
+        base, exponent = (name in graph.constants for name in node.inputs)
+        return base and not exponent and bool(np.all(graph.values[node.inputs[0]] == 2))
     if node.op not in ("Sub", "Div"):
         return False
     first, second = node.inputs
@@ -356,9 +359,11 @@ def _is_swapped(graph: Graph, node: Node) -> bool:
     return first in statistics
 
 
-def _swap(indices: list[int], graph: Graph) -> None:
-    for index in indices:
-        graph.nodes[index] = replace(graph.nodes[index], inputs=graph.nodes[index].inputs[::-1])
+def _swap(op: str, graph: Graph) -> None:
+    graph.nodes = [
+        replace(node, inputs=node.inputs[::-1]) if node.op == op and _is_swapped(graph, node) else node
+        for node in graph.nodes
+    ]
 
 
 def _broadcast_leaves(graph: Graph, node: Node) -> list[str]:
