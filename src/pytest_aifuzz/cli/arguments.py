@@ -24,6 +24,12 @@ def declare_model(parser: argparse.ArgumentParser, what: str, compiler_required:
     parser.add_argument("--compiler", required=compiler_required, metavar="NAME")
     parser.add_argument("--inputs", type=Path, metavar="X.npz", help="arrays by input name (default: drawn)")
     parser.add_argument(
+        "--dim",
+        action="append",
+        metavar="NAME=N",
+        help="the size of a symbolic extent (repeatable; default: several are tried)",
+    )
+    parser.add_argument(
         "--pass",
         dest="passes",
         action="append",

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..core.outcome import Outcome, Verdict, Wishes
+from ..core.outcome import FAILURES, Outcome, Verdict, Wishes
 from ..core.places import DIRECTORY
 from ..core.subject import Subject
 from . import arguments, model
@@ -29,26 +29,39 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Status:
     from .bench import triaging
 
-    case = model.case(options)
-    backend = arguments.backend(options.compiler, options)
+    drawn = model.cases(options)
+    backend, case = arguments.backend(options.compiler, options), drawn[0].case
     limits, tolerance = arguments.limits(options), arguments.tolerance(options)
     subject = Subject(model.stage(case), limits, backend, tolerance, format=case.format)
+    results = []
     with triaging(subject, Path(DIRECTORY)) as (runner, triager):
-        first = runner.run(case, Wishes(tolerance=tolerance))
-        examined = triager.examine(case, first)
-    outcome, study = (examined, None) if isinstance(examined, Outcome) else (examined.outcome, examined)
-    if study and study.disputed:
-        outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
-    result = _result(outcome, study, subject)
+        for case, sizes in drawn:
+            examined = triager.examine(case, runner.run(case, Wishes(tolerance=tolerance)))
+            results.append(_result(examined, subject) | {"sizes": [sizes] if sizes else []})
+            if results[-1]["verdict"] in FAILURES:
+                break
+    result = _overall(results)
     print(json.dumps(result, indent=2) if options.json else _text(result))
-    return Status.of(outcome.verdict)
+    return Status.of(Verdict(result["verdict"]))
 
 
-def _result(outcome: Outcome, study: Investigation | None, subject: Subject) -> dict[str, Any]:
+def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """The most telling of the results at several sizes, with all the sizes that had its verdict."""
+    order = [*FAILURES, Verdict.ERROR, Verdict.DISPUTED, Verdict.OLD, Verdict.PASS, *Verdict]
+    first = min(results, key=lambda result: order.index(result["verdict"]))
+    alike = [result for result in results if result["verdict"] == first["verdict"]]
+    totals = {key: sum(result[key] for result in alike) for key in ("elements", "undecided")}
+    return first | totals | {"sizes": [sizes for result in alike for sizes in result["sizes"]]}
+
+
+def _result(examined: Investigation | Outcome, subject: Subject) -> dict[str, Any]:
     from ..campaign.recorder import title
     from ..triage.labels import label
 
     assert subject.backend
+    outcome, study = (examined, None) if isinstance(examined, Outcome) else (examined.outcome, examined)
+    if study and study.disputed:
+        outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
     place = study.failure.place if study else None
     return {
         "schema": 1,
@@ -72,6 +85,7 @@ def _result(outcome: Outcome, study: Investigation | None, subject: Subject) -> 
 
 def _text(result: dict[str, Any]) -> str:
     lines = [": ".join(filter(None, (result["verdict"], result["title"])))]
+    lines += [f"with {model.spell(sizes)}" for sizes in result["sizes"]]
     if result["pipeline"]:
         lines.append(f"{result['pipeline']} pipeline, {result['phase']} phase{', flaky' * result['flaky']}")
     if result["blame"]:

@@ -1,48 +1,46 @@
-"""Reads the program that a user names, whatever its format."""
+"""Makes the cases for the program that a user names, with the inputs given or with drawn ones."""
 
 from __future__ import annotations
 
 import argparse
 import re
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 
 from ..core import registry
 from ..core.case import Case
-from ..core.errors import InvalidProgram, UsageError
+from ..core.errors import UsageError, choose_all
+from ..core.format import Drawn
+from . import program
 
 
-def _format_of(path: Path) -> str:
-    suffix = path.suffix.lower()
-    if suffix not in (".json", ".py"):
-        return "onnx"
-    start = b""
-    with suppress(OSError), path.open("rb") as file:
-        start = file.read(2**20).replace(b"\0", b"")
-    if suffix == ".py":
-        return (
-            "tir" if b"prim_func" in start and not re.search(rb"@\s*(R|relax)\.function", start) else "relax"
-        )
-    if own := re.search(rb'"format"\s*:\s*"(relax|tir)"', start):
-        return own[1].decode()
-    from ..programs.calls.format import read
-
-    return read(path).library
-
-
-def case(options: argparse.Namespace) -> Case:
+def cases(options: argparse.Namespace) -> list[Drawn]:
+    """One case if the inputs are given, and else one for each choice of the symbolic extents."""
     from ..core.arrays import read_npz
 
-    name = _format_of(options.model)
-    registry.require_format(name)
-    format = registry.load_format(name)
-    program = format.read(options.model)
-    try:
-        if name in ("torch", "keras"):  # Only their library can say what is an operator.
-            format.validate(program)
-    except InvalidProgram as error:
-        raise UsageError(f"cannot run {options.model}: {error}") from error
-    return format.bind(program, options.inputs and read_npz(options.inputs), options.model.name)
+    sizes = _sizes(options.dim or ())
+    if sizes and options.inputs:
+        raise UsageError("--dim cannot be used with --inputs, whose shapes give the sizes")
+    named = program.read(options.model)
+    format = registry.load_format(named.format)
+    if options.inputs:
+        return [Drawn(format.bind(named.program, read_npz(options.inputs), named.origin), {})]
+    drawn = format.draw(named.program, named.origin, sizes)
+    choose_all("symbolic extent", sizes, drawn[0].sizes)
+    return drawn
+
+
+def _sizes(texts: Sequence[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,12})\s*", text)):
+            raise UsageError(f"expected NAME=N for --dim, with a whole number of 0 or more, got {text!r}")
+        if sizes.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise UsageError(f"--dim gives two sizes for {match[1]!r}")
+    return sizes
+
+
+def spell(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 
 def stage(case: Case) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 from ..campaign import index
 from ..core import registry
 from ..core.errors import UsageError
+from ..core.format import Drawn
+from ..core.messages import printable
 from ..core.outcome import Wishes
 from ..core.settings import Limits
 from ..core.units import parse_duration
@@ -40,13 +42,15 @@ def run(options: argparse.Namespace) -> Status:
         if not options.compiler and finding.compiler not in registry.compiler_names():
             raise UsageError(f"{finding.id} is a failure of {finding.compiler}, so only pytest can run it")
         case = load_case(stored)
+        drawn = [Drawn(case, {})]
         name = options.compiler or finding.compiler
         backend = arguments.backend(name, options, finding.options if name == finding.compiler else {})
         limits = arguments.limits(options, Limits(finding.timeout, finding.memory))
         tolerance = arguments.tolerance(options, finding.tolerance)
         subject = Subject(finding.stage, limits, backend, tolerance, test=finding.test, format=case.format)
     else:
-        case = model.case(options)
+        drawn = model.cases(options)
+        case = drawn[0].case
         if not options.compiler:
             raise UsageError(
                 f"a model needs --compiler; valid choices: {', '.join(registry.compiler_names())}"
@@ -58,11 +62,15 @@ def run(options: argparse.Namespace) -> Status:
     wishes = Wishes(tolerance=tolerance, must_accept=bool(stored and stored.finding.must_accept))
     with triaging(subject, directory) as (runner, triager):
         triager.shrink_seconds = budget
-        first = runner.run(case, wishes)
         draft = stored if stored and not stored.finding.shrunk else None
-        outcome, sighting, _ = next(triager.newly_declined(case, first), None) or triager.triage(
-            case, first, wishes, draft
-        )
+        for case, sizes in drawn:
+            if sizes:
+                print(f"trying {printable(model.spell(sizes))}")
+            first = runner.run(case, wishes)
+            declined = next(triager.newly_declined(case, first), None)
+            outcome, sighting, _ = declined or triager.triage(case, first, wishes, draft)
+            if sighting:
+                break
     if sighting is None:
         print(f"nothing to shrink: {': '.join(filter(None, (outcome.verdict, outcome.reason)))}")
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +60,14 @@ class Reduction:
 
 #: Offers a reduction of whichever case is the smallest so far.
 Reducer = Callable[[Case], Reduction]
+
+
+class Drawn(NamedTuple):
+    """A case whose inputs were drawn for a user's program."""
+
+    case: Case
+    #: The size that each symbolic extent was given.
+    sizes: dict[str, int]
 
 
 class Exporter(NamedTuple):
@@ -120,6 +128,12 @@ class Format(Protocol):
 
     def bind(self, program: Any, inputs: dict[str, Array] | None, origin: str) -> Case:
         """Check `inputs` against the program, raising `UsageError`, or draw some."""
+
+    def draw(self, program: Any, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
+        """At least one case, with inputs that the program accepts, and at several sizes if it has symbolic extents.
+
+        `sizes` fixes some of those. Names that the program lacks are ignored.
+        """
 
     def rebind(self, case: Case, program: Any) -> Case:
         """`case` with a program that a pass made of it. Raise `UsageError` if that takes other inputs.

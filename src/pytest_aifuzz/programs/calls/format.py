@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from importlib import util
@@ -21,7 +21,7 @@ from ...core.case import Array, Case, definition
 from ...core.diagram import Diagram
 from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
 from ...core.files import read_text
-from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, Exporter, Reducer, Reduction, Undefined
+from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, Drawn, Exporter, Reducer, Reduction, Undefined
 from ...core.messages import clip, first_line
 from ...core.properties import Property, Substitute
 from ...core.trace import Trace
@@ -200,6 +200,9 @@ class Calls:
                 )
         ordered = {name: inputs[name].astype(t.dtype, order="C") for name, t in wanted.items()}
         return Case(program, ordered, origin=origin, format=self._name)
+
+    def draw(self, program: Call, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
+        return [Drawn(self.bind(program, None, origin), {})]
 
     def rebind(self, case: Case, program: Any) -> Case:
         after = Case(program, case.inputs, origin=case.origin, format=self._name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import onnx
 from ...core.case import Array, Case
 from ...core.diagram import Diagram
 from ...core.errors import Unevaluable
-from ...core.format import Exporter, Format, Reducer, Undefined
+from ...core.format import Drawn, Exporter, Format, Reducer, Undefined
 from ...core.properties import Property, Substitute
 from . import jitter, properties, reducers, standard, storage, substitution, text
 from .control import everywhere
@@ -118,6 +118,9 @@ class Onnx:
 
     def bind(self, program: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
         return storage.bind(program, inputs, origin)
+
+    def draw(self, program: onnx.ModelProto, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
+        return [Drawn(self.bind(program, None, origin), {})]
 
     def rebind(self, case: Case, program: onnx.ModelProto) -> Case:
         require_same_interface(case, program)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +16,7 @@ import numpy as np
 from ...core.case import Array, Case, definition
 from ...core.diagram import Diagram
 from ...core.errors import HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
-from ...core.format import Exporter, Format, Reducer, Undefined
+from ...core.format import Drawn, Exporter, Format, Reducer, Undefined
 from ...core.messages import headline, printable
 from ...core.properties import Property, Substitute
 from ...core.trace import current_trace
@@ -158,6 +158,9 @@ class Relax:
                         f"the input {name!r} must be {printer.type_text(type)}, but is {given}"
                     ) from None
         return cases.case_of(program, inputs, origin)
+
+    def draw(self, program: n.Program, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
+        return [Drawn(self.bind(program, None, origin), {})]
 
     def rebind(self, case: Case, program: Any) -> Case:
         if "main" not in program:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 import string
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -16,7 +16,7 @@ import numpy as np
 from ...core.case import Array, Case, definition
 from ...core.diagram import Diagram
 from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
-from ...core.format import Exporter, Format, Reducer, Reduction, Undefined
+from ...core.format import Drawn, Exporter, Format, Reducer, Reduction, Undefined
 from ...core.messages import headline
 from ...core.outcome import Place
 from ...core.properties import Property, Substitute
@@ -162,6 +162,9 @@ class Tir:
         except Unevaluable as error:
             raise UsageError(f"the program cannot be given inputs: {error}") from error
         return Case(program, bound, origin=origin, format="tir")
+
+    def draw(self, program: Program, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
+        return [Drawn(self.bind(program, None, origin), {})]
 
     def rebind(self, case: Case, program: Any) -> Case:
         before = program_of(case)
