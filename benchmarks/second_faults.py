@@ -18,6 +18,7 @@ from pathlib import Path
 
 from pytest_aifuzz.campaign import known, published
 from pytest_aifuzz.campaign.store import load_case
+from pytest_aifuzz.core.arrays import unpack
 from pytest_aifuzz.stages import load_source
 
 KINDS = (
@@ -37,7 +38,8 @@ def selection(finding):
     if passes := [name for name in finding.blame if name in graphs.passes]:
         return ["--aifuzz-stage=high", f"--aifuzz-pass={passes[0]}"]
     if len(ops) == 1 and ops <= set(load_source("load", "onnx").ops) and not finding.blame:
-        return ["--aifuzz-stage=load", f"--aifuzz-op={min(ops)}"]
+        stages = "load,high" if ops <= set(graphs.ops) else "load"
+        return [f"--aifuzz-stage={stages}", f"--aifuzz-op={min(ops)}"]
     if 1 < len(ops) <= 3 and ops <= set(graphs.ops):
         return ["--aifuzz-stage=high", f"--aifuzz-op={','.join(sorted(ops))}"]
     return None
@@ -56,7 +58,9 @@ def faults(compiler, count, seed):
             and finding.signature.verdict == "mismatch"
             and (aim := selection(finding))
         ):
-            output = load_case(stored).expected[0]
+            # The fault has to fit what the compiler gives, and the bug may be that this has a wrong dtype.
+            recorded = finding.trigger.outputs if finding.trigger else ()
+            output = unpack(recorded[0]) if recorded else load_case(stored).expected[0]
             # An operator that gives no floats could never show a fault in them.
             kinds = [kind for kind in KINDS if kind != "float32 only" or output.dtype.kind == "f"]
             ops = sorted(set(finding.ops) - {"Identity"})

@@ -100,6 +100,12 @@ def test_either_branch_is_right_only_if_rounding_decides_between_them():
         aifuzz.check_outputs(clear, [-clear.inputs["x"]])
 
 
+@pytest.mark.parametrize("op", ["If", "Loop"])
+def test_control_flow_is_common_when_it_is_selected_with_another_operator(op):
+    drawn = [set(ops(case)) for case in sample(40, ops=("Cast", op)) if case]
+    assert sum({"Cast", op} <= names for names in drawn) >= 5
+
+
 def test_generated_bodies_are_valid_and_varied():
     cases, seen = sample(80, ops=CONTROL), set()
     for case in cases:

@@ -79,6 +79,7 @@ def _result(examined: Investigation | Outcome, subject: Subject) -> dict[str, An
         "detail": study.failure.detail if study else "",
         "elements": outcome.observations.elements,
         "undecided": outcome.observations.undecided,
+        "notes": list(outcome.observations.notes),
         "versions": subject.backend.versions(),
     }
 
@@ -102,5 +103,6 @@ def _text(result: dict[str, Any]) -> str:
         lines.append(
             f"{result['undecided']:,} of {result['elements']:,} compared elements could not be decided"
         )
+    lines += [f"note: {note}" for note in result["notes"]]
     lines += [result["detail"].rstrip(), ", ".join(" ".join(pair) for pair in result["versions"].items())]
     return "\n".join(filter(None, lines))

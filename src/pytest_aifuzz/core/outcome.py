@@ -124,6 +124,10 @@ class Observations(msgspec.Struct):
     #: Output elements compared, and how many of them were too unstable to decide anything.
     elements: int = 0
     undecided: int = 0
+    #: Sentences on how the case was judged, where that is not the usual way.
+    notes: list[str] = []
+    #: After a mismatch, the name of the first output that is wrong.
+    wrong_output: str = ""
     #: Nodes that were cut out because the compiler does not support them.
     trimmed: int = 0
     #: What a compiler's support for those nodes depends on, as `Format.support_keys` gives it.

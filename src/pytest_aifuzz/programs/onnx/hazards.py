@@ -23,6 +23,12 @@ def empty_constants(graph: Graph) -> list[str]:
     ]
 
 
+def long_shifts(graph: Graph) -> list[str]:
+    """The amounts of shifts that leave no bit of their operand, for which processors have no common rule."""
+    amounts = [node.inputs[1] for node in graph.nodes if node.op == "BitShift"]
+    return [name for name in amounts if ((by := graph.values[name]) % (8 * by.itemsize) != by).any()]
+
+
 def hazard(graph: Graph) -> str:
     """`graph` must be evaluated. The ends of a slice are not data, and are often huge on purpose."""
     literals = (graph.values[node.outputs[0]] for node in graph.nodes if node.op == "Constant")
@@ -30,6 +36,8 @@ def hazard(graph: Graph) -> str:
         return EMPTY_CONSTANTS
     if any(_is_empty_reduction(graph, node) for node in graph.nodes):
         return EMPTY_REDUCTION
+    if long_shifts(graph):
+        return ""
     data = {
         name
         for node in graph.nodes

@@ -19,6 +19,7 @@ from ..operand_properties import shape_properties, value_properties
 from . import freedom, versions
 from .editing import constant_values, edited, leaves, set_leaves
 from .graph import Graph, evaluated, symbolic_type
+from .hazards import long_shifts
 from .node import Node, attributes_of, defaults, schema, with_attribute
 
 ORDINARY_OPSET = 20
@@ -130,6 +131,12 @@ class _Survey:
         for op in sorted({node.op for node in graph.nodes if _is_swapped(graph, node)}):
             condition = f"with the operands of {op} in this order"
             yield Property("operand order", condition, "the other order", self._by(partial(_swap, op)), op)
+        if amounts := long_shifts(graph):
+            shorter = {name: graph.values[name] % (8 * graph.values[name].itemsize) for name in amounts}
+            remove = self._by(partial(_make_constants, set(shorter), values=shorter))
+            yield Property(
+                "long shift", "with a shift by the whole width, or a negative one", "a short one", remove
+            )
         if _enlarging_constants(graph):
             remove = self._by(_crop_constants)
             condition = "with a constant that adds axes or extents to the data"

@@ -34,6 +34,8 @@ _JOINED = 0.25
 #: Templates stray by themselves too, and a mined pattern has only mutations.
 _MUTATED, _MUTATED_IF_MINED = 0.3, 0.6
 _ENCLOSED = 0.1
+#: If the user names `If` or `Loop` among a few operators, it must be about as common as the others.
+_ENCLOSED_ON_REQUEST = 0.4
 _SYMBOLIC = 0.12
 _ATTEMPTS = 200
 #: A relative with more nodes is cut back.
@@ -197,17 +199,18 @@ class Synthesis:
         if b.chance(0.06):
             _mutate(draft, b, b.one_of("another opset", "another opset", "an interior output"))
         b = b.anew(draft.graph.opset)
+        # The nodes that control flow adds, such as its condition and counter, come with it.
+        if selection.ops and not {node.op for node in everywhere(draft.graph.nodes)} <= set(selection.ops):
+            return None
         allowed = [op for op in ENCLOSURES if not selection.ops or op in selection.ops]
         if self._enclosures and not any(node.op in self._enclosures for node in draft.graph.nodes):
             _enclose(draft, b, b.one_of(*self._enclosures))
         # Now and then, a second one goes around the first.
-        while allowed and b.chance(_ENCLOSED):
+        while allowed and b.chance(_ENCLOSED_ON_REQUEST if selection.ops else _ENCLOSED):
             _enclose(draft, b, b.one_of(*allowed))
         if b.chance(_SYMBOLIC):
             _hide_extents(draft, b)
         graph = draft.graph
-        if selection.ops and not {node.op for node in everywhere(graph.nodes)} <= set(selection.ops):
-            return None
         if self._required and not any(node.op in self._required for node in graph.nodes):
             return None
         return aimed(graph.to_case(", ".join(draft.story)), draft.aim)
