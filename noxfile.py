@@ -1,5 +1,6 @@
 """Development tasks. Each session makes its own environment, with the versions in constraints.txt."""
 
+import itertools
 import json
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,10 @@ RARE_COLLECTIONS = """
 import pathlib, sysconfig
 line = "import atexit, gc; gc.set_threshold(50_000); atexit.register(gc.freeze)"
 pathlib.Path(sysconfig.get_path("purelib"), "rare-collections.pth").write_text(line)
+"""
+#: These use every dependency, and do not rest on the bugs and passes of one release of a compiler.
+LOWEST_TESTS = """
+requirements items isolation faults machines incomplete sharing merge reports formats known_issues shrinking llm_endpoint
 """
 
 
@@ -70,6 +75,26 @@ def tests(session: nox.Session) -> None:
     arguments = session.posargs or ["-n", "auto", "--dist", "worksteal"]
     places = [f"--old-python={old_python.result()}", f"--other-plugins={plugins}"]
     session.run("pytest", "--require-compilers", *places, *arguments)
+
+
+def lowest_versions() -> list[str]:
+    """Each requirement of the package and of its extras, pinned to its lower bound."""
+    project = PROJECT["project"]
+    extras = itertools.chain.from_iterable(project["optional-dependencies"].values())
+    declared = [text for text in (*project["dependencies"], *extras) if not text.startswith(project["name"])]
+    return sorted({text.replace(">=", "==") for text in declared})
+
+
+@nox.session(python="3.11")
+def lowest(session: nox.Session) -> None:
+    """Test with the lowest versions that pyproject.toml allows. Arguments after `--` go to pytest."""
+    session.env.update(NO_TELEMETRY, AIFUZZ_CACHE=str(session.cache_dir.absolute() / "lowest"))
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    tools = nox.project.dependency_groups(PROJECT, "test")
+    session.install("--no-compile", "--editable", ".[all,opencl,llm]", *lowest_versions(), *tools)
+    session.run("python", "-c", RARE_COLLECTIONS, log=False)
+    session.run("aifuzz", "doctor")
+    session.run("pytest", *(session.posargs or [f"tests/test_{name}.py" for name in LOWEST_TESTS.split()]))
 
 
 @nox.session(python=["3.11", "3.13"], reuse_venv=False)

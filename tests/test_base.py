@@ -97,7 +97,13 @@ def test_a_regression_is_red_whatever_the_list_says_and_merge_agrees(
     assert command("replay", cwd=project.path).status == 0
     assert command("replay", "--python", change, cwd=project.path).status == 1
 
-    model = [Path(finding["path"], "model.onnx"), "--compiler=onnxruntime", "--json", "--python", change]
+    model = [
+        project.path / finding["path"] / "model.onnx",
+        "--compiler=onnxruntime",
+        "--json",
+        "--python",
+        change,
+    ]
     assert json.loads(command("check", *model, "--base", sys.executable).out)["regression"]
 
 

@@ -113,7 +113,8 @@ def test_the_commands_of_the_workflow(project, command, monkeypatch):
     }.items():
         monkeypatch.setenv(name, value)
     lines = [
-        shlex.split(os.path.expandvars(line)) for line in re.findall(r"run: ((?:pytest|aifuzz) .*)", text)
+        shlex.split(os.path.expandvars(line))
+        for line in re.findall(r"run: (?:exec )?((?:pytest|aifuzz) .*)", text)
     ]
     pull_request, nightly, merge, report = lines
     few = [
@@ -131,4 +132,11 @@ def test_the_commands_of_the_workflow(project, command, monkeypatch):
     for arguments in (merge, report):
         assert command(*arguments[1:], cwd=project.path).status == 0
     assert "onnxruntime" in summary.read_text()
-    assert (project.path / "merged/report.html").exists()
+    assert (project.path / "report.html").exists()
+    assert not (project.path / "results/report.json").exists()
+
+
+def test_the_workflow_pins_the_tested_releases():
+    pins = set(re.findall(r"[\w-]+==[\w.]+", (EXAMPLES / "github-workflow.yml").read_text()))
+    assert "onnxruntime" in {pin.partition("==")[0] for pin in pins}
+    assert pins <= set((EXAMPLES.parent / "constraints.txt").read_text().splitlines())

@@ -112,7 +112,7 @@ def test_two_runs_share_one_directory_beside_a_half_written_finding(project):
         report = json.loads((project.path / f"{name}.json").read_text())
         assert (report["warnings"], [f["path"] for f in report["findings"] if f["shrunk"]]) == (
             [],
-            [str(folder)],
+            [f".aifuzz/findings/{folder.name}"],
         )
     assert {"finding.json", "model.onnx", "repro.py"} <= set(os.listdir(folder))
 

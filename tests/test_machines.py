@@ -66,7 +66,7 @@ def test_findings_and_the_corpus_reach_the_controller_and_go_out_again(project, 
     result = project.run(*machines()[0], "--aifuzz-budget=8s", "--aifuzz-seed=0")
     result.assert_outcomes(failed=2)
     (folder,) = project.folders
-    assert [f["path"] for f in project.findings] == [str(folder)]
+    assert [str(project.path / f["path"]) for f in project.findings] == [str(folder)]
     result.stdout.fnmatch_lines(
         [f"*replay: *pytest test_it.py::test_fuzz --aifuzz-replay=.aifuzz/findings/{folder.name}"]
     )
@@ -100,7 +100,11 @@ def test_a_lost_machine_loses_nothing_that_it_had_found(project, machines, tmp_p
         assert run.wait(120) == pytest.ExitCode.TESTS_FAILED
     assert wait_for(lambda: not running(family), 30)
     report = json.loads((project.path / "output.json").read_text())
-    assert [f["path"] for f in report["findings"]] == [str(folder) for folder in project.folders] != []
+    assert (
+        [str(project.path / f["path"]) for f in report["findings"]]
+        == [str(folder) for folder in project.folders]
+        != []
+    )
     assert "is lost, with what it had yet to run" in report["warnings"][0]
     assert all(row["cases"] for row in report["tests"].values())
     assert len(report["tests"]) == 2

@@ -62,7 +62,7 @@ def test_the_shards_of_a_real_run_add_up(project, command):
     assert snapshot(downloaded) == before
     report = joined(".aifuzz/report.json")
     ((folder,), (finding,)) = project.folders, report["findings"]
-    assert Path(finding["path"]) == folder.resolve()
+    assert finding["path"] == f".aifuzz/findings/{folder.name}"
     assert finding["sightings"] == sum(part["findings"][0]["sightings"] for part in parts)
     assert report["cases"] == report["timeline"][-1]["cases"] == 12
     assert sorted(run["shard"] for run in report["runs"]) == ["1/2", "2/2"]
@@ -303,7 +303,7 @@ def test_a_report_alone_leads_to_its_findings(merge):
     write_report("a/r.json", id, "00000000aa")
     assert merge("a/r.json")[0] == 1
     paths = {finding["id"]: finding["path"] for finding in joined()["findings"]}
-    assert paths == {id: str(Path("out/findings", id).resolve()), "00000000aa": ""}
+    assert paths == {id: f"out/findings/{id}", "00000000aa": ""}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import pytest
 from saved import aifuzz, chain, save
 
 from pytest_aifuzz.campaign import known, published
-from pytest_aifuzz.campaign.anonymity import without_paths
 from pytest_aifuzz.campaign.store import load_case
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
@@ -142,22 +141,8 @@ def test_export_writes_a_file_or_adds_to_one(two_bugs, capsys):
     assert "unknown compiler 'tmv'" in aifuzz(capsys, "known", "export", "--compiler", "tmv")[2]
 
 
-@pytest.mark.parametrize(
-    ("text", "left"),
-    [
-        ("cannot open '/home/ann/models/a.onnx'", "cannot open 'a.onnx'"),
-        ("[12:00] /src/tvm/op.cc:17: failed:/tmp/x-1/k.so", "[12:00] op.cc:17: failed:k.so"),
-        ("file:///home/ann/a.py, ~/b/c.py and ../../ann/d.py", "a.py, c.py and d.py"),
-        ("see https://example.org/a/b/1 and tests/relax/test_a.py", None),
-        ("(a)/b/c, x / y/z/2, n[0]/2/3 and i//4/2", None),
-    ],
-)
-def test_only_paths_are_taken_out(text, left):
-    assert without_paths(text) == (left or text)
-
-
 def test_an_added_entry_has_no_path_of_the_machine(tmp_path, capsys):
-    secret, case = "/home/ann/work/net.py", chain("Neg")
+    secret, case = "/home/ann smith/my work/net.py", chain("Neg")
     case.program.graph.node[0].doc_string = f'File "{secret}", line 3'
     onnx.helper.set_model_props(case.program, {"source": secret})
     about = {"title": f"no {secret}", "origin": secret, "output": secret, "test_arguments": (secret,)}

@@ -190,7 +190,6 @@ def test_markup_and_control_characters_stay_text(project, visit):
     assert MARKUP in failure.text
     assert f"[{folder.name}]" in failure.text
     properties = {entry.get("name"): entry.get("value") for entry in suite.iter("property")}
-    assert properties["aifuzz_finding"] == folder.name
     assert properties["aifuzz_new"].startswith(f"{folder.name} test_it on ")
 
     summary = Path("summary.md").read_text()

@@ -14,6 +14,7 @@ import msgspec
 
 from ..core.errors import UsageError
 from ..core.files import discard, write_atomically, write_folder
+from ..core.layout import FINDING_FILES
 from .index import folders, read_finding
 
 #: What the cases are made from. It goes to a worker once, before collection.
@@ -22,7 +23,7 @@ _RESULTS = ("search/*/*.msgpack", "patterns/set-aside/*.json")
 #: More of these wait for the next parcel.
 _MAX_RESULT_BYTES = 32 * 2**20
 _NAME = r"\w[\w.+-]{0,200}"
-_FILE = re.compile(rf"(patterns|patterns/set-aside|corpus|low|search/{_NAME})/{_NAME}")
+_FILE = re.compile(rf"(patterns|patterns/set-aside|corpus|low|search/{_NAME})/{_NAME}\.(jsonl?|zip|msgpack)")
 
 
 class Parcel(msgspec.Struct):
@@ -101,10 +102,10 @@ class Exchange:
         if not all(re.fullmatch(_NAME, word) for word in (name, *files)):
             return
         if not self._folder(name).exists():
-            write_folder(self._folder(name), files)
+            write_folder(self._folder(name), {file: files[file] for file in files if file in FINDING_FILES})
         self._findings.add(name)
 
 
 def _contents(folder: Path) -> dict[str, bytes]:
-    files = (path for path in folder.iterdir() if path.is_file() and re.fullmatch(_NAME, path.name))
+    files = (path for path in folder.iterdir() if path.name in FINDING_FILES and not path.is_symlink())
     return {path.name: path.read_bytes() for path in files}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import os
+import re
 import tomllib
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,8 +23,10 @@ from ..core.finding import SCHEMA as FINDING_SCHEMA
 from ..core.finding import Finding, Stored
 from ..core.messages import printable
 from ..core.outcome import FAILURES
+from ..core.paths import without_paths
 from ..core.places import KNOWN, PUBLISHED
-from .anonymity import anonymous, anonymous_files, without_paths
+from .anonymity import anonymous, anonymous_files
+from .gitignore import keep_in_git
 
 SCHEMA = 1
 MAX_FILE_BYTES = 32 * 2**20
@@ -69,7 +72,7 @@ class Issue(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
             and self.verdict in ("", finding.verdict)
             and _within(self.blame, finding.blame)
             and _within(self.ops, finding.ops)
-            and self.message.casefold() in text.casefold()
+            and _contains(text, self.message)
         )
 
     def applies_to(self, versions: Mapping[str, str]) -> bool:
@@ -81,6 +84,17 @@ class Issue(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
             )
         except InvalidVersion:
             return not self.versions
+
+
+def _contains(text: str, wanted: str) -> bool:
+    """A saved finding has lost the folders of its machine, so `wanted` may name some that `text` lacks."""
+    if any(
+        form.casefold() in text.casefold()
+        for form in {wanted, without_paths(wanted, foreign=False) or wanted}
+    ):
+        return True
+    file = re.fullmatch(r"[\w./-]*/([\w-]+\.[A-Za-z].*)", wanted)
+    return bool(file and re.search(rf"(?<![\w/.-]){re.escape(file[1])}", text, re.IGNORECASE))
 
 
 def _within(names: Iterable[str], present: Iterable[str]) -> bool:
@@ -213,6 +227,7 @@ def append(path: Path, issues: Sequence[Issue]) -> None:
         text = text_of(issues, read_text(path, MAX_FILE_BYTES) if path.exists() else _HEADER)
         _parse(text)
         write_atomically(path.resolve(), text.encode())
+        keep_in_git(path)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot add to {path}: {getattr(error, 'strerror', None) or error}") from error
 

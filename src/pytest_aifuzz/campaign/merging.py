@@ -15,8 +15,9 @@ import msgspec
 
 from ..core import notices
 from ..core.errors import UsageError
-from ..core.files import decode_text, write_atomically, write_durably
+from ..core.files import decode_text, link_on_the_way, write_atomically, write_durably
 from ..core.finding import Stored
+from ..core.layout import FINDING_FILES
 from ..core.messages import clip
 from ..core.schema import Versioned, require_known, require_known_json
 from ..stages.high import mined
@@ -50,6 +51,7 @@ class Merger:
         #: By kind, how many things `out` has gained.
         self.added: Counter[str] = Counter()
         self.problems: list[str] = []
+        self.warnings: list[str] = []
         self._sources = [directory for directory in directories if directory != out]
         self._out = out
 
@@ -66,8 +68,14 @@ class Merger:
         """Each file of the sources, with its place in `out`. Names with a leading dot are drafts."""
         for source in self._sources:
             for path in sorted(source.glob(pattern)):
-                if path.name[0] != ".":
+                if path.name[0] != "." and self._is_inside(path, source):
                     yield path, self._out / path.relative_to(source)
+
+    def _is_inside(self, path: Path, source: Path) -> bool:
+        """False, with a problem noted, if the way to it from `source` goes through a link."""
+        if link := link_on_the_way(source, path):
+            self.problems.append(f"{link} is not merged: it is a link")
+        return link is None
 
     def findings(self, found: Sequence[Stored], statuses: Statuses) -> Distinct:
         """With the folders that they have in `out`."""
@@ -92,7 +100,7 @@ class Merger:
     def _is_sound(self, stored: Stored) -> bool:
         folder = Path(stored.path)
         try:
-            if odd := [path.name for path in folder.iterdir() if path.is_symlink()]:
+            if odd := sorted(name for name in FINDING_FILES if (folder / name).is_symlink()):
                 raise UsageError(f"the finding {folder} is damaged: {odd[0]} is a link")
             if not (folder / "repro.py").is_file():
                 raise UsageError(f"the finding {folder} is damaged: it has no repro.py")
@@ -108,7 +116,10 @@ class Merger:
         draft, old = (folder.with_name(f".{uuid.uuid4().hex}") for _ in range(2))
         try:
             draft.mkdir(parents=True)
-            for path in filter(Path.is_file, Path(stored.path).iterdir()):
+            for path in sorted(Path(stored.path).iterdir()):
+                if path.name not in FINDING_FILES or not path.is_file():
+                    self.warnings.append(f"{path} is left out, since it is no part of a finding")
+                    continue
                 write_durably(draft / path.name, path.read_bytes())
                 _keep_time(path, draft / path.name)
             if replacing:
@@ -171,8 +182,8 @@ class Merger:
 
     def _history(self) -> None:
         covered: history.History = {}
-        for source in self._sources:
-            history.merge(covered, history.read(source, self.problems.append))
+        for path, _ in self._files(history.FILE):
+            history.merge(covered, history.read(path.parent, self.problems.append))
         before = history.read(self._out, self.problems.append) if covered else {}
         history.merge(covered, before)
         if gain := _instances(covered) - _instances(before):
@@ -206,7 +217,7 @@ class Merger:
     def _entries(self, source: Path, kind: type[shelf.Entry]) -> None:
         path, target = shelf.path_of(source, kind), shelf.path_of(self._out, kind)
         with self._trying(path):
-            for entry in shelf.read(source, kind):
+            for entry in shelf.read(source, kind) if self._is_inside(path, source) else ():
                 size = target.stat().st_size if target.exists() else 0
                 _refuse_above(size + len(msgspec.json.encode(entry)) + 64, shelf.MAX_BYTES, target)
                 self.added["model-written item"] += shelf.add(self._out, entry)

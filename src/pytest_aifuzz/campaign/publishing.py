@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,14 +11,21 @@ from ..core.errors import UsageError
 from ..core.files import decode_text
 from ..core.finding import Stored
 from ..core.messages import headline
+from ..core.paths import without_paths
 from ..core.registry import TVM_FORMATS
 from ..reporting import markdown, output
 from ..reporting.description import program_text
 from ..reporting.exhibit import Exhibit
+from ..reporting.report import Report
+from ..reporting.reproducer import rootdir_in
+from .anonymity import shareable
 from .results import Results
 from .store import load_case
 
 MAX_SCRIPT_BYTES = 2**17
+
+#: The report, the findings, the warnings, and why the results are incomplete.
+_Contents = tuple[Report | None, list[Exhibit], list[str], list[str]]
 
 
 def _text(path: Path) -> str:
@@ -47,6 +55,8 @@ def _fill(exhibit: Exhibit, stored: Stored | None, problems: list[str]) -> None:
             source = _text(folder / "program.py").rstrip() if stored.finding.format in TVM_FORMATS else ""
         try:
             exhibit.reproducer = _text(folder / "repro.py")
+            if os.path.isabs(root := rootdir_in(stored.finding.test_arguments)):
+                exhibit.reproducer = exhibit.reproducer.replace(root, ".")
         except ValueError as error:
             exhibit.gaps.append(f"repro.py is not shown: {error}.")
     try:
@@ -60,11 +70,21 @@ def _fill(exhibit: Exhibit, stored: Stored | None, problems: list[str]) -> None:
         exhibit.gaps.append(f"Its program cannot be drawn: {headline(error)}")
 
 
-def _exhibits(results: Results, problems: list[str], most: int | None = None) -> list[Exhibit]:
-    pairs = results.exhibits()
+def _contents(results: Results, problems: list[str], most: int | None = None) -> _Contents:
+    """What a page or a summary is made from, without the paths of any machine. Only `most` programs are loaded."""
+    pairs, here = results.exhibits(), Path.cwd()
     for exhibit, stored in pairs[:most]:
         _fill(exhibit, stored, problems)
-    return [exhibit for exhibit, _ in pairs]
+    for exhibit, _ in pairs:
+        exhibit.entry = exhibit.entry.shareable(here)
+        exhibit.finding = exhibit.finding and shareable(exhibit.finding)
+        exhibit.gaps = [*map(without_paths, exhibit.gaps)]
+    return (
+        results.report and results.report.shareable(here),
+        [exhibit for exhibit, _ in pairs],
+        [*map(without_paths, (*results.warnings, *problems))],
+        [*map(without_paths, results.incomplete_because)],
+    )
 
 
 def write_page(results: Results, path: Path) -> list[str]:
@@ -72,15 +92,13 @@ def write_page(results: Results, path: Path) -> list[str]:
     from ..reporting.page import page
 
     problems: list[str] = []
-    exhibits = _exhibits(results, problems)
-    output.write(path, page(results.report, exhibits, [*results.warnings, *problems]).encode())
+    output.write(path, page(*_contents(results, problems)).encode())
     return problems
 
 
 def append_summary(results: Results, path: Path) -> list[str]:
     """As `write_page`."""
     problems: list[str] = []
-    exhibits = _exhibits(results, problems, markdown.IN_FULL)
-    warnings = [*results.warnings, *problems]
-    output.append(path, lambda used: markdown.summary(results.report, exhibits, warnings, used))
+    contents = _contents(results, problems, markdown.IN_FULL)
+    output.append(path, lambda used: markdown.summary(*contents, used))
     return problems

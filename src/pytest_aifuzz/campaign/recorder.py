@@ -9,6 +9,7 @@ from importlib import import_module, metadata
 from ..core.case import Array, format_of
 from ..core.finding import Finding, Signature
 from ..core.outcome import Verdict
+from ..core.paths import without_paths
 from ..core.registry import TVM_FORMATS
 from ..core.subject import Subject
 from ..oracles.numerics import Bounds
@@ -16,6 +17,7 @@ from ..oracles.outputs import allowed
 from ..reporting import description, reproducer
 from ..triage.investigation import Investigation
 from ..triage.labels import label
+from .anonymity import anonymous_case, for_saving, shareable
 from .store import case_files
 
 _TITLE_MESSAGE = 90
@@ -26,6 +28,9 @@ def title(investigation: Investigation, signature: Signature, stage: str) -> str
     failure, ops = investigation.failure, format_of(investigation.case).ops(investigation.case)
     # A key that is not the failure's own names a kind of value.
     message = signature.key if signature.key not in ("", failure.key) else failure.message
+    message = without_paths(
+        message, foreign=False
+    )  # Cutting it short could leave a part of a path unrecognisable.
     if len(message) > _TITLE_MESSAGE:
         message = f"{message[: _TITLE_MESSAGE - 3]}..."
     names = [*dict.fromkeys(ops)]
@@ -52,11 +57,11 @@ def record(
     investigation: Investigation, subject: Subject, finished: bool
 ) -> tuple[Finding, dict[str, bytes]]:
     """The finding and its files. Until triage is `finished` it is a draft, whose id is its label and a suffix."""
-    case, failure = investigation.case, investigation.failure
+    case, failure = anonymous_case(investigation.case), investigation.failure
     format = format_of(case)
     ops = format.ops(case)
     signature = label(case, failure, investigation.blame, subject)
-    files = {**case_files(case), **case_files(investigation.original, "original_")}
+    files = {**case_files(case), **case_files(anonymous_case(investigation.original), "original_")}
     backend = subject.backend if failure.place.compiler else None
     libraries = () if case.format in TVM_FORMATS else (case.format,)
     versions = {name: metadata.version(name) for name in (*libraries, "numpy", "pytest-aifuzz")}
@@ -101,7 +106,7 @@ def record(
         timeout=subject.limits.timeout,
         memory=subject.limits.memory,
     )
-    runner = None
+    finding, runner = for_saving(finding), None
     if backend and (pipeline := failure.place.pipeline):
         runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
     if runner:
@@ -110,5 +115,5 @@ def record(
         files |= reproducer.through_command()
     else:
         files |= reproducer.through_pytest(subject.test_arguments)
-    files["issue.md"] = description.issue(finding, case, files["repro.py"].decode()).encode()
+    files["issue.md"] = description.issue(shareable(finding), case, files["repro.py"].decode()).encode()
     return finding, files

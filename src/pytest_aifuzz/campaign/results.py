@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.errors import UsageError
 from ..core.finding import Stored
-from ..reporting.exhibit import Exhibit, by_urgency
+from ..reporting.exhibit import Exhibit, by_urgency, headline
 from ..reporting.report import Entry, Report
 from ..reporting.totals import joined, joined_entries
 from . import index, known
@@ -26,6 +26,16 @@ class Results:
     saved: dict[str, Stored]
     issues: Sequence[known.Issue]
     warnings: list[str] = field(default_factory=list)
+    #: Some of the files that they were to come from could not be read.
+    damaged: bool = False
+
+    @property
+    def incomplete_because(self) -> list[str]:
+        reasons = self.report.incomplete_because if self.report else []
+        return [*reasons, "not every file could be read"] if self.damaged else reasons
+
+    def headline(self) -> str:
+        return headline((exhibit for exhibit, _ in self.exhibits()), complete=not self.incomplete_because)
 
     @classmethod
     def of_run(cls, report: Report, directory: Path, issues: Sequence[known.Issue]) -> Results:

@@ -9,7 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..core.errors import UsageError
+from ..core.files import link_on_the_way
 from ..core.finding import Stored
+from ..core.layout import FINDING_FILES
 from ..core.places import DIRECTORY
 from ..reporting.report import Report, read_runs
 from . import history, index
@@ -18,6 +20,8 @@ from . import history, index
 _MEMBERS = ("findings", "search", "patterns", "low", "corpus", history.FILE)
 #: Downloaded artifacts are a folder of folders, each with a result directory in it.
 _DEPTH = 2
+#: The files of a finding that are loaded. Whatever shows or copies the others refuses a link by itself.
+_DATA = sorted(name for name in FINDING_FILES if not name.endswith((".py", ".md")))
 
 
 def _is_report(path: Path) -> bool:
@@ -30,6 +34,11 @@ def _is_report(path: Path) -> bool:
         start = file.read(2**16).replace(b"\0", b"")
         return all(re.search(rb'"%b"\s*:' % key, start) for key in (b"schema", b"seed"))
     return False
+
+
+def _may_hold_results(folder: Path) -> bool:
+    names = (DIRECTORY, "report.json", *_MEMBERS)
+    return folder.name == DIRECTORY or any(os.path.exists(folder / name) for name in names)
 
 
 class Sources:
@@ -65,7 +74,7 @@ class Sources:
         except OSError as error:
             self.problems.append(f"cannot read {folder}: {error.strerror}")
             return True
-        for path in (reports := list(filter(_is_report, children))):
+        for path in filter(self._is_no_link, reports := list(filter(_is_report, children))):
             self.add_report(path)
         if os.path.isdir(folder / DIRECTORY):
             below = [folder / DIRECTORY]
@@ -74,26 +83,48 @@ class Sources:
             return True
         else:
             below = [path for path in children if depth and path.name[0] != "." and os.path.isdir(path)]
-        return any([*reports, *(self._search(path.resolve(), max(depth - 1, 0)) for path in below)])
+        below = [path for path in below if not path.is_symlink() or _may_hold_results(path)]
+        return any(
+            [*reports, *(self._search(path, max(depth - 1, 0)) for path in filter(self._is_no_link, below))]
+        )
+
+    def _is_no_link(self, path: Path, top: Path | None = None) -> bool:
+        """Only a link that the user names is followed: one in a folder from elsewhere could lead to any file."""
+        if link := link_on_the_way(top or path.parent, path):
+            self.problems.append(f"{link} is a link, which is followed only if you name it as a source")
+        return link is None
 
     def findings(self) -> list[Stored]:
         """Those in the directories, and those that only a report leads to."""
-        found = []
+        found: dict[tuple[Path | None, str], Stored] = {}
+        present = set()
         for directory in self.directories:
-            saved, problems = index.read_all(directory)
-            found += saved
-            self.problems += problems
-        present = {folder.name for directory in self.directories for folder in index.folders(directory)}
+            for folder in index.folders(directory):
+                present.add(folder.name)
+                if stored := self._read(folder, directory):
+                    found.setdefault((directory, stored.finding.id), stored)
         for report, runs in self._reports.items():
-            for id, path in {
-                e.id: e.path for run in runs for e in run.findings if e.id not in present
-            }.items():
-                near = [report.parent / middle / "findings" / id for middle in ("", DIRECTORY)]
-                if folder := next(
-                    filter(os.path.isdir, [*near, *[Path(path)] * (Path(path).name == id)]), None
-                ):
-                    try:
-                        found.append(index.read_finding(folder.resolve()))
-                    except UsageError as error:
-                        self.problems.append(str(error))
-        return list({stored.path: stored for stored in found}.values())
+            paths = {e.id: Path(e.path) for run in runs for e in run.findings if e.id not in present}
+            for id, path in paths.items():
+                if stored := self._read_for_report(report, id, path):
+                    found[None, stored.path] = stored
+        return list({stored.path: stored for stored in found.values()}.values())
+
+    def _read_for_report(self, report: Path, id: str, path: Path) -> Stored | None:
+        """The finding beside the report, or at the `path` that it gives."""
+        for folder in (report.parent / middle / "findings" / id for middle in ("", DIRECTORY)):
+            if os.path.isdir(folder):
+                return self._read(folder, report.parent)
+        # The path starts where the run did, which is often above the report.
+        for folder in (start / path for start in (*report.parents, Path.cwd())):
+            if path.name == id and os.path.isdir(folder):
+                return self._read(folder, folder.parent)
+        return None
+
+    def _read(self, folder: Path, top: Path) -> Stored | None:
+        if all(self._is_no_link(folder / name, top) for name in _DATA):
+            try:
+                return index.read_finding(folder.resolve())
+            except UsageError as error:
+                self.problems.append(str(error))
+        return None

@@ -16,6 +16,7 @@ from ..core.case import Case, definition, format_of
 from ..core.errors import UsageError
 from ..core.files import discard, write_folder
 from ..core.finding import Finding, Stored
+from .gitignore import ignore_results
 from .index import folders, read_finding
 
 
@@ -81,6 +82,7 @@ class Store:
             if earlier := next((s for s in self.findings() if s.path == str(folder)), None):
                 return earlier
             self.move_to_damaged(folder)
+        ignore_results(self.directory)
         self._changed()
         return Stored(finding, str(folder))
 

@@ -15,6 +15,7 @@ import msgspec
 from ..core.case import Case, Donor, aim_of
 from ..core.files import write_atomically
 from ..core.outcome import Outcome, Verdict
+from ..core.paths import without_paths
 from ..core.subject import Subject
 from ..stages.high.mined import FOLDER
 from ..triage.dismissals import Dismissal
@@ -71,5 +72,10 @@ class Vetting:
             self._warn(
                 f"mined patterns that fail by themselves are set aside; the reasons are in {self._folder}"
             )
-            record = Reason(pattern=donor.id, origin=donor.case.origin, subject=self._subject, reason=reason)
+            record = Reason(
+                pattern=donor.id,
+                origin=donor.case.origin,
+                subject=self._subject,
+                reason=without_paths(reason),
+            )
             write_atomically(self._path(donor), msgspec.json.format(msgspec.json.encode(record)) + b"\n")

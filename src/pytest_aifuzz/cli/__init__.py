@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import io
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
+from ..campaign.gitignore import ignore_results
 from ..core.errors import HarnessError, UsageError
-from ..core.messages import printable
 from ..core.telemetry import switch_off_telemetry
 from . import check, doctor, known, llm, merge, mine, replay, report, sample, shrink, solvers
 from .status import Status
+from .terminal import printable_output
 
 _COMMANDS = (check, shrink, replay, known, merge, report, doctor, sample, mine, llm, solvers)
+#: These add to the result directory that `--dir` names.
+_FILLING = ("shrink", "mine", "llm")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,13 +43,18 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     switch_off_telemetry()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    options = make_parser().parse_args(arguments)
-    try:
-        return int(options.run(options))
-    except (UsageError, HarnessError) as error:
-        print(f"aifuzz {options.command}: error: {printable(str(error))}", file=sys.stderr)
-        return Status.USAGE if isinstance(error, UsageError) else Status.CANNOT_JUDGE
-    except KeyboardInterrupt:
-        return 130
+    with printable_output():
+        options = make_parser().parse_args(arguments)
+        try:
+            return int(options.run(options))
+        except (UsageError, HarnessError) as error:
+            print(f"aifuzz {options.command}: error: {error}", file=sys.stderr)
+            return Status.USAGE if isinstance(error, UsageError) else Status.CANNOT_JUDGE
+        except KeyboardInterrupt:
+            return 130
+        except Exception:  # Python would exit with 1, which stands for a finding.
+            traceback.print_exc()
+            return Status.CANNOT_JUDGE
+        finally:
+            if options.command in _FILLING:
+                ignore_results(options.dir)

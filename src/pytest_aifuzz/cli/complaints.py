@@ -4,10 +4,8 @@ import argparse
 import sys
 from collections.abc import Iterable
 
-from ..core.messages import printable
-
 
 def complain(options: argparse.Namespace, warnings: Iterable[str], problems: Iterable[str]) -> None:
     for kind, texts in (("warning", warnings), ("error", problems)):
         for text in dict.fromkeys(texts):
-            print(f"aifuzz {options.command}: {kind}: {printable(text)}", file=sys.stderr)
+            print(f"aifuzz {options.command}: {kind}: {text}", file=sys.stderr)

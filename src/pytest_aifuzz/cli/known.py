@@ -9,7 +9,6 @@ from pathlib import Path
 from ..campaign import index, known, published
 from ..core import registry
 from ..core.errors import UsageError
-from ..core.messages import printable
 from ..core.units import counted
 from . import arguments
 from .complaints import complain
@@ -49,7 +48,7 @@ def _list(options: argparse.Namespace) -> Status:
         criteria = [issue.compiler, issue.verdict, *issue.blame, *issue.ops, issue.message]
         what = issue.title or " ".join(filter(None, criteria))
         notes = ", ".join(filter(None, (issue.reason, issue.versions, issue.url)))
-        print(printable(f"{issue.id or '-':10}  {what} ({notes})"))
+        print(f"{issue.id or '-':10}  {what} ({notes})")
     return Status.CLEAN
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..campaign import known
+from ..campaign.gitignore import ignore_results
 from ..core.errors import UsageError
-from ..core.messages import printable
 from ..core.units import counted
 from . import arguments, report
 from .complaints import complain
@@ -47,9 +47,11 @@ def run(options: argparse.Namespace) -> Status:
         out.mkdir(parents=True, exist_ok=True)
         # Two merges into one directory would each write a report that lacks the other's runs.
         with FileLock(out / ".merge.lock"):
-            return _merge(options, sources, out, issues)
+            status = _merge(options, sources, out, issues)
     except OSError as error:
         raise UsageError(f"cannot write to {options.out}: {error.strerror}") from error
+    ignore_results(out, [options.report] if options.report else ())
+    return status
 
 
 def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: list[known.Issue]) -> Status:
@@ -58,7 +60,6 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
     from ..campaign.statuses import Statuses
     from ..reporting import output, tables
     from ..reporting.escaping import one_line
-    from ..reporting.exhibit import headline
     from ..reporting.report import read_runs
 
     merger, target = Merger(sources.directories, out), options.report or options.out / "report.json"
@@ -72,13 +73,14 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
     merger.the_rest()
     problems = [*sources.problems, *merger.problems, *unreadable]
     results = Results.of_runs(runs, findings, issues)
+    results.damaged = bool(problems)
     gains = [counted(count, kind) for kind, count in merger.added.items() if count]
     lines = [f"added to {options.out}: {', '.join(gains) or 'nothing'}"]
     if duplicates := len(findings.aliases) - len(findings.kept):
         lines.append(f"left out, as the same bug under another id: {counted(duplicates, 'finding')}")
     if results.report and writable:
         try:
-            output.write(target, results.report.encode())
+            output.write(target, results.report.shareable(Path.cwd()).encode())
             lines.append(f"{target}: {tables.pace(results.report)}")
             lines += [tables.LOWER_BOUND] * tables.is_lower_bound(results.report)
         except UsageError as error:
@@ -87,11 +89,15 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
         sources.warnings.append(
             "no source has a JSON report, so cases are not counted and shards not checked"
         )
-    exhibits = [exhibit for exhibit, _ in results.exhibits()]
-    new = [exhibit.entry for exhibit in exhibits if exhibit.open]
-    lines += [headline(exhibits), *(f"  {entry.id}  {one_line(entry.title)}" for entry in new[:_LISTED])]
+    new = [exhibit.entry for exhibit, _ in results.exhibits() if exhibit.open]
+    lines += [results.headline(), *(f"  {entry.id}  {one_line(entry.title)}" for entry in new[:_LISTED])]
     if len(new) > _LISTED:
         lines.append(f"  and {len(new) - _LISTED:,} more, which `aifuzz report` shows")
-    print(printable("\n".join(lines)), flush=True)
-    complain(options, [*sources.warnings, *results.warnings], problems)
-    return Status.USAGE if problems else Status.FINDING if new else Status.CLEAN
+    lines += [f"incomplete: {one_line(reason)}" for reason in results.incomplete_because[:_LISTED]]
+    print("\n".join(lines), flush=True)
+    complain(options, [*sources.warnings, *merger.warnings, *results.warnings], problems)
+    if problems:
+        return Status.USAGE
+    if new:
+        return Status.FINDING
+    return Status.CANNOT_JUDGE if results.incomplete_because else Status.CLEAN

@@ -11,6 +11,7 @@ from typing import Any
 from ..core import notices, registry
 from ..core.errors import UsageError, choose
 from ..core.messages import printable
+from ..core.paths import without_paths
 from ..core.units import counted, parse_count, parse_duration
 from ..stages import STAGES
 from . import arguments, mine_models
@@ -71,7 +72,7 @@ def run(options: argparse.Namespace) -> Status:
     if library == "tvm":
         from ..stages.high.relax.records import save
 
-        lines = save(records, options.dir, options.path.resolve(), str(options.path))
+        lines = save(records, options.dir, options.path.resolve(), without_paths(str(options.path)))
     else:
         lines = [_save_instances(records, library, compiler, options)] if records else []
     if not lines:
@@ -94,7 +95,10 @@ def _save_instances(instances: list[Any], library: str, compiler: str, options: 
     name = f"{library}-{hashlib.sha256(os.fsencode(options.path.resolve())).hexdigest()[:10]}.zip"
     path = directory / corpus.FOLDER / name
     label = shelf.Label(
-        library=library, version=cache.version_of(library), source=str(options.path), compiler=compiler
+        library=library,
+        version=cache.version_of(library),
+        source=without_paths(str(options.path)),
+        compiler=compiler,
     )
     try:
         saved = shelf.write(path, label, instances)

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from ..core import notices, registry
 from ..core.errors import UsageError
 from ..core.outcome import Runner
+from ..core.paths import without_paths
 from ..core.settings import Limits
 from ..core.units import counted, parse_count, parse_duration
 from .status import Status
@@ -33,7 +34,9 @@ def run(options: argparse.Namespace) -> Status:
     jobs, timeout = parse_count(options.jobs), parse_duration(options.timeout)
     files = find_models(options.path)
     label = mined.Label(
-        format="onnx", source=str(options.path), version=registry.loaded(COMPILER).versions()[COMPILER]
+        format="onnx",
+        source=without_paths(str(options.path)),
+        version=registry.loaded(COMPILER).versions()[COMPILER],
     )
     check_writable(options.dir.absolute())
     patterns: list[mined.Mined] = []

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shlex
 from pathlib import Path
 
 from ..campaign import index
 from ..core import registry
 from ..core.errors import HarnessError, UsageError
+from ..core.files import seen_from
 from ..core.finding import Stored
-from ..core.messages import printable
 from ..core.settings import Limits
 from . import arguments
 from .complaints import complain
@@ -46,11 +47,21 @@ def run(options: argparse.Namespace) -> Status:
             problems.append(f"{stored.finding.id}: {error}")
         else:
             statuses.add(status)
-            print(printable(f"{stored.finding.id}  {words}"), flush=True)
+            print(f"{stored.finding.id}  {words}", flush=True)
     complain(options, (), problems)
     if problems:
         statuses.add(Status.USAGE)
     return min(statuses - {Status.CLEAN}, default=Status.CLEAN)
+
+
+def _from_here(stored: Stored) -> tuple[str, ...]:
+    """The arguments for pytest, with the project's root looked for as `repro.py` looks for it."""
+    arguments, here = stored.finding.test_arguments, Path.cwd()
+    if arguments[1:] == ("--rootdir=.",):
+        for root in (*Path(stored.path).parents, here, *here.parents):
+            if os.path.isfile(root / arguments[0].partition("::")[0]):
+                return seen_from(here, root / arguments[0]), f"--rootdir={seen_from(here, root)}"
+    return arguments
 
 
 def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
@@ -61,7 +72,7 @@ def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
     finding = stored.finding
     if not finding.failure.place.compiler:
         # What a finding says to run is shown, never run.
-        command = shlex.join(["pytest", *finding.test_arguments, f"--aifuzz-replay={stored.path}"])
+        command = shlex.join(["pytest", *_from_here(stored), f"--aifuzz-replay={stored.path}"])
         return Status.CANNOT_JUDGE, f"needs its test: {command}"
     case = load_case(stored)
     backend = arguments.backend(finding.compiler, options, finding.options)

@@ -6,7 +6,6 @@ import argparse
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..core.messages import printable
 from ..core.places import DIRECTORY
 from . import arguments
 from .complaints import complain
@@ -38,7 +37,6 @@ def run(options: argparse.Namespace) -> Status:
     from ..campaign.results import Results
     from ..campaign.sources import Sources
     from ..campaign.statuses import Statuses
-    from ..reporting.exhibit import headline
 
     paths = [*options.sources, *options.dir]
     if not paths and not _DIRECTORY.exists():
@@ -52,15 +50,13 @@ def run(options: argparse.Namespace) -> Status:
     findings = distinct(sources.findings(), Statuses(sources.runs, issues), compare=several)
     results = Results.of_runs(sources.runs, findings, issues)
     warnings, problems = [*sources.warnings, *results.warnings], list(sources.problems)
-    results.warnings = [*problems, *warnings]
+    results.warnings, results.damaged = [*problems, *warnings], bool(problems)
     page = options.html or (None if options.markdown else _PAGE)
     for path, write in ((page, publishing.write_page), (options.markdown, publishing.append_summary)):
         try:
             if path:
                 problems += write(results, path)
-                print(
-                    printable(f"{path}: {headline(exhibit for exhibit, _ in results.exhibits())}"), flush=True
-                )
+                print(f"{path}: {results.headline()}", flush=True)
         except UsageError as error:
             problems.append(str(error))
     complain(options, warnings, problems)

@@ -59,6 +59,13 @@ def discard(folder: Path) -> None:
     shutil.rmtree(folder.rename(folder.with_name(f".{uuid.uuid4().hex}")))
 
 
+def link_on_the_way(top: Path, path: Path) -> Path | None:
+    """The first link among `path` and the folders above it that are below `top`."""
+    below = path.relative_to(top)
+    steps = (top / step for step in reversed((below, *below.parents[:-1])))
+    return next(filter(os.path.islink, steps), None)
+
+
 def seen_from(here: Path, path: Path) -> str:
     """Relative to `here`, if it is below that."""
     return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -11,6 +11,7 @@ from .backend import Backend
 from .case import Case, format_of
 from .errors import RemoteError
 from .outcome import Failure, Place, Verdict
+from .paths import without_unusual_folders
 from .registry import TVM_FORMATS, load_backend
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -46,7 +47,11 @@ def normalise(message: str, names: Collection[str] = ()) -> str:
         return "_" if word[0] in names or (word[1] in names and word[1][-1].isdigit()) else word[0]
 
     # The "vs." of a failed check stays, even if a variable has that name.
-    text = re.sub(r"(?!vs\.|(?<=v)s\.)([A-Za-z][A-Za-z0-9]*)\w*", mask_name, message[: 10 * _MAX_KEY])
+    text = re.sub(
+        r"(?!vs\.|(?<=v)s\.)([A-Za-z][A-Za-z0-9]*)\w*",
+        mask_name,
+        without_unusual_folders(message[: 10 * _MAX_KEY]),
+    )
     for pattern, mask in _MASKS:
         text = pattern.sub(mask, text)
     return text.strip()[:_MAX_KEY]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from ..core.layout import is_stored_code
 from ..core.telemetry import switch_off_telemetry
 from . import declarations, hookspecs
 from .fixtures import case, compiler
@@ -48,6 +50,12 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """Collecting a stored script would run it, and it may have come from another machine."""
+    return is_stored_code(collection_path) or None
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str, obj: object) -> Any:
     if _ACTIVE in collector.config.stash or not collector.istestfunction(obj, name):
         return None
@@ -61,7 +69,11 @@ def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str
 
 
 def _activate(config: pytest.Config, collecting: bool) -> None:
+    from ..core.messages import printable
     from .activation import activate
 
     config.stash[_ACTIVE] = True
-    activate(config, collecting)
+    try:
+        activate(config, collecting)
+    except pytest.UsageError as error:
+        raise pytest.UsageError(*(printable(str(text)) for text in error.args)) from None

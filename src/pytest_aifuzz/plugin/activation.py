@@ -9,7 +9,9 @@ import pytest
 from . import options, standin
 from .collection import Collection
 from .controller import Controller
+from .ending import Ending
 from .execution import Execution
+from .junit import JUnit
 from .link import Link, Notice, WorkerLink
 from .reports import Reports
 from .supply import Supply
@@ -34,7 +36,10 @@ def activate(config: pytest.Config, collecting: bool) -> None:
         controller = Controller(config, chosen)
         briefing, reporter = controller.briefing, controller.coordinator
         plugins.register(controller, "aifuzz-controller")
+        plugins.register(Ending(config, chosen, controller), "aifuzz-ending")
         plugins.register(Reports(config, chosen, controller.coordinator), "aifuzz-reports")
+        if config.getoption("xmlpath", None):
+            plugins.register(JUnit(config, controller.coordinator.run), "aifuzz-junit")
         plugins.register(Execution(chosen, briefing, controller.coordinator), "aifuzz-execution")
     if chosen.record:
         from .recording import Recording

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from ..core.errors import UsageError
+from ..core.messages import printable
 from ..core.parts import Part
 from . import fixtures
 from .link import Briefing
@@ -51,7 +52,7 @@ class Collection:
         else:
             metafunc.parametrize("case", parameters, indirect=True)
             return
-        pytest.fail(problem, pytrace=False)
+        pytest.fail(printable(problem), pytrace=False)
 
     def _slots(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> Iterator[Slot]:
         from hypothesis.strategies import SearchStrategy

@@ -24,9 +24,9 @@ def _shards(config: pytest.Config) -> int:
     """The other distribution modes would give all the shards of a test to one worker, or each to all."""
     if config.getoption("dist", "no") not in ("load", "worksteal") or not config.getoption("tx"):
         return 1
-    from xdist.workermanage import parse_tx_spec_config
-
-    return len(parse_tx_spec_config(config))
+    # xdist's own parser of `--tx 4*popen` has had several names.
+    counts = (spec.partition("*")[0].strip() for spec in config.getoption("tx"))
+    return sum(int(count) if count.isdecimal() else 1 for count in counts)
 
 
 class Controller:
@@ -34,6 +34,7 @@ class Controller:
         self._config = config
         self._options = options
         self._misused = self._remote = False
+        self.workers: list[Worker] = []
         seed = options.seed
         if seed is None:
             seed = secrets.randbelow(10**9) if options.budget else 0
@@ -80,7 +81,7 @@ class Controller:
         if is_remote(node) and not self._remote:
             self._remote = True
             go_on_without_lost_machines(self._config.pluginmanager.get_plugin("dsession"), self.coordinator)
-        Worker(node, self.briefing, self.coordinator)
+        self.workers.append(Worker(node, self.briefing, self.coordinator))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
@@ -116,6 +117,8 @@ class Controller:
         if self.coordinator.replays and (cache := getattr(self._config, "cache", None)):
             failed = cache.get("cache/lastfailed", {})
             cache.set("cache/lastfailed", {**failed, **dict.fromkeys(self.coordinator.replays, True)})
+
+    def save_history(self) -> None:
         if self._options.budget and self.coordinator.covered:
             history.add(
                 self._options.directory, self.coordinator.covered, self.coordinator.run.warnings.append

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 
 from ..campaign import history
-from ..campaign.duplicates import join_duplicates
 from ..core.tally import Update
 from ..reporting.summary import Run, progress_line
 from .link import Begin, End, Message, Notice, Progress, Reply
@@ -25,6 +25,8 @@ class Coordinator:
         #: Node ids that replay this run's findings.
         self.replays: set[str] = set()
         self.covered: history.History = {}
+        #: By test, its items that have begun and not ended.
+        self.unfinished: Counter[str] = Counter()
         self.active = False
         #: A usage error that only collection could show.
         self.misuse = ""
@@ -59,8 +61,10 @@ class Coordinator:
                 return Reply()
             self.active = True
             reply = Reply(go_on=not (self._first_only and self._failed))
-            if isinstance(message, Begin) and not message.replay and self._began is None:
-                self._began = self._said = time.monotonic()
+            if isinstance(message, Begin):
+                self.unfinished[message.test] += 1
+                if not message.replay and self._began is None:
+                    self._began = self._said = time.monotonic()
             elif isinstance(message, Progress):
                 self._absorb(message.update)
             elif isinstance(message, End):
@@ -87,6 +91,8 @@ class Coordinator:
         return self._budget - charged - (time.monotonic() - self._began)
 
     def _absorb(self, update: Update) -> None:
+        from ..campaign.duplicates import join_duplicates
+
         run, now = self.run, time.monotonic()
         run.tally.add(update.tally)
         run.fixed += update.fixed
@@ -112,6 +118,7 @@ class Coordinator:
             self._say(progress_line(run, self._seconds_left()))
 
     def _end(self, message: End, reply: Reply) -> None:
+        self.unfinished -= Counter([message.test])
         self.replays.update(message.replays.values())
         if message.shards:
             judged = self._judged.setdefault(message.test, [])

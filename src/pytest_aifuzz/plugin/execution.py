@@ -16,18 +16,11 @@ from ..stages import load_source
 from .body import intercepted
 from .link import Briefing, Link, Notice
 from .options import Options
+from .outcomes import annotate
 from .slots import slot_of
 
 if TYPE_CHECKING:
     from ..isolation.fresh import Hosts
-
-
-class FuzzFailure(AssertionError):
-    """Its text is the whole report: a traceback through the engine would tell nothing."""
-
-    def __init__(self, headline: str, details: str = "") -> None:
-        super().__init__(headline)
-        self.text = f"{headline}\n\n{details}".rstrip()
 
 
 class Execution:
@@ -91,9 +84,9 @@ class Execution:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if call.excinfo and isinstance(call.excinfo.value, FuzzFailure):
-            report.longrepr = call.excinfo.value.text
+        if slot_of(item):
+            annotate(report, call.excinfo.value if call.excinfo else None)
         return report

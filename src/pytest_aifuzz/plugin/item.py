@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -35,10 +36,11 @@ from ..stages.draw import Stream
 from ..triage.pipeline import Triager
 from . import standin
 from .body import Body, job
-from .execution import Execution, FuzzFailure
+from .execution import Execution
 from .fixtures import BACKEND
 from .interrupts import LostInterrupts
 from .link import Begin, End, Progress, Reply
+from .outcomes import FuzzFailure
 from .preloading import preload
 from .slots import SUITE, Slot, function_of, renamed, slot_of, test_of
 
@@ -117,11 +119,16 @@ class _Item:
                 closing(Triager(subject, runner, records, lambda: self._runner(body, stack)))
             )
             campaign = Campaign(subject, runner, triager, store.directory, self._report, timesheet)
-            if slot.replay:
-                with timesheet.doing("replaying"):
-                    campaign.replay(slot.replay)
-            else:
-                self._fuzz(campaign, time_slice, subject, runner)
+            try:
+                if slot.replay:
+                    with timesheet.doing("replaying"):
+                        campaign.replay(slot.replay)
+                else:
+                    self._fuzz(campaign, time_slice, subject, runner)
+            except KeyboardInterrupt:
+                with suppress(KeyboardInterrupt):  # The controller may be gone.
+                    campaign.flush()
+                raise
         self._item.user_properties.append(("aifuzz_cases", campaign.tally.cases))
         self._item.user_properties += [("aifuzz_finding", id) for id in campaign.new_findings]
         shards = 0 if slot.replay else sum(test == self._test for _, _, test in self._plan())
@@ -184,7 +191,7 @@ class _Item:
         return session.stash[_PLAN]
 
     def _slice(self) -> Slice:
-        left = self._link.ask(Begin(replay=self._slot.replay is not None)).seconds_left
+        left = self._link.ask(Begin(self._test, replay=self._slot.replay is not None)).seconds_left
         if left is None or self._slot.replay:
             return Slice()
         deadline = time.monotonic() + left
@@ -213,13 +220,12 @@ class _Item:
         return stack.enter_context(closing(runner))
 
     def _arguments(self) -> tuple[str, ...]:
+        """What makes pytest collect the test, when it is started in the rootdir."""
         item = self._item
         if item.module.__name__ == SUITE:
             return ("--pyargs", SUITE)
-        path, root = item.path, Path(self._briefing.home.root)
-        if path.is_relative_to(item.config.rootpath):
-            path = root / path.relative_to(item.config.rootpath)
-        return (f"{path}::{function_of(item).partition('::')[2]}", f"--rootdir={root}")
+        path = os.path.relpath(item.path, item.config.rootpath)
+        return (f"{path}::{function_of(item).partition('::')[2]}", "--rootdir=.")
 
     def _commands(self, stored: Stored) -> list[str]:
         config, arguments, home = self._item.config, self._arguments(), self._briefing.home
@@ -229,7 +235,7 @@ class _Item:
         if path.is_relative_to(self._options.directory):
             path = home.directory / path.relative_to(self._options.directory)
         folder = home.shown(path)
-        test = arguments if arguments[0] == "--pyargs" else (home.shown(Path(arguments[0])),)
+        test = arguments if arguments[0] == "--pyargs" else (home.shown(Path(home.root, arguments[0])),)
         settings = []
         for name in ("timeout", "memory", "rtol", "atol", "python", "base", "option"):
             given = config.getoption(f"aifuzz_{name}") or []
@@ -257,4 +263,4 @@ class _Item:
             )
             full.append(f"{problem}:\n{campaign.reasons[Verdict.ERROR]}")
             headline = headline if campaign.new_findings else "the fuzzer met an error"
-        return FuzzFailure(headline, "\n\n".join([*full, "\n".join(brief)]))
+        return FuzzFailure(headline, "\n\n".join([*full, "\n".join(brief)]), errors=bool(errors))

@@ -25,6 +25,8 @@ BRIEFING = "aifuzz_briefing"
 CHANNEL = "aifuzz_channel"
 #: Only a worker on another machine has this.
 PARCEL = "aifuzz_parcel"
+#: In place of a reply, this tells a worker that the run is cancelled.
+CANCEL = b""
 _TRADE_SECONDS = 5.0
 
 
@@ -53,6 +55,7 @@ class Briefing(msgspec.Struct, frozen=True):
 
 
 class Begin(msgspec.Struct, tag=True):
+    test: str
     replay: bool
 
 
@@ -112,7 +115,7 @@ class WorkerLink:
         given = config.workerinput  # type: ignore[attr-defined]
         self._channel = given.pop(CHANNEL)
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._fuzzing = False
+        self._fuzzing = self._cancelled = self._closed = False
         self._channel.setcallback(self._receive, endmarker=None)
         self.briefing = msgspec.msgpack.decode(given.pop(BRIEFING), type=Briefing)
         #: Where this worker keeps findings and corpora.
@@ -134,10 +137,15 @@ class WorkerLink:
         ]
 
     def _receive(self, reply: bytes | None) -> None:
-        self._replies.put(reply)
-        if reply is None and self._fuzzing:
-            # The controller is gone, and xdist would let this worker run on for several seconds.
-            os.kill(os.getpid(), signal.SIGINT)
+        if reply != CANCEL:
+            self._closed = reply is None
+            self._replies.put(reply)
+        # Once the controller is gone, xdist would let this worker run on for several seconds.
+        if not self._cancelled and (reply == CANCEL or (self._closed and self._fuzzing)):
+            self._cancelled = True
+            # A job that a shell script starts in the background ignores SIGINT.
+            deaf = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+            os.kill(os.getpid(), signal.SIGTERM if deaf else signal.SIGINT)
 
     def ask(self, message: Message) -> Reply:
         if not isinstance(message, Notice):
@@ -161,6 +169,6 @@ class WorkerLink:
             self._channel.send(msgspec.msgpack.encode(message))
         except OSError:
             raise KeyboardInterrupt from None
-        if (reply := self._replies.get()) is None:
+        if self._closed or (reply := self._replies.get()) is None:
             raise KeyboardInterrupt
         return msgspec.msgpack.decode(reply, type=Reply)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import pytest
 
 from ..core.errors import UsageError
-from ..core.messages import headline
+from ..core.messages import headline, printable
 from .collection import USAGE
 
 _HOOKS = ("pytest_aifuzz_patterns", "pytest_aifuzz_seeds")
@@ -27,7 +27,7 @@ class Supply:
             if any(each.plugin is plugin for each in getattr(self._config.hook, name).get_hookimpls()):
                 if self._collecting:
                     pytest.fail(
-                        f"{USAGE}{name} in {getattr(plugin, '__file__', plugin)} was found only during "
+                        f"{USAGE}{name} in {printable(str(getattr(plugin, '__file__', plugin)))} was found only during "
                         "collection; move it to the conftest.py of the rootdir, or name its folder on the "
                         "command line",
                         pytrace=False,

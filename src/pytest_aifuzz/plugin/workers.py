@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ..campaign.exchange import Exchange
 from ..core.finding import Stored
 from .coordinator import Coordinator
-from .link import BRIEFING, CHANNEL, PARCEL, Briefing, Message, Notice, Progress, Reply, Trade
+from .link import BRIEFING, CANCEL, CHANNEL, PARCEL, Briefing, Message, Notice, Progress, Reply, Trade
 
 _PRUNE_SECONDS = 60
 
@@ -40,6 +40,11 @@ class Worker:
         self._channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
         self._channel.setcallback(self._answer)
         node.workerinput[BRIEFING] = msgspec.msgpack.encode(briefing)
+
+    def cancel(self) -> None:
+        """Interrupt it, as Ctrl-C would."""
+        with suppress(OSError):
+            self._channel.send(CANCEL)
 
     def _answer(self, data: bytes) -> None:
         message = msgspec.msgpack.decode(data, type=Message)

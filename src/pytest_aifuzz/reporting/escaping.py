@@ -21,5 +21,6 @@ def escaped(text: str) -> str:
 
 def fenced(text: str, language: str = "text") -> str:
     """As a block of Markdown. No run of backticks in the text can close the fence."""
+    text = printable(text)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"

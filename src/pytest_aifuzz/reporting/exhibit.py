@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from ..core.diagram import Diagram
 from ..core.finding import Finding
 from .report import Entry
+from .summary import NOTHING_SO_FAR
 
 #: The most urgent first.
 STATUSES = ("regression", "new", "flaky", "disputed", "known", "fixed")
@@ -55,7 +56,10 @@ def by_urgency(exhibits: Iterable[Exhibit]) -> list[Exhibit]:
     )
 
 
-def headline(exhibits: Iterable[Exhibit]) -> str:
+def headline(exhibits: Iterable[Exhibit], complete: bool) -> str:
     counts = Counter(exhibit.status for exhibit in exhibits)
     words = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
-    return f"{words} finding{'s' * (counts.total() > 1)}" if words else "no findings"
+    if not words:
+        return "no findings" if complete else NOTHING_SO_FAR
+    findings = f"{words} finding{'s' * (counts.total() > 1)}"
+    return findings if complete else f"incomplete, with {findings}"

@@ -45,8 +45,14 @@ def _in_full(exhibit: Exhibit) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _blocks(report: Report | None, exhibits: Sequence[Exhibit], warnings: Sequence[str]) -> Iterator[str]:
-    yield f"## aifuzz: {headline(exhibits)}"
+def _blocks(
+    report: Report | None,
+    exhibits: Sequence[Exhibit],
+    warnings: Sequence[str],
+    incomplete_because: Sequence[str],
+) -> Iterator[str]:
+    yield f"## aifuzz: {headline(exhibits, complete=not incomplete_because)}"
+    yield "\n".join(f"- Incomplete: {escaped(clip(text, 600))}" for text in incomplete_because[:_WARNINGS])
     if report:
         yield escaped(f"{tables.pace(report)}. Verdicts: {tables.verdicts(report) or 'none'}.")
     if report and report.hardly_run:
@@ -66,11 +72,15 @@ def _blocks(report: Report | None, exhibits: Sequence[Exhibit], warnings: Sequen
 
 
 def summary(
-    report: Report | None, exhibits: Sequence[Exhibit], warnings: Sequence[str], used: int = 0
+    report: Report | None,
+    exhibits: Sequence[Exhibit],
+    warnings: Sequence[str],
+    incomplete_because: Sequence[str],
+    used: int = 0,
 ) -> str:
     """As much as fits into a file that already has `used` bytes. Raises `UsageError` if nothing does."""
     room, kept = MAX_BYTES - used - len(_CUT) - 1, list[str]()
-    for block in filter(None, _blocks(report, by_urgency(exhibits), warnings)):
+    for block in filter(None, _blocks(report, by_urgency(exhibits), warnings, incomplete_because)):
         if (room := room - len(block.encode()) - 2) < 0:
             if not kept:
                 raise UsageError(

@@ -21,6 +21,11 @@ def _writing(path: Path) -> Iterator[None]:
         raise UsageError(f"cannot write the report {path}: {cause}") from error
 
 
+def is_replaceable(path: Path) -> bool:
+    """Whether a second write takes the place of the first, as it does not in a pipe or on /dev/stdout."""
+    return not path.is_relative_to("/dev") and (os.path.isfile(path) or not os.path.exists(path))
+
+
 def write(path: Path, data: bytes) -> None:
     """If that fails, an earlier file stays as it was. Raises `UsageError`."""
     with _writing(path):

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-import uuid
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
+from msgspec.structs import replace
 
 from ..core.errors import UsageError
 from ..core.files import read_text
 from ..core.finding import Stored
+from ..core.outcome import Verdict
+from ..core.paths import shareable_folder, without_paths
 from ..core.schema import require_known_json
 from .coverage import never_fired, reached
 from .summary import Run, by_title
@@ -68,6 +70,14 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
             path=stored.path,
         )
 
+    def shareable(self, here: Path) -> Entry:
+        return replace(
+            self,
+            title=without_paths(self.title),
+            origin=without_paths(self.origin),
+            path=self.path and shareable_folder(Path(self.path), here),
+        )
+
 
 class Reach(msgspec.Struct):
     reached: dict[str, Count] = {}
@@ -83,6 +93,9 @@ class Report(msgspec.Struct, kw_only=True):
     #: None if it joins runs with different seeds.
     seed: int | None
     shard: str = ""
+    #: False if the run was cut short, or a fuzz test ended in an error.
+    complete: bool = True
+    incomplete_because: list[str] = []
     #: In Unix time, or 0 if that is not known.
     started: Seconds = 0.0
     seconds: Seconds = 0.0
@@ -109,6 +122,25 @@ class Report(msgspec.Struct, kw_only=True):
     #: If it joins several reports, those.
     runs: list[Report] = []
 
+    def shareable(self, here: Path) -> Report:
+        """Without the paths of this machine. The folders of findings are given as seen from `here`."""
+
+        def cleaned_values(texts: dict[str, str]) -> dict[str, str]:
+            return {key: without_paths(text) for key, text in texts.items()}
+
+        return replace(
+            self,
+            incomplete_because=[*map(without_paths, self.incomplete_because)],
+            coverage={
+                subject: replace(reach, unavailable=cleaned_values(reach.unavailable))
+                for subject, reach in self.coverage.items()
+            },
+            export_failures=cleaned_values(self.export_failures),
+            findings=[entry.shareable(here) for entry in self.findings],
+            warnings=[*map(without_paths, self.warnings)],
+            runs=[run.shareable(here) for run in self.runs],
+        )
+
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
@@ -116,15 +148,17 @@ class Report(msgspec.Struct, kw_only=True):
 def _entry(run: Run, stored: Stored, timeline: Timeline) -> Entry:
     id, covered = stored.finding.id, run.covered_by(stored.finding.id)
     first_met = min((timeline.found[each] for each in (id, *covered) if each in timeline.found), default=None)
-    return msgspec.structs.replace(Entry.of(stored, run.sightings(id), first_met), covers=tuple(covered))
+    return replace(Entry.of(stored, run.sightings(id), first_met), covers=tuple(covered))
 
 
-def report_of(run: Run, timeline: Timeline) -> Report:
+def report_of(run: Run, timeline: Timeline, id: str) -> Report:
     tally = run.tally
     return Report(
-        id=uuid.uuid4().hex,
+        id=id,
         seed=run.seed,
         shard=run.shard,
+        complete=not run.incomplete_because,
+        incomplete_because=run.incomplete_because,
         started=round(timeline.started, 2),
         seconds=round(run.seconds, 2),
         tests={test: {k: round(v, 2) for k, v in row.items()} for test, row in sorted(tally.tests.items())},
@@ -166,4 +200,6 @@ def read_runs(path: Path) -> list[Report]:
     for run in (runs := report.runs or [report]):
         run.runs = []
         run.id = run.id or hashlib.sha256(msgspec.json.encode(run)).hexdigest()[:32]
+        if run.complete and run.no_verdict.get(Verdict.ERROR):  # Its report has no key `complete`.
+            run.complete, run.incomplete_because = False, ["a fuzz test ended in an error"]
     return runs

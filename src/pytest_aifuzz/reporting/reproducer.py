@@ -27,10 +27,14 @@ import subprocess
 
 # The failure needs the test's own code and fixtures, so pytest replays it.
 arguments = {arguments!r}
-root = arguments[-1].partition("--rootdir=")[2]
-if root and not os.path.exists(arguments[0].partition("::")[0]):  # On another machine, run this in the project's root.
-    arguments = [argument.replace(root, os.getcwd(), 1) for argument in arguments]
-status = subprocess.call([sys.executable, "-m", "pytest", *arguments, f"--aifuzz-replay={{HERE}}"])
+root = Path.cwd()
+if arguments[0] != "--pyargs":  # The test's file is given as seen from the project's root.
+    file = arguments[0].partition("::")[0]
+    root = next((folder for folder in (*HERE.parents, root, *root.parents) if (folder / file).is_file()), None)
+    if root is None:
+        print(f"run this in the project that has {{file}}", file=sys.stderr)
+        sys.exit(125)
+status = subprocess.call([sys.executable, "-m", "pytest", *arguments, f"--aifuzz-replay={{HERE}}"], cwd=root)
 sys.exit(status if status in (0, 1) else 125)
 """
 
@@ -133,6 +137,11 @@ def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[A
         ending = _COMPARE
     files["repro.py"] = "\n\n".join([*parts, f"\n{runner}\n", ending + "\n"]).encode()
     return files
+
+
+def rootdir_in(arguments: Sequence[str]) -> str:
+    """The rootdir that a finding's arguments for pytest name, or "" if they name none."""
+    return arguments[-1].partition("--rootdir=")[2] if arguments else ""
 
 
 def through_pytest(arguments: Sequence[str]) -> dict[str, bytes]:

@@ -20,6 +20,8 @@ _LISTED, _WARNINGS, _NAMED = 15, 10, 90
 _WIDTH = 110
 #: A test that the budget stops before this many cases is named in the summary.
 _HANDFUL = 10
+#: What an incomplete run says where a complete one says that it has no findings.
+NOTHING_SO_FAR = "incomplete, with nothing found so far"
 
 
 class Run(msgspec.Struct):
@@ -40,6 +42,8 @@ class Run(msgspec.Struct):
     shard: str = ""
     #: The tests that the budget has stopped.
     out_of_time: set[str] = set()
+    #: How the run was cut short, and which fuzz tests ended in an error.
+    incomplete_because: list[str] = []
 
     @property
     def new(self) -> int:
@@ -111,12 +115,20 @@ def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = Fal
     new = [stored for stored in by_title(run) if stored.fails_the_run]
     folders = {stored.path.rpartition("/")[0] for stored in new if stored.path}
     where = f" in {', '.join(map(show_path, sorted(folders)))}" if folders else ""
-    lines.append(f"{counted(len(new), 'new finding' if known else 'distinct finding')}{where}")
+    if run.incomplete_because and not new:
+        lines.append(NOTHING_SO_FAR)
+    else:
+        lines.append(f"{counted(len(new), 'new finding' if known else 'distinct finding')}{where}")
     lines += _finding_lines(new, run, verbose)
-    warnings = run.warnings if verbose else run.warnings[:_WARNINGS]
-    if rest := len(run.warnings) - len(warnings):
-        warnings = [*warnings, f"and {rest:,} more (-v shows them)"]
-    return lines + [f"warning: {warning}" for warning in warnings]
+    lines += _labelled("incomplete", run.incomplete_because, verbose)
+    return lines + _labelled("warning", run.warnings, verbose)
+
+
+def _labelled(label: str, texts: Sequence[str], verbose: bool) -> list[str]:
+    shown = list(texts if verbose else texts[:_WARNINGS])
+    if rest := len(texts) - len(shown):
+        shown.append(f"and {rest:,} more (-v shows them)")
+    return [f"{label}: {text}" for text in shown]
 
 
 def by_title(run: Run) -> list[Stored]:

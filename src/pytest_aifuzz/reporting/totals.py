@@ -104,9 +104,20 @@ def shard_warnings(runs: Sequence[Report]) -> list[str]:
     return warnings
 
 
+def _reasons(run: Report, named: bool) -> list[str]:
+    """Why the run is incomplete, if it is."""
+    name = f"shard {run.shard}" if run.shard else f"run {run.id[:8]}"
+    reasons = [] if run.complete else run.incomplete_because or ["its report says so"]
+    return [f"{name}: {reason}" if named else reason for reason in reasons]
+
+
 def joined(reports: Iterable[Report]) -> Report:
     """Of at least one run. Each counts once, in whatever order they come."""
-    distinct = {run.id: run for run in reversed(list(reports))}
+    # The report that a run writes as it starts gives way to the one that it writes as it ends.
+    furthest_first = sorted(
+        reports, key=lambda run: (run.complete, run.cases, len(run.findings)), reverse=True
+    )
+    distinct = {run.id: run for run in reversed(furthest_first)}
     runs = sorted(distinct.values(), key=lambda run: (run.started, run.shard, run.id))
     fired, fixed = _joined(run.passes_fired for run in runs), _fixed(runs)
     silent: dict[str, set[str]] = {}
@@ -116,6 +127,8 @@ def joined(reports: Iterable[Report]) -> Report:
     return Report(
         id=hashlib.sha256(" ".join(run.id for run in runs).encode()).hexdigest()[:32],
         seed=runs[0].seed if len({run.seed for run in runs}) == 1 else None,
+        complete=all(run.complete for run in runs),
+        incomplete_because=[reason for run in runs for reason in _reasons(run, named=len(runs) > 1)],
         started=runs[0].started,
         seconds=max(run.seconds for run in runs),
         tests=_joined(run.tests for run in runs),

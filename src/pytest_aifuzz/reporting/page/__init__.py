@@ -38,7 +38,12 @@ def _choices(exhibits: Sequence[Exhibit]) -> dict[str, list[tuple[str, int]]]:
     return choices
 
 
-def page(report: Report | None, exhibits: Sequence[Exhibit], warnings: Sequence[str]) -> str:
+def page(
+    report: Report | None,
+    exhibits: Sequence[Exhibit],
+    warnings: Sequence[str],
+    incomplete_because: Sequence[str],
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
@@ -58,7 +63,8 @@ def page(report: Report | None, exhibits: Sequence[Exhibit], warnings: Sequence[
         report=report,
         exhibits=by_urgency(exhibits),
         warnings=warnings,
-        headline=headline(exhibits),
+        incomplete_because=incomplete_because,
+        headline=headline(exhibits, complete=not incomplete_because),
         choices=_choices(exhibits),
         charts=charts(report, exhibits),
         style=_asset("page.css"),
