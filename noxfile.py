@@ -77,6 +77,16 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "--require-compilers", *places, *arguments)
 
 
+def fuzz_everything(session: nox.Session, *arguments: str) -> None:
+    """Run the built-in suite outside the checkout. It may find bugs, but must meet no error."""
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        suite = ["--pyargs", "aifuzz.suite", "--aifuzz-report=report.json", "--tb=no"]
+        session.run("pytest", *suite, *arguments, success_codes=[0, 1])
+        report = json.loads(Path("report.json").read_text())
+    if not report["verdicts"].get("pass") or not report["complete"]:
+        session.error(f"no case passed, or the run is incomplete: {report['incomplete_because']}")
+
+
 def lowest_versions() -> list[str]:
     """Each requirement of the package and of its extras, pinned to its lower bound."""
     project = PROJECT["project"]
@@ -95,6 +105,7 @@ def lowest(session: nox.Session) -> None:
     session.run("python", "-c", RARE_COLLECTIONS, log=False)
     session.run("aifuzz", "doctor")
     session.run("pytest", *(session.posargs or [f"tests/test_{name}.py" for name in LOWEST_TESTS.split()]))
+    fuzz_everything(session, "-n1", "--aifuzz-examples=5")
 
 
 @nox.session(python=["3.11", "3.13"], reuse_venv=False)
@@ -108,12 +119,7 @@ def installed(session: nox.Session, source: str, extra: str) -> None:
             session.run("pip", "wheel", "-q", "--no-deps", f"--wheel-dir={folder}", ".")
             url = next(Path(folder).glob("*.whl")).as_uri()
         install(session, f"pytest-aifuzz[{extra}] @ {url}")
-        with session.chdir(folder):
-            fuzz = ["-n", "auto", "--pyargs", "aifuzz.suite", "--aifuzz-report=report.json", "--tb=no"]
-            session.run("pytest", *fuzz, *(session.posargs or ["--aifuzz-budget=1m"]), success_codes=[0, 1])
-            report = json.loads(Path("report.json").read_text())
-    if not report["verdicts"]["pass"] or "error" in report["no_verdict"]:
-        session.error(f"no case passed, or the fuzzer met an error: {report['no_verdict']}")
+        fuzz_everything(session, "-n", "auto", *(session.posargs or ["--aifuzz-budget=1m"]))
 
 
 @nox.session

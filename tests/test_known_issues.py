@@ -86,7 +86,7 @@ def test_an_issue_applies_only_to_its_versions(project, command):
         "--aifuzz-op=Clip",
     ]
     assert project.run(*arguments).ret == 1
-    command("known", "add", "--all", "--versions", "<1.21", "--reason", 'a "fixed" one', cwd=project.path)
+    command("known", "add", "--all", "--versions", "<1.20", "--reason", 'a "fixed" one', cwd=project.path)
     shutil.rmtree(project.path / ".aifuzz")
     assert project.run(*arguments).ret == 1
     assert len(project.folders) == len(project.findings) > 0
