@@ -91,12 +91,12 @@ def test_an_issue_applies_only_to_its_versions(project, command):
     assert project.run(*arguments).ret == 1
     assert len(project.folders) == len(project.findings) > 0
     command(
-        "known", "add", "--all", "--versions", ">=1.21", "--url", "https://example.org/1", cwd=project.path
+        "known", "add", "--all", "--versions", ">=1.20", "--url", "https://example.org/1", cwd=project.path
     )
     assert project.run(*arguments).ret == 0
     listed = command("known", "list", cwd=project.path).out
-    assert '(a "fixed" one, <1.21)' in listed
-    assert "(baseline, >=1.21, https://example.org/1)" in listed
+    assert '(a "fixed" one, <1.20)' in listed
+    assert "(baseline, >=1.20, https://example.org/1)" in listed
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
