@@ -318,6 +318,7 @@ def test_mining_a_suite_and_fuzzing_with_it(project, command):
     assert [binding.value.name for binding in block.bindings] == ["add", "matmul"]
     assert max(d for type in block.main.parameters.values() for d in type.shape) <= 8
     assert programs["DeadCodeElimination"].foreign.entry == "entry"
+    assert b'"test_passes.py"' in programs["DeadCodeElimination"].foreign.module, "with no folder"
 
     damaged = mined.Mined(("DeadCodeElimination",), b'{"functions": {}}', "an old test")
     stored = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -30,6 +31,8 @@ from ....programs.tir.nodes import Kernel
 from ..mined import Mined
 from .records import Record
 
+#: In TVM's JSON, the folders of the file that a module was parsed from. They would name the user's machine.
+_SOURCE_FOLDERS = re.compile(rb'("ir\.SourceName",\s*"data":\s*")(?:(?:[^"\\/]|\\[^/])*\\?/)+')
 _MAX_ELEMENTS = 4096
 #: The interpreter runs a kernel one element at a time.
 _MAX_KERNEL_ELEMENTS = 64
@@ -117,7 +120,12 @@ def _foreign(record: Record, module: Any, entry: str) -> n.Program:
         if isinstance(type, n.Tensor) and type.static and type.dtype in n.DTYPES
         if getattr(module[entry].params[place].ty, "vdevice", None) is None
     }
-    part = n.Foreign(record.module, entry, tuple(fed), tuple(n.Var(name) for name, _ in fed.values()))
+    part = n.Foreign(
+        _SOURCE_FOLDERS.sub(rb"\1", record.module),
+        entry,
+        tuple(fed),
+        tuple(n.Var(name) for name, _ in fed.values()),
+    )
     body = n.Body((n.Binding("recorded_result", part, result),), n.Var("recorded_result"))
     return n.Program(functions={"main": n.Function(dict(fed.values()), body)})
 
