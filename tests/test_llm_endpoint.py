@@ -111,6 +111,108 @@ def test_a_parameter_that_the_model_refuses_is_left_out(llm, server):
     }
 
 
+def needing(tokens):
+    """A model that reasons for this many tokens before it answers."""
+    return lambda request: GOOD(request) if request["max_tokens"] > tokens else completion(None, "length")
+
+
+def test_the_default_limit_leaves_room_for_reasoning(llm):
+    assert llm("seeds -n 1", needing(25_000)).status == 0
+
+
+def test_a_cut_off_answer_is_bought_once_and_only_it_again_with_a_larger_limit(llm, server):
+    two = "seeds -n 2 --seed 1 --max-tokens"
+    run = llm(f"{two} 500", OTHER, needing(600))
+    assert "cut off" in run.err
+    assert "see --max-tokens" in run.err
+    llm(f"{two} 500")
+    assert len(server.requests) == 2
+    assert "accepted 2 of 2 seeds" in llm(f"{two} 700", needing(600)).out
+    assert len(server.requests) == 3
+
+
+def test_an_answer_that_was_cut_off_at_2048_tokens_is_asked_for_again_by_default(llm):
+    assert llm("seeds -n 1 --max-tokens 2048", needing(3000)).status == 125
+    assert llm("seeds -n 1", needing(3000)).status == 0
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (
+            Reply(200, {"choices": [{"message": {"content": None, "refusal": f"Not with {KEY}."}}]}),
+            "Not with [key].",
+        ),
+        (completion('{"stores": [', "content_filter"), "it finished with the reason content_filter"),
+        (
+            Reply(400, {"error": {"code": "content_filter", "message": "It was filtered."}}),
+            "It was filtered.",
+        ),
+    ],
+    ids=range(3),
+)
+def test_a_refusal_is_named_and_is_not_sent_back(llm, server, monkeypatch, reply, reason):
+    monkeypatch.setenv("AIFUZZ_LLM_KEY", KEY)
+    run = llm("seeds -n 2 --seed 1", reply, GOOD)
+    assert (run.status, len(server.requests)) == (0, 2)
+    assert f"the model declined to answer: {reason}" in run.err
+    assert KEY not in everything(run)
+
+
+@pytest.mark.parametrize(
+    ("header", "wait"),
+    [
+        (("Retry-After", "3600"), "1h"),
+        (("retry-after-ms", "600000"), "10m"),
+        (("Retry-After", "Fri, 01 Jan 2100 00:00:00 GMT"), "over a year"),
+        (("Retry-After", "1e999"), "over a year"),
+    ],
+)
+def test_a_long_retry_after_is_named(llm, server, header, wait):
+    run = llm("seeds -n 1", error(429, "slow down")._replace(headers=(header,)))
+    assert (run.status, len(server.requests)) == (125, 1)
+    assert f"status 429 (1 attempt), and its Retry-After asks for a wait of {wait};" in run.err
+
+
+IN_CONTEXT = (
+    "This model's maximum context length is 8192 tokens. However, you requested more "
+    "(900 in the messages, {} in the completion)."
+)
+TOO_LARGE = [
+    (400, "max_tokens is too large: {}. This model supports at most 8000 completion tokens."),
+    (400, "max_tokens: {} > 8000, which is the maximum allowed number of output tokens"),
+    (400, "Invalid max_tokens value, the valid range of max_tokens is [1, 8000]"),
+    (422, "`inputs` tokens + `max_new_tokens` must be <= 8000. Given: {} `max_new_tokens`"),
+    (413, "Request too large on tokens per minute (TPM): Limit 8000, Requested {}"),
+    (400, IN_CONTEXT),
+]
+
+
+def allowing(tokens, status, message, answer=GOOD):
+    def reply(request):
+        limit = request["max_tokens"]
+        return error(status, message.format(limit)) if limit > tokens else answer(request)
+
+    return reply
+
+
+@pytest.mark.parametrize(("status", "message"), TOO_LARGE, ids=range(len(TOO_LARGE)))
+def test_a_limit_that_is_too_large_is_lowered_unless_the_user_chose_it(llm, server, status, message):
+    run = llm("seeds -n 1 --max-tokens 9000", allowing(8000, status, message))
+    assert (run.status, len(server.requests)) == (2, 1)
+    assert "a --max-tokens of 9,000 is too large for mock" in run.err
+    run = llm(TWO, *[allowing(8000, status, message)] * 4, OTHER)
+    assert "accepted 2 of 2 seeds" in run.out
+    assert "refuses a max_tokens of 32,768 as too large, so 4,096 is used" in run.err
+    assert [request["max_tokens"] for request in server.requests[1:]] == [32768, 16384, 8192, 4096, 4096]
+
+
+def test_a_prompt_that_leaves_no_room_costs_only_its_task_and_lowers_no_later_limit(llm, server):
+    run = llm(TWO, *[allowing(0, 400, IN_CONTEXT)] * 5, GOOD)
+    assert "too long for the model: it leaves no room for a --max-tokens" in run.err
+    assert (run.status, server.requests[-1]["max_tokens"]) == (0, 32768)
+
+
 def test_a_damaged_answer_in_the_cache_is_asked_again(llm, server):
     llm("seeds -n 1", GOOD)
     (path,) = (DIRECTORY / "llm/answers").iterdir()

@@ -25,11 +25,15 @@ def _declare_model(parser: argparse.ArgumentParser) -> None:
         "--url", help="an OpenAI-compatible API, such as http://127.0.0.1:8080/v1; its key is $AIFUZZ_LLM_KEY"
     )
     add("--local", action="store_true", help="run the model in this process")
+    add(
+        "--max-tokens",
+        metavar="N",
+        help="the longest answer, reasoning included (default: 32768 or as many as the endpoint allows; 2048 with --local)",
+    )
     for name, default, metavar, text in (
         ("repairs", "2", "N", "how often a refused answer is sent back with the reason"),
-        ("max-tokens", "2048", "N", "the longest answer"),
         ("temperature", "0.7", "X", "from 0 to 2"),
-        ("timeout", "5m", "TIME", "for one request to an endpoint"),
+        ("timeout", "15m", "TIME", "for one request to an endpoint"),
         ("retries", "4", "N", "after a time-out, or status 429 or 5xx"),
     ):
         add(f"--{name}", default=default, metavar=metavar, help=f"{text} (default: %(default)s)")

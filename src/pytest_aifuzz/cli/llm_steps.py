@@ -16,7 +16,7 @@ from ..core.messages import clip, printable
 from ..core.units import counted, parse_count, parse_duration
 from ..llm import constraints, dossiers, mutants, patterns, seeds
 from ..llm.answers import Answers
-from ..llm.chat import Model
+from ..llm.chat import ANSWER_TOKENS, REASONING_TOKENS, Model
 from ..llm.checkout import Checkout
 from ..llm.dialogue import Dialogue
 from ..llm.endpoint import Endpoint
@@ -48,11 +48,16 @@ def _dialogue(options: argparse.Namespace) -> Dialogue:
     if not name or not name.isprintable() or bool(options.url) == options.local:
         raise UsageError("name a model with --model, and give either --url or --local; there is no default")
     timeout, retries = parse_duration(options.timeout), parse_count(options.retries, 0)
-    model: Model = Local(name) if options.local else Endpoint(name, options.url, timeout, retries)
+    limit = None if options.max_tokens is None else parse_count(options.max_tokens)
+    model: Model = (
+        Local(name)
+        if options.local
+        else Endpoint(name, options.url, timeout, retries, may_lower_limit=limit is None)
+    )
     return Dialogue(
         Answers(model, options.dir),
         parse_count(options.repairs, 0),
-        parse_count(options.max_tokens),
+        limit or (ANSWER_TOKENS if options.local else REASONING_TOKENS),
         _temperature(options.temperature),
     )
 

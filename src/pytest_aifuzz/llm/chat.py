@@ -12,6 +12,10 @@ from ..core.extras import missing
 
 #: A JSON schema. Ours keep to what OpenAI's strict mode, llama.cpp and llguidance all enforce.
 Schema = dict[str, Any]
+#: The tokens that any of our answers fits in.
+ANSWER_TOKENS = 2048
+#: The tokens that an answer may take together with the model's reasoning, which endpoints count as part of it.
+REASONING_TOKENS = 32_768
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -34,6 +38,8 @@ class Answer(msgspec.Struct, frozen=True):
     cut_off: bool = False
     prompt_tokens: int = 0
     answer_tokens: int = 0
+    #: Why the model, or a filter in front of it, declined to answer.
+    refusal: str = ""
 
 
 class TooLong(Exception):

@@ -11,8 +11,9 @@ from typing import Generic, NamedTuple, TypeVar
 import msgspec
 
 from ..core.messages import clip
+from ..core.units import counted
 from .answers import Answers
-from .chat import Answer, Message, Request, Schema, TooLong, digest
+from .chat import ANSWER_TOKENS, Answer, Message, Request, Schema, TooLong, digest
 from .gate import Refused
 
 #: The checks beside the gate's.
@@ -42,7 +43,7 @@ class Outcome(Generic[_Result]):
 class Dialogue:
     answers: Answers
     repairs: int = 2
-    max_tokens: int = 2048
+    max_tokens: int = ANSWER_TOKENS
     temperature: float = 0.7
 
     def hold(self, question: Question, label: str, accept: Callable[[str], _Result]) -> Outcome[_Result]:
@@ -57,6 +58,8 @@ class Dialogue:
                 answer = self.answers.to(
                     Request(tuple(messages), question.schema, self.max_tokens, self.temperature, seed)
                 )
+                if final := _beyond_repair(answer):
+                    return Outcome(None, repairs, final)
                 return Outcome(accept(self._content(answer)), repairs)
             except TooLong as error:
                 return Outcome(
@@ -74,10 +77,6 @@ class Dialogue:
 
     def _content(self, answer: Answer) -> str:
         """Without the reasoning, and without the prose around a block of code."""
-        if answer.cut_off:
-            raise Refused(
-                ANSWER, f"the answer was cut off, at the limit of {self.max_tokens} tokens or before"
-            )
         text = answer.text.rpartition("</think>")[2].removeprefix("\ufeff")
         if len(text) > MAX_CHARACTERS:
             raise Refused(ANSWER, f"the answer is longer than the limit of {MAX_CHARACTERS:,} characters")
@@ -86,6 +85,19 @@ class Dialogue:
         if not text.strip():
             raise Refused(ANSWER, "the answer is empty")
         return text
+
+
+def _beyond_repair(answer: Answer) -> Refused | None:
+    """The refusal of an answer that would cost as much, and end the same way, if it were asked for again."""
+    if answer.refusal:
+        return Refused(ANSWER, f"the model declined to answer: {answer.refusal}")
+    if answer.cut_off:
+        limit = f"of {counted(answer.answer_tokens, 'token')}" if answer.answer_tokens else "of tokens"
+        return Refused(
+            ANSWER,
+            f"the answer was cut off, at the limit {limit}, which reasoning counts towards; see --max-tokens",
+        )
+    return None
 
 
 def decoded(text: str, kind: type[_Result]) -> _Result:
