@@ -144,6 +144,8 @@ class Observations(msgspec.Struct):
     watched: list[str] | None = None
     #: By each pass that `check_pass` was given, whether it changed the program's structure. Only judged results count.
     own_passes: dict[str, bool] = {}
+    #: The case has left its process unfit for another, as a fault on a GPU does.
+    needs_new_process: bool = False
 
 
 class Outcome(msgspec.Struct):
@@ -154,6 +156,8 @@ class Outcome(msgspec.Struct):
     #: The end of what the case printed.
     output: str = ""
     observations: Observations = msgspec.field(default_factory=Observations)
+    #: The process died by a signal that no fault of its own is known to have raised.
+    signal_was_sent: bool = False
 
     @classmethod
     def of(cls, failure: Failure) -> Outcome:

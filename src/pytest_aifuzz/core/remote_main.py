@@ -11,6 +11,7 @@ import importlib.util
 import json
 import linecache
 import os
+import signal
 import struct
 import sys
 import traceback
@@ -118,6 +119,8 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 9)
     poison_heap()
+    # A compiler can turn KeyboardInterrupt into an error of its own.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     def load_probes(path: str, code: Any) -> None:
         probes = _probes(path, code)

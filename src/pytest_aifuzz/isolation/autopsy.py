@@ -13,6 +13,8 @@ from . import stacks
 #: Deeper frames differ with the way to a bug, and not with the bug.
 _KEY_FRAMES = 2
 _SHOWN_FRAMES = 8
+#: A script that wraps an interpreter exits with this plus the number of the signal that ended that.
+_SHELL_OFFSET = 128
 #: A frame in which we evaluate a program, or the bounds of its rounding. No code under test runs beneath one.
 _REFERENCE = re.compile(
     r'pytest_aifuzz/(?:programs/(?:onnx/(?:reference|jitter)|\w+/interpreter)|oracles/numerics)\.py", line'
@@ -25,7 +27,7 @@ def _detail(text: str) -> str:
     return clip(python + (native and f"native stack, innermost first:\n{native}"))
 
 
-def death(status: int, place: Place, text: str) -> Failure:
+def death(status: int, place: Place, text: str) -> Outcome:
     """`status` is negative for a signal, and `text` is what the child wrote to its stacks file."""
     number = stacks.fatal_signal(text) or -status
     message = f"the process exited with status {status}"
@@ -36,7 +38,10 @@ def death(status: int, place: Place, text: str) -> Failure:
     # Inside a compiler the Python stack is always the same, and tells no bugs apart.
     python = "" if place.compiler else locate(stacks.python_frames(text))
     key = f"{message} at {python} {native}".strip() if native or python else ""
-    return Failure(Verdict.CRASH, place, message, key, _detail(text), signal=max(number, 0))
+    if number <= 0:
+        number = status - _SHELL_OFFSET if status - _SHELL_OFFSET in signal.valid_signals() else 0
+    failure = Failure(Verdict.CRASH, place, message, key, _detail(text), signal=number)
+    return Outcome(Verdict.CRASH, failure, signal_was_sent=bool(number) and not stacks.is_own_fault(text))
 
 
 def excess(verdict: Verdict, message: str, place: Place, text: str) -> Outcome:

@@ -44,6 +44,9 @@ def serve(job: Job, channel: int, scratch: Scratch) -> None:
     poison_heap()
     gc.freeze()  # Collecting what was inherited is slow, and may run finalisers that are the parent's.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A handler of pytest's process would turn a signal from outside into an error of the case.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
     stacks.record_to(scratch.stacks)
     if job.redirect:
         for descriptor in (1, 2):

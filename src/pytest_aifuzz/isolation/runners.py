@@ -122,7 +122,9 @@ class Isolated:
             outcome.output = printable(output[-_OUTPUT_TAIL:].decode(errors="replace"))
             if self._echo:
                 sys.stdout.write(output.decode(errors="replace"))
-        if self._child and watch.leaked() > self._limits.memory / 4:
+        if self._child and (
+            outcome.observations.needs_new_process or watch.leaked() > self._limits.memory / 4
+        ):
             self.restart()
         return outcome
 
@@ -154,7 +156,7 @@ class Isolated:
             return self._died()
 
     def _died(self) -> Outcome:
-        return Outcome.of(autopsy.death(self._stop(), *self._last_words()))
+        return autopsy.death(self._stop(), *self._last_words())
 
     def _stopped(self, verdict: Verdict, message: str) -> Outcome:
         assert self._child
@@ -171,7 +173,8 @@ class Isolated:
             errors="replace"
         )
 
-    def _start(self) -> tuple[Channel, Watch]:
+    def _start(self, again: bool = True) -> tuple[Channel, Watch]:
+        """Start a child. If a signal ends it before it is ready, that may have come from outside, so try `again`."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
             pid = self._spawn(ours, theirs)
@@ -185,9 +188,11 @@ class Isolated:
                 watch.settle()
                 return self._child
         output = read_tail(self._scratch.output, _OUTPUT_TAIL).decode(errors="replace")
-        raise HarnessError(
-            f"the child process ended with status {self._stop()} before its first case\n{output}"
-        )
+        died = watch.wait_until(watch.dead, _LAST_WORDS_SECONDS)
+        status = self._stop()
+        if again and died and status < 0:
+            return self._start(again=False)
+        raise HarnessError(f"the child process ended with status {status} before its first case\n{output}")
 
     def _spawn(self, ours: socket.socket, theirs: socket.socket) -> int:
         threads = self._harmless_threads

@@ -9,12 +9,16 @@ import os
 import platform
 import re
 import signal
+from collections.abc import Callable
 from traceback import FrameSummary
 
 from ..core.messages import is_ours
 
 _FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
-_SA_ONSTACK = 0x08000000
+_SA_SIGINFO, _SA_ONSTACK = 0x4, 0x08000000
+#: The values of `si_code` for `kill` and `sigqueue`. Faults and `abort` have others.
+_SENT_CODES = (0, -1)
+_SENT = "The signal was sent by a process.\n"
 _DEPTH = 64
 _PYTHON_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _NATIVE_FRAME = re.compile(r"^(?:.*/)?([^/\n(]+)\((.*)\) ?\[0x[0-9a-f]+\]$", re.MULTILINE)
@@ -34,38 +38,78 @@ _keep_alive: list[object] = []
 
 class _SigAction(ctypes.Structure):
     _fields_ = (
-        ("handler", ctypes.CFUNCTYPE(None, ctypes.c_int)),
+        ("handler", ctypes.c_void_p),
         ("mask", ctypes.c_ubyte * 128),
         ("flags", ctypes.c_int),
         ("restorer", ctypes.c_void_p),
     )
 
 
+class _SigInfo(ctypes.Structure):
+    _fields_ = (("number", ctypes.c_int), ("errno", ctypes.c_int), ("code", ctypes.c_int))
+
+
 def record_to(descriptor: int) -> None:
     """Replace pytest's fault handler, which writes to the terminal, and any compiler's own."""
     faulthandler.disable()
+    faulthandler.unregister(signal.SIGUSR1)
     if platform.libc_ver()[0] == "glibc":
-        _record_native(descriptor)
-    # This one runs first, and passes the signal on to the one above.
-    faulthandler.enable(descriptor, all_threads=True)
+        _record_both(descriptor)
+    else:
+        faulthandler.enable(descriptor, all_threads=True)
     faulthandler.register(signal.SIGUSR1, descriptor, all_threads=True)
 
 
-def _record_native(descriptor: int) -> None:
-    """The handler needs the GIL and the allocator, so it can deadlock. The parent then kills the child."""
+def _handle(libc: ctypes.PyDLL, number: int, handler: Callable[[int, int], None]) -> None:
+    """Have `handler` called on the signal stack, with the signal's number and the address of its `siginfo_t`."""
+    native = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p)(handler)
+    _keep_alive.append(native)
+    action = _SigAction(handler=ctypes.cast(native, ctypes.c_void_p), flags=_SA_SIGINFO | _SA_ONSTACK)
+    libc.sigaction(number, ctypes.byref(action), None)
+
+
+def _record_both(descriptor: int) -> None:
+    """Python's fault handler runs first, and raises the signal again for ours, which writes the native stack.
+
+    Ours needs the GIL and the allocator, so it can deadlock. The parent then kills the child.
+    """
     libc = ctypes.PyDLL(None)
     frames = (ctypes.c_void_p * _DEPTH)()
     libc.backtrace(frames, 1)  # Its first call loads a library.
 
-    @ctypes.CFUNCTYPE(None, ctypes.c_int)  # type: ignore[untyped-decorator]
-    def handler(number: int) -> None:
+    def handler(number: int, _: int) -> None:
         libc.signal(number, None)
+        if original.number == number and original.code in _SENT_CODES:
+            os.write(descriptor, _SENT.encode())
         libc.backtrace_symbols_fd(frames, libc.backtrace(frames, _DEPTH), descriptor)
         os.kill(os.getpid(), number)
 
-    _keep_alive.append(handler)
     for number in _FATAL:
-        libc.sigaction(number, ctypes.byref(_SigAction(handler=handler, flags=_SA_ONSTACK)), None)
+        _handle(libc, number, handler)
+    faulthandler.enable(descriptor, all_threads=True)
+    original = _original_signal(libc)
+
+
+def _original_signal(libc: ctypes.PyDLL) -> _SigInfo:
+    """The memory in which the kernel will describe the signal that Python's fault handler gets.
+
+    That handler does not pass the description on. But it lies at a fixed place of the signal stack, which a
+    trial signal shows.
+    """
+    for number in _FATAL:
+        action = _SigAction()
+        libc.sigaction(number, None, ctypes.byref(action))
+        action.flags |= _SA_SIGINFO
+        libc.sigaction(number, ctypes.byref(action), None)
+    addresses: list[int] = []
+    _handle(libc, signal.SIGUSR1, lambda _, address: addresses.append(address))
+    signal.raise_signal(signal.SIGUSR1)
+    return _SigInfo.from_address(addresses[0]) if addresses else _SigInfo()
+
+
+def is_own_fault(text: str) -> bool:
+    """Whether the process made a fault or called `abort`, and was not just sent a signal."""
+    return fatal_signal(text) is not None and _SENT not in text
 
 
 def fatal_signal(text: str) -> signal.Signals | None:

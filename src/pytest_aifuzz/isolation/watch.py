@@ -2,42 +2,73 @@
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 #: Listing descendants reads every process, so it is done only for slow cases, and not on each poll.
-_FAMILY_SECONDS = 0.25
-#: However starved of the processor, a case gets at most this many times its limit.
+_SAMPLE_SECONDS = 0.25
+#: A short time limit still gets this many samples.
+_LEAST_SAMPLES = 8
+_HAS_THREAD_STATES = os.path.isdir("/proc/self/task")
+#: Without the states of threads, a deadlock can look like starvation. A case then gets this many times its limit.
 _MOST_EXTENSION = 4
+_Value = TypeVar("_Value")
+
+
+def _runnable_threads(process: psutil.Process) -> int:
+    """How many threads of a process are on a processor or waiting for one."""
+    if not _HAS_THREAD_STATES:
+        return int(process.status() == psutil.STATUS_RUNNING)
+    count = 0
+    for thread in os.listdir(f"/proc/{process.pid}/task"):
+        with suppress(OSError):
+            after_name = Path(f"/proc/{process.pid}/task/{thread}/stat").read_bytes().rpartition(b") ")[2]
+            count += after_name.startswith(b"R")
+    return count
+
+
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Watch:
+    """Watches a child together with all its threads and descendants."""
+
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._process = psutil.Process(pid)
-        self._family: list[psutil.Process] = []
+        self._descendants: list[psutil.Process] = []
         self._first = self._before = 0
-        self._began = self._listed = self._polled = self._starved = 0.0
-        self._cpu: float | None = None
-        #: For how long the child has used no processor time, as of the last `exceeded`.
+        self._began = self._sampled = self._cpu = 0.0
+        #: How long the case would have run on an idle machine, as of the last sample.
+        self._charged = 0.0
+        #: For how long the case has neither used a processor nor waited for one, as of the last sample.
         self.idle = 0.0
 
+    def _of_each(self, measure: Callable[[psutil.Process], _Value]) -> Iterator[_Value]:
+        for process in (self._process, *self._descendants):
+            with suppress(psutil.Error, OSError):
+                yield measure(process)
+
     def _resident(self) -> int:
-        total = 0
-        for process in (self._process, *self._family):
-            with suppress(psutil.Error):
-                total += process.memory_info().rss
-        return total
+        return sum(self._of_each(lambda process: process.memory_info().rss))
+
+    def _cpu_seconds(self) -> float:
+        """This includes the descendants that have ended and been waited for."""
+        return sum(self._of_each(lambda process: sum(process.cpu_times()[:4])))
 
     def settle(self) -> None:
         self._first = self._before = self._resident()
 
     def begin(self) -> None:
-        self._began = self._listed = self._polled = time.monotonic()
-        self._starved, self._cpu, self.idle = 0.0, None, 0.0
+        self._began = self._sampled = time.monotonic()
+        self._cpu, self._charged, self.idle = self._cpu_seconds(), 0.0, 0.0
 
     def leaked(self) -> int:
         """Between cases: how much the child has grown since it started."""
@@ -46,25 +77,26 @@ class Watch:
 
     def growth(self) -> int:
         """How much the child and its descendants have grown during this case."""
-        if time.monotonic() > self._listed + _FAMILY_SECONDS:
-            self._listed = time.monotonic()
-            with suppress(psutil.Error):
-                self._family = self._process.children(recursive=True)
         return self._resident() - self._before
 
     def exceeded(self, timeout: float) -> bool:
-        """Time that the child spent waiting for a busy processor is not its fault."""
+        """Whether the case has passed its time limit. Waiting for a busy processor does not count."""
         now = time.monotonic()
+        if now > self._sampled + min(_SAMPLE_SECONDS, timeout / _LEAST_SAMPLES):
+            self._sample(now)
+        if not _HAS_THREAD_STATES and now - self._began > _MOST_EXTENSION * timeout:
+            return True
+        return self._charged > timeout
+
+    def _sample(self, now: float) -> None:
+        """Charge the time since the last sample: all of it if every thread sleeps, and else as much as the work took."""
         with suppress(psutil.Error):
-            cpu = sum(self._process.cpu_times()[:2])
-            if self._cpu is not None and self._process.status() == psutil.STATUS_RUNNING:
-                self._starved += now - self._polled - (cpu - self._cpu)
-                self.idle = 0.0
-            else:
-                self.idle = self.idle + now - self._polled if cpu == self._cpu else 0.0
-            self._cpu, self._polled = cpu, now
-        elapsed = now - self._began
-        return elapsed - max(self._starved, 0) > timeout or elapsed > _MOST_EXTENSION * timeout
+            self._descendants = self._process.children(recursive=True)
+        cpu, runnable = self._cpu_seconds(), sum(self._of_each(_runnable_threads))
+        elapsed, used = now - self._sampled, max(cpu - self._cpu, 0.0)
+        self._sampled, self._cpu = now, cpu
+        self._charged += min(elapsed, used / min(runnable, _processors())) if runnable else elapsed
+        self.idle = 0.0 if runnable or used else self.idle + elapsed
 
     def dead(self) -> bool:
         try:
@@ -72,7 +104,8 @@ class Watch:
         except psutil.NoSuchProcess:
             return True
 
-    def wait_until(self, done: Callable[[], bool], seconds: float) -> None:
+    def wait_until(self, done: Callable[[], bool], seconds: float) -> bool:
         until = time.monotonic() + seconds
         while not done() and time.monotonic() < until:
             time.sleep(0.001)
+        return done()

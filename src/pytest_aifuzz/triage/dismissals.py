@@ -26,9 +26,14 @@ class Dismissal(Enum):
     DECLINED_BEFORE = Verdict.UNSUPPORTED, "{message}"
     LIMIT_PASSED_ONCE = Verdict.UNCONFIRMED, "{message}, but only once"
     ONLY_FAST_SETTINGS = Verdict.UNCONFIRMED, "{message}, but not at the compiler's default settings"
+    ENDED_FROM_OUTSIDE = (
+        Verdict.UNCONFIRMED,
+        "{message}, but only once; the signal seems to have come from outside",
+    )
     DAMAGED_PROCESS = (
         Verdict.UNCONFIRMED,
-        "{cause} was {message} on a case that passes in a new process; an earlier case may have damaged its memory",
+        "{cause}: {message}, on a case that passes in a new process; "
+        "the signal came from outside, or an earlier case has damaged its memory",
     )
     NOT_WHEN_EXPORTED_AGAIN = Verdict.UNCONFIRMED, "{message}, but not when exported again"
     #: Only for a test that fails anyway.

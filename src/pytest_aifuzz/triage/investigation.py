@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -54,7 +55,10 @@ def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) ->
     """Run a saved finding's case: once, or if it is flaky until it fails."""
     wishes = replace(wishes_of(finding, tolerance), focus=whole_route(finding.failure.place))
     for _ in range(FLAKY_TRIES if finding.flaky else 1):
-        if (outcome := unless_environment(case, runner.run(case, wishes))).failure:
+        outcome = runner.run(case, wishes)
+        if outcome.signal_was_sent and outcome.failure and outcome.failure.signal != finding.failure.signal:
+            outcome = runner.run(case, wishes)  # It may have been ended from outside.
+        if (outcome := unless_environment(case, outcome)).failure:
             break
     return outcome
 
@@ -162,6 +166,13 @@ class Investigation:
         )
         return False
 
+    def confirm_past_cutoff(self) -> bool:
+        cutoff, self._runner.cutoff = self._runner.cutoff, math.inf
+        try:
+            return self.confirm()
+        finally:
+            self._runner.cutoff = cutoff
+
     def dismissal(self) -> Dismissal | None:
         """For a failure that was not confirmed: whether the machine, or another case, can have caused it."""
         failure = self.failure
@@ -169,7 +180,9 @@ class Investigation:
             return Dismissal.LIMIT_PASSED_ONCE
         if self._only_quick:
             return Dismissal.ONLY_FAST_SETTINGS
-        return Dismissal.DAMAGED_PROCESS if failure.place.compiler and failure.signal else None
+        if failure.place.compiler and failure.signal:
+            return Dismissal.DAMAGED_PROCESS
+        return Dismissal.ENDED_FROM_OUTSIDE if self.outcome.signal_was_sent else None
 
     def shrink(self, step: Callable[[Shrinker], None], until: float, allowed: Callable[[Case], bool]) -> None:
         """Take each smaller case that `step` offers, if it fails in the same way and is `allowed`."""

@@ -212,6 +212,8 @@ class Triager:
                 self._looks_familiar(study.outcome) or self._base.applies(study.outcome)
             ):
                 result = Dismissal.OUT_OF_TIME.outcome()
+            elif study.failure.signal and not study.confirm_past_cutoff():
+                result = self._dismissed(study) or self._sightings.of_draft(study)
             else:
                 result = self._sightings.of_draft(study)
         unsaved = isinstance(result, Sighting) and not result.stored.path and result.stored.fails_the_run
@@ -296,14 +298,19 @@ class Triager:
             return study.confirm()
         return True
 
+    def _dismissed(self, study: Investigation) -> Outcome | None:
+        """The outcome of a failure that was not confirmed, if something else can have caused it."""
+        if not (dismissal := study.dismissal()):
+            return None
+        outcome = dismissal.outcome(study.failure.message, study.failure.place.compiler)
+        if study.failure.signal:
+            self.warnings.append(outcome.reason)
+        return outcome
+
     def _last_checks(self, study: Investigation, confirmed: bool) -> Outcome | None:
         """The outcome if the failure is dismissed after all."""
-        failure = study.failure
-        if not confirmed and (dismissal := study.dismissal()):
-            outcome = dismissal.outcome(failure.message, failure.place.compiler)
-            if failure.signal:
-                self.warnings.append(outcome.reason)
-            return outcome
+        if not confirmed and (dismissed := self._dismissed(study)):
+            return dismissed
         if self._base.applies(study.outcome) and (
             old := _take_standing(study, self._base.confirmed_standing(study))
         ):
