@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from ctypes import CDLL
 from importlib import util
 from traceback import FrameSummary
 from types import MappingProxyType
 from typing import Any
 
+from ...core import notices
 from ...core.backend import Code, Pipeline
 from ...core.case import Array, Case
-from ...core.driven import DrivenBackend
-from ...core.errors import HarnessError, Unevaluable, choose
+from ...core.driven import DrivenBackend, trivial_onnx
+from ...core.errors import HarnessError, RemoteError, Unevaluable, choose
 from ...core.extras import pip_command
-from ...core.interpreter import Interpreter
+from ...core.interpreter import Died, Interpreter
+from ...core.messages import headline
+from ...core.registry import load_format
 from ...core.trace import Trace
-from . import driver
-from .messages import INTERNAL, UNSUPPORTED
+from . import driver, messages
 
 _LIBRARIES = ("tensorrt_rtx", "tensorrt")
-#: The log repeats an error at each level. The first in this form is the cause.
-_CAUSE = re.compile(r"Error Code \d+: (?:Internal Error|Myelin) \((.{1,3000}?) In \w+ at /", re.DOTALL)
-_BOILERPLATE = re.compile(r"^In node -?\d+ with name:.*? and operator: |Error Code \d+: |/\S+/|node_of_\w+:?")
 _ADAPTER = """
 
 class Quiet:
@@ -75,15 +73,30 @@ class TensorRt(DrivenBackend):
 
     def load(self) -> None:
         self._library = next(iter(self.versions()))
-        with suppress(OSError):
-            CDLL("libcuda.so.1")
-            # Asking starts CUDA, which children could then not use, so it is done elsewhere.
-            with closing(Interpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
-                self._gpu = elsewhere.call("has_gpu")
+        self._gpu = self._can_use_gpu()
         if self._library == "tensorrt" and not self._gpu:
             raise HarnessError(
                 f"tensorrt needs a GPU even to build; without one, run: {pip_command(self.requirement)}"
             )
+
+    def _can_use_gpu(self) -> bool:
+        """Whether there is a GPU on which the library runs a trivial model. It warns of one that it cannot use."""
+        try:
+            CDLL("libcuda.so.1")
+        except OSError:
+            return False
+        inputs = load_format("onnx").trivial().inputs
+        options = {"library": self._library, "execute": True}
+        # Asking starts CUDA, which children could then not use, so it is done elsewhere.
+        with closing(Interpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
+            try:
+                if not elsewhere.call("has_gpu"):
+                    return False
+                elsewhere.call("run", trivial_onnx(), inputs, options, (), trace=Trace())
+            except (RemoteError, Died) as error:
+                notices.warn(f"{self._library} cannot use this GPU, so no engine is run: {headline(error)}")
+                return False
+        return True
 
     def code(self) -> Code:
         return Code(_LIBRARIES, ("*tensorrt*.so*", "libnvinfer.so*", "libnvonnxparser.so*"))
@@ -96,7 +109,17 @@ class TensorRt(DrivenBackend):
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
         import numpy as np
 
-        results: list[Any] = super().run(case, pipeline, trace)
+        try:
+            results: list[Any] = super().run(case, pipeline, trace)
+        except Exception as error:
+            # From another interpreter, only the name of an error's class arrives.
+            kind = type(error).__name__
+            if kind == driver.GpuUnavailableError.__name__:
+                raise HarnessError(f"{self.name} cannot use the GPU: {error}") from error
+            if kind == driver.CudaContextLostError.__name__:
+                self.close()
+                trace.observations.needs_new_process = self._python is None
+            raise
         if pipeline.runs:
             return results
         try:
@@ -115,14 +138,10 @@ class TensorRt(DrivenBackend):
         return outputs
 
     def is_unsupported(self, phase: str, message: str) -> bool:
-        if INTERNAL.search(message):
-            return "not supported" in self.summarise(message)
-        return bool(UNSUPPORTED[phase].search(message))
+        return messages.states_a_limit(phase, message)
 
     def summarise(self, message: str) -> str:
-        cause = _CAUSE.search(message)
-        text = cause[1].rpartition("Error is:")[2] if cause else super().summarise(message)
-        return _BOILERPLATE.sub("", " ".join(text.split()))
+        return messages.summary(message)
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
         return []

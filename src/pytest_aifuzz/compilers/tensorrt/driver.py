@@ -8,6 +8,18 @@ import importlib
 import importlib.util
 from typing import Any
 
+_OUT_OF_MEMORY = 2
+#: Fresh device memory is filled with this byte, so that an output that is never written does not look like zeros.
+_POISON = 0x40
+
+
+class GpuUnavailableError(Exception):
+    """The GPU cannot be used, whatever the model."""
+
+
+class CudaContextLostError(Exception):
+    """A fault on the GPU has left CUDA in a state that only a new process recovers from."""
+
 
 def _cuda() -> Any:
     return ctypes.CDLL("libcuda.so.1")
@@ -35,29 +47,69 @@ def passes(options: dict[str, Any]) -> list[str]:
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
     """Without a GPU, return the dtype and shape of each output in place of its values."""
     trt = importlib.import_module(options["library"])
-    errors: list[str] = []
+    with _gpu() if options["execute"] else contextlib.nullcontext() as memory:
+        log = _logger(trt, options["execute"])
+        builder = trt.Builder(log)
+        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        parser = trt.OnnxParser(network, log)
+        if not parser.parse(model):
+            errors = [str(parser.get_error(index)) for index in range(parser.num_errors)]
+            raise RuntimeError("\n".join([*errors, *log.errors]))
 
-    class Logger(trt.ILogger):  # type: ignore[misc, name-defined]
+        trace.phase("compile")
+        config = builder.create_builder_config()
+        if options["execute"]:
+            _configure_for_gpu(trt, config, log)
+        index = config.add_optimization_profile(_profile(builder, network, inputs))
+        log.require(index >= 0, "add_optimization_profile")
+        plan = builder.build_serialized_network(network, config)
+        log.require(plan is not None, "the build")
+
+        trace.phase("run")
+        outputs = [network.get_output(index) for index in range(network.num_outputs)]
+        if memory is None:
+            return [[_dtype(trt, y.dtype).name, list(y.shape)] for y in outputs]
+        runtime = trt.Runtime(log)
+        engine = runtime.deserialize_cuda_engine(plan)
+        log.require(engine is not None, "deserialize_cuda_engine")
+        return _execute(trt, engine, inputs, [y.name for y in outputs], memory, log)
+
+
+def _logger(trt: Any, on_gpu: bool) -> Any:
+    class Logger(trt.ILogger):  # type: ignore[misc]
+        """Collects the errors, since TensorRT's functions only return whether they have succeeded."""
+
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.errors: list[str] = []
+
         def log(self, severity: Any, message: str) -> None:
             # Without a GPU, a complaint about the CUDA driver follows every error.
-            if int(severity) <= int(trt.ILogger.ERROR) and (
-                options["execute"] or "catchCudaError" not in message
-            ):
-                errors.append(message)
+            if int(severity) <= int(trt.ILogger.ERROR) and (on_gpu or "catchCudaError" not in message):
+                self.errors.append(message)
 
-    logger = Logger()
-    builder = trt.Builder(logger)
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, logger)
-    if not parser.parse(model):
-        raise RuntimeError(
-            "\n".join([*(str(parser.get_error(i)) for i in range(parser.num_errors)), *errors])
-        )
+        def require(self, succeeded: bool, step: str) -> None:
+            if not succeeded:
+                raise RuntimeError("\n".join(self.errors) or f"{step} failed without a message")
 
-    trace.phase("compile")
-    config = builder.create_builder_config()
-    if options["execute"] and hasattr(trt.BuilderFlag, "TF32"):
+    return Logger()
+
+
+def _configure_for_gpu(trt: Any, config: Any, log: Any) -> None:
+    """Build for the GPU at hand, without the shortcuts that change results on purpose."""
+    if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)
+    if hasattr(trt.BuilderFlag, "STRICT_NANS"):  # Otherwise 0 * x is 0, and x / x is 1, for any x.
+        config.set_flag(trt.BuilderFlag.STRICT_NANS)
+    # By default TensorRT for RTX builds for a fixed list of GPUs. The other library always builds for this one.
+    if hasattr(trt, "ComputeCapability"):
+        config.num_compute_capabilities = 1
+        if not config.set_compute_capability(trt.ComputeCapability.CURRENT, 0):
+            raise GpuUnavailableError("\n".join(["set_compute_capability failed", *log.errors]))
+
+
+def _profile(builder: Any, network: Any, inputs: dict[str, Any]) -> Any:
+    """An optimisation profile for just these inputs."""
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         if tensor.name not in inputs:
@@ -66,21 +118,7 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
         profile.set_shape(tensor.name, *[array.shape] * 3)
         if tensor.is_shape_tensor:
             profile.set_shape_input(tensor.name, *[array.ravel().tolist()] * 3)
-    config.add_optimization_profile(profile)
-    plan = builder.build_serialized_network(network, config)
-    if plan is None:
-        raise RuntimeError("\n".join(errors) or "the build failed without a message")
-
-    trace.phase("run")
-    outputs = [network.get_output(index) for index in range(network.num_outputs)]
-    if not options["execute"]:
-        return [[_dtype(trt, y.dtype).name, list(y.shape)] for y in outputs]
-    runtime = trt.Runtime(logger)
-    engine = runtime.deserialize_cuda_engine(plan)
-    results = engine and _execute(trt, engine, inputs, [y.name for y in outputs])
-    if not results:
-        raise RuntimeError("\n".join(errors) or "the engine failed without a message")
-    return results
+    return profile
 
 
 def _dtype(trt: Any, dtype: Any) -> Any:
@@ -92,81 +130,157 @@ def _dtype(trt: Any, dtype: Any) -> Any:
         raise NotImplementedError(f"outputs of the type {dtype} are not supported") from None
 
 
-def _execute(trt: Any, engine: Any, inputs: dict[str, Any], outputs: list[str]) -> Any:
+def _converted(trt: Any, array: Any, dtype: Any) -> Any:
+    """A contiguous copy of an input in the type that the engine reads, which for float64 is float32."""
     import numpy as np
 
-    cuda = _cuda()
-    buffers: dict[str, ctypes.c_void_p] = {}
-    shapes: dict[str, tuple[int, ...]] = {}
+    try:
+        wanted = trt.nptype(dtype)
+    except (TypeError, KeyError):
+        if array.dtype.itemsize != dtype.itemsize:  # Two 4-bit values share a byte there, but not in NumPy.
+            raise NotImplementedError(f"inputs of the type {dtype} are not supported") from None
+        wanted = array.dtype
+    with np.errstate(over="ignore"):
+        return array.astype(wanted, order="C")
 
-    def check(function: str, *arguments: Any) -> None:
-        if status := getattr(cuda, function)(*arguments):
-            raise RuntimeError(f"{function} failed with CUDA error {status}")
 
-    def allocate(name: str, size: int) -> int:
-        if name in buffers:
-            cuda.cuMemFree_v2(buffers.pop(name))
-        buffers[name] = pointer = ctypes.c_void_p()
-        check("cuMemAlloc_v2", ctypes.byref(pointer), ctypes.c_size_t(max(size, 1)))
-        # An output that is never written must not look like zeros.
-        check("cuMemsetD8_v2", pointer, 0x40, ctypes.c_size_t(max(size, 1)))
+class _DeviceMemory:
+    """The buffers of one run on the GPU, by tensor name."""
+
+    def __init__(self, cuda: Any) -> None:
+        self._cuda = cuda
+        self._buffers: dict[str, ctypes.c_void_p] = {}
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self._cuda, function)(*arguments):
+            kind = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
+            raise kind(f"{function} failed with {_error_name(self._cuda, status)}")
+
+    def allocate(self, name: str, size: int) -> int:
+        """An empty tensor needs an address too."""
+        if name in self._buffers:
+            self.call("cuMemFree_v2", self._buffers.pop(name))
+        pointer, length = ctypes.c_void_p(), ctypes.c_size_t(max(size, 1))
+        self.call("cuMemAlloc_v2", ctypes.byref(pointer), length)
+        self._buffers[name] = pointer
+        self.call("cuMemsetD8_v2", pointer, _POISON, length)
         return pointer.value or 0
 
-    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
-        """Some shapes are known only once the engine runs."""
+    def upload(self, name: str, array: Any) -> int:
+        address = self.allocate(name, array.nbytes)
+        if array.size:
+            host, length = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
+            self.call("cuMemcpyHtoD_v2", self._buffers[name], host, length)
+        return address
 
-        def reallocate_output(self, name: str, memory: Any, size: int, alignment: int) -> int:
-            return allocate(name, size)
+    def download(self, name: str, array: Any) -> Any:
+        if array.size:
+            host, length = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
+            self.call("cuMemcpyDtoH_v2", host, self._buffers[name], length)
+        return array
+
+    def free(self) -> None:
+        while self._buffers:
+            self._cuda.cuMemFree_v2(self._buffers.popitem()[1])
+
+
+def _error_name(cuda: Any, status: int) -> str:
+    name = ctypes.c_char_p()
+    cuda.cuGetErrorName(status, ctypes.byref(name))
+    return name.value.decode() if name.value else f"CUDA error {status}"
+
+
+@contextlib.contextmanager
+def _gpu() -> Any:
+    """Makes the first GPU current, and gives its memory. After an error it checks whether CUDA still works."""
+    cuda, context = _cuda(), ctypes.c_void_p()
+    if status := (
+        cuda.cuInit(0)
+        or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        or cuda.cuCtxSetCurrent(context)
+        or cuda.cuCtxSynchronize()
+    ):
+        raise GpuUnavailableError(f"CUDA does not work in this process: {_error_name(cuda, status)}")
+    memory = _DeviceMemory(cuda)
+    try:
+        yield memory
+    except Exception as error:
+        # The first call waits for what is still running. Only an error that stays comes back from the second.
+        if cuda.cuCtxSynchronize() and (status := cuda.cuCtxSynchronize()):
+            raise CudaContextLostError(f"{_error_name(cuda, status)}\n{error}") from error
+        raise
+    finally:
+        memory.free()
+
+
+def _allocator(trt: Any, memory: _DeviceMemory) -> Any:
+    class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
+        """Serves the outputs whose shapes are known only once the engine runs."""
+
+        def __init__(self) -> None:
+            trt.IOutputAllocator.__init__(self)
+            self.shapes: dict[str, tuple[int, ...]] = {}
+            #: An exception cannot pass through TensorRT, so it is kept here.
+            self.error: Exception | None = None
+
+        def reallocate_output(self, name: str, current: Any, size: int, alignment: int) -> int:
+            try:
+                return memory.allocate(name, size)
+            except (MemoryError, RuntimeError) as error:
+                self.error = error
+                return 0
 
         def reallocate_output_async(
-            self, name: str, memory: Any, size: int, alignment: int, stream: Any
+            self, name: str, current: Any, size: int, alignment: int, stream: Any
         ) -> int:
-            return allocate(name, size)
+            return self.reallocate_output(name, current, size, alignment)
 
         def notify_shape(self, name: str, shape: Any) -> None:
-            shapes[name] = tuple(shape)
+            self.shapes[name] = tuple(shape)
 
-    primary = ctypes.c_void_p()
-    check("cuInit", 0)
-    check("cuDevicePrimaryCtxRetain", ctypes.byref(primary), 0)
-    check("cuCtxSetCurrent", primary)
-    context, allocator = engine.create_execution_context(), Allocator()
-    if context is None:
-        return None
-    arrays = {name: np.array(array, order="C") for name, array in inputs.items()}
-    try:
-        for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-            if engine.get_tensor_mode(name) == trt.TensorIOMode.OUTPUT:
-                context.set_output_allocator(name, allocator)
-                continue
-            array = arrays[name]
-            context.set_input_shape(name, array.shape)
-            if engine.get_tensor_location(name) == trt.TensorLocation.HOST:
-                context.set_tensor_address(name, array.ctypes.data)
-                continue
-            context.set_tensor_address(name, allocate(name, array.nbytes))
-            check(
-                "cuMemcpyHtoD_v2",
-                buffers[name],
-                ctypes.c_void_p(array.ctypes.data),
-                ctypes.c_size_t(array.nbytes),
-            )
-        if not context.execute_async_v3(0):
-            return None
-        check("cuCtxSynchronize")
-        results = []
-        for name in outputs:
-            shape = shapes[name] if name in shapes else tuple(context.get_tensor_shape(name))
-            y = np.empty(shape, _dtype(trt, engine.get_tensor_dtype(name)))
-            if y.size:
-                check(
-                    "cuMemcpyDtoH_v2",
-                    ctypes.c_void_p(y.ctypes.data),
-                    buffers[name],
-                    ctypes.c_size_t(y.nbytes),
-                )
-            results.append(y)
-        return results
-    finally:
-        for pointer in buffers.values():
-            cuda.cuMemFree_v2(pointer)
+    return Allocator()
+
+
+def _execute(
+    trt: Any, engine: Any, inputs: dict[str, Any], outputs: list[str], memory: _DeviceMemory, log: Any
+) -> list[Any]:
+    import numpy as np
+
+    context, allocator = engine.create_execution_context(), _allocator(trt, memory)
+    log.require(context is not None, "create_execution_context")
+    #: The arrays that the engine reads or writes in place, which are those that take part in computing shapes.
+    on_host: dict[str, Any] = {}
+
+    def bind(name: str, array: Any) -> None:
+        if engine.get_tensor_location(name) == trt.TensorLocation.HOST:
+            on_host[name] = array
+        address = array.ctypes.data if name in on_host else memory.upload(name, array)
+        log.require(context.set_tensor_address(name, address), "set_tensor_address")
+
+    def blank(name: str, shape: tuple[int, ...]) -> Any:
+        array = np.empty(shape, _dtype(trt, engine.get_tensor_dtype(name)))
+        ctypes.memset(array.ctypes.data, _POISON, array.nbytes)
+        return array
+
+    for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+        if engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT:
+            log.require(context.set_input_shape(name, inputs[name].shape), "set_input_shape")
+            bind(name, _converted(trt, inputs[name], engine.get_tensor_dtype(name)))
+    log.require(not context.infer_shapes(), "infer_shapes")
+    shapes = {name: tuple(context.get_tensor_shape(name)) for name in outputs}
+    for name, shape in shapes.items():
+        if min(shape, default=0) < 0:
+            log.require(context.set_output_allocator(name, allocator), "set_output_allocator")
+        else:
+            bind(name, blank(name, shape))
+
+    enqueued = context.execute_async_v3(0)
+    if allocator.error:
+        raise allocator.error
+    log.require(enqueued, "execute_async_v3")
+    memory.call("cuCtxSynchronize")
+    shapes.update(allocator.shapes)
+    return [
+        on_host[name] if name in on_host else memory.download(name, blank(name, shapes[name]))
+        for name in outputs
+    ]
