@@ -42,7 +42,7 @@ def renewed(issue, backend):
         study.id, study.blame, study.operator, study.flaky = old.id, old.blame, old.operator, old.flaky
         if not study.flaky:
             needs.find_needs(study)
-            if study.case is not case:
+            if study.case is not case or not study.blame:
                 study.blame = study.guilty_passes(study.case)
             needs.find_reach(study, subject)
         study.confirm()

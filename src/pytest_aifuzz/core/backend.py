@@ -92,6 +92,10 @@ class Backend(ABC):
     slow_builds: ClassVar[bool] = False
     #: Passes with separate code for each operator, so that blaming one does not yet identify a bug.
     broad_passes: ClassVar[frozenset[str]] = frozenset()
+    #: False if each pass is a whole layer of the compiler. Blame then explains a failure, and is no part of its label.
+    _blame_labels: ClassVar[bool] = True
+    #: Some of its passes run in the import phase.
+    _blames_importer: ClassVar[bool] = False
     #: Passes that run the code of another under their own name, so that both have the same bugs.
     pass_aliases: ClassVar[Mapping[str, str]] = {}
     #: The options that users may set, with their defaults.

@@ -16,7 +16,7 @@ from ..core.case import Case, format_of
 from ..core.errors import ExportFailed
 from ..core.finding import Finding, Stored, Trigger
 from ..core.outcome import WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
-from ..core.registry import TVM_FORMATS
+from ..core.registry import TVM_FORMATS, load_backend
 from ..core.trace import ALL_PASSES, PHASES
 from ..oracles.likeness import outputs_alike
 from .blame import guilty
@@ -201,9 +201,11 @@ class Investigation:
 
     def guilty_passes(self, case: Case) -> tuple[str, ...]:
         """A minimal set of passes without which `case` does not fail, or the passes that the failure names."""
-        pipeline = self.failure.place.pipeline
-        if pipeline is None or self.failure.blame or self.flaky or self.failure.place.phase == "import":
+        place, pipeline = self.failure.place, self.failure.place.pipeline
+        if pipeline is None or self.failure.blame or self.flaky:
             return self.failure.blame
+        if place.phase == "import" and not load_backend(place.compiler)._blames_importer:
+            return ()
         bare = self.run(case, ALL_PASSES)
         passes = () if self.same(bare) else bare.observations.passes.get(pipeline.name, ())
         return guilty(passes, lambda disabled: self.cured_without(disabled, case))

@@ -22,6 +22,8 @@ def miscompilation(failure: Failure, blame: tuple[str, ...]) -> Signature | None
 def label(case: Case, failure: Failure, blame: tuple[str, ...], subject: Subject) -> Signature:
     """A pass with one job makes the label, or else the stack and message, or else the shrunk program."""
     format, key, backend = format_of(case), failure.key, subject.backend
+    if backend and not backend._blame_labels:
+        blame = failure.blame
     if key in SHARED_CAUSES:
         return Signature(failure.place.compiler, failure.verdict, key)
     # What is left unwritten depends on how memory is laid out, so many passes seem to be the cause.

@@ -43,6 +43,11 @@ def run(model, inputs):
     return [results[index] for index in range(len(compiled.outputs))]"""
 
 
+def _with_trivial_model(pipeline: Pipeline) -> dict[str, Any]:
+    """The pipeline's options, and a model on which the driver can try what the release does."""
+    return {**pipeline.options, "trivial": trivial_onnx()}
+
+
 class OpenVino(DrivenBackend):
     name = "openvino"
     module = "openvino"
@@ -53,6 +58,8 @@ class OpenVino(DrivenBackend):
     defaults = MappingProxyType({"device": "CPU"})
     narrows_float64 = True
     thin_python = True
+    _blame_labels = False
+    _blames_importer = True
 
     def load(self) -> None:
         super().load()
@@ -70,17 +77,24 @@ class OpenVino(DrivenBackend):
         options = {"device": self.options["device"], "config": config}
         return self.route_pipelines(case.format, **options) or [Pipeline("default", options)]
 
+    def passes(self, pipeline: Pipeline) -> Sequence[str]:
+        names = self._call("passes", _with_trivial_model(pipeline))
+        return [name for name in names if not (pipeline.export and name == driver.IMPORTER)]
+
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        if pipeline.disabled:
+            config = self._call("config_without", _with_trivial_model(pipeline), pipeline.disabled)
+            pipeline = replace(pipeline, options={**pipeline.options, "config": config})
         # What fired matters only for the totals.
         if not (pipeline.export or trace.wishes.focus):
-            pipeline = replace(pipeline, options={**pipeline.options, "trivial": trivial_onnx()})
+            pipeline = replace(pipeline, options=_with_trivial_model(pipeline))
         return super().run(case, pipeline, trace)
 
     def watched_passes(self, format: str) -> Sequence[str]:
         if format != "onnx":
             return ()
         (pipeline,) = self.pipelines(load_format(format).trivial())
-        return list(self._call("watched", {**pipeline.options, "trivial": trivial_onnx()}))
+        return list(self._call("watched", _with_trivial_model(pipeline)))
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return bool(UNSUPPORTED[phase].search(message))

@@ -11,6 +11,13 @@ import tempfile
 from typing import Any
 
 _NUMPY_TYPES = {"boolean", "string", "f16", "f32", "f64", *(f"{s}{n}" for s in "iu" for n in (8, 16, 32, 64))}
+#: The ONNX importer of the releases since 2026, in whose place the older one can be used.
+IMPORTER = "GraphIterator"
+#: The other passes that can be blamed, each with the compile property that switches it off.
+_PROPERTIES = {
+    "LowPrecisionTransformations": {"LP_TRANSFORMS_MODE": "NO"},
+    "Snippets": {"SNIPPETS_MODE": "DISABLE"},
+}
 _PROFILE = "OV_ENABLE_PROFILE_PASS"
 #: A line of the profile: the pass without its namespace, its manager, its time, and whether it changed the graph.
 _PASS = re.compile(r"^t;(?:\w+::)*(\w+);[^;\n]*;\d+;([01])$", re.MULTILINE)
@@ -41,8 +48,53 @@ def devices() -> list[str]:
 
 
 def passes(options: dict[str, Any]) -> list[str]:
-    """OpenVINO has no switch for single passes, nor for an unoptimised run."""
-    return []
+    """The groups of transformations that this release can switch off on the device, in running order."""
+    names = [name for name in _PROPERTIES if _takes(options["device"], name, options["trivial"])]
+    return [IMPORTER, *names] if _has_two_importers() else names
+
+
+def _has_two_importers() -> bool:
+    """Before 2026, the newer one was off unless the variable had any value at all."""
+    return int(load()["openvino"].split(".")[0]) >= 2026
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _takes(device: str, name: str, trivial: bytes) -> bool:
+    """These properties are internal, so a device does not list them, and has to be tried."""
+    try:
+        _core().compile_model(_core().read_model(trivial), device, _PROPERTIES[name])
+    except RuntimeError:
+        return False
+    return True
+
+
+def config_without(options: dict[str, Any], disabled: Any) -> dict[str, Any]:
+    """The compile properties, with those that switch the `disabled` passes off."""
+    config = dict(options["config"])
+    for name in passes(options):
+        if name in disabled:
+            config.update(_PROPERTIES.get(name, {}))
+    return config
+
+
+def _read(model: bytes, disabled: Any) -> Any:
+    """A model that the older importer fails on too is read by the usual one, so that this is not taken for a cure."""
+    if IMPORTER in disabled and _has_two_importers():
+        with contextlib.suppress(RuntimeError), _variable("ONNX_ITERATOR", "0"):
+            return _core().read_model(model)
+    return _core().read_model(model)
+
+
+@contextlib.contextmanager
+def _variable(name: str, value: str) -> Any:
+    before, os.environ[name] = os.environ.get(name), value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
 
 
 def watched(options: dict[str, Any]) -> list[str]:
@@ -94,7 +146,7 @@ def _compiled(graph: Any, options: dict[str, Any], trace: Any) -> Any:
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
     import numpy as np
 
-    graph = _core().read_model(model)
+    graph = _read(model, disabled)
     trace.phase("compile")
     compiled = _compiled(graph, options, trace)
     trace.phase("run")

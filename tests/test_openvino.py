@@ -1,0 +1,101 @@
+"""Blame on OpenVINO, through its switches for whole groups of transformations."""
+
+import json
+import shutil
+
+import onnx
+import pytest
+from models import case_of
+
+pytestmark = pytest.mark.needs("openvino")
+LOW_PRECISION = "LowPrecisionTransformations"
+QUANTISED = """(float[7,1,1] x) => (float[7,1,1] y) <float s = {{0.19}}, float top = {{1}}> {{
+    q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) y = {}
+}}"""
+CLIP, POOL = QUANTISED.format('Clip(d, "", top)'), QUANTISED.format("GlobalAveragePool(d)")
+PADDED = """(uint8[2] u, float[2,1] x) => (float[2] z, float[14] y)
+<float s = {1}, uint8 one = {1}, int64[1] flat = {-1}, int64[2] pads = {0, 12}> {
+    z = DequantizeLinear(u, s, one)
+    q = QuantizeLinear(x, s) d = DequantizeLinear(q, s, one) r = Reshape(d, flat) y = Pad(r, pads)
+}"""
+SHARED_VALUE = "(float[1] x) => (float[1] y, bool[1] z) {a = Abs(x) y = Sqrt(a) z = IsNaN(a)}"
+BRANCH = """(float[2] x, float[2] u) => (float[2] y) <bool c = {0}> {
+    y = If(c) <then_branch = a () => (float[2] t) {t = Dropout(x)}, else_branch = b () => (float[2] e) {e = Identity(u)}>
+}"""
+#: Neither importer takes this.
+EMPTY_CONSTANT = "(float[0,1] x) => (float[1,1] y) <float[0,1] c = {}> {y = Gemm<transA = 1>(x, c)}"
+TEST = """
+import onnx
+from hypothesis import strategies as st
+
+MODELS = [onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 13]> g ' + text) for text in {}]
+X = np.arange(1, 8, dtype="f").reshape(7, 1, 1)
+
+@aifuzz.stage("high", compilers=["openvino"], strategy=st.sampled_from([aifuzz.Case(m, dict(x=X)) for m in MODELS]), examples=4)
+def test_it(case, compiler):
+    compiler.check(case)
+"""
+
+
+def checked(command, tmp_path, text, *arguments):
+    onnx.save(case_of(text).program, tmp_path / "a.onnx")
+    return json.loads(command("check", "a.onnx", "--compiler=openvino", "--json", *arguments).out)
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict", "blame"),
+    [
+        (SHARED_VALUE, "mismatch", ["Snippets"]),
+        (CLIP, "mismatch", [LOW_PRECISION]),
+        (BRANCH, "crash", ["GraphIterator"]),
+        (EMPTY_CONSTANT, "crash", []),
+    ],
+    ids=["snippets", "low precision", "importer", "both importers"],
+)
+def test_a_failure_is_blamed_on_the_switch_that_cures_it(command, tmp_path, text, verdict, blame):
+    result = checked(command, tmp_path, text)
+    assert (result["verdict"], result["blame"]) == (verdict, blame)
+
+
+def test_an_old_release_is_blamed_through_the_switches_that_it_has(command, tmp_path, old_python):
+    result = checked(command, tmp_path, PADDED, f"--python={old_python}")
+    assert (result["verdict"], result["blame"]) == ("crash", [LOW_PRECISION])
+
+
+def test_a_switch_that_the_release_refuses_is_neither_offered_nor_sent(project):
+    project.write(f"""
+    from pytest_aifuzz.compilers.openvino import driver
+    from pytest_aifuzz.core import registry, trace
+
+    def test_it():
+        driver._PROPERTIES["Snippets"] = dict(NO_SUCH_PROPERTY="NO")
+        backend, case = registry.loaded("openvino"), registry.load_format("onnx").trivial()
+        (pipeline,) = backend.pipelines(case)
+        assert backend.passes(pipeline) == ["GraphIterator", "{LOW_PRECISION}"]
+        pipeline = aifuzz.Pipeline(pipeline.name, pipeline.options, ("GraphIterator", "Snippets"))
+        assert np.array_equal(backend.run(case, pipeline, trace.Trace()), case.expected)
+        assert "ONNX_ITERATOR" not in os.environ
+    """)
+    project.run().assert_outcomes(passed=1)
+
+
+def test_two_bugs_of_one_group_stay_apart_and_stay_known_if_they_were_stored_without_blame(project, command):
+    project.write(TEST.format([CLIP, POOL]))
+    project.run()
+    assert [finding["blame"] for finding in project.findings] == [[LOW_PRECISION]] * 2
+    ids = {finding["id"] for finding in project.findings}
+
+    # A run without the switches stores what earlier releases did.
+    shutil.rmtree(project.path / ".aifuzz")
+    conftest = project.pytester.makeconftest("""
+    from pytest_aifuzz.compilers.openvino import OpenVino
+    OpenVino.passes = lambda self, pipeline: []
+    """)
+    project.run()
+    assert {(finding["id"], *finding["blame"]) for finding in project.findings} == {(id,) for id in ids}
+    command("known", "add", "--all", cwd=project.path)
+    conftest.unlink()
+    shutil.rmtree(project.path / ".aifuzz")
+
+    assert project.run().ret == 0
+    assert {(finding["id"], finding["known"]) for finding in project.findings} == {(id, True) for id in ids}
