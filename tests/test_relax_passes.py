@@ -340,5 +340,5 @@ def test_mining_a_suite_and_fuzzing_with_it(project, command):
     assert project.report["no_verdict"]["set aside"]
     warnings = "\n".join(project.report["warnings"])
     assert "from an old test is set aside: it has no function main" in warnings
-    assert f"of {path} is set aside" in warnings
+    assert f"of {path.relative_to(project.path)} is set aside" in warnings
     assert path.read_bytes() == stored

@@ -122,4 +122,7 @@ class Ending:
         except UsageError:  # The file has changed since the run began.
             statuses = Statuses([], briefing.issues)
         for stored in unreported:
-            run.findings[stored.finding.id] = replace(stored, known=statuses.of(stored.finding).known)
+            # Several workers often shrink one bug at once. The next run tells whether it is the same.
+            errors = {each.finding.failure.symptom for each in run.findings.values() if each.fails_the_run}
+            if not stored.finding.failure.key or stored.finding.failure.symptom not in errors:
+                run.findings[stored.finding.id] = replace(stored, known=statuses.of(stored.finding).known)
