@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from pytest_aifuzz import cli
-from pytest_aifuzz.programs.relax.aside import Aside
+from pytest_aifuzz.programs.aside import Aside
 
 SILENCE = object()
 

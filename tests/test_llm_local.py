@@ -17,7 +17,7 @@ PASS = f"""
 import functools, os, torch
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.llm import local
-from pytest_aifuzz.programs.relax.aside import Aside
+from pytest_aifuzz.programs.aside import Aside
 
 local._Decoder, child = functools.cache(local._Decoder), Aside()
 Aside.call = staticmethod(child.call)

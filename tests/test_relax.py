@@ -14,7 +14,7 @@ import aifuzz
 from pytest_aifuzz.core.case import definition, format_of
 from pytest_aifuzz.core.errors import InvalidProgram
 from pytest_aifuzz.programs.relax import printer
-from pytest_aifuzz.programs.relax.screen import screened
+from pytest_aifuzz.programs.tvmscript.screen import screened
 from pytest_aifuzz.stages.high.relax import faults
 
 pytestmark = pytest.mark.needs("tvm")
@@ -311,7 +311,15 @@ def test_the_operators_without_a_solver_are_listed(command, tmp_path):
         "x = (lambda: 1)()",
         "x = [y for y in ()]",
         "x: R.Tensor((\"open('written', 'w')\",), 'float32') = 1",
-        "x = R.Tensor().shape",
+        "x = R.Tensor(('n',)).shape",
+        "x = R.Tensor().mro",
+        "x: R.Tensor(('open' + \"('written', 'w')\",)) = 1",
+        "a = 'open'; b = a * 2",
+        "a = 'open'; a += a",
+        "x = I.meta_var('open')",
+        "x: R.Tensor(('[y for z.w in [exec]]',)) = 1",
+        "T.attr(0, 'pragma_import_c', 'int x;')",
+        "metadata = tvm.ir.load_json('{}')",
         "cls = R",
         "def f(eval=eval): pass",
         "x = f'{1}'",

@@ -217,3 +217,50 @@ def test_a_message_has_one_key_whatever_the_programs_names_are():
         return normalise(registry.load_backend("tvm").summarise(message), FORMAT.names(case))
 
     assert key(SUM, "Add") == key(re.sub(r"\bk\b", "s", re.sub(r"\bi\b", "x", SUM.replace("A", "B"))), "Mul")
+
+
+SPLIT = "sch.split(sch.get_loops('C')[0], [None, 2])"
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        *(
+            f"# {label} {SPLIT}"
+            for label in ("steps:", "setp:", "step", "step :", "step 2:", "Schedule:", "step =")
+        ),
+        f"## step: {SPLIT}",
+        f"# do: {SPLIT}",
+        "# steps: split(i, 2)",
+        "# pass: HoistExpression",
+        "# passes HoistExpression, RemoveNoOp",
+        "# targets: c",
+        "# taget: cuda",
+        "# target = llvm",
+        '# configuration: {"tirx.disable_vectorize": true}',
+        '# flags: {"tirx.disable_vectorize": true}',
+    ],
+)
+def test_a_comment_that_is_nearly_a_directive_is_refused_by_its_line(comment):
+    with pytest.raises(InvalidProgram, match=r"line 2: the comment .* would be ignored"):
+        programs.from_text(f"# A sum.\n{comment}\n{SUM}")
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "# Step 1: sum the rows",
+        "# fmt: off",
+        "# ruff: noqa: E501",
+        "# passes on 0.27",
+        f"# {SPLIT}",
+        "# note: c",
+    ],
+)
+def test_prose_is_no_directive(comment):
+    assert programs.from_text(f"{comment}\n{SUM}") == programs.from_text(SUM)
+
+
+def test_no_directive_is_lost_to_a_later_one_or_to_its_indentation():
+    program = programs.from_text(f"# passes: ConvertSSA\n# passes: RemoveNoOp\n  # step: {SPLIT}\n{SUM}")
+    assert (program.passes, program.steps) == (("ConvertSSA", "RemoveNoOp"), (SPLIT,))

@@ -24,7 +24,7 @@ from ..llm.gate import Gate, Refused
 from ..llm.harvest import Harvest, Task
 from ..llm.local import Local
 from ..llm.manuals import Manuals
-from ..programs.relax.aside import Aside
+from ..programs.aside import Aside
 from ..programs.relax.registry import operators
 from ..stages.low import shelf, shipped
 from ..stages.low.pattern import Pattern

@@ -45,6 +45,8 @@ class RemoteError(Exception):
     """Stands for an error in another interpreter. A subclass has that error's name and frames."""
 
     frames: Sequence[FrameSummary] = ()
+    #: Our own code there has failed, and not the compiler.
+    is_drivers_fault = False
 
 
 def choose(kind: str, name: object, valid: Collection[str]) -> str:

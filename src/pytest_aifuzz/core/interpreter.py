@@ -70,9 +70,9 @@ class Interpreter:
                 timer.cancel()
                 timer.join()
         if reply[0] == "error":
-            kind, text, frames = reply[1]
-            theirs = [FrameSummary(*f[:3], line=f[3]) for f in frames if f[0] != remote_main.DRIVER_FILE]
-            raise type(kind, (RemoteError,), {"frames": theirs, "__module__": "builtins"})(text)
+            kind, text, ours, frames = reply[1]
+            fields = {"frames": [FrameSummary(*f[:3], line=f[3]) for f in frames], "is_drivers_fault": ours}
+            raise type(kind, (RemoteError,), {**fields, "__module__": "builtins"})(text)
         return reply[1]
 
     def close(self) -> None:

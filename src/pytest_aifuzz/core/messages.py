@@ -9,10 +9,11 @@ from pathlib import Path, PurePath
 
 from .backend import Backend
 from .case import Case, format_of
-from .errors import RemoteError
+from .errors import HarnessError, RemoteError
 from .outcome import Failure, Place, Verdict
 from .paths import without_unusual_folders
 from .registry import TVM_FORMATS, load_backend
+from .remote_main import is_drivers_fault
 
 _PACKAGE = str(Path(__file__).parents[1])
 _MAX_KEY = 400
@@ -95,8 +96,24 @@ def locate(frames: Sequence[traceback.FrameSummary]) -> str:
     return " > ".join(ends)
 
 
+def raise_if_our_fault(error: BaseException, compiler: str) -> None:
+    """Raise `HarnessError` if the error is one of the code with which we drive the compiler."""
+    remote = isinstance(error, RemoteError)
+    if getattr(error, "is_drivers_fault", False) if remote else is_drivers_fault(error, is_ours):
+        frames = error.frames if isinstance(error, RemoteError) else traceback.extract_tb(error.__traceback__)
+        raise HarnessError(
+            f"pytest-aifuzz's own driver has failed, and may not fit this release of {compiler}: "
+            f"{headline(error)}\n{''.join(traceback.format_list(frames[-3:]))}".rstrip()
+        ) from error
+
+
 def failure_of(error: BaseException, case: Case, place: Place, backend: Backend | None = None) -> Failure:
-    """Describe an exception that came out of a compiler, or else out of the test's own code."""
+    """Describe an exception that came out of a compiler, or else out of the test's own code.
+
+    Raises `HarnessError` for one of our driver.
+    """
+    if backend:
+        raise_if_our_fault(error, backend.name)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not _is_plumbing(f.filename)]
     frames += error.frames if isinstance(error, RemoteError) else ()
     kind = type(error).__name__

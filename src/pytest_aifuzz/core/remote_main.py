@@ -6,15 +6,22 @@ JSON followed by raw buffers: pickled arrays do not cross NumPy versions.
 
 from __future__ import annotations
 
+import ast
+import builtins
 import ctypes
+import dis
 import importlib.util
 import json
 import linecache
 import os
+import re
 import signal
 import struct
 import sys
+import sysconfig
 import traceback
+from collections.abc import Callable
+from types import TracebackType
 from typing import IO, Any
 
 _LENGTH = struct.Struct("<Q")
@@ -22,7 +29,14 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 _PR_SET_PDEATHSIG = 1
 #: The byte that fresh memory is filled with. Four of them are the float 3.0039.
 POISON = 0x40
-DRIVER_FILE = "<driver>"
+#: The names under which our code appears in that interpreter's tracebacks: the driver, and a script.
+_OUR_FILES = ("<driver>", "<script>")
+#: What Python raises when code does not fit the objects that it is given.
+_SLIPS = (AttributeError, ImportError, LookupError, NameError, SyntaxError, TypeError, ValueError)
+_WRONG_CALL = re.compile(
+    r"unexpected keyword argument|missing \d+ required|takes .{1,40} arguments?|multiple values for|"
+    r"incompatible (function|constructor) arguments|object is not callable"
+)
 
 
 def poison_heap() -> None:
@@ -82,6 +96,62 @@ def receive(file: IO[bytes]) -> Any:
     return json.loads(parts[-1], object_hook=resolve)
 
 
+def is_drivers_fault(error: BaseException, is_ours: Callable[[str], bool]) -> bool:
+    """Whether our own code has failed, and not the compiler that it called. `is_ours` takes a file name.
+
+    Native code has no frames, so its errors start at our line too. The instruction there tells them apart.
+    """
+    entries, entry = [], error.__traceback__
+    while entry:
+        entries.append(entry)
+        entry = entry.tb_next
+    ours = [index for index, entry in enumerate(entries) if is_ours(entry.tb_frame.f_code.co_filename)]
+    if not ours or isinstance(error, (MemoryError, RecursionError)):
+        return False
+    last, deeper = entries[ours[-1]], entries[ours[-1] + 1 :]
+    instruction = [i for i in dis.get_instructions(last.tb_frame.f_code) if i.offset <= last.tb_lasti][-1]
+    if "RAISE" in instruction.opname:  # The driver reports what it has seen the compiler do.
+        return False
+    if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_NAME", "IMPORT_FROM"):
+        # A missing name may be noticed in the compiler's `__getattr__`.
+        asked = str(instruction.argval).rpartition(".")[2]
+        if isinstance(error, (AttributeError, ImportError)) and asked in str(error):
+            return True
+    if deeper:
+        return all(_is_general(entry.tb_frame.f_code.co_filename) for entry in deeper)
+    if type(error).__module__.partition(".")[0] not in ("builtins", "numpy"):
+        return False
+    if "CALL" not in instruction.opname:
+        return isinstance(error, (*_SLIPS, ArithmeticError))
+    wrong_call = isinstance(error, TypeError) and bool(_WRONG_CALL.search(str(error)))
+    return wrong_call or (isinstance(error, _SLIPS) and _calls_python_or_numpy(last, instruction))
+
+
+def _is_general(filename: str) -> bool:
+    """Whether the file is part of Python or NumPy."""
+    if re.search(r"[/\\](site|dist)-packages[/\\]", filename):
+        return bool(re.search(r"-packages[/\\]numpy[/\\]", filename))
+    return filename.startswith(sysconfig.get_path("stdlib"))
+
+
+def _calls_python_or_numpy(entry: TracebackType, instruction: dis.Instruction) -> bool:
+    """Whether the call is of a built-in function, or of one of NumPy. Before Python 3.11 that is not known."""
+    frame, span = entry.tb_frame, getattr(instruction, "positions", None)
+    tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    for call in ast.walk(tree) if span else ():
+        end = getattr(call, "end_lineno", 0), getattr(call, "end_col_offset", 0)
+        if span and isinstance(call, ast.Call) and end == (span.end_lineno, span.end_col_offset):
+            root = call.func
+            while isinstance(root, (ast.Attribute, ast.Subscript)):
+                root = root.value
+            scope = {**vars(builtins), **frame.f_globals, **frame.f_locals}
+            owner = scope.get(getattr(root, "id", ""), frame)
+            if isinstance(call.func, ast.Name):
+                return owner is getattr(builtins, call.func.id, None)
+            return type(owner).__module__ == "numpy" or getattr(owner, "__name__", "") == "numpy"
+    return False
+
+
 class _Trace:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -96,10 +166,23 @@ class _Trace:
 def run_script(source: str, inputs: dict[str, Any], trace: Any) -> Any:
     """`source` is of our own making, and sets `model` and `run`."""
     scope: dict[str, Any] = {"__name__": "script", "phase": trace.phase}
-    # Tracers ask for the source of what they trace.
-    linecache.cache[DRIVER_FILE] = (len(source), None, source.splitlines(True), DRIVER_FILE)
-    exec(compile(source, DRIVER_FILE, "exec"), scope)
+    _execute(source, "<script>", scope)
     return scope["run"](scope["model"], inputs)
+
+
+def _execute(source: str, filename: str, scope: dict[str, Any]) -> None:
+    # Tracers ask for the source of what they trace, and so does `is_drivers_fault`.
+    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    exec(compile(source, filename, "exec"), scope)
+
+
+def _description(error: Exception) -> list[Any]:
+    """Its type, its text, whether it is our fault, and its frames. Those are the compiler's, unless it is."""
+    ours = is_drivers_fault(error, _OUR_FILES.__contains__)
+    frames = [[f.filename, f.lineno, f.name, f.line] for f in traceback.extract_tb(error.__traceback__)]
+    while frames and frames[0][0] == "<string>":  # This file.
+        del frames[0]
+    return [type(error).__name__, str(error), ours, [f for f in frames if ours or f[0] not in _OUR_FILES]]
 
 
 def hide_torch() -> None:
@@ -128,16 +211,13 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
     driver: dict[str, Any] = {"__name__": "driver"}
     driver.update(run_script=run_script, load_probes=load_probes, hide_torch=hide_torch)
-    exec(compile(receive(requests), DRIVER_FILE, "exec"), driver)
+    _execute(receive(requests), "<driver>", driver)
     while True:
         function, arguments, traced = receive(requests)
         try:
             reply = ["result", driver[function](*arguments, *[_Trace(replies)] * traced)]
         except Exception as error:
-            frames = [
-                [f.filename, f.lineno, f.name, f.line] for f in traceback.extract_tb(error.__traceback__)
-            ]
-            reply = ["error", [type(error).__name__, str(error), frames[1:]]]
+            reply = ["error", _description(error)]
         send(replies, reply)
 
 

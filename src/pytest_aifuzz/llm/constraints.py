@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..programs.relax.aside import Aside
+from ..programs.aside import Aside
 from ..programs.relax.calls import Call
 from ..programs.relax.nodes import DTYPES
 from . import chat, claims, probes

@@ -19,7 +19,7 @@ from ..core.case import Case, definition
 from ..core.errors import InvalidProgram, Unevaluable, Unsupported
 from ..core.outcome import Failed, Place, Wishes
 from ..core.trace import Trace
-from ..programs.relax.aside import Aside, Lost
+from ..programs.aside import Aside, Lost
 from ..programs.tir import cases, formulas, printer, trees
 from ..programs.tir import program as programs
 from ..programs.tir.program import Program

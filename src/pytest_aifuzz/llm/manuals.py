@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from ..core.errors import HarnessError
-from ..programs.relax.aside import Aside, Lost
+from ..programs.aside import Aside, Lost
 from ..programs.tir import steps
 from .checkout import Checkout
 from .dialogue import fenced

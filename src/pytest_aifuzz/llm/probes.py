@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from ..core.errors import HarnessError, Unevaluable
 from ..core.messages import clip, first_line
+from ..programs.aside import Aside, Lost
 from ..programs.relax import calls
 from ..programs.relax import nodes as n
-from ..programs.relax.aside import Aside, Lost
 from .claims import Fact, Interface, literal
 
 _CALLS = 24

@@ -172,6 +172,20 @@ def _unless_types_were_lost(module: Any, lifted: Any, trace: Trace) -> Iterator[
         raise Failed(Failure(Verdict.CRASH, trace.place, message, message, headline(error))) from error
 
 
+def _wrong_answer(error: Exception, case: Case, pipeline: Pipeline, trace: Trace) -> Failed:
+    """The failure for an `AssertionError` of one of our steps."""
+    message, _, detail = str(error).partition("\n")
+    key = normalise(message, format_of(case).names(case)) if "ill-formed" in message else message
+    if pipeline.name == "rejection":
+        # The faulty binding alone says which check is missing.
+        faulty = next(binding for binding in definition(case).bindings if binding.fault)
+        key = f"{faulty.fault} in {label(faulty)}"
+        message += f" ({faulty.fault})"
+    # No build can do without that pass, so a search would not find it guilty.
+    blame = (_LIFT,) * message.startswith(f"{_LIFT} ")
+    return Failed(Failure(Verdict.MISMATCH, trace.place, message, key, clip(detail), blame))
+
+
 class Runner:
     """Keeps the latest build, so that more inputs cost none."""
 
@@ -196,16 +210,7 @@ class Runner:
                 (__file__.removesuffix(".py"), relax_passes.__file__)
             ):
                 raise
-            message, _, detail = str(error).partition("\n")
-            key = normalise(message, format_of(case).names(case)) if "ill-formed" in message else message
-            if pipeline.name == "rejection":
-                # The faulty binding alone says which check is missing.
-                faulty = next(binding for binding in definition(case).bindings if binding.fault)
-                key = f"{faulty.fault} in {label(faulty)}"
-                message += f" ({faulty.fault})"
-            # No build can do without that pass, so a search would not find it guilty.
-            blame = (_LIFT,) * message.startswith(f"{_LIFT} ")
-            raise Failed(Failure(Verdict.MISMATCH, trace.place, message, key, clip(detail), blame)) from None
+            raise _wrong_answer(error, case, pipeline, trace) from None
 
     def _build_and_run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
         import tvm
@@ -229,6 +234,7 @@ class Runner:
                     [steps.well_formedness()],
                 )
                 self._built = key, module, steps.loaded(lowered, target, options["mode"])
+        trace.phase("run")
         return steps.executed(self._built[1], *self._built[2], case.inputs, _must_fail(case))
 
 
@@ -259,6 +265,7 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
         planned = [step for step in options.get("steps", ()) if step[0] not in pipeline.disabled]
         functions = [
             steps.parse,
+            *(relax_passes.type_of, relax_passes.result_type, relax_passes.kind_of),
             *[steps.normalised] * nested,
             relax_passes.must_be_well_formed_after,
             *relax_passes.needed_for(planned),
@@ -271,10 +278,13 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
         if not pipeline.runs:
             return _source(functions, [*lines, _NOTHING_WRONG], phases)
         functions += [steps.well_formedness, steps.lowered, steps.loaded, steps.executed]
+        named = [name for name in options["passes"] if name not in pipeline.disabled]
+        off = f", disabled={list(pipeline.disabled)!r}" if pipeline.disabled else ""
         lines += [
             f"target = {options['target']!r}",
-            f"ready = lowered(module, target, {options['passes']!r}, fuse={options['fuse']})",
+            f"ready = lowered(module, target, {named!r}, fuse={options['fuse']}{off})",
             f"machine, device = loaded(ready, target, {options['mode']!r})",
+            *['phase("run")'] * phases,
             f"return executed(module, machine, device, inputs, must_fail={_must_fail(case)})",
         ]
     else:

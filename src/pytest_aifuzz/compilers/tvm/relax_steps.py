@@ -5,17 +5,20 @@ An `AssertionError` from these functions themselves is a wrong answer. Any other
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...core.case import Array
-from ...core.route import phase
-from ...programs.relax.passes import must_be_well_formed_after
+from ...programs.relax.passes import kind_of, must_be_well_formed_after, result_type, type_of
 
 
 def parse(source: str) -> Any:
     import tvm
 
-    return tvm.ir.load_json(source) if source.lstrip().startswith("{") else tvm.script.from_source(source)
+    if source.lstrip().startswith("{"):
+        return tvm.ir.load_json(source)
+    parsed = tvm.script.from_source(source)
+    return parsed if isinstance(parsed, tvm.IRModule) else tvm.IRModule({"main": parsed})
 
 
 def must_be_well_formed(module: Any) -> None:
@@ -87,12 +90,17 @@ def normalised(module: Any) -> Any:
     def nest(value: Any, waiting: dict[Any, Any]) -> Any:
         if isinstance(value, relax.Call):
             arguments = [nest(argument, waiting) for argument in value.args]
-            return value if value.ty_args else relax.Call(value.op, arguments, value.attrs)
+            typed = value.ty_args if hasattr(value, "ty_args") else value.sinfo_args
+            return value if typed else relax.Call(value.op, arguments, value.attrs)
         if isinstance(value, relax.Tuple):
             return relax.Tuple([nest(field, waiting) for field in value.fields])
         if isinstance(value, relax.TupleGetItem):
             return relax.TupleGetItem(nest(value.tuple_value, waiting), value.index)
         return waiting.get(value, value)
+
+    def names_a_shape(type: Any) -> bool:
+        """A shape of unknown extents appears in later types by the name of its variable, which a copy lacks."""
+        return kind_of(type) == "Shape" and type.values is None
 
     main, blocks = module["main"], []
     for block in main.body.blocks:
@@ -104,24 +112,26 @@ def normalised(module: Any) -> Any:
                 if (
                     isinstance(binding.value, (relax.Call, relax.Tuple, relax.TupleGetItem))
                     and len(bindings) % 3 != 2
+                    and not names_a_shape(type_of(binding.var))
                 ):
                     waiting[binding.var] = binding.value
             bindings.append(binding)
         blocks.append(type(block)(bindings))
     nested = module.clone()
     nested["main"] = relax.Function(
-        main.params, relax.SeqExpr(blocks, main.body.body), main.ret_ty, main.is_pure, main.attrs
+        main.params, relax.SeqExpr(blocks, main.body.body), result_type(main), main.is_pure, main.attrs
     )
     result = relax.transform.Normalize()(nested)
     relax.analysis.well_formed(result)
     return result
 
 
-def lowered(module: Any, target: Any, passes: list[str], fuse: bool) -> Any:
+def lowered(module: Any, target: Any, passes: list[str], fuse: bool, disabled: Sequence[str] = ()) -> Any:
     import tvm
     from tvm import relax
 
-    with tvm.target.Target(target) as target, tvm.transform.PassContext(instruments=[well_formedness()]):
+    context = tvm.transform.PassContext(disabled_pass=list(disabled), instruments=[well_formedness()])
+    with tvm.target.Target(target) as target, context:
         for name in ("LambdaLift", *passes):
             module = getattr(relax.transform, name)()(module)
         return (relax.get_default_pipeline(target) if fuse else relax.get_pipeline("default"))(module)
@@ -144,22 +154,32 @@ def executed(
     import tvm
     import tvm_ffi
 
-    def argument(type: Any, x: Any) -> Any:
-        if isinstance(type, tvm.relax.TensorType):
-            return tvm.runtime.tensor(np.array(x, order="C"), device)
-        return tvm_ffi.Shape(x.tolist()) if isinstance(type, tvm.relax.ShapeType) else x.item()
+    given = iter(inputs.values())
+
+    def argument(type: Any) -> Any:
+        if kind_of(type) == "Tuple":
+            return tuple(argument(field) for field in type.fields)
+        x = next(given)
+        if kind_of(type) in ("Shape", "Prim"):
+            return tvm_ffi.Shape(x.tolist()) if kind_of(type) == "Shape" else x.item()
+        return tvm.runtime.tensor(np.array(x, order="C"), device)
 
     def arrays(type: Any, result: Any) -> list[Any]:
         if hasattr(result, "numpy"):
             return [result.numpy()]
         if isinstance(result, (tvm_ffi.Shape, bool, int, float)):
-            return [np.array(result, str(type) if isinstance(type, tvm.ir.PrimType) else "int64")]
-        fields = type.fields if isinstance(type, tvm.ir.TupleType) else [None] * len(result)
-        return [y for field, part in zip(fields, result, strict=True) for y in arrays(field, part)]
+            untyped = "float64" if isinstance(result, float) else "int64"
+            return [np.array(result, str(type.dtype) if kind_of(type) == "Prim" else untyped)]
+        parts = result if isinstance(result, (tvm_ffi.Array, list, tuple)) else []
+        fields = (
+            type.fields
+            if kind_of(type) == "Tuple" and len(type.fields) == len(parts)
+            else [None] * len(parts)
+        )
+        return [y for field, part in zip(fields, parts, strict=True) for y in arrays(field, part)]
 
     main = module["main"]
-    arguments = [argument(parameter.ty, x) for parameter, x in zip(main.params, inputs.values(), strict=True)]
-    phase("run")
+    arguments = [argument(type_of(parameter)) for parameter in main.params]
     try:
         result = machine["main"](*arguments)
     except Exception:
@@ -168,4 +188,4 @@ def executed(
         raise
     if must_fail:
         raise AssertionError("a cast that must fail is passed")
-    return arrays(main.ret_ty, result)
+    return arrays(result_type(main), result)

@@ -57,8 +57,8 @@ def label(binding: n.Binding) -> str:
     return binding.value.name if isinstance(binding.value, n.Op) else _CONSTRUCTS[type(binding.value)]
 
 
-def text(program: n.Program, annotated: bool = False) -> str:
-    script = printer.script(program, annotated and not program.misprint)
+def text(program: n.Program, standalone: bool = False) -> str:
+    script = printer.script(program, standalone and not program.misprint)
     return misprints.apply(script, program.misprint) if program.misprint else script
 
 
@@ -186,7 +186,7 @@ class Relax:
 
     def script(self, case: Case) -> str:
         program = program_of(case)
-        source = storage.printed(program).exact if program.foreign else text(program, annotated=True)
+        source = storage.printed(program).exact if program.foreign else text(program, standalone=True)
         plain = re.fullmatch(r"[\n -\[\]-~]*", source) and "'''" not in source
         return f"model = '''\n{source}'''" if plain else f"model = {source!r}"
 

@@ -12,6 +12,20 @@ from ...core.case import Array
 from ...core.contract import Promise
 
 
+def type_of(value: Any) -> Any:
+    """Up to TVM 0.25 a type is called a `StructInfo`."""
+    return value.struct_info if hasattr(value, "struct_info") else value.ty
+
+
+def result_type(function: Any) -> Any:
+    return function.ret_struct_info if hasattr(function, "ret_struct_info") else function.ret_ty
+
+
+def kind_of(type: Any) -> str:
+    """Such as "Tensor" or "Tuple", in any release."""
+    return str(type.__class__.__name__).replace("StructInfo", "").replace("Type", "").replace("Object", "Any")
+
+
 def stepped(
     module: Any, inputs: dict[str, Array] | None, name: str, arguments: dict[str, Any], promise: str
 ) -> Any:
@@ -45,13 +59,11 @@ def must_keep_signatures(name: str, before: Any, after: Any) -> None:
     import tvm_ffi
 
     def contradicts(one: Any, other: Any) -> bool:
-        if isinstance(one, tvm.ir.TupleType) and isinstance(other, tvm.ir.TupleType):
+        kinds = {kind_of(one), kind_of(other)}
+        if kinds == {"Tuple"}:
             return len(one.fields) != len(other.fields) or any(map(contradicts, one.fields, other.fields))
-        if not (isinstance(one, tvm.relax.TensorType) and isinstance(other, tvm.relax.TensorType)):
-            return type(one) is not type(other) and "AnyType" not in (
-                type(one).__name__,
-                type(other).__name__,
-            )
+        if kinds != {"Tensor"}:
+            return len(kinds) > 1 and "Any" not in kinds
         extents = zip(getattr(one.shape, "values", ()), getattr(other.shape, "values", ()), strict=False)
         return (
             len({one.ndim, other.ndim} - {-1}) > 1
@@ -65,11 +77,11 @@ def must_keep_signatures(name: str, before: Any, after: Any) -> None:
             if variable.name_hint not in after:
                 raise AssertionError(f"{name} removes a public function\n{variable.name_hint}")
             new = after[variable.name_hint]
-            types = [[parameter.ty for parameter in function.params] for function in (old, new)]
+            types = [[type_of(parameter) for parameter in function.params] for function in (old, new)]
             if not tvm_ffi.structural_equal(*types, map_free_vars=True) or contradicts(
-                old.ret_ty, new.ret_ty
+                result_type(old), result_type(new)
             ):
-                raise AssertionError(f"{name} changes a signature\nfrom {old.ty}\nto {new.ty}")
+                raise AssertionError(f"{name} changes a signature\nfrom {type_of(old)}\nto {type_of(new)}")
 
 
 def completed(
@@ -113,7 +125,7 @@ def completed(
         tensors = [
             key
             for key in arguments["params"]
-            if isinstance(getattr(parameters.get(key), "ty", 0), relax.TensorType)
+            if key in parameters and kind_of(type_of(parameters[key])) == "Tensor"
         ]
         return {
             **arguments,
@@ -121,8 +133,8 @@ def completed(
         }
     sizes = {}
     for key, parameter in parameters.items():
-        tensor = isinstance(parameter.ty, relax.TensorType)
-        extents = getattr(parameter.ty.shape if tensor else parameter.ty, "values", None) or ()
+        tensor = kind_of(type := type_of(parameter)) == "Tensor"
+        extents = getattr(type.shape if tensor else type, "values", None) or ()
         for extent, size in zip(extents, inputs[key].shape if tensor else inputs[key].ravel(), strict=False):
             sizes[str(getattr(extent, "name", ""))] = int(size)
     return {
@@ -136,6 +148,7 @@ def behind_old_signature(before: Any, after: Any) -> Any:
     import tvm
     from tvm import relax
 
+    symbols_in = getattr(relax.analysis, "tir_vars_in_type", None) or relax.analysis.tir_vars_in_struct_info
     old = relax.utils.copy_with_new_vars(before["main"])
     given = {str(parameter.name): parameter for parameter in old.params}
     builder = relax.BlockBuilder(
@@ -155,8 +168,8 @@ def behind_old_signature(before: Any, after: Any) -> Any:
         arguments = [
             builder.emit(weights)
             if x is None
-            else builder.match_cast(x, p.ty)
-            if not relax.analysis.tir_vars_in_type(p.ty)
+            else builder.match_cast(x, type_of(p))
+            if not symbols_in(type_of(p))
             else x
             for x, p in zip(arguments, after["main"].params, strict=True)
         ]

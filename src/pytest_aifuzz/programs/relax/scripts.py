@@ -9,10 +9,10 @@ import tvm
 import tvm_ffi
 
 from ...core.errors import InvalidProgram
+from ..tvmscript.screen import screened
 from .builder import build
 from .nodes import Program
 from .reader import read
-from .screen import screened
 
 
 def parse(source: str) -> bytes:

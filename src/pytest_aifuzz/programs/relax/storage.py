@@ -15,10 +15,11 @@ import msgspec
 from ...core.errors import InvalidProgram, UsageError
 from ...core.files import read_text
 from ...core.messages import clip
+from ..aside import Aside, Lost
+from ..tvmscript.screen import screened
 from . import contracts, misprints, printer
-from .aside import Aside, Lost
 from .nodes import SCHEMA, Program
-from .screen import screened
+from .registry import operators
 
 MAX_FILE_BYTES = 64 * 2**20
 _SCRIPTS = f"{__package__}.scripts"
@@ -101,6 +102,6 @@ def check(program: Program) -> None:
     if problem := contracts.hazard(program):
         raise InvalidProgram(problem)
     try:
-        screened(printer.script(program, annotated=True))
+        screened(printer.script(program, standalone=True), operators())
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise InvalidProgram(f"it is malformed: {error!r}") from error

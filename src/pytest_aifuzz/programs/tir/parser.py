@@ -13,9 +13,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...core.errors import InvalidProgram
+from ..tvmscript.vocabulary import SCRIPT_GLOBALS
 from . import nodes as n
 from . import trees
-from .reader import SCRIPT_GLOBALS
 from .screen import dotted, refusal, screened
 from .terms import Term, Terms, extent_of
 

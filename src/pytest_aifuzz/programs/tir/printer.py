@@ -24,8 +24,8 @@ def lines(name: str, kernel: n.Kernel) -> Iterator[str]:
     yield from indented(printer.body(kernel.buffers, kernel.body))
 
 
-def script(kernel: n.Kernel) -> str:
-    """As the function `main`, which every release of TVM from 0.25 on can parse."""
+def script(kernel: n.Kernel, name: str = "main", private: bool = False) -> str:
+    """As a function that every release of TVM from 0.25 on can parse."""
     printer = Printer(kernel.index)
     matched = [b for b in kernel.parameters if not all(isinstance(extent, int) for extent in b.shape)]
     parameters = [
@@ -33,11 +33,12 @@ def script(kernel: n.Kernel) -> str:
     ]
     body = [
         *['T.func_attr({"tirx.noalias": True})'] * kernel.noalias,
-        *(f"{name} = T.{kernel.index}()" for name in symbols(kernel)),
+        *(f"{symbol} = T.{kernel.index}()" for symbol in symbols(kernel)),
         *(f"{b.name} = T.match_buffer({b.name}_handle, {printer.type(b)})" for b in matched),
         *printer.body(kernel.buffers, kernel.body),
     ]
-    return "\n".join(["@T.prim_func(s_tir=True)", f"def main({', '.join(parameters)}):", *indented(body), ""])
+    decorator = "@T.prim_func(private=True, s_tir=True)" if private else "@T.prim_func(s_tir=True)"
+    return "\n".join([decorator, f"def {name}({', '.join(parameters)}):", *indented(body), ""])
 
 
 class Printer:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ...core.errors import InvalidProgram, UsageError
 from ...core.files import decode_text
 from ...core.messages import clip
+from ..tvmscript.directives import directives
 from . import printer, steps
 from .nodes import Kernel
 from .parser import parse
@@ -22,7 +23,6 @@ from .steps import Config
 SCHEMA = 1
 MAX_STEPS = 100
 _MAX_FILE_BYTES = 8 * MAX_CHARACTERS
-_COMMENT = re.compile(r"(?im)^#[ \t]*(target|config|passes|step):[ \t]*(.*?)\s*$")
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -107,22 +107,30 @@ def render(program: Program) -> str:
 def from_text(text: str) -> Program:
     """Raises `InvalidProgram`."""
     text = re.sub(r"\r\n?", "\n", text)
-    program = Program(source=printer.script(parse(text)))
-    for key, value in ((key.lower(), value) for key, value in _COMMENT.findall(text)):
+    return with_directives(Program(source=printer.script(parse(text))), text)
+
+
+def with_directives(program: Program, text: str) -> Program:
+    """The program with all that the comments of `text` ask for. Raises `InvalidProgram`."""
+    targets = set()
+    for line, key, value in directives(text):
         if key == "step":
             program = replace(program, steps=(*program.steps, value))
         elif key == "passes":
             spellings = {name.lower(): name for name in steps.PASSES}
-            names = value.replace(",", " ").split()
-            program = replace(program, passes=tuple(spellings.get(name.lower(), name) for name in names))
+            names = [spellings.get(name.lower(), name) for name in value.replace(",", " ").split()]
+            program = replace(program, passes=(*program.passes, *names))
         elif key == "target":
+            targets.add(value.lower())
+            if len(targets) > 1:
+                raise InvalidProgram(f"line {line}: it names a second target")
             program = replace(program, target=value.lower())
         else:
             try:
-                program = replace(program, config=msgspec.json.decode(value, type=steps.Config))
+                program = replace(program, config=program.config | msgspec.json.decode(value, type=Config))
             except (msgspec.MsgspecError, RecursionError) as error:
                 raise InvalidProgram(
-                    f"the comment 'config' is not a JSON object of settings: {error}"
+                    f"line {line}: the comment 'config' is not a JSON object of settings: {error}"
                 ) from error
     return checked(program)
 

@@ -8,12 +8,11 @@ import re
 from typing import Any
 
 from ...core.errors import Unevaluable
+from ..tvmscript.vocabulary import SCRIPT_GLOBALS
 from .nodes import Arith, Axis, Block, Branch, Buffer, Kernel, Let, Loop, Scalar, Statement, Store, const
 from .scalars import BINARY, FUNCTIONS
 
 _OPS = {binary.node: op for op, binary in BINARY.items()}
-#: What TVM's parser puts at the disposal of every script.
-SCRIPT_GLOBALS = frozenset({"Axis", "I", "R", "T", "Tx", "TypeVar", "ir", "relax", "tir", "tirx", "tvm"})
 _RESERVED = frozenset({*SCRIPT_GLOBALS, "Module", "cls", "metadata", *keyword.kwlist, *dir(builtins)})
 
 

@@ -14,8 +14,8 @@ from ...core import notices
 from ...core.cache import folder, making
 from ...core.errors import InvalidProgram, Unevaluable
 from ...core.files import write_atomically
+from ...programs.aside import Aside, Lost
 from ...programs.relax import calls
-from ...programs.relax.aside import Aside, Lost
 from ...programs.relax.registry import operators
 from ...programs.tir import cases
 from ...programs.tir.program import from_text

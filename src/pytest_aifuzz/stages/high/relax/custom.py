@@ -10,10 +10,10 @@ import msgspec
 
 from ....core.custom import Pattern, Seed, unusable
 from ....core.errors import InvalidProgram
+from ....programs.aside import Aside, Lost
 from ....programs.relax import storage
-from ....programs.relax.aside import Aside, Lost
 from ....programs.relax.nodes import Program
-from ....programs.relax.screen import screened
+from ....programs.tvmscript.screen import screened
 from ...custom import Custom
 
 

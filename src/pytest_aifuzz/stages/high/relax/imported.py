@@ -15,8 +15,8 @@ from ....core.case import definition, format_of
 from ....core.errors import InvalidProgram
 from ....core.files import write_atomically
 from ....core.settings import Selection
+from ....programs.aside import Aside, Lost
 from ....programs.relax import storage
-from ....programs.relax.aside import Aside, Lost
 from ....programs.relax.nodes import Program
 from ... import load_source
 from ...draw import Stream

@@ -15,7 +15,7 @@ import msgspec
 from ....core import notices
 from ....core.errors import UsageError
 from ....core.units import counted
-from ....programs.relax.aside import Aside, Lost
+from ....programs.aside import Aside, Lost
 from .. import mined
 
 _PROGRESS = 200

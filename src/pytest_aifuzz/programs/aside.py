@@ -1,13 +1,13 @@
-"""Runs functions of ours that use TVM in a process of their own, since TVM may crash."""
+"""Runs functions of ours in a process of their own, since TVM or a user's file may crash."""
 
 from __future__ import annotations
 
 import sys
 from typing import Any
 
-from ...core.errors import RemoteError
-from ...core.interpreter import Died, Interpreter
-from ...core.messages import first_line
+from ..core.errors import RemoteError
+from ..core.interpreter import Died, Interpreter
+from ..core.messages import first_line
 from . import aside_driver
 
 _SECONDS = 300
@@ -20,9 +20,11 @@ class Lost(Exception):
 class Aside:
     """The process starts at the first call, and again after it has died."""
 
-    def __init__(self, seconds: float = _SECONDS) -> None:
-        """`seconds` is the limit for one call."""
+    def __init__(self, seconds: float = _SECONDS, *, runs: str = "TVM", with_torch: bool = False) -> None:
+        """`seconds` is the limit for one call, and `runs` says in messages what has died."""
         self._seconds = seconds
+        self._runs = runs
+        self._with_torch = with_torch
         self._interpreter: Interpreter | None = None
 
     def call(self, module: str, function: str, *arguments: Any) -> Any:
@@ -30,13 +32,14 @@ class Aside:
         try:
             if not self._interpreter:
                 self._interpreter = Interpreter(sys.executable, aside_driver, self._seconds)
-                self._interpreter.call("hide_torch")
+                if not self._with_torch:
+                    self._interpreter.call("hide_torch")
             return self._interpreter.call("call", [*map(str, sys.path)], module, function, arguments)
         except RemoteError as error:
             raise Lost(str(error).strip()) from error
         except Died as error:
             self.close()
-            raise Lost(f"TVM crashed or hung: {first_line(error)}") from error
+            raise Lost(f"{self._runs} crashed or hung: {first_line(error)}") from error
 
     def close(self) -> None:
         if self._interpreter:
