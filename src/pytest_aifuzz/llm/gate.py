@@ -182,7 +182,7 @@ def _with_fractions(case: Case) -> list[Case]:
 
 def _must_compute(formula: str, case: Case) -> None:
     program: Program = definition(case)
-    names = {**program.sizes, **cases.symbols_of(program.kernel, case.inputs), **case.inputs}
+    names = {**program.sizes, **trees.symbols_of(program.kernel, case.inputs), **case.inputs}
     try:
         wanted = formulas.evaluate(formula, names)
     except InvalidProgram as error:

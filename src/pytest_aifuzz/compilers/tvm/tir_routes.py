@@ -108,7 +108,7 @@ def planned(case: Case, pipeline: Pipeline) -> Program:
 
 def buffers(program: Program, case: Case) -> Buffers:
     kernel = program.kernel
-    symbols, written = cases.symbols_of(kernel, case.inputs), trees.outputs(kernel)
+    symbols, written = trees.symbols_of(kernel, case.inputs), trees.outputs(kernel)
     return [
         (b.name, None if b.scope == BY_VALUE else cases.shape_of(b, symbols), b.dtype, b in written)
         for b in kernel.parameters

@@ -36,12 +36,13 @@ def _attribute(value: Any) -> Any:
 
 
 class Reader:
-    def __init__(self, members: dict[str, Any]) -> None:
+    def __init__(self, members: dict[str, Any], kernels: type[tir.Reader] = tir.Reader) -> None:
         #: Each comes after those that it calls.
         self.functions: dict[str, n.Function] = {}
         self.kernels: dict[str, Kernel] = {}
         self._members = members
         self.names = Names()
+        self._tir = kernels(self.names)
         self._renamed: dict[str, str] = {}
 
     def member(self, name: str) -> str:
@@ -49,7 +50,7 @@ class Reader:
             new = self._renamed[name] = self.names.fresh(name if self._renamed else "main")
             function = self._members[name]
             if kind(function) == "PrimFunc":
-                self.kernels[new] = tir.kernel(function, self.names)
+                self.kernels[new] = self._tir.kernel(function)
             elif kind(function) == "Function":
                 self.functions[new] = self._function(function)
             else:
@@ -57,7 +58,7 @@ class Reader:
         return self._renamed[name]
 
     def _dims(self, values: Any) -> tuple[n.Dim, ...]:
-        return tuple(tir.scalar(value, self.names) for value in values)
+        return tuple(self._tir.scalar(value) for value in values)
 
     def type(self, type: Any) -> n.Type:
         if kind(type) == "TensorType":
@@ -119,7 +120,7 @@ class Reader:
         if kind(value) == "Call" and (kind(value.op) != "Op" or value.op.name.startswith("relax.")):
             return self._call(value)
         if kind(getattr(value, "ty", None)) == "PrimType":
-            return n.Prim(tir.scalar(value, self.names))
+            return n.Prim(self._tir.scalar(value))
         raise Unevaluable(f"the interpreter has no {kind(value)}")
 
     def _call(self, call: Any) -> n.Expr:

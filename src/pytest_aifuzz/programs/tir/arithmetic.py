@@ -17,17 +17,21 @@ from .nodes import Arith, Scalar
 from .scalars import BINARY, BITWISE, COMPARISONS, FLOATS, FUNCTIONS, convert, limits
 
 Code = Callable[[], Any]
-_ROUNDING = ("+", "-", "*", "/")
+ROUNDING = ("+", "-", "*", "/")
 #: Compilers may approximate a function by this many units in the last place.
 _FUNCTION_ULPS = 4
 _EXACT_FUNCTIONS = ("fabs", "floor", "ceil", "trunc", "nearbyint")
 
 
 @cache
-def _spacing(dtype: str) -> tuple[float, float]:
+def spacing(dtype: str) -> tuple[float, float]:
     """The relative error of a result, and the magnitude below which it may be flushed to zero."""
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return float(info.eps), float(info.tiny)
+
+
+def function_ulps(name: str) -> int:
+    return 0 if name in _EXACT_FUNCTIONS else _FUNCTION_ULPS
 
 
 class Arithmetic:
@@ -75,7 +79,7 @@ class Arithmetic:
 
         if not (self._noise and ulps and dtype in FLOATS):
             return checked
-        (unit, tiny), rng, amplitude = _spacing(dtype), self._rng, self._noise * ulps
+        (unit, tiny), rng, amplitude = spacing(dtype), self._rng, self._noise * ulps
 
         def noisy() -> float:
             value = float(checked())
@@ -116,7 +120,7 @@ class Arithmetic:
             return (lambda: function(a(), b())), "bool"
         if op in ("min", "max"):
             return (lambda: function(a(), b())), dtype
-        return self._checked(lambda: function(a(), b()), dtype, op in _ROUNDING), dtype
+        return self._checked(lambda: function(a(), b()), dtype, op in ROUNDING), dtype
 
     def _call(self, name: str, parts: list[Code], dtype: str) -> Code:
         if name in BITWISE:
@@ -125,7 +129,7 @@ class Arithmetic:
             raise Unevaluable(f"the interpreter has no {name}")
         if dtype == "bool" or not self._strict:
             return lambda: convert(function(*(part() for part in parts)), dtype)
-        ulps = _FUNCTION_ULPS * (name not in _EXACT_FUNCTIONS)
+        ulps = function_ulps(name)
         return self._checked(lambda: float(function(*(part() for part in parts))), dtype, ulps)
 
     def _load(self, name: str, indices: list[Code]) -> Code:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,7 +13,7 @@ from ...core.errors import Unevaluable
 from ...core.remote_main import POISON
 from . import trees
 from .interpreter import checked_run
-from .memory import MAX_ELEMENTS, Cells, OutOfBounds, Undefined
+from .memory import MAX_LANE_ELEMENTS, OutOfBounds, Undefined, Written
 from .nodes import Buffer, Kernel
 from .program import Program
 from .scalars import FLOATS, evaluate, limits
@@ -32,19 +33,9 @@ def shape_of(buffer: Buffer, symbols: Mapping[str, int]) -> tuple[int, ...]:
         shape = tuple(int(evaluate(extent, symbols)) for extent in buffer.shape)
     except (ArithmeticError, KeyError) as error:
         raise Unevaluable(f"the shape of {buffer.name} cannot be computed: {error!r}") from error
-    if min(shape, default=1) < 1 or np.prod(shape, dtype=float) > MAX_ELEMENTS:
-        raise Unevaluable(f"{buffer.name} has no elements, or more than the limit of {MAX_ELEMENTS:,}")
+    if min(shape, default=1) < 1 or np.prod(shape, dtype=float) > MAX_LANE_ELEMENTS:
+        raise Unevaluable(f"{buffer.name} has no elements, or more than the limit of {MAX_LANE_ELEMENTS:,}")
     return shape
-
-
-def symbols_of(kernel: Kernel, inputs: Mapping[str, Array]) -> dict[str, int]:
-    return {
-        extent: size
-        for buffer in kernel.parameters
-        if buffer.name in inputs
-        for extent, size in zip(buffer.shape, inputs[buffer.name].shape, strict=False)
-        if isinstance(extent, str)
-    }
 
 
 def draw(
@@ -55,12 +46,12 @@ def draw(
     for buffer in buffers:
         least, most = (0, 1) if buffer.dtype == "bool" else (max(low, limits(buffer.dtype)[0]), high)
         values = generator.integers(least, most, shape_of(buffer, symbols), endpoint=True)
-        arrays[buffer.name] = np.asarray(values).astype(buffer.dtype)
+        arrays[buffer.name] = np.asarray(symbols.get(buffer.name, values)).astype(buffer.dtype)
     return arrays
 
 
-def _arrays(results: Mapping[str, Cells]) -> list[Array]:
-    return [cells.array(sentinel(cells.dtype).item()) for cells in results.values()]
+def _arrays(results: Mapping[str, Written]) -> list[Array]:
+    return [np.where(mask, values, sentinel(values.dtype.name)) for values, mask in results.values()]
 
 
 def outputs(kernel: Kernel, inputs: Mapping[str, Array]) -> list[Array]:
@@ -72,8 +63,8 @@ def case_of(program: Program, inputs: Mapping[str, Array], origin: str, thorough
     results = checked_run(program.kernel, inputs)
     if not results:
         raise Undefined("uninitialised: it writes no parameter")
-    for name, cells in results.items():
-        if None in cells.values:
+    for name, written in results.items():
+        if not written.mask.all():
             raise Undefined(f"uninitialised: some elements of the output {name} are never written")
     case = Case(program, inputs, expected=_arrays(results), origin=origin, format="tir")
     if thorough:
@@ -100,13 +91,18 @@ def with_inputs(
 def jittered(kernel: Kernel, inputs: Mapping[str, Array], amplitude: float) -> Iterator[list[Array]]:
     """Runs with rounding noise. One in which the noise causes a fault is empty."""
     rng = random.Random(0)
-    backwards = False
-    while True:
+    untouched = rng.getstate()
+
+    def run(backwards: bool) -> list[Array]:
         try:
-            yield _arrays(checked_run(kernel, inputs, backwards=backwards, noise=amplitude, rng=rng))
+            return _arrays(checked_run(kernel, inputs, backwards=backwards, noise=amplitude, rng=rng))
         except Undefined:
-            yield []
-        backwards = not backwards
+            return []
+
+    while True:
+        yield from (pair := [run(backwards=False), run(backwards=True)])
+        if rng.getstate() == untouched:  # All is exact, so more runs would give the same.
+            yield from itertools.cycle(pair)
 
 
 def must_keep_its_word(kernel: Kernel, inputs: Mapping[str, Array], expected: Sequence[Array]) -> None:

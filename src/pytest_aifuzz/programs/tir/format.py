@@ -151,7 +151,7 @@ class Tir:
                 raise UsageError(f"the program takes the inputs {needed}, but those given are {list(inputs)}")
             bound = {}
             for buffer in (buffer for buffer in kernel.parameters if buffer.name in inputs):
-                array, shape = inputs[buffer.name], cases.shape_of(buffer, cases.symbols_of(kernel, inputs))
+                array, shape = inputs[buffer.name], cases.shape_of(buffer, trees.symbols_of(kernel, inputs))
                 # The .npy format forgets bfloat16 and its kin.
                 if array.dtype.kind == "V" and array.itemsize == np.dtype(buffer.dtype).itemsize:
                     array = array.view(buffer.dtype)

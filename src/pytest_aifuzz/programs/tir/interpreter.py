@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ import numpy as np
 from ...core.case import Array
 from ...core.errors import Unevaluable
 from . import nodes as n
-from . import trees
+from . import lanes, trees
 from .arithmetic import Arithmetic
-from .memory import Cells, Claims, Undefined
+from .memory import Cells, Claims, Undefined, Written
+from .scalars import evaluate
 
 MAX_STEPS = 300_000
+#: From this many steps on, a kernel is run in lanes.
+_LARGE = 20_000
 #: Gives "break" or "continue" if it met one.
 _Action = Callable[[], str | None]
 _INITS, _BODIES = "inits", "bodies"
@@ -28,22 +32,46 @@ def run(kernel: n.Kernel, arrays: Sequence[Array]) -> None:
     """
     given = dict(zip((buffer.name for buffer in kernel.parameters), arrays, strict=True))
     for name, cells in _Machine(kernel, strict=False).run(given).items():
-        given[name][...] = cells.array()
+        given[name][...] = cells.result().values
 
 
 def checked_run(
     kernel: n.Kernel,
     inputs: Mapping[str, Array],
     *,
+    sizes: Mapping[str, int] = {},
     backwards: bool = False,
     noise: float = 0,
     rng: random.Random | None = None,
-) -> dict[str, Cells]:
+) -> dict[str, Written]:
     """The parameters that it writes. Raises `Undefined` for bounds, initialisation, races and overflow.
 
-    With `backwards`, the blocks run in another order that their axes allow.
+    `sizes` has the symbolic extents that no input gives. With `backwards`, the blocks run in another order that
+    their axes allow.
     """
-    return _Machine(kernel, True, backwards, noise, rng).run(inputs)
+    sizes = {**sizes, **trees.symbols_of(kernel, inputs)}
+    steps = _steps(kernel.body, sizes)
+    if steps > lanes.MAX_STEPS:
+        raise Unevaluable(f"a kernel takes more than the limit of {lanes.MAX_STEPS:,} steps")
+    irregular = any(isinstance(statement, n.While | n.Jump) for statement in trees.walk(kernel.body))
+    if not irregular and max(steps, sum(array.size for array in inputs.values()) // 10) >= _LARGE:
+        return lanes.run(kernel, inputs, sizes, backwards, noise, rng)
+    machine = _Machine(kernel, True, backwards, noise, rng)
+    machine.scope |= sizes
+    return {name: cells.result() for name, cells in machine.run(inputs).items()}
+
+
+def _steps(body: Sequence[n.Statement], sizes: Mapping[str, int]) -> int:
+    """About how many stores are run. A loop whose extent varies counts as a short one."""
+    total = 0
+    for statement in body:
+        count = 8 if isinstance(statement, n.Loop) else 1
+        with suppress(Unevaluable, ArithmeticError, LookupError, ValueError):
+            if isinstance(statement, n.Loop):
+                count = max(int(evaluate(statement.extent, sizes)) // statement.step, 1)
+        inner = statement.body if isinstance(statement, n.Block) else trees.children(statement)
+        total += 1 if isinstance(statement, n.Store) else count * _steps(inner, sizes)
+    return total
 
 
 class _Machine(Arithmetic):

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.case import Array
 from ...core.errors import Unevaluable
 
-MAX_ELEMENTS = 4_000_000
+#: Of one buffer, if it is a list and if it is an array.
+MAX_ELEMENTS, MAX_LANE_ELEMENTS = 4_000_000, 2**24
 
 
 class Undefined(Unevaluable):
@@ -20,6 +21,14 @@ class Undefined(Unevaluable):
 
 class OutOfBounds(Undefined, IndexError):
     pass
+
+
+class Written(NamedTuple):
+    """A buffer after a run."""
+
+    values: Array
+    #: Which of them have been written, or were given.
+    mask: Array
 
 
 class Cells:
@@ -39,9 +48,10 @@ class Cells:
         cells.values = (array.astype(float) if "float" in cells.dtype else array).ravel().tolist()
         return cells
 
-    def array(self, unwritten: Any = 0) -> Array:
-        values = [unwritten if value is None else value for value in self.values]
-        return np.array(values, self.dtype).reshape(self.shape)
+    def result(self) -> Written:
+        values = np.array([0 if value is None else value for value in self.values], self.dtype)
+        mask = np.array([value is not None for value in self.values], bool)
+        return Written(values.reshape(self.shape), mask.reshape(self.shape))
 
     def place(self, indices: Sequence[Callable[[], int]]) -> int:
         place = 0

@@ -49,7 +49,7 @@ def _properties(case: Case, program: Program) -> Iterator[Property]:
     if kernel.index == "int64":
         remove = becoming(lambda: reducers.reread(program, {"int64": "int32"}, "int32"))
         yield Property("index type", "with indices of int64", "int32", remove)
-    if symbols := cases.symbols_of(kernel, case.inputs):
+    if symbols := trees.symbols_of(kernel, case.inputs):
         remove = becoming(lambda: replace(program, sizes=program.sizes | symbols))
         yield Property(SYMBOLIC, "with a symbolic extent", "a static shape", remove)
 

@@ -13,6 +13,7 @@ from .nodes import Arith, Axis, Block, Branch, Buffer, Kernel, Let, Loop, Scalar
 from .scalars import BINARY, FUNCTIONS
 
 _OPS = {binary.node: op for op, binary in BINARY.items()}
+_OPERANDS = {"Not": ["a"], "Cast": ["value"], "Select": ["condition", "true_value", "false_value"]}
 _RESERVED = frozenset({*SCRIPT_GLOBALS, "Module", "cls", "metadata", *keyword.kwlist, *dir(builtins)})
 
 
@@ -42,87 +43,96 @@ def kind(node: Any) -> str:
     return type(node).__name__
 
 
-def scalar(node: Any, names: Names) -> Scalar:
-    dtype = str(node.ty)
-    if kind(node) == "Var":
-        return names.of(node)
-    if kind(node) in ("IntImm", "FloatImm"):
-        return int(node.value) if dtype == "int64" else const(node.value, dtype)
-    if kind(node) in _OPS:
-        return Arith(_OPS[kind(node)], (scalar(node.a, names), scalar(node.b, names)))
-    if kind(node) == "Call" and (function := str(node.op.name).rpartition(".")[2]) in (
-        *FUNCTIONS,
-        "if_then_else",
-    ):
-        op, text = ("select", "") if function == "if_then_else" else ("call", function)
-        return Arith(op, tuple(scalar(x, names) for x in node.args), text, dtype)
-    if kind(node) == "TensorLoad":
-        return Arith("load", tuple(scalar(i, names) for i in node.indices), names.of(node.source))
-    fields = {"Not": ["a"], "Cast": ["value"], "Select": ["condition", "true_value", "false_value"]}.get(
-        kind(node)
-    )
-    if fields is None:
-        raise Unevaluable(f"the interpreter has no {getattr(getattr(node, 'op', None), 'name', kind(node))}")
-    return Arith(
-        kind(node).lower(), tuple(scalar(getattr(node, field), names) for field in fields), "", dtype
-    )
+class Reader:
+    """Reads only what can be built again as it was, but for names and hints."""
 
+    def __init__(self, names: Names, index: str = "int64") -> None:
+        self.names = names
+        self.index = index
 
-def _buffer(variable: Any, names: Names) -> Buffer:
-    if kind(variable.ty) != "BufferType" or len(variable.ty.strides):
-        raise Unevaluable("the interpreter runs only kernels on compact buffers")
-    return Buffer(
-        names.of(variable), tuple(scalar(n, names) for n in variable.ty.shape), str(variable.ty.dtype)
-    )
+    def scalars(self, nodes: Any) -> tuple[Scalar, ...]:
+        return tuple(map(self.scalar, nodes))
 
+    def dtype(self, node: Any) -> str:
+        return str(node.ty)
 
-def _statements(node: Any, names: Names) -> tuple[Statement, ...]:
-    if node is None or (kind(node) == "Evaluate" and kind(node.value) == "IntImm"):
-        return ()
-    if kind(node) == "SeqStmt":
-        return tuple(statement for part in node.seq for statement in _statements(part, names))
-    if kind(node) == "BufferStore":
-        return (
-            Store(
-                names.of(node.buffer),
-                tuple(scalar(i, names) for i in node.indices),
-                scalar(node.value, names),
-            ),
+    def scalar(self, node: Any) -> Scalar:
+        dtype = self.dtype(node)
+        if kind(node) == "Var":
+            return self.names.of(node)
+        if kind(node) in ("IntImm", "FloatImm"):
+            return int(node.value) if dtype == self.index else const(node.value, dtype)
+        if kind(node) in _OPS:
+            return Arith(_OPS[kind(node)], self.scalars([node.a, node.b]))
+        if (function := callee(node)) in (*FUNCTIONS, "if_then_else"):
+            op, text = ("select", "") if function == "if_then_else" else ("call", function)
+            return Arith(op, self.scalars(node.args), text, dtype)
+        if kind(node) == "TensorLoad":
+            name, indices = self.place(node.source, node.indices)
+            return Arith("load", indices, name)
+        if kind(node) not in _OPERANDS:
+            raise Unevaluable(f"the interpreter has no {callee(node) or kind(node)}")
+        operands = self.scalars(getattr(node, field) for field in _OPERANDS[kind(node)])
+        return Arith(kind(node).lower(), operands, "", dtype)
+
+    def place(self, buffer: Any, indices: Any) -> tuple[str, tuple[Scalar, ...]]:
+        scalars = self.scalars(indices)
+        return self.names.of(buffer), scalars
+
+    def buffer(self, variable: Any) -> Buffer:
+        if kind(variable.ty) != "BufferType" or len(variable.ty.strides):
+            raise Unevaluable("the interpreter runs only kernels on compact buffers")
+        return Buffer(self.names.of(variable), self.scalars(variable.ty.shape), str(variable.ty.dtype))
+
+    def statements(self, node: Any) -> tuple[Statement, ...]:
+        if node is None or (kind(node) == "Evaluate" and kind(node.value) == "IntImm"):
+            return ()
+        if kind(node) == "SeqStmt":
+            return tuple(statement for part in node.seq for statement in self.statements(part))
+        if kind(node) == "BufferStore":
+            return (Store(*self.place(node.buffer, node.indices), self.scalar(node.value)),)
+        if kind(node) == "For" and node.step is None:
+            return (self.loop(node),)
+        if kind(node) == "Bind":
+            return (Let(self.names.of(node.var), self.dtype(node.var), self.scalar(node.value)),)
+        if kind(node) == "IfThenElse":
+            condition = self.scalar(node.condition)
+            return (Branch(condition, self.statements(node.then_case), self.statements(node.else_case)),)
+        if kind(node) != "SBlockRealize" or len(node.block.match_buffers):
+            raise Unevaluable(f"the interpreter has no {kind(node)} of this kind")
+        block = self.block(node)
+        return (block if is_always(node.predicate) else Branch(self.scalar(node.predicate), (block,)),)
+
+    def loop(self, node: Any) -> Loop:
+        start, extent = self.scalars([node.min, node.extent])
+        return Loop(self.names.of(node.loop_var), start, extent, self.statements(node.body))
+
+    def block(self, node: Any) -> Block:
+        inner = node.block
+        axes = tuple(
+            Axis(self.names.of(axis.var), self.scalar(axis.dom.extent), self.scalar(value), axis.iter_type == axis.CommReduce)
+            for axis, value in zip(inner.iter_vars, node.iter_values, strict=True)
         )
-    if kind(node) == "For" and node.step is None:
-        start, extent = scalar(node.min, names), scalar(node.extent, names)
-        return (Loop(names.of(node.loop_var), start, extent, _statements(node.body, names)),)
-    if kind(node) == "Bind":
-        return (Let(names.of(node.var), str(node.var.ty), scalar(node.value, names)),)
-    if kind(node) == "IfThenElse":
-        return (
-            Branch(
-                scalar(node.condition, names),
-                _statements(node.then_case, names),
-                _statements(node.else_case, names),
-            ),
-        )
-    if kind(node) != "SBlockRealize" or len(node.block.match_buffers):
-        raise Unevaluable(f"the interpreter has no {kind(node)} of this kind")
-    inner = node.block
-    axes = tuple(
-        Axis(
-            names.of(axis.var),
-            scalar(axis.dom.extent, names),
-            scalar(value, names),
-            axis.iter_type == axis.CommReduce,
-        )
-        for axis, value in zip(inner.iter_vars, node.iter_values, strict=True)
-    )
-    buffers = tuple(_buffer(buffer, names) for buffer in inner.alloc_buffers)
-    block = Block(axes, _statements(inner.body, names), _statements(inner.init, names), buffers)
-    always = kind(node.predicate) == "IntImm" and node.predicate.value
-    return (block if always else Branch(scalar(node.predicate, names), (block,)),)
+        buffers = tuple(map(self.buffer, inner.alloc_buffers))
+        return Block(axes, self.body(inner), self.statements(inner.init), buffers)
+
+    def body(self, block: Any) -> tuple[Statement, ...]:
+        return self.statements(block.body)
+
+    def parameters(self, function: Any) -> tuple[Buffer, ...]:
+        return tuple(map(self.buffer, function.params))
+
+    def kernel(self, function: Any) -> Kernel:
+        parameters, body = self.parameters(function), self.statements(function.body)
+        if len(body) == 1 and isinstance(root := body[0], Block) and not root.axes and root.predicate is None:
+            return Kernel(parameters, root.init + root.body, root.buffers, self.index)
+        return Kernel(parameters, body, (), self.index)
 
 
-def kernel(function: Any, names: Names) -> Kernel:
-    parameters = tuple(_buffer(parameter, names) for parameter in function.params)
-    body = _statements(function.body, names)
-    if len(body) == 1 and isinstance(root := body[0], Block) and not root.axes:
-        return Kernel(parameters, root.body, root.buffers)
-    return Kernel(parameters, body)
+def callee(node: Any) -> str:
+    """The name of the intrinsic that the node calls, or ""."""
+    return str(getattr(node.op, "name", "a call of a function")).rpartition(".")[2] if kind(node) == "Call" else ""
+
+
+def is_always(condition: Any) -> bool:
+    return kind(condition) == "IntImm" and bool(condition.value)

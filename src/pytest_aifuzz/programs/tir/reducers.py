@@ -31,7 +31,7 @@ def with_program(case: Case, program: Program, symbols: Mapping[str, int] = {}) 
     with suppress(InvalidProgram, Unevaluable):
         kernel = program.kernel
         wanted = [b for b in kernel.parameters if b.name in case.inputs or b in trees.inputs(kernel)]
-        sizes = cases.symbols_of(kernel, case.inputs) | dict(symbols)
+        sizes = trees.symbols_of(kernel, case.inputs) | dict(symbols)
         sizes = {name: sizes.get(name, 4) for name in trees.symbols(kernel)}
         inputs = cases.draw(wanted, sizes, random.Random(0), 1, 3)
         for name, new in inputs.items():
@@ -249,7 +249,7 @@ def _usual_types(program: Program, case: Case) -> Iterator[_Change]:
         yield lambda p: reread(p, {"int64": "int32"}, "int32")
     if kernel.noalias:
         yield lambda p: p.with_template(replace(p.template, noalias=False))
-    for name, size in cases.symbols_of(kernel, case.inputs).items():
+    for name, size in trees.symbols_of(kernel, case.inputs).items():
         yield partial(_sized, name=name, size=size)
 
 

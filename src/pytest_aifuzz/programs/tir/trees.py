@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from ...core.case import Array
 from .nodes import (
     Allocate,
     Arith,
@@ -86,6 +87,18 @@ def symbols(kernel: Kernel) -> list[str]:
     """The variables in the shapes of its parameters."""
     names = {name for buffer in kernel.parameters for n in buffer.shape for name in variables(n)}
     return sorted(names - {buffer.name for buffer in kernel.parameters})
+
+
+def symbols_of(kernel: Kernel, inputs: Mapping[str, Array]) -> dict[str, int]:
+    """The sizes that the inputs give its symbolic extents."""
+    given = [(buffer, inputs[buffer.name]) for buffer in kernel.parameters if buffer.name in inputs]
+    extents = {name for buffer in kernel.parameters for extent in buffer.shape for name in variables(extent)}
+    return {buffer.name: int(array) for buffer, array in given if buffer.name in extents and not array.ndim} | {
+        extent: size
+        for buffer, array in given
+        for extent, size in zip(buffer.shape, array.shape, strict=False)
+        if isinstance(extent, str)
+    }
 
 
 def rewritten(body: Sequence[Statement], change: Callable[[Statement], Sequence[Statement]]) -> Body:

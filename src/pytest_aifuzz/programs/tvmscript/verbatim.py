@@ -1,0 +1,137 @@
+"""A user's script, kept as it is written. Our own trees only say what it means, as far as they can."""
+
+from __future__ import annotations
+
+import ast
+import re
+from typing import Any
+
+import msgspec
+
+from ...core.errors import InvalidProgram, UsageError, choose
+from . import dotted_name
+from .vocabulary import canonical
+
+_DECORATORS = {"R.function": "relax", "T.prim_func": "tir"}
+#: A function with one of these attributes is a part for a later pass, and no entry.
+_PARTS = re.compile("'(Codegen|Composite|Primitive)':")
+_GPU = re.compile(
+    r"(thread|block)Idx|T\.(device_entry|cta_id)|\b(cuda|rocm|metal|vulkan|opencl|webgpu)\b|"
+    r"scope='(shared|warp|wmma|m16n8k8)"
+)
+
+
+class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    #: It has passed the screen, and its entry is the public function `main`.
+    text: str
+    #: Why the interpreter cannot run it, if it cannot. The least optimised build then stands in.
+    unevaluable: str = ""
+    #: Why it cannot be given inputs, if it cannot. It is then only built.
+    unrunnable: str = ""
+    #: The public functions that are built with it, but not run.
+    others: tuple[str, ...] = ()
+
+    @property
+    def is_for_a_gpu(self) -> bool:
+        return bool(_GPU.search(self.text))
+
+    def notes(self) -> list[str]:
+        """What a verdict on it does not cover."""
+        notes = []
+        if self.unrunnable:
+            notes.append(f"it was built but not run, since {self.unrunnable}")
+        elif self.unevaluable:
+            notes.append(f"judged against the least optimised run, since {self.unevaluable}")
+        if self.others:
+            notes.append(f"these functions were built but not run: {', '.join(self.others)}")
+        return notes
+
+
+def assignment(text: str) -> str:
+    """Python that sets `model` to the script."""
+    plain = re.fullmatch(r"[\n -\[\]-~]*\n", text) and "'''" not in text
+    return f"model = '''\n{text}'''" if plain else f"model = {text!r}"
+
+
+def format_of_script(text: str) -> str:
+    """`relax` or `tir`, for any text."""
+    has_relax = re.search(r"(?m)^\s*@\s*(R|(tvm\.script\.)?relax)\.function", text)
+    return "tir" if "prim_func" in text and not has_relax else "relax"
+
+
+def _decorator(node: ast.AST) -> ast.expr | None:
+    return (getattr(node, "decorator_list", None) or [None])[-1]
+
+
+def _format(node: ast.AST) -> str:
+    decorator = _decorator(node)
+    return _DECORATORS.get(canonical(dotted_name(getattr(decorator, "func", decorator))), "")
+
+
+def _is_private(function: ast.FunctionDef) -> bool:
+    keywords = getattr(_decorator(function), "keywords", ())
+    return any(k.arg == "private" and getattr(k.value, "value", False) for k in keywords)
+
+
+def with_main(text: str, format: str, entry: str = "") -> Verbatim:
+    """A screened script of one module or function, in which `entry` has become the public function `main`.
+
+    The default is `main` itself, or else the first public function that no other calls. Raises `InvalidProgram`.
+    """
+    tree = ast.parse(text)
+    definitions = [node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    if len(definitions) != 1:
+        names = ", ".join(node.name for node in definitions[:10])
+        raise InvalidProgram(f"expected one module or function, and found {len(definitions)}: {names}".rstrip(": "))
+    (top,) = definitions
+    members = [m for m in (top.body if isinstance(top, ast.ClassDef) else [top]) if isinstance(m, ast.FunctionDef)]
+    functions = {member.name: member for member in members if _format(member) == format}
+    if not functions:
+        raise InvalidProgram("it has no function under @R.function or @T.prim_func")
+    called = {node.attr for node in ast.walk(top) if isinstance(node, ast.Attribute) and _is_member(node)}
+    public = [name for name, f in functions.items() if not (_is_private(f) or _PARTS.search(_attributes(f)))]
+    try:
+        ranked = sorted(functions, key=lambda name: (name != "main", name not in public, name in called))
+        entry = choose("function", entry, functions) if entry else ranked[0]
+    except UsageError as error:
+        raise InvalidProgram(str(error)) from None
+    taken = {member.name for member in members}
+    spare = next(name for number in range(1, len(taken) + 2) if (name := f"main_{number}") not in taken)
+    _rename(top, members, {"main": spare, entry: "main"})
+    _make_public(functions[entry])
+    others = tuple(name for name in public if name != entry and name not in called)
+    return Verbatim(text=ast.unparse(tree) + "\n", others=others)
+
+
+def _is_member(node: ast.Attribute) -> bool:
+    return isinstance(node.value, ast.Name) and canonical(dotted_name(node))[:2] not in ("I.", "R.", "T.")
+
+
+def _attribute_tables(function: ast.FunctionDef) -> list[ast.Dict]:
+    calls = [s.value for s in function.body if isinstance(s, ast.Expr) and isinstance(s.value, ast.Call)]
+    tables = [table for call in calls if dotted_name(call.func).endswith(".func_attr") for table in call.args]
+    return [table for table in tables if isinstance(table, ast.Dict)]
+
+
+def _attributes(function: ast.FunctionDef) -> str:
+    return "".join(map(ast.unparse, _attribute_tables(function)))
+
+
+def _rename(top: ast.AST, members: list[ast.FunctionDef], names: dict[str, str]) -> None:
+    for node in ast.walk(top):
+        if isinstance(node, ast.Attribute) and _is_member(node):
+            node.attr = names.get(node.attr, node.attr)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names:
+            node.func.id = names[node.func.id]
+    for member in (member for member in members if member.name in names):
+        member.name = names[member.name]
+        # The parser then gives it the symbol that fits its new name.
+        for table in _attribute_tables(member):
+            pairs: list[Any] = [*zip(table.keys, table.values, strict=True)]
+            kept = [pair for pair in pairs if getattr(pair[0], "value", "") != "global_symbol"]
+            table.keys, table.values = [key for key, _ in kept], [value for _, value in kept]
+
+
+def _make_public(function: ast.FunctionDef) -> None:
+    if isinstance(decorator := _decorator(function), ast.Call):
+        decorator.keywords = [keyword for keyword in decorator.keywords if keyword.arg != "private"]
