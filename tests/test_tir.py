@@ -193,7 +193,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
     )
     for data in (typed.encode("utf-8-sig"), typed.encode("utf-16"), typed.replace("\n", "").encode()):
         (tmp_path / "program.py").write_bytes(data)
-        program = programs.read(tmp_path / "program.py")
+        program = FORMAT.read(tmp_path / "program.py")
         assert program == programs.from_text(SCHEDULED)
         assert (program.target, len(program.steps), program.passes) == ("c", 1, ("ConvertSSA",))
 
@@ -201,7 +201,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
 def test_a_newer_format_is_refused_by_name(tmp_path):
     (tmp_path / "program.json").write_text('{"schema": 2, "format": "tir", "source": 1}')
     with pytest.raises(UsageError, match="format 2, and needs a newer"):
-        programs.read(tmp_path / "program.json")
+        FORMAT.read(tmp_path / "program.json")
 
 
 def test_inputs_are_drawn_so_that_indices_stay_in_bounds():

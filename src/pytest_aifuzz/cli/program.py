@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..core import registry
 from ..core.errors import InvalidProgram, UsageError
+from ..programs.tvmscript.verbatim import format_of_script
 
 
 class Named(NamedTuple):
@@ -41,9 +42,7 @@ def _format_of(path: Path) -> str:
     with suppress(OSError), path.open("rb") as file:
         start = file.read(2**20).replace(b"\0", b"")
     if suffix == ".py":
-        return (
-            "tir" if b"prim_func" in start and not re.search(rb"@\s*(R|relax)\.function", start) else "relax"
-        )
+        return format_of_script(start.decode(errors="replace").replace("\r", "\n").lstrip("\ufeff\ufffd"))
     if own := re.search(rb'"format"\s*:\s*"(relax|tir)"', start):
         return own[1].decode()
     from ..programs.calls.format import read as read_call

@@ -15,6 +15,8 @@ ALL_PASSES = ("*",)
 PHASES = ("import", "compile", "run")
 #: While a library exports a program, no compiler is at work.
 EXPORT = "export"
+#: The least optimised build stands in for the reference. If that fails, the program may be at fault.
+UNOPTIMISED_RUN = "unoptimised run"
 
 
 class PastFocus(BaseException):

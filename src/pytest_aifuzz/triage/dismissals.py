@@ -9,7 +9,7 @@ from enum import Enum
 from ..core.case import Case, format_of
 from ..core.errors import Unevaluable
 from ..core.outcome import Outcome, Verdict
-from ..core.trace import EXPORT
+from ..core.trace import EXPORT, UNOPTIMISED_RUN
 
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 
@@ -20,6 +20,10 @@ class Dismissal(Enum):
     FULL_DISK = Verdict.ERROR, "a disk is full ({cause}): {message}"
     EXPORTER = Verdict.EXPORT_FAILED, "{cause} itself: {message}"
     MAY_TRAP = Verdict.UNDEFINED, "{cause}"
+    NO_BASELINE = (
+        Verdict.UNDEFINED,
+        "even its unoptimised run fails, perhaps by a fault of the program: {message}",
+    )
     FAULTY_PATTERN = Verdict.SET_ASIDE, "{cause}: {message}"
     OLD = Verdict.OLD, "the base fails in the same way: {message}"
     #: Declining a program is a failure only if the base gets it right.
@@ -52,6 +56,8 @@ def unless_environment(case: Case, outcome: Outcome) -> Outcome:
         return Dismissal.FULL_DISK.outcome(failure.message, full[0])
     if failure.place.phase == EXPORT:
         return Dismissal.EXPORTER.outcome(failure.message, case.format)
+    if failure.place.phase == UNOPTIMISED_RUN:
+        return Dismissal.NO_BASELINE.outcome(failure.message)
     return outcome
 
 

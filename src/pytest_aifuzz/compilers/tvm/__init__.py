@@ -16,7 +16,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from ...core.backend import Code, Pipeline
-from ...core.case import Array, Case
+from ...core.case import Array, Case, definition
 from ...core.driven import DrivenBackend
 from ...core.errors import HarnessError, UsageError, choose_all
 from ...core.trace import Trace
@@ -160,14 +160,21 @@ class Tvm(DrivenBackend):
             pipeline = replace(pipeline, options={**pipeline.options, "target": target})
         if case.format not in _OWN_FORMATS:
             return super().run(case, pipeline, trace)
+        script = getattr(definition(case), "verbatim", None)
+        notes = trace.observations.notes
+        notes.extend(note for note in (script.notes() if script else ()) if note not in notes)
         if self._python is None and case.format == "tir":
             return list(self._tir.Run(self, case, pipeline, trace).outputs())
         if self._python is None:
             return list(self._relax_runner.run(case, pipeline, trace))
-        outputs = self._call(
-            "run_script", self._own(case).remote_script(case, pipeline), case.inputs, trace=trace
-        )
-        return list(outputs) if pipeline.runs else case.expected
+        own = self._own(case)
+        source = own.remote_script(case, pipeline)
+        with own.remote_errors(self, case, pipeline, trace):
+            outputs = list(self._call("run_script", source, case.inputs, trace=trace))
+        if script and script.unevaluable and pipeline.runs:
+            import_module(".baseline", __name__).count(outputs, trace)
+            return []
+        return outputs if pipeline.runs else case.expected
 
     def _route_script(self, case: Case, pipeline: Pipeline) -> str | None:
         if case.format in _OWN_FORMATS:
@@ -178,7 +185,7 @@ class Tvm(DrivenBackend):
         return self._tir if case.format == "tir" else self._relax
 
     def is_unsupported(self, phase: str, message: str) -> bool:
-        return bool(UNSUPPORTED[phase].search(message))
+        return phase in UNSUPPORTED and bool(UNSUPPORTED[phase].search(message))
 
     def summarise(self, message: str) -> str:
         """The first sentence, and the operator that it is about. What follows is a dump of the program."""

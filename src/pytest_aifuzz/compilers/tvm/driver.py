@@ -10,11 +10,11 @@ from typing import Any
 _FFI = {"0.25": "0.1.12", "0.27": "0.1.14.post1"}
 #: The passes that a build can do without, in running order.
 _FUSING = ["FoldConstant", "FuseOps", "FuseTIR"]
-_LOWERING = ["RewriteDataflowReshape", "StaticPlanBlockMemory", "KillAfterLastUse"]
+LOWERING = ["RewriteDataflowReshape", "StaticPlanBlockMemory", "KillAfterLastUse"]
 #: All those of the stock pipelines.
 _STOCK = [
     *_FUSING,
-    *_LOWERING,
+    *LOWERING,
     *[
         "AnnotateTIROpPattern",
         "AttachGlobalSymbol",
@@ -102,7 +102,7 @@ def watched(every: bool) -> list[str]:
 
 
 def passes(options: dict[str, Any]) -> list[str]:
-    return [*options["passes"], *(_FUSING if options["fuse"] else ()), *_LOWERING]
+    return [*options["passes"], *(_FUSING if options["fuse"] else ()), *LOWERING]
 
 
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:

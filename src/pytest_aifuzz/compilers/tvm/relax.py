@@ -8,26 +8,29 @@ import traceback
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from ...core.backend import Pipeline
+from ...core.backend import Backend, Pipeline
 from ...core.case import Array, Case, definition, format_of
 from ...core.contract import Promise
-from ...core.errors import Unsupported
-from ...core.messages import clip, headline, normalise
+from ...core.errors import RemoteError, Unsupported
+from ...core.messages import clip, headline, normalise, raise_if_our_fault
 from ...core.outcome import Failed, Failure, Verdict
 from ...core.route import source_of
 from ...core.trace import Trace, current_trace
 from ...programs.relax import bad_operands, cases, contracts
 from ...programs.relax import passes as relax_passes
+from ...programs.relax.editing import with_flat_parameters
 from ...programs.relax.format import label, text
 from ...programs.relax.nodes import Program
 from ...programs.relax.reader import read
 from ...programs.tvmscript import without_stacks
-from . import driver
+from ...programs.tvmscript.verbatim import is_for_a_gpu
+from . import baseline, driver
 from . import relax_stepping as stepping
 from . import relax_steps as steps
 from .relax_types import must_infer
@@ -58,6 +61,8 @@ def pipelines(case: Case, target: str, named: Sequence[str]) -> list[Pipeline]:
     if ours and program.fault:
         return [static("rejection")]
     plain = plainest(target).options
+    if ours and program.verbatim and (program.is_opaque or not program.steps):
+        return _for_script(program, plain, named)
     if ours and (program.steps or program.foreign):
         return _for_steps(program, plain, named)
     alone = ours and program.trials > 1 and bad_operands.only_call(program)
@@ -68,6 +73,21 @@ def pipelines(case: Case, target: str, named: Sequence[str]) -> list[Pipeline]:
         *([static("rejection")] if alone else []),
         *_build_routes(program, plain, named),
     ]
+
+
+def _for_script(program: Program, plain: dict[str, Any], named: Sequence[str]) -> list[Pipeline]:
+    """A user asks first of all about the builds, so no other check can hide their failure."""
+    assert program.verbatim
+    if is_for_a_gpu(program.verbatim.text) and plain["target"] == "llvm":
+        raise Unsupported("the module is for a GPU, and the target is llvm")
+    runs = not program.verbatim.unrunnable
+    routes = [replace(route, runs=runs) for route in _build_routes(program, plain, named)]
+    if program.steps:
+        routes = [replace(_for_steps(program, plain, named)[0], runs=False), *routes]
+    routes.append(Pipeline("round trip", runs=False, export="relax"))
+    if not (program.is_opaque or program.kernels):
+        routes.append(Pipeline("normalize", plain, export="relax"))
+    return routes
 
 
 def _lot(program: Any) -> int | None:
@@ -116,7 +136,7 @@ def variants(case: Case, pipeline: Pipeline) -> list[Case]:
 
 
 def _builds(pipeline: Pipeline) -> bool:
-    return pipeline.runs and pipeline.name not in ("normalize", PASSES)
+    return "mode" in pipeline.options and pipeline.name not in ("normalize", PASSES)
 
 
 def passes(pipeline: Pipeline) -> list[str]:
@@ -132,7 +152,10 @@ def passes(pipeline: Pipeline) -> list[str]:
 
 
 def _must_fail(case: Case) -> bool:
-    return isinstance(definition(case), Program) and not case.expected
+    program = definition(case)
+    if not isinstance(program, Program) or program.is_opaque or case.expected:
+        return False
+    return cases.must_fail(program, case.inputs)
 
 
 def _module(case: Case) -> Any:
@@ -140,7 +163,7 @@ def _module(case: Case) -> Any:
     try:
         return case.program
     except Exception:
-        if isinstance(program := definition(case), Program):
+        if isinstance(program := definition(case), Program) and not program.verbatim:
             must_infer(program)
         raise
 
@@ -207,7 +230,7 @@ class Runner:
             raise
         except AssertionError as error:
             if not traceback.extract_tb(error.__traceback__)[-1].filename.startswith(
-                (__file__.removesuffix(".py"), relax_passes.__file__)
+                (__file__.removesuffix(".py"), relax_passes.__file__, baseline.__file__)
             ):
                 raise
             raise _wrong_answer(error, case, pipeline, trace) from None
@@ -234,14 +257,25 @@ class Runner:
                     [steps.well_formedness()],
                 )
                 self._built = key, module, steps.loaded(lowered, target, options["mode"])
+        if not pipeline.runs:
+            return case.expected
+        run = partial(steps.executed, self._built[1], *self._built[2])
+        if isinstance(program, Program) and program.is_opaque:
+            plain = steps.unoptimised(case.program, baseline.TARGET, driver.LOWERING)
+            unit = baseline.rounding(text(program))
+            baseline.count(baseline.compared(plain, run, case.inputs, unit), trace)
+            return []
         trace.phase("run")
-        return steps.executed(self._built[1], *self._built[2], case.inputs, _must_fail(case))
+        return run(case.inputs, _must_fail(case))
 
 
 def _examine(case: Case, pipeline: Pipeline) -> list[Array]:
     program = definition(case)
     if pipeline.name == "normalize":
-        return cases.outputs(read(steps.normalised(_module(case))), case.inputs)
+        normal = read(steps.normalised(_module(case)))
+        if isinstance(program, Program) and program.verbatim:
+            normal = with_flat_parameters(normal)
+        return cases.outputs(normal, dict(zip(normal.main.parameters, case.inputs.values(), strict=True)))
     if pipeline.name == "parser":
         steps.must_answer(text(program))
     elif pipeline.name == "rejection":
@@ -249,7 +283,7 @@ def _examine(case: Case, pipeline: Pipeline) -> list[Array]:
     elif pipeline.name == "round trip":
         steps.must_round_trip(_module(case))
     else:
-        if isinstance(program, Program):
+        if isinstance(program, Program) and not program.verbatim:
             case._program = must_infer(program)
         steps.must_be_well_formed(case.program)
     return case.expected
@@ -259,8 +293,9 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
     """Defines `run(model, inputs)`, where `model` is TVMScript."""
     options = pipeline.options
     functions: list[Callable[..., Any]]
-    if pipeline.runs or pipeline.name == PASSES:
-        given = "None" if getattr(definition(case), "foreign", None) else "inputs"
+    if "mode" in options:
+        opaque = getattr(definition(case), "is_opaque", False)
+        given = "None" if opaque or getattr(definition(case), "foreign", None) else "inputs"
         nested = pipeline.name == "normalize"
         planned = [step for step in options.get("steps", ()) if step[0] not in pipeline.disabled]
         functions = [
@@ -275,7 +310,7 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
             *['phase("compile")'] * phases,
             *(f"module = stepped(module, {given}, {', '.join(map(repr, step))})" for step in planned),
         ]
-        if not pipeline.runs:
+        if not pipeline.runs and pipeline.name == PASSES:
             return _source(functions, [*lines, _NOTHING_WRONG], phases)
         functions += [steps.well_formedness, steps.lowered, steps.loaded, steps.executed]
         named = [name for name in options["passes"] if name not in pipeline.disabled]
@@ -284,9 +319,20 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
             f"target = {options['target']!r}",
             f"ready = lowered(module, target, {named!r}, fuse={options['fuse']}{off})",
             f"machine, device = loaded(ready, target, {options['mode']!r})",
-            *['phase("run")'] * phases,
-            f"return executed(module, machine, device, inputs, must_fail={_must_fail(case)})",
         ]
+        if not pipeline.runs:
+            lines.append(_NOTHING_WRONG)
+        elif opaque:
+            functions += [steps.unoptimised, baseline.compared]
+            unit = baseline.rounding(text(definition(case)))
+            lines += [
+                f"plain = unoptimised(module, {baseline.TARGET!r}, {driver.LOWERING!r})",
+                f"counts = compared(plain, lambda x: executed(module, machine, device, x), inputs, {unit!r})",
+                "return counts" if phases else "return []",
+            ]
+        else:
+            lines += ['phase("run")'] if phases else []
+            lines.append(f"return executed(module, machine, device, inputs, must_fail={_must_fail(case)})")
     else:
         static: dict[str, tuple[list[Callable[..., Any]], str]] = {
             "parser": ([steps.must_answer], "must_answer(model)"),
@@ -308,6 +354,30 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
 def _source(functions: Sequence[Callable[..., Any]], lines: Sequence[str], phases: bool) -> str:
     run = "def run(model, inputs):\n" + textwrap.indent("\n".join(lines), "    ")
     return "\n\n\n".join([*(source_of(function, phases) for function in functions), run])
+
+
+@contextmanager
+def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[None]:
+    """Give the errors of another interpreter the meaning that they have in this one."""
+    try:
+        yield
+    except RemoteError as error:
+        raise_if_our_fault(error, backend.name)
+        if type(error).__name__ == "AssertionError" and not error.frames:
+            raise _wrong_answer(error, case, pipeline, trace) from None
+        program = definition(case)
+        parsing = type(error).__name__ == "DiagnosticError" and trace.place.phase == "import"
+        # Another release may spell an operator or an attribute in another way, or lack it.
+        if parsing and pipeline.name not in ("parser", "rejection") and not _is_about_types(error, program):
+            raise Unsupported(f"TVM refuses the program: {headline(error)}") from error
+        raise
+
+
+def _is_about_types(error: Exception, program: Any) -> bool:
+    """Whether the parser has inferred another type than the one that a generated program expects."""
+    return not getattr(program, "verbatim", None) and bool(
+        re.search("Invalid annotation|Cannot cast|mismatch", str(error))
+    )
 
 
 def remote_script(case: Case, pipeline: Pipeline) -> str:

@@ -39,7 +39,7 @@ def _changes(case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[tuple[str
 
     module = _module(case)
     trace.phase("compile")
-    inputs = None if definition(case).foreign else case.inputs
+    inputs = None if definition(case).foreign or definition(case).is_opaque else case.inputs
     for name, arguments, promise in pipeline.options["steps"]:
         if name not in pipeline.disabled:
             digest, limits = tvm_ffi.structural_hash(module), contracts.contract(name).declines
@@ -61,6 +61,8 @@ def transformed(case: Case, pipeline: Pipeline, trace: Trace) -> Any:
 
 def _run(module: Any, case: Case) -> list[Array]:
     program = read(module)
+    if definition(case).verbatim and (program.kernels or len(program.main.parameters) != len(case.inputs)):
+        raise Unevaluable("a user's kernels, and tuples of inputs, are left to a build")
     if len(program.kernels) > len(definition(case).kernels):
         raise Unevaluable("kernels are quicker built than interpreted")
     return checked_run(program, dict(zip(program.main.parameters, case.inputs.values(), strict=True)))
@@ -87,7 +89,7 @@ def interpreted(case: Case, pipeline: Pipeline, trace: Trace) -> list[Array] | N
         return None
     if outputs is None:
         # A program with a pass that lowers has a build of its own among the routes.
-        return case.expected if any(each.lowers for each in terms) else None
+        return case.expected if any(each.lowers for each in terms) or not pipeline.runs else None
     return (
         outputs if len(outputs) == len(case.expected) and all(map(_close, outputs, case.expected)) else None
     )

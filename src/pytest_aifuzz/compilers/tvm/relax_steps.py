@@ -147,8 +147,19 @@ def loaded(module: Any, target: Any, mode: str) -> tuple[Any, Any]:
     ), device
 
 
+def unoptimised(module: Any, target: Any, disabled: Sequence[str]) -> Any:
+    """A function of the inputs. Its memory comes from no pool, so that none has the values of an earlier run."""
+    import tvm
+
+    built = tvm.relax.build(
+        lowered(module, target, [], False, disabled), tvm.target.Target(target), relax_pipeline=None
+    )
+    machine = tvm.relax.VirtualMachine(built, tvm.cpu(), memory_cfg="naive")
+    return lambda inputs: executed(module, machine, tvm.cpu(), inputs)
+
+
 def executed(
-    module: Any, machine: Any, device: Any, inputs: dict[str, Array], must_fail: bool
+    module: Any, machine: Any, device: Any, inputs: dict[str, Array], must_fail: bool = False
 ) -> list[Array]:
     import numpy as np
     import tvm

@@ -5,20 +5,21 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from ...core.backend import Backend, Pipeline
 from ...core.case import Array, Case, definition
-from ...core.errors import Unsupported
-from ...core.messages import failure_of, headline
+from ...core.errors import RemoteError, Unsupported
+from ...core.messages import failure_of, headline, raise_if_our_fault
 from ...core.outcome import Failed, Failure, Place, Verdict
 from ...core.trace import Trace
 from ...programs.tir import cases, scheduling, steps
 from ...programs.tir.program import Program
+from . import baseline, tir_passes
 from . import tir_builds as builds
-from . import tir_passes
 from . import tir_routes as routes
 from .messages import TIR_LIMITS
 from .targets import target_for
@@ -27,7 +28,33 @@ from .tir_routes import DEVICE, NVCC, POCL, STEPS, passes, pipelines, plainest, 
 from .tir_scripts import remote_script, script
 from .tir_tools import compile_cuda, handlers_kept
 
-__all__ = ["Run", "passes", "pipelines", "plainest", "remote_script", "script", "unexecuted"]
+__all__ = ["Run", "passes", "pipelines", "plainest", "remote_errors", "remote_script", "script", "unexecuted"]
+
+
+def _raise_if_declined(error: Exception, backend: Backend) -> None:
+    if TIR_LIMITS.search(f"{type(error).__name__}: {error}"):
+        raise Unsupported(headline(error, backend.summarise(str(error)))) from error
+
+
+def _refusal(error: Exception) -> Unsupported:
+    said = re.search(r"error: .*", str(error))
+    return Unsupported(f"TVM refuses the program: {said[0] if said else headline(error)}")
+
+
+@contextmanager
+def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[None]:
+    """Give the errors of another interpreter the meaning that they have in this one."""
+    try:
+        yield
+    except RemoteError as error:
+        raise_if_our_fault(error, backend.name)
+        if trace.place.phase == "import":
+            raise _refusal(error) from error
+        _raise_if_declined(error, backend)
+        if type(error).__name__ == "AssertionError" and not error.frames:
+            message, _, detail = str(error).partition("\n")
+            raise Failed(Failure(Verdict.MISMATCH, trace.place, message, detail=detail)) from None
+        raise
 
 
 class Run:
@@ -89,8 +116,7 @@ class Run:
         try:
             yield
         except Exception as error:
-            if TIR_LIMITS.search(f"{type(error).__name__}: {error}"):
-                raise Unsupported(headline(error, self._backend.summarise(str(error)))) from error
+            _raise_if_declined(error, self._backend)
             failure = failure_of(error, self._case, self._trace.place, self._backend)
             raise Failed(replace(failure, blame=tuple(suspects[:1]))) from error
 
@@ -102,8 +128,8 @@ class Run:
         try:
             sch = scheduling.start(program)
         except Exception as error:
-            said = re.search(r"error: .*", str(error))
-            raise Unsupported(f"TVM refuses the program: {said[0] if said else headline(error)}") from error
+            raise_if_our_fault(error, self._backend.name)
+            raise _refusal(error) from error
         self._seed = sch.mod
         self._trace.phase("compile")
         with self._trace.at(self._at_the_steps):
@@ -151,13 +177,25 @@ class Run:
             if not pipeline.runs:
                 return self._case.expected
             library = builds.through_c(library) if target == "c" else library
+            script = program.verbatim
+            plain = (
+                tvm.tirx.build(scheduling.start(program.plain).mod, baseline.TARGET)
+                if script and script.unevaluable
+                else None
+            )
         trace.phase("run")
-        with self._blaming([]):
+        with self._blaming([]), trace.active():
             try:
-                return self._execute(library, pipeline, hosts)
+                return self._compared(library, plain) if plain else self._execute(library, pipeline, hosts)
             except AssertionError as error:
                 message, _, detail = str(error).partition("\n")
         raise Failed(Failure(Verdict.MISMATCH, trace.place, message, detail=detail))
+
+    def _compared(self, library: Any, plain: Any) -> list[Array]:
+        buffers, unit = routes.buffers(self._program, self._case), baseline.rounding(self._program.text)
+        runs = [partial(builds.executed, each, buffers) for each in (plain, library)]
+        baseline.count(baseline.compared(runs[0], runs[1], self._case.inputs, unit), self._trace)
+        return []
 
     def _execute(self, library: Any, pipeline: Pipeline, hosts: list[str]) -> list[Array]:
         import tvm

@@ -77,6 +77,11 @@ def pipelines(case: Case, target: str, gpu: bool, named: Sequence[str]) -> list[
         routes += [route(NVCC, on, runs=False)] * (program.target == "cuda" and bool(shutil.which("nvcc")))
         routes += [route(POCL, on)] * (program.target == "opencl" and has_pocl())
         routes += [route(DEVICE, target)] * gpu
+    if program.is_for_a_gpu and program.target in steps.GPU_TARGETS:
+        routes = [route for route in routes if route.name != UNSCHEDULED]
+    if script := program.verbatim:
+        unjudged = (POCL, DEVICE) if script.unrunnable or script.unevaluable else ()
+        routes = [replace(r, runs=r.runs and not script.unrunnable) for r in routes if r.name not in unjudged]
     if not wishes.quick or wishes.focus:
         return routes
     return [route for route in routes if lot % _ODDS.get(route.name, 1) == 0]
@@ -109,6 +114,8 @@ def planned(case: Case, pipeline: Pipeline) -> Program:
 def buffers(program: Program, case: Case) -> Buffers:
     kernel = program.kernel
     symbols, written = trees.symbols_of(kernel, case.inputs), trees.outputs(kernel)
+    if program.verbatim and program.verbatim.unevaluable:
+        written = [buffer for buffer in kernel.parameters if buffer.scope != BY_VALUE]
     return [
         (b.name, None if b.scope == BY_VALUE else cases.shape_of(b, symbols), b.dtype, b in written)
         for b in kernel.parameters
@@ -116,5 +123,7 @@ def buffers(program: Program, case: Case) -> Buffers:
 
 
 def checks_soundness(program: Program) -> bool:
+    if program.verbatim and not (program.steps or program.verbatim.scheduled):
+        return False
     bound = program.target in steps.GPU_TARGETS or any("Idx." in step for step in program.steps)
     return bound and "DefaultGPUSchedule" not in program.passes

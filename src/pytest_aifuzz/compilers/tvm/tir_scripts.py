@@ -10,8 +10,9 @@ from ...core.backend import Pipeline
 from ...core.case import Case, format_of
 from ...core.route import source_of
 from ...programs.tir import intrinsics, scheduling, steps
+from ...programs.tir.lifting import program_of
+from . import baseline, tir_passes
 from . import tir_builds as builds
-from . import tir_passes
 from .tir_routes import DEVICE, NVCC, POCL, buffers, checks_soundness, planned
 
 
@@ -23,10 +24,11 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
     listed = "".join(
         f"    {key!r}: ('''\n{desc}''', '''\n{impl}'''),\n" for key, (desc, impl) in tiles.items()
     )
+    source = "model" if program.text == program_of(case).text else repr(program.text)
     lines = [
         "import tvm",
         "",
-        f"sch = parsed(model, {'TILES' if tiles else '{}'})",
+        f"sch = parsed({source}, {'TILES' if tiles else '{}'})",
         *['phase("compile")'] * phases,
     ]
 
@@ -52,8 +54,17 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
         call(builds.through_nvcc, "through_nvcc(library.imports[0].inspect_source())")
     if target == "c" and pipeline.runs:
         call(builds.through_c, "library = through_c(library)")
+    script = program.verbatim if pipeline.runs else None
+    if script and script.unevaluable:
+        unscheduled = repr(script.text) if script.scheduled else "model"
+        lines.append(f"plain = tvm.tirx.build(parsed({unscheduled}, {{}}).mod, {baseline.TARGET!r})")
     lines += ['phase("run")'] * phases + [f"buffers = {buffers(program, case)!r}"] * pipeline.runs
-    if name == POCL:
+    if script and script.unevaluable:
+        runs = ", ".join(f"lambda x: executed({each}, buffers, x)" for each in ("plain", "library"))
+        text = f"counts = compared({runs}, inputs, {baseline.rounding(program.text)!r})"
+        call(baseline.compared, text, builds.filled, builds.results, builds.executed)
+        lines.append("return counts" if phases else "return []")
+    elif name == POCL:
         call(
             builds.on_pocl,
             "return on_pocl(library, hosts[0], buffers, inputs)",
@@ -71,7 +82,9 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
     else:
         lines.append("return []")
     run = "def run(model, inputs):\n" + textwrap.indent("\n".join(lines), "    ")
-    return "\n\n\n".join([*[f"TILES = {{\n{listed}}}"] * bool(tiles), *map(source_of, functions), run])
+    return "\n\n\n".join(
+        [*[f"TILES = {{\n{listed}}}"] * bool(tiles), *(source_of(f, phases) for f in functions), run]
+    )
 
 
 def remote_script(case: Case, pipeline: Pipeline) -> str:

@@ -28,12 +28,23 @@ INPUTS = "num_input"
 
 
 def outputs(program: n.Program, inputs: Mapping[str, Array]) -> list[Array]:
-    """A program that must be refused, or must fail, or is never run, has none."""
+    """A program that must be refused, or must fail, or that the interpreter never runs, has none."""
     with suppress(Fails):
         return (
-            [] if program.fault or program.misprint or program.foreign else Interpreter(program).run(inputs)
+            []
+            if program.fault or program.misprint or program.foreign or program.is_opaque
+            else Interpreter(program).run(inputs)
         )
     return []
+
+
+def must_fail(program: n.Program, inputs: Mapping[str, Array]) -> bool:
+    """Whether a check of the program's own fails."""
+    try:
+        Interpreter(program).run(inputs)
+    except Fails:
+        return True
+    return False
 
 
 def draw(type: n.Type, symbols: Mapping[str, int], tensors: Tensors) -> Array:

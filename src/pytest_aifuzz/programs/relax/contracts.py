@@ -139,7 +139,7 @@ def builds(name: str, arguments: Mapping[str, Any]) -> bool:
 
 
 def describe(step: n.Step) -> str:
-    arguments = ", ".join(f"{key}={value!r}"[:120] for key, value in step.arguments.items())
+    arguments = ", ".join(f"{key}={value!r}" for key, value in step.arguments.items())
     return f"{step.name}({arguments})" if arguments else step.name
 
 

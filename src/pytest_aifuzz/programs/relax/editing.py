@@ -88,3 +88,29 @@ def tensors(function: n.Function, end: int | None = None) -> dict[str, n.Tensor]
     """The types of the tensors that are bound before the binding at `end`."""
     types = {**function.parameters, **{b.name: b.type for b in function.body.bindings[:end] if not b.dead}}
     return {name: type for name, type in types.items() if isinstance(type, n.Tensor)}
+
+
+def with_flat_parameters(program: n.Program) -> n.Program:
+    """A tuple that `main` takes becomes a parameter for each of its fields: `x_0`, `x_1` and so on."""
+    parameters: dict[str, n.Type] = {}
+    bindings: list[n.Binding] = []
+    taken = {*program.main.parameters, *(binding.name for binding in program.bindings)}
+
+    def add(name: str, type: n.Type) -> n.Var:
+        if not isinstance(type, n.TupleType):
+            parameters[name] = type
+            return n.Var(name)
+        fields = []
+        for index, field in enumerate(type.fields):
+            own = f"{name}_{index}"
+            while own in taken:
+                own += "_"
+            taken.add(own)
+            fields.append(add(own, field))
+        bindings.append(n.Binding(name, n.Tuple(tuple(fields)), type))
+        return n.Var(name)
+
+    for name, type in program.main.parameters.items():
+        add(name, type)
+    body = program.main.body
+    return with_main(program, parameters=parameters, body=n.Body((*bindings, *body.bindings), body.result))

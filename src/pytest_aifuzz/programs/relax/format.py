@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,10 +19,12 @@ from ...core.format import Drawn, Exporter, Format, Reducer, Undefined
 from ...core.messages import headline, printable
 from ...core.properties import Property, Substitute
 from ...core.trace import current_trace
+from ..tvmscript.verbatim import assignment
 from . import (
     bad_operands,
     cases,
     contracts,
+    drawing,
     judging,
     misprints,
     printer,
@@ -34,7 +35,6 @@ from . import (
 )
 from . import nodes as n
 from .diagram import diagram
-from .interpreter import Fails, argument, match
 from .lifting import program_of
 
 _CONSTRUCTS = {
@@ -58,8 +58,22 @@ def label(binding: n.Binding) -> str:
 
 
 def text(program: n.Program, standalone: bool = False) -> str:
+    if program.verbatim:
+        return program.verbatim.text
     script = printer.script(program, standalone and not program.misprint)
     return misprints.apply(script, program.misprint) if program.misprint else script
+
+
+def _parsed(text: str) -> Any:
+    import tvm
+
+    from ..tvmscript import parsing
+
+    try:
+        tvm.relax.analysis.well_formed(module := parsing.module(text))
+    except Exception as error:
+        raise Unsupported(f"TVM refuses the program: {headline(error)}") from error
+    return module
 
 
 class Relax:
@@ -82,6 +96,8 @@ class Relax:
             return program
         if program.fault or program.misprint:
             return text(program)
+        if program.verbatim:
+            return _parsed(program.verbatim.text)
         from .builder import build
 
         try:
@@ -138,29 +154,14 @@ class Relax:
         return None
 
     def bind(self, program: n.Program, inputs: dict[str, Array] | None, origin: str) -> Case:
-        parameters = program.main.parameters
-        try:
-            inputs = cases.draw_inputs(program, random.Random(0)) if inputs is None else inputs
-        except Unevaluable as error:
-            raise UsageError(f"{error}; pass them with --inputs") from error
-        if set(inputs) != set(parameters):
-            raise UsageError(
-                f"the program takes the inputs {list(parameters)}, but those given are {list(inputs)}"
-            )
-        scope: dict[str, Any] = {}
-        for name, type in () if program.foreign else parameters.items():
-            with suppress(Unevaluable):  # Arithmetic on a variable that a later parameter defines.
-                try:
-                    match(type, argument(type, inputs[name]), scope)
-                except (Fails, TypeError):
-                    given = f"{inputs[name].dtype}{list(inputs[name].shape)}"
-                    raise UsageError(
-                        f"the input {name!r} must be {printer.type_text(type)}, but is {given}"
-                    ) from None
-        return cases.case_of(program, inputs, origin)
+        return (
+            self.draw(program, origin, {})[0].case
+            if inputs is None
+            else drawing.bind(program, inputs, origin)
+        )
 
     def draw(self, program: n.Program, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
-        return [Drawn(self.bind(program, None, origin), {})]
+        return drawing.draw(program, origin, sizes)
 
     def rebind(self, case: Case, program: Any) -> Case:
         if "main" not in program:
@@ -181,14 +182,13 @@ class Relax:
         if not isinstance(program, n.Program):
             return printable(program.script(show_meta=True))
         passes = ", ".join(contracts.describe(step) for step in program.steps)
-        source = printable(storage.printed(program).text) if program.foreign else text(program)
+        source = printable(storage.printed(program).text) if program.foreign else printable(text(program))
         return f"# passes: {passes}\n" * bool(passes) + source.rstrip()
 
     def script(self, case: Case) -> str:
         program = program_of(case)
         source = storage.printed(program).exact if program.foreign else text(program, standalone=True)
-        plain = re.fullmatch(r"[\n -\[\]-~]*", source) and "'''" not in source
-        return f"model = '''\n{source}'''" if plain else f"model = {source!r}"
+        return assignment(source)
 
     def diagram(self, case: Case) -> Diagram:
         return diagram(program_of(case), label)
@@ -197,6 +197,8 @@ class Relax:
         """Those of `main` come first, in the order of `cut`."""
         program = program_of(case)
         outer = program.main.body.bindings
+        if program.verbatim and not program.bindings:
+            return ["script"]
         if program.misprint:
             return [program.misprint.kind] * len(program.bindings)
         return [label(binding) for binding in (*outer, *(b for b in program.bindings if b not in outer))]
@@ -210,7 +212,7 @@ class Relax:
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         if not set(ops) <= set(self.ops(case)):
             return None
-        if program_of(case).misprint:
+        if program_of(case).misprint or program_of(case).is_opaque:
             return case
         inside = [
             {label(b) for b in n.walk(n.Body((outer,), outer.value))}
@@ -247,7 +249,7 @@ class Relax:
 
     def undefined(self, case: Case) -> Undefined:
         program = program_of(case)
-        idle = program.fault or program.misprint or program.foreign
+        idle = program.fault or program.misprint or program.foreign or program.is_opaque
         return Undefined(()) if idle else judging.undefined(program, case.inputs)
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:

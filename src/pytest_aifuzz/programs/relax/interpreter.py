@@ -14,7 +14,9 @@ from ...core.errors import Unevaluable
 from ..onnx.reference import is_half
 from ..onnx.semantics import CASTS, EXACT
 from ..tir import interpreter as tir
-from ..tir.nodes import Arith
+from ..tir import trees
+from ..tir.memory import Undefined
+from ..tir.nodes import Arith, Kernel
 from ..tir.scalars import evaluate
 from . import nodes as n
 from .registry import Operator, operators
@@ -182,6 +184,10 @@ class Interpreter:
             if isinstance(type, n.Tensor)
         ]
 
+        def checked(*arrays: Array) -> Any:
+            results = _checked_call(self._program.kernels[call.kernel], arrays, shapes)
+            return tuple(results) if isinstance(call.result, n.TupleType) else results[0]
+
         def kernel(*arrays: Array) -> Any:
             # Where half precision has been widened, so is the result.
             wide = not any(map(is_half, arrays))
@@ -192,9 +198,34 @@ class Interpreter:
             tir.run(self._program.kernels[call.kernel], [*arrays, *results])
             return tuple(results) if isinstance(call.result, n.TupleType) else results[0]
 
-        result = self.apply(Operator("call_tir", kernel, "Erf"), operands, {})
+        result = self.apply(
+            Operator("call_tir", checked if self._program.verbatim else kernel, "Erf"), operands, {}
+        )
         arrays = [y.astype(dtype) for y, (_, dtype) in zip(flat([result]), shapes, strict=True)]
         return tuple(arrays) if isinstance(call.result, n.TupleType) else arrays[0]
+
+
+def _checked_call(
+    kernel: Kernel, operands: Sequence[Any], results: Sequence[tuple[list[int], str]]
+) -> list[Array]:
+    """A user's kernel may be a stub, or not fit its call. Raises `Trap` unless it has a meaning."""
+    if len(kernel.parameters) != len(operands) + len(results):
+        raise Trap("a kernel is called with the wrong number of arguments")
+    arrays = [*map(np.asarray, operands), *(np.zeros(shape, dtype) for shape, dtype in results)]
+    given = dict(zip((buffer.name for buffer in kernel.parameters), arrays, strict=True))
+    sizes, outputs = trees.symbols_of(kernel, given), [b.name for b in kernel.parameters[len(operands) :]]
+    for buffer, array in zip(kernel.parameters, arrays, strict=True):
+        # Half precision may have been widened.
+        fits = array.dtype == buffer.dtype or {array.dtype.name, buffer.dtype} == {"float32", "float16"}
+        if not fits or array.shape != tuple(evaluate(extent, sizes) for extent in buffer.shape):
+            raise Trap(f"a kernel's parameter {buffer.name} does not fit its argument")
+    try:
+        written = tir.checked_run(kernel, {k: x for k, x in given.items() if k not in outputs}, sizes=sizes)
+    except Undefined as error:
+        raise Trap(f"in a kernel, {error}") from error
+    if list(written) != outputs or not all(result.mask.all() for result in written.values()):
+        raise Trap("a kernel leaves an output unwritten, or writes to an input")
+    return [result.values for result in written.values()]
 
 
 def flat(values: Sequence[Any]) -> list[Any]:

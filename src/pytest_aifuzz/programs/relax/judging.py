@@ -64,6 +64,13 @@ def undefined(program: Program, inputs: Mapping[str, Array]) -> Undefined:
         return Undefined((), watch.reason)
 
 
+def ambiguity_of(program: Program, inputs: Mapping[str, Array]) -> str:
+    """Why the outputs are undefined, or "". Raises what the interpreter does."""
+    watch = _Watch(program)
+    watch.run(inputs)
+    return watch.reason
+
+
 class _Noisy(Interpreter):
     def __init__(self, program: Program, noise: Noise) -> None:
         super().__init__(program)

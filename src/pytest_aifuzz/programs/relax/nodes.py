@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...core.arrays import Packed
 from ..tir.nodes import Kernel, Scalar, variables
+from ..tvmscript.verbatim import Verbatim
 
 SCHEMA = 1
 DTYPES = ("float16", "float32", "float64", "int8", "int32", "int64", "uint8", "bool")
@@ -187,6 +188,11 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     arguments: dict[str, Any] = {}
 
 
+class Script(Verbatim, frozen=True, kw_only=True):
+    #: The least and the greatest size that `main` promises for a symbolic extent.
+    bounds: dict[str, tuple[int, int]] = msgspec.field(default_factory=dict)
+
+
 class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     schema: int = SCHEMA
     format: Literal["relax"] = "relax"
@@ -198,6 +204,8 @@ class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     trials: int = 1
     #: The passes that TVM is asked to run on it, before any pipeline of its own.
     steps: tuple[Step, ...] = ()
+    #: A user's own script, which TVM then gets in the place of the trees.
+    verbatim: Script | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def main(self) -> Function:
@@ -211,6 +219,11 @@ class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     @property
     def foreign(self) -> Foreign | None:
         return next((b.value for b in self.main.body.bindings if isinstance(b.value, Foreign)), None)
+
+    @property
+    def is_opaque(self) -> bool:
+        """It is a user's script that the interpreter cannot run."""
+        return bool(self.verbatim and (self.verbatim.unevaluable or self.verbatim.unrunnable))
 
     @property
     def fault(self) -> str:

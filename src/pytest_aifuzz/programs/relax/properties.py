@@ -43,7 +43,13 @@ _MAX_BINDINGS = 3
 def _editable(case: Case) -> n.Program | None:
     """A program that is wrong on purpose, or is never run, has no ordinary form."""
     program = definition(case)
-    if not isinstance(program, n.Program) or program.fault or program.misprint or program.foreign:
+    if (
+        not isinstance(program, n.Program)
+        or program.fault
+        or program.misprint
+        or program.foreign
+        or program.verbatim
+    ):
         return None
     return program
 

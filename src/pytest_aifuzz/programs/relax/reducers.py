@@ -14,11 +14,12 @@ from msgspec.structs import replace
 
 from ...core.arrays import pack
 from ...core.case import Case
-from ...core.errors import Unevaluable
+from ...core.errors import InvalidProgram, Unevaluable
 from ...core.format import Reducer, Reduction
 from ..onnx.tensors import Tensors
 from ..tir.scalars import BINARY, evaluate
 from . import nodes as n
+from . import storage
 from .cases import EXTENTS, case_of, closed, draw, draw_inputs, free_symbols
 from .editing import results_of, tuple_of, with_main
 from .interpreter import Interpreter, ShapeValue
@@ -68,11 +69,16 @@ def _reducer(
     def offer(case: Case) -> Reduction:
         before, values = program_of(case), functools.cache(lambda: _recorded(case))
         inputs = dict(zip(before.main.parameters, case.inputs.values(), strict=True))
-        found = parts(_Work(before, inputs))
+        found = [] if before.is_opaque else parts(_Work(before, inputs))
 
         def build(kept: Collection[int]) -> Case | None:
-            work = _Work(before, dict(values()))
+            if before.is_opaque:
+                return case
+            # Only the trees can be edited, so they take the place of a user's script.
+            work = _Work(replace(before, verbatim=msgspec.UNSET), dict(values()))
             try:
+                if before.verbatim:
+                    storage.check(work.program)
                 simplify(work, [part for index, part in enumerate(found) if index not in kept])
                 program, inputs = closed(work.program, work.values)
                 names = {*program.functions, *(binding.name for binding in program.bindings)}
@@ -87,7 +93,7 @@ def _reducer(
                 if not (program.fault or program.misprint) and undefined(program, inputs).trap:
                     return None
                 return case_of(program, inputs, case.origin) if program.bindings else None
-            except (Unevaluable, KeyError):  # What was removed was needed.
+            except (Unevaluable, InvalidProgram, KeyError):  # What was removed was needed.
                 return None
 
         return Reduction(len(found), build)

@@ -3,29 +3,78 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 import tvm
-import tvm_ffi
+from msgspec.structs import replace
 
-from ...core.errors import InvalidProgram
+from ...core.errors import InvalidProgram, Unevaluable
+from ..tir.meaning import Meaning
+from ..tvmscript import parsing
 from ..tvmscript.screen import screened
+from ..tvmscript.verbatim import Verbatim
+from . import nodes as n
+from . import printer
 from .builder import build
-from .nodes import Program
-from .reader import read
+from .editing import with_flat_parameters
+from .reader import Reader
 
 
-def parse(source: str) -> bytes:
-    parsed = tvm.script.from_source(source)
-    return msgspec.json.encode(
-        read(parsed if isinstance(parsed, tvm.IRModule) else tvm.IRModule({"main": parsed}))
+def program_of(verbatim: Verbatim, module: Any) -> n.Program:
+    """If the trees cannot hold the module, they have just the signature of its `main`."""
+    members = {str(name.name_hint): function for name, function in module.functions_items()}
+    script = n.Script(text=verbatim.text, others=verbatim.others, bounds=_bounds(members["main"]))
+    reader = Reader(members, Meaning)
+    try:
+        reader.member("main")
+        return with_flat_parameters(
+            n.Program(functions=reader.functions, kernels=reader.kernels, verbatim=script)
+        )
+    except Unevaluable as error:
+        script = replace(script, unevaluable=str(error))
+    reader, parameters = Reader({}), {}
+    try:
+        parameters = {reader.names.of(p): reader.type(p.ty) for p in members["main"].params}
+    except Unevaluable as error:
+        script = replace(script, unrunnable=str(error))
+    main = n.Function(parameters, n.Body((), n.Tuple(())))
+    return with_flat_parameters(n.Program(functions={"main": main}, verbatim=script))
+
+
+def _bounds(function: Any) -> dict[str, tuple[int, int]]:
+    lower, upper = (
+        {
+            str(name): int(value)
+            for name, value in dict(function.attrs.get(f"tir_var_{end}_bound") or {}).items()
+        }
+        for end in ("lower", "upper")
     )
+    return {name: (lower.get(name, 0), upper.get(name, 2**31)) for name in {*lower, *upper}}
+
+
+def parse(verbatim: bytes, as_typed: str) -> bytes:
+    given = msgspec.json.decode(verbatim, type=Verbatim)
+    return msgspec.json.encode(program_of(given, parsing.module(given.text, as_typed)))
+
+
+def passes() -> list[str]:
+    return [name for name in dir(tvm.relax.transform) if name[0].isupper()]
+
+
+def portable(program: n.Program, module: Any) -> n.Program:
+    """With our own print as its script, which older releases parse too, if that is the very same module."""
+    if program.verbatim and not program.verbatim.unevaluable and "metadata[" not in program.verbatim.text:
+        with suppress(InvalidProgram):
+            if parsing.parses_as(text := screened(printer.script(program, standalone=True)), module):
+                return replace(program, verbatim=replace(program.verbatim, text=text))
+    return program
 
 
 def show(program: bytes) -> list[str]:
-    module = build(msgspec.json.decode(program, type=Program))
+    module = build(msgspec.json.decode(program, type=n.Program))
     text = module.script(show_meta=True)
-    with suppress(InvalidProgram, tvm.error.DiagnosticError):
-        if tvm_ffi.structural_equal(tvm.script.from_source(screened(text)), module):
+    with suppress(InvalidProgram):
+        if parsing.parses_as(screened(text), module):
             return [text, text]
     return [text, tvm.ir.save_json(module)]

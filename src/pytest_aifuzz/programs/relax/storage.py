@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import atexit
 import functools
 import re
@@ -11,14 +12,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from ...core.errors import InvalidProgram, UsageError
 from ...core.files import read_text
 from ...core.messages import clip
 from ..aside import Aside, Lost
+from ..tvmscript.directives import directives
 from ..tvmscript.screen import screened
+from ..tvmscript.verbatim import IMPORT_HINT, with_main
 from . import contracts, misprints, printer
-from .nodes import SCHEMA, Program
+from .nodes import SCHEMA, Program, Step
 from .registry import operators
 
 MAX_FILE_BYTES = 64 * 2**20
@@ -31,25 +35,48 @@ def read(path: Path) -> Program:
     """TVMScript, or our own JSON."""
     try:
         text = read_text(path, MAX_FILE_BYTES)
-        program = msgspec.json.decode(text if path.suffix.lower() == ".json" else _parse(text), type=Program)
-        check(program)
-    except (
-        OSError,
-        ValueError,
-        RecursionError,
-        msgspec.MsgspecError,
-        InvalidProgram,
-        Lost,
-    ) as error:
+        if path.suffix.lower() == ".json":
+            check(program := msgspec.json.decode(text, type=Program))
+            return program
+        with closing(Aside()) as tvm:
+            return from_script(text, tvm)
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError, InvalidProgram, Lost) as error:
         raise UsageError(f"cannot read {path} as a Relax program: {clip(str(error), 1000)}") from error
+
+
+def from_script(text: str, tvm: Aside) -> Program:
+    """TVM parses it in a process of its own, since it may crash. Raises `InvalidProgram` or `Lost`."""
+    try:
+        typed = screened(text, operators())
+        verbatim = with_main(typed, "relax")
+    except InvalidProgram as error:
+        raise InvalidProgram(f"{error}{IMPORT_HINT}") from error
+    steps = [step for line, _, value in directives(typed, ["passes"]) for step in _steps(line, value)]
+    program = msgspec.json.decode(
+        tvm.call(_SCRIPTS, "parse", msgspec.json.encode(verbatim), typed), type=Program
+    )
+    if unknown := steps and sorted({step.name for step in steps} - set(tvm.call(_SCRIPTS, "passes"))):
+        raise InvalidProgram(f"the comment 'passes' names {unknown[0][:40]}, which is no Relax pass")
+    check(program := replace(program, steps=tuple(steps)))
     return program
 
 
-def _parse(text: str) -> bytes:
-    """In a process of its own, since TVM may crash."""
-    source = screened(text)
-    with closing(Aside()) as tvm:
-        return bytes(tvm.call(_SCRIPTS, "parse", source))
+def _steps(line: int, text: str) -> Iterator[Step]:
+    """Of a comment such as `# passes: FoldConstant, BindSymbolicVars(binding_map=['n'])`."""
+    try:
+        listed = ast.parse(f"[{text}]", mode="eval").body
+        for item in listed.elts if isinstance(listed, ast.List) else [listed]:
+            match item:
+                case ast.Name(name):
+                    yield Step(name)
+                case ast.Call(ast.Name(name), [], keywords):
+                    arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in keywords}
+                    yield Step(name, msgspec.json.decode(msgspec.json.encode(arguments)))
+                case _:
+                    raise ValueError
+    except (SyntaxError, ValueError, TypeError, MemoryError):
+        problem = "the comment 'passes' must list names of passes, with commas, and with literals as keywords"
+        raise InvalidProgram(f"line {line}: {problem}") from None
 
 
 class Printed(NamedTuple):
@@ -96,11 +123,18 @@ def check(program: Program) -> None:
         raise InvalidProgram(f"it has format {program.schema}, and this pytest-aifuzz reads only {SCHEMA}")
     if "main" not in program.functions or (program.misprint and program.misprint.kind not in misprints.KINDS):
         raise InvalidProgram("it has no function main, or an unknown misprint")
-    for text in _strings(msgspec.to_builtins(program, builtin_types=[bytes])):
+    # The trees of a user's script are only interpreted.
+    for text in _strings(
+        msgspec.to_builtins(program.steps if program.verbatim else program, builtin_types=[bytes])
+    ):
         if not _PLAIN.fullmatch(text.replace("|", "")):
             raise InvalidProgram(f"{text[:80]!r} is neither a name nor a plain value")
     if problem := contracts.hazard(program):
         raise InvalidProgram(problem)
+    if program.verbatim:
+        if program.foreign or screened(program.verbatim.text, operators()) != program.verbatim.text:
+            raise InvalidProgram("its script is not in the form that has passed the allow-list")
+        return
     try:
         screened(printer.script(program, standalone=True), operators())
     except (KeyError, IndexError, TypeError, ValueError) as error:

@@ -19,7 +19,7 @@ from .program import Program
 from .scalars import FLOATS, evaluate, limits
 
 #: Small whole numbers keep most results exact. The later ranges are for kernels that divide, take roots or index.
-_RANGES = ((-4, 4), (1, 3), (0, 1))
+RANGES = ((-4, 4), (1, 3), (0, 1))
 _ROUNDING = {"float16": 2**-7, "bfloat16": 2**-5, "float8_e4m3fn": 2**-3, "float8_e5m2": 2**-2}
 
 
@@ -78,7 +78,7 @@ def with_inputs(
     """`case_of` with inputs that are drawn. Raises what the first try did."""
     kernel, errors = program.kernel, []
     symbols = {name: rng.randint(2, 7) for name in trees.symbols(kernel)} | dict(symbols)
-    for low, high in _RANGES:
+    for low, high in RANGES:
         try:
             return case_of(program, draw(trees.inputs(kernel), symbols, rng, low, high), origin, thorough)
         except Undefined as error:
@@ -131,4 +131,4 @@ def difference(kernel: Kernel, expected: Sequence[Array], actual: Sequence[Array
 
 def rounding(kernel: Kernel) -> float:
     """How far two orders of one sum may differ, relative to the largest result."""
-    return max(_ROUNDING.get(buffer.dtype, 2**-16) for buffer in trees.buffers(kernel).values())
+    return max((_ROUNDING.get(b.dtype, 2**-16) for b in trees.buffers(kernel).values()), default=2**-16)

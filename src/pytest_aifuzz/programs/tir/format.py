@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 import string
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,11 +16,12 @@ from ...core.case import Array, Case, definition
 from ...core.diagram import Diagram
 from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.format import Drawn, Exporter, Format, Reducer, Reduction, Undefined
-from ...core.messages import headline
+from ...core.messages import headline, printable
 from ...core.outcome import Place
 from ...core.properties import Property, Substitute
 from ...core.trace import EXPORT, current_trace
-from . import cases, memory, properties, reducers, scheduling, trees
+from ..tvmscript.verbatim import assignment
+from . import cases, drawing, memory, properties, reading, reducers, scheduling, trees
 from . import nodes as n
 from . import program as storage
 from .diagram import diagram
@@ -55,7 +55,8 @@ def _labels(body: Sequence[n.Statement], dtypes: dict[str, n.Buffer]) -> Iterato
 
 
 def _kernel_ops(program: Program) -> list[str]:
-    return list(_labels(program.kernel.body, trees.buffers(program.kernel)))
+    labels = list(_labels(program.kernel.body, trees.buffers(program.kernel)))
+    return labels if labels or not program.verbatim else ["script"]
 
 
 def _cut(case: Case) -> Reduction:
@@ -121,7 +122,7 @@ class Tir:
         return program.clone() if hasattr(program, "clone") else program
 
     def read(self, path: Path) -> Program:
-        return storage.read(path)
+        return reading.read(path)
 
     def validate(self, program: Any) -> None:
         if isinstance(program, Program):
@@ -137,34 +138,14 @@ class Tir:
             raise InvalidProgram(str(error).strip()) from error
 
     def bind(self, program: Program, inputs: dict[str, Array] | None, origin: str) -> Case:
-        kernel = program.kernel
-        try:
-            if inputs is None:
-                with suppress(Unevaluable):
-                    return cases.with_inputs(program, random.Random(0), origin)
-                # An output that is read first is an input too.
-                read = trees.read_buffers(kernel.body)
-                wanted = [b for b in kernel.parameters if b in trees.inputs(kernel) or b.name in read]
-                inputs = cases.draw(wanted, dict.fromkeys(trees.symbols(kernel), 4), random.Random(0), 1, 3)
-            names, needed = [b.name for b in kernel.parameters], [b.name for b in trees.inputs(kernel)]
-            if not set(needed) <= set(inputs) <= set(names):
-                raise UsageError(f"the program takes the inputs {needed}, but those given are {list(inputs)}")
-            bound = {}
-            for buffer in (buffer for buffer in kernel.parameters if buffer.name in inputs):
-                array, shape = inputs[buffer.name], cases.shape_of(buffer, trees.symbols_of(kernel, inputs))
-                # The .npy format forgets bfloat16 and its kin.
-                if array.dtype.kind == "V" and array.itemsize == np.dtype(buffer.dtype).itemsize:
-                    array = array.view(buffer.dtype)
-                if (array.dtype.name, array.shape) != (buffer.dtype, shape):
-                    wrong = f"{buffer.dtype}{list(shape)}, but is {array.dtype}{list(array.shape)}"
-                    raise UsageError(f"the input {buffer.name!r} must be {wrong}")
-                bound[buffer.name] = array
-        except Unevaluable as error:
-            raise UsageError(f"the program cannot be given inputs: {error}") from error
-        return Case(program, bound, origin=origin, format="tir")
+        return (
+            self.draw(program, origin, {})[0].case
+            if inputs is None
+            else drawing.bind(program, inputs, origin)
+        )
 
     def draw(self, program: Program, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
-        return [Drawn(self.bind(program, None, origin), {})]
+        return drawing.draw(program, origin, sizes)
 
     def rebind(self, case: Case, program: Any) -> Case:
         before = program_of(case)
@@ -185,10 +166,10 @@ class Tir:
         return after
 
     def render(self, case: Case) -> str:
-        return storage.render(program_of(case))
+        return printable(storage.render(program_of(case)))
 
     def script(self, case: Case) -> str:
-        return f"model = '''\n{program_of(case).text}'''"
+        return assignment(program_of(case).text)
 
     def diagram(self, case: Case) -> Diagram:
         return diagram(program_of(case))

@@ -11,8 +11,8 @@ import numpy as np
 
 from ...core.case import Array
 from ...core.errors import Unevaluable
-from . import nodes as n
 from . import lanes, trees
+from . import nodes as n
 from .arithmetic import Arithmetic
 from .memory import Cells, Claims, Undefined, Written
 from .scalars import evaluate

@@ -23,8 +23,14 @@ def _divide(a: Any, b: Any) -> Any:
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{op: binary.function for op, binary in BINARY.items()},
-    **{"/": _divide, "rem": np.fmod, "//": np.floor_divide, "%": np.mod, "min": np.minimum, "max": np.maximum},
-    **{"and": np.logical_and, "or": np.logical_or},
+    "/": _divide,
+    "rem": np.fmod,
+    "//": np.floor_divide,
+    "%": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.logical_and,
+    "or": np.logical_or,
 }
 _FUNCTIONS = FUNCTIONS | {"erf": np.vectorize(math.erf, otypes=[float])}
 
@@ -52,13 +58,17 @@ class Memory:
 
     def result(self) -> Written:
         size = math.prod(self.shape)
-        return Written(*(x[:size].reshape(self.shape) for x in (self.values.astype(self.dtype), self.written)))
+        return Written(
+            *(x[:size].reshape(self.shape) for x in (self.values.astype(self.dtype), self.written))
+        )
 
 
 class Lanes:
     """The variables and buffers of some iterations. Those of the enclosing lanes are fetched when they are asked for."""
 
-    def __init__(self, count: int, values: dict[str, Any], outer: Lanes | None = None, take: Any = None) -> None:
+    def __init__(
+        self, count: int, values: dict[str, Any], outer: Lanes | None = None, take: Any = None
+    ) -> None:
         self.count, self.values = count, values
         self._outer, self._take = outer, take
 
@@ -69,7 +79,11 @@ class Lanes:
 
     def taken(self, value: Any) -> Any:
         """A value of the enclosing lanes, for these."""
-        return value[self._take] if self._take is not None and getattr(value, "ndim", 0) else value
+        return (
+            value[self._take]
+            if self._take is not None and isinstance(value, np.ndarray) and value.ndim
+            else value
+        )
 
     def where(self, condition: Any) -> Lanes:
         if np.all(condition):
@@ -117,7 +131,9 @@ class LaneArithmetic:
             index = self.value(scalar, lanes)
             if (least := np.min(index)) < 0 or np.max(index) >= extent:
                 wrong, shape = least if least < 0 else np.max(index), list(memory.shape)
-                self.fail(OutOfBounds(f"out of bounds: an index {wrong} of {memory.name}, whose shape is {shape}"))
+                self.fail(
+                    OutOfBounds(f"out of bounds: an index {wrong} of {memory.name}, whose shape is {shape}")
+                )
                 index = np.clip(index, 0, max(extent - 1, 0))
             places = places * extent + index
         several = memory.values.size > max(math.prod(memory.shape), 1)
@@ -157,7 +173,7 @@ class LaneArithmetic:
         if op == "not":
             return np.logical_not(values[0]), "bool"
         if op == "either":
-            return np.where(*values)[()], dtypes[1]
+            return np.where(values[0], values[1], values[2])[()], dtypes[1]
         if op == "call":
             return self._call(scalar.text, values, dtype), dtype
         return self._binary(op, values[0], values[1], dtypes[0])
@@ -178,7 +194,9 @@ class LaneArithmetic:
     def _call(self, name: str, values: Sequence[Any], dtype: str) -> Any:
         if name in BITWISE:
             values = [np.asarray(value, np.int64)[()] for value in values]
-            if name.startswith("shift") and (np.min(values[1]) < 0 or np.max(values[1]) >= math.log2(limits(dtype)[1])):
+            if name.startswith("shift") and (
+                np.min(values[1]) < 0 or np.max(values[1]) >= math.log2(limits(dtype)[1])
+            ):
                 self.fail(Undefined(f"overflow: a shift of {dtype} by too much"))
             if name == "shift_left" and np.min(values[0]) < 0:
                 self.fail(Undefined("overflow: a negative number is shifted left"))

@@ -50,7 +50,9 @@ class _Claims:
             memory.claims[self.key] = np.zeros((2, memory.values.size), np.int32)
         writers, readers = memory.claims[self.key]
         places, now = np.broadcast_arrays(np.atleast_1d(places), lanes[self.key])
-        foreign_writer, foreign_reader = (((last := x[places]) >= self._start) & (last != now) for x in (writers, readers))
+        foreign_writer, foreign_reader = (
+            ((last := x[places]) >= self._start) & (last != now) for x in (writers, readers)
+        )
         own = writers if writes else readers
         own[places] = now
         several = foreign_reader | (own[places] != now)
@@ -69,14 +71,18 @@ def run(
     rng: random.Random | None,
 ) -> dict[str, Written]:
     """As `interpreter.checked_run`."""
-    in_order = {id(loop) for loop in trees.walk(kernel.body) if isinstance(loop, n.Loop) and _looks_ordered(loop)}
+    in_order = {
+        id(loop) for loop in trees.walk(kernel.body) if isinstance(loop, n.Loop) and _looks_ordered(loop)
+    }
     while True:
         try:
             with np.errstate(all="ignore"):
                 return _Machine(kernel, in_order, backwards, noise, rng).run(inputs, sizes)
         except _Dependent as found:
             if _is_concurrent(found.loop):
-                problem = f"a race: iterations of the loop {found.loop.name} share an element of {found.buffer}"
+                problem = (
+                    f"a race: iterations of the loop {found.loop.name} share an element of {found.buffer}"
+                )
                 raise Undefined(problem) from None
             in_order.add(id(found.loop))
         except KeyError as error:
@@ -138,7 +144,10 @@ class _Machine(LaneArithmetic):
             raise Unevaluable(f"a kernel takes more than the limit of {MAX_STEPS:,} steps")
         if isinstance(s, n.Store):
             memory = lanes[s.buffer]
-            places, value = self.places(memory, s.indices, lanes), self.converted(s.value, memory.dtype, lanes)
+            places, value = (
+                self.places(memory, s.indices, lanes),
+                self.converted(s.value, memory.dtype, lanes),
+            )
             for claims in self.claims:
                 claims.touch(memory, places, lanes, True)
             places, value = np.broadcast_arrays(places, value)
@@ -171,10 +180,14 @@ class _Machine(LaneArithmetic):
         if min(shape, default=0) < 0 or uneven or math.prod(shape) * lanes.count > MAX_LANE_ELEMENTS:
             if serial := [claims.loop for claims in self.claims if not _is_concurrent(claims.loop)]:
                 raise _Dependent(serial[0], buffer.name)
-            raise Unevaluable(f"{buffer.name} has a negative extent, or more than {MAX_LANE_ELEMENTS:,} elements")
+            raise Unevaluable(
+                f"{buffer.name} has a negative extent, or more than {MAX_LANE_ELEMENTS:,} elements"
+            )
         self._left -= math.prod(shape) * lanes.count // 20
         lanes.values[buffer.name] = Memory(buffer.name, shape, buffer.dtype, lanes.count)
-        lanes.values[f"start of {buffer.name}"] = np.arange(lanes.count) * math.prod(shape) if lanes.count > 1 else 0
+        lanes.values[f"start of {buffer.name}"] = (
+            np.arange(lanes.count) * math.prod(shape) if lanes.count > 1 else 0
+        )
 
     def _nest(self, top: n.Loop, lanes: Lanes) -> None:
         """A block's axes promise that its init can run first, and the rest in any order but for scans."""
@@ -221,7 +234,9 @@ class _Machine(LaneArithmetic):
             self.claims.pop()
 
     def _block(self, block: n.Block, lanes: Lanes, only: str = "") -> None:
-        lanes = lanes.where(True if block.predicate is None else self.converted(block.predicate, "bool", lanes))
+        lanes = lanes.where(
+            True if block.predicate is None else self.converted(block.predicate, "bool", lanes)
+        )
         first: Any = True
         for axis in block.axes if lanes.count else ():
             value = lanes.values[axis.name] = self.value(axis.value, lanes)

@@ -18,10 +18,13 @@ _Indices = tuple[n.Scalar, ...]
 _LOOP_KINDS = {1: "parallel", 2: "vectorized", 3: "unroll"}
 _BITWISE = {
     **{f"Bitwise{word}": f"bitwise_{word.lower()}" for word in ("And", "Or", "Xor", "Not")},
-    **{"LShift": "shift_left", "RShift": "shift_right"},
+    "LShift": "shift_left",
+    "RShift": "shift_right",
 }
 #: These attributes change nothing that is computed.
-_HINTS = re.compile(r"pragma_\w+|double_buffer_\w+|compute_scope|storage_alignment|volatile_scope|irregular_loop_mark")
+_HINTS = re.compile(
+    r"pragma_\w+|double_buffer_\w+|compute_scope|storage_alignment|volatile_scope|irregular_loop_mark"
+)
 _THREADS = ("thread_extent", "virtual_thread")
 
 
@@ -41,7 +44,7 @@ def _product(a: n.Scalar, b: n.Scalar) -> n.Scalar:
 
 
 def _compact_strides(shape: _Indices) -> list[n.Scalar]:
-    return [functools.reduce(_product, shape[axis + 1 :], 1) for axis in range(len(shape))]
+    return [functools.reduce(_product, (1, *shape[axis + 1 :])) for axis in range(len(shape))]
 
 
 class Meaning(Reader):
@@ -67,7 +70,9 @@ class Meaning(Reader):
             return _sum([self.scalar(node.base), _product(self._lane, self.scalar(node.stride))])
         if kind(node) in _BITWISE or callee(node) in BITWISE:
             operands = node.args if callee(node) else [getattr(node, x) for x in "ab" if hasattr(node, x)]
-            return n.Arith("call", self.scalars(operands), callee(node) or _BITWISE[kind(node)], self.dtype(node))
+            return n.Arith(
+                "call", self.scalars(operands), callee(node) or _BITWISE[kind(node)], self.dtype(node)
+            )
         if callee(node) in FUNCTIONS and self.dtype(node.args[0]) not in FLOATS:
             raise Unevaluable(f"the interpreter has no {callee(node)} of integers")
         if callee(node) and callee(node) not in (*FUNCTIONS, "if_then_else"):
@@ -119,7 +124,11 @@ class Meaning(Reader):
                 if step < 1:
                     raise Unevaluable("the interpreter has no loop whose step is not a positive constant")
                 bound = node.thread_binding is not None
-                how = str(node.thread_binding.thread_tag) if bound else _LOOP_KINDS.get(int(node.kind), "serial")
+                how = (
+                    str(node.thread_binding.thread_tag)
+                    if bound
+                    else _LOOP_KINDS.get(int(node.kind), "serial")
+                )
                 return (replace(self.loop(node), step=int(step), kind=how),)
             case "SBlockRealize":
                 return (self._named_block(node),)
@@ -156,7 +165,11 @@ class Meaning(Reader):
     def _named_block(self, node: Any) -> n.Block:
         block = self.block(node)
         axes = tuple(
-            replace(axis, ordered=int(own.iter_type) not in (own.DataPar, own.CommReduce), start=self.scalar(own.dom.min))
+            replace(
+                axis,
+                ordered=int(own.iter_type) not in (own.DataPar, own.CommReduce),
+                start=self.scalar(own.dom.min),
+            )
             for axis, own in zip(block.axes, node.block.iter_vars, strict=True)
         )
         predicate = None if is_always(node.predicate) else self.scalar(node.predicate)
@@ -183,14 +196,26 @@ class Meaning(Reader):
         """The view has the memory of another buffer, with a shape of its own."""
         base = data.args[0] if callee(data) == "buffer_data" else None
         plain = view.ty.layout is None or view.ty.layout.is_trivial()
-        if base is None or str(base.ty.dtype) != str(view.ty.dtype) or not (plain and self._is_compact(base.ty)):
-            raise Unevaluable("the interpreter has no view of a pointer, or with another element type or layout")
+        if (
+            base is None
+            or str(base.ty.dtype) != str(view.ty.dtype)
+            or not (plain and self._is_compact(base.ty))
+        ):
+            raise Unevaluable(
+                "the interpreter has no view of a pointer, or with another element type or layout"
+            )
         own = self.scalars(view.ty.strides) or _compact_strides(self.scalars(view.ty.shape))
-        offset, shape, name = self.scalar(view.ty.elem_offset), self.scalars(base.ty.shape), self.names.of(base)
+        offset, shape, name = (
+            self.scalar(view.ty.elem_offset),
+            self.scalars(base.ty.shape),
+            self.names.of(base),
+        )
 
         def element(indices: _Indices) -> tuple[str, _Indices]:
             flat = _sum([offset, *map(_product, indices, own)])
-            parts = [flat if stride == 1 else n.Arith("//", (flat, stride)) for stride in _compact_strides(shape)]
+            parts = [
+                flat if stride == 1 else n.Arith("//", (flat, stride)) for stride in _compact_strides(shape)
+            ]
             inner = [n.Arith("%", pair) for pair in zip(parts[1:], shape[1:], strict=True)]
             return name, (*parts[:1], *inner)
 

@@ -5,24 +5,28 @@ from __future__ import annotations
 import functools
 import json
 import re
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from ...core.errors import InvalidProgram, UsageError
-from ...core.files import decode_text
-from ...core.messages import clip
+from ...core.errors import InvalidProgram
 from ..tvmscript.directives import directives
+from ..tvmscript.screen import screened
+from ..tvmscript.verbatim import Verbatim, is_for_a_gpu
 from . import printer, steps
 from .nodes import Kernel
 from .parser import parse
-from .screen import MAX_CHARACTERS
 from .steps import Config
 
 SCHEMA = 1
 MAX_STEPS = 100
-_MAX_FILE_BYTES = 8 * MAX_CHARACTERS
+
+
+class Script(Verbatim, frozen=True, kw_only=True):
+    #: What it computes. If the interpreter cannot run it, this has only its parameters.
+    kernel: Kernel
+    #: The same module after a schedule that cannot be said in steps.
+    scheduled: str = ""
 
 
 class _Versioned(msgspec.Struct, frozen=True):
@@ -40,10 +44,14 @@ class Program(_Versioned, frozen=True, kw_only=True):
     passes: tuple[str, ...] = ()
     config: Config = {}
     target: str = "llvm"
+    #: A user's own script, which TVM then gets in the place of our print of `source`.
+    verbatim: Script | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def kernel(self) -> Kernel:
         """Raises `InvalidProgram`."""
+        if self.verbatim:
+            return self.verbatim.kernel
         return _kernel(self.source, tuple(self.sizes.items()))
 
     @property
@@ -54,11 +62,19 @@ class Program(_Versioned, frozen=True, kw_only=True):
     @property
     def text(self) -> str:
         """What TVM parses."""
-        return printer.script(self.kernel)
+        return (
+            (self.verbatim.scheduled or self.verbatim.text) if self.verbatim else printer.script(self.kernel)
+        )
+
+    @property
+    def is_for_a_gpu(self) -> bool:
+        """Even without its steps."""
+        return is_for_a_gpu(self.verbatim.text if self.verbatim else self.source)
 
     @property
     def plain(self) -> Program:
-        return Program(source=self.source, sizes=self.sizes)
+        verbatim = replace(self.verbatim, scheduled="") if self.verbatim else self.verbatim
+        return Program(source=self.source, sizes=self.sizes, verbatim=verbatim)
 
     def with_template(self, kernel: Kernel) -> Program:
         return replace(self, source=printer.script(kernel))
@@ -78,7 +94,10 @@ def checked(program: Program) -> Program:
         if unknown := [name for name in names if name not in known]:
             raise InvalidProgram(f"unknown {kind} {unknown[0][:40]!r}; valid choices: {', '.join(known)}")
     steps.check_config(program.config)
-    if not program.kernel.parameters:
+    if script := program.verbatim:
+        if any(screened(text) != text for text in (script.text, script.scheduled)):
+            raise InvalidProgram("its script is not in the form that has passed the allow-list")
+    elif not program.kernel.parameters:
         raise InvalidProgram("the function has no parameters")
     return replace(program, steps=tuple(map(steps.checked, program.steps)))
 
@@ -101,7 +120,11 @@ def render(program: Program) -> str:
         *[f"passes: {', '.join(program.passes)}"] * bool(program.passes),
         *[f"config: {json.dumps(program.config)}"] * bool(program.config),
     ]
-    return "".join(f"# {comment}\n" for comment in comments) + program.text.rstrip()
+    head = "".join(f"# {comment}\n" for comment in comments)
+    if program.verbatim and program.verbatim.scheduled:
+        before = "".join(f"\n# | {line}" for line in program.verbatim.text.splitlines())
+        return f"{head}{program.text}\n# Before it was scheduled:{before}"
+    return head + program.text.rstrip()
 
 
 def from_text(text: str) -> Program:
@@ -133,14 +156,3 @@ def with_directives(program: Program, text: str) -> Program:
                     f"line {line}: the comment 'config' is not a JSON object of settings: {error}"
                 ) from error
     return checked(program)
-
-
-def read(path: Path) -> Program:
-    """TVMScript, or our own JSON."""
-    try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise ValueError(f"it is larger than the limit of {_MAX_FILE_BYTES:,} bytes")
-        text = decode_text(path.read_bytes())
-        return decode(text) if path.suffix.lower() == ".json" else from_text(text)
-    except (OSError, ValueError, InvalidProgram) as error:
-        raise UsageError(f"cannot read {path} as a TIR program: {clip(str(error), 1000)}") from error

@@ -21,7 +21,12 @@ _ROUND_EXTENT = 8
 
 
 def properties(case: Case) -> list[Property]:
-    return list(_properties(case, program)) if isinstance(program := definition(case), Program) else []
+    return list(_properties(case, program)) if (program := _editable(case)) else []
+
+
+def _editable(case: Case) -> Program | None:
+    program = definition(case)
+    return program if isinstance(program, Program) and not program.verbatim else None
 
 
 def _properties(case: Case, program: Program) -> Iterator[Property]:
@@ -96,8 +101,8 @@ def data_dtypes(case: Case) -> list[str]:
 
 def retyped(case: Case, old: str, new: str) -> Case | None:
     """Floats and integers have different operators, so neither becomes the other."""
-    program = definition(case)
-    if new not in DTYPES or old == "bool" or ("float" in old) != ("float" in new):
+    program = _editable(case)
+    if not program or new not in DTYPES or old == "bool" or ("float" in old) != ("float" in new):
         return None
     with suppress(InvalidProgram):
         return reducers.with_program(case, reducers.reread(program, {old: new}, program.kernel.index))

@@ -110,7 +110,12 @@ class Reader:
     def block(self, node: Any) -> Block:
         inner = node.block
         axes = tuple(
-            Axis(self.names.of(axis.var), self.scalar(axis.dom.extent), self.scalar(value), axis.iter_type == axis.CommReduce)
+            Axis(
+                self.names.of(axis.var),
+                self.scalar(axis.dom.extent),
+                self.scalar(value),
+                axis.iter_type == axis.CommReduce,
+            )
             for axis, value in zip(inner.iter_vars, node.iter_values, strict=True)
         )
         buffers = tuple(map(self.buffer, inner.alloc_buffers))
@@ -131,7 +136,11 @@ class Reader:
 
 def callee(node: Any) -> str:
     """The name of the intrinsic that the node calls, or ""."""
-    return str(getattr(node.op, "name", "a call of a function")).rpartition(".")[2] if kind(node) == "Call" else ""
+    return (
+        str(getattr(node.op, "name", "a call of a function")).rpartition(".")[2]
+        if kind(node) == "Call"
+        else ""
+    )
 
 
 def is_always(condition: Any) -> bool:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ...core.case import Array, Case
@@ -275,13 +276,28 @@ def _plain_inputs(case: Case) -> Reduction:
     return Reduction(len(case.inputs), build)
 
 
+def _as_printed(case: Case) -> Reduction:
+    """Our print takes the place of a user's script. Only that can be edited."""
+    program = program_of(case)
+    if not (script := program.verbatim) or script.unevaluable or script.unrunnable or script.scheduled:
+        return Reduction(0, lambda kept: case)
+    return Reduction(1, lambda kept: case if kept else with_program(case, replace(program, verbatim=UNSET)))
+
+
+def _once_printed(reducer: Reducer) -> Reducer:
+    return lambda case: Reduction(0, lambda kept: case) if program_of(case).verbatim else reducer(case)
+
+
 STRUCTURAL: Sequence[Reducer] = (
     unrequest,
-    _usual_types,
-    *map(statement_reducer, (_removed, _opened, _other_branch, straightened)),
+    _as_printed,
+    *map(
+        _once_printed,
+        (_usual_types, *map(statement_reducer, (_removed, _opened, _other_branch, straightened))),
+    ),
 )
 COSMETIC: Sequence[Reducer] = (
-    *(_operand(0), _operand(1), _operand(0)),
-    *(_smaller(lambda n: 1), _smaller(lambda n: 2), _smaller(lambda n: n // 2), _smaller(lambda n: n - 1)),
+    *map(_once_printed, (_operand(0), _operand(1), _operand(0))),
+    *map(_once_printed, map(_smaller, (lambda n: 1, lambda n: 2, lambda n: n // 2, lambda n: n - 1))),
     _plain_inputs,
 )

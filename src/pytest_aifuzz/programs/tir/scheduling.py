@@ -29,6 +29,7 @@ def applied(sch: Any, step: Callable[[Any], Any]) -> tuple[Any, str]:
 
     before = sch.copy().mod  # Copying fails if an earlier step has left the schedule's state broken.
     try:
+        sch.work_on("main")
         step(sch)
     except (tvm.s_tir.ScheduleError, AssertionError, IndexError, ValueError) as error:
         return tvm.s_tir.Schedule(before, error_render_level="fast"), str(error)

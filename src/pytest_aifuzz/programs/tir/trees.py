@@ -93,7 +93,9 @@ def symbols_of(kernel: Kernel, inputs: Mapping[str, Array]) -> dict[str, int]:
     """The sizes that the inputs give its symbolic extents."""
     given = [(buffer, inputs[buffer.name]) for buffer in kernel.parameters if buffer.name in inputs]
     extents = {name for buffer in kernel.parameters for extent in buffer.shape for name in variables(extent)}
-    return {buffer.name: int(array) for buffer, array in given if buffer.name in extents and not array.ndim} | {
+    return {
+        buffer.name: int(array) for buffer, array in given if buffer.name in extents and not array.ndim
+    } | {
         extent: size
         for buffer, array in given
         for extent, size in zip(buffer.shape, array.shape, strict=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 _Made = TypeVar("_Made")
@@ -25,7 +25,7 @@ def _primes(start: int) -> Iterator[int]:
 def _plans(names: Sequence[str], factors: Collection[int]) -> Iterator[list[Sizes]]:
     """For each kind of size that is worth a run, some ways to have it, the most telling first."""
 
-    def ways(values: Iterator[int], large: Sequence[str] = names) -> list[Sizes]:
+    def ways(values: Iterable[int], large: Sequence[str] = names) -> list[Sizes]:
         different = dict(zip(large, values, strict=False))
         rest = dict(zip(names, itertools.count(3), strict=False))
         return [rest | different, dict.fromkeys(names, different[large[0]])][: 1 + (len(large) == len(names))]
@@ -35,12 +35,13 @@ def _plans(names: Sequence[str], factors: Collection[int]) -> Iterator[list[Size
     multiple = math.lcm(_LEAST_FACTOR, *factors)
     multiple = multiple if multiple <= _GREATEST_FACTOR else greatest
     # Past two whole tiles with a rest, and then whole tiles alone.
-    for values in (lambda: _primes(2 * greatest + 3), lambda: itertools.count(2 * multiple, multiple)):
-        if math.prod(itertools.islice(values(), len(names))) <= _MAX_VOLUME:
-            yield ways(values())
+    for series in (_primes(2 * greatest + 3), itertools.count(2 * multiple, multiple)):
+        values = list(itertools.islice(series, len(names)))
+        if math.prod(values) <= _MAX_VOLUME:
+            yield ways(values)
         else:
-            together = dict.fromkeys(names, min(next(values()), int(_MAX_VOLUME ** (1 / len(names)))))
-            yield from ([*ways(values(), [name]), together] for name in names)
+            together = dict.fromkeys(names, min(values[0], int(_MAX_VOLUME ** (1 / len(names)))))
+            yield from ([*ways(values, [name]), together] for name in names)
 
 
 def _guesses(names: Sequence[str], factors: Collection[int]) -> Iterator[Sizes]:
@@ -68,12 +69,16 @@ def at_several_sizes(
     tried: dict[tuple[int, ...], tuple[_Made | None, Sizes]] = {}
 
     def accepts(choice: Sizes) -> bool:
-        within = {k: min(max(size, bounds[k][0]), bounds[k][1]) if k in bounds else size for k, size in choice.items()}
+        within = {
+            k: min(max(size, bounds[k][0]), bounds[k][1]) if k in bounds else size
+            for k, size in choice.items()
+        }
         sizes = {name: fixed[name] if name in fixed else within[name] for name in symbols}
         if (key := tuple(sizes.values())) not in tried:
             tried[key] = make(sizes), sizes
         return tried[key][0] is not None
 
-    if not [plan for plan in (_plans(names, factors) if names else [[{}]]) if any(map(accepts, plan))]:
+    plans: list[list[Sizes]] = list(_plans(names, factors)) if names else [[{}]]
+    if not [plan for plan in plans if any(map(accepts, plan))]:
         any(map(accepts, itertools.islice(_guesses(names, factors), _MAX_GUESSES)))
     return [(made, sizes) for made, sizes in tried.values() if made is not None]

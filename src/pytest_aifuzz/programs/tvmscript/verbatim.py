@@ -12,12 +12,13 @@ from ...core.errors import InvalidProgram, UsageError, choose
 from . import dotted_name
 from .vocabulary import canonical
 
+IMPORT_HINT = ". If the file is your own, name it as FILE.py:NAME to have it imported"
 _DECORATORS = {"R.function": "relax", "T.prim_func": "tir"}
 #: A function with one of these attributes is a part for a later pass, and no entry.
 _PARTS = re.compile("'(Codegen|Composite|Primitive)':")
 _GPU = re.compile(
-    r"(thread|block)Idx|T\.(device_entry|cta_id)|\b(cuda|rocm|metal|vulkan|opencl|webgpu)\b|"
-    r"scope='(shared|warp|wmma|m16n8k8)"
+    r"(thread|block)Idx|T\.(device_entry|cta_id)|['\".](cuda|rocm|metal|vulkan|opencl|webgpu)\b|"
+    r"scope=['\"](shared|warp|wmma|m16n8k8)"
 )
 
 
@@ -31,10 +32,6 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: The public functions that are built with it, but not run.
     others: tuple[str, ...] = ()
 
-    @property
-    def is_for_a_gpu(self) -> bool:
-        return bool(_GPU.search(self.text))
-
     def notes(self) -> list[str]:
         """What a verdict on it does not cover."""
         notes = []
@@ -45,6 +42,11 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.others:
             notes.append(f"these functions were built but not run: {', '.join(self.others)}")
         return notes
+
+
+def is_for_a_gpu(text: str) -> bool:
+    """Whether the script has the threads, the memory or the target of one."""
+    return bool(_GPU.search(text))
 
 
 def assignment(text: str) -> str:
@@ -60,7 +62,7 @@ def format_of_script(text: str) -> str:
 
 
 def _decorator(node: ast.AST) -> ast.expr | None:
-    return (getattr(node, "decorator_list", None) or [None])[-1]
+    return node.decorator_list[-1] if isinstance(node, ast.FunctionDef) and node.decorator_list else None
 
 
 def _format(node: ast.AST) -> str:
@@ -82,9 +84,13 @@ def with_main(text: str, format: str, entry: str = "") -> Verbatim:
     definitions = [node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
     if len(definitions) != 1:
         names = ", ".join(node.name for node in definitions[:10])
-        raise InvalidProgram(f"expected one module or function, and found {len(definitions)}: {names}".rstrip(": "))
+        raise InvalidProgram(
+            f"expected one module or function, and found {len(definitions)}: {names}".rstrip(": ")
+        )
     (top,) = definitions
-    members = [m for m in (top.body if isinstance(top, ast.ClassDef) else [top]) if isinstance(m, ast.FunctionDef)]
+    members = [
+        m for m in (top.body if isinstance(top, ast.ClassDef) else [top]) if isinstance(m, ast.FunctionDef)
+    ]
     functions = {member.name: member for member in members if _format(member) == format}
     if not functions:
         raise InvalidProgram("it has no function under @R.function or @T.prim_func")

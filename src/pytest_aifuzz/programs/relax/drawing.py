@@ -1,0 +1,190 @@
+"""Makes cases of a user's program, with the inputs given or with drawn ones."""
+
+from __future__ import annotations
+
+import math
+import random
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from ...core.case import Array, Case
+from ...core.errors import Unevaluable, UsageError
+from ...core.format import Drawn
+from ..tir.nodes import variables
+from ..tir.scalars import DTYPES, evaluate
+from ..tvmscript.extents import Sizes, at_several_sizes
+from . import cases, judging, printer
+from . import nodes as n
+from .editing import with_main
+from .interpreter import Fails, Interpreter, Trap, argument, match
+
+_MAX_ELEMENTS = 2**25
+#: Of floats and of integers: first any, then some that are safe as indices, divisors and under a logarithm.
+_RANGES = ((None, None), ((0.25, 0.875), (0, 1)), ((0.25, 0.875), (1, 1)), ((0.25, 0.875), (0, 0)))
+_NEEDS_POSITIVE = re.compile(r"log|sqrt|pow|acos|asin|atanh|_norm|quantize")
+_DIVIDES = re.compile(r"divide|mod\b")
+
+
+def bind(program: n.Program, inputs: Mapping[str, Array], origin: str) -> Case:
+    """Raises `UsageError` unless the inputs fit."""
+    parameters, script = program.main.parameters, program.verbatim
+    if script and script.unrunnable:
+        return cases.case_of(with_main(program, parameters={}), {}, origin)
+    if set(inputs) != set(parameters):
+        raise UsageError(
+            f"the program takes the inputs {list(parameters)}, but those given are {list(inputs)}"
+        )
+    scope: dict[str, object] = {}
+    inputs = {name: _restored(inputs[name], type) for name, type in parameters.items()}
+    for name, type in () if program.foreign else parameters.items():
+        try:
+            match(type, argument(type, inputs[name]), scope)
+        except (Fails, TypeError):
+            given = f"{inputs[name].dtype}{list(inputs[name].shape)}"
+            raise UsageError(
+                f"the input {name!r} must be {printer.type_text(type)}, but is {given}"
+            ) from None
+        except Unevaluable:  # Arithmetic on a variable that a later parameter defines.
+            pass
+    try:
+        if script and not script.unevaluable:
+            Interpreter(program).run(inputs)
+    except (Fails, Trap):
+        pass
+    except Unevaluable as error:
+        program = _with_script(program, unevaluable=str(error))
+    return cases.case_of(program, inputs, origin)
+
+
+def _restored(array: Array, type: n.Type) -> Array:
+    """The .npy format forgets bfloat16 and its kin."""
+    dtype = getattr(type, "dtype", "")
+    raw = array.dtype.kind == "V" and dtype in DTYPES and array.itemsize == np.dtype(dtype).itemsize
+    return array.view(dtype) if raw else array
+
+
+def draw(program: n.Program, origin: str, fixed: Mapping[str, int]) -> list[Drawn]:
+    script = program.verbatim
+    if program.foreign or program.fault or program.misprint:
+        return [Drawn(cases.case_of(program, cases.draw_inputs(program, random.Random(0)), origin), {})]
+    try:
+        if script and script.unrunnable:
+            raise Unevaluable(script.unrunnable)
+        types = {name: _definite(program, name) for name in program.main.parameters}
+        symbols = sorted({name for type in types.values() for d in n.dims_of(type) for name in variables(d)})
+        smallest = {name: fixed.get(name, 4) for name in symbols}
+        _inputs(program, types, smallest, _RANGES[0])
+    except Unevaluable as error:
+        if not script or fixed:
+            raise UsageError(f"the program cannot be given inputs: {error}") from error
+        return [Drawn(bind(_with_script(program, unrunnable=str(error)), {}, origin), {})]
+    errors: list[Unevaluable] = []
+    #: Where no inputs give a defined result, a crash of the compiler can still show.
+    undefined: list[Drawn] = []
+
+    def make(sizes: Sizes) -> Case | None:
+        for ranges in [_safe_ranges(script.text)] if script and script.unevaluable else _RANGES:
+            try:
+                case = cases.case_of(program, _inputs(program, types, sizes, ranges), origin)
+                if script and script.unevaluable:  # Nothing can tell which extents must be equal.
+                    return (
+                        case
+                        if len({size for name, size in sizes.items() if name not in fixed}) <= 1
+                        else None
+                    )
+                if not (reason := judging.ambiguity_of(program, case.inputs)):
+                    return case
+                raise Trap(reason)
+            except Unevaluable as error:
+                errors.append(error)
+                if not isinstance(error, Trap | Fails):
+                    return None
+                undefined.append(Drawn(case, sizes))
+        return None
+
+    bounds = script.bounds if script else {}
+    if found := at_several_sizes(make, symbols, set(_numbers(program)), fixed, bounds):
+        return [Drawn(case, sizes) for case, sizes in found]
+    if fixed.keys() & set(symbols) and errors and isinstance(errors[0], Fails):
+        raise UsageError(f"the program does not accept the sizes of --dim: {errors[0]}")
+    if undefined and (not script or isinstance(errors[0], Trap | Fails)):
+        return undefined[:1]
+    if script and not script.unevaluable:
+        return draw(_with_script(program, unevaluable=str(errors[0])), origin, fixed)
+    return [Drawn(cases.case_of(program, _inputs(program, types, smallest, _RANGES[0]), origin), smallest)]
+
+
+def _with_script(program: n.Program, **fields: str) -> n.Program:
+    assert program.verbatim
+    return replace(program, verbatim=replace(program.verbatim, **fields))
+
+
+def _safe_ranges(text: str) -> tuple[tuple[float, float] | None, tuple[float, float] | None]:
+    return _RANGES[1][0] if _NEEDS_POSITIVE.search(text) else None, (1, 1) if _DIVIDES.search(text) else (
+        0,
+        1,
+    )
+
+
+def _definite(program: n.Program, name: str) -> n.Type:
+    """A type for the values of a parameter. What its own leaves open comes from a cast of it, or is a symbol."""
+    type = program.main.parameters[name]
+    casts = (b.type for b in program.main.body.bindings if b.value == n.Cast(n.Var(name)) and b.type)
+    if not isinstance(type, n.Vague):
+        return type
+    if not isinstance(type := next(casts, type), n.Vague):
+        return type
+    if type.kind == "any":
+        raise Unevaluable(f"the parameter {name} may be of any type")
+    extents = tuple(f"{name}.{axis}" for axis in range(type.ndim if type.ndim >= 0 else 2))
+    return n.ShapeType(extents) if type.kind == "shape" else n.Tensor(extents, type.dtype or "float32")
+
+
+def _inputs(
+    program: n.Program,
+    types: Mapping[str, n.Type],
+    sizes: Sizes,
+    ranges: tuple[tuple[float, float] | None, tuple[float, float] | None],
+) -> dict[str, Array]:
+    """Raises `Unevaluable` if there can be none."""
+    try:
+        shapes = [
+            [evaluate(d, sizes) for d in n.dims_of(t)] for t in types.values() if isinstance(t, n.Tensor)
+        ]
+    except ArithmeticError as error:
+        raise Unevaluable(f"an extent cannot be computed: {error}") from error
+    if (
+        min((d for shape in shapes for d in shape), default=0) < 0
+        or sum(map(math.prod, shapes)) > _MAX_ELEMENTS
+    ):
+        raise Unevaluable(f"its inputs have a negative extent, or more than {_MAX_ELEMENTS:,} elements")
+    ranged = {}
+    for name, type in types.items():
+        if getattr(type, "dtype", "int64") not in DTYPES:
+            raise Unevaluable(f"the parameter {name} has elements of the type {getattr(type, 'dtype', '')}")
+        span = ranges["float" not in type.dtype] if isinstance(type, n.Tensor) and type.low is None else None
+        ranged[name] = type.within(*span) if span and isinstance(type, n.Tensor) else type
+    inputs = cases.draw_inputs(with_main(program, parameters=ranged), random.Random(0), sizes)
+    # A primitive parameter may be an extent of another.
+    return inputs | {name: np.array(sizes[name], inputs[name].dtype) for name in inputs if name in sizes}
+
+
+def _numbers(program: n.Program) -> Iterator[int]:
+    """Those of its extents, attributes and kernels."""
+
+    def integers(value: object) -> Iterator[int]:
+        if isinstance(value, int):
+            yield value
+        parts = (
+            value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+        )
+        for part in parts:
+            yield from integers(part)
+
+    with suppress(RecursionError):
+        yield from integers(msgspec.to_builtins([program.functions, program.kernels], builtin_types=[bytes]))

@@ -1,0 +1,85 @@
+"""Reads the TIR programs that users bring."""
+
+from __future__ import annotations
+
+import ast
+import re
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from ...core.errors import InvalidProgram, UsageError
+from ...core.files import read_text
+from ...core.messages import clip
+from ..aside import Aside, Lost
+from ..tvmscript.directives import directives
+from ..tvmscript.screen import screened
+from ..tvmscript.verbatim import IMPORT_HINT, with_main
+from . import printer
+from .parser import parse
+from .program import Program, Script, decode, with_directives
+
+_MAX_FILE_BYTES = 2 * 2**20
+
+
+def read(path: Path) -> Program:
+    """TVMScript, or our own JSON."""
+    try:
+        text = read_text(path, _MAX_FILE_BYTES)
+        if path.suffix.lower() == ".json":
+            return decode(text)
+        with closing(Aside()) as tvm:
+            return from_script(text, tvm)
+    except (OSError, ValueError, InvalidProgram, Lost) as error:
+        raise UsageError(f"cannot read {path} as a TIR program: {clip(str(error), 1000)}") from error
+
+
+def from_script(text: str, tvm: Aside) -> Program:
+    """The script as TVM parses it, or else as our own parser does, which also knows outdated names.
+
+    Raises `InvalidProgram` or `Lost`.
+    """
+    text = re.sub(r"\r\n?", "\n", text)
+    names_a_target = "target" in {directive.key for directive in directives(text)}
+    try:
+        ours = printer.script(parse(text))
+    except InvalidProgram:
+        ours = ""
+    try:
+        program = _parsed_by_tvm(text, ours, tvm)
+    except InvalidProgram as error:
+        if not ours:
+            raise InvalidProgram(f"{error}{IMPORT_HINT}") from error
+        program = Program(source=ours)
+    except Lost:
+        if not ours:
+            raise
+        program = Program(source=ours)
+    program = with_directives(program, text)
+    return program if names_a_target else on_its_target(program)
+
+
+def _parsed_by_tvm(text: str, ours: str, tvm: Aside) -> Program:
+    typed = screened(text)
+    if ours and ast.dump(ast.parse(typed)) == ast.dump(ast.parse(ours)):
+        return Program(source=ours)
+    answer = tvm.call(
+        f"{__package__}.scripts", "parse", msgspec.json.encode(with_main(typed, "tir")), typed, ours
+    )
+    return (
+        Program(source=ours) if answer is None else of_script(msgspec.json.decode(answer, type=Script), ours)
+    )
+
+
+def of_script(script: Script, source: str = "") -> Program:
+    return Program(source=source or printer.script(script.kernel), verbatim=script)
+
+
+def on_its_target(program: Program) -> Program:
+    """A program with the threads of a GPU cannot be built for the CPU."""
+    scheduled = program.verbatim.scheduled if program.verbatim else ""
+    bound = re.search("(thread|block)Idx", "".join([*program.steps, scheduled]))
+    by_default = "DefaultGPUSchedule" in program.passes
+    return replace(program, target="cuda") if program.is_for_a_gpu or bound or by_default else program

@@ -1,0 +1,39 @@
+"""From a user's script to a kernel, through TVM's parser, for an `Aside`. Importing this imports TVM."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ...core.errors import Unevaluable
+from ..tvmscript import parsing
+from ..tvmscript.verbatim import Verbatim
+from .meaning import Meaning, index_type
+from .nodes import Kernel
+from .program import Script
+from .reader import Names
+
+
+def script_of(verbatim: Verbatim, module: Any) -> Script:
+    function = module["main"]
+    script = Script(text=verbatim.text, others=verbatim.others, kernel=Kernel((), ()))
+    index = index_type(function)
+    try:
+        script = replace(script, kernel=Kernel(Meaning(Names(), index).parameters(function), (), (), index))
+    except Unevaluable as error:
+        return replace(script, unrunnable=str(error))
+    try:
+        return replace(script, kernel=Meaning(Names(), index).kernel(function))
+    except Unevaluable as error:
+        return replace(script, unevaluable=str(error))
+
+
+def parse(verbatim: bytes, as_typed: str, our_print: str) -> bytes | None:
+    """The `Script`, or None if our print of it, which may be "", is the very same module."""
+    given = msgspec.json.decode(verbatim, type=Verbatim)
+    module = parsing.module(given.text, as_typed)
+    if our_print and parsing.parses_as(our_print, module):
+        return None
+    return msgspec.json.encode(script_of(given, module))
