@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core import registry
+from ..core.case import Array
 from ..core.errors import InvalidProgram, UsageError
 from ..programs.tvmscript.verbatim import format_of_script
+
+_IMPORT = re.compile(r"(.+\.py):([^/]*)", re.IGNORECASE | re.DOTALL)
 
 
 class Named(NamedTuple):
@@ -19,9 +22,15 @@ class Named(NamedTuple):
     program: Any
     #: What to call it in a finding.
     origin: str
+    #: Those of the file's own `example_inputs()`.
+    inputs: dict[str, Array] | None = None
 
 
-def read(path: Path) -> Named:
+def read(path: Path, with_examples: bool = True) -> Named:
+    """Only the form `FILE.py:NAME` executes a file, and only it can have example inputs."""
+    # A file that really has such a name is data like any other.
+    if (form := _IMPORT.fullmatch(str(path))) and not path.exists():
+        return _imported(Path(form[1]), form[2].strip(), with_examples)
     name = _format_of(path)
     registry.require_format(name)
     format = registry.load_format(name)
@@ -32,6 +41,15 @@ def read(path: Path) -> Named:
     except InvalidProgram as error:
         raise UsageError(f"cannot run {path}: {error}") from error
     return Named(name, program, path.name)
+
+
+def _imported(path: Path, name: str, with_examples: bool) -> Named:
+    from ..programs.importing import load
+
+    if not all(word.isidentifier() for word in name.split(".")):
+        raise UsageError(f"expected FILE.py:NAME with the name of a variable of the file, got {name!r}")
+    format, program, inputs = load(path, name, with_examples)
+    return Named(format, program, f"{path.name}:{name}", inputs)
 
 
 def _format_of(path: Path) -> str:

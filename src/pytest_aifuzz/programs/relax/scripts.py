@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 import tvm
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ...core.errors import InvalidProgram, Unevaluable
 from ..tir.meaning import Meaning
@@ -24,7 +24,7 @@ from .reader import Reader
 def program_of(verbatim: Verbatim, module: Any) -> n.Program:
     """If the trees cannot hold the module, they have just the signature of its `main`."""
     members = {str(name.name_hint): function for name, function in module.functions_items()}
-    script = n.Script(text=verbatim.text, others=verbatim.others, bounds=_bounds(members["main"]))
+    script = n.Script(**asdict(verbatim), bounds=_bounds(members["main"]))
     reader = Reader(members, Meaning)
     try:
         reader.member("main")

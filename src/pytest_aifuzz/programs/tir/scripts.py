@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from ...core.errors import Unevaluable
 from ..tvmscript import parsing
@@ -18,7 +18,7 @@ from .reader import Names
 
 def script_of(verbatim: Verbatim, module: Any) -> Script:
     function = module["main"]
-    script = Script(text=verbatim.text, others=verbatim.others, kernel=Kernel((), ()))
+    script = Script(**asdict(verbatim), kernel=Kernel((), ()))
     index = index_type(function)
     try:
         script = replace(script, kernel=Kernel(Meaning(Names(), index).parameters(function), (), (), index))

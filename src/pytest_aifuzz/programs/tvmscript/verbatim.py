@@ -31,6 +31,8 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     unrunnable: str = ""
     #: The public functions that are built with it, but not run.
     others: tuple[str, ...] = ()
+    #: The text is TVM's print of a user's object, and does not parse as the very same.
+    inexact: bool = False
 
     def notes(self) -> list[str]:
         """What a verdict on it does not cover."""
@@ -41,6 +43,8 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             notes.append(f"judged against the least optimised run, since {self.unevaluable}")
         if self.others:
             notes.append(f"these functions were built but not run: {', '.join(self.others)}")
+        if self.inexact:
+            notes.append("TVM's print of it was judged, which does not parse as exactly the same")
         return notes
 
 

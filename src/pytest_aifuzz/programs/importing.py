@@ -1,0 +1,118 @@
+"""Imports a user's own file, and makes a program of one of its objects.
+
+This is the only place where a file is executed, and it happens only for the form `FILE.py:NAME`.
+"""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core import registry
+from ..core.case import Array
+from ..core.errors import UsageError, choose
+from ..core.messages import clip, headline, is_ours
+from .aside import Aside, Lost
+
+#: By library, the module that knows its objects. That has:
+#: `KINDS`, which names them for people; `watching()`, a context around the import; `takes(object)`;
+#: `member(object, name)`; and `converted(object)`, which gives the format, the program, and its inputs' names.
+_CONVERTERS = {"tvm": f"{__package__}.tvmscript.objects"}
+_EXAMPLES = "example_inputs"
+
+
+class Imported(NamedTuple):
+    format: str
+    program: Any
+    #: What the file's `example_inputs()` gives, if it has that and was asked.
+    inputs: dict[str, Array] | None
+
+
+def load(path: Path, name: str, with_examples: bool) -> Imported:
+    """Raises `UsageError`. The file runs in a process of its own, so that neither its output nor a crash reaches this one."""
+    if not path.is_file():
+        raise UsageError(f"cannot import {path}: there is no such file")
+    with closing(Aside(runs="it", with_torch=True)) as aside:
+        try:
+            format, program, inputs = aside.call(__name__, _load.__name__, str(path), name, with_examples)
+        except Lost as error:
+            raise UsageError(f"cannot take {name} from {path}: {clip(str(error), 2000)}") from error
+    return Imported(format, registry.load_format(format).decode(program), inputs)
+
+
+def _load(path: str, name: str, with_examples: bool) -> list[Any]:
+    converters = [importlib.import_module(ours) for theirs, ours in _CONVERTERS.items() if importlib.util.find_spec(theirs)]
+    with ExitStack() as stack:
+        for converter in converters:
+            stack.enter_context(converter.watching())
+        module = _as_user("importing it", lambda: _import(Path(path)))
+    first, *rest = name.split(".")
+    if not hasattr(module, first):
+        fitting = [key for key, value in vars(module).items() if any(c.takes(value) for c in converters)]
+        first = choose("name", first, fitting)
+    found = getattr(module, first)
+    for word in rest:
+        owner = next((converter for converter in converters if converter.takes(found)), None)
+        found = owner.member(found, word) if owner else _as_user(f"reading {name}", lambda: getattr(found, word))  # noqa: B023
+    if not (converter := next((converter for converter in converters if converter.takes(found)), None)):
+        kinds = ", or ".join(converter.KINDS for converter in converters) or "an object of TVM, which is not installed"
+        raise UsageError(f"it is of the type {type(found).__name__}, and must be {kinds}")
+    format, program, signatures = converter.converted(found)
+    inputs = None
+    if with_examples and hasattr(module, _EXAMPLES):
+        inputs = _named(_as_user(f"{_EXAMPLES}()", lambda: getattr(module, _EXAMPLES)()), signatures)
+    return [format, registry.load_format(format).encode(program), inputs]
+
+
+def _import(path: Path) -> ModuleType:
+    """Under a name other than `__main__`, with its folder first on the path."""
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(path.absolute().parent))
+    sys.argv = [str(path)]
+    name = path.stem if path.stem not in sys.modules and path.stem.isidentifier() else "aifuzz_imported"
+    spec = importlib.util.spec_from_file_location(name, path.absolute(), loader=SourceFileLoader(name, str(path.absolute())))
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _as_user(doing: str, action: Callable[[], Any]) -> Any:
+    """Say where in the user's code an error has started."""
+    try:
+        return action()
+    except (Exception, SystemExit) as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if not is_ours(f.filename)]
+        own = next((f for f in frames if not f.filename.startswith("<")), None)
+        place = f" at line {own.lineno} of {Path(own.filename).name}" if own else ""
+        rest = "".join(str(error).strip().splitlines(keepends=True)[1:12])
+        raise UsageError(f"{doing} fails{place}: {headline(error)}\n{rest}") from None
+
+
+def _named(given: Any, signatures: list[list[str]]) -> dict[str, Array]:
+    """`signatures` are the lists of names for which values may be given in order."""
+    if isinstance(given, Mapping):
+        return {str(name): _array(value) for name, value in given.items()}
+    values = list(given) if isinstance(given, list | tuple) else [given]
+    for names in signatures:
+        if len(names) == len(values):
+            return dict(zip(names, map(_array, values), strict=True))
+    raise UsageError(f"{_EXAMPLES}() gives {len(values)} values, and the program takes {signatures[0]}")
+
+
+def _array(value: Any) -> Array:
+    value = value.detach().cpu() if hasattr(value, "detach") else value
+    array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+    if array.dtype.kind in "OUS":
+        raise UsageError(f"{_EXAMPLES}() must give arrays and numbers, and gives a {type(value).__name__}")
+    return array
