@@ -20,10 +20,12 @@ def cases(options: argparse.Namespace) -> list[Drawn]:
     sizes = _sizes(options.dim or ())
     if sizes and options.inputs:
         raise UsageError("--dim cannot be used with --inputs, whose shapes give the sizes")
-    named = program.read(options.model)
+    named = program.read(options.model, with_examples=not (options.inputs or sizes))
     format = registry.load_format(named.format)
     if options.inputs:
         return [Drawn(format.bind(named.program, read_npz(options.inputs), named.origin), {})]
+    if named.inputs is not None:
+        return [Drawn(format.bind(named.program, named.inputs, named.origin), {})]
     drawn = format.draw(named.program, named.origin, sizes)
     choose_all("symbolic extent", sizes, drawn[0].sizes)
     return drawn

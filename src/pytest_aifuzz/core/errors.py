@@ -47,6 +47,8 @@ class RemoteError(Exception):
     frames: Sequence[FrameSummary] = ()
     #: Our own code there has failed, and not the compiler.
     is_drivers_fault = False
+    #: Its innermost frame is ours. Such frames are in `frames` only if it is our fault.
+    starts_in_driver = False
 
 
 def choose(kind: str, name: object, valid: Collection[str]) -> str:

@@ -70,8 +70,8 @@ class Interpreter:
                 timer.cancel()
                 timer.join()
         if reply[0] == "error":
-            kind, text, ours, frames = reply[1]
-            fields = {"frames": [FrameSummary(*f[:3], line=f[3]) for f in frames], "is_drivers_fault": ours}
+            kind, text, frames, fields = reply[1]
+            fields["frames"] = [FrameSummary(*frame[:3], line=frame[3]) for frame in frames]
             raise type(kind, (RemoteError,), {**fields, "__module__": "builtins"})(text)
         return reply[1]
 

@@ -177,12 +177,13 @@ def _execute(source: str, filename: str, scope: dict[str, Any]) -> None:
 
 
 def _description(error: Exception) -> list[Any]:
-    """Its type, its text, whether it is our fault, and its frames. Those are the compiler's, unless it is."""
+    """Its type, its text, its frames, and the other fields of a `RemoteError`."""
     ours = is_drivers_fault(error, _OUR_FILES.__contains__)
     frames = [[f.filename, f.lineno, f.name, f.line] for f in traceback.extract_tb(error.__traceback__)]
+    fields = {"is_drivers_fault": ours, "starts_in_driver": frames[-1][0] in _OUR_FILES}
     while frames and frames[0][0] == "<string>":  # This file.
         del frames[0]
-    return [type(error).__name__, str(error), ours, [f for f in frames if ours or f[0] not in _OUR_FILES]]
+    return [type(error).__name__, str(error), [f for f in frames if ours or f[0] not in _OUR_FILES], fields]
 
 
 def hide_torch() -> None:

@@ -11,7 +11,8 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from importlib.machinery import SourceFileLoader
+from functools import partial
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from ..core import registry
 from ..core.case import Array
 from ..core.errors import UsageError, choose
 from ..core.messages import clip, headline, is_ours
+from ..core.remote_main import hide_torch
 from .aside import Aside, Lost
 
 #: By library, the module that knows its objects. That has:
@@ -51,7 +53,7 @@ def load(path: Path, name: str, with_examples: bool) -> Imported:
 
 
 def _load(path: str, name: str, with_examples: bool) -> list[Any]:
-    converters = [importlib.import_module(ours) for theirs, ours in _CONVERTERS.items() if importlib.util.find_spec(theirs)]
+    converters = _converters(wants_torch=b"torch" in Path(path).read_bytes())
     with ExitStack() as stack:
         for converter in converters:
             stack.enter_context(converter.watching())
@@ -63,15 +65,31 @@ def _load(path: str, name: str, with_examples: bool) -> list[Any]:
     found = getattr(module, first)
     for word in rest:
         owner = next((converter for converter in converters if converter.takes(found)), None)
-        found = owner.member(found, word) if owner else _as_user(f"reading {name}", lambda: getattr(found, word))  # noqa: B023
-    if not (converter := next((converter for converter in converters if converter.takes(found)), None)):
-        kinds = ", or ".join(converter.KINDS for converter in converters) or "an object of TVM, which is not installed"
+        found = (
+            owner.member(found, word) if owner else _as_user(f"reading {name}", partial(getattr, found, word))
+        )
+    if not (owner := next((converter for converter in converters if converter.takes(found)), None)):
+        kinds = (
+            ", or ".join(converter.KINDS for converter in converters)
+            or "an object of TVM, which is not installed"
+        )
         raise UsageError(f"it is of the type {type(found).__name__}, and must be {kinds}")
-    format, program, signatures = converter.converted(found)
+    format, program, signatures = owner.converted(found)
     inputs = None
     if with_examples and hasattr(module, _EXAMPLES):
         inputs = _named(_as_user(f"{_EXAMPLES}()", lambda: getattr(module, _EXAMPLES)()), signatures)
     return [format, registry.load_format(format).encode(program), inputs]
+
+
+def _converters(wants_torch: bool) -> list[ModuleType]:
+    """Those of the installed libraries. TVM imports torch wherever it can, which takes longer than all the rest."""
+    if not wants_torch:
+        hide_torch()
+    try:
+        return [importlib.import_module(ours) for name, ours in _CONVERTERS.items() if importlib.util.find_spec(name)]
+    finally:
+        if not wants_torch:
+            del sys.modules["torch"]
 
 
 def _import(path: Path) -> ModuleType:
@@ -80,10 +98,10 @@ def _import(path: Path) -> ModuleType:
     sys.path.insert(0, str(path.absolute().parent))
     sys.argv = [str(path)]
     name = path.stem if path.stem not in sys.modules and path.stem.isidentifier() else "aifuzz_imported"
-    spec = importlib.util.spec_from_file_location(name, path.absolute(), loader=SourceFileLoader(name, str(path.absolute())))
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    loader = SourceFileLoader(name, str(path.absolute()))
+    module = sys.modules[name] = importlib.util.module_from_spec(ModuleSpec(name, loader))
+    module.__file__ = loader.path
+    loader.exec_module(module)
     return module
 
 

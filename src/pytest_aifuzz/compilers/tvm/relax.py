@@ -363,7 +363,7 @@ def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace
         yield
     except RemoteError as error:
         raise_if_our_fault(error, backend.name)
-        if type(error).__name__ == "AssertionError" and not error.frames:
+        if type(error).__name__ == "AssertionError" and error.starts_in_driver:
             raise _wrong_answer(error, case, pipeline, trace) from None
         program = definition(case)
         parsing = type(error).__name__ == "DiagnosticError" and trace.place.phase == "import"

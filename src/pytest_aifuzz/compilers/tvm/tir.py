@@ -51,7 +51,7 @@ def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace
         if trace.place.phase == "import":
             raise _refusal(error) from error
         _raise_if_declined(error, backend)
-        if type(error).__name__ == "AssertionError" and not error.frames:
+        if type(error).__name__ == "AssertionError" and error.starts_in_driver:
             message, _, detail = str(error).partition("\n")
             raise Failed(Failure(Verdict.MISMATCH, trace.place, message, detail=detail)) from None
         raise

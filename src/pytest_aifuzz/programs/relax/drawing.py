@@ -88,6 +88,10 @@ def draw(program: n.Program, origin: str, fixed: Mapping[str, int]) -> list[Draw
     undefined: list[Drawn] = []
 
     def make(sizes: Sizes) -> Case | None:
+        least = min((judging.least_extent(binding, sizes) for binding in program.main.body.bindings), default=1)
+        if least < (0 if fixed else 1):
+            errors.append(Fails("a value would have no elements, or a negative extent"))
+            return None
         for ranges in [_safe_ranges(script.text)] if script and script.unevaluable else _RANGES:
             try:
                 case = cases.case_of(program, _inputs(program, types, sizes, ranges), origin)
@@ -112,10 +116,11 @@ def draw(program: n.Program, origin: str, fixed: Mapping[str, int]) -> list[Draw
         return [Drawn(case, sizes) for case, sizes in found]
     if fixed.keys() & set(symbols) and errors and isinstance(errors[0], Fails):
         raise UsageError(f"the program does not accept the sizes of --dim: {errors[0]}")
-    if undefined and (not script or isinstance(errors[0], Trap | Fails)):
+    beyond = [error for error in errors if not isinstance(error, Trap | Fails)]
+    if undefined and not (script and beyond):
         return undefined[:1]
-    if script and not script.unevaluable:
-        return draw(_with_script(program, unevaluable=str(errors[0])), origin, fixed)
+    if script and beyond and not script.unevaluable:
+        return draw(_with_script(program, unevaluable=str(beyond[0])), origin, fixed)
     return [Drawn(cases.case_of(program, _inputs(program, types, smallest, _RANGES[0]), origin), smallest)]
 
 

@@ -16,8 +16,10 @@ from ..onnx.noise import NOISE, Noise
 from ..onnx.reference import Kernel
 from ..onnx.semantics import CASTS, EXACT, EXACT_OPERANDS
 from ..onnx.undefined import ambiguity, trap
-from .interpreter import Fails, Interpreter, Trap, call_reference, each_array, flat, widened
-from .nodes import Program
+from ..tir.nodes import Arith, variables
+from ..tir.scalars import evaluate
+from .interpreter import Fails, Interpreter, Scope, Trap, call_reference, each_array, flat, widened
+from .nodes import Binding, Program, dims_of
 from .registry import Operator
 
 _DIVISIONS = ("Div", "Mod")
@@ -40,8 +42,21 @@ class _AsOnnx:
         )
 
 
+def least_extent(binding: Binding, sizes: Mapping[str, Any]) -> int:
+    """Of those in its type that are arithmetic on known sizes, and at most 1. A window may be larger than its image."""
+    computed = [d for d in dims_of(binding.type) if isinstance(d, Arith) and sizes.keys() >= set(variables(d))]
+    try:
+        return int(min([1, *(evaluate(extent, sizes) for extent in computed)]))
+    except ZeroDivisionError:
+        return -1
+
+
 class _Watch(Interpreter):
     reason = ""
+
+    def bound(self, binding: Binding, value: Any, scope: Scope) -> None:
+        if least_extent(binding, scope) < 0:
+            raise Trap(f"{binding.name} has a negative extent")
 
     def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         rules, arrays = cast(Kernel, _AsOnnx(operator, attributes)), flat(operands)

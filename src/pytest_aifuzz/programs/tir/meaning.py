@@ -137,7 +137,7 @@ class Meaning(Reader):
             case "DeclBuffer":
                 self._declare(node.buffer, node.data)
                 return ()
-            case "AttrStmt" if node.attr_key in _THREADS:
+            case "AttrStmt" if node.attr_key in _THREADS and kind(node.node) == "IterVar":
                 name, extent = self.names.of(node.node.var), self.scalar(node.value)
                 return (n.Loop(name, 0, extent, self.statements(node.body), kind=str(node.node.thread_tag)),)
             case "AttrStmt" if _HINTS.fullmatch(node.attr_key):

@@ -44,7 +44,7 @@ def from_script(text: str, tvm: Aside) -> Program:
     text = re.sub(r"\r\n?", "\n", text)
     names_a_target = "target" in {directive.key for directive in directives(text)}
     try:
-        ours = printer.script(parse(text))
+        ours = printer.script(kernel) if (kernel := parse(text)).parameters else ""
     except InvalidProgram:
         ours = ""
     try:

@@ -24,7 +24,11 @@ def steps_of(trace: Any, start: Any, wanted: Any) -> tuple[str, ...] | None:
             again, _ = scheduling.applied(again, steps.function(step))
     except Exception:  # Whatever is wrong with the steps, the scheduled module can still be judged.
         return None
-    return made if len(made) <= MAX_STEPS and tvm_ffi.structural_equal(again.mod["main"], wanted["main"]) else None
+    return (
+        made
+        if len(made) <= MAX_STEPS and tvm_ffi.structural_equal(again.mod["main"], wanted["main"])
+        else None
+    )
 
 
 def _steps(trace: Any, sch: Any) -> Iterator[str]:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from ...core.errors import Unevaluable
+from ...core.errors import InvalidProgram, Unevaluable
 from ..tvmscript import parsing
 from ..tvmscript.verbatim import Verbatim
+from . import parser, printer
 from .meaning import Meaning, index_type
 from .nodes import Kernel
 from .program import Script
@@ -28,6 +30,14 @@ def script_of(verbatim: Verbatim, module: Any) -> Script:
         return replace(script, kernel=Meaning(Names(), index).kernel(function))
     except Unevaluable as error:
         return replace(script, unevaluable=str(error))
+
+
+def portable(script: Script, module: Any) -> Script:
+    """With our own print as its text, which older releases parse too, if that is the very same module."""
+    with suppress(InvalidProgram):
+        if parsing.parses_as(text := printer.script(parser.parse(script.text)), module):
+            return replace(script, text=text)
+    return script
 
 
 def parse(verbatim: bytes, as_typed: str, our_print: str) -> bytes | None:

@@ -56,7 +56,9 @@ def watching() -> Iterator[None]:
 
 
 def takes(thing: object) -> bool:
-    return isinstance(thing, (tvm.IRModule, tvm.tirx.PrimFunc, tvm.relax.Function, tvm.s_tir.Schedule, Member))
+    return isinstance(
+        thing, (tvm.IRModule, tvm.tirx.PrimFunc, tvm.relax.Function, tvm.s_tir.Schedule, Member)
+    )
 
 
 def member(thing: Any, name: str) -> Any:
@@ -71,7 +73,13 @@ def converted(thing: Any) -> tuple[str, Any, list[list[str]]]:
     if isinstance(thing, tvm.s_tir.Schedule):
         return _tir(_of_schedule(thing))
     thing, entry = thing if isinstance(thing, Member) else (thing, "")
-    functions = [thing[entry]] if entry else _functions(thing).values() if isinstance(thing, tvm.IRModule) else [thing]
+    functions = (
+        [thing[entry]]
+        if entry
+        else _functions(thing).values()
+        if isinstance(thing, tvm.IRModule)
+        else [thing]
+    )
     if not any(isinstance(function, tvm.relax.Function) for function in functions):
         return _tir(_of_kernel(thing, entry))
     verbatim = _verbatim(thing, "relax", entry)
@@ -98,7 +106,7 @@ def _of_kernel(thing: Any, entry: str) -> Program:
     if isinstance(thing, tvm.IRModule):
         thing = tvm.IRModule({k: f for k, f in thing.functions_items() if isinstance(f, tvm.tirx.PrimFunc)})
     verbatim = _verbatim(thing, "tir", entry)
-    return reading.of_script(tir_scripts.script_of(verbatim, parsing.module(verbatim.text)))
+    return reading.of_script(tir_scripts.portable(tir_scripts.script_of(verbatim, module := parsing.module(verbatim.text)), module))
 
 
 def _of_schedule(schedule: Any) -> Program:
@@ -106,12 +114,16 @@ def _of_schedule(schedule: Any) -> Program:
         raise InvalidProgram("the function that it started from is not known; name its module, as NAME.mod")
     start = _STARTS[schedule.__chandle__()][1]
     before = {name: f for name, f in _functions(start).items() if isinstance(f, tvm.tirx.PrimFunc)}
-    changed = [name for name in sorted(before) if not tvm_ffi.structural_equal(before[name], schedule.mod[name])]
+    changed = [
+        name for name in sorted(before) if not tvm_ffi.structural_equal(before[name], schedule.mod[name])
+    ]
     if len(changed) > 1:
-        raise InvalidProgram(f"it changes several functions, {', '.join(changed)}; give each a schedule of its own")
+        raise InvalidProgram(
+            f"it changes several functions, {', '.join(changed)}; give each a schedule of its own"
+        )
     entry = changed[0] if changed else ""
     program, scheduled = _of_kernel(start, entry), _of_kernel(schedule.mod, entry)
-    assert program.verbatim and scheduled.verbatim
+    assert program.verbatim
     wanted = parsing.module(scheduled.text)
     steps = schedules.steps_of(schedule.trace, parsing.module(program.text), wanted) if changed else ()
     if steps is None:

@@ -10,7 +10,7 @@ import msgspec
 
 from ...core.errors import InvalidProgram, UsageError, choose
 from . import dotted_name
-from .vocabulary import canonical
+from .vocabulary import SCRIPT_GLOBALS, canonical
 
 IMPORT_HINT = ". If the file is your own, name it as FILE.py:NAME to have it imported"
 _DECORATORS = {"R.function": "relax", "T.prim_func": "tir"}
@@ -114,7 +114,8 @@ def with_main(text: str, format: str, entry: str = "") -> Verbatim:
 
 
 def _is_member(node: ast.Attribute) -> bool:
-    return isinstance(node.value, ast.Name) and canonical(dotted_name(node))[:2] not in ("I.", "R.", "T.")
+    """Whether it names a function of the module."""
+    return isinstance(node.value, ast.Name) and node.value.id not in SCRIPT_GLOBALS
 
 
 def _attribute_tables(function: ast.FunctionDef) -> list[ast.Dict]:
@@ -140,6 +141,7 @@ def _rename(top: ast.AST, members: list[ast.FunctionDef], names: dict[str, str])
             pairs: list[Any] = [*zip(table.keys, table.values, strict=True)]
             kept = [pair for pair in pairs if getattr(pair[0], "value", "") != "global_symbol"]
             table.keys, table.values = [key for key, _ in kept], [value for _, value in kept]
+        member.body = [s for s in member.body if not ast.unparse(s).endswith(".func_attr({})")] or member.body
 
 
 def _make_public(function: ast.FunctionDef) -> None:
