@@ -86,7 +86,11 @@ def _converters(wants_torch: bool) -> list[ModuleType]:
     if not wants_torch:
         hide_torch()
     try:
-        return [importlib.import_module(ours) for name, ours in _CONVERTERS.items() if importlib.util.find_spec(name)]
+        return [
+            importlib.import_module(ours)
+            for name, ours in _CONVERTERS.items()
+            if importlib.util.find_spec(name)
+        ]
     finally:
         if not wants_torch:
             del sys.modules["torch"]

@@ -40,6 +40,22 @@ _PHRASES = {
 }
 UNSUPPORTED = {phase: re.compile("|".join(phrases)) for phase, phrases in _PHRASES.items()}
 
+#: With these TVM states a limit, or names a mistake that its parser has let through. They count only for a user's
+#: own script: a generated program has no such mistake, so there one of them means that a pass has made it.
+SCRIPT_FAULTS = re.compile(
+    "|".join(
+        [
+            r"not (yet |currently )?supported|(does|do) not (yet )?support|(?i:\bonly supports?\b)",
+            r"Expected boolean argument|The buffer match constraint for \S+ unmet",
+            r"block->(reads|writes).size\(\) [>=]= 1",  # auto_copy, on a block that is no copy.
+        ]
+    )
+)
+#: What TVM says of a Relax operator that it cannot lower.
+NOT_LOWERED = re.compile(
+    "cannot emit this Relax operator|To legalize \\S+ .* must be known|has ShapeExpr shape"
+)
+
 #: For TIR, in any phase.
 TIR_LIMITS = re.compile(
     "|".join(

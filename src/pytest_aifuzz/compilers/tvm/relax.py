@@ -18,7 +18,7 @@ from ...core.backend import Backend, Pipeline
 from ...core.case import Array, Case, definition, format_of
 from ...core.contract import Promise
 from ...core.errors import RemoteError, Unsupported
-from ...core.messages import clip, headline, normalise, raise_if_our_fault
+from ...core.messages import clip, first_line, headline, normalise, raise_if_our_fault
 from ...core.outcome import Failed, Failure, Verdict
 from ...core.route import source_of
 from ...core.trace import Trace, current_trace
@@ -33,6 +33,7 @@ from ...programs.tvmscript.verbatim import is_for_a_gpu
 from . import baseline, driver
 from . import relax_stepping as stepping
 from . import relax_steps as steps
+from .messages import NOT_LOWERED, SCRIPT_FAULTS
 from .relax_types import must_infer
 from .targets import target_for
 
@@ -195,6 +196,23 @@ def _unless_types_were_lost(module: Any, lifted: Any, trace: Trace) -> Iterator[
         raise Failed(Failure(Verdict.CRASH, trace.place, message, message, headline(error))) from error
 
 
+@contextmanager
+def _unless_a_limit(case: Case) -> Iterator[None]:
+    """A user's script may ask for what TVM says that it cannot build."""
+    try:
+        yield
+    except (Failed, Unsupported):
+        raise
+    except Exception as error:
+        program = definition(case)
+        if isinstance(program, Program) and program.verbatim:
+            if NOT_LOWERED.search(str(error)) and (reason := contracts.not_lowered(program)):
+                raise Unsupported(f"TVM cannot lower {reason}") from error
+            if SCRIPT_FAULTS.search(first_line(error)):
+                raise Unsupported(headline(error)) from error
+        raise
+
+
 def _wrong_answer(error: Exception, case: Case, pipeline: Pipeline, trace: Trace) -> Failed:
     """The failure for an `AssertionError` of one of our steps."""
     message, _, detail = str(error).partition("\n")
@@ -217,7 +235,7 @@ class Runner:
 
     def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
         try:
-            with trace.active(), without_stacks():
+            with trace.active(), without_stacks(), _unless_a_limit(case):
                 if (
                     pipeline.name == PASSES
                     and (outputs := stepping.interpreted(case, pipeline, trace)) is not None
@@ -360,7 +378,8 @@ def _source(functions: Sequence[Callable[..., Any]], lines: Sequence[str], phase
 def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[None]:
     """Give the errors of another interpreter the meaning that they have in this one."""
     try:
-        yield
+        with _unless_a_limit(case):
+            yield
     except RemoteError as error:
         raise_if_our_fault(error, backend.name)
         if type(error).__name__ == "AssertionError" and error.starts_in_driver:

@@ -21,7 +21,7 @@ from ...programs.tir.program import Program
 from . import baseline, tir_passes
 from . import tir_builds as builds
 from . import tir_routes as routes
-from .messages import TIR_LIMITS
+from .messages import SCRIPT_FAULTS, TIR_LIMITS
 from .targets import target_for
 from .tir_faults import first_fault
 from .tir_routes import DEVICE, NVCC, POCL, STEPS, passes, pipelines, plainest, unexecuted
@@ -31,8 +31,9 @@ from .tir_tools import compile_cuda, handlers_kept
 __all__ = ["Run", "passes", "pipelines", "plainest", "remote_errors", "remote_script", "script", "unexecuted"]
 
 
-def _raise_if_declined(error: Exception, backend: Backend) -> None:
-    if TIR_LIMITS.search(f"{type(error).__name__}: {error}"):
+def _raise_if_declined(error: Exception, case: Case, backend: Backend) -> None:
+    text, scripted = f"{type(error).__name__}: {error}", getattr(definition(case), "verbatim", None)
+    if TIR_LIMITS.search(text) or (scripted and SCRIPT_FAULTS.search(text)):
         raise Unsupported(headline(error, backend.summarise(str(error)))) from error
 
 
@@ -50,7 +51,7 @@ def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace
         raise_if_our_fault(error, backend.name)
         if trace.place.phase == "import":
             raise _refusal(error) from error
-        _raise_if_declined(error, backend)
+        _raise_if_declined(error, case, backend)
         if type(error).__name__ == "AssertionError" and error.starts_in_driver:
             message, _, detail = str(error).partition("\n")
             raise Failed(Failure(Verdict.MISMATCH, trace.place, message, detail=detail)) from None
@@ -120,7 +121,7 @@ class Run:
         try:
             yield
         except Exception as error:
-            _raise_if_declined(error, self._backend)
+            _raise_if_declined(error, self._case, self._backend)
             failure = failure_of(error, self._case, self._trace.place, self._backend)
             raise Failed(replace(failure, blame=tuple(suspects[:1]))) from error
 
@@ -173,7 +174,7 @@ class Run:
                 for name in program.passes:
                     watch.by_hand = name
                     module, watch.by_hand = builds.after_passes(module, target, [name]), ""
-                library = tvm.tirx.build(module, target)
+                library = tvm.tirx.build(module, target, program.pipeline)
         finally:
             trace.fired(watch.fired)
         with self._blaming([]):
@@ -184,7 +185,7 @@ class Run:
             library = builds.through_c(library) if target == "c" else library
             script = program.verbatim
             plain = (
-                tvm.tirx.build(scheduling.start(program.plain).mod, baseline.TARGET)
+                tvm.tirx.build(scheduling.start(program.plain).mod, baseline.TARGET, program.pipeline)
                 if script and script.unevaluable
                 else None
             )

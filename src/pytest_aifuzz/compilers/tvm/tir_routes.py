@@ -80,8 +80,11 @@ def pipelines(case: Case, target: str, gpu: bool, named: Sequence[str]) -> list[
     if program.is_for_a_gpu and program.target in steps.GPU_TARGETS:
         routes = [route for route in routes if route.name != UNSCHEDULED]
     if script := program.verbatim:
-        unjudged = (POCL, DEVICE) if script.unrunnable or script.unevaluable else ()
+        # Raw intrinsics reach a GPU's compiler as they are written, so its refusal need not be TVM's fault.
+        unjudged = (NVCC, POCL, DEVICE) if script.unrunnable or script.unevaluable else ()
         routes = [replace(r, runs=r.runs and not script.unrunnable) for r in routes if r.name not in unjudged]
+    if not (wishes.quick or any(route.runs for route in routes if route.name != UNSCHEDULED)):
+        current_trace().observations.notes.append(f"only its source for {program.target} was generated")
     if not wishes.quick or wishes.focus:
         return routes
     return [route for route in routes if lot % _ODDS.get(route.name, 1) == 0]

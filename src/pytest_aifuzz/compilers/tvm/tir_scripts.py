@@ -24,6 +24,7 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
     listed = "".join(
         f"    {key!r}: ('''\n{desc}''', '''\n{impl}'''),\n" for key, (desc, impl) in tiles.items()
     )
+    how = "" if program.pipeline == "default" else f", {program.pipeline!r}"
     source = "model" if program.text == program_of(case).text else repr(program.text)
     lines = [
         "import tvm",
@@ -49,7 +50,7 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
     lines += [f"target = {target!r}", f"with tvm.transform.PassContext({', '.join(options)}):"]
     if program.passes:
         call(builds.after_passes, f"    module = after_passes(sch.mod, target, {list(program.passes)!r})")
-    lines.append(f"    library = tvm.tirx.build({'module' if program.passes else 'sch.mod'}, target)")
+    lines.append(f"    library = tvm.tirx.build({'module' if program.passes else 'sch.mod'}, target{how})")
     if name == NVCC:
         call(builds.through_nvcc, "through_nvcc(library.imports[0].inspect_source())")
     if target == "c" and pipeline.runs:
@@ -57,7 +58,7 @@ def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
     script = program.verbatim if pipeline.runs else None
     if script and script.unevaluable:
         unscheduled = repr(script.text) if script.scheduled else "model"
-        lines.append(f"plain = tvm.tirx.build(parsed({unscheduled}, {{}}).mod, {baseline.TARGET!r})")
+        lines.append(f"plain = tvm.tirx.build(parsed({unscheduled}, {{}}).mod, {baseline.TARGET!r}{how})")
     lines += ['phase("run")'] * phases + [f"buffers = {buffers(program, case)!r}"] * pipeline.runs
     if script and script.unevaluable:
         runs = ", ".join(f"lambda x: executed({each}, buffers, x)" for each in ("plain", "library"))

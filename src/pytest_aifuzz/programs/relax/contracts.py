@@ -138,6 +138,21 @@ def builds(name: str, arguments: Mapping[str, Any]) -> bool:
     return contract(name).builds and not any(len(x) > 2 or re.search(r"\d", "".join(x)) for x in layouts)
 
 
+def not_lowered(program: n.Program) -> str:
+    """What a user's script has that `LegalizeOps` says it leaves alone, or ""."""
+    declared = [type for function in program.functions.values() for type in function.parameters.values()]
+    declared += [
+        binding.type for binding in program.bindings if isinstance(binding.value, n.Cast) and binding.type
+    ]
+    if any(isinstance(type, n.Vague) for type in declared):
+        return "an operator on a value whose shape or dtype the script leaves open"
+    text = program.verbatim.text if program.verbatim else ""
+    layouts = (re.findall(r"(data|out)_layout='(\w+)'", line) for line in text.splitlines())
+    if re.search(r"layout='\w*\d", text) or any(len({name for _, name in found}) > 1 for found in layouts):
+        return "a layout with blocks, or an operator that changes its layout"
+    return ""
+
+
 def describe(step: n.Step) -> str:
     arguments = ", ".join(f"{key}={value!r}" for key, value in step.arguments.items())
     return f"{step.name}({arguments})" if arguments else step.name

@@ -15,9 +15,11 @@ from msgspec.structs import replace
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable, UsageError
 from ...core.format import Drawn
+from ..tir.interpreter import steps_of
 from ..tir.nodes import variables
 from ..tir.scalars import DTYPES, evaluate
 from ..tvmscript.extents import Sizes, at_several_sizes
+from ..tvmscript.verbatim import too_much_work
 from . import cases, judging, printer
 from . import nodes as n
 from .editing import with_main
@@ -27,6 +29,7 @@ _MAX_ELEMENTS = 2**25
 #: Of floats and of integers: first any, then some that are safe as indices, divisors and under a logarithm.
 _RANGES = ((None, None), ((0.25, 0.875), (0, 1)), ((0.25, 0.875), (1, 1)), ((0.25, 0.875), (0, 0)))
 _NEEDS_POSITIVE = re.compile(r"log|sqrt|pow|acos|asin|atanh|_norm|quantize")
+_PRODUCTS = re.compile("matmul|conv|einsum|attention")
 _DIVIDES = re.compile(r"divide|mod\b")
 
 
@@ -79,6 +82,8 @@ def draw(program: n.Program, origin: str, fixed: Mapping[str, int]) -> list[Draw
         symbols = sorted({name for type in types.values() for d in n.dims_of(type) for name in variables(d)})
         smallest = {name: fixed.get(name, 4) for name in symbols}
         _inputs(program, types, smallest, _RANGES[0])
+        if script and (heavy := too_much_work(script.text, _work(program, smallest))):
+            raise Unevaluable(heavy)
     except Unevaluable as error:
         if not script or fixed:
             raise UsageError(f"the program cannot be given inputs: {error}") from error
@@ -88,7 +93,11 @@ def draw(program: n.Program, origin: str, fixed: Mapping[str, int]) -> list[Draw
     undefined: list[Drawn] = []
 
     def make(sizes: Sizes) -> Case | None:
-        least = min((judging.least_extent(binding, sizes) for binding in program.main.body.bindings), default=1)
+        least = min(
+            (judging.least_extent(binding, sizes) for binding in program.main.body.bindings), default=1
+        )
+        if sizes != smallest and too_much_work("", 16 * _work(program, sizes)):
+            return None
         if least < (0 if fixed else 1):
             errors.append(Fails("a value would have no elements, or a negative extent"))
             return None
@@ -101,9 +110,8 @@ def draw(program: n.Program, origin: str, fixed: Mapping[str, int]) -> list[Draw
                         if len({size for name, size in sizes.items() if name not in fixed}) <= 1
                         else None
                     )
-                if not (reason := judging.ambiguity_of(program, case.inputs)):
-                    return case
-                raise Trap(reason)
+                expected = judging.defined_outputs(program, case.inputs)
+                return Case(program, case.inputs, expected=expected, origin=origin, format="relax")
             except Unevaluable as error:
                 errors.append(error)
                 if not isinstance(error, Trap | Fails):
@@ -177,6 +185,26 @@ def _inputs(
     inputs = cases.draw_inputs(with_main(program, parameters=ranged), random.Random(0), sizes)
     # A primitive parameter may be an extent of another.
     return inputs | {name: np.array(sizes[name], inputs[name].dtype) for name in inputs if name in sizes}
+
+
+def _work(program: n.Program, sizes: Sizes) -> float:
+    """About how many multiplications its products, convolutions and kernels take."""
+    types = {
+        name: type for function in program.functions.values() for name, type in function.parameters.items()
+    }
+    types |= {binding.name: binding.type for binding in program.bindings if binding.type}
+
+    def elements(name: str) -> float:
+        with suppress(Unevaluable, ArithmeticError):
+            return abs(float(math.prod(evaluate(extent, sizes) for extent in n.dims_of(types.get(name)))))
+        return 1.0
+
+    work = float(sum(steps_of(kernel.body, sizes) for kernel in program.kernels.values()))
+    for binding in program.bindings:
+        if isinstance(binding.value, n.Op) and _PRODUCTS.search(binding.value.name):
+            operands = [part.name for part in n.parts(binding.value) if isinstance(part, n.Var)]
+            work += math.sqrt(math.prod(map(elements, [binding.name, *operands[:2]])))
+    return work
 
 
 def _numbers(program: n.Program) -> Iterator[int]:

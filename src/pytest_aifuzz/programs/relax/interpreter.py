@@ -99,7 +99,12 @@ class Interpreter:
         main = self._program.main
         arguments = [argument(type, inputs[name]) for name, type in main.parameters.items()]
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            return flatten(self._call(_Closure(main, {}), arguments))
+            try:
+                return flatten(self._call(_Closure(main, {}), arguments))
+            except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+                if not self._program.verbatim or isinstance(error, Unevaluable):
+                    raise
+                raise Unevaluable(f"the interpreter cannot follow the script: {error!r}") from error
 
     def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         """Half precision is computed in float32 and rounded once."""
@@ -171,6 +176,8 @@ class Interpreter:
             return _Closure(value, scope)
         if isinstance(value, n.Call):
             member = self._program.functions.get(value.callee)
+            if member is None and value.callee in self._program.kernels:
+                raise Unevaluable("the interpreter calls kernels only through call_tir")
             return self._call(scope[value.callee] if member is None else _Closure(member, {}), parts)
         return self._call_tir(value, parts, scope) if isinstance(value, n.CallTir) else parts[0]
 

@@ -44,7 +44,9 @@ class _AsOnnx:
 
 def least_extent(binding: Binding, sizes: Mapping[str, Any]) -> int:
     """Of those in its type that are arithmetic on known sizes, and at most 1. A window may be larger than its image."""
-    computed = [d for d in dims_of(binding.type) if isinstance(d, Arith) and sizes.keys() >= set(variables(d))]
+    computed = [
+        d for d in dims_of(binding.type) if isinstance(d, Arith) and sizes.keys() >= set(variables(d))
+    ]
     try:
         return int(min([1, *(evaluate(extent, sizes) for extent in computed)]))
     except ZeroDivisionError:
@@ -79,11 +81,12 @@ def undefined(program: Program, inputs: Mapping[str, Array]) -> Undefined:
         return Undefined((), watch.reason)
 
 
-def ambiguity_of(program: Program, inputs: Mapping[str, Array]) -> str:
-    """Why the outputs are undefined, or "". Raises what the interpreter does."""
-    watch = _Watch(program)
-    watch.run(inputs)
-    return watch.reason
+def defined_outputs(program: Program, inputs: Mapping[str, Array]) -> list[Array]:
+    """Raises what the interpreter does, and `Trap` if they have no single right value."""
+    outputs = (watch := _Watch(program)).run(inputs)
+    if watch.reason:
+        raise Trap(watch.reason)
+    return outputs
 
 
 class _Noisy(Interpreter):

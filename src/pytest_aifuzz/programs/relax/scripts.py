@@ -45,7 +45,10 @@ def program_of(verbatim: Verbatim, module: Any) -> n.Program:
 def _bounds(function: Any) -> dict[str, tuple[int, int]]:
     def numbers(end: str) -> dict[str, int]:
         table = function.attrs.get(f"tir_var_{end}_bound")
-        values = {str(name): getattr(x, "value", x) for name, x in (table.items() if hasattr(table, "items") else ())}
+        values = {
+            str(name): getattr(x, "value", x)
+            for name, x in (table.items() if hasattr(table, "items") else ())
+        }
         return {name: value for name, value in values.items() if isinstance(value, int)}
 
     lower, upper = numbers("lower"), numbers("upper")

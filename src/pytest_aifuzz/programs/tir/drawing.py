@@ -15,8 +15,10 @@ from ...core.case import Array, Case
 from ...core.errors import Unevaluable, UsageError
 from ...core.format import Drawn
 from ..tvmscript.extents import Sizes, at_several_sizes
+from ..tvmscript.verbatim import too_much_work
 from . import cases, trees
 from . import nodes as n
+from .interpreter import steps_of
 from .memory import Undefined
 from .program import Program, Script
 
@@ -55,6 +57,12 @@ def bind(program: Program, inputs: Mapping[str, Array], origin: str) -> Case:
     except Undefined:
         pass
     except Unevaluable as error:
+        if (
+            reason := "it is for a GPU"
+            if program.is_for_a_gpu
+            else too_much_work(program.text, steps_of(kernel.body, sizes))
+        ):
+            return Case(_unrunnable(program, reason), {}, origin=origin, format="tir")
         blank = {b.name: np.full(shapes[b.name], cases.sentinel(b.dtype)) for b in kernel.parameters}
         return Case(_unevaluable(program, str(error)), blank | bound, origin=origin, format="tir")
     return case
@@ -65,6 +73,8 @@ def draw(program: Program, origin: str, fixed: Mapping[str, int]) -> list[Drawn]
     symbols = sorted({name for b in kernel.parameters for extent in b.shape for name in n.variables(extent)})
     numbers = {*_factors(program), *_constants(kernel)}
     script = program.verbatim
+    if script and script.unevaluable and not script.unrunnable and program.is_for_a_gpu:
+        return draw(_unrunnable(program, script.unevaluable), origin, fixed)
 
     def make(sizes: Sizes) -> Case | None:
         try:
@@ -90,6 +100,8 @@ def draw(program: Program, origin: str, fixed: Mapping[str, int]) -> list[Drawn]
         return [Drawn(Case(_unrunnable(program, str(error)), {}, origin=origin, format="tir"), {})]
     if program.is_for_a_gpu:  # Its threads may work together in ways that the interpreter takes for races.
         return [Drawn(Case(_unrunnable(program, "it is for a GPU"), {}, origin=origin, format="tir"), {})]
+    if heavy := too_much_work(program.text, steps_of(kernel.body, sizes)):
+        return [Drawn(Case(_unrunnable(program, heavy), {}, origin=origin, format="tir"), sizes)]
     if isinstance(errors[0], Undefined) or (script and script.unevaluable):
         return [Drawn(undefined, sizes)]
     return draw(_unevaluable(program, str(errors[0])), origin, fixed)

@@ -50,7 +50,7 @@ def checked_run(
     their axes allow.
     """
     sizes = {**sizes, **trees.symbols_of(kernel, inputs)}
-    steps = _steps(kernel.body, sizes)
+    steps = steps_of(kernel.body, sizes)
     if steps > lanes.MAX_STEPS:
         raise Unevaluable(f"a kernel takes more than the limit of {lanes.MAX_STEPS:,} steps")
     irregular = any(isinstance(statement, n.While | n.Jump) for statement in trees.walk(kernel.body))
@@ -61,7 +61,7 @@ def checked_run(
     return {name: cells.result() for name, cells in machine.run(inputs).items()}
 
 
-def _steps(body: Sequence[n.Statement], sizes: Mapping[str, int]) -> int:
+def steps_of(body: Sequence[n.Statement], sizes: Mapping[str, int]) -> int:
     """About how many stores are run. A loop whose extent varies counts as a short one."""
     total = 0
     for statement in body:
@@ -70,7 +70,7 @@ def _steps(body: Sequence[n.Statement], sizes: Mapping[str, int]) -> int:
             if isinstance(statement, n.Loop):
                 count = max(int(evaluate(statement.extent, sizes)) // statement.step, 1)
         inner = statement.body if isinstance(statement, n.Block) else trees.children(statement)
-        total += 1 if isinstance(statement, n.Store) else count * _steps(inner, sizes)
+        total += 1 if isinstance(statement, n.Store) else count * steps_of(inner, sizes)
     return total
 
 

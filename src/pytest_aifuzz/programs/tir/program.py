@@ -20,6 +20,7 @@ from .steps import Config
 
 SCHEMA = 1
 MAX_STEPS = 100
+_TIRX = re.compile(r"\bTx\.|T\.(device_entry|TileLayout|\w+_id\w*)\(")
 
 
 class Script(Verbatim, frozen=True, kw_only=True):
@@ -53,6 +54,11 @@ class Program(_Versioned, frozen=True, kw_only=True):
         if self.verbatim:
             return self.verbatim.kernel
         return _kernel(self.source, tuple(self.sizes.items()))
+
+    @property
+    def pipeline(self) -> str:
+        """The name of TVM's pipeline for it. Only one lowers the execution scopes and tiles of TIRx."""
+        return "tirx" if self.verbatim and _TIRX.search(self.verbatim.text) else "default"
 
     @property
     def template(self) -> Kernel:

@@ -106,7 +106,9 @@ def _of_kernel(thing: Any, entry: str) -> Program:
     if isinstance(thing, tvm.IRModule):
         thing = tvm.IRModule({k: f for k, f in thing.functions_items() if isinstance(f, tvm.tirx.PrimFunc)})
     verbatim = _verbatim(thing, "tir", entry)
-    return reading.of_script(tir_scripts.portable(tir_scripts.script_of(verbatim, module := parsing.module(verbatim.text)), module))
+    return reading.of_script(
+        tir_scripts.portable(tir_scripts.script_of(verbatim, module := parsing.module(verbatim.text)), module)
+    )
 
 
 def _of_schedule(schedule: Any) -> Program:

@@ -17,9 +17,12 @@ _DECORATORS = {"R.function": "relax", "T.prim_func": "tir"}
 #: A function with one of these attributes is a part for a later pass, and no entry.
 _PARTS = re.compile("'(Codegen|Composite|Primitive)':")
 _GPU = re.compile(
-    r"(thread|block)Idx|T\.(device_entry|cta_id)|['\".](cuda|rocm|metal|vulkan|opencl|webgpu)\b|"
-    r"scope=['\"](shared|warp|wmma|m16n8k8)"
+    r"(thread|block)Idx|T\.(device_entry|cta_id)|['\".](cuda|rocm|metal|vulkan|opencl|webgpu)\b"
 )
+#: A run of more multiplications than this would take minutes, and look like a hang.
+MAX_WORK = 2**31
+#: Processors emulate the types of fewer than 32 bits.
+_EMULATED, _EMULATION_COST = re.compile("float16|float8"), 16
 
 
 class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,8 +52,15 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def is_for_a_gpu(text: str) -> bool:
-    """Whether the script has the threads, the memory or the target of one."""
+    """Whether the script has the threads or the target of one."""
     return bool(_GPU.search(text))
+
+
+def too_much_work(text: str, multiplications: float) -> str:
+    """Why the script is not run, or ""."""
+    if multiplications * (_EMULATION_COST if _EMULATED.search(text) else 1) <= MAX_WORK:
+        return ""
+    return f"its {multiplications:.0e} operations would take minutes"
 
 
 def assignment(text: str) -> str:
