@@ -47,9 +47,14 @@ SCRIPT_FAULTS = re.compile(
         [
             r"not (yet |currently )?supported|(does|do) not (yet )?support|(?i:\bonly supports?\b)",
             r"Expected boolean argument|The buffer match constraint for \S+ unmet",
+            r"(in|of) the software pipeline",
             r"block->(reads|writes).size\(\) [>=]= 1",  # auto_copy, on a block that is no copy.
         ]
     )
+)
+#: An error with a sentence for its reader, as opposed to a failed check that explains nothing, or a slip in Python.
+EXPLAINED = re.compile(
+    r"(Internal|Value|Runtime)Error: (Check failed: .*?(is false:|\) :)|(?!Check failed)).*?\w+ \w+ \w+"
 )
 #: What TVM says of a Relax operator that it cannot lower.
 NOT_LOWERED = re.compile(

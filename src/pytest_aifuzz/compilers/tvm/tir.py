@@ -15,13 +15,13 @@ from ...core.case import Array, Case, definition
 from ...core.errors import RemoteError, Unsupported
 from ...core.messages import failure_of, headline, raise_if_our_fault
 from ...core.outcome import Failed, Failure, Place, Verdict
-from ...core.trace import Trace
+from ...core.trace import UNOPTIMISED_RUN, Trace
 from ...programs.tir import cases, scheduling, steps
 from ...programs.tir.program import Program
 from . import baseline, tir_passes
 from . import tir_builds as builds
 from . import tir_routes as routes
-from .messages import SCRIPT_FAULTS, TIR_LIMITS
+from .messages import EXPLAINED, SCRIPT_FAULTS, TIR_LIMITS
 from .targets import target_for
 from .tir_faults import first_fault
 from .tir_routes import DEVICE, NVCC, POCL, STEPS, passes, pipelines, plainest, unexecuted
@@ -31,9 +31,19 @@ from .tir_tools import compile_cuda, handlers_kept
 __all__ = ["Run", "passes", "pipelines", "plainest", "remote_errors", "remote_script", "script", "unexecuted"]
 
 
-def _raise_if_declined(error: Exception, case: Case, backend: Backend) -> None:
-    text, scripted = f"{type(error).__name__}: {error}", getattr(definition(case), "verbatim", None)
-    if TIR_LIMITS.search(text) or (scripted and SCRIPT_FAULTS.search(text)):
+def _raise_if_declined(error: Exception, program: Program, backend: Backend) -> None:
+    text, script = f"{type(error).__name__}: {error}", program.verbatim
+    # Nothing vouches for such a script, so where TVM explains why it refuses it as it stands, TVM may be right.
+    doubtful = (
+        script
+        and (script.unevaluable or script.unrunnable)
+        and program.plain == replace(program, target="llvm")
+    )
+    if (
+        TIR_LIMITS.search(text)
+        or (script and SCRIPT_FAULTS.search(text))
+        or (doubtful and EXPLAINED.match(text))
+    ):
         raise Unsupported(headline(error, backend.summarise(str(error)))) from error
 
 
@@ -51,7 +61,8 @@ def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace
         raise_if_our_fault(error, backend.name)
         if trace.place.phase == "import":
             raise _refusal(error) from error
-        _raise_if_declined(error, case, backend)
+        if trace.place.phase != UNOPTIMISED_RUN:
+            _raise_if_declined(error, routes.planned(case, pipeline), backend)
         if type(error).__name__ == "AssertionError" and error.starts_in_driver:
             message, _, detail = str(error).partition("\n")
             raise Failed(Failure(Verdict.MISMATCH, trace.place, message, detail=detail)) from None
@@ -121,7 +132,8 @@ class Run:
         try:
             yield
         except Exception as error:
-            _raise_if_declined(error, self._case, self._backend)
+            if self._trace.place.phase != UNOPTIMISED_RUN:
+                _raise_if_declined(error, self._program, self._backend)
             failure = failure_of(error, self._case, self._trace.place, self._backend)
             raise Failed(replace(failure, blame=tuple(suspects[:1]))) from error
 

@@ -26,6 +26,8 @@ from .editing import with_main
 from .interpreter import Fails, Interpreter, Trap, argument, match
 
 _MAX_ELEMENTS = 2**25
+#: Beyond so many multiplications the inputs are whole numbers, whose exact sums need no runs to explain rounding.
+_COSTLY = 2**22
 #: Of floats and of integers: first any, then some that are safe as indices, divisors and under a logarithm.
 _RANGES = ((None, None), ((0.25, 0.875), (0, 1)), ((0.25, 0.875), (1, 1)), ((0.25, 0.875), (0, 0)))
 _NEEDS_POSITIVE = re.compile(r"log|sqrt|pow|acos|asin|atanh|_norm|quantize")
@@ -183,6 +185,8 @@ def _inputs(
         span = ranges["float" not in type.dtype] if isinstance(type, n.Tensor) and type.low is None else None
         ranged[name] = type.within(*span) if span and isinstance(type, n.Tensor) else type
     inputs = cases.draw_inputs(with_main(program, parameters=ranged), random.Random(0), sizes)
+    if ranges == _RANGES[0] and _work(program, sizes) > _COSTLY:
+        inputs = {name: np.asarray(np.round(x.astype(float))).astype(x.dtype) for name, x in inputs.items()}
     # A primitive parameter may be an extent of another.
     return inputs | {name: np.array(sizes[name], inputs[name].dtype) for name in inputs if name in sizes}
 
