@@ -188,3 +188,11 @@ def test_a_pass_is_compared_with_its_base_outside_the_engine_too():
     for base in (onnx.shape_inference.infer_shapes, to("Exp"), broken):
         with pytest.raises(AssertionError, match="wrong values"):
             aifuzz.check_pass(case, to("Abs"), base=base)
+
+
+@pytest.mark.needs("onnxruntime")
+def test_an_error_that_the_base_raises_under_another_type_is_old(command, tmp_path, old_python):
+    text = "(int32[1] x) => (int32[1] y) <int32 low = {1}> {r = Relu(x) y = Clip(r, low)}"
+    onnx.save(case_of(text, 14).program, tmp_path / "model.onnx")
+    run = command("check", "model.onnx", "--compiler=onnxruntime", f"--base={old_python}")
+    assert (run.status, run.out.partition(":")[0]) == (0, "old")

@@ -49,7 +49,10 @@ def check(command, release, request):
 def test_bugs_get_their_verdict_and_blame(check, release, compiler, row):
     named = [] if row["apply_pass"] == "-" else ["--pass", row["apply_pass"]]
     status, result = check(CASES / f"{row['name']}.onnxtxt", compiler, *named)
-    assert (result["verdict"], status) == (row[release], int(row[release] != "pass"))
+    assert (result["verdict"], status) == (
+        row[release],
+        int(row[release] not in ("pass", "documented limit")),
+    )
     assert result["blame"] == ([] if row["blame"] == "-" or row[release] == "pass" else [row["blame"]])
     assert bool(result["operator"]) == (status == 1 and not result["blame"])
 

@@ -40,7 +40,7 @@ def files(tmp_path, monkeypatch):
     Path("inner/escaping.onnx").write_bytes(model.SerializeToString())
     np.savez("name.npz", z=np.ones((1, 2), "float32"))
     np.savez("shape.npz", x=np.ones((1, 3), "float32"))
-    np.savez("dtype.npz", x=np.ones((1, 2)))
+    np.savez("dtype.npz", x=np.full((1, 2), 1e300))
     np.savez("pickled.npz", x=np.array([{}], object))
     Path("aifuzz-known.toml").write_text("[[issue")
 
@@ -51,7 +51,7 @@ def files(tmp_path, monkeypatch):
     [
         ("absent.onnx", "No such file"),
         ("truncated.onnx", "cannot read truncated.onnx as an ONNX model"),
-        ("empty.onnx", "no graph"),
+        ("empty.onnx", "it is empty"),
         ("invalid.onnx", "elem type differs"),
         ("garbled.onnxtxt", "ParseError at position"),
         ("deep.onnxtxt", "nest deeper than the limit"),
@@ -59,7 +59,7 @@ def files(tmp_path, monkeypatch):
         ("inner/escaping.onnx", "lies outside the model's folder"),
         ("good.onnx --inputs name.npz", "takes the inputs ['x'], but those given are ['z']"),
         ("good.onnx --inputs shape.npz", "must have the shape [1, 2], but has [1, 3]"),
-        ("good.onnx --inputs dtype.npz", "must be float32, but is float64"),
+        ("good.onnx --inputs dtype.npz", "must be float32, which cannot hold its values of float64"),
         ("good.onnx --inputs pickled.npz", "pickled objects"),
         ("good.onnx --inputs good.onnx", "as an .npz file"),
         ("good.onnx --python /no/python", "does not exist"),
@@ -77,7 +77,8 @@ def test_bad_input_exits_2_with_the_cause(capsys, name, arguments, cause):
 
 @pytest.mark.usefixtures("files")
 def test_external_data_and_symbolic_shapes_work_and_a_broken_known_file_does_not(command):
-    assert command("check", "inner/external.onnx", *ORT)[:2] == (0, f"pass\nonnxruntime {version()}\n")
+    printed = f"pass\nwith N=1\nwith N=2\nwith N=3\nonnxruntime {version()}\n"
+    assert command("check", "inner/external.onnx", *ORT)[:2] == (0, printed)
     assert command("known", "add", "--all").status == 2
 
 

@@ -185,16 +185,14 @@ def test_real_bugs_get_reproducers_that_fail(command, tmp_path, compiler, model,
 
 
 @pytest.mark.needs("openvino")
-def test_a_vendors_limit_is_one_finding_for_all_operators(project):
+def test_a_vendors_limit_is_counted_as_that_and_fails_no_run(project):
     project.write("""
     @aifuzz.stage("high", format="onnx", compilers=["openvino"], ops=["Sin", "Tanh", "Exp", "Mul"], dtypes=["float64"], examples=20)
     def test_it(case, compiler):
         compiler.check(case)
     """)
-    project.run()
-    (finding,) = project.findings
-    assert finding["title"].endswith("float64 is computed in float32")
-    assert finding["sightings"] > 10
+    assert project.run().ret == 0
+    assert project.report["verdicts"]["documented limit"] > 10
 
 
 @pytest.mark.usefixtures("toy")

@@ -164,7 +164,7 @@ def test_a_domain_that_rounding_seldom_leaves_is_still_seen():
     """ONNX Runtime's Tanh gives 1.0000001 near 8.5, and Softmax spreads the NaN of Acos."""
     for count in range(8, 18):
         text = f"(float[{count}] x) => (float[{count}] y) {{t = Tanh(x) a = Acos(t) y = Softmax(a)}}"
-        for first, expected in ((8.1, Verdict.PASS), (5, Verdict.MISMATCH)):
+        for first, expected in ((8.1, Verdict.UNDEFINED), (5, Verdict.MISMATCH)):
             case = case_of(text, x=[first] + [0] * (count - 1))
             assert verdict(case, like(case, [np.nan] * count)) is expected
 
@@ -231,7 +231,6 @@ def test_integer_operands_that_do_not_broadcast_are_no_fault_of_ours():
 
 UNDEFINED = {
     "scale of zero": ("(float x) => (uint8 y) <float c = {6}> {y = QuantizeLinear(c, x)}", 0, 2),
-    "no range to quantise": ("(float x) => (uint8 y) {y, s, z = DynamicQuantizeLinear(x)}", 0, 2),
     "grid without a step": ("(float x) => (float y) <uint8 c = {6}> {y = DequantizeLinear(c, x)}", 0, 2),
     "division by zero": ("(int32[1] x) => (int32[1] y) {y = Div(x, x)}", [0], [3]),
     "signed overflow": ("(int32[1] x) => (int32[1] y) {y = Mul(x, x)}", [2**20], [3]),

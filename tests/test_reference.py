@@ -42,7 +42,7 @@ def test_corrections_agree_with_the_node_cases_of_onnx():
                 wrong.append(example.name)
     # ONNX Runtime, TVM and OpenVINO all disagree with this example's stored output too.
     assert wrong == ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
-    assert checked == set(CORRECTIONS)
+    assert checked == set(CORRECTIONS) - {"Optional"}  # The standard has no example of it.
 
 
 @pytest.mark.parametrize(

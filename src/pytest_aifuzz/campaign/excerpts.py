@@ -21,7 +21,7 @@ from ..core.errors import HarnessError, Unevaluable, UsageError
 from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..core.settings import Limits
 from ..core.units import format_duration
-from ..programs.onnx import reducers, storage
+from ..programs.onnx import drawing, reducers, storage
 from ..programs.onnx.graph import Graph
 from ..stages.high.library import spliceable
 from ..stages.high.mined import Mined
@@ -100,7 +100,7 @@ def _inputs(model: onnx.ModelProto, file: Path) -> Iterator[dict[str, Array]]:
     if file.name == "model.onnx" and (stored := file.with_name("inputs.npz")).is_file():
         yield storage.bind(model, read_npz(stored), "").inputs
     else:
-        yield from storage.drawn_inputs(model)
+        yield from drawing.small_inputs(model)
 
 
 def _sound(

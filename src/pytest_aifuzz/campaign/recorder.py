@@ -48,7 +48,7 @@ def _tolerances(investigation: Investigation, subject: Subject) -> list[Array]:
         return []
     if failure.place.pipeline and not failure.place.pipeline.runs:
         return [Bounds.tight(y).freed().tolerance() for y in case.expected]
-    single = bool(subject.backend and subject.backend.narrows_float64 and not failure.key)
+    single = bool(subject.backend and subject.backend.narrows_float64)
     coarseness = failure.place.pipeline.coarseness if failure.place.pipeline else 1.0
     return [bounds.tolerance() for bounds in allowed(case, subject.tolerance, None, single, coarseness)[0]]
 

@@ -22,7 +22,13 @@ _TIMEOUT, _MEMORY = "5m", "12GB"
 def declare_model(parser: argparse.ArgumentParser, what: str, compiler_required: bool) -> None:
     parser.add_argument("model", type=Path, help=what)
     parser.add_argument("--compiler", required=compiler_required, metavar="NAME")
-    parser.add_argument("--inputs", type=Path, metavar="X.npz", help="arrays by input name (default: drawn)")
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        action="append",
+        metavar="PATH",
+        help="an .npz, .npy or .pb file, or a test_data_set folder (repeatable; default: drawn)",
+    )
     parser.add_argument(
         "--dim",
         action="append",

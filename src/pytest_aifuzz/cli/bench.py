@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
+from ..campaign.known import Issue
 from ..campaign.records import DirectoryRecords
 from ..campaign.store import Store
 from ..core import registry
@@ -65,7 +66,9 @@ def isolated(
 
 
 @contextmanager
-def triaging(subject: Subject, directory: Path) -> Iterator[tuple[Isolated, Triager]]:
+def triaging(
+    subject: Subject, directory: Path, issues: Sequence[Issue] = ()
+) -> Iterator[tuple[Isolated, Triager]]:
     """A runner of the subject's compiler, and a triager that keeps its findings in `directory`."""
     with ExitStack() as stack:
 
@@ -73,7 +76,7 @@ def triaging(subject: Subject, directory: Path) -> Iterator[tuple[Isolated, Tria
             assert subject.backend
             return stack.enter_context(isolated(subject.backend, subject.limits, subject.format))
 
-        runner, records = new_runner(), DirectoryRecords(subject, Store(directory))
+        runner, records = new_runner(), DirectoryRecords(subject, Store(directory), issues)
         yield runner, stack.enter_context(closing(Triager(subject, runner, records, new_runner)))
 
 

@@ -5,16 +5,20 @@ from __future__ import annotations
 import argparse
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from ..core.case import format_of
 from ..core.outcome import FAILURES, Outcome, Verdict, Wishes
-from ..core.places import DIRECTORY
 from ..core.subject import Subject
 from . import arguments, model
 from .status import Status
 
 if TYPE_CHECKING:
     from ..triage.investigation import Investigation
+
+#: The longest that is spent on finding out whether a failure is a published bug.
+_RECOGNITION_SECONDS = 60
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -27,18 +31,26 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
+    from ..campaign import published
     from .bench import triaging
 
-    drawn = model.cases(options)
-    backend, case = arguments.backend(options.compiler, options), drawn[0].case
+    named, backend = model.read(options), arguments.backend(options.compiler, options)
     limits, tolerance = arguments.limits(options), arguments.tolerance(options)
-    subject = Subject(model.stage(case), limits, backend, tolerance, format=case.format)
-    results = []
-    with triaging(subject, Path(DIRECTORY)) as (runner, triager):
-        for case, sizes in drawn:
-            examined = triager.examine(case, runner.run(case, Wishes(tolerance=tolerance)))
-            results.append(_result(examined, subject) | {"sizes": [sizes] if sizes else []})
-            if results[-1]["verdict"] in FAILURES:
+    drawn = model.cases(named, options, backend)
+    subject = Subject(model.stage(drawn[0].case), limits, backend, tolerance, format=named.format)
+    issues, results = published.recognisable(backend.name), []
+    with TemporaryDirectory() as scratch, triaging(subject, Path(scratch), issues) as (runner, triager):
+        for case, sizes, notes, too_large in drawn:
+            wishes = Wishes(tolerance=tolerance)
+            first = Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, wishes)
+            examined = triager.examine(case, first)
+            result = _result(examined, subject)
+            result |= {"sizes": [sizes] if sizes else [], "notes": [*notes, *first.observations.notes]}
+            results.append(result)
+            if result["verdict"] in FAILURES and not isinstance(examined, Outcome):
+                id = triager.known_id(examined, _RECOGNITION_SECONDS)
+                bugs = [{"id": id, "reason": issue.reason} for issue in issues if id and issue.id == id]
+                result["published"] = next(iter(bugs), None)
                 break
     result = _overall(results)
     print(json.dumps(result, indent=2) if options.json else _text(result))
@@ -47,11 +59,17 @@ def run(options: argparse.Namespace) -> Status:
 
 def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
     """The most telling of the results at several sizes, with all the sizes that had its verdict."""
-    order = [*FAILURES, Verdict.ERROR, Verdict.DISPUTED, Verdict.OLD, Verdict.PASS, *Verdict]
+    order = [*FAILURES, Verdict.ERROR, Verdict.DISPUTED, Verdict.OLD, Verdict.LIMIT, Verdict.PASS, *Verdict]
     first = min(results, key=lambda result: order.index(result["verdict"]))
     alike = [result for result in results if result["verdict"] == first["verdict"]]
     totals = {key: sum(result[key] for result in alike) for key in ("elements", "undecided")}
-    return first | totals | {"sizes": [sizes for result in alike for sizes in result["sizes"]]}
+    notes = [note for result in alike for note in result["notes"]]
+    for other in results:
+        if other["verdict"] != first["verdict"] and other["sizes"]:
+            verdict = ": ".join(filter(None, (other["verdict"], other["title"])))
+            notes.append(f"with {model.spell(other['sizes'][0])}, the verdict is {verdict}")
+    sizes = [sizes for result in alike for sizes in result["sizes"]]
+    return first | totals | {"sizes": sizes, "notes": list(dict.fromkeys(notes))}
 
 
 def _result(examined: Investigation | Outcome, subject: Subject) -> dict[str, Any]:
@@ -79,8 +97,23 @@ def _result(examined: Investigation | Outcome, subject: Subject) -> dict[str, An
         "detail": study.failure.detail if study else "",
         "elements": outcome.observations.elements,
         "undecided": outcome.observations.undecided,
-        "notes": list(outcome.observations.notes),
+        "first_wrong": _first_wrong(study) if study else None,
+        "published": None,
         "versions": subject.backend.versions(),
+    }
+
+
+def _first_wrong(study: Investigation) -> dict[str, Any] | None:
+    if study.first_wrong is None:
+        return None
+    _, index, tensor = study.first_wrong
+    makers = study.case.program.graph.node if study.case.format == "onnx" else ()
+    name = next((node.name for node in makers if tensor in node.output), "")
+    return {
+        "tensor": tensor,
+        "node": name,
+        "index": index,
+        "operator": format_of(study.case).ops(study.case)[index],
     }
 
 
@@ -93,6 +126,11 @@ def _text(result: dict[str, Any]) -> str:
         lines.append(f"blamed on {', '.join(result['blame'])}")
     elif result["operator"]:
         lines.append(f"no pass is to blame, and it first fails at {result['operator']}")
+    if wrong := result["first_wrong"]:
+        node = repr(wrong["node"]) if wrong["node"] else wrong["index"]
+        lines.append(f"the first wrong tensor is {wrong['tensor']!r}, at node {node} ({wrong['operator']})")
+    if bug := result["published"]:
+        lines.append(f"it is the published bug {bug['id']}: {bug['reason']}")
     if result["regression"]:
         lines.append("a regression: the base gets it right")
     if result["disputed"]:

@@ -5,30 +5,57 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
 
 from ..core import registry
+from ..core.backend import Backend
 from ..core.case import Case
 from ..core.errors import UsageError, choose_all
+from ..core.fallback import falling_back_on
 from ..core.format import Drawn
 from . import program
+from .program import Named
 
 
-def cases(options: argparse.Namespace) -> list[Drawn]:
+def read(options: argparse.Namespace) -> Named:
+    return program.read(options.model, with_examples=not (options.inputs or options.dim))
+
+
+def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[Drawn]:
     """One case if the inputs are given, and else one for each choice of the symbolic extents."""
-    from ..core.arrays import read_npz
+    from ..oracles.bystander import Bystander
 
     sizes = _sizes(options.dim or ())
     if sizes and options.inputs:
         raise UsageError("--dim cannot be used with --inputs, whose shapes give the sizes")
-    named = program.read(options.model, with_examples=not (options.inputs or sizes))
     format = registry.load_format(named.format)
-    if options.inputs:
-        return [Drawn(format.bind(named.program, read_npz(options.inputs), named.origin), {})]
-    if named.inputs is not None:
-        return [Drawn(format.bind(named.program, named.inputs, named.origin), {})]
-    drawn = format.draw(named.program, named.origin, sizes)
+    with closing(Bystander(backend)) as bystander, falling_back_on(bystander.stand_in):
+        if options.inputs:
+            return [_with_inputs(named, options.inputs)]
+        if named.inputs is not None:
+            return [Drawn(format.bind(named.program, named.inputs, named.origin), {})]
+        drawn = format.draw(named.program, named.origin, sizes)
     choose_all("symbolic extent", sizes, drawn[0].sizes)
     return drawn
+
+
+def _with_inputs(named: Named, paths: Sequence[Path]) -> Drawn:
+    from ..core.arrays import read_npz
+    from ..programs.onnx import adoption
+    from . import inputs
+
+    format = registry.load_format(named.format)
+    if named.format == "onnx":
+        given, notes = inputs.read(paths, inputs.wanted_by(named.program))
+        drawn = adoption.with_inputs(named.program, given, named.origin)
+        return drawn._replace(notes=(*notes, *drawn.notes))
+    try:
+        examples = format.bind(named.program, None, named.origin).inputs
+    except UsageError:  # Inputs that cannot be drawn can still be given by name.
+        return Drawn(format.bind(named.program, read_npz(paths[0]), named.origin), {})
+    given, notes = inputs.read(paths, [inputs.Wanted(name, x.dtype) for name, x in examples.items()])
+    return Drawn(format.bind(named.program, given, named.origin), {}, tuple(notes))
 
 
 def _sizes(texts: Sequence[str]) -> dict[str, int]:

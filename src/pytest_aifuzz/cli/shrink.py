@@ -10,7 +10,7 @@ from ..core import registry
 from ..core.errors import UsageError
 from ..core.format import Drawn
 from ..core.messages import printable
-from ..core.outcome import Wishes
+from ..core.outcome import Outcome, Verdict, Wishes
 from ..core.settings import Limits
 from ..core.units import parse_duration
 from . import arguments, model
@@ -49,24 +49,27 @@ def run(options: argparse.Namespace) -> Status:
         tolerance = arguments.tolerance(options, finding.tolerance)
         subject = Subject(finding.stage, limits, backend, tolerance, test=finding.test, format=case.format)
     else:
-        drawn = model.cases(options)
-        case = drawn[0].case
+        named = model.read(options)
         if not options.compiler:
             raise UsageError(
                 f"a model needs --compiler; valid choices: {', '.join(registry.compiler_names())}"
             )
         backend = arguments.backend(options.compiler, options)
         limits, tolerance = arguments.limits(options), arguments.tolerance(options)
+        drawn = model.cases(named, options, backend)
+        case = drawn[0].case
         subject = Subject(model.stage(case), limits, backend, tolerance, format=case.format)
 
     wishes = Wishes(tolerance=tolerance, must_accept=bool(stored and stored.finding.must_accept))
     with triaging(subject, directory) as (runner, triager):
         triager.shrink_seconds = budget
         draft = stored if stored and not stored.finding.shrunk else None
-        for case, sizes in drawn:
+        for case, sizes, notes, too_large in drawn:
             if sizes:
                 print(f"trying {printable(model.spell(sizes))}")
-            first = runner.run(case, wishes)
+            for note in notes:
+                print(f"note: {printable(note)}")
+            first = Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, wishes)
             declined = next(triager.newly_declined(case, first), None)
             outcome, sighting, _ = declined or triager.triage(case, first, wishes, draft)
             if sighting:

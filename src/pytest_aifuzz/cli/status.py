@@ -13,6 +13,6 @@ class Status(IntEnum):
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Status":
-        if verdict in (Verdict.PASS, Verdict.OLD):
+        if verdict in (Verdict.PASS, Verdict.LIMIT, Verdict.OLD):
             return cls.CLEAN
         return cls.FINDING if verdict in FAILURES else cls.CANNOT_JUDGE

@@ -12,6 +12,7 @@ import numpy as np
 
 from .case import Array
 from .errors import UsageError
+from .file_kinds import what_it_is
 
 MAX_NPZ_BYTES = 2 * 2**30
 #: zipfile cuts a name short at a NUL, so a noncharacter stands for that.
@@ -81,5 +82,6 @@ def read_npz(path: Path) -> dict[str, Array]:
             return arrays
     except Exception as error:  # zipfile and NumPy raise half a dozen types for a damaged file.
         pickled = "allow_pickle" in str(error)
-        cause = "it holds pickled objects, which are never loaded" if pickled else error
+        known = "" if zipfile.is_zipfile(path) else what_it_is(path)
+        cause = "it holds pickled objects, which are never loaded" if pickled else known or error
         raise UsageError(f"cannot read {path} as an .npz file: {cause}") from error

@@ -103,9 +103,13 @@ class Backend(ABC):
     #: Seconds for one generated case, unless the user sets a limit.
     timeout: ClassVar[float] = Limits.timeout
     _other_interpreters: ClassVar[bool] = False
-    #: The vendor documents that float64 is computed in float32. That is then one finding, and not one
-    #: for each operator.
+    # The limits that its vendor documents. A result that is wrong only within one of them is no finding.
+    #: float64 is computed in float32.
     narrows_float64: ClassVar[bool] = False
+    #: Integers are computed in 32 bits.
+    narrows_int64: ClassVar[bool] = False
+    #: Products of uint8 and int8 saturate on x86 processors without VNNI.
+    saturates_products: ClassVar[bool] = False
     #: Its Python code only wraps its native code, so its lines are watched only on request.
     thin_python: ClassVar[bool] = False
 

@@ -33,6 +33,14 @@ class Unevaluable(Exception):
     """The reference cannot compute a program."""
 
 
+class Refused(Unevaluable):
+    """The reference has an operator, but raises an error for these operands."""
+
+
+class TooLarge(Unevaluable):
+    """A program has a tensor that is too large to compute."""
+
+
 class InvalidProgram(Exception):
     """A program breaks the rules of its format."""
 

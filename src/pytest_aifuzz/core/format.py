@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from .case import Array, Case
 from .diagram import Diagram
@@ -46,6 +46,26 @@ class Undefined:
     trap: str = ""
 
 
+class Latitude(NamedTuple):
+    """How far the standard leaves one output open."""
+
+    #: The elements that have no single right value.
+    open: Array
+    #: No element can be outside this range, whatever rounding does.
+    low: float
+    high: float
+    #: If its strings spell floats, with digits that are not laid down, the dtype of those.
+    spelt: str = ""
+
+
+@runtime_checkable
+class Refined(Protocol):
+    """A format that knows more about an output than whether all of it is undefined."""
+
+    def latitudes(self, case: Case, beyond: Callable[[Array], Array] | None = None) -> list[Latitude]:
+        """For each output. Elements are open too if they depend on values that `beyond` marks in any tensor."""
+
+
 @dataclass(frozen=True)
 class Reduction:
     """Independent ways to simplify one case.
@@ -63,11 +83,15 @@ Reducer = Callable[[Case], Reduction]
 
 
 class Drawn(NamedTuple):
-    """A case whose inputs were drawn for a user's program."""
+    """A case that was made of a user's program."""
 
     case: Case
     #: The size that each symbolic extent was given.
     sizes: dict[str, int]
+    #: Sentences on what had to be done to the program or its inputs.
+    notes: tuple[str, ...] = ()
+    #: Why it is too large to run, or "".
+    too_large: str = ""
 
 
 class Exporter(NamedTuple):

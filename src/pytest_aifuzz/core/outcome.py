@@ -11,8 +11,9 @@ from .backend import Build, Pipeline
 from .case import Case
 from .errors import Unsupported
 
-#: The message of a mismatch.
+# Messages of a mismatch.
 WRONG_SHAPE = "wrong shape"
+WRONG_VALUES = "wrong values"
 
 
 class Verdict(StrEnum):
@@ -27,6 +28,8 @@ class Verdict(StrEnum):
     OLD = "old"
     #: The result differs from the reference's, but another compiler gives it too.
     DISPUTED = "disputed"
+    #: The result differs from the reference's only as far as the compiler's vendor documents.
+    LIMIT = "documented limit"
     # The rest say why a case got no verdict on the code under test.
     EXPORT_FAILED = "export failed"
     #: The case was only swept through the importer, which took it.
@@ -43,7 +46,9 @@ class Verdict(StrEnum):
 
 
 FAILURES = frozenset({Verdict.CRASH, Verdict.MISMATCH, Verdict.HANG, Verdict.MEMORY})
-JUDGED = FAILURES | {Verdict.PASS, Verdict.OLD}
+#: The code under test has done all that it promises.
+RIGHT = frozenset({Verdict.PASS, Verdict.LIMIT})
+JUDGED = FAILURES | RIGHT | {Verdict.OLD}
 VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED, Verdict.DISPUTED}
 
 

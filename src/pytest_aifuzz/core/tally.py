@@ -13,6 +13,7 @@ from .outcome import JUDGED, VERDICTS, Outcome, Verdict
 _COLUMNS = {
     Verdict.PASS: "passed",
     Verdict.UNSUPPORTED: "unsupported",
+    Verdict.LIMIT: "unsupported",
     Verdict.UNDEFINED: "undefined",
     Verdict.EXPORT_FAILED: "export failed",
     Verdict.OLD: "failed",

@@ -37,6 +37,8 @@ class Trace:
         self.place = Place()
         #: Why a difference was excused, if the program has no single right answer.
         self.undefined = ""
+        #: The vendor's documented limit, if a difference was put down to one.
+        self.limit = ""
         #: Add a top-level package that is under test, before it runs, to have its lines guide the search.
         self.packages: set[str] = set()
         self._on_move = on_move
@@ -51,6 +53,11 @@ class Trace:
         """Say that these passes changed the program."""
         known = self.observations.fired.setdefault(self.place.compiler, [])
         known.extend(name for name in dict.fromkeys(passes) if name not in known)
+
+    def note(self, sentence: str) -> None:
+        """Tell the user how the case is judged, where that is not the usual way."""
+        if sentence not in self.observations.notes:
+            self.observations.notes.append(sentence)
 
     def mark_base(self, has_base: bool) -> None:
         """Say whether what fails from here on can be run on a base. An error leaves the mark in place."""

@@ -52,6 +52,8 @@ def _call(body: Body, case: Case, trace: Trace) -> Outcome:
         if _is_our_fault(error):
             return Outcome(Verdict.ERROR, reason=clip(traceback.format_exc()))
         return Outcome.of(failure_of(error, case, Place(has_base=trace.place.has_base)))
+    if trace.limit:
+        return Outcome(Verdict.LIMIT, reason=trace.limit)
     return Outcome(Verdict.UNDEFINED, reason=trace.undefined) if trace.undefined else Outcome(Verdict.PASS)
 
 

@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from ..core.arrays import pack
 from ..core.backend import Backend, Build, Pipeline
-from ..core.case import Array, Case, format_of, pristine
-from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
-from ..core.format import NARROWED_FLOATS
-from ..core.messages import failure_of, headline
-from ..core.outcome import CompilerDeclined, Declined, Failed, Place, Tolerance, Verdict
+from ..core.case import Array, Case, pristine
+from ..core.errors import ExportFailed, HarnessError, Refused, Unevaluable, Unsupported, UsageError
+from ..core.fallback import falling_back_on
+from ..core.messages import failure_of, first_line, headline
+from ..core.outcome import CompilerDeclined, Declined, Failed, Place, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS
-from ..core.trace import ALL_PASSES, EXPORT, PHASES, PastFocus, current_trace
+from ..core.trace import ALL_PASSES, EXPORT, PHASES, PastFocus, Trace, current_trace
 from . import exports, results
+from .limits import DocumentedLimits
 from .outputs import compare, tolerance_of
 from .support import Support
 
@@ -91,7 +92,24 @@ class Compiler:
         Nodes that the compiler does not support are cut out, so that the rest is still judged. `rtol` and
         `atol` are as for `check_outputs`.
         """
-        case, tolerance, trace = self._admitted(pristine(case)), tolerance_of(rtol, atol), current_trace()
+        case = self._admitted(pristine(case))
+        with falling_back_on(self._stand_in):
+            self._check(case, tolerance_of(rtol, atol))
+
+    def _stand_in(self, case: Case) -> list[Array]:
+        """Run a node that the reference lacks."""
+        try:
+            with Trace(Wishes(build=current_trace().wishes.build)).active():
+                if self._backend._plainest(case).runs:
+                    return self._baseline(case)
+        except (Failed, Unsupported) as error:
+            refused = isinstance(error, Failed) and error.failure.place.phase == "run"
+            problem = f"the reference lacks an operator, and {self.name} fails on it: {first_line(error)}"
+            raise (Refused if refused else Unevaluable)(problem) from error
+        raise Unevaluable(f"the reference lacks an operator, and {self.name} cannot run it here")
+
+    def _check(self, case: Case, tolerance: Tolerance) -> None:
+        trace = current_trace()
         first, *others = self._backend.pipelines(case)
         if first.export:
             self._check_routes(case, [first, *others], tolerance)
@@ -178,19 +196,11 @@ class Compiler:
         try:
             compare(case, outputs, place, tolerance)
         except Failed as failed:
-            if not _are_tensors(*outputs):
+            limits = DocumentedLimits(self._backend, tolerance, lambda other: self._execute(other, pipeline))
+            if not (_are_tensors(*outputs) and (limit := limits.explaining(case, outputs, failed.failure))):
                 raise
-            if not self._backend.narrows_float64 or not any(
-                y.dtype == "float64" for y in format_of(case).tensors(case)
-            ):
-                raise
-            wanted = [y.dtype for y in case.expected] + [None] * len(outputs)
-            widened = [
-                y.astype(to) if y.dtype == "float32" and to == "float64" else y
-                for y, to in zip(outputs, wanted, strict=False)
-            ]
-            compare(case, widened, place, tolerance, single=True)
-            raise Failed(replace(failed.failure, message=NARROWED_FLOATS, key=NARROWED_FLOATS)) from None
+            current_trace().limit = limit
+            return
         if pipeline.runs and pipeline.coarseness == 1:
             results.note(case, outputs)
 

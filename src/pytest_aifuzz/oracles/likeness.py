@@ -13,6 +13,8 @@ from . import numerics
 #: Two results that both differ from the reference need not round alike.
 _ALIKE = Tolerance(rtol=1e-3, atol=1e-6)
 _ALIKE_IN_HALF_PRECISION = Tolerance(rtol=2e-2, atol=1e-3)
+#: A shorter text, such as "not implemented", may be that of any error.
+_TELLING_WORDS = 5
 
 
 def arrays_alike(these: Sequence[Array], those: Sequence[Array], values: bool = True) -> bool:
@@ -36,7 +38,17 @@ def symptoms_alike(one: Failure, other: Failure) -> bool:
         return False
     if one.verdict in (Verdict.HANG, Verdict.MEMORY) or (one.key and one.key == other.key):
         return True
-    return one.place.phase == other.place.phase and normalise(one.message) == normalise(other.message)
+    if one.place.phase == other.place.phase and normalise(one.message) == normalise(other.message):
+        return True
+    return one.verdict is Verdict.CRASH and bool(one.place.compiler) and _same_error_rewrapped(one, other)
+
+
+def _same_error_rewrapped(one: Failure, other: Failure) -> bool:
+    """Whether one error's text holds all of the other's. Builds differ in the type that carries it, and when."""
+    shorter, longer = sorted(
+        (normalise(failure.message.partition(": ")[2]) for failure in (one, other)), key=len
+    )
+    return len(shorter.split()) >= _TELLING_WORDS and shorter in longer
 
 
 def fail_alike(one: Outcome, other: Outcome) -> bool:

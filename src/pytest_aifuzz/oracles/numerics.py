@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import ml_dtypes
 import numpy as np
 from msgspec.structs import astuple
 
 from ..core.arrays import epsilon, is_float
 from ..core.case import Array, Case, format_of
+from ..core.format import Latitude
 from ..core.outcome import Tolerance
 
 #: Elements that are accepted early spare the remaining runs.
@@ -18,6 +21,16 @@ _RUNS = (2, 4, 8, 16, 32)
 #: A result may lie this many spreads outside the range of the jittered runs.
 _SPREADS = 4
 _LOUD = 16.0
+#: The standard's example of a float as a string has eight digits, and C's default is six.
+_DIGITS = 1e-5
+
+
+def _spell_alike(one: str, other: str, precision: float) -> bool:
+    try:
+        a, b = float(one), float(other)
+    except ValueError:
+        return False
+    return math.isclose(a, b, rel_tol=precision) or (math.isnan(a) and math.isnan(b))
 
 
 def _slack(dtype: np.dtype[np.generic]) -> float:
@@ -32,8 +45,12 @@ class Bounds:
     expected: Array
     low: Array
     high: Array
-    #: Elements that may have any value.
+    #: Elements that are undecided. They may be NaN, or any value from `floor` to `ceiling`.
     free: Array
+    floor: float = -math.inf
+    ceiling: float = math.inf
+    #: If the strings spell floats, the dtype of those. Any spelling of the right number will do.
+    spelt: str = ""
 
     @classmethod
     def tight(cls, expected: Array, tolerance: Tolerance | None = None, single: bool = False) -> Bounds:
@@ -51,11 +68,16 @@ class Bounds:
 
     def wrong(self, actual: Array) -> Array:
         if self.expected.dtype.kind == "O":
-            return np.asarray((actual != self.expected) & ~self.free)
+            differs = actual != self.expected
+            if self.spelt:
+                precision = max(4 * epsilon(np.dtype(getattr(ml_dtypes, self.spelt, self.spelt))), _DIGITS)
+                differs &= ~np.vectorize(_spell_alike, otypes=[bool])(actual, self.expected, precision)
+            return np.asarray(differs & ~self.free)
         if is_float(actual.dtype):
             actual = actual.astype(np.float64)
-        inside = (self.low <= actual) & (actual <= self.high)
-        return np.asarray(~(inside | self.free | ((actual != actual) & (self.low != self.low))))
+        inside = (self.low <= actual) & (actual <= self.high) & ~self.free
+        excused = self.free & ~((actual < self.floor) | (actual > self.ceiling))
+        return np.asarray(~(inside | excused | ((actual != actual) & (self.low != self.low))))
 
     def widened(self, samples: Sequence[Array], loud: Sequence[Array] = ()) -> Bounds:
         """Allow for the spread of jittered runs. `loud` are runs with much more noise."""
@@ -67,7 +89,7 @@ class Bounds:
         if not is_float(expected.dtype):
             # One rounded decision can move an index or a count anywhere.
             varies = np.any([sample != expected for sample in samples], axis=0)
-            return Bounds(expected, self.low, self.high, self.free | varies)
+            return replace(self, free=self.free | varies)
         with np.errstate(all="ignore"):
             runs = np.array([expected, *samples], np.float64)
             constant = ((runs == runs[0]) | (np.isnan(runs) & np.isnan(runs[0]))).all(0)
@@ -83,7 +105,19 @@ class Bounds:
                 spread = np.where(unstable & ~free, louder, spread)
             low = np.minimum(self.low, low - _SPREADS * spread)
             high = np.maximum(self.high, high + _SPREADS * spread)
-        return Bounds(expected, np.asarray(low), np.asarray(high), np.asarray(self.free | free))
+            # Bounds that allow most of what the operator can give decide nothing more than that.
+            free |= (spread > 0) & (high - low > self.ceiling - self.floor)
+            low = np.where(low < self.floor, np.minimum(self.low, self.floor), low)
+            high = np.where(high > self.ceiling, np.maximum(self.high, self.ceiling), high)
+        return replace(self, low=np.asarray(low), high=np.asarray(high), free=np.asarray(self.free | free))
+
+    def holds_closely(self) -> bool:
+        """Whether some element's bounds are nearer to each other than to zero, or allow only one value."""
+        if not is_float(self.expected.dtype):
+            return not self.free.all()
+        with np.errstate(invalid="ignore"):
+            loose = self.high - self.low > np.abs(self.expected.astype(np.float64))
+        return not (self.free | loose).all()
 
     def tolerance(self) -> Array:
         """The distance from the expected value that is allowed, with few digits."""
@@ -94,10 +128,25 @@ class Bounds:
                 distance = np.nan_to_num(np.maximum(self.high - value, value - self.low))
                 unit = 10 ** (np.floor(np.log10(distance)) - 1)
                 distance = np.nan_to_num(np.ceil(distance / unit) * unit)
-        return np.where(self.free | (distance > 1e38), np.inf, distance).astype(np.float32)
+        if self.free.any():
+            reach: Array | float = np.inf
+            if math.isfinite(self.floor - self.ceiling):
+                value = np.nan_to_num(self.expected.astype(np.float64))
+                reach = np.maximum(self.ceiling - value, value - self.floor)
+            distance = np.where(self.free, reach, distance)
+        return np.where(distance > 1e38, np.inf, distance).astype(np.float32)
 
     def freed(self) -> Bounds:
-        return Bounds(self.expected, self.low, self.high, np.ones(self.expected.shape, bool))
+        return replace(self, free=np.ones(self.expected.shape, bool))
+
+    def within(self, latitude: Latitude) -> Bounds:
+        return replace(
+            self,
+            free=self.free | latitude.open,
+            floor=latitude.low,
+            ceiling=latitude.high,
+            spelt=latitude.spelt,
+        )
 
 
 def close(expected: Array, actual: Array, tolerance: Tolerance) -> bool:
@@ -115,12 +164,14 @@ def explain(
 
     def widen(loud: list[list[Array]]) -> list[Bounds]:
         if not all(runs):  # The noise changed a shape or an index, and the program failed.
-            return [limits.freed() for limits in bounds]
+            return [replace(limits.freed(), floor=-math.inf, ceiling=math.inf) for limits in bounds]
         return [b.widened([r[i] for r in runs], [r[i] for r in loud if r]) for i, b in enumerate(bounds)]
 
     for count in _RUNS:
         runs += itertools.islice(quiet, count - len(runs))
         wider = widen([])
-        if actual is not None and not any(b.wrong(y).any() for b, y in zip(wider, actual, strict=True)):
+        holds = actual is not None and not any(b.wrong(y).any() for b, y in zip(wider, actual, strict=True))
+        # If no element is held closely, only the further runs can tell whether anything is decided.
+        if holds and any(limits.holds_closely() for limits in wider):
             return wider
     return widen(list(itertools.islice(format.jittered(case, _LOUD * coarseness, single), 8)))

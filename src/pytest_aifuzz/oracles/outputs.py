@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ import numpy as np
 from ..core.arrays import is_float, pack
 from ..core.case import Array, Case, format_of
 from ..core.errors import Unevaluable, UsageError
-from ..core.format import SATURATED
+from ..core.format import SATURATED, Refined
 from ..core.messages import clip
-from ..core.outcome import WRONG_SHAPE, Failed, Failure, Place, Tolerance, Verdict
+from ..core.outcome import WRONG_SHAPE, WRONG_VALUES, Failed, Failure, Place, Tolerance, Verdict
 from ..core.remote_main import POISON
 from ..core.trace import current_trace
 from ..core.units import parse_tolerance
@@ -49,14 +49,20 @@ def allowed(
     actual: Sequence[Array] | None = None,
     single: bool = False,
     coarseness: float = 1.0,
+    beyond: Callable[[Array], Array] | None = None,
 ) -> tuple[list[Bounds], str]:
     """The bounds of every output, and the reason if some output is undefined."""
-    reasons = format_of(case).undefined(case).outputs
+    format = format_of(case)
+    undefined = format.undefined(case)
     bounds = [Bounds.tight(y, tolerance, single) for y in case.expected]
-    bounds = [limits.freed() if why else limits for limits, why in zip(bounds, reasons, strict=True)]
+    if isinstance(format, Refined) and not undefined.trap:
+        latitudes = format.latitudes(case, beyond)
+        bounds = [limits.within(latitude) for limits, latitude in zip(bounds, latitudes, strict=True)]
+    else:
+        bounds = [b.freed() if why else b for b, why in zip(bounds, undefined.outputs, strict=True)]
     if actual is None or any(b.wrong(y).any() for b, y in zip(bounds, actual, strict=True)):
         bounds = numerics.explain(case, bounds, actual, single, coarseness)
-    return bounds, next(filter(None, reasons), "")
+    return bounds, next(filter(None, undefined.outputs), "")
 
 
 def compare(
@@ -67,8 +73,12 @@ def compare(
     blame: tuple[str, ...] = (),
     single: bool = False,
     coarseness: float = 1.0,
+    beyond: Callable[[Array], Array] | None = None,
 ) -> None:
-    """Raise `Failed` unless `actual` is a right answer. With `single`, float32's precision is enough."""
+    """Raise `Failed` unless `actual` is a right answer.
+
+    With `single`, float32's precision is enough. Elements may be wrong if they depend on values that `beyond` marks.
+    """
     trace = current_trace()
     expected = case.expected
     names = format_of(case).output_names(case)
@@ -85,6 +95,7 @@ def compare(
     if len(actual) != len(expected):
         raise mismatch("wrong number of outputs", f"expected {len(expected)}, got {len(actual)}")
     for name, want, got in zip(names, expected, actual, strict=True):
+        trace.observations.wrong_output = name
         if not isinstance(got, np.ndarray | np.generic):
             message = "an output is not a tensor"
             raise mismatch(message, f"output {name}: got {type(got).__name__}", message)
@@ -94,21 +105,24 @@ def compare(
             raise mismatch(WRONG_SHAPE, f"output {name}: expected {list(want.shape)}, got {list(got.shape)}")
         if want.dtype != got.dtype and {want.dtype.kind, got.dtype.kind} != {"O", "U"}:
             raise mismatch("wrong dtype", f"output {name}: expected {want.dtype}, got {got.dtype}")
+    trace.observations.wrong_output = ""
     if place.pipeline and not place.pipeline.runs:
         return
     trace.observations.elements += sum(y.size for y in expected)
     if all(numerics.close(want, got, tolerance) for want, got in zip(expected, actual, strict=True)):
         return
-    bounds, reason = allowed(
-        case, tolerance, actual, single, place.pipeline.coarseness if place.pipeline else coarseness
-    )
+    coarseness = place.pipeline.coarseness if place.pipeline else coarseness
+    bounds, reason = allowed(case, tolerance, actual, single, coarseness, beyond)
     for name, limits, got in zip(names, bounds, actual, strict=True):
         if (wrong := limits.wrong(got)).any():
+            trace.observations.wrong_output = name
             if place.compiler and _saturated(limits.expected[wrong], got[wrong]):
                 raise mismatch(SATURATED, _difference(name, limits.expected, got, wrong), SATURATED)
             unwritten = got.itemsize > 1 and set(got[wrong].tobytes()) == {POISON}
-            message = "the output is never written" if unwritten else "wrong values"
+            message = "the output is never written" if unwritten else WRONG_VALUES
             raise mismatch(message, _difference(name, limits.expected, got, wrong))
+    if all(limits.free.all() for limits in bounds):
+        reason = reason or "rounding leaves every element of the outputs undecided"
     trace.undefined = trace.undefined or reason
     excused = (
         b.free & Bounds.tight(b.expected, tolerance).wrong(y) for b, y in zip(bounds, actual, strict=True)

@@ -10,6 +10,7 @@ from ..core import registry
 from ..core.case import Array, Case, format_of, lend
 from ..core.contract import HALF_PRECISION, Promise
 from ..core.errors import InvalidProgram, OtherOutputs, Unevaluable, Unsupported, UsageError, choose
+from ..core.fallback import falling_back_on
 from ..core.messages import clip, first_line, normalise
 from ..core.outcome import Failed, Failure, Place, Tolerance, Verdict
 from ..core.trace import Trace, current_trace
@@ -125,11 +126,10 @@ class PassCheck:
             try:
                 if trusted:
                     return runtime._baseline(after)
-                from ..programs.onnx import mixed
-
                 # The runtime has a gap or a bug of its own here, so it gets as few nodes as can be.
-                return mixed.outputs(after, runtime._baseline)
-            except (Failed, Unsupported) as error:
+                with falling_back_on(runtime._stand_in):
+                    return after.expected
+            except (Failed, Unsupported, Unevaluable) as error:
                 raise self._broken(_CANNOT_RUN, error) from error
 
     def _gets_the_case_right(self, runtime: Compiler) -> bool:

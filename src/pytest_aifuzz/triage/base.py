@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..core.backend import Build
 from ..core.case import Case, definition, format_of
 from ..core.errors import Unevaluable
-from ..core.outcome import Outcome, Runner, Verdict, Wishes
+from ..core.outcome import RIGHT, Outcome, Runner, Verdict, Wishes
 from ..core.subject import Subject
 from ..core.trace import PHASES
 from ..oracles.likeness import fail_alike, symptoms_alike
@@ -96,9 +96,7 @@ class Base:
                     if self._only_seems_different(case, asked, outcome, theirs)
                     else Standing.OPEN
                 )
-        judged = (
-            theirs.verdict is Verdict.PASS and theirs.observations.trimmed <= outcome.observations.trimmed
-        )
+        judged = theirs.verdict in RIGHT and theirs.observations.trimmed <= outcome.observations.trimmed
         return Standing.REGRESSION if judged else Standing.OPEN
 
     def _only_seems_different(self, case: Case, wishes: Wishes, ours: Outcome, theirs: Outcome) -> bool:

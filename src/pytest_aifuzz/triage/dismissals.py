@@ -6,9 +6,10 @@ import re
 from contextlib import suppress
 from enum import Enum
 
-from ..core.case import Case, format_of
-from ..core.errors import Unevaluable
-from ..core.outcome import Outcome, Verdict
+from ..core.case import Case, format_of, known_outputs
+from ..core.errors import Refused, Unevaluable
+from ..core.outcome import Failure, Outcome, Verdict
+from ..core.settings import Limits
 from ..core.trace import EXPORT, UNOPTIMISED_RUN
 
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
@@ -23,6 +24,11 @@ class Dismissal(Enum):
     NO_BASELINE = (
         Verdict.UNDEFINED,
         "even its unoptimised run fails, perhaps by a fault of the program: {message}",
+    )
+    REFUSED_INPUTS = Verdict.UNDEFINED, "the inputs do not fit the program: {message}; and {cause}"
+    TOO_LARGE = (
+        Verdict.UNDEFINED,
+        "the program's own tensors take half of the memory limit or more: {message}",
     )
     FAULTY_PATTERN = Verdict.SET_ASIDE, "{cause}: {message}"
     OLD = Verdict.OLD, "the base fails in the same way: {message}"
@@ -64,7 +70,23 @@ def unless_environment(case: Case, outcome: Outcome) -> Outcome:
 def screened(case: Case, outcome: Outcome) -> Outcome:
     """Dismiss all that can be without another run: `unless_environment`, and a program that may rightly trap."""
     outcome = unless_environment(case, outcome)
+    if (failure := outcome.failure) is None:
+        return outcome
+    try:
+        trap = format_of(case).undefined(case).trap
+    except Refused as error:
+        # Outputs on record show that the library which the case comes from takes it.
+        if failure.place.phase == "run" and failure.verdict is Verdict.CRASH and not known_outputs(case):
+            return Dismissal.REFUSED_INPUTS.outcome(failure.message, str(error))
+        return outcome
+    except Unevaluable:
+        return outcome
+    return Dismissal.MAY_TRAP.outcome(cause=trap) if trap else outcome
+
+
+def needs_the_memory(case: Case, failure: Failure, limits: Limits) -> bool:
+    """Whether a program that ran out of memory is simply too large for the limit."""
     with suppress(Unevaluable):
-        if outcome.failure and (trap := format_of(case).undefined(case).trap):
-            return Dismissal.MAY_TRAP.outcome(cause=trap)
-    return outcome
+        if failure.verdict is Verdict.MEMORY:
+            return 2 * sum(x.nbytes for x in format_of(case).tensors(case)) >= limits.memory
+    return False

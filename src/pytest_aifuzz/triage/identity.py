@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..core import properties
 from ..core.finding import ANY_OPERATOR, Finding, Need, Signature, Trigger, digest
-from ..core.format import KINDS_OF_VALUE, NARROWED_FLOATS, SATURATED
+from ..core.format import KINDS_OF_VALUE, SATURATED
 from ..core.outcome import Failure, Verdict
 
 #: Shrinking leaves this where a failure needs some node, but no particular one.
@@ -98,8 +98,6 @@ class Bug(NamedTuple):
         """Those that a sighting must share."""
         if self.folding_needs:
             return self.folding_needs
-        if self.signature.key == NARROWED_FLOATS == self.failure.key:
-            return []  # The oracle has shown that the result is right to the precision of float32.
         if self.is_kind_of_value:
             names = _NEEDS_OF_A_KIND if self.is_widespread else (*_NEEDS_OF_A_KIND, properties.DTYPE)
             return [need for need in self.trigger.needs if need.name in names]

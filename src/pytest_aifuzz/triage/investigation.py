@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ..core.case import Case, format_of
 from ..core.errors import ExportFailed
 from ..core.finding import Finding, Stored, Trigger
-from ..core.outcome import WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
+from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS, load_backend
 from ..core.trace import ALL_PASSES, PHASES
 from ..oracles.likeness import outputs_alike
@@ -40,6 +41,16 @@ class Effect(Enum):
     OTHER = "another failure"
     #: The changed case got no verdict, or not as a whole.
     UNCLEAR = "unclear"
+
+
+class FailingStart(NamedTuple):
+    """The first nodes of a program, which fail as the whole does."""
+
+    case: Case
+    #: The place of the last of them.
+    last: int
+    #: For a mismatch, the name of the output that is wrong.
+    tensor: str
 
 
 def whole_route(place: Place) -> Place | None:
@@ -75,6 +86,8 @@ class Investigation:
         self.blame = self.failure.blame
         #: Where no pass is to blame, the operator of the first node that fails.
         self.operator = ""
+        #: Where a wrong result first shows. It is sought only for a program that is not shrunk.
+        self.first_wrong: FailingStart | None = None
         self.flaky = False
         #: Its wrong outputs were the same in a new process.
         self.steady = False
@@ -139,7 +152,7 @@ class Investigation:
             return Effect.SAME if self.admits(case, outcome) else Effect.UNCLEAR, outcome
         if outcome.failure:
             return Effect.OTHER, outcome
-        whole = outcome.verdict is Verdict.PASS and not outcome.observations.trimmed
+        whole = outcome.verdict in RIGHT and not outcome.observations.trimmed
         return Effect.RIGHT if whole else Effect.UNCLEAR, outcome
 
     def cured_without(self, passes: tuple[str, ...], case: Case | None = None) -> bool:
@@ -272,16 +285,24 @@ class Investigation:
         return None
 
     def find_operator(self) -> None:
-        """Bisect for the shortest start of the program that fails."""
-        if self.blame or self.flaky or not self.failure.place.compiler:
-            return
-        format = format_of(self.case)
-        ops, cut = format.ops(self.case), format.cut(self.case)
+        """Name the operator of the first node that fails, if no pass is to blame."""
+        if not self.blame and (found := self.shortest_start()):
+            self.operator = format_of(self.case).ops(self.case)[found.last]
 
-        def fails(last: int) -> bool:
-            start = cut.build(range(last + 1))
-            return start is not None and self.same(self.run(start))
+    def shortest_start(self) -> FailingStart | None:
+        """Bisect for the shortest start of the program that fails."""
+        if self.flaky or not self.failure.place.compiler:
+            return None
+        format = format_of(self.case)
+        last, cut = len(format.ops(self.case)) - 1, format.cut(self.case)
+        found = {last: FailingStart(self.case, last, self.outcome.observations.wrong_output)}
+
+        def fails(index: int) -> bool:
+            if (start := cut.build(range(index + 1))) and self.same(outcome := self.run(start)):
+                found[index] = FailingStart(start, index, outcome.observations.wrong_output)
+            return index in found
 
         with suppress(Stop):
-            if cut.parts or len(ops) == 1:
-                self.operator = ops[bisect.bisect_left(range(len(ops) - 1), True, key=fails)]
+            if last == 0 or (last > 0 and cut.parts):
+                return found[bisect.bisect_left(range(last), True, key=fails)]
+        return None

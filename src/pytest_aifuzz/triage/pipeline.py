@@ -16,17 +16,19 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from functools import wraps
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
 from ..core.case import Case, format_of
+from ..core.fallback import falling_back_on
 from ..core.finding import Stored
 from ..core.outcome import Outcome, Runner, Verdict, Wishes
 from ..core.subject import Subject
 from . import minimising, needs
 from .base import Base, Standing
-from .dismissals import Dismissal, screened
+from .dismissals import Dismissal, needs_the_memory, screened
 from .identity import PLACEHOLDER, Bug
 from .investigation import Investigation, rerun, wishes_of
 from .recognition import Recogniser, fails_as_recorded
@@ -36,6 +38,8 @@ from .second_opinion import SecondOpinion
 from .shrink import Stop
 from .sightings import Sighting, Sightings
 
+P = ParamSpec("P")
+T = TypeVar("T")
 #: The longest that one finding is shrunk.
 SHRINK_SECONDS = 60.0
 #: How many bugs of one case are taken out, one after another, to see what they hid.
@@ -49,6 +53,18 @@ class Result(NamedTuple):
     sighting: Sighting | None = None
     #: The failure that was followed, for `Triager.hidden_by`.
     study: Investigation | None = None
+
+
+def _with_fallback(method: Callable[Concatenate[Triager, P], T]) -> Callable[Concatenate[Triager, P], T]:
+    """Within the method, the compiler stands in for the reference where that lacks an operator."""
+
+    @wraps(method)
+    def call(triager: Triager, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        stand_in = triager._second_opinion.bystander.stand_in if triager._subject.backend else None
+        with falling_back_on(stand_in):
+            return method(triager, *arguments, **keywords)
+
+    return call
 
 
 class Triager:
@@ -81,6 +97,7 @@ class Triager:
     def close(self) -> None:
         self._second_opinion.close()
 
+    @_with_fallback
     def triage(
         self, case: Case, outcome: Outcome, wishes: Wishes | None = None, draft: Stored | None = None
     ) -> Result:
@@ -98,6 +115,7 @@ class Triager:
             found = self._follow(exported, draft)
         return _result(outcome, found, exported)
 
+    @_with_fallback
     def examine(self, case: Case, outcome: Outcome) -> Investigation | Outcome:
         """Confirm and blame the failure of a program, without shrinking, identifying or saving it."""
         wishes = self._wishes
@@ -111,8 +129,32 @@ class Triager:
             return old
         confirmed = study.confirm()
         study.blame = study.guilty_passes(case)
-        return self._last_checks(study, confirmed) or study
+        if dismissed := self._last_checks(study, confirmed):
+            return dismissed
+        start = study.shortest_start()
+        if start and not study.blame:
+            study.operator = format_of(case).ops(case)[start.last]
+        study.first_wrong = start if start and start.tensor else None
+        return study
 
+    @_with_fallback
+    def known_id(self, examined: Investigation, seconds: float) -> str:
+        """The id of the known issue that an examined failure is, if that can be shown in time, or ""."""
+        if examined.regression or examined.failure.verdict is Verdict.HANG:
+            return ""
+        case = examined.first_wrong.case if examined.first_wrong else examined.case
+        self._runner.cutoff = time.monotonic() + seconds
+        try:
+            outcome = self._runner.run(case, examined.wishes)
+            study = outcome.failure and Investigation(
+                case, outcome, self._runner, examined.wishes, self.patience()
+            )
+            found = study and self._follow(study)
+        finally:
+            self._runner.cutoff = math.inf
+        return found.stored.finding.id if isinstance(found, Sighting) and found.stored.known else ""
+
+    @_with_fallback
     def replay(self, stored: Stored) -> Result:
         """Run a finding on record again. If it fails in another way than it did, that is a failure like any other."""
         case, finding = self._records.case_of(stored), stored.finding
@@ -309,6 +351,8 @@ class Triager:
 
     def _last_checks(self, study: Investigation, confirmed: bool) -> Outcome | None:
         """The outcome if the failure is dismissed after all."""
+        if needs_the_memory(study.case, study.failure, self._subject.limits):
+            return Dismissal.TOO_LARGE.outcome(study.failure.message)
         if not confirmed and (dismissed := self._dismissed(study)):
             return dismissed
         if self._base.applies(study.outcome) and (
@@ -316,13 +360,13 @@ class Triager:
         ):
             return old
         study.disputed = self._second_opinion.agreeing(study, self._runner.cutoff)
-        study.find_operator()
         return None
 
     def _identify(self, study: Investigation) -> Sighting:
         """Save the finding, unless another process has saved the same bug meanwhile."""
         if earlier := self._earlier_bug(study):
             return earlier
+        study.find_operator()
         needs.note_outputs(study, self._subject, self._second_opinion.is_steady(study))
         return self._sightings.of_new(study, needs.bug_of(study, self._subject))
 

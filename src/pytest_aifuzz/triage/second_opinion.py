@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from ..core.case import Array, Case, format_of
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.outcome import Failed, Place, Tolerance, Verdict
 from ..core.subject import Subject
+from ..oracles.bystander import Bystander
 from ..oracles.compiler import Compiler
 from ..oracles.likeness import arrays_alike, outputs_alike
 from ..oracles.outputs import compare
@@ -31,6 +31,8 @@ class SecondOpinion:
     """Each compiler runs in a process of its own, started when it is first asked."""
 
     def __init__(self, subject: Subject) -> None:
+        #: The compiler under test once more.
+        self.bystander = Bystander(subject.backend)
         self._waiting = [
             name for name in dict.fromkeys([*_ORDER, *registry.compiler_names()]) if name != subject.name
         ]
@@ -57,25 +59,13 @@ class SecondOpinion:
             and outputs
             and failure.place.pipeline
             and study.case.format == "onnx"
-            and self._itself
+            and self.bystander.backend
         ):
             return study.steady
         with suppress(Failed, Unsupported, HarnessError, UsageError):
-            theirs = Compiler(self._itself)._execute(study.case, failure.place.pipeline)
+            theirs = Compiler(self.bystander.backend)._execute(study.case, failure.place.pipeline)
             return outputs_alike(failure, outputs, [pack(np.asarray(y)) for y in theirs])
         return False
-
-    @cached_property
-    def _itself(self) -> Backend | None:
-        """The compiler under test, in an interpreter of its own if it can run in one."""
-        if self._subject.backend is None:
-            return None
-        backend = registry.load_backend(self._subject.name, self._subject.backend._setup)
-        if not backend._stand_by(_SECONDS):
-            return None
-        if backend._setup.options:
-            backend.load()
-        return backend
 
     def _against_reference(self, case: Case, outputs: Sequence[Array], cutoff: float) -> list[str]:
         """Those that give `outputs` too, unless one of them agrees with the reference."""
@@ -115,5 +105,6 @@ class SecondOpinion:
         return None
 
     def close(self) -> None:
-        for backend in filter(None, [*self._backends, vars(self).get("_itself")]):
+        self.bystander.close()
+        for backend in self._backends:
             backend.close()

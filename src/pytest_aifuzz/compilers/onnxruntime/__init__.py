@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import sys
 import zlib
 from collections.abc import Sequence
+from contextlib import closing
 from traceback import FrameSummary
 from types import MappingProxyType
 from typing import Any
@@ -12,9 +14,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...core.backend import Pipeline
-from ...core.case import Array, Case
+from ...core.case import Array, Case, format_of
 from ...core.driven import DrivenBackend, trivial_onnx
-from ...core.errors import choose_all
+from ...core.errors import HarnessError, RemoteError, UsageError, choose_all
+from ...core.interpreter import Died, Interpreter
 from ...core.trace import Trace, current_trace
 from ...core.units import parse_names
 from . import driver
@@ -29,6 +32,7 @@ _PROBED = ("basic", "extended", "optimised", Promise.NOTHING)
 _MAX_PROBED_BYTES, _MAX_PROBED_NODES = 2**20, 100
 #: Saving and loading costs two more sessions, so a campaign does it for only some cases.
 _SAVED_ONE_IN = 6
+_START_SECONDS = 300
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is under development|is not a registered function/op|No corresponding Numpy type"
     r"|can't be converted to MLDataType|Unsupported model IR version|Failed to construct locale"
@@ -65,6 +69,7 @@ def run(model, inputs):
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
 {before}    session = ort.InferenceSession(model, options, {providers!r}, enable_fallback=False{disabled})
+    assert set({names!r}) <= set(session.get_providers()), "a provider could not start"
 {after}    return session.run(None, inputs)"""
 _SETTING = """\
     options.add_session_config_entry({!r}, "1")
@@ -79,10 +84,22 @@ _SAVE = """\
 _RELOAD = """\
     options.optimized_model_filepath = ""
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    first, session = session, ort.InferenceSession(path, options, session.get_providers(), enable_fallback=False)
+    first, session = session, ort.InferenceSession(path, options, {!r}, enable_fallback=False)
     before, after = ([(v.name, v.type) for v in s.get_inputs() + s.get_outputs()] for s in (first, session))
-    assert before == after, f"the saved model has other inputs or outputs: {before} became {after}"
+    assert before == after, f"the saved model has other inputs or outputs: {{before}} became {{after}}"
 """
+
+
+def _with_constants_apart(case: Case) -> Case:
+    """A model of IR version 3, which lists each constant as an input too, as version 4 writes it.
+
+    A saved model keeps such an input when its constant is folded away, so its interface could not be compared.
+    """
+    model = format_of(case).copy(case.program)
+    model.ir_version = 4
+    for info in [info for info in model.graph.input if info.name not in case.inputs]:
+        model.graph.input.remove(info)
+    return Case(model, case.inputs, origin=case.origin)
 
 
 class OnnxRuntime(DrivenBackend):
@@ -94,6 +111,7 @@ class OnnxRuntime(DrivenBackend):
     driver = driver
     broad_passes = BROAD
     pass_aliases = ALIASES
+    saturates_products = True
     thin_python = True
     defaults = MappingProxyType({"levels": "all", "providers": "CPUExecutionProvider", "passes": ""})
 
@@ -108,11 +126,27 @@ class OnnxRuntime(DrivenBackend):
             self._providers = choose_all(
                 "provider", parse_names(self.options["providers"]), self.inquire("providers")
             )
+            self._require_providers()
         if self.options["passes"]:
             # ONNX Runtime itself ignores a name that it does not know.
             known = self.inquire("passes", self._complete(self._everything()).options)
             self._only = choose_all("pass", parse_names(self.options["passes"]), known)
             self._others = [name for name in known if name not in self._only]
+
+    def _require_providers(self) -> None:
+        """A build lists the providers that it was compiled with, and runs on the CPU in place of one that cannot start."""
+        python = self._python or sys.executable
+        try:
+            # A process that has started CUDA cannot fork, so it is done elsewhere.
+            with closing(Interpreter(python, driver, timeout=_START_SECONDS)) as elsewhere:
+                started = elsewhere.call("started", trivial_onnx(), list(self._providers))
+        except (RemoteError, Died) as error:
+            raise UsageError(f"onnxruntime cannot start {', '.join(self._providers)}: {error}") from error
+        if missing := [name for name in self._providers if name not in started]:
+            raise UsageError(
+                f"onnxruntime cannot start {', '.join(missing)}, and would test {', '.join(started)} in its place; "
+                "check that its libraries, its driver and a device are there"
+            )
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
         stakes = at_stake(case.program) if case.format == "onnx" else {}
@@ -172,7 +206,15 @@ class OnnxRuntime(DrivenBackend):
             len(case.program.graph.node) <= _MAX_PROBED_NODES and case.program.ByteSize() < _MAX_PROBED_BYTES
         )
         probe = candidate_rules(case.program) if counted and small else ()
-        return super().run(case, self._complete(pipeline, probe), trace)
+        if pipeline.options.get("saved") and case.program.ir_version < 4:
+            case = _with_constants_apart(case)
+        try:
+            return super().run(case, self._complete(pipeline, probe), trace)
+        except Exception as error:
+            # From another interpreter, only the name of the type comes back.
+            if type(error).__name__ == driver.ProviderLost.__name__:
+                raise HarnessError(str(error)) from error
+            raise
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return [name for name in super().passes(self._complete(pipeline)) if name not in self._others]
@@ -202,8 +244,9 @@ class OnnxRuntime(DrivenBackend):
         options = _PLAIN | pipeline.options
         left_out = [*self._others, *options["without"]]
         return _SCRIPT.format(
-            **options,
+            **options | {"providers": driver.with_options(options["providers"])},
+            names=options["providers"],
             disabled=f", disabled_optimizers={left_out!r}" if left_out else "",
             before="".join(map(_SETTING.format, options["settings"])) + _SAVE * options["saved"],
-            after=_RELOAD * options["saved"],
+            after=_RELOAD.format(driver.with_options(options["providers"])) * options["saved"],
         )

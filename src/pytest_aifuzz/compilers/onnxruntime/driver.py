@@ -12,7 +12,11 @@ from typing import Any
 _TRANSFORMER = re.compile(r"GraphTransformer (\S+) modified: (\d)")
 #: The transformers that apply the rewrite rules.
 RULE_RUNNERS = ("Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer")
-_INFO, _FATAL = 1, 4
+_INFO, _ERROR, _FATAL = 1, 3, 4
+
+
+class ProviderLost(Exception):
+    """A session has fallen back on another provider, so it does not test what was asked for."""
 
 
 def load() -> dict[str, str]:
@@ -56,6 +60,8 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
         trace.fired(
             rule for rule in options["probe"] if _runner(rule) in fired and _fires(rule, model, options)
         )
+    if missing := [name for name in options["providers"] if name not in session.get_providers()]:
+        raise ProviderLost(f"a session of onnxruntime could not start {', '.join(missing)}")
     trace.phase("run")
     if any("float8" in output.type or "int4" in output.type for output in session.get_outputs()):
         raise NotImplementedError(
@@ -82,8 +88,23 @@ def _session(
         options.add_session_config_entry(key, "1")
     # The fallback would retry without the disabled list.
     return ort.InferenceSession(
-        model, options, list(setup["providers"]), disabled_optimizers=list(disabled), enable_fallback=False
+        model,
+        options,
+        with_options(setup["providers"]),
+        disabled_optimizers=list(disabled),
+        enable_fallback=False,
     )
+
+
+def with_options(providers: Any) -> list[Any]:
+    """By default, CUDA multiplies float32 with the ten bits of TF32."""
+    return [(name, {"use_tf32": "0"}) if name == "CUDAExecutionProvider" else name for name in providers]
+
+
+def started(trivial: bytes, providers: Any) -> list[str]:
+    """The providers that a session really gets. One that cannot start is left out with only a line in the log."""
+    setup = {"level": "ORT_DISABLE_ALL", "providers": providers, "settings": ()}
+    return list(_session(trivial, setup, (), _ERROR).get_providers())
 
 
 def _reloaded(model: bytes, options: dict[str, Any], disabled: Any) -> Any:

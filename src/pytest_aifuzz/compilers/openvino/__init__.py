@@ -57,6 +57,7 @@ class OpenVino(DrivenBackend):
     routes = ROUTES
     defaults = MappingProxyType({"device": "CPU"})
     narrows_float64 = True
+    narrows_int64 = True
     thin_python = True
     _blame_labels = False
     _blames_importer = True

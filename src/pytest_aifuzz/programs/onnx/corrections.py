@@ -15,7 +15,7 @@ from onnx.reference.ops.op_cast import cast_to
 from onnx.reference.ops.op_scatter_elements import scatter_elements
 
 from ...core.case import Array
-from . import windows
+from . import resizing, windows
 
 
 def _erf(x: Array) -> Array:
@@ -177,6 +177,7 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     "DequantizeLinear": _dequantize_linear,
     "Erf": lambda opset, x: _erf(x).astype(x.dtype),
     "Gelu": _gelu,
+    "GlobalLpPool": lambda opset, x, *, p: (np.abs(x) ** p).sum(_spatial(x), keepdims=True) ** (1 / p),
     "GlobalMaxPool": lambda opset, x: x.max(_spatial(x), keepdims=True),
     "GroupNormalization": _group_normalization,
     "Hardmax": _softmax_family(_hardmax),
@@ -187,8 +188,13 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     "MaxPool": windows.max_pool,
     "Mean": lambda opset, *xs: sum(xs[1:], xs[0]) / len(xs),
     "Mish": lambda opset, x: x * np.tanh(np.logaddexp(0, x)),
+    "Optional": lambda opset, x=None, **_: (x,),
+    "OptionalGetElement": lambda opset, x: (x,),
+    "OptionalHasElement": lambda opset, x=None: np.array(x is not None),
     "Pad": _pad,
+    "Pow": lambda opset, x, y, **_: np.power(x, y) if opset < 7 else NotImplemented,
     "QuantizeLinear": _quantize_linear,
+    "Resize": resizing.resize,
     "Scatter": _scatter,
     "Slice": _slice,
     "Softmax": _softmax_family(_softmax),
@@ -196,4 +202,5 @@ CORRECTIONS: dict[str, Callable[..., Any]] = {
     "Softsign": lambda opset, x: x / (1 + np.abs(x)),
     "Squeeze": _squeeze,
     "Unsqueeze": _unsqueeze,
+    "Upsample": resizing.upsample,
 }

@@ -12,10 +12,21 @@ import onnx
 
 from ...core.case import Array, Case
 from ...core.diagram import Diagram
-from ...core.errors import Unevaluable
-from ...core.format import Drawn, Exporter, Format, Reducer, Undefined
+from ...core.errors import TooLarge, Unevaluable
+from ...core.format import Drawn, Exporter, Format, Latitude, Reducer, Undefined
 from ...core.properties import Property, Substitute
-from . import jitter, properties, reducers, standard, storage, substitution, text
+from . import (
+    adoption,
+    declarations,
+    jitter,
+    latitude,
+    properties,
+    reducers,
+    standard,
+    storage,
+    substitution,
+    text,
+)
 from .control import everywhere
 from .diagram import diagram
 from .graph import Graph, evaluated
@@ -120,7 +131,7 @@ class Onnx:
         return storage.bind(program, inputs, origin)
 
     def draw(self, program: onnx.ModelProto, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
-        return [Drawn(self.bind(program, None, origin), {})]
+        return adoption.with_drawn_inputs(program, origin, sizes)
 
     def rebind(self, case: Case, program: onnx.ModelProto) -> Case:
         require_same_interface(case, program)
@@ -197,9 +208,18 @@ class Onnx:
 
     def undefined(self, case: Case) -> Undefined:
         try:
-            return evaluated(case).copy().undefined(trusted=True)
+            graph = evaluated(case)
+        except TooLarge as error:
+            return Undefined((str(error),) * len(case.program.graph.output), str(error))
         except Unevaluable:  # Perhaps because of a trap, which this finds first.
             return Graph.of(case).undefined()
+        undefined = graph.copy().undefined(trusted=True)
+        if not undefined.trap and (untrue := next(declarations.untrue(case.program, graph.values), None)):
+            return Undefined((untrue.problem,) * len(graph.outputs), untrue.problem)
+        return undefined
+
+    def latitudes(self, case: Case, beyond: latitude.Beyond | None = None) -> list[Latitude]:
+        return latitude.latitudes(evaluated(case), beyond)
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
         return jitter.jittered(evaluated(case), amplitude, single)

@@ -12,6 +12,7 @@ import numpy as np
 from ...core.arrays import epsilon, is_float
 from ...core.case import Array
 from ...core.errors import Unevaluable
+from .corrections import CORRECTIONS
 from .graph import Graph
 from .node import Node
 from .noise import EPSILON_32, NOISE, Noise
@@ -21,6 +22,7 @@ from .semantics import CASTS, EXACT_OPERANDS, MOVEMENT, PREDICATES, SCATTERS
 
 _LARGE = 2**16
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_SUMS = ("Add", "Sub", "Sum")
 _ON_A_TIE = {"Equal": True, "GreaterOrEqual": True, "LessOrEqual": True, "Greater": False, "Less": False}
 
 
@@ -54,10 +56,25 @@ def _noisy_values(graph: Graph, noise: _Noise, narrow: bool) -> dict[str, Any]:
     values: dict[str, Any] = {**graph.constants, **graph.inputs}
     if narrow:
         values = {name: _to_single(x) for name, x in values.items()}
+    summed = {name for node in graph.nodes if node.op in _SUMS for name in node.inputs}
     for node in graph.nodes:
-        results = noise.run(graph, node, operands_of(node, values), requantised.get(node))
+        operands = operands_of(node, values)
+        if summed.isdisjoint(node.outputs) and _works_on_masks(node, operands):
+            results = kernel(node, graph.opsets).run_as_given(operands)
+        else:
+            results = noise.run(graph, node, operands, requantised.get(node))
         values.update(results_of(node, results))
     return values
+
+
+def _works_on_masks(node: Node, operands: list[Any]) -> bool:
+    """Whether it combines only zeros and ones, as `1 - mask` does. That is exact, unless it is part of a longer sum.
+
+    Noise here would be fatal, since such a mask is multiplied by a huge number next.
+    """
+    if node.op not in ("Sub", "Mul") or operands[0].dtype != operands[1].dtype:
+        return False
+    return all(_floating(x) and ((x == 0) | (x == 1)).all() for x in sorted(operands, key=np.size))
 
 
 def _requantised(graph: Graph) -> dict[Node, Any]:
@@ -172,7 +189,13 @@ class _Noise(Noise):
             return [np.where(ties, _ON_A_TIE.get(node.op, False), step.run_as_given(operands)[0])]
         if node.op in CASTS:
             return [self._cast(step, operands, graph.values[node.outputs[0]])]
-        if not step.rounds or (node.op in SCATTERS and step.attributes.get("reduction", "none") == "none"):
+        # A reduction of nothing has the value that the standard names.
+        named = node.op.startswith("Reduce") and not plain[0].size
+        if (
+            named
+            or not step.rounds
+            or (node.op in SCATTERS and step.attributes.get("reduction", "none") == "none")
+        ):
             return step.run_as_given(operands)
 
         for index, value in enumerate(plain):
@@ -182,15 +205,43 @@ class _Noise(Noise):
                 operands[index] = self.perturb(operands[index], self.epsilon(node.op, value), value.dtype)
         if requantised is not None and node.op == "QuantizeLinear":
             operands[0] = operands[0] + self.uniform(operands[0]) * requantised
-        results = step.run_as_given(operands)
+        results = self._leaning_resize(step, operands) or step.run_as_given(operands)
+        if node.op == "Softmax" and step.opset >= 13 and results[0].size:
+            results[0] = self._any_winner(step.attributes["axis"], operands[0], plain[0], results[0])
+        elif node.op == "Softmax" and results[0].size:
+            rows = math.prod(plain[0].shape[: step.attributes["axis"]])
+            matrices = (x.reshape(rows, -1) for x in (operands[0], plain[0], results[0]))
+            results[0] = self._any_winner(1, *matrices).reshape(plain[0].shape)
         if requantised is not None and node.op == "DequantizeLinear":
             results[0] = results[0] + self.uniform(results[0]) * requantised
         if (error := _hidden_error(step, operands, results[0])) is not None:
             results[0] = results[0] + self.uniform(results[0]) * error * self._size * EPSILON_32
         return [
-            self.result(node.op, y, like, operands) if _floating(like) else y
+            self.result(node.op, y, like, operands, bool(node.domain)) if _floating(like) else y
             for y, like in zip(results, nominal, strict=True)
         ]
+
+    def _leaning_resize(self, step: Kernel, operands: list[Any]) -> list[Any]:
+        """The result with source coordinates rounded up or down, where that decides between two neighbours."""
+        if step.op not in ("Resize", "Upsample") or step.attributes["mode"] != "nearest":
+            return []
+        lean = int(self._rng.choice((-1, 1)))
+        y = CORRECTIONS[step.op](step.opset, *operands, **step.attributes, lean=lean)
+        return [] if y is NotImplemented else [y]
+
+    def _any_winner(self, axis: int, noisy: Array, plain: Array, y: Array) -> Array:
+        """Where rounding outweighs the gaps between the highest scores, each of them may get any weight.
+
+        Noise alone would let only one of them win in each run, however many there are.
+        """
+        highest = plain.argmax(axis, keepdims=True)
+        top = np.take_along_axis(plain, highest, axis)
+        doubt = 2 * np.abs(np.take_along_axis(noisy, highest, axis) - top)
+        if not (doubt > 1).any():
+            return y
+        contenders = (plain + np.abs(noisy - plain) >= top - doubt) & (doubt > 1)
+        contenders &= contenders.sum(axis, keepdims=True) > 1
+        return np.where(contenders, self.uniform(y) > 0, y).astype(y.dtype)
 
     def _cast(self, step: Kernel, operands: list[Any], like: Array) -> Any:
         if is_half(like) and operands[0].dtype.kind in "fiub":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,24 @@ from onnx.reference.op_run import OpRun
 
 from ...core.arrays import strings_as_objects
 from ...core.case import Array
-from ...core.errors import Unevaluable
+from ...core.errors import Refused, Unevaluable
+from ...core.fallback import current_fallback
+from . import foreign
 from .control import Unrolling
 from .corrections import CORRECTIONS
 from .node import Node, defaults
 from .quiet import quiet
 from .semantics import CASTS, EXACT
+from .sizes import require_room
 
 #: Versions by domain, as pairs.
 Opsets = tuple[tuple[str, int], ...]
 Operands = Sequence[Any]
 #: Their attributes or operands say which results are wide.
 _OWN_PRECISION = {*CASTS, "BitCast", "DequantizeLinear", "LinearAttention"}
+_KNOWN_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
+#: Of `ai.onnx.ml`, the standard has examples of only these. For others, onnx.reference is untested and can be wrong.
+_TESTED_ML = ("ArrayFeatureExtractor", "Binarizer", "LabelEncoder", "TreeEnsemble")
 
 
 class Kernel:
@@ -33,6 +39,7 @@ class Kernel:
 
     def __init__(self, node: Node, opsets: Opsets) -> None:
         self.op = node.op
+        self.domain = node.domain
         self.opset = dict(opsets).get(node.domain, 1)
         self.results = len(node.outputs)
         self._node = node
@@ -47,7 +54,6 @@ class Kernel:
             k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()
         }
         self._correction = None if node.domain else CORRECTIONS.get(node.op)
-        self._evaluator: ReferenceEvaluator | None = None
 
     def run(self, operands: Operands) -> list[Any]:
         """Half precision is computed in float32 and rounded once."""
@@ -55,6 +61,7 @@ class Kernel:
             values = dict(zip(self._node.reads, operands, strict=True))
             evaluate(Unrolling(values, self.opset).once(self._node), values, self._opsets)
             return [values[name] if name else None for name in self._node.outputs]
+        require_room(self._proto, self.opset, operands)
         narrow = next((x.dtype for x in operands if is_half(x)), None)
         if self.op.startswith("Reduce") and operands[0].dtype.kind in "iu":
             # NumPy widens integer sums.
@@ -89,13 +96,17 @@ class Kernel:
     @quiet
     def run_as_given(self, operands: Operands) -> list[Any]:
         try:
+            if self.opset < 7 and self.attributes.get("broadcast") and "axis" in self.attributes:
+                operands = _aligned_at(self.attributes["axis"], *operands)
             results: Any = NotImplemented
             if self._correction:
                 results = self._correction(self.opset, *operands, **self.attributes)
             if results is NotImplemented:
                 results = self._run_upstream(operands)
+        except Unevaluable:
+            raise
         except Exception as error:
-            raise Unevaluable(f"the reference cannot run {self.op}: {error.__cause__ or error!r}") from error
+            raise Refused(f"the reference cannot run {self.op}: {error.__cause__ or error!r}") from error
         results = results if isinstance(results, tuple) else (results,)
         wanted = self.results
         if len(results) < wanted:
@@ -105,15 +116,33 @@ class Kernel:
 
     def _run_upstream(self, operands: Operands) -> tuple[Any, ...]:
         if self._evaluator is None:
-            nested = any(a.type == onnx.AttributeProto.GRAPH for a in self._proto.attribute)
-            graph = onnx.GraphProto(node=[self._proto])
-            graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._node.outputs)
-            new_ops = _corrected_ops() if nested else None
-            self._evaluator = ReferenceEvaluator(graph, dict(self._opsets), new_ops=new_ops)
+            if fallback := current_fallback():
+                return foreign.run_alone(self._proto, self._opsets, operands, fallback)
+            raise Unevaluable(f"the reference lacks {'.'.join(filter(None, (self.domain, self.op)))}")
         (step,) = self._evaluator.rt_nodes_
         if step.need_context():
             return tuple(self._evaluator.run(None, dict(zip(self._node.reads, operands, strict=True))))
         return tuple(step.run(*operands))
+
+    @cached_property
+    def _evaluator(self) -> ReferenceEvaluator | None:
+        """None if onnx.reference lacks the operator."""
+        if self.domain not in _KNOWN_DOMAINS or not onnx.defs.has(self.op, self.opset, self.domain):
+            return None
+        if self.domain == "ai.onnx.ml" and self.op not in _TESTED_ML:
+            return None
+        nested = any(a.type == onnx.AttributeProto.GRAPH for a in self._proto.attribute)
+        graph = onnx.GraphProto(node=[self._proto])
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._node.outputs)
+        try:
+            return ReferenceEvaluator(graph, dict(self._opsets), new_ops=_corrected_ops() if nested else None)
+        except RuntimeError:  # Some operators lack only their oldest versions.
+            return None
+
+
+def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:
+    """Before opset 7, the axes of the second operand stand for those of the first from `axis` on."""
+    return [a, b.reshape(*b.shape, *[1] * (a.ndim - axis % a.ndim - b.ndim))]
 
 
 def is_half(value: Any) -> bool:

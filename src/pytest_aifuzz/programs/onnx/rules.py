@@ -47,21 +47,38 @@ def _labels(a: Attributes, operands: Operands) -> bool:
 
 
 def _pad(a: Attributes, operands: Operands) -> bool:
-    x, pads, axes = operands[0], a.get("pads", _operand(operands, 1)), _operand(operands, 3)
+    x, pads, axes = (
+        operands[0],
+        a.get("pads", a.get("paddings", _operand(operands, 1))),
+        _operand(operands, 3),
+    )
     extents = np.array(x.shape, np.int64)[slice(None) if axes is None else axes]
-    if len(pads) != 2 * len(extents):
+    if len(pads) != 2 * len(extents) or not _names_each_axis_once(a, operands, 3):
         return False
     widths = np.reshape(pads, (2, -1))
     left = extents + np.minimum(widths, 0).sum(0)
     if a["mode"] == "constant":
-        return True
+        return bool((extents + widths.sum(0) >= 0).all())
     return bool((left > 0).all() and (a["mode"] != "reflect" or (widths < left).all()))
 
 
 def _resize(a: Attributes, operands: Operands) -> bool:
+    """Before opset 11, the scales follow the data."""
+    axes = len(a.get("axes", operands[0].shape))
+    old = "coordinate_transformation_mode" not in a
+    region, scales, sizes = (None, operands[1], None) if old else (_operand(operands, i) for i in (1, 2, 3))
+    given = [x for x in (scales, sizes) if x is not None and x.size]
+    if len(given) != 1 or given[0].size != axes or not _names_each_axis_once(a, operands, None):
+        return False
+    if given[0] is scales and not (scales > 0).all():
+        return False
     cropping = a.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-    region = _operand(operands, 1)
-    return not cropping or (region is not None and region.size == 2 * len(a.get("axes", operands[0].shape)))
+    return not cropping or (region is not None and region.size == 2 * axes)
+
+
+def _upsample(a: Attributes, operands: Operands) -> bool:
+    scales = np.array(a["scales"] if "scales" in a else operands[1])
+    return bool(scales.shape == (operands[0].ndim,) and (scales >= 1).all())
 
 
 def _attention(a: Attributes, operands: Operands) -> bool:
@@ -116,8 +133,49 @@ def _reshape(a: Attributes, operands: Operands) -> bool:
 
 
 def _slice(a: Attributes, operands: Operands) -> bool:
-    starts = a.get("starts", _operand(operands, 1))
-    return a.get("axes", _operand(operands, 3)) is not None or len(starts) == operands[0].ndim
+    starts, ends, axes, steps = (
+        a.get(name, _operand(operands, place))
+        for place, name in enumerate(("starts", "ends", "axes", "steps"), 1)
+    )
+    if axes is None:
+        axes = range(operands[0].ndim)
+    lengths = {len(x) for x in (starts, ends, axes, steps) if x is not None}
+    return len(lengths) == 1 and _are_distinct_axes(axes, operands[0].ndim) and (steps is None or steps.all())
+
+
+def _are_distinct_axes(axes: Any, rank: int) -> bool:
+    axes = np.ravel(axes).tolist()
+    return all(-rank <= axis < rank for axis in axes) and len({axis % rank for axis in axes}) == len(axes)
+
+
+def _names_each_axis_once(a: Attributes, operands: Operands, place: int | None) -> bool:
+    """`place` is that of the operand with the axes, where they are no attribute."""
+    axes = a.get("axes", None if place is None else _operand(operands, place))
+    return axes is None or _are_distinct_axes(axes, operands[0].ndim)
+
+
+def _unsqueeze(a: Attributes, operands: Operands) -> bool:
+    axes = a.get("axes", _operand(operands, 1))
+    return _are_distinct_axes(axes, operands[0].ndim + np.size(axes))
+
+
+def _squeeze(a: Attributes, operands: Operands) -> bool:
+    axes = a.get("axes", _operand(operands, 1))
+    return axes is None or all(operands[0].shape[axis] == 1 for axis in np.ravel(axes))
+
+
+def _top_k(a: Attributes, operands: Operands) -> bool:
+    k = np.ravel(a.get("k", _operand(operands, 1)))
+    return _has_axis(a, operands) and k.size == 1 and bool(0 <= k[0] <= operands[0].shape[a["axis"]])
+
+
+def _split(a: Attributes, operands: Operands) -> bool:
+    parts = a.get("split", _operand(operands, 1))
+    return parts is None or bool(np.min(parts) >= 0 and np.sum(parts) == operands[0].shape[a.get("axis", 0)])
+
+
+def _one_hot(a: Attributes, operands: Operands) -> bool:
+    return bool(operands[1].size == 1 and operands[1].item() >= 1 and operands[2].shape == (2,))
 
 
 def _elements(a: Attributes, operands: Operands) -> bool:
@@ -135,7 +193,11 @@ def _quantisation(a: Attributes, operands: Operands) -> bool:
     x, scale, zero = operands[0], operands[1], _operand(operands, 2)
     if zero is not None and zero.shape != scale.shape and zero.size * scale.size != 1:
         return False
-    if scale.size == 1 or a.get("block_size"):
+    if block := a.get("block_size"):
+        blocked = list(x.shape)
+        blocked[a["axis"]] = -(-x.shape[a["axis"]] // block)
+        return bool(scale.shape == tuple(blocked))
+    if scale.size == 1:
         return True
     return "axis" in a and scale.shape == (x.shape[a["axis"]],)
 
@@ -153,7 +215,7 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
         (_labels, "has a label that is out of range"),
     ),
     **dict.fromkeys(
-        ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK"),
+        ("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax"),
         (_has_axis, "has no such axis"),
     ),
     **dict.fromkeys(("CumProd", "CumSum", *_REDUCTIONS), (_has_axes, "has no such axis")),
@@ -168,11 +230,19 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
     **dict.fromkeys(
         ("DequantizeLinear", "QuantizeLinear"), (_quantisation, "has parameters that do not fit its input")
     ),
-    "Slice": (_slice, "has no axes, and not one start for each axis"),
+    "Slice": (_slice, "has bounds that do not fit its axes, an axis twice, or a step of zero"),
+    "Squeeze": (_squeeze, "removes an axis whose extent is not 1"),
+    "Unsqueeze": (_unsqueeze, "has an axis twice, or one that is out of range"),
+    "TopK": (_top_k, "has no such axis, or not that many elements"),
+    "Split": (_split, "has parts that do not add up to its input"),
+    "OneHot": (_one_hot, "has no positive depth, or not two values"),
+    "Range": (lambda _, x: bool(x[2].all()), "has a step of zero"),
     "Attention": (_attention, "has heads or caches that do not agree"),
     "Clip": (
-        lambda a, _: a.get("min", -np.inf) <= a.get("max", np.inf),
-        "has its bounds the wrong way round",
+        lambda a, x: (
+            a.get("min", -np.inf) <= a.get("max", np.inf) and all(b is None or b.size == 1 for b in x[1:])
+        ),
+        "has bounds that are no scalars, or attributes that are the wrong way round",
     ),
     "Cast": (lambda a, _: a.get("saturate", 1) or a["to"] in _FLOAT8, "sets saturate for a type without it"),
     "CastLike": (
@@ -180,7 +250,7 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
         "sets saturate for a type without it",
     ),
     "CenterCropPad": (
-        lambda a, x: x[1].size == len(a.get("axes", x[0].shape)),
+        lambda a, x: x[1].size == len(a.get("axes", x[0].shape)) and _names_each_axis_once(a, x, None),
         "has not one extent for each axis",
     ),
     **dict.fromkeys(
@@ -189,17 +259,14 @@ _RULES: dict[str, tuple[Callable[[Attributes, Operands], bool], str]] = {
     "MaxUnpool": (_unpool, "has indices or an output shape that do not fit its input"),
     "Pad": (_pad, "has pads that do not fit its input"),
     "Reshape": (_reshape, "has a shape with a negative extent"),
-    "Resize": (_resize, "crops without a region"),
+    "Resize": (_resize, "has scales, sizes or a region that do not fit its axes"),
     "ReverseSequence": (
         lambda a, x: a["batch_axis"] != a["time_axis"] and x[1].shape == (x[0].shape[a["batch_axis"]],),
         "has not one length for each sequence",
     ),
     "STFT": (lambda _, x: any(operand is not None for operand in x[2:]), "has no frame length"),
     "Tile": (lambda _, x: len(x) != 2 or x[1].size == x[0].ndim, "has not one count for each axis"),
-    "Upsample": (
-        lambda a, x: len(x) < 2 or x[1].shape == (x[0].ndim,),
-        "has not one scale for each axis",
-    ),
+    "Upsample": (_upsample, "has not one scale of at least 1 for each axis"),
 }
 
 

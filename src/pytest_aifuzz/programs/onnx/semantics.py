@@ -11,6 +11,18 @@ MOVEMENT = _names("""
     GatherElements GatherND Identity Pad Reshape ReverseSequence Shape Size Slice SpaceToDepth Split Squeeze
     Tile Transpose Trilu Unsqueeze Where
 """)
+#: Each element of a result is one of the first operand's, and the other operands only say which.
+MOVES_FIRST_OPERAND = _names("""
+    Compress DepthToSpace Expand Flatten Gather GatherElements GatherND Identity Reshape ReverseSequence Slice
+    SpaceToDepth Split Squeeze Tile Transpose Unsqueeze
+""")
+#: Each element of the result depends only on the operands' elements that broadcast to its place.
+ELEMENTWISE = _names("""
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu
+    Clip Cos Cosh Div Elu Equal Erf Exp Expm1 Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN
+    LeakyRelu Less LessOrEqual Log Log1p Max Mean Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu
+    Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
+""")
 PREDICATES = _names("Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual")
 #: Exact, but the standard does not say where NaN sorts.
 ORDERING = _names("""
@@ -19,8 +31,8 @@ ORDERING = _names("""
 """)
 CASTS = _names("Cast CastLike")
 SCATTERS = _names("Scatter ScatterElements ScatterND")
-#: Have the one right answer for NaN and infinity that IEEE 754 gives.
-IEEE = MOVEMENT | PREDICATES | CASTS | _names("Abs Add Ceil Div Floor Mul Neg Round Sub")
+#: Have one right answer for NaN and infinity, which IEEE 754 or the standard's own text gives.
+IEEE = MOVEMENT | PREDICATES | CASTS | _names("Abs Add Ceil Div Floor Mod Mul Neg Reciprocal Round Sqrt Sub")
 #: Never round.
 EXACT = MOVEMENT | PREDICATES | ORDERING | _names("Abs Ceil Floor Neg NonZero OneHot Round")
 

@@ -3,32 +3,28 @@
 from __future__ import annotations
 
 import os
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import external_data_helper, helper
+from onnx import external_data_helper
 
 from ...core.case import Array, Case
-from ...core.errors import InvalidProgram, Unevaluable, UsageError
+from ...core.errors import InvalidProgram, UsageError
+from ...core.file_kinds import what_it_is
 from ...core.files import decode_text
-from .graph import Graph
-from .node import DTYPES
-from .tensors import Tensors
+from . import drawing, leniency
+from .size_search import SizeSearch
 
 #: Protocol buffers end at 2 GB. BERT-base takes 0.4.
 MAX_MODEL_BYTES = 1536 * 2**20
 MAX_TEXT_BYTES = 64 * 2**20
 MAX_NODES = 50_000
 MAX_NESTING = 64
-MAX_INPUT_ELEMENTS = 2**27
 _TEXT_SUFFIXES = {".onnxtxt", ".onnxtext", ".txt"}
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
-_SYMBOLIC_EXTENT = 2
-_INPUT_ATTEMPTS = 8
 
 
 def validate(model: object, types: bool = True) -> None:
@@ -64,9 +60,12 @@ def read(path: Path, limit: int = MAX_MODEL_BYTES) -> onnx.ModelProto:
     """Binary, with any external data beside it, or ONNX text."""
     model = skim(path, limit)
     with _reading(path):
-        _refuse_above(path.stat().st_size + sum(_external_sizes(model, path.parent)), limit)
-        external_data_helper.load_external_data_for_model(model, str(path.parent))
-        validate(model)
+        _load_external_data(model, path, limit)
+        leniency.sort_nodes(model.graph)
+        try:
+            validate(model)
+        except InvalidProgram:
+            validate(*leniency.with_formalities(model))
     return model
 
 
@@ -75,6 +74,8 @@ def skim(path: Path, limit: int) -> onnx.ModelProto:
     textual = path.suffix.lower() in _TEXT_SUFFIXES
     with _reading(path):
         _refuse_above(path.stat().st_size, min(limit, MAX_TEXT_BYTES) if textual else limit)
+        if kind := what_it_is(path):
+            raise ValueError(kind)
         data = path.read_bytes()
         model = _parse(data) if textual else onnx.ModelProto.FromString(data)
         if not model.graph.output:
@@ -122,21 +123,37 @@ def _parse(data: bytes) -> onnx.ModelProto:
     return onnx.parser.parse_model(text)
 
 
-def _external_sizes(model: onnx.ModelProto, folder: Path) -> Iterator[int]:
-    external = filter(external_data_helper.uses_external_data, model.graph.initializer)
-    for location in {external_data_helper.ExternalDataInfo(tensor).location for tensor in external}:
-        file = (folder / location).resolve()
-        if not file.is_relative_to(folder.resolve()):
-            raise ValueError(f"its external data {location!r} lies outside the model's folder")
-        yield file.stat().st_size
+def _load_external_data(model: onnx.ModelProto, path: Path, limit: int) -> None:
+    tensors = list(filter(external_data_helper.uses_external_data, model.graph.initializer))
+    locations = [external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors]
+    files = {location: _external_file(location, path) for location in locations}
+    _refuse_above(sum(file.stat().st_size for file in (path, *files.values())), limit)
+    for tensor, location in zip(tensors, locations, strict=True):
+        # ONNX follows no links, so it is told where they lead.
+        next(entry for entry in tensor.external_data if entry.key == "location").value = files[location].name
+        external_data_helper.load_external_data_for_tensor(tensor, str(files[location].parent))
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+    external_data_helper.load_external_data_for_model(model, str(path.parent.resolve()))
+
+
+def _external_file(location: str, model: Path) -> Path:
+    """It must lie in the model's folder. If both are links, as in Hugging Face's cache, they may lead into another."""
+    named = model.parent / location
+    folder, file = model.parent.resolve(), named.resolve()
+    linked_alike = named.parent.resolve().is_relative_to(folder) and file.parent == model.resolve().parent
+    if not (file.is_relative_to(folder) or linked_alike):
+        raise ValueError(f"its external data {location!r} lies outside the model's folder")
+    if "Git LFS" in (kind := what_it_is(file)):
+        raise ValueError(f"for its external data {location!r}: {kind}")
+    return file
 
 
 def bind(model: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
-    defaulted = {tensor.name for tensor in model.graph.initializer}
-    declared = {info.name: info for info in model.graph.input}
-    needed = [name for name in declared if name not in defaulted]
     if inputs is None:
-        return _draw_inputs(model, origin)
+        return Case(model, SizeSearch(model, {}).first().inputs, origin=origin)
+    declared = {info.name: info for info in model.graph.input}
+    needed = [info.name for info in drawing.free_inputs(model)]
     if not set(needed) <= set(inputs) <= set(declared):
         raise UsageError(f"the model takes the inputs {needed}, but those given are {list(inputs)}")
     extents: dict[str, int] = {}
@@ -146,16 +163,8 @@ def bind(model: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -
     return Case(model, checked, origin=origin)
 
 
-def _dtype(info: onnx.ValueInfoProto) -> np.dtype[np.generic]:
-    if not info.type.HasField("tensor_type"):
-        raise UsageError(
-            f"the input {info.name!r} is not a tensor; sequences, maps and optionals cannot be fed"
-        )
-    return helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
-
-
 def _checked(info: onnx.ValueInfoProto, array: Array, extents: dict[str, int]) -> Array:
-    dtype = _dtype(info)
+    dtype = drawing.dtype_of(info)
     if array.dtype.kind == "V" and dtype.isbuiltin == 2 and array.itemsize == dtype.itemsize:
         array = array.view(dtype)  # The .npy format forgets bfloat16 and its kin.
     if array.dtype.newbyteorder("=") == dtype or (array.dtype.kind, dtype.kind) == ("U", "O"):
@@ -163,9 +172,9 @@ def _checked(info: onnx.ValueInfoProto, array: Array, extents: dict[str, int]) -
     if array.dtype != dtype:
         raise UsageError(f"the input {info.name!r} must be {dtype}, but is {array.dtype}")
     dims = info.type.tensor_type.shape.dim
-    fits = len(dims) == array.ndim
+    fits = len(dims) == array.ndim or not info.type.tensor_type.HasField("shape")
     for dim, extent in zip(dims, array.shape, strict=False):
-        if dim.dim_param:
+        if dim.dim_param not in ("", "?"):
             fits &= extents.setdefault(dim.dim_param, extent) == extent
         elif dim.HasField("dim_value") and dim.dim_value >= 0:
             fits &= dim.dim_value == extent
@@ -173,47 +182,3 @@ def _checked(info: onnx.ValueInfoProto, array: Array, extents: dict[str, int]) -
         wanted = [extents.get(d.dim_param, d.dim_param) if d.dim_param else d.dim_value for d in dims]
         raise UsageError(f"the input {info.name!r} must have the shape {wanted}, but has {list(array.shape)}")
     return array
-
-
-def drawn_inputs(model: onnx.ModelProto) -> Iterator[dict[str, Array]]:
-    """Values of both signs, then milder ones."""
-    tensors = Tensors(random.Random(0))
-    defaulted = {tensor.name for tensor in model.graph.initializer}
-    for attempt in range(_INPUT_ATTEMPTS):
-        yield {x.name: _draw(tensors, x, attempt) for x in model.graph.input if x.name not in defaulted}
-
-
-def _draw_inputs(model: onnx.ModelProto, origin: str) -> Case:
-    """The first with which every output is defined."""
-    fallback = None
-    for inputs in drawn_inputs(model):
-        case = Case(model, inputs, origin=origin)
-        try:
-            undefined = Graph.of(case).undefined()
-        except Unevaluable:
-            continue
-        if not any(undefined.outputs):
-            return case
-        if not undefined.trap:
-            fallback = fallback or case
-    return fallback or case
-
-
-def _draw(tensors: Tensors, info: onnx.ValueInfoProto, attempt: int) -> Array:
-    dtype = _dtype(info)
-    free = _SYMBOLIC_EXTENT if attempt < _INPUT_ATTEMPTS - 1 else 1
-    dims = info.type.tensor_type.shape.dim
-    shape = tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else free for dim in dims)
-    if np.prod(shape, dtype=float) > MAX_INPUT_ELEMENTS:
-        raise UsageError(
-            f"the input {info.name!r} has more than the limit of {MAX_INPUT_ELEMENTS:,} elements"
-        )
-    name = dtype.name if dtype.name in DTYPES else "float32"
-    if name == "bool":
-        return tensors.values(name, shape)
-    if name.startswith("float"):
-        low, high = (-2.0, 2.0) if attempt < 3 else (0.1, 0.9)
-    else:
-        low, high = ((0 if name[0] == "u" else -3, 4), (0, 1), (1, 1), (0, 0))[attempt % 4]
-    array = tensors.uniform(name, shape, low, high)
-    return array.astype(str).astype(object) if dtype.hasobject else array.astype(dtype)

@@ -21,6 +21,12 @@ def _text(model: onnx.ModelProto) -> str:
     return f"{header}>\n" + re.sub(r" +\n", "\n", rest).replace("=  {", "= {").strip()
 
 
+def _telling(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """The declared types of values that nodes make. A compiler trusts them, so they are part of the program."""
+    made = {name for node in graph.node for name in node.output}
+    return [info for info in graph.value_info if info.name in made]
+
+
 def render(model: onnx.ModelProto) -> str:
     shown = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     graph = shown.graph
@@ -28,7 +34,8 @@ def render(model: onnx.ModelProto) -> str:
     graph.node.extend(model.graph.node)
     graph.input.extend(model.graph.input)
     graph.output.extend(model.graph.output)
-    notes = []
+    graph.value_info.extend(_telling(model.graph))
+    declared, notes = len(graph.value_info), []
     for tensor in model.graph.initializer:
         if math.prod(tensor.dims) > _SHOWN_ELEMENTS:
             graph.value_info.append(
@@ -39,7 +46,7 @@ def render(model: onnx.ModelProto) -> str:
         if tensor.data_type == onnx.TensorProto.FLOAT16:  # ONNX text shows its bits.
             values = ", ".join(map(str, numpy_helper.to_array(tensor).ravel()))
             notes.append(f"# {tensor.name!r} holds {values}")
-    if graph.value_info:
+    if len(graph.value_info) > declared:
         notes.append(f"# constants of more than {_SHOWN_ELEMENTS} elements are shown without their values")
     return clip("\n".join([_text(shown), *notes]))
 

@@ -29,6 +29,7 @@ class _AsOnnx:
     """As much of a `Kernel` as the rules ask for."""
 
     opset = 21
+    domain = ""
 
     def __init__(self, operator: Operator, attributes: dict[str, Any]) -> None:
         self.op = operator.like

@@ -1,0 +1,42 @@
+"""A second copy of the compiler under test, in an interpreter of its own, which this process may call unprotected."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from ..core import registry
+from ..core.backend import Backend
+from ..core.case import Array, Case
+from ..core.errors import Unevaluable
+from .compiler import Compiler
+
+_SECONDS = 60
+
+
+class Bystander:
+    """The interpreter is started when it is first needed."""
+
+    def __init__(self, original: Backend | None) -> None:
+        self._original = original
+
+    @cached_property
+    def backend(self) -> Backend | None:
+        """None if there is no compiler, or it cannot run in another interpreter."""
+        if self._original is None:
+            return None
+        backend = registry.load_backend(self._original.name, self._original._setup)
+        if not backend._stand_by(_SECONDS):
+            return None
+        if backend._setup.options:
+            backend.load()
+        return backend
+
+    def stand_in(self, case: Case) -> list[Array]:
+        """As a `Fallback` for the reference."""
+        if self.backend is None:
+            raise Unevaluable("no compiler can stand in for the reference")
+        return Compiler(self.backend)._stand_in(case)
+
+    def close(self) -> None:
+        if backend := vars(self).get("backend"):
+            backend.close()

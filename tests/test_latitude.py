@@ -1,0 +1,196 @@
+"""What ONNX leaves open and what it does not: no blind pass, and no alarm for what is allowed."""
+
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+from models import case_of, sample
+
+import aifuzz
+from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.outcome import Verdict
+from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.isolation.judge import judge
+
+INF, LOWEST = np.inf, np.finfo(np.float32).min
+
+
+def outcome(case, *outputs):
+    arrays = [
+        np.asarray(y, like.dtype).reshape(like.shape) for y, like in zip(outputs, case.expected, strict=True)
+    ]
+    return judge(lambda lent: aifuzz.check_outputs(lent, arrays), case, Trace())
+
+
+def verdict(case, *outputs):
+    return outcome(case, *outputs).verdict
+
+
+OFFSET = """(float[1,4] x) => (float[1,4] y) <float[4] s = {1, 1, 1, 1}, float[4] b = {0, 0, 0, 0}> {
+    y = LayerNormalization(x, s, b)
+}"""
+
+
+def test_an_undecided_element_is_still_bound_by_what_its_operator_can_give():
+    case = case_of(OFFSET, 17, x=[[50000, 50002, 50004, 50006]])
+    assert verdict(case, [-948, -316, 316, 948]) is Verdict.MISMATCH
+    assert verdict(case, case.expected[0]) is Verdict.PASS
+
+
+def test_a_case_with_nothing_decided_is_no_pass():
+    result = outcome(case_of(OFFSET, 17, x=[[50000, 50002, 50004, 50006]]), [-1, 0, 0.2, 1])
+    assert (result.verdict, result.reason) == (
+        Verdict.UNDEFINED,
+        "rounding leaves every element of the outputs undecided",
+    )
+
+
+@pytest.mark.parametrize(
+    ("last", "inside", "outside"),
+    [("Tanh(q)", 0.5, 1.5), ("Sigmoid(q)", 0.1, -0.5), ("Relu(q)", 7, -1), ("Cos(q)", 0.25, 30)],
+)
+def test_a_pole_does_not_excuse_what_the_next_operator_cannot_give(last, inside, outside):
+    text = (
+        f"(float[1] x, float[1] z) => (float[1] y) {{e = Exp(x) d = Sub(e, z) q = Reciprocal(d) y = {last}}}"
+    )
+    case = case_of(text, x=[1], z=[np.nextafter(np.exp(np.float32(1)), 0)])
+    assert verdict(case, [inside]) in (Verdict.PASS, Verdict.UNDEFINED)
+    assert verdict(case, [outside]) is Verdict.MISMATCH
+
+
+def test_the_reference_keeps_to_the_ranges_of_its_operators():
+    bounded = 0
+    for case in sample(300):
+        for y, latitude in zip(case.expected, format_of(case).latitudes(case), strict=True):
+            bounded += np.isfinite(latitude.high)
+            assert not ((y < latitude.low) | (y > latitude.high)).any(), case
+    assert bounded > 50
+
+
+@pytest.mark.parametrize(
+    ("text", "x", "other", "wrong"),
+    [
+        ("(float[3] x) => (int8[3] y) {y = Cast<to = 3>(x)}", [300, 1, 2], [0, 1, 2], [44, 1, 5]),
+        ("(int32[2] x) => (int32[2] y) {y = Mul(x, x)}", [2**20, 3], [7, 9], [0, 8]),
+        (
+            "(float[1,2] x) => (float[4,1] y) {e = Exp(x) t = Transpose(e) y = Concat<axis = 0>(t, t)}",
+            [[np.nan, 0]],
+            [5, 1, 6, 1],
+            [5, 1, 6, 2],
+        ),
+    ],
+)
+def test_an_undefined_element_does_not_excuse_its_neighbours(text, x, other, wrong):
+    case = case_of(text, x=x)
+    assert (verdict(case, other), verdict(case, wrong)) == (Verdict.UNDEFINED, Verdict.MISMATCH)
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs", "right", "wrong"),
+    [
+        ("(float[2] x) => (float s) {y, s, z = DynamicQuantizeLinear(x)}", {"x": [0, 0]}, 1, 0),
+        (
+            "(float[1] x, float[1] z) => (float[1] y) {y = Mod<fmod = 1>(x, z)}",
+            {"x": [3], "z": [INF]},
+            3,
+            np.nan,
+        ),
+        *(
+            (f"(float[1,0] x) => (float[1,1] y) {{y = Reduce{kind}<axes = [1]>(x)}}", {"x": [[]]}, value, 0)
+            for kind, value in (("Max", -INF), ("Min", INF), ("LogSum", -INF), ("LogSumExp", -INF))
+        ),
+        (
+            "(float[1] x) => (float[1] y) <float a = {0}, float b = {6}> {y = Clip(x, a, b)}",
+            {"x": [INF]},
+            6,
+            INF,
+        ),
+        ("(float[1] x) => (float[1] y) {y = Reciprocal(x)}", {"x": [INF]}, 0, 1),
+        (
+            "(float[2] x, float[2] m) => (float[2] y) {s = Add(x, m) y = Softmax(s)}",
+            {"x": [1, 2], "m": [0, -INF]},
+            [1, 0],
+            [0.5, 0.5],
+        ),
+    ],
+)
+def test_a_value_that_the_standard_names_is_demanded(text, inputs, right, wrong):
+    case = case_of(text, **inputs)
+    assert (verdict(case, right), verdict(case, wrong)) == (Verdict.PASS, Verdict.MISMATCH)
+
+
+@pytest.mark.parametrize(
+    ("body", "steering", "problem"),
+    [
+        ("<int64[2] s = {1, 0}, int64[2] e = {2, 2}> {y = Slice(x, s, e, a)}", [0, -2], "an axis twice"),
+        (
+            "<int64[2] s = {0, 0}, int64[2] e = {2, 2}, int64[2] k = {0, 1}> {y = Slice(x, s, e, k, a)}",
+            [1, 0],
+            "zero",
+        ),
+        ("<int64[4] p = {1, 1, 1, 1}> {y = Pad(x, p, , a)}", [1, 1], "Pad has pads"),
+        ("{y, z = Split(x, a)}", [1, 2], "do not add up"),
+        ("{y = Squeeze(x, a)}", [0, 1], "is not 1"),
+        ("{y = Unsqueeze(x, a)}", [1, 1], "an axis twice"),
+    ],
+)
+def test_operands_that_the_standard_forbids_may_make_a_compiler_fail(body, steering, problem):
+    case = case_of(f"(float[2,2] x, int64[2] a) => (float[?,?] y) {body}", 18, x=np.ones((2, 2)), a=steering)
+    assert problem in format_of(case).undefined(case).trap
+
+
+def test_a_float_may_be_spelt_in_any_way_that_keeps_its_value():
+    case = case_of("(float[3] x) => (string[3] y) {y = Cast<to = 8>(x)}", x=[1, 0.1, INF])
+    assert verdict(case, ["1", "0.100000001", "INF"]) is Verdict.PASS
+    assert verdict(case, ["1", "0.11", "INF"]) is Verdict.MISMATCH
+    strings = case_of("(string[1] x) => (string[1] y) {y = Identity(x)}", x=["1.0"])
+    assert verdict(strings, ["1"]) is Verdict.MISMATCH
+
+
+def test_a_padding_mask_leaves_the_weights_of_attention_decided():
+    text = f"""(float[2,3] x, int64[2,3] mask) => (float[2,3] y) <float one = {{1}}, float low = {{{LOWEST}}}> {{
+        m = Cast<to = 1>(mask) hidden = Sub(one, m) bias = Mul(hidden, low) s = Add(x, bias) y = Softmax(s)
+    }}"""
+    case = case_of(text, x=[[1, 2, 3], [1, 2, 3]], mask=[[1, 1, 1], [1, 1, 0]])
+    for run in itertools.islice(format_of(case).jittered(case, 1.0), 16):
+        np.testing.assert_allclose(run[0], case.expected[0], atol=1e-5)
+    assert verdict(case, case.expected[0] * 1.001) is Verdict.MISMATCH
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_any_of_many_huge_equal_scores_may_win(opset):
+    text = "(float[1,500] x) => (float[1,501] y) <float[1,1] c = {0}> {s = Mul(x, x) j = Concat<axis = 1>(s, c) y = Softmax(j)}"
+    case = case_of(text, opset, x=np.full((1, 500), 1e6))
+    winner, loser = np.eye(501)[[123, 500]]
+    assert (verdict(case, winner), verdict(case, loser)) == (Verdict.PASS, Verdict.MISMATCH)
+
+
+def test_before_opset_7_an_operand_is_broadcast_from_its_axis():
+    text = "(float[2,2] x, float[2] b) => (float[2,2] y) {y = Add<broadcast = 1, axis = 0>(x, b)}"
+    assert case_of(text, 6, x=np.zeros((2, 2)), b=[1, 2]).expected[0].tolist() == [[1, 1], [2, 2]]
+
+
+RESIZE = "(float[{0}] x) => (float[{1}] y) <int64[1] n = {{{1}}}> {{y = Resize{2}(x, , , n)}}"
+
+
+def test_the_nearest_neighbour_of_a_whole_coordinate_is_that_element():
+    assert case_of(RESIZE.format(7, 17, ""), x=range(7)).expected[0][8] == 3
+
+
+def test_rounding_decides_between_neighbours_only_if_the_coordinates_are_inexact():
+    modes = '<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
+    assert verdict(case_of(RESIZE.format(2, 6, modes), x=[1, 2]), [1, 1, 1, 1, 2, 2]) is Verdict.PASS
+    assert verdict(case_of(RESIZE.format(2, 4, modes), x=[1, 2]), [1, 1, 1, 2]) is Verdict.MISMATCH
+
+
+def test_a_symbol_with_two_sizes_is_shown_and_excuses_the_compiler():
+    text = (
+        "(float[T] x) => (float y) <float[T] j> {j = Concat<axis = 0>(x, x) y = ReduceSum<keepdims = 0>(j)}"
+    )
+    case = case_of(text, x=[1, 2])
+    assert (
+        format_of(case).undefined(case).trap
+        == "the model gives the symbol 'T' two sizes, 2 in 'x' and 4 in 'j'"
+    )
+    assert onnx.parser.parse_model(format_of(case).render(case)).graph.value_info[0].name == "j"
