@@ -166,6 +166,12 @@ def test_any_of_many_huge_equal_scores_may_win(opset):
     assert (verdict(case, winner), verdict(case, loser)) == (Verdict.PASS, Verdict.MISMATCH)
 
 
+def test_a_sum_in_half_precision_may_overflow_only_if_its_terms_are_that_large():
+    text = "(float16[2,2] x, float16[2,1] w) => (float16[2,1] y) {y = MatMul(x, w)}"
+    case = case_of(text, x=[[1e4, 1e4], [1, 1]], w=[[7], [-2]])
+    assert (verdict(case, [INF, 5]), verdict(case, [5e4, INF])) == (Verdict.PASS, Verdict.MISMATCH)
+
+
 def test_before_opset_7_an_operand_is_broadcast_from_its_axis():
     text = "(float[2,2] x, float[2] b) => (float[2,2] y) {y = Add<broadcast = 1, axis = 0>(x, b)}"
     assert case_of(text, 6, x=np.zeros((2, 2)), b=[1, 2]).expected[0].tolist() == [[1, 1], [2, 2]]

@@ -113,6 +113,18 @@ def test_a_known_wrong_shape_does_not_cover_wrong_values(triage, needs_float16):
     assert (stored.known, stored.finding.failure.message) == (False, "wrong values")
 
 
+def test_one_error_is_one_bug_whether_or_not_a_tensor_has_the_name_of_a_variable_in_it(triage):
+    def script(case):
+        variable = "_" if "x" in case.inputs else "x"
+        return "Mul" in ops(case) and replace(
+            CRASH, key=f"ValueError at lower: IsFloat({variable}.type) is false"
+        )
+
+    run = triage(script)
+    first = run.finding(case_of("(float[2] x) => (float[2] y) {y = Mul(x, x)}", x=[1, 2]))
+    assert run.finding(case_of("(float[2] data) => (float[2] y) {y = Mul(data, data)}", data=[1, 2])) == first
+
+
 def test_a_known_case_that_gives_other_wrong_outputs_than_it_did_is_no_evidence(triage):
     def giving(value):
         seen = Observations(outputs=[pack(np.array([value], "float32"))])

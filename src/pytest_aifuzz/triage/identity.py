@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -91,7 +92,12 @@ class Bug(NamedTuple):
         if self.failure.signal and self.is_located:
             # A stray write kills the process wherever its damage is first met.
             return replace(self.signature, key=self.failure.message)
-        return replace(self.signature, ops=())
+        return replace(self.signature, key=self.key, ops=())
+
+    @property
+    def key(self) -> str:
+        """The label's key without single letters. One in a failed check is masked only if a tensor has that name."""
+        return re.sub(r"\b[A-Za-z]\b", "_", self.signature.key)
 
     @property
     def needs(self) -> list[Need]:
@@ -138,7 +144,7 @@ def same_bug(earlier: Bug, later: Bug) -> bool:
         return False
     if earlier.folding_needs:
         return True
-    if earlier.signature.key != later.signature.key:
+    if earlier.key != later.key:
         # Two errors are one bug only if they plainly have one trigger.
         if earlier.signature.blame:
             return bool(earlier.rare_needs) and _names(earlier.rare_needs) == _names(later.rare_needs)

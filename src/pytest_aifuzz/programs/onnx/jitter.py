@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ...core.arrays import epsilon, is_float
@@ -136,6 +137,12 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
     return None
 
 
+def _terms_overflow(step: Kernel, operands: list[Any], half: np.dtype[Any]) -> Any:
+    """Where a sum in half precision can overflow on its way to a finite result."""
+    magnitudes = [np.abs(x) if _floating(x) else x for x in operands]
+    return np.abs(step.run_as_given(magnitudes)[0]) > float(ml_dtypes.finfo(half).max)  # type: ignore[no-untyped-call]
+
+
 def _is_exact(step: Kernel, index: int) -> bool:
     """Coordinates that are computed from a region are rounded, which decides between two nearest neighbours."""
     region = index == 1 and step.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
@@ -214,6 +221,8 @@ class _Noise(Noise):
             results[0] = self._any_winner(1, *matrices).reshape(plain[0].shape)
         if requantised is not None and node.op == "DequantizeLinear":
             results[0] = results[0] + self.uniform(results[0]) * requantised
+        if node.op in (*_WEIGHTED, "ReduceSum") and is_half(plain[0]) and self._rng.random() < 0.5:
+            results[0] = np.where(_terms_overflow(step, operands, plain[0].dtype), np.nan, results[0])
         if (error := _hidden_error(step, operands, results[0])) is not None:
             results[0] = results[0] + self.uniform(results[0]) * error * self._size * EPSILON_32
         return [
