@@ -69,8 +69,6 @@ def send(file: IO[bytes], message: Any) -> None:
 
 
 def receive(file: IO[bytes]) -> Any:
-    import numpy as np
-
     def read(size: int) -> bytes:
         data = file.read(size)
         if len(data) < size:
@@ -86,6 +84,9 @@ def receive(file: IO[bytes]) -> Any:
         kind, content, *shape = entry[""]
         if kind == "bytes":
             return parts[content]
+        # Imported only now, so that an interpreter without it can still say what it lacks.
+        import numpy as np
+
         if kind == "strings":
             return np.array(content, object).reshape(*shape)
         if not hasattr(np, kind) and kind != "bool":
