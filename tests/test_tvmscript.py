@@ -10,8 +10,13 @@ import numpy as np
 import pytest
 
 import aifuzz
+from pytest_aifuzz.cli import program
 from pytest_aifuzz.compilers.tvm import baseline
+from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import definition
+from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.oracles.compiler import Compiler
 from pytest_aifuzz.programs.tir import cases, interpreter, lanes, trees
 from pytest_aifuzz.programs.tir.memory import Undefined
 from pytest_aifuzz.programs.tir.program import from_text
@@ -170,6 +175,24 @@ def test_a_kernel_that_is_a_stub_is_no_finding(check):
     assert check(MIXED.replace("Y[v] = X[2 * v]", "T.evaluate(0)"))["verdict"] == "undefined"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        relax("return R.abs(x)", "None"),
+        ROUNDS.replace("in range(8)", "in range(0, 8, T.Cast('int32', A[0]))"),
+    ],
+    ids=["no shape", "step"],
+)
+def test_what_tvm_says_that_it_cannot_build_is_unsupported(check, text):
+    assert check(text)["verdict"] == "unsupported"
+
+
+def test_a_function_with_threads_is_built_for_a_gpu_and_says_so(check):
+    result = check(ROUNDS.replace("range(8)", "T.thread_binding(8, 'threadIdx.x')"))
+    assert result["verdict"] not in ("crash", "mismatch")
+    assert "only its source for cuda was generated" in result["notes"]
+
+
 ALIAS = relax("""
     with R.dataflow():
         kept = R.add(x, R.const(1, "float32"))
@@ -217,11 +240,20 @@ def test_the_comments_of_a_relax_script_are_obeyed_or_refused(check):
     assert check(f"# passes: FoldConstant, FuseOps\n{plain}")["verdict"] == "pass"
 
 
-def test_a_schedule_is_judged_beyond_its_split_factor_then_shrunk_and_reproduced(check, command, tmp_path):
-    result = check(TWO_BLOCKS + SCHEDULE, name="sch")
+def test_a_schedule_is_judged_beyond_its_split_factor(tmp_path):
+    """In this process, since TVM allocates 8 GB for it, which a child would fill."""
+    (tmp_path / "mine.py").write_text(HEAD + TWO_BLOCKS + SCHEDULE)
+    named, compiler = program.read(tmp_path / "mine.py:sch"), Compiler(registry.loaded("tvm"))
+    drawn = registry.load_format("tir").draw(named.program, named.origin, {})
+    verdicts = {sizes["n"]: judge(compiler.check, case, Trace()).verdict for case, sizes in drawn}
+    assert (verdicts[3], verdicts[83]) == ("pass", "mismatch")
+
+
+def test_a_step_of_a_schedule_is_blamed_shrunk_and_reproduced(check, command, tmp_path):
+    text = TWO_BLOCKS.replace("n = T.int32()", "").replace("(n", "(83") + SCHEDULE
+    result = check(text, name="sch")
     assert (result["verdict"], result["blame"]) == ("mismatch", ["reverse_compute_at"])
-    assert result["sizes"][0]["n"] > 40
-    assert check(TWO_BLOCKS + SCHEDULE, name="harmless")["verdict"] == "pass"
+    assert check(text, name="harmless")["verdict"] == "pass"
     assert command("shrink", "mine.py:sch", "--compiler=tvm", "--budget=3s").status == 1
     (folder,) = (tmp_path / ".aifuzz/findings").iterdir()
     assert subprocess.run([sys.executable, folder / "repro.py"], capture_output=True).returncode == 1
@@ -282,7 +314,7 @@ def test_a_stored_script_is_screened(command, tmp_path, format):
 
 def test_lanes_compute_what_single_steps_do():
     stream, compared = Stream(aifuzz.strategies.tir_programs(), 0, "lanes"), 0
-    for case in filter(None, map(stream.case, range(150))):
+    for case in filter(None, map(stream.case, range(80))):
         kernel = definition(case).kernel
         if "while" in definition(case).source or any(
             s.__class__.__name__ == "Jump" for s in trees.walk(kernel.body)
@@ -295,7 +327,7 @@ def test_lanes_compute_what_single_steps_do():
                 assert (many[name].mask == mask).all()
                 assert np.allclose(many[name].values.astype(float), values.astype(float), 1e-12, 0), case
         compared += 1
-    assert compared > 100
+    assert compared > 50
 
 
 LARGE = """

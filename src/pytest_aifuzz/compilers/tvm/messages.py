@@ -48,7 +48,10 @@ SCRIPT_FAULTS = re.compile(
             r"not (yet |currently )?supported|(does|do) not (yet )?support|(?i:\bonly supports?\b)",
             r"Expected boolean argument|The buffer match constraint for \S+ unmet",
             r"(in|of) the software pipeline",
-            r"block->(reads|writes).size\(\) [>=]= 1",  # auto_copy, on a block that is no copy.
+            # The annotation auto_copy, on a block that is no plain copy.
+            r"block->(reads|writes).size\(\) [>=]= 1|iter_map->indices.size\(\) == loop_vars",
+            # The memory of an accelerator, without its intrinsics or its device.
+            r"Cannot find shape of the wmma fragment|Unknown device id in current IR",
         ]
     )
 )
@@ -56,8 +59,9 @@ SCRIPT_FAULTS = re.compile(
 EXPLAINED = re.compile(
     r"(Internal|Value|Runtime)Error: (Check failed: .*?(is false:|\) :)|(?!Check failed)).*?\w+ \w+ \w+"
 )
-#: What TVM says of a Relax operator that it cannot lower.
+#: What TVM says of a Relax operator that it cannot lower. The first two come of a dtype and a shape that are missing.
 NOT_LOWERED = re.compile(
+    "Back optional access|'NoneType' object is not iterable|"
     "cannot emit this Relax operator|To legalize \\S+ .* must be known|has ShapeExpr shape"
 )
 

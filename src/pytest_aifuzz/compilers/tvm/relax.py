@@ -88,7 +88,11 @@ def _for_script(program: Program, plain: dict[str, Any], named: Sequence[str]) -
     routes.append(Pipeline("round trip", runs=False, export="relax"))
     if not (program.is_opaque or program.kernels):
         routes.append(Pipeline("normalize", plain, export="relax"))
-    return routes
+    # If TVM declines every build, the other checks do not make a pass of it.
+    return [
+        route if _builds(route) else replace(route, options=route.options | {"preliminary": True})
+        for route in routes
+    ]
 
 
 def _lot(program: Any) -> int | None:
@@ -206,7 +210,8 @@ def _unless_a_limit(case: Case) -> Iterator[None]:
     except Exception as error:
         program = definition(case)
         if isinstance(program, Program) and program.verbatim:
-            if NOT_LOWERED.search(str(error)) and (reason := contracts.not_lowered(program)):
+            lowering = current_trace().place.phase == "compile" and NOT_LOWERED.search(str(error))
+            if lowering and (reason := contracts.not_lowered(program)):
                 raise Unsupported(f"TVM cannot lower {reason}") from error
             if SCRIPT_FAULTS.search(first_line(error)):
                 raise Unsupported(headline(error)) from error

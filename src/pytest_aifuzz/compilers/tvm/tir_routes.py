@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import zlib
 from collections.abc import Sequence
@@ -81,7 +82,9 @@ def pipelines(case: Case, target: str, gpu: bool, named: Sequence[str]) -> list[
         routes = [route for route in routes if route.name != UNSCHEDULED]
     if script := program.verbatim:
         # Raw intrinsics reach a GPU's compiler as they are written, so its refusal need not be TVM's fault.
-        unjudged = (NVCC, POCL, DEVICE) if script.unrunnable or script.unevaluable else ()
+        unjudged: Sequence[str] = (NVCC, POCL, DEVICE) if script.unrunnable or script.unevaluable else ()
+        if not re.search(r"(thread|block)Idx|DefaultGPUSchedule", repr([program.text, program.steps, asked])):
+            unjudged = (NVCC, POCL, DEVICE)  # It has no kernel for the device.
         routes = [replace(r, runs=r.runs and not script.unrunnable) for r in routes if r.name not in unjudged]
     if not (wishes.quick or any(route.runs for route in routes if route.name != UNSCHEDULED)):
         current_trace().observations.notes.append(f"only its source for {program.target} was generated")

@@ -32,7 +32,7 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     unevaluable: str = ""
     #: Why it cannot be given inputs, if it cannot. It is then only built.
     unrunnable: str = ""
-    #: The public functions that are built with it, but not run.
+    #: The other functions that could have been the entry.
     others: tuple[str, ...] = ()
     #: The text is TVM's print of a user's object, and does not parse as the very same.
     inexact: bool = False
@@ -45,7 +45,9 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         elif self.unevaluable:
             notes.append(f"judged against the least optimised run, since {self.unevaluable}")
         if self.others:
-            notes.append(f"these functions were built but not run: {', '.join(self.others)}")
+            notes.append(
+                f"these functions were not run; name one as FILE.py:MODULE.NAME: {', '.join(self.others)}"
+            )
         if self.inexact:
             notes.append("TVM's print of it was judged, which does not parse as exactly the same")
         return notes
@@ -115,6 +117,13 @@ def with_main(text: str, format: str, entry: str = "") -> Verbatim:
         entry = choose("function", entry, functions) if entry else ranked[0]
     except UsageError as error:
         raise InvalidProgram(str(error)) from None
+    if format == "tir" and isinstance(top, ast.ClassDef):
+        # A kernel that is private, or for another device, cannot be built by itself.
+        needed = _reached(functions, entry)
+        top.body = [
+            member for member in top.body if member not in members or getattr(member, "name", "") in needed
+        ]
+        called, public = needed, list(functions)
     taken = {member.name for member in members}
     spare = next(name for number in range(1, len(taken) + 2) if (name := f"main_{number}") not in taken)
     _rename(top, members, {"main": spare, entry: "main"})
@@ -126,6 +135,18 @@ def with_main(text: str, format: str, entry: str = "") -> Verbatim:
 def _is_member(node: ast.Attribute) -> bool:
     """Whether it names a function of the module."""
     return isinstance(node.value, ast.Name) and node.value.id not in SCRIPT_GLOBALS
+
+
+def _reached(functions: dict[str, ast.FunctionDef], entry: str) -> set[str]:
+    found, waiting = {entry}, [entry]
+    while waiting:
+        nodes = ast.walk(functions[waiting.pop()])
+        new = {
+            node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_member(node)
+        } & functions.keys()
+        waiting += new - found
+        found |= new
+    return found
 
 
 def _attribute_tables(function: ast.FunctionDef) -> list[ast.Dict]:
