@@ -92,7 +92,7 @@ def basis(case):
 def judged(drawn, runner):
     """As `aifuzz check` does, but a failure is neither confirmed nor blamed."""
     outcomes = []
-    for case, _ in drawn:
+    for case, *_ in drawn:
         outcomes.append(outcome := screened(case, runner.run(case, Wishes())))
         if outcome.failure:
             break
@@ -102,8 +102,10 @@ def judged(drawn, runner):
         verdict = (
             f"pass, against {basis(case)}"
             if outcome.observations.elements
-            else "pass, with no value compared"
+            else "pass, built for a GPU or with no value to compare"
         )
+    if outcome.verdict is Verdict.UNDEFINED and outcome.reason.startswith("it builds"):
+        verdict = "built, with no value to compare"
     failure = outcome.failure
     pipeline = failure and failure.place.pipeline
     return verdict, f"{pipeline and pipeline.name}: {failure.message}" if failure else outcome.reason

@@ -16,7 +16,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from ...core.backend import Code, Pipeline
-from ...core.case import Array, Case, definition
+from ...core.case import Array, Case, definition, format_of
 from ...core.driven import DrivenBackend
 from ...core.errors import HarnessError, UsageError, choose_all
 from ...core.trace import Trace
@@ -61,6 +61,17 @@ def run(model, inputs):
     results = results if len(model.graph.output) > 1 else [results]
     dtypes = [onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in model.graph.output]
     return [y.numpy() if hasattr(y, "numpy") else np.array(y, dtype) for y, dtype in zip(results, dtypes)]"""
+
+
+def _why_unjudged(case: Case) -> str:
+    """Why a user's script for the CPU has no value to compare, or "". Only a crash can then be found."""
+    program = definition(case)
+    if getattr(program, "target", "llvm") not in ("llvm", "c"):
+        return ""
+    if program.verbatim.unrunnable:
+        return "it builds, but was not run"
+    idle = case.format == "tir" and not (program.verbatim.unevaluable or format_of(case).output_names(case))
+    return "it builds and runs, but writes no parameter" if idle else ""
 
 
 class Tvm(DrivenBackend):
@@ -161,8 +172,10 @@ class Tvm(DrivenBackend):
         if case.format not in _OWN_FORMATS:
             return super().run(case, pipeline, trace)
         script = getattr(definition(case), "verbatim", None)
-        notes = trace.observations.notes
-        notes.extend(note for note in (script.notes() if script else ()) if note not in notes)
+        for note in script.notes() if script else ():
+            trace.note(note)
+        if script:
+            trace.undefined = trace.undefined or _why_unjudged(case)
         if self._python is None and case.format == "tir":
             return list(self._tir.Run(self, case, pipeline, trace).outputs())
         if self._python is None:

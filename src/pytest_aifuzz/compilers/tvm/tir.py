@@ -96,10 +96,6 @@ class Run:
             self._blame_a_step()
         return outputs
 
-    def _note(self, note: str) -> None:
-        if note not in self._trace.observations.notes:
-            self._trace.observations.notes.append(note)
-
     def _differ(self, outputs: list[Array]) -> bool:
         expected = self._case.expected
         return outputs is not expected and bool(cases.difference(self._program.kernel, expected, outputs))
@@ -157,7 +153,7 @@ class Run:
                     sch, reason = scheduling.applied(sch, steps.function(step))
                 if reason:
                     self.refusals[step] = reason
-                    self._note(f"TVM refuses this step, so it was left out: {step}")
+                    self._trace.note(f"TVM refuses this step, so it was left out: {step}")
                 else:
                     self._history.append((step, sch.mod))
         if program.target != "cuda" and any("async_stages" in step for step, _ in self._history):

@@ -87,7 +87,7 @@ def pipelines(case: Case, target: str, gpu: bool, named: Sequence[str]) -> list[
             unjudged = (NVCC, POCL, DEVICE)  # It has no kernel for the device.
         routes = [replace(r, runs=r.runs and not script.unrunnable) for r in routes if r.name not in unjudged]
     if not (wishes.quick or any(route.runs for route in routes if route.name != UNSCHEDULED)):
-        current_trace().observations.notes.append(f"only its source for {program.target} was generated")
+        current_trace().note(f"only its source for {program.target} was generated")
     if not wishes.quick or wishes.focus:
         return routes
     return [route for route in routes if lot % _ODDS.get(route.name, 1) == 0]
