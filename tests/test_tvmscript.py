@@ -13,6 +13,7 @@ import aifuzz
 from pytest_aifuzz.cli import program
 from pytest_aifuzz.compilers.tvm import baseline
 from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
@@ -120,6 +121,16 @@ def test_a_module_of_both_kinds_is_judged_at_sizes_within_its_bounds(check):
     assert check(MIXED, "--dim=n=5")["sizes"] == [{"n": 5}]
 
 
+@pytest.mark.parametrize(
+    "text", [PRODUCT.replace("128", "4").replace("255", "7"), MIXED], ids=["tir", "relax"]
+)
+def test_a_script_as_windows_saves_it_reads_the_same(tmp_path, text):
+    (path := tmp_path / "mine.py").write_text(HEAD + text)
+    clean = program.read(path)
+    path.write_bytes((HEAD + text).lstrip().replace("    ", "\t").replace("\n", "\r\n").encode("utf-16"))
+    assert program.read(path) == clean
+
+
 def test_sizes_go_beyond_a_window(check):
     body = "return R.nn.max_pool1d(x, pool_size=[9])"
     result = check(relax(body, '(1, 1, "w")'))
@@ -165,6 +176,27 @@ def test_that_run_tells_wrong_values_from_rounding():
         baseline.compared(plain, lambda x: [plain(x)[0] * np.float32(1.001)], inputs, 2**-23)
 
 
+def test_a_wrong_pass_is_found_against_that_run(tmp_path, monkeypatch):
+    import tvm
+
+    @tvm.relax.expr_functor.mutator
+    class Negate(tvm.relax.PyExprMutator):
+        def visit_call_(self, call):
+            call = self.visit_expr_post_order(call)
+            return tvm.relax.op.negative(call) if call.op.name == "relax.reshape" else call
+
+    spoil = tvm.relax.transform.function_pass(
+        lambda f, m, _: Negate(m).visit_expr(f), opt_level=0, name="Spoil"
+    )
+    monkeypatch.setattr(tvm.relax.transform, "EliminateCommonSubexpr", lambda: spoil)
+    (tmp_path / "mine.py").write_text(HEAD + NO_REFERENCE)
+    (drawn,) = registry.load_format("relax").draw(program.read(tmp_path / "mine.py").program, "", {})
+    backend = registry.loaded("tvm", Setup(options={"passes": "EliminateCommonSubexpr"}))
+    failure = judge(Compiler(backend).check, drawn.case, Trace()).failure
+    assert (failure.verdict, failure.place.pipeline.name) == ("mismatch", "named")
+    assert "differ from the unoptimised run" in failure.detail
+
+
 def test_a_program_that_dies_even_unoptimised_is_no_finding(check):
     result = check(ROUNDS.replace("B[i] = T.hypot", "B[i * 100000000] = T.hypot"))
     assert result["verdict"] == "undefined"
@@ -179,7 +211,7 @@ def test_a_kernel_that_is_a_stub_is_no_finding(check):
     "text",
     [
         relax("return R.abs(x)", "None"),
-        ROUNDS.replace("in range(8)", "in range(0, 8, T.Cast('int32', A[0]))"),
+        ROUNDS.replace("):\n    for i in range(8)", ", n: T.int32):\n    for i in T.serial(0, 8, step=n)"),
     ],
     ids=["no shape", "step"],
 )
@@ -245,7 +277,7 @@ def test_a_schedule_is_judged_beyond_its_split_factor(tmp_path):
     (tmp_path / "mine.py").write_text(HEAD + TWO_BLOCKS + SCHEDULE)
     named, compiler = program.read(tmp_path / "mine.py:sch"), Compiler(registry.loaded("tvm"))
     drawn = registry.load_format("tir").draw(named.program, named.origin, {})
-    verdicts = {sizes["n"]: judge(compiler.check, case, Trace()).verdict for case, sizes in drawn}
+    verdicts = {sizes["n"]: judge(compiler.check, case, Trace()).verdict for case, sizes, *_ in drawn}
     assert (verdicts[3], verdicts[83]) == ("pass", "mismatch")
 
 
