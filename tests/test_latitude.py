@@ -172,6 +172,13 @@ def test_a_sum_in_half_precision_may_overflow_only_if_its_terms_are_that_large()
     assert (verdict(case, [INF, 5]), verdict(case, [5e4, INF])) == (Verdict.PASS, Verdict.MISMATCH)
 
 
+def test_rounding_is_judged_through_a_sequence_of_unequal_tensors():
+    text = """(float[1] a, float[2] b) => (float[3] y) {
+        s = SequenceConstruct(a, b) j = ConcatFromSequence<axis = 0>(s) y = Exp(j)
+    }"""
+    assert verdict(case_of(text, a=[0], b=[0, 0]), [1, 1, 2]) is Verdict.MISMATCH
+
+
 def test_before_opset_7_an_operand_is_broadcast_from_its_axis():
     text = "(float[2,2] x, float[2] b) => (float[2,2] y) {y = Add<broadcast = 1, axis = 0>(x, b)}"
     assert case_of(text, 6, x=np.zeros((2, 2)), b=[1, 2]).expected[0].tolist() == [[1, 1], [2, 2]]

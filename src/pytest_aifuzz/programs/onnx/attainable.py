@@ -63,7 +63,8 @@ def of_constant(x: Any) -> Range:
 def of_result(kernel: Kernel, place: int, operands: Operands, ranges: Sequence[Range], y: Any) -> Range:
     """For the result `y` at that place among the node's. `ranges` are those of the operands, which must be finite."""
     op = kernel.op
-    if kernel.domain or not isinstance(y, np.ndarray) or not operands or not np.size(operands[0]):
+    tensors = bool(operands) and isinstance(operands[0], np.ndarray) and isinstance(y, np.ndarray)
+    if kernel.domain or not tensors or not operands[0].size:
         return ANY
     if op in ("ArgMax", "ArgMin") or (op, place) == ("TopK", 1):
         return 0, operands[0].shape[kernel.attributes["axis"]] - 1

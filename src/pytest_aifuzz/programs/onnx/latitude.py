@@ -53,7 +53,7 @@ class _Walk:
 
     def latitude(self, name: str, all_open: bool, bounded: bool) -> Latitude:
         y = self._graph.values[name]
-        mask = np.broadcast_to(all_open or self._open.get(name, False), np.shape(y))
+        mask = np.broadcast_to(all_open or self._open.get(name, False), getattr(y, "shape", ()))
         low, high = self._ranges.get(name, attainable.ANY) if bounded else attainable.ANY
         if isinstance(y, np.ndarray) and is_float(y.dtype):
             margin = _MARGIN * (0.1 + max((abs(end) for end in (low, high) if np.isfinite(end)), default=0))

@@ -21,7 +21,7 @@ _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 def _terms(op: str, operands: list[Any], y: Array) -> float:
     """About how many values are summed into each element of `y`."""
-    if not y.size or not operands or operands[0] is None:
+    if not y.size or not operands or not isinstance(operands[0], np.ndarray):
         return 1
     if op == "MatMul":
         return float(operands[0].shape[-1])
