@@ -30,6 +30,7 @@ NEG = case_of("(float[2] x) => (float[2] y) {y = Neg(x)}", x=[1, 2])
         ("(float16[2] x) => (float16[2] y) {y = Celu(x)}", "crash", "DIV must have same input types"),
         ("(float[2] x) => (float[2] y) {y = Hardmax(x)}", "unsupported", "at least 2 dimensions"),
         ("(uint8[2] x) => (uint8[2] y) <uint8 c = {3}> {y = Mul(x, c)}", "unsupported", "UInt8"),
+        ("(float[2] x) => (int4[2] y) {y = Cast<to = 22>(x)}", "unsupported", "is not produced by"),
         # An assertion fails here too, but only after the limit was stated.
         (
             "(uint8[2] x) => (bool[2] y) {y = GreaterOrEqual(x, x)}",
@@ -38,12 +39,12 @@ NEG = case_of("(float[2] x) => (float[2] y) {y = Neg(x)}", x=[1, 2])
         ),
         ("(float[2,2] x) => (float y) {y = Det(x)}", "unsupported", "UNSUPPORTED_NODE"),
     ],
-    ids=["MatMul", "Celu", "Hardmax", "Mul", "GreaterOrEqual", "Det"],
+    ids=["MatMul", "Celu", "Hardmax", "Mul", "Cast", "GreaterOrEqual", "Det"],
 )
 def test_only_an_error_whose_cause_is_a_stated_limit_is_unsupported(command, tmp_path, text, verdict, words):
-    onnx.save(
-        case_of(text, onnx.defs.onnx_opset_version() if "Celu" in text else 17).program, tmp_path / "a.onnx"
-    )
+    model = case_of(text, 28 if "Celu" in text else 21).program
+    model.ir_version = 10
+    onnx.save(model, tmp_path / "a.onnx")
     result = json.loads(command("check", "a.onnx", "--compiler=tensorrt", "--json").out)
     assert result["verdict"] == verdict
     assert words in result["title"] + result["detail"]

@@ -20,10 +20,14 @@ _PARSER_LIMITS = [
 _LAYER_LIMITS = [
     # Types. The parser widens constants of uint8, which no arithmetic takes, to int32.
     r"requires inputs with type|must have type|are of types (UInt8 and Int32|Int32 and UInt8)",
-    # Ranks.
-    r"at least \d+ dimensions are required|condition: \(\w+\)\.nbDims ==",
-    # What must be known when the engine is built.
-    r"is not (a constant|an initializer)|(must be|to be) .{0,20}(constant|static)|ScaleMode is illegal",
+    r"must not be of type|permitted types:|has datatype \w+ but is not (consumed|produced) by",
+    # Ranks and extents.
+    r"at least \d+ dimensions are required|must have at least|must be \dD|condition: \(\w+\)\.nbDims ==",
+    r"non-empty|Total number of elements .{0,60}must be > 1|axis should be the last",
+    # What must be known when the engine is built. The last two are about a scaled axis and a kernel's extents.
+    r"is not (a constant|an initializer)|(must be|to be) .{0,20}(constant|static)",
+    r"must not be dynamic|have static length|with a dynamic shape",
+    r"ScaleMode is illegal|allDimsGtEq\(kernelSize",
     # The forms of attention.
     r"Key and Value must have the same shape|mask must be broadcastable|cannot be used together",
     r"[Uu]nsupported|not supported|does not support|[Oo]nly (support|allow)|not allowed",
