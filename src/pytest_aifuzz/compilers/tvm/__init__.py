@@ -118,7 +118,9 @@ class Tvm(DrivenBackend):
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
         if case.format == "relax":
-            return list(self._relax.pipelines(case, self.options["target"], self._named))
+            routes = list(self._relax.pipelines(case, self.options["target"], self._named))
+            # In another interpreter that one takes a build too, and would be charged with the bugs of every build.
+            return sorted(routes, key=lambda route: route.name == "normalize") if self._python else routes
         if case.format == "tir":
             return list(self._tir.pipelines(case, self.options["target"], self._gpu, self._named_for_tir))
         if case.format != "onnx":
