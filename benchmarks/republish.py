@@ -1,6 +1,7 @@
 """Learns anew what each published bug needs, and rewrites its entry with that.
 
-An entry keeps its id, reason and address. One whose case does not fail on this machine as it did is left as it is.
+An entry keeps its id, reason and address. One whose case does not fail on this machine as it did is left as it is,
+and one that is only a documented limit is dropped.
 Afterwards, `bug_list.py` brings docs/bugs.md up to date.
 """
 
@@ -31,6 +32,9 @@ def renewed(issue, backend):
     subject = Subject(old.stage, Limits(old.timeout, old.memory), backend, test=old.test, format=case.format)
     with isolated(backend, subject.limits, case.format) as runner:
         outcome = rerun(old, case, runner, old.tolerance)
+        if outcome.verdict is Verdict.LIMIT:
+            print(f"{issue.id} is dropped as a documented limit: {outcome.reason}")
+            return None
         # The words of an error may have changed. Other frames of a signal may be those of this machine alone.
         reworded = outcome.verdict is old.verdict is Verdict.CRASH and not outcome.failure.signal
         if not outcome.failure or (outcome.failure.symptom != old.failure.symptom and not reworded):
@@ -42,6 +46,8 @@ def renewed(issue, backend):
         study.id, study.blame, study.operator, study.flaky = old.id, old.blame, old.operator, old.flaky
         if not study.flaky:
             needs.find_needs(study)
+            if old.trigger:  # Its case has lost the dtypes that it was met with and did not need.
+                study.trigger = replace(study.trigger, dtypes=old.trigger.dtypes)
             if study.case is not case or not study.blame:
                 study.blame = study.guilty_passes(study.case)
             needs.find_reach(study, subject)
@@ -60,6 +66,12 @@ def renewed(issue, backend):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("compilers", nargs="+")
-    for name in parser.parse_args().compilers:
+    parser.add_argument("--only", nargs="+", metavar="ID", help="leave all other entries as they are")
+    options = parser.parse_args()
+    for name in options.compilers:
         path, backend = published.FOLDER / f"{name}.toml", registry.loaded(name)
-        path.write_text(known.text_of([renewed(issue, backend) for issue in known.read(path)]))
+        issues = [
+            renewed(issue, backend) if not options.only or issue.id in options.only else issue
+            for issue in known.read(path)
+        ]
+        path.write_text(known.text_of([issue for issue in issues if issue]))

@@ -82,6 +82,15 @@ def test_external_data_and_symbolic_shapes_work_and_a_broken_known_file_does_not
     assert command("known", "add", "--all").status == 2
 
 
+def test_a_reader_that_has_gone_changes_no_exit_status():
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        command = [sys.executable, "-m", "aifuzz", "check", RELU_CLIP, *ORT]
+        run = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert (run.returncode, run.stderr) == (1, "")
+
+
 def version():
     return pytest.importorskip("onnxruntime").__version__
 

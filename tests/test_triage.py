@@ -253,6 +253,14 @@ def test_only_a_base_that_fails_in_the_same_way_excuses_a_failure(triage, base, 
     assert (run.runner.runs == 2) == (verdict is Verdict.OLD)
 
 
+def test_a_base_that_is_ended_from_outside_once_excuses_nothing(triage):
+    killed = Failure(Verdict.CRASH, Place(), "killed by SIGTERM", signal=15)
+    outcomes = iter([Outcome(Verdict.CRASH, killed, signal_was_sent=True)])
+    assert (
+        triage(half_product, base=lambda case: next(outcomes, False)).finding(product("float16")).regression
+    )
+
+
 def test_a_regression_fails_whatever_the_known_issues_say(triage):
     issues = triage(half_product).issue(product("float16")), known.Issue(reason="all", ops=("Mul",))
     run = triage(half_product, *issues, base=lambda case: False)

@@ -56,6 +56,11 @@ class Base:
         return self._of_compiler or in_pass
 
     def _run(self, case: Case, wishes: Wishes, build: Build = Build.BASE) -> Outcome:
+        """A base that is ended from outside is run once more, since its failure would excuse the change's."""
+        outcome = self._run_once(case, wishes, build)
+        return self._run_once(case, wishes, build) if outcome.signal_was_sent else outcome
+
+    def _run_once(self, case: Case, wishes: Wishes, build: Build) -> Outcome:
         runner = self._runner
         runner.cutoff = self._change.cutoff
         if self._of_compiler and build not in self._started:
