@@ -99,7 +99,13 @@ def _verbatim(thing: Any, format: str, entry: str) -> Verbatim:
     except InvalidProgram as error:
         raise InvalidProgram(f"it cannot be stored safely, since in TVM's print of it, {error}") from error
     module = thing if isinstance(thing, tvm.IRModule) else tvm.IRModule({"main": thing})
-    return replace(with_main(text, format, entry), inexact=not parsing.parses_as(text, module))
+    try:
+        exact = tvm_ffi.structural_equal(parsing.module(text), module)
+    except tvm.error.DiagnosticError as error:
+        raise InvalidProgram(
+            f"it cannot be stored, since TVM does not parse its own print of it:\n{error}"
+        ) from error
+    return replace(with_main(text, format, entry), inexact=not exact)
 
 
 def _of_kernel(thing: Any, entry: str) -> Program:
