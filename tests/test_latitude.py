@@ -172,6 +172,17 @@ def test_a_sum_in_half_precision_may_overflow_only_if_its_terms_are_that_large()
     assert (verdict(case, [INF, 5]), verdict(case, [5e4, INF])) == (Verdict.PASS, Verdict.MISMATCH)
 
 
+def test_a_product_may_overflow_before_it_meets_its_zero():
+    text = "(float[2,3] x) => (float[2,1] y) {y = ReduceProd<axes = [1]>(x)}"
+    case = case_of(text, x=[[0, 1e30, 1e30], [0, 5, 5]])
+    assert (verdict(case, [np.nan, 0]), verdict(case, [0, np.nan])) == (Verdict.PASS, Verdict.MISMATCH)
+
+
+def test_huge_integers_in_the_data_of_a_small_tensor_do_not_make_it_too_large():
+    text = "(int64[16] x) => (int64[17] y) <int64[2] p = {1, 0}, int64 v = {4611686018427387904}> {y = Pad(x, p, v)}"
+    assert case_of(text, x=[2**63 - 1] * 16).expected[0].size == 17
+
+
 def test_rounding_is_judged_through_a_sequence_of_unequal_tensors():
     text = """(float[1] a, float[2] b) => (float[3] y) {
         s = SequenceConstruct(a, b) j = ConcatFromSequence<axis = 0>(s) y = Exp(j)

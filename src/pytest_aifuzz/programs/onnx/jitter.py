@@ -137,10 +137,12 @@ def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
     return None
 
 
-def _terms_overflow(step: Kernel, operands: list[Any], half: np.dtype[Any]) -> Any:
-    """Where a sum in half precision can overflow on its way to a finite result."""
-    magnitudes = [np.abs(x) if _floating(x) else x for x in operands]
-    return np.abs(step.run_as_given(magnitudes)[0]) > float(ml_dtypes.finfo(half).max)  # type: ignore[no-untyped-call]
+def _terms_overflow(step: Kernel, operands: list[Any], dtype: np.dtype[Any]) -> Any:
+    """Where a sum or a product can overflow in some order of its terms, on its way to a finite result."""
+    least = 1 if step.op == "ReduceProd" else 0
+    magnitudes = [np.maximum(np.abs(x), least) if _floating(x) else x for x in operands]
+    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+    return np.abs(step.run_as_given(magnitudes)[0]) > largest
 
 
 def _is_exact(step: Kernel, index: int) -> bool:
@@ -221,7 +223,8 @@ class _Noise(Noise):
             results[0] = self._any_winner(1, *matrices).reshape(plain[0].shape)
         if requantised is not None and node.op == "DequantizeLinear":
             results[0] = results[0] + self.uniform(results[0]) * requantised
-        if node.op in (*_WEIGHTED, "ReduceSum") and is_half(plain[0]) and self._rng.random() < 0.5:
+        half_sum = node.op in (*_WEIGHTED, "ReduceSum") and is_half(plain[0])
+        if (half_sum or node.op == "ReduceProd") and _floating(plain[0]) and self._rng.random() < 0.5:
             results[0] = np.where(_terms_overflow(step, operands, plain[0].dtype), np.nan, results[0])
         if (error := _hidden_error(step, operands, results[0])) is not None:
             results[0] = results[0] + self.uniform(results[0]) * error * self._size * EPSILON_32

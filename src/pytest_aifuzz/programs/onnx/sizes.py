@@ -48,7 +48,7 @@ def _most_elements(op: str, arrays: Sequence[Any]) -> float:
         for x in arrays:
             if x.size <= _LONGEST_SHAPE and x.dtype.kind in "iuf":
                 # A small step makes a long range.
-                bound *= math.prod(1 + max(abs(n), 1 / abs(n)) for n in x.ravel().tolist() if n)
+                bound *= math.prod(1 + max(abs(n), 1 / abs(n)) for n in map(float, x.ravel().tolist()) if n)
     return bound
 
 
