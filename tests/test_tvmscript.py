@@ -203,6 +203,13 @@ def test_a_program_that_dies_even_unoptimised_is_no_finding(check):
     assert "even its unoptimised run fails" in result["title"]
 
 
+def test_a_drawn_shape_with_a_negative_extent_is_no_finding(check):
+    text = relax("return R.reshape(x, R.tensor_to_shape(s))").replace(
+        "(x:", '(s: R.Tensor((2,), "int64"), x:'
+    )
+    assert check(text)["verdict"] in ("pass", "undefined")
+
+
 def test_a_kernel_that_is_a_stub_is_no_finding(check):
     assert check(MIXED.replace("Y[v] = X[2 * v]", "T.evaluate(0)"))["verdict"] == "undefined"
 

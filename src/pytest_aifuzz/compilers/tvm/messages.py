@@ -47,7 +47,6 @@ SCRIPT_FAULTS = re.compile(
         [
             r"not (yet |currently )?supported|(does|do) not (yet )?support|(?i:\bonly supports?\b)",
             r"Expected boolean argument|The buffer match constraint for \S+ unmet",
-            r"(in|of) the software pipeline",
             # The annotation auto_copy, on a block that is no plain copy.
             r"block->(reads|writes).size\(\) [>=]= 1|iter_map->indices.size\(\) == loop_vars",
             # The memory of an accelerator, without its intrinsics or its device.
@@ -74,6 +73,8 @@ TIR_LIMITS = re.compile(
             r"^ScheduleError",
             r"pipeline_stages.size\(\) == original_order|pipeline_orders.size\(\) == original_order",
             r"The body of the software pipeline should be SeqStmt|of the software pipeline is not defined",
+            r"in the software pipeline cannot have the same order|in the same stage of the software pipeline cannot be",
+            r"src_info.stage <= dst_info.stage",
             r"args.size\(\) == initial_indices_orig.size\(\)",
             r"Cross-thread reduction cannot be applied",
             r"No matched reducer for the identity and the combiner",

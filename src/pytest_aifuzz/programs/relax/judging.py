@@ -18,7 +18,17 @@ from ..onnx.semantics import CASTS, EXACT, EXACT_OPERANDS
 from ..onnx.undefined import ambiguity, trap
 from ..tir.nodes import Arith, variables
 from ..tir.scalars import evaluate
-from .interpreter import Fails, Interpreter, Scope, Trap, call_reference, each_array, flat, widened
+from .interpreter import (
+    Fails,
+    Interpreter,
+    Scope,
+    ShapeValue,
+    Trap,
+    call_reference,
+    each_array,
+    flat,
+    widened,
+)
 from .nodes import Binding, Program, dims_of
 from .registry import Operator
 
@@ -58,7 +68,8 @@ class _Watch(Interpreter):
     reason = ""
 
     def bound(self, binding: Binding, value: Any, scope: Scope) -> None:
-        if least_extent(binding, scope) < 0:
+        computed = value if isinstance(value, ShapeValue) and self._program.verbatim else ()
+        if min([least_extent(binding, scope), *computed]) < 0:
             raise Trap(f"{binding.name} has a negative extent")
 
     def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:

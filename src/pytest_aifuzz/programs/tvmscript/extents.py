@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import random
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -16,6 +17,8 @@ _LEAST_FACTOR, _GREATEST_FACTOR = 8, 1024
 #: If the product of the sizes would be larger, the extents are large one at a time.
 _MAX_VOLUME = 2**17
 _MAX_GUESSES = 40
+#: Of the processor. After that no further sizes are tried.
+_MAX_SECONDS = 30
 
 
 def _primes(start: int) -> Iterator[int]:
@@ -27,7 +30,7 @@ def _plans(names: Sequence[str], factors: Collection[int]) -> Iterator[list[Size
 
     def ways(values: Iterable[int], large: Sequence[str] = names) -> list[Sizes]:
         different = dict(zip(large, values, strict=False))
-        rest = dict(zip(names, itertools.count(3), strict=False))
+        rest = dict(zip(names, itertools.cycle((3, 4, 2)), strict=False))
         return [rest | different, dict.fromkeys(names, different[large[0]])][: 1 + (len(large) == len(names))]
 
     yield ways(itertools.count(3))
@@ -68,6 +71,8 @@ def at_several_sizes(
     factors = {number for number in numbers if 1 < number <= _GREATEST_FACTOR}
     tried: dict[tuple[int, ...], tuple[_Made | None, Sizes]] = {}
 
+    deadline = time.process_time() + _MAX_SECONDS
+
     def accepts(choice: Sizes) -> bool:
         within = {
             k: min(max(size, bounds[k][0]), bounds[k][1]) if k in bounds else size
@@ -75,6 +80,8 @@ def at_several_sizes(
         }
         sizes = {name: fixed[name] if name in fixed else within[name] for name in symbols}
         if (key := tuple(sizes.values())) not in tried:
+            if tried and time.process_time() > deadline:
+                return False
             tried[key] = make(sizes), sizes
         return tried[key][0] is not None
 
