@@ -26,8 +26,11 @@ def rounding(text: str) -> float:
 
 def count(counts: list[Array], trace: Trace) -> None:
     """Note what `compared` has returned."""
-    trace.observations.elements += int(counts[0][0])
-    trace.observations.undecided += int(counts[0][1])
+    elements, undecided = counts[0].tolist()
+    trace.observations.elements += elements
+    trace.observations.undecided += undecided
+    if elements == undecided:
+        trace.undefined = trace.undefined or "it builds and runs, but has no value that could be decided"
 
 
 def compared(plain: Run, optimised: Run, inputs: Mapping[str, Array], unit: float) -> list[Array]:
