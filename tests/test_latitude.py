@@ -190,6 +190,18 @@ def test_rounding_is_judged_through_a_sequence_of_unequal_tensors():
     assert verdict(case_of(text, a=[0], b=[0, 0]), [1, 1, 2]) is Verdict.MISMATCH
 
 
+@pytest.mark.parametrize("last", ["Softmax(kept)", "Exp(kept)", "Cast<to = 1>(positive)"])
+def test_rounding_is_judged_where_it_changes_an_extent_on_the_way(last):
+    text = f"""(float[6] x) => (float[1] y) <float one = {{1}}, float zero = {{0}}> {{
+        root = Sqrt(x)  keep = Greater(root, one)  kept = Compress(x, keep)  positive = Greater(kept, zero)
+        z = {last}  y = ReduceMax(z)
+    }}"""
+    case = case_of(text, x=[1, 1, 1, 1, 9, 16])
+    runs = list(itertools.islice(format_of(case).jittered(case, 1.0), 32))
+    assert all(run and run[0].shape == (1,) for run in runs)
+    assert verdict(case, [-5]) is Verdict.MISMATCH
+
+
 def test_before_opset_7_an_operand_is_broadcast_from_its_axis():
     text = "(float[2,2] x, float[2] b) => (float[2,2] y) {y = Add<broadcast = 1, axis = 0>(x, b)}"
     assert case_of(text, 6, x=np.zeros((2, 2)), b=[1, 2]).expected[0].tolist() == [[1, 1], [2, 2]]

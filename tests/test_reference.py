@@ -51,6 +51,19 @@ def test_corrections_agree_with_the_node_cases_of_onnx():
         (11, "(float[1,2,2] x) => (float[1,2,2] y) {y = Softmax(x)}", np.ones((1, 2, 2)), [0.25] * 4),
         (13, "(float[1,2,2] x) => (float[1,2,2] y) {y = Softmax(x)}", np.ones((1, 2, 2)), [0.5] * 4),
         (13, "(float[1] x) => (uint8[1] y) <float s = {1}> {y = QuantizeLinear(x, s)}", [1e17], [255]),
+        (
+            13,
+            "(float[1,1,2] x) => (float[1,1,2] y) {y = MaxPool<kernel_shape = [3], pads = [2, 0]>(x)}",
+            [[[-np.inf, 4]]],
+            [-np.inf, 4],
+        ),
+        (
+            23,
+            "(float[1,1,2,1] x) => (float[1,1,2,1] y) <float[1,1,2,1] k = {0, 0}, float[1,2] mask = {0, 0}>"
+            "{y = Attention<is_causal = 1>(k, k, x, mask)}",
+            [[[[1], [3]]]],
+            [1, 2],
+        ),
         (13, "(double[1] x) => (double[1] y) {y = Erf(x)}", [0.5], [0.5204998778130465]),
         (13, "(int32[2] x) => (int32[1] y) {y = ReduceSumSquare(x)}", [3, 4], [25]),
         (13, "(float[3] x) => (float[3] y) <int64[2] p = {-1, 1}> {y = Pad(x, p)}", [1, 2, 3], [2, 3, 0]),

@@ -291,6 +291,7 @@ def test_saturation_is_a_documented_limit_and_excuses_no_other_error(check, chan
     ("text", "x", "verdict"),
     [
         ("(double[1] x) => (double[1] y) {y = Sqrt(x)}", np.array([2.0]), "documented limit"),
+        ("(double[1] x) => (double[1] y) {y = Cosh(x)}", np.array([-97.0]), "documented limit"),
         ("(int64[2] x) => (int64[2] y) {y = Neg(x)}", np.array([2**40, 1]), "documented limit"),
         # The vendor's words cover integers beyond 32 bits, and not those beyond 24 beside them.
         (

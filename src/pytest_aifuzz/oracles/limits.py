@@ -19,10 +19,15 @@ from .outputs import compare
 NARROWED_INTEGERS = "integers are computed in 32 bits"
 SATURATED_PRODUCTS = "on this processor, products of uint8 and int8 are added in 16 bits, and saturate"
 _INT32 = np.iinfo(np.int32)
+_FLOAT32 = np.finfo(np.float32)
 
 
 def _beyond_int32(x: Array) -> Array:
     return (x < _INT32.min) | (x > _INT32.max) if x.dtype.kind in "iu" else np.array(False)
+
+
+def _beyond_float32(x: Array) -> Array:
+    return np.isfinite(x) & (np.abs(x) > _FLOAT32.max) if x.dtype == np.float64 else np.array(False)
 
 
 class DocumentedLimits:
@@ -43,7 +48,7 @@ class DocumentedLimits:
                 for y, to in zip(outputs, wanted, strict=False)
             ]
             try:
-                compare(case, outputs, place, self._tolerance, single=True)
+                compare(case, outputs, place, self._tolerance, single=True, beyond=_beyond_float32)
             except Failed as failed:
                 failure = failed.failure
             else:

@@ -171,6 +171,10 @@ def _floating(value: Any) -> bool:
     return isinstance(value, np.ndarray) and is_float(value.dtype) and value.itemsize > 1
 
 
+def _has_same_shape(noisy: Any, plain: Any) -> bool:
+    return not isinstance(plain, np.ndarray) or noisy.shape == plain.shape
+
+
 class _Noise(Noise):
     """One noisy run."""
 
@@ -178,6 +182,10 @@ class _Noise(Noise):
         step = kernel(node, graph.opsets)
         plain = operands_of(node, graph.values)
         nominal: list[Any] = [graph.values.get(name) for name in node.outputs]
+        if not all(map(_has_same_shape, operands, plain)):
+            # Noise has changed an extent, as it can through NonZero. The run without noise is no guide from here on.
+            plain = [x.astype(p.dtype) if _floating(p) else x for x, p in zip(operands, plain, strict=True)]
+            nominal = step.run(plain)
         if node.captures:
             operands = [
                 x.astype(p.dtype) if _floating(p) else x for x, p in zip(operands, plain, strict=True)
@@ -228,10 +236,11 @@ class _Noise(Noise):
             results[0] = np.where(_terms_overflow(step, operands, plain[0].dtype), np.nan, results[0])
         if (error := _hidden_error(step, operands, results[0])) is not None:
             results[0] = results[0] + self.uniform(results[0]) * error * self._size * EPSILON_32
-        return [
-            self.result(node.op, y, like, operands, bool(node.domain)) if _floating(like) else y
-            for y, like in zip(results, nominal, strict=True)
-        ]
+        for place, (y, like) in enumerate(zip(results, nominal, strict=True)):
+            if _floating(like):
+                like = like if _has_same_shape(y, like) else y.astype(like.dtype)
+                results[place] = self.result(node.op, y, like, operands, bool(node.domain))
+        return results
 
     def _leaning_resize(self, step: Kernel, operands: list[Any]) -> list[Any]:
         """The result with source coordinates rounded up or down, where that decides between two neighbours."""

@@ -98,6 +98,8 @@ class Kernel:
         try:
             if self.opset < 7 and self.attributes.get("broadcast") and "axis" in self.attributes:
                 operands = _aligned_at(self.attributes["axis"], *operands)
+            if self.op == "Attention" and not self.domain:
+                operands = _with_mask_for_each_query(operands)
             results: Any = NotImplemented
             if self._correction:
                 results = self._correction(self.opset, *operands, **self.attributes)
@@ -138,6 +140,15 @@ class Kernel:
             return ReferenceEvaluator(graph, dict(self._opsets), new_ops=_corrected_ops() if nested else None)
         except RuntimeError:  # Some operators lack only their oldest versions.
             return None
+
+
+def _with_mask_for_each_query(operands: Operands) -> Operands:
+    """Broadcast the mask of `Attention`. onnx.reference sizes its causal and sliding windows by the mask's shape."""
+    if len(operands) < 4 or operands[3] is None:
+        return operands
+    query, key, value, mask, *rest = operands
+    shape = np.broadcast_shapes(mask.shape, (query.shape[-2], 1))
+    return [query, key, value, np.broadcast_to(mask, shape), *rest]
 
 
 def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:

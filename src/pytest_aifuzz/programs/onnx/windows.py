@@ -129,7 +129,9 @@ def _pooling(opset: int, x: Array, attributes: dict[str, Any]) -> tuple[_Window,
 def max_pool(opset: int, x: Array, **attributes: Any) -> tuple[Array, Array]:
     _, _, indices = _pooling(opset, x, attributes)
     values = np.where(indices >= 0, x.ravel()[indices], -np.inf)
-    best = np.take_along_axis(indices, values.argmax(0, keepdims=True), 0)[0]
+    # Padding must not win against an element that is itself minus infinity.
+    winners = (indices >= 0) & ((values == values.max(0)) | np.isnan(values))
+    best = np.take_along_axis(indices, winners.argmax(0, keepdims=True), 0)[0]
     y = x.ravel()[best]
     if attributes.get("storage_order") and x.size:
         image, pixel = np.divmod(best, x[0, 0].size)
