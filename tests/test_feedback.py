@@ -90,7 +90,7 @@ def test_feedback_reaches_a_bug_that_draws_do_not_and_its_corpus_lasts(project):
     project.run("--aifuzz-budget=1m", "--aifuzz-seed=1", "-x", "-k", "not replay").assert_outcomes(failed=1)
     assert project.report["cases"] < 200
     (warning,) = project.report["warnings"]
-    assert f"{damaged} is skipped" in warning
+    assert f"{damaged.relative_to(project.path)} is skipped" in warning
     assert damaged.exists()
 
 

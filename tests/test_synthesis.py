@@ -265,7 +265,7 @@ def test_models_are_mined_and_then_fuzzed(command, project):
     status, out, err = command("mine", "onnxruntime", "models", "-j1", cwd=project.path)
     assert status == 0
     assert "2 patterns for 2 passes from 1 of 4 models" in out
-    for reason in ("contrib.onnxtxt: undefined: .*QuickGelu", "damaged.onnx: cannot read"):
+    for reason in ("contrib.onnxtxt: the reference lacks .*QuickGelu", "damaged.onnx: cannot read"):
         assert re.search(reason, err), err
     found = {p.passes: onnx.load_from_string(p.program) for p in mined.read(project.path / ".aifuzz", "onnx")}
     assert {passes: [node.op_type for node in model.graph.node] for passes, model in found.items()} == {

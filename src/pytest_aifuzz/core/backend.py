@@ -109,7 +109,7 @@ class Backend(ABC):
     #: Integers are computed in 32 bits.
     narrows_int64: ClassVar[bool] = False
     #: Products of uint8 and int8 saturate on x86 processors without VNNI.
-    saturates_products: ClassVar[bool] = False
+    _saturates_products: ClassVar[bool] = False
     #: Its Python code only wraps its native code, so its lines are watched only on request.
     thin_python: ClassVar[bool] = False
 

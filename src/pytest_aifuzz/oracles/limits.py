@@ -56,7 +56,7 @@ class DocumentedLimits:
         if failure.message == WRONG_VALUES:
             if backend.narrows_int64 and self._follows_from_large_integers(case, outputs, single):
                 return NARROWED_INTEGERS
-            if backend.saturates_products and self._follows_from_saturation(case):
+            if backend._saturates_products and self._follows_from_saturation(case):
                 return SATURATED_PRODUCTS
         if single:
             raise Failed(failure)

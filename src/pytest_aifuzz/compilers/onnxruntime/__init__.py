@@ -111,7 +111,7 @@ class OnnxRuntime(DrivenBackend):
     driver = driver
     broad_passes = BROAD
     pass_aliases = ALIASES
-    saturates_products = True
+    _saturates_products = True
     thin_python = True
     defaults = MappingProxyType({"levels": "all", "providers": "CPUExecutionProvider", "passes": ""})
 
