@@ -11,11 +11,11 @@ import random
 import statistics
 from pathlib import Path
 
-from pytest_aifuzz.cli.bench import triaging
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.outcome import Wishes
 from pytest_aifuzz.core.settings import Limits, Selection
-from pytest_aifuzz.core.subject import Subject
+from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.engine.isolated_compiler import triaging
 from pytest_aifuzz.stages import load_source
 from pytest_aifuzz.stages.load.corpus import Corpus
 from pytest_aifuzz.stages.load.diversity import Diversity

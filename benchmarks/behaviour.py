@@ -125,7 +125,9 @@ def record(name, out, against):
     earlier = (against / f"{name}.txt").read_text() if against else text
     difference = list(difflib.unified_diff(earlier.splitlines(), text.splitlines(), n=0, lineterm=""))
     result = "DIFFERS" if difference else "same" if against else "recorded"
-    print("\n  ".join([f"{name}: {result} ({time.monotonic() - start:.0f} s)", *difference[2:30]]), flush=True)
+    print(
+        "\n  ".join([f"{name}: {result} ({time.monotonic() - start:.0f} s)", *difference[2:30]]), flush=True
+    )
     return not difference
 
 

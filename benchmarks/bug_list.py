@@ -3,9 +3,9 @@
 from itertools import groupby
 from pathlib import Path
 
-from pytest_aifuzz.campaign import known, published
-from pytest_aifuzz.campaign.store import load_case
 from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.results import known, shipped_bugs
+from pytest_aifuzz.results.store import load_case
 
 PAGE = Path(__file__).parents[1] / "docs" / "bugs.md"
 START = "## The list\n"
@@ -21,7 +21,7 @@ MAX_INPUT_ELEMENTS = 12
 MAX_LINE = 200
 
 
-def entry(bug: published.Bug) -> str:
+def entry(bug: shipped_bugs.Bug) -> str:
     stored = known.unpack(bug.issues[0])
     finding, case = stored.finding, load_case(stored)
     place = finding.failure.place
@@ -44,12 +44,12 @@ def entry(bug: published.Bug) -> str:
     return "\n".join([heading, "", "```text", *filter(None, shown), *needs, "```", ""])
 
 
-def place_of(bug: published.Bug) -> tuple[int, int]:
+def place_of(bug: shipped_bugs.Bug) -> tuple[int, int]:
     return list(COMPILERS).index(bug.compiler), STAGES.index(known.unpack(bug.issues[0]).finding.stage)
 
 
 if __name__ == "__main__":
-    bugs = sorted(published.bugs(), key=place_of)
+    bugs = sorted(shipped_bugs.bugs(), key=place_of)
     groups = {place: list(group) for place, group in groupby(bugs, place_of)}
     parts = [START, f"| distinct bugs | {' | '.join(STAGES)} | all |", "|---" * (len(STAGES) + 2) + "|"]
     rows = {

@@ -20,7 +20,7 @@ import psutil
 
 TEST = """
 import aifuzz
-from pytest_aifuzz.campaign.loop import Campaign
+from pytest_aifuzz.engine.loop import Campaign
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.stages import load_source
 

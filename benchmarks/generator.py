@@ -8,13 +8,13 @@ from collections import Counter
 import onnx
 
 import aifuzz
-from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of
 from pytest_aifuzz.core.outcome import Wishes
 from pytest_aifuzz.core.settings import Limits
+from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.stages.draw import Stream
-from pytest_aifuzz.stages.high.patterns import PATTERNS
+from pytest_aifuzz.stages.high.onnx.patterns import PATTERNS
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("-n", type=int, default=2000)

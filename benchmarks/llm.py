@@ -19,10 +19,10 @@ from pytest_aifuzz.llm.dialogue import Dialogue
 from pytest_aifuzz.llm.gate import Gate
 from pytest_aifuzz.llm.harvest import Harvest
 from pytest_aifuzz.llm.manuals import Manuals
-from pytest_aifuzz.stages.low import shelf, shipped
-from pytest_aifuzz.stages.low.edits import Edit
-from pytest_aifuzz.stages.low.pattern import Pattern
-from pytest_aifuzz.stages.low.seed import Seed
+from pytest_aifuzz.stages.low.tir import llm_store, shipped
+from pytest_aifuzz.stages.low.tir.edits import Edit
+from pytest_aifuzz.stages.low.tir.pattern import Pattern
+from pytest_aifuzz.stages.low.tir.seed import Seed
 
 
 def drawn(schema, rng):
@@ -65,10 +65,12 @@ def main(directory, pattern_count, mutant_count, repairs):
         manuals = Manuals(None)
         tasks = patterns.tasks(gate, manuals, patterns.usual_targets(manuals), shipped.seeds(), 1000, 0)
         measure(Chance(), Pattern, tasks, pattern_count, repairs)
-        known = [*shelf.read(directory, Pattern), *shipped.patterns()]
-        seeds = [*shelf.read(directory, Seed), *shipped.seeds()]
+        known = [*llm_store.read(directory, Pattern), *shipped.patterns()]
+        seeds = [*llm_store.read(directory, Seed), *shipped.seeds()]
         for model in (Chance(), Copy()):
-            measure(model, shelf.Mutant, mutants.tasks(gate, known, seeds, False, 0), mutant_count, repairs)
+            measure(
+                model, llm_store.Mutant, mutants.tasks(gate, known, seeds, False, 0), mutant_count, repairs
+            )
 
 
 if __name__ == "__main__":

@@ -8,11 +8,11 @@ import tvm
 from measure import children_cpu
 
 import aifuzz
-from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.outcome import JUDGED, Wishes
 from pytest_aifuzz.core.settings import Limits
+from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.tir.format import FORMAT
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
 from pytest_aifuzz.stages.draw import Stream

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_aifuzz.core.driven import DrivenBackend
+from pytest_aifuzz.compilers.driven import DrivenBackend
 
 FAULT = json.loads(os.environ["AIFUZZ_PLANTED"])
 _run = DrivenBackend.run

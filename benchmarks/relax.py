@@ -8,8 +8,8 @@ from measure import children_cpu
 
 import aifuzz
 from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.outcome import Failed, Wishes
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high.relax.programs import solvable
 

@@ -4,12 +4,12 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of
 from pytest_aifuzz.core.messages import headline
 from pytest_aifuzz.core.outcome import Wishes
 from pytest_aifuzz.core.settings import Limits, Selection
+from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.stages import load_source
 from pytest_aifuzz.stages.draw import Stream
 

@@ -10,14 +10,14 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from pytest_aifuzz.campaign import known, published
-from pytest_aifuzz.campaign.recorder import record
-from pytest_aifuzz.campaign.store import case_files, load_case
-from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.outcome import Verdict
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.subject import Subject
+from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.engine.isolated_compiler import isolated
+from pytest_aifuzz.results import known, shipped_bugs
+from pytest_aifuzz.results.finding_files import record
+from pytest_aifuzz.results.store import case_files, load_case
 from pytest_aifuzz.triage import needs
 from pytest_aifuzz.triage.investigation import Investigation, rerun, wishes_of
 from pytest_aifuzz.triage.second_opinion import SecondOpinion
@@ -69,7 +69,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", metavar="ID", help="leave all other entries as they are")
     options = parser.parse_args()
     for name in options.compilers:
-        path, backend = published.FOLDER / f"{name}.toml", registry.loaded(name)
+        path, backend = shipped_bugs.FOLDER / f"{name}.toml", registry.loaded(name)
         issues = [
             renewed(issue, backend) if not options.only or issue.id in options.only else issue
             for issue in known.read(path)

@@ -5,13 +5,13 @@ import statistics
 import time
 
 from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.outcome import Wishes
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.oracles.compiler import Compiler
-from pytest_aifuzz.stages.high.library import Library
-from pytest_aifuzz.stages.high.synthesis import Synthesis
+from pytest_aifuzz.stages.high.onnx.library import Library
+from pytest_aifuzz.stages.high.onnx.synthesis import Synthesis
 
 compiler, library = Compiler(registry.load_backend("onnxruntime")), Library.of([])
 print("| graphs | mean nodes | ms to generate | ms to judge |\n|---|---|---|---|")

@@ -16,9 +16,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from pytest_aifuzz.campaign import known, published
-from pytest_aifuzz.campaign.store import load_case
 from pytest_aifuzz.core.arrays import unpack
+from pytest_aifuzz.results import known, shipped_bugs
+from pytest_aifuzz.results.store import load_case
 from pytest_aifuzz.stages import load_source
 
 KINDS = (
@@ -47,7 +47,7 @@ def selection(finding):
 
 def faults(compiler, count, seed):
     """One for each of `count` bugs, with the kinds of fault in turn."""
-    bugs = [bug for bug in published.bugs() if bug.compiler == compiler]
+    bugs = [bug for bug in shipped_bugs.bugs() if bug.compiler == compiler]
     random.Random(seed).shuffle(bugs)
     found = []
     for bug in bugs:

@@ -20,12 +20,12 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.errors import InvalidProgram, UsageError
 from pytest_aifuzz.core.outcome import FAILURES, Verdict, Wishes
 from pytest_aifuzz.core.settings import Limits
+from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.aside import Aside, Lost
 from pytest_aifuzz.programs.relax import storage
 from pytest_aifuzz.programs.tir import reading

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from pytest_aifuzz.campaign.store import Store, case_files
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.core.case import Case, format_of
 from pytest_aifuzz.core.finding import Finding, Signature, Trigger
 from pytest_aifuzz.core.outcome import Failure, Place, Verdict
+from pytest_aifuzz.results.store import Store, case_files
 
 
 def chain(*ops):

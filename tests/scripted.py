@@ -2,14 +2,14 @@
 
 import math
 
-from pytest_aifuzz.campaign import known
-from pytest_aifuzz.campaign.records import DirectoryRecords
-from pytest_aifuzz.campaign.store import Store, case_files
 from pytest_aifuzz.core.backend import Build
 from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict, Wishes
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.subject import Subject
+from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.results import known
+from pytest_aifuzz.results.records import DirectoryRecords
+from pytest_aifuzz.results.store import Store, case_files
 from pytest_aifuzz.triage.pipeline import Triager
 
 WRONG = Failure(Verdict.MISMATCH, Place(), "wrong values", blame=("my_pass",))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_aifuzz.campaign.budget import COVERAGE, FINDING, Budget
+from pytest_aifuzz.engine.budget import COVERAGE, FINDING, Budget
 
 BUDGET = 600
 

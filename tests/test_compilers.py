@@ -117,7 +117,7 @@ def test_compilers_that_agree_against_the_reference_give_a_disputed_finding(proj
 @pytest.mark.needs("onnxruntime", "openvino")
 def test_where_the_standard_decides_no_other_compiler_is_asked(project):
     project.pytester.makeconftest("""
-    from pytest_aifuzz.core.driven import DrivenBackend
+    from pytest_aifuzz.compilers.driven import DrivenBackend
     run = DrivenBackend.run
     DrivenBackend.run = lambda self, *arguments: [y + 1 for y in run(self, *arguments)]
     """)

@@ -10,8 +10,8 @@ from onnx.reference import ReferenceEvaluator
 
 import aifuzz
 from aifuzz import Pipeline
+from pytest_aifuzz.compilers.conformance import behaviour, declaration
 from pytest_aifuzz.compilers.onnxruntime import OnnxRuntime
-from pytest_aifuzz.oracles.conformance import behaviour, declaration
 
 SCRIPT = """
 def run(model, inputs):

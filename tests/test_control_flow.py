@@ -8,15 +8,15 @@ import pytest
 from models import case_of, ops, sample
 
 import aifuzz
-from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.outcome import Failed, Verdict, Wishes
 from pytest_aifuzz.core.settings import Limits, Selection
+from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.onnx.builder import Builder
 from pytest_aifuzz.programs.onnx.control import everywhere
 from pytest_aifuzz.programs.onnx.graph import Graph, evaluated
-from pytest_aifuzz.stages.high.enclosure import enclosed
+from pytest_aifuzz.stages.high.onnx.wrap_in_control_flow import enclosed
 from pytest_aifuzz.triage.shrink import Shrinker
 
 CONTROL = ("If", "Loop")

@@ -11,7 +11,7 @@ import pytest
 from pytest_aifuzz.core import notices
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.stages import load_source
-from pytest_aifuzz.stages.load import cache, shelf
+from pytest_aifuzz.stages.load import archive, cache
 from pytest_aifuzz.stages.load.recording import examples
 from pytest_aifuzz.stages.load.recording.onnx import as_value
 
@@ -67,7 +67,7 @@ def recordings(tmp_path, monkeypatch):
 
     def record(label, again):
         labels.append(label)
-        return shelf.encode(label, instances), True
+        return archive.encode(label, instances), True
 
     monkeypatch.setenv("AIFUZZ_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "_record", record)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from models import case_of
 
-from pytest_aifuzz.cli.bench import isolated
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.outcome import Verdict, Wishes
 from pytest_aifuzz.core.settings import Limits
+from pytest_aifuzz.engine.isolated_compiler import isolated
 
 
 @pytest.mark.needs("onnxruntime")

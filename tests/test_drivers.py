@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from pytest_aifuzz.compilers.driven import DrivenBackend
 from pytest_aifuzz.core import messages, registry
 from pytest_aifuzz.core.backend import Setup
-from pytest_aifuzz.core.driven import DrivenBackend
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.outcome import Verdict
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.oracles.compiler import Compiler
 

@@ -12,18 +12,20 @@ import msgspec
 import numpy as np
 import pytest
 
-from pytest_aifuzz.campaign import corpus, search, slants
-from pytest_aifuzz.campaign.gauge import Gauge
 from pytest_aifuzz.core import notices
 from pytest_aifuzz.core.case import Aim, Case, Donor, aim_of, aimed
 from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.core.outcome import Failure, Observations, Outcome, Place, Verdict, Wishes
 from pytest_aifuzz.core.registry import load_format
 from pytest_aifuzz.core.settings import Limits, Selection
-from pytest_aifuzz.core.signals import Feedback, parse_feedback
-from pytest_aifuzz.core.subject import Subject
-from pytest_aifuzz.core.tally import Tally
+from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.coverage.signals import Feedback, parse_feedback
+from pytest_aifuzz.coverage.tracker import Gauge
+from pytest_aifuzz.engine.search import guided as search
+from pytest_aifuzz.engine.search import targeted_draws as slants
 from pytest_aifuzz.reporting.coverage import coverage_lines
+from pytest_aifuzz.reporting.tally import Tally
+from pytest_aifuzz.results import corpus
 
 native = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs Linux on x86-64"

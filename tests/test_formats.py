@@ -10,28 +10,28 @@ import pytest
 from saved import aifuzz
 
 import pytest_aifuzz
-from pytest_aifuzz.campaign import history, index, known
-from pytest_aifuzz.campaign.corpus import Corpus
-from pytest_aifuzz.campaign.store import load_case
-from pytest_aifuzz.campaign.vetting import Vetting
 from pytest_aifuzz.core import notices
 from pytest_aifuzz.core.case import aim_of, definition, format_of
 from pytest_aifuzz.core.outcome import Outcome, Verdict
 from pytest_aifuzz.core.registry import load_format
 from pytest_aifuzz.core.settings import Limits, Selection
-from pytest_aifuzz.core.subject import Subject
-from pytest_aifuzz.llm import dossiers
+from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.engine.policies.quarantine import Vetting
+from pytest_aifuzz.llm import constraint_store as dossiers
 from pytest_aifuzz.llm.answers import Answers
 from pytest_aifuzz.llm.chat import Answer, Message, Request
 from pytest_aifuzz.programs.relax.nodes import Foreign, Step
 from pytest_aifuzz.reporting.report import read_runs
+from pytest_aifuzz.results import history, index, known
+from pytest_aifuzz.results.corpus import Corpus
+from pytest_aifuzz.results.store import load_case
 from pytest_aifuzz.stages import FORMATS
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.high.relax.library import MinedPattern
 from pytest_aifuzz.stages.load import corpus
-from pytest_aifuzz.stages.low import shelf
-from pytest_aifuzz.stages.low.pattern import Pattern
-from pytest_aifuzz.stages.low.seed import Seed
+from pytest_aifuzz.stages.low.tir import llm_store
+from pytest_aifuzz.stages.low.tir.pattern import Pattern
+from pytest_aifuzz.stages.low.tir.seed import Seed
 
 SAMPLES = Path(__file__).parent / "samples"
 V1 = SAMPLES / "v1"
@@ -232,7 +232,9 @@ def test_a_pattern_that_was_set_aside_is_tried_again(tmp_path):
 
 
 def test_what_models_wrote():
-    (seed,), (pattern,), (mutant,) = (shelf.read(RESULTS, kind) for kind in (Seed, Pattern, shelf.Mutant))
+    (seed,), (pattern,), (mutant,) = (
+        llm_store.read(RESULTS, kind) for kind in (Seed, Pattern, llm_store.Mutant)
+    )
     assert (seed.operator, seed.formula, seed.sizes) == ("multiply", "A * 3", {"N": (2, 4)})
     assert (pattern.target, pattern.requires) == ("UnrollLoop", ("elementwise",))
     assert [*map(str, pattern.edits), *pattern.config] == [

@@ -10,7 +10,7 @@ import pytest
 from models import case_of
 from msgspec.structs import replace
 
-from pytest_aifuzz.campaign import known, published
+from pytest_aifuzz.results import known, shipped_bugs
 
 TWO_BUGS = """
 def rewrite(model):
@@ -100,7 +100,7 @@ def test_a_regression_beside_a_published_bug_is_red(project, fault, marker):
     assert project.run("--aifuzz-known=published").ret == 0
     project.write(FAULTY_RUNTIME.format(fault=fault, marker=marker))
     assert project.run("--aifuzz-known=published").ret == 1
-    assert {finding["id"] for finding in new(project)}.isdisjoint(issue.id for issue in published.issues())
+    assert {finding["id"] for finding in new(project)}.isdisjoint(issue.id for issue in shipped_bugs.issues())
 
 
 @pytest.mark.needs("openvino")
@@ -109,7 +109,7 @@ def test_a_fusion_is_not_excused_by_a_bug_in_one_of_its_operators_and_merge_agre
     project, command, listed, status
 ):
     """The case is a Softmax that is written out with a Div, and the first entry is about Div of uint8."""
-    issues = {issue.id: issue for issue in published.issues()}
+    issues = {issue.id: issue for issue in shipped_bugs.issues()}
     Path("aifuzz-known.toml").write_text(known.text_of([issues[listed]]))
     for name, data in known.unpack(issues["a0598c232d"]).files.items():
         Path(name).write_bytes(data)

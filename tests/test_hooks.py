@@ -15,7 +15,7 @@ from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.stages import custom, load_source
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high.relax import imported
-from pytest_aifuzz.stages.low import legalised
+from pytest_aifuzz.stages.low.tir import legalised
 
 HEADER = '<ir_version: 9, opset_import: ["": 19]> '
 ONNX = HEADER + "main (float[2, 3] x) => (float[2, 3] y) {v1 = Neg(x) v2 = Softsign(v1) y = Neg(v2)}"

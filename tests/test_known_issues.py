@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from pytest_aifuzz.campaign import known
 from pytest_aifuzz.core.errors import UsageError
+from pytest_aifuzz.results import known
 
 BUGS = """
 @aifuzz.stage("high", format="onnx", examples=120)

@@ -9,8 +9,8 @@ from models import case_of, sample
 
 import aifuzz
 from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.outcome import Verdict
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 
 INF, LOWEST = np.inf, np.finfo(np.float32).min

@@ -15,16 +15,16 @@ from llm_server import llm, one_child, server, store  # noqa: F401
 
 from pytest_aifuzz.core.errors import InvalidProgram
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.llm import dossiers, notation, seeds, specifications
+from pytest_aifuzz.llm import constraint_store, notation, seeds, specifications
 from pytest_aifuzz.llm.claims import Claim, Fact
 from pytest_aifuzz.llm.constraints import cross_check
 from pytest_aifuzz.llm.copies import essence
 from pytest_aifuzz.llm.gate import Gate, Refused
-from pytest_aifuzz.stages.low import shelf, shipped
-from pytest_aifuzz.stages.low.library import Library
-from pytest_aifuzz.stages.low.pattern import Pattern
-from pytest_aifuzz.stages.low.seed import Seed
-from pytest_aifuzz.stages.low.synthesis import Synthesiser
+from pytest_aifuzz.stages.low.tir import llm_store, shipped
+from pytest_aifuzz.stages.low.tir.library import Library
+from pytest_aifuzz.stages.low.tir.pattern import Pattern
+from pytest_aifuzz.stages.low.tir.seed import Seed
+from pytest_aifuzz.stages.low.tir.synthesis import Synthesiser
 
 pytestmark = pytest.mark.needs("tvm", "openai")
 DIRECTORY = Path(".aifuzz")
@@ -71,7 +71,7 @@ def pattern(*edits, **fields):
 def test_constraints_are_checked_against_each_other_and_tvm(llm, server):
     run = llm("constraints --op NN.softmax --checkout tvm", {"dtypes": ["float16", "int8"], "ranks": [3]})
     assert run.status == 0
-    found = dossiers.read(DIRECTORY)["nn.softmax"]
+    found = constraint_store.read(DIRECTORY)["nn.softmax"]
     kept, dropped = ({str(each): each for each in group} for group in (found.kept, found.dropped))
     assert kept["dtype float16"].sources == ("docstring", "model", "onnx")
     assert {"signature", "docstring", "topi", "onnx", "tests"} == set(kept["parameter axis"].sources)
@@ -109,7 +109,7 @@ def test_a_seed_is_asked_only_under_its_constraints(llm):
     path = DIRECTORY / "llm/constraints/abs.json"
 
     def dtypes():
-        known = dossiers.read(DIRECTORY)["abs"]
+        known = constraint_store.read(DIRECTORY)["abs"]
         return {specifications.draw(known, random.Random(k)).parameters["A"].dtype for k in range(20)}
 
     assert "int32" in dtypes()
@@ -140,7 +140,7 @@ def test_a_seed_is_repaired_with_the_reason_and_becomes_a_template(llm, server):
     assert "no scalar function" in server.question(1)
     assert "but sin(A) gives" in server.question(2)
     assert server.requests[0]["response_format"]["json_schema"]["strict"]
-    (seed,) = shelf.read(DIRECTORY, Seed)
+    (seed,) = llm_store.read(DIRECTORY, Seed)
     assert (seed.operator, seed.model, seed.formula) == ("sin", "mock", "sin(A)")
     assert "M = T.int32()" in seed.source
     assert not Path("ran").exists()
@@ -150,7 +150,7 @@ def test_a_seed_is_repaired_with_the_reason_and_becomes_a_template(llm, server):
     assert "0 answers, 0 tokens in and 0 out; 3 more from the cache" in again.out
     copy = llm("seeds -n 1 --repairs 0", store("sin(A[{}])"), model="other")
     assert (copy.status, "refused: duplicate 1" in copy.out) == (125, True)
-    assert shelf.read(DIRECTORY, Seed) == [seed]
+    assert llm_store.read(DIRECTORY, Seed) == [seed]
 
 
 @pytest.mark.usefixtures("one_child")
@@ -184,7 +184,7 @@ def test_a_seed_in_free_text(llm, server):
     assert "the signature must be main(A: " in server.question(2)
     assert "response_format" not in server.requests[0]
     assert "Valid dtypes include float16, float32, float64." in server.question(0)
-    assert "T.exp" in shelf.read(DIRECTORY, Seed)[0].source
+    assert "T.exp" in llm_store.read(DIRECTORY, Seed)[0].source
 
 
 @pytest.mark.usefixtures("one_child")
@@ -254,7 +254,7 @@ def test_patterns_come_from_the_documentation_and_must_fire_their_pass(llm, serv
         ("unknown edit 'explode'", "UnrollLoop leaves the mutant", "exists already"), 1
     ):
         assert text in server.question(number)
-    (made,) = shelf.read(DIRECTORY, Pattern)
+    (made,) = llm_store.read(DIRECTORY, Pattern)
     assert (made.target, made.model) == ("UnrollLoop", "analyst")
     assert made.config == {"tirx.UnrollLoop": {"auto_max_step": 64}}
     assert 'vthread.x"' in server.prompt(0)
@@ -266,7 +266,7 @@ def test_patterns_come_from_the_documentation_and_must_fire_their_pass(llm, serv
     edits = {"block": "C", "edits": [{"do": "split", "factor": 2}]}
     run = llm("mutate -n 1 --op matmul", edits, model="coder")
     assert "patterns: 1 of your own and 0 shipped" in run.err
-    (mutant,) = shelf.read(DIRECTORY, shelf.Mutant)
+    (mutant,) = llm_store.read(DIRECTORY, llm_store.Mutant)
     assert (mutant.model, mutant.program.config) == ("coder", made.config)
 
 
@@ -279,7 +279,7 @@ def test_a_mutant_is_repaired_and_then_fuzzed(llm, server):
     assert "accepted 1 of 1 mutant, 1 of them after a repair" in run.out
     assert "a block of C" in server.question(1)
     assert "VectorizeLoop leaves the mutant as it is" in server.question(2)
-    (mutant,) = shelf.read(DIRECTORY, shelf.Mutant)
+    (mutant,) = llm_store.read(DIRECTORY, llm_store.Mutant)
     synthesiser = Synthesiser(Selection(), Library(DIRECTORY))
     origins = [getattr(synthesiser.case(random.Random(k)), "origin", "") for k in range(12)]
     assert any(f"the mutant {mutant.name}, by mock" in origin for origin in origins)
@@ -303,7 +303,7 @@ def test_a_mutant_in_free_text_gets_tvms_error(llm, server):
     assert llm("mutate -n 1 --free-text --pass UnrollLoop --op greater", *answers).status == 0
     assert "TVM refuses sch.compute_inline" in server.question(1)
     assert "but A > B gives" in server.question(2)
-    assert shelf.read(DIRECTORY, shelf.Mutant)[0].program.steps == (unroll,)
+    assert llm_store.read(DIRECTORY, llm_store.Mutant)[0].program.steps == (unroll,)
 
 
 @pytest.mark.parametrize(
@@ -328,5 +328,5 @@ def test_bad_usage_is_named_before_a_model_is_asked(llm, server, line, problem):
 
 def test_the_command_loads_no_client_library():
     heavy = ["openai", "transformers", "torch", "tvm"]
-    code = f"import sys, pytest_aifuzz.cli.llm_steps; sys.exit(str(set(filter(sys.modules.get, {heavy}))))"
+    code = f"import sys, pytest_aifuzz.cli.commands.llm_steps; sys.exit(str(set(filter(sys.modules.get, {heavy}))))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr == "set()\n"

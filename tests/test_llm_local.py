@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from pytest_aifuzz.llm import dossiers, notation, patterns
-from pytest_aifuzz.stages.low import shelf
+from pytest_aifuzz.llm import constraint_store, notation, patterns
+from pytest_aifuzz.stages.low.tir import llm_store
 
 pytestmark = pytest.mark.needs("tvm", "torch", "transformers", "llguidance")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,8 +50,8 @@ def test_a_real_model_makes_a_mutant(tmp_path):
     )
     assert re.findall(r"(?m)^status (\d+)", run.stdout) == ["0", "125", "0", "2"], run.stdout + run.stderr
     directory = tmp_path / ".aifuzz"
-    assert any("model" in each.sources for each in dossiers.read(directory)["sin"].kept)
-    assert [mutant.model for mutant in shelf.read(directory, shelf.Mutant)] == [MODEL]
+    assert any("model" in each.sources for each in constraint_store.read(directory)["sin"].kept)
+    assert [mutant.model for mutant in llm_store.read(directory, llm_store.Mutant)] == [MODEL]
     assert "cut off, at the limit of 5 tokens" in run.stderr
     assert "cannot load the model pickled" in run.stderr
     assert not (tmp_path / "unpickled").exists()

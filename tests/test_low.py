@@ -12,16 +12,16 @@ from test_tir import SUM
 
 import aifuzz
 from pytest_aifuzz.compilers.tvm.messages import TIR_LIMITS
-from pytest_aifuzz.compilers.tvm.tir_tools import has_pocl
+from pytest_aifuzz.compilers.tvm.tir.tools import has_pocl
 from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.llm.gate import Gate, Refused
 from pytest_aifuzz.programs.tir import program as programs
 from pytest_aifuzz.stages import load_source
 from pytest_aifuzz.stages.draw import Stream
-from pytest_aifuzz.stages.low import shelf, shipped
-from pytest_aifuzz.stages.low.edits import VERBS
-from pytest_aifuzz.stages.low.seed import Seed
+from pytest_aifuzz.stages.low.tir import llm_store, shipped
+from pytest_aifuzz.stages.low.tir.edits import VERBS
+from pytest_aifuzz.stages.low.tir.seed import Seed
 
 pytestmark = pytest.mark.needs("tvm")
 SPLIT = "# step: sch.split(sch.get_loops('C')[0], [None, 3])\n"
@@ -85,8 +85,8 @@ def test_options_narrow_the_cases():
 
 
 def test_what_a_model_has_made_is_fuzzed_and_a_damaged_line_is_set_aside(tmp_path, capsys):
-    shelf.add(tmp_path, Seed(name="mine", operator="my_sum", source=SUM, model="my-model"))
-    path = shelf.path_of(tmp_path, Seed)
+    llm_store.add(tmp_path, Seed(name="mine", operator="my_sum", source=SUM, model="my-model"))
+    path = llm_store.path_of(tmp_path, Seed)
     path.write_bytes(
         b"\xef\xbb\xbf\r\n" + path.read_bytes().replace(b"A[vi", b"open(A)[vi") + path.read_bytes()
     )
@@ -166,7 +166,7 @@ def test_a_real_wrong_result_has_a_reproducer_that_fails(command, tmp_path):
 
 OUTCOMES = """
 from pytest_aifuzz.core.outcome import Failed, Wishes
-from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.oracles.compiler import Compiler
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.programs.tir import format, program

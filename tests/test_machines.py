@@ -9,9 +9,9 @@ import psutil
 import pytest
 from processes import running, started, wait_for
 
-from pytest_aifuzz.campaign.exchange import Exchange, Parcel
 from pytest_aifuzz.core.errors import UsageError
-from pytest_aifuzz.core.parts import Part
+from pytest_aifuzz.core.shards import Part
+from pytest_aifuzz.plugin.distributed.exchange import Exchange, Parcel
 
 SERVER = """
 import socket, sys, time

@@ -14,17 +14,17 @@ from manual import BLOCKS, PAGES, ROOT, commands
 from packaging.requirements import Requirement
 
 from pytest_aifuzz import cli
-from pytest_aifuzz.campaign import known
-from pytest_aifuzz.cli import mine
+from pytest_aifuzz.cli.commands import mine
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.errors import choose
 from pytest_aifuzz.core.units import parse_count, parse_duration
 from pytest_aifuzz.llm import notation
 from pytest_aifuzz.plugin import declarations, options
 from pytest_aifuzz.programs.tir import program as tir
+from pytest_aifuzz.results import known
 from pytest_aifuzz.stages import FORMATS, STAGES
 from pytest_aifuzz.stages.high import mined
-from pytest_aifuzz.stages.low import shipped
+from pytest_aifuzz.stages.low.tir import shipped
 
 EXAMPLES = [path.read_text() for suffix in ("py", "toml") for path in ROOT.glob(f"examples/**/*.{suffix}")]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]

@@ -11,13 +11,13 @@ import pytest
 import saved
 from saved import chain, save, write_report
 
-from pytest_aifuzz.campaign import corpus, history, merging
 from pytest_aifuzz.core.finding import Need, Trigger
 from pytest_aifuzz.core.settings import Selection
+from pytest_aifuzz.results import corpus, history, merging
 from pytest_aifuzz.stages.high import mined
-from pytest_aifuzz.stages.load import shelf as archives
-from pytest_aifuzz.stages.low import shelf, shipped
-from pytest_aifuzz.stages.low.seed import Seed
+from pytest_aifuzz.stages.load import archive as archives
+from pytest_aifuzz.stages.low.tir import llm_store, shipped
+from pytest_aifuzz.stages.low.tir.seed import Seed
 
 
 @pytest.fixture
@@ -199,7 +199,7 @@ def fill(name, op, number):
         directory / f"corpus/onnx-{op}.zip", archives.Label(library="onnx", version="1", source=op), []
     )
     for index in (0, number):
-        shelf.add(directory, shipped.seeds()[index])
+        llm_store.add(directory, shipped.seeds()[index])
 
 
 def test_all_that_runs_keep_is_joined_and_a_second_merge_changes_nothing(merge):
@@ -212,7 +212,7 @@ def test_all_that_runs_keep_is_joined_and_a_second_merge_changes_nothing(merge):
     assert sorted(case.program.graph.node[0].op_type for case in cases) == ["Abs", "Floor", "Neg"]
     assert history.read(out, pytest.fail) == {"test": {"Add": [0, 1, 2]}}
     assert sorted(pattern.program for pattern in mined.read(out, "onnx")) == [b"Abs", b"Neg", b"shared"]
-    assert shelf.read(out, Seed) == list(shipped.seeds()[:3])
+    assert llm_store.read(out, Seed) == list(shipped.seeds()[:3])
     assert len([*out.glob("corpus/*.zip"), *out.glob("patterns/set-aside/*")]) == 4
     first = {path: data for path, (data, _) in snapshot(out).items()}
     assert "added to out: nothing" in merge("b", "a", "out")[1]

@@ -8,15 +8,15 @@ import pytest
 from models import case_of
 
 import aifuzz
-from pytest_aifuzz.campaign.recorder import Subject, record
 from pytest_aifuzz.compilers.onnxruntime.contracts import CONTRACTS
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.outcome import Failure, Place, Verdict, Wishes
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.results.finding_files import Subject, record
 from pytest_aifuzz.triage.investigation import Investigation
 from pytest_aifuzz.triage.labels import label
 

@@ -10,11 +10,11 @@ from models import case_of, sample
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.errors import Unevaluable
 from pytest_aifuzz.core.outcome import Failure, Place, Verdict
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.subject import Subject
-from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.core.target import Subject
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.triage.labels import label
 

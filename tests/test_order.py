@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from pytest_aifuzz.campaign.turns import Turns
-from pytest_aifuzz.stages.load import shelf
+from pytest_aifuzz.engine.policies.import_sweep import Turns
+from pytest_aifuzz.stages.load import archive
 from pytest_aifuzz.stages.load.corpus import Corpus
 from pytest_aifuzz.stages.load.diversity import Diversity
 from pytest_aifuzz.stages.load.instance import Instance, subspace
@@ -20,7 +20,9 @@ def instances(op, *settings):
 
 
 def ordered(by_op, seed=0, tested=(), covered=None):
-    own = Corpus([shelf.Shelf(shelf.encode(shelf.Label(library="onnx", version="", source=""), tested))])
+    own = Corpus(
+        [archive.Shelf(archive.encode(archive.Label(library="onnx", version="", source=""), tested))]
+    )
     order = Order(
         {op: len(found) for op, found in by_op.items()}, by_op.__getitem__, seed, own, covered or {}
     )

@@ -5,9 +5,9 @@ import pytest
 from models import case_of
 
 import aifuzz
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.errors import UsageError, choose
 from pytest_aifuzz.core.outcome import Verdict
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 
 RELAX_PASS = """

@@ -13,13 +13,13 @@ import aifuzz
 from pytest_aifuzz.compilers.onnxruntime.passes import OPT_IN_RULES, RULES
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.outcome import Wishes
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.programs.onnx.builder import Builder
 from pytest_aifuzz.programs.onnx.seeds import OPSETS
-from pytest_aifuzz.stages.high.patterns import PATTERNS, instantiate
+from pytest_aifuzz.stages.high.onnx.patterns import PATTERNS, instantiate
 
 #: OpenVINO takes ten times as long to compile.
 SAMPLES = {"onnxruntime": 16, "openvino": 4}

@@ -24,7 +24,7 @@ void trap(void) { __asm__("nop; int3"); }
 """
 PRELUDE = """
 import ctypes, json, os, signal, sys, threading
-from pytest_aifuzz.core.probes import Probes
+from pytest_aifuzz.coverage.probes import Probes
 
 probes = Probes(["toy"], ["libtoy*.so"], False)
 

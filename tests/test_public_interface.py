@@ -10,7 +10,7 @@ import pytest
 
 import aifuzz
 from pytest_aifuzz import cli, plugin
-from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.plugin import declarations, hookspecs
 
 HERE = Path(__file__).parent

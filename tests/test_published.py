@@ -8,12 +8,13 @@ import onnx
 import pytest
 from saved import aifuzz, chain, save
 
-from pytest_aifuzz.campaign import known, published
-from pytest_aifuzz.campaign.store import load_case
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.plugin import options
+from pytest_aifuzz.results import known
+from pytest_aifuzz.results import shipped_bugs as published
+from pytest_aifuzz.results.store import load_case
 
 #: It has one entry, for ONNX Runtime's DivMulFusion.
 SAMPLE = Path(__file__).parent / "samples/v1/aifuzz-known.toml"

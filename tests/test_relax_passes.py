@@ -13,10 +13,10 @@ from msgspec.structs import replace
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of, definition
+from pytest_aifuzz.core.context import PastFocus, Trace
 from pytest_aifuzz.core.errors import InvalidProgram, Unevaluable, UsageError
 from pytest_aifuzz.core.outcome import Place, Wishes
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.core.trace import PastFocus, Trace
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.programs.relax import contracts, storage
 from pytest_aifuzz.programs.relax import nodes as n
@@ -153,7 +153,7 @@ def test_gradient_is_run_only_on_one_dataflow_block():
 
 
 def test_a_bug_of_the_build_stays_when_the_pass_that_called_for_the_build_is_off(tvm_compiler, monkeypatch):
-    from pytest_aifuzz.compilers.tvm import relax_steps
+    from pytest_aifuzz.compilers.tvm.relax import steps as relax_steps
 
     monkeypatch.setattr(relax_steps, "executed", lambda *arguments: [])
     case = next(instances("product_of_sum"))

@@ -21,10 +21,9 @@ from markdown_it import MarkdownIt
 from saved import chain, save, write_report
 
 import aifuzz
-from pytest_aifuzz.campaign import index
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.diagram import Diagram
+from pytest_aifuzz.core.format.diagram import Diagram
 from pytest_aifuzz.programs.tir.diagram import diagram as tir_diagram
 from pytest_aifuzz.programs.tir.program import Program, from_text
 from pytest_aifuzz.reporting import markdown
@@ -33,7 +32,8 @@ from pytest_aifuzz.reporting.page.layout import MAX_BOXES, lay_out
 from pytest_aifuzz.reporting.reproducer import standalone
 from pytest_aifuzz.reporting.summary import Run
 from pytest_aifuzz.reporting.timeline import Timeline
-from pytest_aifuzz.stages.low import shipped
+from pytest_aifuzz.results import index
+from pytest_aifuzz.stages.low.tir import shipped
 
 FORMATS = ("onnx", "relax", "tir", "torch", "keras")
 MARKUP = '../<script>alert(1)</script><img src=x>]]>&amp;"\'\'\'"""```|[a](b){{7*7}}'

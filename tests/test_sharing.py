@@ -11,12 +11,12 @@ from xml.etree import ElementTree
 import pytest
 from saved import aifuzz, chain, save, write_report
 
-from pytest_aifuzz.campaign import index, known
-from pytest_aifuzz.campaign.exchange import Exchange, Parcel
-from pytest_aifuzz.cli import sample
-from pytest_aifuzz.core.layout import FINDING_FILES, is_result
+from pytest_aifuzz.cli.commands import sample
+from pytest_aifuzz.core.files.private_paths import shareable_folder, without_paths
 from pytest_aifuzz.core.messages import normalise
-from pytest_aifuzz.core.paths import shareable_folder, without_paths
+from pytest_aifuzz.plugin.distributed.exchange import Exchange, Parcel
+from pytest_aifuzz.results import index, known
+from pytest_aifuzz.results.layout import FINDING_FILES, is_result
 
 SAMPLES = Path(__file__).parent / "samples/v1/results"
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b\r"

@@ -4,8 +4,8 @@ import pytest
 from models import case_of
 
 import aifuzz
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.core.outcome import Place, Verdict, Wishes
-from pytest_aifuzz.core.trace import Trace
 from pytest_aifuzz.isolation.judge import judge
 
 

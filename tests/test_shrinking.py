@@ -10,7 +10,7 @@ import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.outcome import Failure, Place, Verdict
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.subject import Subject
+from pytest_aifuzz.core.target import Subject
 from pytest_aifuzz.triage.blame import guilty
 from pytest_aifuzz.triage.labels import label
 from pytest_aifuzz.triage.shrink import Shrinker, Stop, minimise

@@ -19,9 +19,10 @@ from pytest_aifuzz.programs.onnx.control import everywhere
 from pytest_aifuzz.programs.onnx.graph import Graph, evaluated
 from pytest_aifuzz.stages import load_source
 from pytest_aifuzz.stages.draw import Stream
-from pytest_aifuzz.stages.high import mined, slices
-from pytest_aifuzz.stages.high.mutations import MUTATIONS, mutated
-from pytest_aifuzz.stages.high.synthesis import MAX_NODES
+from pytest_aifuzz.stages.high import mined
+from pytest_aifuzz.stages.high.onnx import slices
+from pytest_aifuzz.stages.high.onnx.mutations import MUTATIONS, mutated
+from pytest_aifuzz.stages.high.onnx.synthesis import MAX_NODES
 
 #: What tests/test_graphs.py draws too, so that it is drawn once.
 COUNT = 2000

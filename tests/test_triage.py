@@ -8,12 +8,12 @@ from models import case_of, pairs
 from msgspec.structs import replace
 from scripted import WRONG, Triage, dtypes, ops
 
-from pytest_aifuzz.campaign import known
-from pytest_aifuzz.campaign.duplicates import distinct, join_duplicates
-from pytest_aifuzz.campaign.statuses import Statuses
 from pytest_aifuzz.core.arrays import pack
 from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, Observations, Outcome, Place, Verdict
 from pytest_aifuzz.reporting.summary import Run
+from pytest_aifuzz.results import known
+from pytest_aifuzz.results.duplicates import distinct, join_duplicates
+from pytest_aifuzz.results.statuses import Statuses
 
 CRASH = Failure(Verdict.CRASH, Place(), "ValueError: no", "ValueError at lower: no")
 TYPES = {"float32": "float", "float16": "float16", "float64": "double"}

@@ -15,7 +15,7 @@ from pytest_aifuzz.compilers.tvm import baseline
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.case import definition
-from pytest_aifuzz.core.trace import Trace
+from pytest_aifuzz.core.context import Trace
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.oracles.compiler import Compiler
 from pytest_aifuzz.programs.tir import cases, interpreter, lanes, trees

@@ -23,7 +23,7 @@ IMPORTS = {
         "pytest_aifuzz.cli",
         "pytest_aifuzz.plugin.item",
         "pytest_aifuzz.programs.onnx.format",
-        "pytest_aifuzz.stages.high.graphs",
+        "pytest_aifuzz.stages.high.onnx.graphs",
     ],
     "tvm": ["tvm.relax.frontend.onnx"],
     "torch": [

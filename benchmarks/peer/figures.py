@@ -8,7 +8,7 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
-from pytest_aifuzz.campaign import published
+from pytest_aifuzz.results import shipped_bugs
 
 COMPILERS = {"onnxruntime": "ONNX Runtime", "tvm": "TVM", "openvino": "OpenVINO"}
 SIDES = {"ours": "pytest-aifuzz", "nnsmith": "NNSmith"}
@@ -38,7 +38,7 @@ class Run:
             times = [case["drawing"] + case["judging"] for case in cases if case["name"]]
             self.cpu, self.rate, self.inside = self.meter["charged"], 1 / statistics.median(times), None
             self.own_reports = sum(bool(case["report"]) for case in cases)
-        causes = {issue.id: issue.reason for issue in published.issues()}
+        causes = {issue.id: issue.reason for issue in shipped_bugs.issues()}
         self.findings = self.report["findings"]
         self.real = [finding for finding in self.findings if finding["id"] in causes]
         self.first_met: dict[str, float] = {}

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pytest_aifuzz.campaign.gauge import Gauge
-from pytest_aifuzz.campaign.loop import Campaign
+from pytest_aifuzz.compilers.driven import DrivenBackend
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.driven import DrivenBackend
 from pytest_aifuzz.core.outcome import JUDGED
-from pytest_aifuzz.core.signals import Feedback
+from pytest_aifuzz.coverage.signals import Feedback
+from pytest_aifuzz.coverage.tracker import Gauge
+from pytest_aifuzz.engine.loop import Campaign
 from pytest_aifuzz.isolation.runners import Isolated
 from pytest_aifuzz.programs.onnx import storage
 

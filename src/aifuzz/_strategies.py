@@ -9,7 +9,7 @@ from hypothesis.strategies import SearchStrategy
 
 from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.errors import UsageError, choose, choose_all
-from pytest_aifuzz.core.places import DIRECTORY
+from pytest_aifuzz.core.files.default_paths import DIRECTORY
 from pytest_aifuzz.core.registry import load_format, require_format
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
 from pytest_aifuzz.stages import STAGES, load_source

@@ -1,6 +1,6 @@
 """A library for generating and checking Relax programs. The strategy is `aifuzz.strategies.relax_programs`."""
 
-from pytest_aifuzz.oracles.relax import (
+from pytest_aifuzz.compilers.tvm.relax.checks import (
     check_execution,
     check_normalize,
     check_operator,

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import aifuzz
-from pytest_aifuzz.oracles import conformance as _conformance
+from pytest_aifuzz.compilers import conformance as _conformance
 
 __all__ = ["check_backend"]
 

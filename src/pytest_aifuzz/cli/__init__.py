@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-from ..campaign.gitignore import ignore_results
 from ..core.errors import HarnessError, UsageError
-from ..core.telemetry import switch_off_telemetry
-from . import check, doctor, known, llm, merge, mine, replay, report, sample, shrink, solvers
+from ..core.installation.telemetry import switch_off_telemetry
+from ..results.gitignore import ignore_results
+from .commands import check, doctor, known, llm, merge, mine, replay, report, sample, shrink, solvers
 from .status import Status
 from .terminal import printable_output
 

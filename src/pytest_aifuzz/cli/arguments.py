@@ -6,14 +6,14 @@ import argparse
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from ..campaign import known, published
 from ..core import registry
 from ..core.backend import Backend, Setup
 from ..core.errors import UsageError, choose, choose_all
+from ..core.files.default_paths import DIRECTORY, KNOWN, PUBLISHED
 from ..core.outcome import Tolerance
-from ..core.places import DIRECTORY, KNOWN, PUBLISHED
 from ..core.settings import Limits
 from ..core.units import parse_duration, parse_names, parse_size, parse_tolerance
+from ..results import known, shipped_bugs
 
 #: A user's model may be far larger than a generated one.
 _TIMEOUT, _MEMORY = "5m", "12GB"
@@ -95,7 +95,7 @@ def known_choice(options: argparse.Namespace) -> known.Choice:
 
 
 def issues(options: argparse.Namespace) -> list[known.Issue]:
-    return published.chosen(known_choice(options))
+    return shipped_bugs.chosen(known_choice(options))
 
 
 def limits(options: argparse.Namespace, recorded: Limits | None = None) -> Limits:

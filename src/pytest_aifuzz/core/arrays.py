@@ -12,7 +12,7 @@ import numpy as np
 
 from .case import Array
 from .errors import UsageError
-from .file_kinds import what_it_is
+from .files.kinds import what_it_is
 
 MAX_NPZ_BYTES = 2 * 2**30
 #: zipfile cuts a name short at a NUL, so a noncharacter stands for that.

@@ -16,7 +16,7 @@ from .settings import Limits
 
 if TYPE_CHECKING:
     from .case import Array, Case
-    from .trace import Trace
+    from .context import Trace
 
 
 class Pipeline(msgspec.Struct, frozen=True):
@@ -211,7 +211,7 @@ class Backend(ABC):
 
     def _probes(self) -> Watcher:
         """Called in a child."""
-        from .probes import Probes
+        from ..coverage.probes import Probes
 
         return Probes(*Code(*self.code()))
 

@@ -7,13 +7,13 @@ import traceback
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 
+from ..remote.server import is_drivers_fault
 from .backend import Backend
 from .case import Case, format_of
 from .errors import HarnessError, RemoteError
+from .files.private_paths import without_unusual_folders
 from .outcome import Failure, Place, Verdict
-from .paths import without_unusual_folders
 from .registry import TVM_FORMATS, load_backend
-from .remote_main import is_drivers_fault
 
 _PACKAGE = str(Path(__file__).parents[1])
 _MAX_KEY = 400

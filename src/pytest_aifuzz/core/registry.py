@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from .backend import Backend, Build, Setup
 from .errors import UsageError, choose
-from .extras import missing
-from .telemetry import switch_off_telemetry
+from .installation.extras import missing
+from .installation.telemetry import switch_off_telemetry
 
 if TYPE_CHECKING:
     from .format import Format

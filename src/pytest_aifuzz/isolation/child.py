@@ -19,11 +19,11 @@ import msgspec
 import psutil
 
 from ..core.backend import Backend
+from ..core.context import Trace
 from ..core.errors import HarnessError
 from ..core.messages import printable
 from ..core.outcome import Place
-from ..core.remote_main import poison_heap
-from ..core.trace import Trace
+from ..remote.server import poison_heap
 from . import stacks
 from .judge import Body
 from .observer import Observer

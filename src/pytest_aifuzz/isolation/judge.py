@@ -9,10 +9,10 @@ from collections.abc import Callable
 from hypothesis.errors import HypothesisDeprecationWarning, UnsatisfiedAssumption
 
 from ..core.case import Case, format_of, lend
+from ..core.context import Trace
 from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.messages import clip, failure_of, first_line, is_ours, normalise
 from ..core.outcome import CompilerDeclined, Declined, Failed, Failure, Outcome, Place, Verdict
-from ..core.trace import Trace
 
 Body = Callable[[Case], object]
 

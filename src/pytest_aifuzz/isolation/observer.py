@@ -7,9 +7,9 @@ from functools import cached_property
 
 from ..core.backend import Backend, Watcher
 from ..core.case import Case
+from ..core.context import Trace
 from ..core.outcome import Outcome
-from ..core.probes import Probes
-from ..core.trace import Trace
+from ..coverage.probes import Probes
 from .judge import Body, judge
 
 

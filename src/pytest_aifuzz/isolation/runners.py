@@ -14,14 +14,14 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 import msgspec
 
 from ..core.case import Case
+from ..core.context import Trace
 from ..core.errors import HarnessError
 from ..core.messages import printable
 from ..core.outcome import Outcome, Place, Verdict, Wishes
 from ..core.settings import Limits
-from ..core.trace import Trace
 from ..core.units import format_duration
-from . import autopsy, child
-from .fresh import Command, FreshHost, Hosts
+from . import child, post_mortem
+from .fork_server import Command, FreshHost, Hosts
 from .observer import Observer
 from .reaper import Reaper
 from .watch import Watch
@@ -156,7 +156,7 @@ class Isolated:
             return self._died()
 
     def _died(self) -> Outcome:
-        return autopsy.death(self._stop(), *self._last_words())
+        return post_mortem.death(self._stop(), *self._last_words())
 
     def _stopped(self, verdict: Verdict, message: str) -> Outcome:
         assert self._child
@@ -165,7 +165,7 @@ class Isolated:
             os.kill(watch.pid, signal.SIGUSR1)
         watch.wait_until(lambda: b" in _call\n" in read_tail(self._scratch.stacks, 2**16), 0.1)
         self._stop()
-        return autopsy.excess(verdict, message, *self._last_words())
+        return post_mortem.excess(verdict, message, *self._last_words())
 
     def _last_words(self) -> tuple[Place, str]:
         place = os.pread(self._scratch.place, child.PLACE_BYTES, 0) or b"{}"

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from ..core.extras import missing
+from ..core.installation.extras import missing
 
 #: A JSON schema. Ours keep to what OpenAI's strict mode, llama.cpp and llguidance all enforce.
 Schema = dict[str, Any]

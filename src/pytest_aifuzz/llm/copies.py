@@ -8,9 +8,9 @@ from collections.abc import Hashable
 
 from ..programs.tir import printer
 from ..programs.tir.program import Program, render
-from ..stages.low.pattern import VERBS, Pattern
-from ..stages.low.seed import Seed
-from ..stages.low.shelf import Mutant
+from ..stages.low.tir.llm_store import Mutant
+from ..stages.low.tir.pattern import VERBS, Pattern
+from ..stages.low.tir.seed import Seed
 
 _NAME = re.compile(r'(?<![\w."])[A-Za-z]\w*\b(?![.(="])|(?<=sblock\(")\w+')
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..programs.tir.program import Program
-from ..stages.low import shipped
-from ..stages.low.pattern import Pattern
+from ..stages.low.tir import shipped
+from ..stages.low.tir.pattern import Pattern
 from .gate import Gate, Refused
 
 #: Short ones of different kinds: schedule steps, rewrites, and one for a GPU.

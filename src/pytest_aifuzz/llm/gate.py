@@ -16,17 +16,17 @@ import numpy as np
 
 from ..core import registry
 from ..core.case import Case, definition
+from ..core.context import Trace
 from ..core.errors import InvalidProgram, Unevaluable, Unsupported
 from ..core.outcome import Failed, Place, Wishes
-from ..core.trace import Trace
 from ..programs.aside import Aside, Lost
 from ..programs.tir import cases, formulas, printer, trees
 from ..programs.tir import program as programs
 from ..programs.tir.program import Program
-from ..stages.low import pattern as patterns
-from ..stages.low.edits import Unfit
-from ..stages.low.pattern import Pattern
-from ..stages.low.seed import Seed, instance
+from ..stages.low.tir import pattern as patterns
+from ..stages.low.tir.edits import Unfit
+from ..stages.low.tir.pattern import Pattern
+from ..stages.low.tir.seed import Seed, instance
 
 #: The checks, in order. A refusal names the one that failed.
 SYNTAX, FIT, MEANING, REFERENCE, TVM, TRIGGER = CHECKS = (
@@ -59,7 +59,7 @@ class _Build(NamedTuple):
 
 def _build(data: bytes, parse_only: bool) -> list[Any]:
     """Runs in the child. The program is compiled, and never run."""
-    from ..compilers.tvm import tir
+    from ..compilers.tvm.tir import running
     from ..programs.tir import scheduling
 
     program, trace = programs.decode(data), Trace(Wishes(quick=True))
@@ -67,8 +67,8 @@ def _build(data: bytes, parse_only: bool) -> list[Any]:
         scheduling.start(program)
         return [[], "", ""]
     case, refusal, error = Case(program, {}, expected=[], format="tir"), "", ""
-    pipeline = tir.unexecuted(program)
-    run = tir.Run(registry.load_backend("tvm"), case, pipeline, trace, exact=True)
+    pipeline = running.unexecuted(program)
+    run = running.Run(registry.load_backend("tvm"), case, pipeline, trace, exact=True)
     try:
         with trace.at(Place("tvm", pipeline, "import")):
             run.outputs()

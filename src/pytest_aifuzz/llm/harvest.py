@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..stages.low import shelf, shipped
-from ..stages.low.pattern import Pattern
-from ..stages.low.seed import Seed
-from ..stages.low.shelf import Mutant
+from ..stages.low.tir import llm_store, shipped
+from ..stages.low.tir.llm_store import Mutant
+from ..stages.low.tir.pattern import Pattern
+from ..stages.low.tir.seed import Seed
 from .chat import digest
 from .copies import essence
 from .dialogue import DUPLICATE, Dialogue, Outcome, Question
@@ -46,7 +46,7 @@ class Harvest:
         self.tally = Tally()
         self._dialogue, self._directory, self._seed = dialogue, directory, seed
         built_in: list[Any] = shipped.seeds() if kind is Seed else shipped.patterns() * (kind is Pattern)
-        self._names = {essence(entry): entry.name for entry in (*built_in, *shelf.read(directory, kind))}
+        self._names = {essence(entry): entry.name for entry in (*built_in, *llm_store.read(directory, kind))}
 
     def run(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, Outcome[Any]]]:
         for number, task in enumerate(tasks):
@@ -68,7 +68,7 @@ class Harvest:
         if outcome.refusal:
             self.tally.refused[outcome.refusal.check] += 1
         elif outcome.result:
-            self.tally.new += shelf.add(self._directory, outcome.result)
+            self.tally.new += llm_store.add(self._directory, outcome.result)
             self.tally.repaired += outcome.repairs > 0
             self.tally.at_once += outcome.repairs == 0
         return outcome

@@ -23,7 +23,7 @@ def _docstrings() -> list[dict[str, str]]:
     """Runs in the child. Those of the passes, and of the schedule's primitives."""
     import tvm
 
-    from ..compilers.tvm.tir_passes import watched
+    from ..compilers.tvm.tir.passes import watched
 
     owners = (tvm.s_tir.transform, tvm.tirx.transform, tvm.s_tir.Schedule)
 

@@ -16,11 +16,11 @@ from ..core.errors import InvalidProgram, UsageError
 from ..programs.tir import nodes as n
 from ..programs.tir import steps, trees
 from ..programs.tir.program import Program, from_text, render
-from ..stages.low import pattern as patterns
-from ..stages.low.edits import Edit, Unfit
-from ..stages.low.pattern import MAX_EDITS, VERBS, Pattern
-from ..stages.low.seed import Seed, instance
-from ..stages.low.shelf import Mutant
+from ..stages.low.tir import pattern as patterns
+from ..stages.low.tir.edits import Edit, Unfit
+from ..stages.low.tir.llm_store import Mutant
+from ..stages.low.tir.pattern import MAX_EDITS, VERBS, Pattern
+from ..stages.low.tir.seed import Seed, instance
 from . import chat, vocabulary
 from .dialogue import Question, decoded, encoded, fenced
 from .examples import Examples

@@ -10,10 +10,10 @@ from typing import Any, Literal
 import msgspec
 
 from ..programs.tir import steps
-from ..stages.low import shipped
-from ..stages.low.edits import Edit
-from ..stages.low.pattern import FEATURES, Pattern
-from ..stages.low.seed import Seed
+from ..stages.low.tir import shipped
+from ..stages.low.tir.edits import Edit
+from ..stages.low.tir.pattern import FEATURES, Pattern
+from ..stages.low.tir.seed import Seed
 from . import chat, vocabulary
 from .dialogue import Question, decoded, encoded
 from .examples import Examples

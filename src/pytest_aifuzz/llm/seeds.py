@@ -10,8 +10,8 @@ from functools import partial
 from ..core import notices
 from ..core.errors import InvalidProgram, Unevaluable, UsageError
 from ..programs.tir.program import Program
-from ..stages.low import shipped
-from ..stages.low.seed import Seed
+from ..stages.low.tir import shipped
+from ..stages.low.tir.seed import Seed
 from . import notation, specifications
 from .constraints import Constraints
 from .dialogue import Question, decoded, encoded, fenced

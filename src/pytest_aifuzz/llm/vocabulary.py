@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ..stages.low.edits import LOOPS, Edit
-from ..stages.low.pattern import VERBS
+from ..stages.low.tir.edits import LOOPS, Edit
+from ..stages.low.tir.pattern import VERBS
 from . import chat
 
 _FACTORS = (0, 2, 3, 4, 8, 16, 32, 64)

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..core.backend import Build
 from ..core.case import Case, pristine
+from ..core.context import Trace, current_trace, in_test_body
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.messages import failure_of
 from ..core.outcome import Failed, Outcome, Place, Verdict
-from ..core.trace import Trace, current_trace, in_test_body
 from . import results, transforms
 from .likeness import fail_alike
 from .outputs import as_arrays, compare, tolerance_of

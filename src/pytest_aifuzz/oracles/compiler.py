@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from ..core.arrays import pack
 from ..core.backend import Backend, Build, Pipeline
 from ..core.case import Array, Case, pristine
+from ..core.context import ALL_PASSES, EXPORT, PHASES, PastFocus, Trace, current_trace
 from ..core.errors import ExportFailed, HarnessError, Refused, Unevaluable, Unsupported, UsageError
-from ..core.fallback import falling_back_on
+from ..core.format.fallback import falling_back_on
 from ..core.messages import failure_of, first_line, headline
 from ..core.outcome import CompilerDeclined, Declined, Failed, Place, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS
-from ..core.trace import ALL_PASSES, EXPORT, PHASES, PastFocus, Trace, current_trace
 from . import exports, results
 from .limits import DocumentedLimits
 from .outputs import compare, tolerance_of

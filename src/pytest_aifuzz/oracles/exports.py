@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from ..core.backend import Pipeline
 from ..core.case import Array, Case, format_of, lend, pristine
+from ..core.context import EXPORT, Trace, current_trace
 from ..core.errors import ExportFailed
 from ..core.messages import headline
 from ..core.outcome import Failed, Place, Tolerance
-from ..core.trace import EXPORT, Trace, current_trace
 from .outputs import compare
 
 

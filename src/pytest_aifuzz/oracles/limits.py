@@ -10,10 +10,10 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.case import Array, Case, format_of
+from ..core.context import Trace
 from ..core.errors import Unevaluable, Unsupported
 from ..core.format import BEYOND_32_BITS, NARROWED_FLOATS
 from ..core.outcome import WRONG_VALUES, Failed, Failure, Place, Tolerance
-from ..core.trace import Trace
 from .outputs import compare
 
 NARROWED_INTEGERS = "integers are computed in 32 bits"

@@ -10,13 +10,13 @@ import numpy as np
 
 from ..core.arrays import is_float, pack
 from ..core.case import Array, Case, format_of
+from ..core.context import current_trace
 from ..core.errors import Unevaluable, UsageError
 from ..core.format import SATURATED, Refined
 from ..core.messages import clip
 from ..core.outcome import WRONG_SHAPE, WRONG_VALUES, Failed, Failure, Place, Tolerance, Verdict
-from ..core.remote_main import POISON
-from ..core.trace import current_trace
 from ..core.units import parse_tolerance
+from ..remote.server import POISON
 from . import numerics
 from .numerics import Bounds
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from ..core import registry
 from ..core.case import Array, Case, format_of, lend
-from ..core.contract import HALF_PRECISION, Promise
+from ..core.context import Trace, current_trace
 from ..core.errors import InvalidProgram, OtherOutputs, Unevaluable, Unsupported, UsageError, choose
-from ..core.fallback import falling_back_on
+from ..core.format.contract import HALF_PRECISION, Promise
+from ..core.format.fallback import falling_back_on
 from ..core.messages import clip, first_line, normalise
 from ..core.outcome import Failed, Failure, Place, Tolerance, Verdict
-from ..core.trace import Trace, current_trace
 from . import transforms
 from .compiler import Compiler
 from .outputs import compare

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..core.case import Array, Case, format_of
+from ..core.context import PHASES, PastFocus, current_trace
 from ..core.errors import Unevaluable, Unsupported
 from ..core.outcome import CompilerDeclined, Failed
-from ..core.trace import PHASES, PastFocus, current_trace
 
 #: Looking for declined nodes costs a run of the reference, so a compiler that refuses quickly is asked first.
 _WORTH_LOOKING_SECONDS = 0.005

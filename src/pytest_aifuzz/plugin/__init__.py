@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from ..core.layout import is_stored_code
-from ..core.telemetry import switch_off_telemetry
+from ..core.installation.telemetry import switch_off_telemetry
+from ..results.layout import is_stored_code
 from . import declarations, hookspecs
 from .fixtures import case, compiler
 
@@ -30,9 +30,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if declarations.STAND_IN in os.environ:
-        from . import standin
+        from . import child_pytest
 
-        standin.prepare(config)
+        child_pytest.prepare(config)
         config.stash[_ACTIVE] = True
     return (yield)
 

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from . import options, standin
+from . import child_pytest, options
 from .collection import Collection
-from .controller import Controller
-from .ending import Ending
+from .controller.ending import Ending
+from .controller.junit import JUnit
+from .controller.reports import Reports
+from .controller.session import Controller
+from .custom_programs import Supply
+from .distributed.link import Link, Notice, WorkerLink
 from .execution import Execution
-from .junit import JUnit
-from .link import Link, Notice, WorkerLink
-from .reports import Reports
-from .supply import Supply
 
 
 def activate(config: pytest.Config, collecting: bool) -> None:
-    orders = standin.orders(config)
+    orders = child_pytest.orders(config)
     link = WorkerLink(config) if hasattr(config, "workerinput") and not orders else None
     directory = Path(orders.directory) if orders else link.directory if link else None
     plugins = config.pluginmanager
@@ -28,7 +28,7 @@ def activate(config: pytest.Config, collecting: bool) -> None:
     reporter: Link | None = link
     if orders:
         briefing = orders.briefing
-        plugins.register(standin.StandIn(), "aifuzz-stand-in")
+        plugins.register(child_pytest.StandIn(), "aifuzz-stand-in")
     elif link:
         briefing = link.briefing
         plugins.register(Execution(chosen, briefing, link), "aifuzz-execution")

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..core.case import Case, lend, pristine
+from ..core.context import current_trace
 from ..core.errors import UsageError
 from ..core.outcome import Declined, Verdict
-from ..core.trace import current_trace
 from .fixtures import BACKEND
-from .slots import SUITE
+from .item_params import SUITE
 
 if TYPE_CHECKING:
     from pluggy import HookCaller

@@ -11,12 +11,12 @@ import pytest
 
 from ..core.errors import UsageError
 from ..core.messages import printable
-from ..core.parts import Part
+from ..core.shards import Part
 from . import fixtures
-from .link import Briefing
+from .distributed.link import Briefing
+from .item_params import Slot, function_of, slot_of, test_of
 from .marker import slots
 from .options import Options
-from .slots import Slot, function_of, slot_of, test_of
 
 #: Starts the text of a collection error that is a usage error.
 USAGE = "aifuzz: "
@@ -57,7 +57,7 @@ class Collection:
     def _slots(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> Iterator[Slot]:
         from hypothesis.strategies import SearchStrategy
 
-        from ..campaign.store import check_writable
+        from ..results.store import check_writable
 
         function = metafunc.function
         if "case" not in inspect.signature(function).parameters:

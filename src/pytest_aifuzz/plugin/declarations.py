@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..core.places import DIRECTORY, KNOWN, PUBLISHED
+from ..core.files.default_paths import DIRECTORY, KNOWN, PUBLISHED
 
 #: The variable that has the orders for a stand-in.
 STAND_IN = "AIFUZZ_STAND_IN"

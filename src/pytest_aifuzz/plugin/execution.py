@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ..campaign.budget import Budget, Timesheet
 from ..core import notices
 from ..core.errors import HarnessError, UsageError
+from ..engine.budget import Budget, Timesheet
 from ..stages import load_source
 from .body import intercepted
-from .link import Briefing, Link, Notice
+from .distributed.link import Briefing, Link, Notice
+from .item_params import slot_of
 from .options import Options
 from .outcomes import annotate
-from .slots import slot_of
 
 if TYPE_CHECKING:
-    from ..isolation.fresh import Hosts
+    from ..isolation.fork_server import Hosts
 
 
 class Execution:
@@ -35,7 +35,7 @@ class Execution:
 
     @cached_property
     def hosts(self) -> Hosts:
-        from ..isolation.fresh import Hosts
+        from ..isolation.fork_server import Hosts
 
         return Hosts()
 

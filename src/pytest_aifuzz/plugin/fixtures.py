@@ -10,7 +10,7 @@ import pytest
 if TYPE_CHECKING:
     from ..core.backend import Backend
     from ..oracles.compiler import Compiler
-    from .slots import Slot
+    from .item_params import Slot
 
 BACKEND: pytest.StashKey[Backend] = pytest.StashKey()
 
@@ -28,7 +28,7 @@ class _Placeholder:
 
 
 def _slot(request: pytest.FixtureRequest) -> Slot:
-    from .slots import slot_of
+    from .item_params import slot_of
 
     if slot := slot_of(request.node):
         return slot

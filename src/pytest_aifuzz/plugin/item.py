@@ -11,38 +11,38 @@ from pathlib import Path
 
 import pytest
 
-from ..campaign import published
-from ..campaign.budget import Slice
-from ..campaign.corpus import Corpus
-from ..campaign.gauge import Gauge
-from ..campaign.known import Issue
-from ..campaign.loop import Campaign
-from ..campaign.records import DirectoryRecords
-from ..campaign.search import Search
-from ..campaign.store import Store
 from ..core.case import lend
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
 from ..core.outcome import Runner, Verdict
-from ..core.parts import Part
 from ..core.settings import Limits, Selection
-from ..core.subject import Subject
-from ..core.tally import Update
+from ..core.shards import Part
+from ..core.target import Subject
 from ..core.units import counted
+from ..coverage.tracker import Gauge
+from ..engine.budget import Slice
+from ..engine.loop import Campaign
+from ..engine.search.guided import Search
 from ..isolation.runners import InProcess, Isolated
 from ..reporting.description import describe
+from ..reporting.tally import Update
+from ..results import shipped_bugs
+from ..results.corpus import Corpus
+from ..results.known import Issue
+from ..results.records import DirectoryRecords
+from ..results.store import Store
 from ..stages import Cases, load_source
 from ..stages.draw import Stream
 from ..triage.pipeline import Triager
-from . import standin
+from . import child_pytest
 from .body import Body, job
+from .distributed.link import Begin, End, Progress, Reply
 from .execution import Execution
 from .fixtures import BACKEND
 from .interrupts import LostInterrupts
-from .link import Begin, End, Progress, Reply
+from .item_params import SUITE, Slot, function_of, renamed, slot_of, test_of
 from .outcomes import FuzzFailure
 from .preloading import preload
-from .slots import SUITE, Slot, function_of, renamed, slot_of, test_of
 
 _PLAN = pytest.StashKey[list[tuple[pytest.Item, Slot, str]]]()
 
@@ -140,8 +140,8 @@ class _Item:
     def _issues(self) -> list[Issue]:
         """The published bugs are not in the briefing: only a test of their compiler pays for reading them."""
         own, opted_in = self._briefing.issues, self._options.known.published
-        if self._backend and published.are_needed(own, opted_in):
-            return published.in_force(own, published.recognisable(self._backend.name), opted_in)
+        if self._backend and shipped_bugs.are_needed(own, opted_in):
+            return shipped_bugs.in_force(own, shipped_bugs.recognisable(self._backend.name), opted_in)
         return own
 
     def _fuzz(self, campaign: Campaign, time_slice: Slice, subject: Subject, runner: Runner) -> None:
@@ -211,7 +211,7 @@ class _Item:
         runner = Isolated(
             job(self._item, body),
             self._limits,
-            command=standin.command(self._item, self._test, self._briefing, self._options.directory),
+            command=child_pytest.command(self._item, self._test, self._briefing, self._options.directory),
             hosts=self._execution.hosts,
             starting=partial(self._execution.timesheet.doing, "starting"),
             harmless_threads=hasattr(config, "workerinput") + bool(watchdog) if isolation == "auto" else None,

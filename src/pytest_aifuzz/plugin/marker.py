@@ -11,8 +11,8 @@ from ..core.backend import Setup
 from ..core.errors import UsageError, choose, choose_all
 from ..core.settings import Selection
 from ..stages import STAGES, Source, load_source
+from .item_params import Slot
 from .options import Options
-from .slots import Slot
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -11,16 +11,16 @@ from typing import Any, TypeVar
 
 import pytest
 
-from ..campaign.known import Choice
 from ..core import registry
 from ..core.backend import Setup
 from ..core.errors import HarnessError, UsageError, choose, choose_all
+from ..core.files.default_paths import DIRECTORY
 from ..core.outcome import Tolerance
-from ..core.parts import Part
-from ..core.places import DIRECTORY
 from ..core.settings import Limits
-from ..core.signals import Feedback, parse_feedback
+from ..core.shards import Part
 from ..core.units import parse_count, parse_duration, parse_names, parse_size, parse_tolerance
+from ..coverage.signals import Feedback, parse_feedback
+from ..results.known import Choice
 from ..stages import FORMATS, STAGES, Source, load_source
 
 T = TypeVar("T")

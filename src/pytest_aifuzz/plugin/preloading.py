@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from ..core import registry
 from ..core.errors import HarnessError, UsageError
+from .item_params import Slot
 from .options import Options
-from .slots import Slot
 
 
 def preload(slots: Iterable[Slot], options: Options) -> None:

@@ -8,11 +8,12 @@ from typing import Any
 
 import pytest
 
-from ..core import registry, spool
+from ..core import registry
 from ..core.errors import UsageError
+from ..core.files import spool
 from ..core.messages import printable
 from ..stages.high.relax.records import Record, save
-from .reports import shown
+from .controller.reports import shown
 
 _OUTPUT = "aifuzz_records"
 
@@ -21,7 +22,7 @@ class Recording:
     """Each process records for itself, and xdist's workers hand their records to the controller."""
 
     def __init__(self, config: pytest.Config, directory: Path) -> None:
-        from ..campaign.store import check_writable
+        from ..results.store import check_writable
 
         try:
             registry.require_format("relax")

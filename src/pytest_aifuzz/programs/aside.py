@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from ..core.errors import RemoteError
-from ..core.interpreter import Died, Interpreter
 from ..core.messages import first_line
+from ..remote.interpreter import Died, Interpreter
 from . import aside_driver
 
 _SECONDS = 300

@@ -23,7 +23,7 @@ from ..core import registry
 from ..core.case import Array
 from ..core.errors import UsageError, choose
 from ..core.messages import clip, headline, is_ours
-from ..core.remote_main import hide_torch
+from ..remote.server import hide_torch
 from .aside import Aside, Lost
 
 #: By library, the module that knows its objects. That has:

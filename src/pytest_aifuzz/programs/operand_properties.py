@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import is_float
 from ..core.case import Array, Case
-from ..core.properties import EMPTY, LARGE, NOT_FINITE, VALUES, Property, at_most_one
+from ..core.format.properties import EMPTY, LARGE, NOT_FINITE, VALUES, Property, at_most_one
 
 Arrays = Mapping[str, Array]
 #: Makes the case with these operands changed, or None if that is not valid.

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..core.diagram import Diagram
 from ..core.finding import Finding
+from ..core.format.diagram import Diagram
 from .report import Entry
 from .summary import NOTHING_SO_FAR
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..core.tally import Tally
 from ..core.units import counted
+from .tally import Tally
 
 _COLUMNS = ("passed", "unsupported", "failed")
 #: A longer table is cut to the operators that failed most.

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from ..core.errors import UsageError
 from ..core.files import read_text
+from ..core.files.private_paths import shareable_folder, without_paths
+from ..core.files.versioned import require_known_json
 from ..core.finding import Stored
 from ..core.outcome import Verdict
-from ..core.paths import shareable_folder, without_paths
-from ..core.schema import require_known_json
 from .coverage import never_fired, reached
 from .summary import Run, by_title
 from .timeline import Count, Point, Timeline

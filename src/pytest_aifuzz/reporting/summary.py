@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 import msgspec
 
 from ..core.finding import Stored
-from ..core.tally import Tally
 from ..core.units import counted, format_duration
 from .coverage import coverage_lines
 from .escaping import one_line
 from .operators import operator_lines
+from .tally import Tally
 
 #: Without -v, this many findings and warnings get a line each, and this many more findings are named by id.
 _LISTED, _WARNINGS, _NAMED = 15, 10, 90

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ..core.signals import KINDS
 from ..core.units import counted, format_duration
+from ..coverage.signals import KINDS
 from .exhibit import Exhibit
 from .report import Report
 

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
-from ..core.parts import Part
+from ..core.shards import Part
 from .report import Entry, Reach, Report
 from .timeline import Point
 

@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 #: By stage and format, the module whose `source(format, directory)` generates the cases.
 STAGES = {
     "load": dict.fromkeys(("onnx", "torch", "keras"), "pytest_aifuzz.stages.load.operators"),
-    "high": {"onnx": "pytest_aifuzz.stages.high.graphs", "relax": "pytest_aifuzz.stages.high.relax.source"},
-    "low": {"tir": "pytest_aifuzz.stages.low.source"},
+    "high": {
+        "onnx": "pytest_aifuzz.stages.high.onnx.graphs",
+        "relax": "pytest_aifuzz.stages.high.relax.source",
+    },
+    "low": {"tir": "pytest_aifuzz.stages.low.tir.source"},
 }
 FORMATS = sorted({format for formats in STAGES.values() for format in formats})
 #: By operator, the ids of the recorded instances that a test has run.

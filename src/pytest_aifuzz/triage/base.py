@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from ..core.backend import Build
 from ..core.case import Case, definition, format_of
+from ..core.context import PHASES
 from ..core.errors import Unevaluable
 from ..core.outcome import RIGHT, Outcome, Runner, Verdict, Wishes
-from ..core.subject import Subject
-from ..core.trace import PHASES
+from ..core.target import Subject
 from ..oracles.likeness import fail_alike, symptoms_alike
 from .dismissals import unless_environment
 from .investigation import FLAKY_TRIES, Investigation

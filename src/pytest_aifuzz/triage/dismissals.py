@@ -7,10 +7,10 @@ from contextlib import suppress
 from enum import Enum
 
 from ..core.case import Case, format_of, known_outputs
+from ..core.context import EXPORT, UNOPTIMISED_RUN
 from ..core.errors import Refused, Unevaluable
 from ..core.outcome import Failure, Outcome, Verdict
 from ..core.settings import Limits
-from ..core.trace import EXPORT, UNOPTIMISED_RUN
 
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 

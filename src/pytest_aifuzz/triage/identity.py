@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core import properties
 from ..core.finding import ANY_OPERATOR, Finding, Need, Signature, Trigger, digest
-from ..core.format import KINDS_OF_VALUE, SATURATED
+from ..core.format import KINDS_OF_VALUE, SATURATED, properties
 from ..core.outcome import Failure, Verdict
 
 #: Shrinking leaves this where a failure needs some node, but no particular one.

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..core.case import Case, format_of
+from ..core.context import ALL_PASSES, PHASES
 from ..core.errors import ExportFailed
 from ..core.finding import Finding, Stored, Trigger
 from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
 from ..core.registry import TVM_FORMATS, load_backend
-from ..core.trace import ALL_PASSES, PHASES
 from ..oracles.likeness import outputs_alike
 from .blame import guilty
 from .dismissals import Dismissal, screened, unless_environment

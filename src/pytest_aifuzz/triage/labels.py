@@ -6,7 +6,7 @@ from ..core.case import Case, format_of
 from ..core.finding import Signature
 from ..core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, IRREGULAR_LOOPS, NARROWED_FLOATS, STEPPED_LOOPS
 from ..core.outcome import WRONG_SHAPE, Failure, Verdict
-from ..core.subject import Subject
+from ..core.target import Subject
 
 #: Each of these keys names a cause, whatever is blamed.
 SHARED_CAUSES = (STEPPED_LOOPS, IRREGULAR_LOOPS)

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from ..core.case import Case, format_of
 from ..core.finding import ANY_OPERATOR, Need, Trigger
+from ..core.format.properties import DTYPE, LARGE, NOT_FINITE, VALUES, Property
 from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
-from ..core.properties import DTYPE, LARGE, NOT_FINITE, VALUES, Property
-from ..core.subject import Subject
+from ..core.target import Subject
 from .identity import Bug, shows_alike
 from .investigation import Effect, Investigation
 from .labels import label

@@ -22,10 +22,10 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 from msgspec.structs import replace
 
 from ..core.case import Case, format_of
-from ..core.fallback import falling_back_on
 from ..core.finding import Stored
+from ..core.format.fallback import falling_back_on
 from ..core.outcome import Outcome, Runner, Verdict, Wishes
-from ..core.subject import Subject
+from ..core.target import Subject
 from . import minimising, needs
 from .base import Base, Standing
 from .dismissals import Dismissal, needs_the_memory, screened

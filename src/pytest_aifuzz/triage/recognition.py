@@ -13,7 +13,7 @@ from ..core.case import Case, format_of
 from ..core.errors import UsageError
 from ..core.finding import Finding, Stored
 from ..core.outcome import Outcome, Runner
-from ..core.subject import Subject
+from ..core.target import Subject
 from ..oracles.likeness import outputs_alike
 from . import needs
 from .base import Base, Standing

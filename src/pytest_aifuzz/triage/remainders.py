@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..core.case import Case, format_of
 from ..core.finding import Finding
+from ..core.format.properties import DTYPE
 from ..core.outcome import Failure
-from ..core.properties import DTYPE
-from ..core.subject import Subject
+from ..core.target import Subject
 from .identity import Bug
 from .needs import ORDINARY_DTYPE, meeting, properties_of
 

@@ -14,9 +14,9 @@ from ..core.backend import Backend
 from ..core.case import Array, Case, format_of
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.outcome import Failed, Place, Tolerance, Verdict
-from ..core.subject import Subject
-from ..oracles.bystander import Bystander
+from ..core.target import Subject
 from ..oracles.compiler import Compiler
+from ..oracles.compiler_copy import Bystander
 from ..oracles.likeness import arrays_alike, outputs_alike
 from ..oracles.outputs import compare
 from .investigation import Investigation

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from ...core.backend import Pipeline
 from ...core.case import Array, Case
-from ...core.driven import DrivenBackend
+from ...core.context import Trace
 from ...core.errors import HarnessError
 from ...core.registry import load_format
-from ...core.route import Route, phase
-from ...core.trace import Trace
+from ..driven import DrivenBackend
+from ..route import Route, phase
 from . import driver
 
 #: The layers of `torch.compile` in running order, each with the backend that stops just before it.

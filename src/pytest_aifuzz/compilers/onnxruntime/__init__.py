@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from ...core.backend import Pipeline
 from ...core.case import Array, Case, format_of
-from ...core.driven import DrivenBackend, trivial_onnx
+from ...core.context import Trace, current_trace
 from ...core.errors import HarnessError, RemoteError, UsageError, choose_all
-from ...core.interpreter import Died, Interpreter
-from ...core.trace import Trace, current_trace
 from ...core.units import parse_names
+from ...remote.interpreter import Died, Interpreter
+from ..driven import DrivenBackend, trivial_onnx
 from . import driver
 from .contracts import CONTRACTS, Promise, at_stake, survives_other_values
 from .passes import ALIASES, BROAD, OPT_IN_RULES, RULES, candidate_rules

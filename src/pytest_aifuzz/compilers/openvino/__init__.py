@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from ...core.backend import Pipeline
 from ...core.case import Array, Case
-from ...core.driven import DrivenBackend, trivial_onnx
+from ...core.context import Trace
 from ...core.errors import choose
-from ...core.interpreter import Interpreter
 from ...core.registry import load_format
-from ...core.trace import Trace
+from ...remote.interpreter import Interpreter
+from ..driven import DrivenBackend, trivial_onnx
 from . import driver
 from .messages import UNSUPPORTED
 from .routes import ROUTES

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.case import Array
-from ...core.route import Route, phase
+from ..route import Route, phase
 
 Inputs = dict[str, Array]
 

@@ -15,13 +15,13 @@ from typing import Any
 from ...core import notices
 from ...core.backend import Code, Pipeline
 from ...core.case import Array, Case
-from ...core.driven import DrivenBackend, trivial_onnx
+from ...core.context import Trace
 from ...core.errors import HarnessError, RemoteError, Unevaluable, choose
-from ...core.extras import pip_command
-from ...core.interpreter import Died, Interpreter
+from ...core.installation.extras import pip_command
 from ...core.messages import headline
 from ...core.registry import load_format
-from ...core.trace import Trace
+from ...remote.interpreter import Died, Interpreter
+from ..driven import DrivenBackend, trivial_onnx
 from . import driver, messages
 
 _LIBRARIES = ("tensorrt_rtx", "tensorrt")

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from ...core.backend import Code, Pipeline
 from ...core.case import Array, Case, definition, format_of
-from ...core.driven import DrivenBackend
+from ...core.context import Trace
 from ...core.errors import HarnessError, UsageError, choose_all
-from ...core.trace import Trace
 from ...core.units import parse_names
+from ..driven import DrivenBackend
 from . import driver
 from .messages import UNSUPPORTED
 from .routes import ROUTES
@@ -133,11 +133,11 @@ class Tvm(DrivenBackend):
     @cached_property
     def _relax(self) -> Any:
         """Imported late, since this module is imported just to see whether TVM is installed."""
-        return import_module(".relax", __name__)
+        return import_module(".relax.pipelines", __name__)
 
     @cached_property
     def _tir(self) -> Any:
-        return import_module(".tir", __name__)
+        return import_module(".tir.running", __name__)
 
     @cached_property
     def _relax_runner(self) -> Any:

@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable, Mapping
 
 from ...core.case import Array
-from ...core.route import phase
-from ...core.trace import Trace
+from ...core.context import Trace
+from ..route import phase
 
 #: The target of that build.
 TARGET = {"kind": "llvm", "opt-level": 0}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.case import Array
-from ...core.route import Route, phase
+from ..route import Route, phase
 
 
 def build_and_run(module: Any, inputs: dict[str, Array], target: Any) -> list[Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...core.diagram import Diagram, typed
+from ...core.format.diagram import Diagram, typed
 from .call import Call, arguments, has_tensor
 
 

@@ -18,13 +18,13 @@ import numpy as np
 
 from ...core import registry
 from ...core.case import Array, Case, definition
-from ...core.diagram import Diagram
+from ...core.context import Trace
 from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
 from ...core.files import read_text
 from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, Drawn, Exporter, Reducer, Reduction, Undefined
+from ...core.format.diagram import Diagram
+from ...core.format.properties import Property, Substitute
 from ...core.messages import clip, first_line
-from ...core.properties import Property, Substitute
-from ...core.trace import Trace
 from ..ranges import range_hazard, reduces_nothing
 from . import properties, reducers
 from .call import Call, Output, Tensor, arrays_of, check

@@ -15,10 +15,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ...core.context import EXPORT, current_trace, in_test_body
 from ...core.errors import HarnessError, InvalidProgram, RemoteError
-from ...core.interpreter import Died, Interpreter
 from ...core.messages import headline
-from ...core.trace import EXPORT, current_trace, in_test_body
+from ...remote.interpreter import Died, Interpreter
 from . import helper_driver
 from .library import LibraryError
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...core.case import Array, Case, definition
-from ...core.properties import CONSTANT, OPTION, SYMBOLIC, Property, at_most_one
+from ...core.format.properties import CONSTANT, OPTION, SYMBOLIC, Property, at_most_one
 from .. import changes
 from ..operand_properties import shape_properties, value_properties
 from .call import DTYPES, Call, arrays_of

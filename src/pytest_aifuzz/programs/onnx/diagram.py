@@ -8,7 +8,7 @@ from contextlib import suppress
 import onnx
 from onnx import helper, numpy_helper
 
-from ...core.diagram import Diagram, typed
+from ...core.format.diagram import Diagram, typed
 
 _SHOWN_ELEMENTS = 4
 #: Inference copies the model.

@@ -8,8 +8,8 @@ import numpy as np
 
 from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, Unevaluable
-from .freedom import still_fits
 from .graph import Graph
+from .mutable_operands import still_fits
 from .operators import OPERATORS
 from .storage import validate
 

@@ -10,9 +10,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ...core.case import Array, Case
+from ...core.context import current_trace
 from ...core.errors import Unevaluable
-from ...core.fallback import Fallback
-from ...core.trace import current_trace
+from ...core.format.fallback import Fallback
 
 
 def run_alone(

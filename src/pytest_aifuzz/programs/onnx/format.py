@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 
 from ...core.case import Array, Case
-from ...core.diagram import Diagram
 from ...core.errors import TooLarge, Unevaluable
 from ...core.format import Drawn, Exporter, Format, Latitude, Reducer, Undefined
-from ...core.properties import Property, Substitute
+from ...core.format.diagram import Diagram
+from ...core.format.properties import Property, Substitute
 from . import (
     adoption,
     declarations,
@@ -30,10 +30,10 @@ from . import (
 from .control import everywhere
 from .diagram import diagram
 from .graph import Graph, evaluated
-from .hazards import hazard
 from .node import CONTROL, Node, attributes_of, schema
 from .reference import kernel
 from .structure import require_existing_opsets, require_same_interface
+from .value_classes import hazard
 
 #: Operators that compilers import with the code of another.
 _FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}

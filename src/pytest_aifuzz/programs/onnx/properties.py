@@ -14,13 +14,13 @@ from onnx import helper
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
-from ...core.properties import CONSTANT, ONLY_CONSTANTS, OPSET, OPTION, SYMBOLIC, Property, at_most_one
+from ...core.format.properties import CONSTANT, ONLY_CONSTANTS, OPSET, OPTION, SYMBOLIC, Property, at_most_one
 from ..operand_properties import shape_properties, value_properties
-from . import freedom, versions
+from . import mutable_operands, versions
 from .editing import constant_values, edited, leaves, set_leaves
 from .graph import Graph, evaluated, symbolic_type
-from .hazards import long_shifts
 from .node import Node, attributes_of, defaults, schema, with_attribute
+from .value_classes import long_shifts
 
 ORDINARY_OPSET = 20
 #: Attributes and optional operands that say what a node does, so that no value of theirs is the ordinary one.
@@ -64,7 +64,9 @@ class _Survey:
         self._graph = graph
         self._origin = origin
         self._constant = constant_values(graph)
-        self._data = {name for node in graph.nodes for name in freedom.data_operands(graph, node) if name}
+        self._data = {
+            name for node in graph.nodes for name in mutable_operands.data_operands(graph, node) if name
+        }
 
     def properties(self) -> Iterator[Property]:
         yield from self._options()
@@ -200,7 +202,7 @@ class _Survey:
             yield Property(OPSET, f"at opset {graph.opset}", f"opset {ORDINARY_OPSET}", remove, side)
 
     def _operands(self) -> Iterator[Property]:
-        graph, closed = self._graph, freedom.constrained(self._graph)
+        graph, closed = self._graph, mutable_operands.constrained(self._graph)
         inputs = {name: x for name, x in graph.inputs.items() if name in self._data}
         constants = {name: x for name, x in graph.constants.items() if name in self._data}
         unconstrained = {name: x for name, x in (inputs | constants).items() if name not in closed}
@@ -416,7 +418,7 @@ def _make_static(graph: Graph) -> None:
 
 def _move_to_ordinary_opset(graph: Graph) -> None:
     before = {name: graph.values[name] for name in graph.outputs}
-    if not all(freedom.comparable(node.op, graph.opset, ORDINARY_OPSET) for node in graph.nodes):
+    if not all(mutable_operands.comparable(node.op, graph.opset, ORDINARY_OPSET) for node in graph.nodes):
         raise Unevaluable("an operator means something else at that opset")
     versions.convert(graph, ORDINARY_OPSET)
     graph.evaluate()
@@ -424,5 +426,5 @@ def _move_to_ordinary_opset(graph: Graph) -> None:
         raise Unevaluable("an operator means something else at that opset")
     for node in graph.nodes:
         rules = schema(node.op, ORDINARY_OPSET)
-        if rules and not freedom.documented(graph, node, rules):
+        if rules and not mutable_operands.documented(graph, node, rules):
             raise Unevaluable(f"{node.op} lacks a mode at that opset")

@@ -16,8 +16,8 @@ from ...core.format import Reducer, Reduction
 from . import bodies
 from .editing import constant_values, edited, leaves, set_leaves
 from .graph import Graph, evaluated
-from .hazards import empty_constants
 from .node import CONTROL, Node, schema
+from .value_classes import empty_constants
 
 Part = TypeVar("Part")
 #: Past this many nodes or tensors, only their removal is worth the time.

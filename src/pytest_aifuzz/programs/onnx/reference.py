@@ -15,7 +15,7 @@ from onnx.reference.op_run import OpRun
 from ...core.arrays import strings_as_objects
 from ...core.case import Array
 from ...core.errors import Refused, Unevaluable
-from ...core.fallback import current_fallback
+from ...core.format.fallback import current_fallback
 from . import foreign
 from .control import Unrolling
 from .corrections import CORRECTIONS

@@ -13,8 +13,8 @@ from onnx import external_data_helper
 
 from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, UsageError
-from ...core.file_kinds import what_it_is
 from ...core.files import decode_text
+from ...core.files.kinds import what_it_is
 from . import drawing, leniency
 from .size_search import SizeSearch
 

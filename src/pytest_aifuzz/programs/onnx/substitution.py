@@ -11,14 +11,14 @@ from onnx import helper
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
 from ...core.format import BEYOND_24_BITS, BEYOND_32_BITS, NO_WRAP_AROUND
-from ...core.properties import Substitute
+from ...core.format.properties import Substitute
 from .. import changes
-from . import freedom
+from . import mutable_operands
 from .editing import edited, leaves, set_leaves
 from .graph import Graph, element_type, evaluated
-from .hazards import hazard
 from .node import DTYPES, Node, attributes_of, encode_attributes, with_attribute
 from .properties import formal_operands
+from .value_classes import hazard
 
 #: The first few of each are the most telling, since a costly compiler is tried on no more.
 _UNARY = (
@@ -78,7 +78,7 @@ def _data(graph: Graph) -> set[str]:
     """The operands and outputs that hold data, and those indices and parameters that need not be int64."""
     names = set(graph.outputs)
     for node in graph.nodes:
-        data = freedom.data_operands(graph, node)
+        data = mutable_operands.data_operands(graph, node)
         names.update(node.captures)
         for formal, name in formal_operands(graph, node):
             usual = getattr(graph.values[name], "dtype", None) in ("int64", "bool")
@@ -137,8 +137,8 @@ def substitutes(case: Case) -> Iterator[Substitute]:
     for index, node in enumerate(graph.nodes):
         if node.op == "Identity" or not node.inputs or not node.inputs[0]:
             continue
-        two_operands = len(node.inputs) == 2 and all(freedom.data_operands(graph, node))
-        for op in (*(_BINARY if two_operands and node.op in freedom.ANY_EXTENT else ()), *_UNARY):
+        two_operands = len(node.inputs) == 2 and all(mutable_operands.data_operands(graph, node))
+        for op in (*(_BINARY if two_operands and node.op in mutable_operands.ANY_EXTENT else ()), *_UNARY):
             plain = Node(op, node.inputs[: 2 if op in _BINARY else 1], node.outputs[:1])
             if op != node.op:
                 yield Substitute(

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from ...core.errors import Unevaluable
-from . import freedom
+from . import mutable_operands
 from .graph import Graph
 from .node import Node, attributes_of, encode_attributes, schema
 
@@ -41,7 +41,7 @@ def others(op: str, opset: int) -> list[int]:
     return [
         n
         for n in _versions(op)
-        if schema(op, n) is not schema(op, opset) and freedom.comparable(op, n, opset)
+        if schema(op, n) is not schema(op, opset) and mutable_operands.comparable(op, n, opset)
     ]
 
 

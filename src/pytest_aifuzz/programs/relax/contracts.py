@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...core.contract import HALF_PRECISION, Promise
+from ...core.format.contract import HALF_PRECISION, Promise
 from . import nodes as n
 from .cases import INPUTS
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...core.arrays import unpack
-from ...core.diagram import Diagram, typed
+from ...core.format.diagram import Diagram, typed
 from ..tir import scalars
 from . import nodes as n
 from . import printer

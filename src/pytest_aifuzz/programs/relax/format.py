@@ -13,12 +13,12 @@ import msgspec
 import numpy as np
 
 from ...core.case import Array, Case, definition
-from ...core.diagram import Diagram
+from ...core.context import current_trace
 from ...core.errors import HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.format import Drawn, Exporter, Format, Reducer, Undefined
+from ...core.format.diagram import Diagram
+from ...core.format.properties import Property, Substitute
 from ...core.messages import headline, printable
-from ...core.properties import Property, Substitute
-from ...core.trace import current_trace
 from ..tvmscript.verbatim import assignment
 from . import (
     bad_operands,

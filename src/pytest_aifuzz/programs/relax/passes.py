@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...core.case import Array
-from ...core.contract import Promise
+from ...core.format.contract import Promise
 
 
 def type_of(value: Any) -> Any:

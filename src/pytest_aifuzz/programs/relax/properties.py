@@ -15,14 +15,7 @@ from msgspec.structs import replace
 from ...core.arrays import pack, unpack
 from ...core.case import Array, Case, definition
 from ...core.errors import Unevaluable
-from ...core.properties import (
-    CONSTANT,
-    OPTION,
-    SYMBOLIC,
-    Property,
-    Substitute,
-    at_most_one,
-)
+from ...core.format.properties import CONSTANT, OPTION, SYMBOLIC, Property, Substitute, at_most_one
 from .. import changes
 from ..operand_properties import shape_properties, value_properties
 from . import nodes as n

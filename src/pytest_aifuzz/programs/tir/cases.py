@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
-from ...core.remote_main import POISON
+from ...remote.server import POISON
 from . import trees
 from .interpreter import checked_run
 from .memory import MAX_LANE_ELEMENTS, OutOfBounds, Undefined, Written

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...core.diagram import Diagram, Kind, typed
+from ...core.format.diagram import Diagram, Kind, typed
 from . import nodes as n
 from . import scalars, steps, trees
 from .program import Program

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 
 from ...core.case import Array, Case, definition
-from ...core.diagram import Diagram
+from ...core.context import EXPORT, current_trace
 from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.format import Drawn, Exporter, Format, Reducer, Reduction, Undefined
+from ...core.format.diagram import Diagram
+from ...core.format.properties import Property, Substitute
 from ...core.messages import headline, printable
 from ...core.outcome import Place
-from ...core.properties import Property, Substitute
-from ...core.trace import EXPORT, current_trace
 from ..tvmscript.verbatim import assignment
 from . import cases, drawing, memory, properties, reading, reducers, scheduling, trees
 from . import nodes as n

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...core.case import Array, Case, definition
 from ...core.errors import InvalidProgram, Unevaluable
-from ...core.properties import OPTION, SYMBOLIC, Property, at_most_one
+from ...core.format.properties import OPTION, SYMBOLIC, Property, at_most_one
 from ..operand_properties import value_properties
 from . import cases, reducers, trees
 from . import nodes as n

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from ...core.signals import KINDS
 from ...core.units import format_duration
+from ...coverage.signals import KINDS
 from ..exhibit import Exhibit
 from ..report import Report
 

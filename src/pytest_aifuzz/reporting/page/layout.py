@@ -7,7 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from ...core.diagram import Diagram
+from ...core.format.diagram import Diagram
 from ..escaping import one_line
 
 MAX_BOXES = 80

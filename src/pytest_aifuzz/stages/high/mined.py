@@ -12,7 +12,7 @@ import msgspec
 from ...core import notices
 from ...core.arrays import Packed
 from ...core.files import read_text, write_atomically
-from ...core.schema import require_known_json
+from ...core.files.versioned import require_known_json
 
 SCHEMA = 1
 FOLDER = "patterns"

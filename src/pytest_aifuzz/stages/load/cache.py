@@ -12,13 +12,13 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from ...core import notices, spool
-from ...core.cache import folder, making
-from ...core.files import write_atomically
-from . import shelf
+from ...core import notices
+from ...core.files import spool, write_atomically
+from ...core.files.cache import folder, making
+from . import archive
+from .archive import Damaged, Label, Shelf
 from .instance import Instance
 from .recording import BUILT_IN
-from .shelf import Damaged, Label, Shelf
 
 _PROGRESS_SECONDS = 5
 _LONGEST_SECONDS = 1800
@@ -112,4 +112,4 @@ def _record(label: Label, again: bool) -> tuple[bytes, bool]:
         )
     else:
         notices.say(f"recorded {len(instances):,} instances of {len({i.op for i in instances})} operators")
-    return shelf.encode(label, instances), not process.returncode
+    return archive.encode(label, instances), not process.returncode

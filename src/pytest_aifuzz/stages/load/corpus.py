@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ...core import notices
 from . import cache
+from .archive import Damaged, Shelf
 from .instance import Instance
-from .shelf import Damaged, Shelf
 
 FOLDER = "corpus"
 #: All of torch's instances would take 100 MB once they are decoded.

@@ -1,1 +1,1 @@
-"""Stage low: TIR seeds, edited and scheduled so that a low-level pass has work to do."""
+"""Stage low: programs that give a compiler's low-level passes work, after HARMONY."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....core.case import Array
 from ..builder import Builder, Value
-from .steering import steering
+from .computed_operands import steering
 from .table import operator
 
 _FAR = 2**63 - 1

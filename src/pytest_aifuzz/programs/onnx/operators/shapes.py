@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from ..builder import Builder
 from ..graph import element_type
-from .steering import steering
+from .computed_operands import steering
 from .table import operator
 
 

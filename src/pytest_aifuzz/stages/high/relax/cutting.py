@@ -15,8 +15,8 @@ import tvm
 import tvm_ffi
 from msgspec.structs import replace
 
-from ....core.contract import Promise
 from ....core.errors import InvalidProgram, Unevaluable
+from ....core.format.contract import Promise
 from ....core.messages import first_line
 from ....programs.relax import contracts, editing, reducers, storage
 from ....programs.relax import nodes as n

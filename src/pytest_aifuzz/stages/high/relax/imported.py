@@ -10,10 +10,10 @@ from pathlib import Path
 import msgspec
 
 from ....core import notices
-from ....core.cache import folder, making
 from ....core.case import definition, format_of
 from ....core.errors import InvalidProgram
 from ....core.files import write_atomically
+from ....core.files.cache import folder, making
 from ....core.settings import Selection
 from ....programs.aside import Aside, Lost
 from ....programs.relax import storage

@@ -18,7 +18,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from ....core.spool import Spool
+from ....core.files.spool import Spool
 from .records import Record
 
 _TVM = os.path.dirname(tvm.__file__) + os.sep

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from ....core.contract import Promise
+from ....core.format.contract import Promise
 from ....programs.relax import contracts
 from ....programs.relax import nodes as n
 from ....programs.relax.cases import INPUTS, closed

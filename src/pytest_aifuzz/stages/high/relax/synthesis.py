@@ -10,8 +10,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ....core.case import Aim, Case, Donor, aim_of, aimed, definition
-from ....core.contract import Promise
 from ....core.errors import Unevaluable
+from ....core.format.contract import Promise
 from ....core.settings import Selection
 from ....programs.relax import contracts, reducers
 from ....programs.relax import nodes as n

@@ -5,7 +5,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-from ....core.spool import Spool
+from ....core.files.spool import Spool
 
 library, source, path = sys.argv[1:]
 warnings.simplefilter("ignore")

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ....core.case import Array
-from ....core.spool import Spool
+from ....core.files.spool import Spool
 from ....programs.calls.call import Call, has_tensor, plain
 from ....programs.calls.library import library
 from ....programs.calls.reference import try_out

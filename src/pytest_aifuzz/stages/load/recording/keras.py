@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from ....core.errors import InvalidProgram
-from ....core.spool import Spool
+from ....core.files.spool import Spool
 from ....programs.calls.call import DTYPES, Value
 from ....programs.keras import template
 from ....programs.torch.values import MAX_ELEMENTS, Encoder

@@ -16,7 +16,7 @@ from onnx import helper, numpy_helper
 from ....core.arrays import pack, strings_as_objects
 from ....core.case import Case
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
-from ....core.spool import Spool
+from ....core.files.spool import Spool
 from ....programs.onnx import reducers, storage
 from ....programs.onnx.graph import Graph, evaluated
 from ....programs.onnx.reference import kernel

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from ....core.spool import Spool
+from ....core.files.spool import Spool
 from ....programs.calls.call import Value
 from ....programs.torch.template import allowed
 from ....programs.torch.values import Encoder

@@ -14,7 +14,7 @@ from ....core.arrays import strings_as_objects, unpack
 from ....core.case import Array, Case
 from ....core.errors import InvalidProgram, Unevaluable
 from ....programs import changes
-from ....programs.onnx import freedom, versions
+from ....programs.onnx import mutable_operands, versions
 from ....programs.onnx.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.node import DTYPES, attributes_of, schema, with_attribute
 from ....programs.onnx.storage import validate
@@ -75,11 +75,13 @@ def _is_sound(graph: Graph, before: Graph) -> bool:
     """May raise `InvalidProgram`."""
     sizes = [graph.values[y].size for y in graph.outputs]
     emptied = 0 in sizes and all(before.values[y].size for y in before.outputs)
-    if sum(sizes) > _MAX_OUTPUT_ELEMENTS or (emptied and graph.nodes[0].op not in freedom.ANY_EXTENT):
+    if sum(sizes) > _MAX_OUTPUT_ELEMENTS or (
+        emptied and graph.nodes[0].op not in mutable_operands.ANY_EXTENT
+    ):
         return False
     # The checker can only see into operands that are constant.
     validate(replace(graph, inputs={}, constants=_leaves(graph), symbolic={}).to_case("").program)
-    return freedom.documented(graph, graph.nodes[0], _schema(graph))
+    return mutable_operands.documented(graph, graph.nodes[0], _schema(graph))
 
 
 def _schema(graph: Graph) -> onnx.defs.OpSchema:
@@ -129,7 +131,9 @@ def _formals(graph: Graph) -> dict[str, onnx.defs.OpSchema.FormalParameter]:
 
 
 def _data(graph: Graph) -> dict[str, Array]:
-    return {name: graph.values[name] for name in freedom.data_operands(graph, graph.nodes[0]) if name}
+    return {
+        name: graph.values[name] for name in mutable_operands.data_operands(graph, graph.nodes[0]) if name
+    }
 
 
 def _constants(graph: Graph, context: Context) -> None:
@@ -163,15 +167,15 @@ def _dtypes_of(graph: Graph) -> tuple[str, ...]:
 
 
 def _rank(graph: Graph, context: Context) -> None:
-    if graph.nodes[0].op in freedom.ANY_RANK:
+    if graph.nodes[0].op in mutable_operands.ANY_RANK:
         _update(graph, changes.new_rank(_data(graph), context.rng))
 
 
 def _extents(graph: Graph, context: Context) -> None:
     rng, node, data = context.rng, graph.nodes[0], _data(graph)
-    if node.op in freedom.ANY_EXTENT:
+    if node.op in mutable_operands.ANY_EXTENT:
         _update(graph, changes.new_extent(data, rng))
-    elif groups := freedom.tied_axes(graph, node):
+    elif groups := mutable_operands.tied_axes(graph, node):
         axes = [(node.inputs[operand], axis) for operand, axis in rng.choice(groups)]
         _update(graph, changes.with_extent(data, axes, rng, zero=node.op == "Gemm"))
 
@@ -180,9 +184,11 @@ def _symbolic(graph: Graph, context: Context) -> None:
     """The length of a list of axes or extents fixes a rank, so it stays known."""
     data = _data(graph) if _is_simple(graph) else graph.inputs
     free = changes.free_axes({name: x for name, x in data.items() if name in graph.inputs}, context.rng)
-    if (node := graph.nodes[0]).op not in freedom.ANY_EXTENT and _is_simple(graph):
+    if (node := graph.nodes[0]).op not in mutable_operands.ANY_EXTENT and _is_simple(graph):
         # An axis that can have only one length, such as that of a box's corners, is never unknown.
-        variable = {(node.inputs[i], axis) for group in freedom.tied_axes(graph, node) for i, axis in group}
+        variable = {
+            (node.inputs[i], axis) for group in mutable_operands.tied_axes(graph, node) for i, axis in group
+        }
         free = [place for place in free if place in variable]
     graph.symbolic = {
         name: symbolic_type(
@@ -216,12 +222,12 @@ def _axes(graph: Graph, context: Context) -> None:
 
     given = attributes_of(node)
     for name in ("axis", "axes"):
-        if name in found.attributes and freedom.counts_from_end(found.attributes[name].description):
+        if name in found.attributes and mutable_operands.counts_from_end(found.attributes[name].description):
             attribute = given.get(name, found.attributes[name].default_value)
             if attribute.type and (value := helper.get_attribute_value(attribute)) != []:
                 _set_attribute(graph, name, flipped(np.array(value), rank).tolist())
     for name, formal in _formals(graph).items():
-        if freedom.counts_from_end(formal.description) and graph.values[name].dtype.kind == "i":
+        if mutable_operands.counts_from_end(formal.description) and graph.values[name].dtype.kind == "i":
             axis = helper.get_attribute_value(given["axis"]) if "axis" in given else 0
             if formal.name in ("axis", "axes") or (formal.name == "indices" and node.op in _INDEXING):
                 _update(
@@ -246,10 +252,10 @@ def _attributes(graph: Graph, context: Context) -> None:
         operands = {
             n: by_role[f.name]
             for n, f in _formals(graph).items()
-            if f.name in by_role and f.name in freedom.PARAMETERS
+            if f.name in by_role and f.name in mutable_operands.PARAMETERS
         }
     for name, attribute in found.attributes.items():
-        if name in freedom.SWITCHES:
+        if name in mutable_operands.SWITCHES:
             options.append((name, 1 - mine.get(name, attribute.default_value).i))
     options = [(name, value) for name, value in options if value != []]
     operands = {name: x for name, x in operands.items() if x.dtype == graph.values[name].dtype}
@@ -282,7 +288,7 @@ def _omission(graph: Graph, context: Context) -> None:
 def _values(graph: Graph, context: Context) -> None:
     formals = _formals(graph)
     data = {name: x for name, x in _data(graph).items() if x.dtype.name in DTYPES and x.dtype != bool}
-    names = [name for name in data if formals[name].name in freedom.OPEN_OPERANDS]
+    names = [name for name in data if formals[name].name in mutable_operands.OPEN_OPERANDS]
     _update(
         graph,
         {n: changes.with_edges(data[n], context.rng) for n in context.rng.sample(names, min(len(names), 2))},

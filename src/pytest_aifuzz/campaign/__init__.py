@@ -1,1 +1,0 @@
-"""The loop: draw, run, investigate, store."""

@@ -1,0 +1,78 @@
+"""Makes the cases for the program that a user names, with the inputs given or with drawn ones."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from ..core import registry
+from ..core.backend import Backend
+from ..core.case import Case
+from ..core.errors import UsageError, choose_all
+from ..core.format import Drawn
+from ..core.format.fallback import falling_back_on
+from . import program
+from .program import Named
+
+
+def read(options: argparse.Namespace) -> Named:
+    return program.read(options.model, with_examples=not (options.inputs or options.dim))
+
+
+def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[Drawn]:
+    """One case if the inputs are given, and else one for each choice of the symbolic extents."""
+    from ..oracles.compiler_copy import Bystander
+
+    sizes = _sizes(options.dim or ())
+    if sizes and options.inputs:
+        raise UsageError("--dim cannot be used with --inputs, whose shapes give the sizes")
+    format = registry.load_format(named.format)
+    with closing(Bystander(backend)) as bystander, falling_back_on(bystander.stand_in):
+        if options.inputs:
+            return [_with_inputs(named, options.inputs)]
+        if named.inputs is not None:
+            return [Drawn(format.bind(named.program, named.inputs, named.origin), {})]
+        drawn = format.draw(named.program, named.origin, sizes)
+    choose_all("symbolic extent", sizes, drawn[0].sizes)
+    return drawn
+
+
+def _with_inputs(named: Named, paths: Sequence[Path]) -> Drawn:
+    from ..core.arrays import read_npz
+    from ..programs import input_files
+    from ..programs.onnx import adoption
+
+    format = registry.load_format(named.format)
+    if named.format == "onnx":
+        given, notes = input_files.read(paths, input_files.wanted_by(named.program))
+        drawn = adoption.with_inputs(named.program, given, named.origin)
+        return drawn._replace(notes=(*notes, *drawn.notes))
+    try:
+        examples = format.bind(named.program, None, named.origin).inputs
+    except UsageError:  # Inputs that cannot be drawn can still be given by name.
+        return Drawn(format.bind(named.program, read_npz(paths[0]), named.origin), {})
+    given, notes = input_files.read(
+        paths, [input_files.Wanted(name, x.dtype) for name, x in examples.items()]
+    )
+    return Drawn(format.bind(named.program, given, named.origin), {}, tuple(notes))
+
+
+def _sizes(texts: Sequence[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,12})\s*", text)):
+            raise UsageError(f"expected NAME=N for --dim, with a whole number of 0 or more, got {text!r}")
+        if sizes.setdefault(match[1], int(match[2])) != int(match[2]):
+            raise UsageError(f"--dim gives two sizes for {match[1]!r}")
+    return sizes
+
+
+def spell(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def stage(case: Case) -> str:
+    return "load" if case.format in ("torch", "keras") else "low" if case.format == "tir" else "high"

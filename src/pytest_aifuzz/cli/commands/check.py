@@ -1,0 +1,146 @@
+"""Judge one program on one compiler."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from ...core.case import format_of
+from ...core.outcome import FAILURES, Outcome, Verdict, Wishes
+from ...core.target import Subject
+from .. import arguments, cases
+from ..status import Status
+
+if TYPE_CHECKING:
+    from ...triage.investigation import Investigation
+
+#: The longest that is spent on finding out whether a failure is a published bug.
+_RECOGNITION_SECONDS = 60
+
+
+def declare(parser: argparse.ArgumentParser) -> None:
+    arguments.declare_model(
+        parser,
+        "an .onnx file, ONNX text in an .onnxtxt file, TVMScript in a .py file, or a program.json",
+        compiler_required=True,
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def run(options: argparse.Namespace) -> Status:
+    from ...engine.isolated_compiler import triaging
+    from ...results import shipped_bugs
+
+    named, backend = cases.read(options), arguments.backend(options.compiler, options)
+    limits, tolerance = arguments.limits(options), arguments.tolerance(options)
+    drawn = cases.cases(named, options, backend)
+    subject = Subject(cases.stage(drawn[0].case), limits, backend, tolerance, format=named.format)
+    issues, results = shipped_bugs.recognisable(backend.name), []
+    with TemporaryDirectory() as scratch, triaging(subject, Path(scratch), issues) as (runner, triager):
+        for case, sizes, notes, too_large in drawn:
+            wishes = Wishes(tolerance=tolerance)
+            first = Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, wishes)
+            examined = triager.examine(case, first)
+            result = _result(examined, subject)
+            result |= {"sizes": [sizes] if sizes else [], "notes": [*notes, *first.observations.notes]}
+            results.append(result)
+            if result["verdict"] in FAILURES and not isinstance(examined, Outcome):
+                id = triager.known_id(examined, _RECOGNITION_SECONDS)
+                bugs = [{"id": id, "reason": issue.reason} for issue in issues if id and issue.id == id]
+                result["published"] = next(iter(bugs), None)
+                break
+    result = _overall(results)
+    print(json.dumps(result, indent=2) if options.json else _text(result))
+    return Status.of(Verdict(result["verdict"]))
+
+
+def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """The most telling of the results at several sizes, with all the sizes that had its verdict."""
+    order = [*FAILURES, Verdict.ERROR, Verdict.DISPUTED, Verdict.OLD, Verdict.LIMIT, Verdict.PASS, *Verdict]
+    first = min(results, key=lambda result: order.index(result["verdict"]))
+    alike = [result for result in results if result["verdict"] == first["verdict"]]
+    totals = {key: sum(result[key] for result in alike) for key in ("elements", "undecided")}
+    notes = [note for result in alike for note in result["notes"]]
+    for other in results:
+        if other["verdict"] != first["verdict"] and other["sizes"]:
+            verdict = ": ".join(filter(None, (other["verdict"], other["title"])))
+            notes.append(f"with {cases.spell(other['sizes'][0])}, the verdict is {verdict}")
+    sizes = [sizes for result in alike for sizes in result["sizes"]]
+    return first | totals | {"sizes": sizes, "notes": list(dict.fromkeys(notes))}
+
+
+def _result(examined: Investigation | Outcome, subject: Subject) -> dict[str, Any]:
+    from ...results.finding_files import title
+    from ...triage.labels import label
+
+    assert subject.backend
+    outcome, study = (examined, None) if isinstance(examined, Outcome) else (examined.outcome, examined)
+    if study and study.disputed:
+        outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
+    place = study.failure.place if study else None
+    return {
+        "schema": 1,
+        "verdict": outcome.verdict.value,
+        "title": title(study, label(study.case, study.failure, study.blame, subject), subject.stage)
+        if study
+        else outcome.reason,
+        "blame": list(study.blame) if study else [],
+        "pipeline": place.pipeline.name if place and place.pipeline else "",
+        "phase": place.phase if place else "",
+        "operator": study.operator if study else "",
+        "flaky": bool(study and study.flaky),
+        "regression": bool(study and study.regression),
+        "disputed": list(study.disputed) if study else [],
+        "detail": study.failure.detail if study else "",
+        "elements": outcome.observations.elements,
+        "undecided": outcome.observations.undecided,
+        "first_wrong": _first_wrong(study) if study else None,
+        "published": None,
+        "versions": subject.backend.versions(),
+    }
+
+
+def _first_wrong(study: Investigation) -> dict[str, Any] | None:
+    if study.first_wrong is None:
+        return None
+    _, index, tensor = study.first_wrong
+    makers = study.case.program.graph.node if study.case.format == "onnx" else ()
+    name = next((node.name for node in makers if tensor in node.output), "")
+    return {
+        "tensor": tensor,
+        "node": name,
+        "index": index,
+        "operator": format_of(study.case).ops(study.case)[index],
+    }
+
+
+def _text(result: dict[str, Any]) -> str:
+    lines = [": ".join(filter(None, (result["verdict"], result["title"])))]
+    lines += [f"with {cases.spell(sizes)}" for sizes in result["sizes"]]
+    if result["pipeline"]:
+        lines.append(f"{result['pipeline']} pipeline, {result['phase']} phase{', flaky' * result['flaky']}")
+    if result["blame"]:
+        lines.append(f"blamed on {', '.join(result['blame'])}")
+    elif result["operator"]:
+        lines.append(f"no pass is to blame, and it first fails at {result['operator']}")
+    if wrong := result["first_wrong"]:
+        node = repr(wrong["node"]) if wrong["node"] else wrong["index"]
+        lines.append(f"the first wrong tensor is {wrong['tensor']!r}, at node {node} ({wrong['operator']})")
+    if bug := result["published"]:
+        lines.append(f"it is the published bug {bug['id']}: {bug['reason']}")
+    if result["regression"]:
+        lines.append("a regression: the base gets it right")
+    if result["disputed"]:
+        lines.append(f"the same result comes from {' and '.join(result['disputed'])}")
+    if result["verdict"] == "pass" and not result["elements"]:
+        lines.append("only the shapes and dtypes of the outputs were compared")
+    elif result["undecided"]:
+        lines.append(
+            f"{result['undecided']:,} of {result['elements']:,} compared elements could not be decided"
+        )
+    lines += [f"note: {note}" for note in result["notes"]]
+    lines += [result["detail"].rstrip(), ", ".join(" ".join(pair) for pair in result["versions"].items())]
+    return "\n".join(filter(None, lines))

@@ -1,0 +1,289 @@
+"""The rules for what a backend's methods do, tried on a few tiny programs."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+import onnx
+from msgspec.structs import replace
+
+from ...core import registry
+from ...core.arrays import pack
+from ...core.backend import Backend, Pipeline, Setup
+from ...core.case import Array, Case, definition, format_of, lend
+from ...core.context import EXPORT, PHASES, PastFocus, Trace
+from ...core.errors import ExportFailed, Unsupported, UsageError
+from ...core.installation.telemetry import switch_off_telemetry
+from ...core.messages import headline
+from ...core.outcome import Failed, Place, Tolerance
+from ...oracles import exports
+from ...oracles.outputs import compare
+
+_HEADER = '<ir_version: 7, opset_import: ["": 13{}]> '
+#: Neither its inputs nor its outputs are in the order of their names or of its nodes. Most optimisers find work in it.
+_TWO_OUTPUTS = """main (float[2, 3] y, float[3] x) => (float[2, 3] b, float[3] a)
+{a = Abs(x) same = Identity(y) again = Abs(x) difference = Sub(same, again) b = Add(difference, y)}"""
+_UNKNOWN = "main (float[2] x) => (float[2] y) {y = com.example.NoSuchOperator(x)}"
+_INTERNAL_ERRORS = ("IndexError: list index out of range", "RuntimeError: Check failed: node != nullptr")
+
+
+class _Broken(Exception):
+    """Its text is the problem. What depends on this rule is not tried."""
+
+
+def _call(backend: Backend, method: str, *arguments: Any) -> Any:
+    try:
+        return getattr(backend, method)(*arguments)
+    except Exception as error:
+        raise _Broken(f"{method}() must not fail, but raised {headline(error)}") from error
+
+
+def _names(backend: Backend, method: str, *arguments: Any) -> tuple[str, ...]:
+    names = _call(backend, method, *arguments)
+    if isinstance(names, str) or not isinstance(names, Sequence) or not all(type(x) is str for x in names):
+        raise _Broken(f"{method}() must return a list of names, but gave {names!r:.200}")
+    return tuple(names)
+
+
+def problems(kind: type[Backend], options: dict[str, str]) -> list[str]:
+    found: list[str] = []
+
+    @contextmanager
+    def noting() -> Iterator[None]:
+        try:
+            yield
+        except _Broken as broken:
+            found.append(str(broken))
+
+    with noting(), closing(_started(kind, options)) as backend:
+        for rule in (_versions, _messages):
+            with noting():
+                rule(backend)
+        for format in backend.formats:
+            with noting():
+                for case in _cases(backend, format):
+                    for pipeline in _pipelines(backend, case):
+                        with noting(), suppress(Unsupported, ExportFailed):
+                            _Trial(backend, case, pipeline).conduct()
+        if "onnx" in backend.formats and not found:
+            _declines(backend)
+    return list(dict.fromkeys(found))
+
+
+def _started(kind: type[Backend], options: dict[str, str]) -> Backend:
+    switch_off_telemetry()
+    try:
+        backend = kind(Setup(options=options))
+    except UsageError:
+        raise
+    except Exception as error:
+        raise _Broken(
+            f"__init__ must take one argument and pass it to super().__init__, but raised {headline(error)}"
+        ) from error
+    if not hasattr(backend, "_setup"):
+        raise _Broken("__init__ must pass its argument to super().__init__")
+    if not _call(backend, "installed"):
+        raise _Broken(
+            f"{backend.module} is not installed; install {backend.requirement}, or correct `module`"
+        )
+    _call(backend, "load")
+    _call(backend, "start")
+    return backend
+
+
+def _versions(backend: Backend) -> None:
+    versions = _call(backend, "versions")
+    if not (isinstance(versions, dict) and versions and all(type(x) is str for x in versions.values())):
+        raise _Broken(f"versions() must map packages to plain strings, but gave {versions!r:.200}")
+
+
+def _messages(backend: Backend) -> None:
+    for message in _INTERNAL_ERRORS:
+        if any(_call(backend, "is_unsupported", phase, message) for phase in PHASES):
+            raise _Broken(f"is_unsupported() accepts {message!r}, which hides bugs; match only stated limits")
+    for message in ("", "an error\nand its context"):
+        if not isinstance(line := _call(backend, "summarise", message), str) or "\n" in line:
+            raise _Broken(f"summarise() must return one line, but gave {line!r:.200}")
+
+
+def _cases(backend: Backend, format: str) -> list[Case]:
+    """None for a format whose library is missing, or that reaches the backend as ONNX like the others."""
+    try:
+        registry.require_format(format)
+    except UsageError:
+        return []
+    if format in backend.through_onnx and "onnx" in backend.formats:
+        return []
+    _call(backend, "prepare", format)
+    case = registry.load_format(format).trivial()
+    if format != "onnx":
+        return [exports.as_onnx(case, backend.name) if format in backend.through_onnx else case]
+    inputs = {"y": np.arange(6, dtype="float32").reshape(2, 3), "x": np.array([-7, 11, -13], "float32")}
+    return [
+        case,
+        Case(onnx.parser.parse_model(_HEADER.format("") + _TWO_OUTPUTS), inputs, origin="a small graph"),
+    ]
+
+
+def _pipelines(backend: Backend, case: Case) -> list[Pipeline]:
+    def listed(method: str) -> list[Pipeline]:
+        given = _call(backend, method, case)
+        if not (isinstance(given, Sequence) and all(isinstance(each, Pipeline) for each in given)):
+            raise _Broken(f"{method}() must return a list of aifuzz.Pipeline, but gave {given!r:.200}")
+        return list(given)
+
+    if not (usual := listed("pipelines")):
+        raise _Broken("pipelines() must return at least one pipeline")
+    pipelines = [*usual, *(() if usual[0].export else listed("further_pipelines"))]
+    if len({pipeline.name for pipeline in pipelines}) < len(pipelines):
+        raise _Broken("give each pipeline a name of its own, since a finding is replayed by that")
+    for pipeline in pipelines:
+        try:
+            json.dumps(pipeline.options)
+        except (TypeError, ValueError) as error:
+            raise _Broken(
+                f"the options of the pipeline {pipeline.name!r} must be JSON values: {error}"
+            ) from error
+        if pipeline.disabled:
+            raise _Broken(
+                f"leave `disabled` of the pipeline {pipeline.name!r} to the fuzzer, which overwrites it"
+            )
+    if listed("pipelines") != usual:
+        raise _Broken("pipelines() must give the same for the same case, or findings cannot be replayed")
+    return pipelines
+
+
+def _declines(backend: Backend) -> None:
+    model = onnx.parser.parse_model(_HEADER.format(', "com.example": 1') + _UNKNOWN)
+    case, trace = Case(model, {"x": np.ones(2, "float32")}), Trace()
+    pipeline = _call(backend, "pipelines", case)[0]
+    trace.place = Place(backend.name, pipeline, PHASES[0])
+    try:
+        with suppress(Unsupported), trace.active():
+            backend.run(case, pipeline, trace)
+    except Exception as error:
+        phase = trace.place.phase
+        if not _call(backend, "is_unsupported", phase, f"{type(error).__name__}: {error}"):
+            raise _Broken(
+                "an unknown operator would be a finding; raise aifuzz.Unsupported, or let is_unsupported() "
+                f"accept {headline(error)!r} in the phase {phase}"
+            ) from error
+
+
+def _state(case: Case) -> object:
+    return format_of(case).encode(definition(case)), {name: pack(x) for name, x in case.inputs.items()}
+
+
+class _Trial:
+    """One pipeline on one case."""
+
+    def __init__(self, backend: Backend, case: Case, pipeline: Pipeline) -> None:
+        self._backend = backend
+        self._case = case
+        self._pipeline = pipeline
+        self._on = f"on {case.origin} in the pipeline {pipeline.name!r}"
+
+    def conduct(self) -> None:
+        backend, case, phases = self._backend, lend(self._case), list[str]()
+        outputs, fired = self._run(case, on_move=lambda place: phases.append(place.phase))
+        self._judge("run()", outputs)
+        if _state(case) != _state(self._case):
+            raise _Broken(
+                "run() changes case.program or case.inputs, which later pipelines get; work on a copy"
+            )
+        self._phases([phase for phase in phases if phase != EXPORT])
+        self._ownership(outputs)
+        if unlisted := set(fired) - set(_names(backend, "watched_passes", case.format)):
+            raise _Broken(f"add {', '.join(sorted(unlisted))} to watched_passes(), since run() reports that")
+        if passes := _names(backend, "passes", self._pipeline):
+            outputs, fired = self._run(lend(self._case), disabled=passes)
+            if ignored := set(fired) & set(passes):
+                raise _Broken(
+                    f"run() must leave out pipeline.disabled, but fired {', '.join(sorted(ignored))}"
+                )
+            self._judge("run() with all passes disabled", outputs)
+        if case.format == "onnx":
+            self._script()
+
+    def _run(
+        self,
+        case: Case,
+        disabled: tuple[str, ...] = (),
+        last_phase: str = PHASES[-1],
+        on_move: Callable[[Place], None] | None = None,
+    ) -> tuple[list[Array], list[str]]:
+        """The outputs, and the passes that fired."""
+        backend, trace = self._backend, Trace(on_move=on_move)
+        trace.place, trace.last_phase = Place(backend.name, self._pipeline, PHASES[0]), last_phase
+        try:
+            with trace.active():
+                outputs = backend.run(case, replace(self._pipeline, disabled=disabled), trace)
+        except Exception as error:
+            declined = isinstance(error, Unsupported | ExportFailed) or _call(
+                backend, "is_unsupported", trace.place.phase, f"{type(error).__name__}: {error}"
+            )
+            if not declined:
+                raise _Broken(f"run() fails {self._on}: {headline(error)}") from error
+            # Of several routes, one may be closed.
+            if "trivial" in case.origin and not self._pipeline.export:
+                raise _Broken(f"run() must not decline {case.origin}, which `aifuzz doctor` uses") from error
+            raise Unsupported from error
+        return outputs, trace.observations.fired.get(backend.name, [])
+
+    def _judge(self, who: str, outputs: Any) -> None:
+        if not (isinstance(outputs, list) and all(isinstance(y, np.ndarray | np.generic) for y in outputs)):
+            raise _Broken(f"{who} must return a list of NumPy arrays, but gave {outputs!r:.200}")
+        try:
+            with Trace().active():
+                compare(self._case, outputs, Place(self._backend.name, self._pipeline, "run"), Tolerance())
+        except Failed as failed:
+            raise _Broken(
+                f"{who} must return the program's outputs in its order, but gave {failed.failure.message} {self._on}"
+            ) from failed
+
+    def _phases(self, phases: list[str]) -> None:
+        if unknown := [phase for phase in phases if phase not in PHASES]:
+            raise _Broken(f"trace.phase takes {', '.join(PHASES)}, and not {unknown[0]!r}")
+        if self._pipeline.export or not self._pipeline.runs:
+            return
+        if phases[-1:] != ["run"]:
+            raise _Broken(
+                'call trace.phase("compile") after the import and then trace.phase("run"), or no pass is ever blamed'
+            )
+        with suppress(PastFocus):
+            self._run(lend(self._case), last_phase=PHASES[0])
+            raise _Broken(
+                "run() catches the BaseException with which trace.phase stops it; catch only Exception"
+            )
+
+    def _ownership(self, outputs: list[Array]) -> None:
+        if self._case.format != "onnx":
+            return
+        before, other = deepcopy(outputs), lend(self._case)
+        other.inputs = {name: x + 1 for name, x in other.inputs.items()}
+        self._run(other)
+        if [*map(pack, before)] != [*map(pack, outputs)]:
+            raise _Broken("run() returns arrays that the next run overwrites; return copies")
+
+    def _script(self) -> None:
+        if (source := _call(self._backend, "script", self._pipeline)) is None:
+            return
+        names: dict[str, Any] = {}
+        case = lend(self._case)
+        try:
+            if re.search(r"(?m)^\s*(import|from)\s+(pytest_)?aifuzz\b", source):
+                raise ImportError("it imports aifuzz")
+            # As in repro.py, which is where this source of the backend's own goes.
+            exec(f"import numpy as np\n{format_of(case).script(case)}\n{source}", names)
+            outputs = [np.asarray(y) for y in names["run"](names["model"], case.inputs)]
+        except Exception as error:
+            raise _Broken(
+                f"script() must stand alone and define run(model, inputs), but failed with {headline(error)}"
+            ) from error
+        self._judge("the run() of script()", outputs)

@@ -1,0 +1,203 @@
+"""A backend whose calls into the compiler sit in one module, which can run in any interpreter."""
+
+from __future__ import annotations
+
+import copy
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache, cached_property
+from types import ModuleType
+from typing import Any
+
+from ..core import registry
+from ..core.backend import Backend, Build, Pipeline, Watcher
+from ..core.case import Array, Case, definition, format_of
+from ..core.context import EXPORT, Trace
+from ..core.errors import HarnessError, RemoteError, UsageError
+from ..remote.interpreter import Died, Interpreter
+from .route import Route
+
+_START_SECONDS = 300
+
+
+@cache
+def trivial_onnx() -> bytes:
+    """A model on which a driver can ask its compiler which passes there are."""
+    case = registry.load_format("onnx").trivial()
+    return format_of(case).encode(case.program)
+
+
+class DrivenBackend(Backend):
+    """The driver imports only the standard library at its top, and defines:
+
+    - `load()`: import the compiler without running it, and return the versions, its own first;
+    - `passes(options)`: the names that may be disabled;
+    - `run(program, inputs, options, disabled, trace)`: return the outputs.
+    """
+
+    driver: ModuleType
+    #: The ways in for programs that are neither ONNX nor exported to it.
+    routes: Sequence[Route] = ()
+    _other_interpreters = True
+    #: It imports torch wherever that is installed, but needs none for ONNX.
+    idle_torch = False
+
+    _interpreter: Interpreter | None = None
+    _versions: dict[str, str] | None = None
+    _bystander_timeout: float | None = None
+
+    def installed(self) -> bool:
+        return self._python is not None or super().installed()
+
+    def versions(self) -> dict[str, str]:
+        if self._versions is None:
+            self._versions = self.inquire("load")
+        return self._versions or {}
+
+    def inquire(self, function: str, *arguments: Any) -> Any:
+        """Call a function of the driver that does not compile, and leave no process behind."""
+        try:
+            if self._python is None:
+                return getattr(self.driver, function)(*arguments)
+            with closing(
+                Interpreter(self._python, self.driver, self._bystander_timeout or _START_SECONDS)
+            ) as interpreter:
+                return interpreter.call(function, *arguments)
+        except Exception as error:
+            if self._python is None:
+                raise HarnessError(f"the installation of {self.name} is broken: {error}") from error
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise UsageError(
+                f"cannot run {self.name} with the interpreter {self._python}: {cause}"
+            ) from error
+
+    def load(self) -> None:
+        self.versions()
+
+    def prepare(self, format: str) -> None:
+        super().prepare(format)
+        for route in self.routes:
+            if route.format == format and self._python is None:
+                registry.load_format(format).prepare(route.export)
+                route.prepare()
+
+    def route_pipelines(self, format: str, **options: Any) -> list[Pipeline]:
+        """`options` go to the route's function as keywords."""
+        return [Pipeline(r.name, options, export=r.export) for r in self.routes if r.format == format]
+
+    def _route(self, format: str, pipeline: Pipeline) -> Route:
+        return next(route for route in self.routes if (route.format, route.name) == (format, pipeline.name))
+
+    def _route_script(self, case: Case, pipeline: Pipeline) -> str | None:
+        return self._route(case.format, pipeline).script(pipeline.options)
+
+    def start(self) -> None:
+        if self._python and self._interpreter is None:
+            self._interpreter = Interpreter(self._python, self.driver, self._bystander_timeout)
+            if self._bystander_timeout and self.idle_torch:  # It is only ever asked about ONNX.
+                self._call("hide_torch")
+            self._call("load")
+
+    def close(self) -> None:
+        for other in self._other_builds.values():
+            other.close()
+        if self._interpreter:
+            self._interpreter.close()
+            self._interpreter = None
+
+    @cached_property
+    def _other_builds(self) -> dict[Build, DrivenBackend]:
+        return {}
+
+    def _build(self, build: Build) -> Backend:
+        if build is Build.CHANGE or not self._setup.base:
+            return self
+        if build not in self._other_builds:
+            # A copy keeps what `load` has made of the options.
+            other = copy.copy(self)
+            other._python = self._setup.base if build is Build.BASE else self._python or sys.executable
+            other._interpreter, other._versions, other._other_builds = None, None, {}
+            self._other_builds[build] = other
+        return self._other_builds[build]
+
+    def _try_out(self) -> None:
+        if "onnx" not in self.formats:
+            return
+        case, trial = registry.load_format("onnx").trivial(), copy.copy(self)
+        trial._stand_by(_START_SECONDS)
+        try:
+            trial.run(case, trial._plainest(case), Trace())
+        except (RemoteError, OSError) as error:
+            problem = f"{self.name} cannot run a trivial program with the interpreter {self._python}"
+            raise UsageError(f"{problem}: {error}") from error
+        finally:
+            trial.close()
+
+    def _stand_by(self, timeout: float) -> bool:
+        self._python = self._python or sys.executable
+        self._bystander_timeout = timeout
+        if self._interpreter:
+            self._interpreter.timeout = timeout
+        return True
+
+    def _probes(self) -> Watcher:
+        return _RemoteProbes(self) if self._python else super()._probes()
+
+    def passes(self, pipeline: Pipeline) -> Sequence[str]:
+        return [] if pipeline.export else list(self._call("passes", pipeline.options))
+
+    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+        if pipeline.export:
+            route = self._route(case.format, pipeline)
+            if self._python is None:
+                return route.run(case, pipeline.options, trace)
+            trace.phase(EXPORT)
+            source = f"{format_of(case).script(case)}\n{route.script(pipeline.options, phases=True)}"
+            return list(self._call("run_script", source, case.inputs, trace=trace))
+        program = format_of(case).encode(definition(case))
+        return list(self._call("run", program, case.inputs, pipeline.options, pipeline.disabled, trace=trace))
+
+    def _call(self, function: str, *arguments: Any, trace: Trace | None = None) -> Any:
+        if self._python is None:
+            return getattr(self.driver, function)(*arguments, *([trace] if trace else ()))
+        self.start()
+        assert self._interpreter
+        try:
+            return self._interpreter.call(function, *arguments, trace=trace)
+        except Died as died:
+            self.close()
+            if self._bystander_timeout:
+                raise RemoteError(str(died)) from died
+            # Die the same death, so that whoever watches this process sees what the compiler did.
+            if died.status < 0:
+                if -died.status != signal.SIGKILL:
+                    signal.signal(-died.status, signal.SIG_DFL)
+                os.kill(os.getpid(), -died.status)
+            os._exit(died.status)
+
+
+class _RemoteProbes:
+    def __init__(self, backend: DrivenBackend) -> None:
+        from ..coverage import probes
+
+        self._call = backend._call
+        self._signals: Sequence[str] = ()
+        self._problem = ""
+        try:
+            self._call("load_probes", probes.__file__, backend.code())
+        except RemoteError as error:
+            self._problem = f"the interpreter {backend._python} cannot load the probes: {error}"
+
+    def watch(self, signals: Sequence[str]) -> None:
+        self._signals = signals
+        if not self._problem:
+            self._call("watch_probes", signals)
+
+    def collect(self) -> tuple[dict[str, list[int]], dict[str, str]]:
+        if self._problem:
+            return {}, dict.fromkeys(self._signals, self._problem)
+        reached, missing = self._call("collect_probes")
+        return reached, missing

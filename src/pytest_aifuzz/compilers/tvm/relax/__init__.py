@@ -1,0 +1,1 @@
+"""Checks and builds Relax programs with TVM."""

@@ -1,0 +1,90 @@
+"""The oracles for Relax programs, one at a time. `compiler.check` runs all that apply to a case."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import cache
+
+from msgspec.structs import replace
+
+from ....core import registry
+from ....core.case import Array, Case, definition, format_of, pristine
+from ....core.errors import Unsupported, UsageError
+from ....oracles.compiler import Compiler
+from ....oracles.outputs import tolerance_of
+from ....programs.relax.nodes import Program
+
+_BUILDS = ("bytecode", "compiled", "fusing", "named")
+
+
+@cache
+def _tvm() -> Compiler:
+    return Compiler(registry.loaded("tvm"))
+
+
+def _without_passes(case: Case) -> Case:
+    """These oracles are about the program alone. Raises `Unsupported` if a mutation has made it ill-typed."""
+    program = definition(case)
+    if not isinstance(program, Program) or not (program.steps or program.foreign):
+        return case
+    if program.foreign:
+        raise Unsupported("the program has a recorded part, on which only passes can be run")
+    format_of(case).realise(program)
+    return Case(replace(program, steps=()), case.inputs, origin=case.origin, format=case.format)
+
+
+def _check(case: Case, compiler: Compiler | None, names: Collection[str], needs: str) -> None:
+    __tracebackhide__ = True
+    case, compiler = _without_passes(pristine(case)), compiler or _tvm()
+    routes = (
+        [p for p in compiler._backend.pipelines(case) if p.name in names] if case.format == "relax" else []
+    )
+    if not routes:
+        raise UsageError(f"this check needs {needs}, and got {case.origin}")
+    compiler._check_routes(case, routes, tolerance_of(None, None))
+
+
+def check_types(case: Case, compiler: Compiler | None = None) -> None:
+    """Assert that TVM accepts a well-typed program, and infers the expected type for every binding."""
+    _check(case, compiler, ["types"], "a well-typed Relax program")
+
+
+def check_rejected(case: Case, compiler: Compiler | None = None) -> None:
+    """Assert that TVM rejects an ill-typed program with a diagnostic."""
+    _check(case, compiler, ["rejection"], 'a program of the policy "ill-typed"')
+
+
+def check_round_trip(case: Case, compiler: Compiler | None = None) -> None:
+    """Assert that printing the program and parsing the text gives the same program."""
+    _check(case, compiler, ["round trip"], "a well-typed Relax program")
+
+
+def check_normalize(case: Case, compiler: Compiler | None = None) -> None:
+    """Assert that TVM brings a nested form of the program into normal form, and keeps its meaning."""
+    _check(case, compiler, ["normalize"], "a well-typed Relax program")
+
+
+def check_execution(case: Case, compiler: Compiler | None = None) -> None:
+    """Assert that the compiled program gives the interpreter's results, or fails cleanly where it must."""
+    _check(case, compiler, _BUILDS, "a well-typed Relax program")
+
+
+def check_operator(case: Case, compiler: Compiler | None = None) -> None:
+    """Assert that one operator has the expected type and results, and that bad operands get a diagnostic."""
+    _check(case, compiler, ["types", "rejection", *_BUILDS], 'a program of the policy "operator"')
+
+
+def check_parser(case: Case, compiler: Compiler | None = None) -> None:
+    """Assert that the parser answers a faulty script with a diagnostic, unless the fault is harmless."""
+    _check(case, compiler, ["parser"], 'a program of the policy "misprinted"')
+
+
+def interpret(module: object, inputs: dict[str, Array]) -> list[Array]:
+    """Run `main` of an IRModule with NumPy, and return the tensors of its result, however nested.
+
+    `inputs` are in the order of the parameters. Shapes are int64 vectors, and primitive values have no axes.
+    """
+    from ....programs.relax.interpreter import Interpreter
+    from ....programs.relax.reader import read
+
+    return Interpreter(read(module)).run(inputs)

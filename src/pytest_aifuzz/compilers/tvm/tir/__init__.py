@@ -1,0 +1,1 @@
+"""Schedules, builds and runs TIR programs with TVM."""

@@ -1,0 +1,1 @@
+"""Measures which code and which passes of a compiler a case reaches."""

@@ -1,0 +1,115 @@
+"""Runs cases under probes, and tells what each was the first to reach."""
+
+from __future__ import annotations
+
+import signal
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import combinations
+
+from msgspec.structs import replace
+
+from ..core import notices
+from ..core.case import Case
+from ..core.errors import UsageError
+from ..core.outcome import Failure, Outcome, Runner, Verdict, Wishes
+from ..core.target import Subject
+from ..reporting.tally import Coverage
+from .signals import CODE, PASSES, Feedback, kind_of
+
+#: After this many failures that only probes bring about, they stay out.
+_STRIKES = 3
+#: These are missed only by those who name them.
+_RARE = ("gcov",)
+
+
+class Gauge:
+    def __init__(self, feedback: Feedback, subject: Subject, runner: Runner, isolated: bool) -> None:
+        #: What has been learnt since the caller last replaced this.
+        self.news = Coverage()
+        #: By kind, how many places the latest case was the first to reach.
+        self.novelty: Counter[str] = Counter()
+        self._feedback = feedback
+        self._subject = subject
+        self._runner = runner
+        self._seen: dict[str, set[int | str]] = {}
+        self._strikes = 0
+        #: Symptoms that have shown without probes.
+        self._genuine: set[tuple[str, ...]] = set()
+        backend = subject.backend
+        unwanted = ("python",) if backend and backend.thin_python and not feedback.named else ()
+        self._probes = tuple(name for name in CODE if name in feedback.signals and name not in unwanted)
+        if not backend:
+            self._drop(("native", "gcov"), "the test does not take the `compiler` fixture", quietly=True)
+        if not isolated:
+            self._drop(CODE, "probes need a child process, and isolation is off")
+
+    def run(self, case: Case, wishes: Wishes, timeout: float | None) -> Outcome:
+        """A failure is one that the probes did not cause."""
+        outcome = self._run(case, wishes, timeout)
+        self.novelty = self._absorb(outcome)
+        return outcome
+
+    def _run(self, case: Case, wishes: Wishes, timeout: float | None) -> Outcome:
+        if not self._probes:
+            return self._runner.run(case, wishes, timeout)
+        probed = replace(wishes, probes=self._probes)
+        outcome = self._runner.run(case, probed, timeout)
+        seen = outcome.observations
+        if lost := [name for name in self._probes if name in seen.missing]:
+            for name in lost:
+                self._drop((name,), seen.missing[name], quietly=name in _RARE)
+            # With its handler gone, a breakpoint leaves the process in any state.
+            if any("SIGTRAP" in seen.missing[name] for name in lost):
+                self._runner.restart()
+                return self._run(case, wishes, timeout)
+        failure = outcome.failure
+        # Triage runs without probes, and drops a hang that does not come again.
+        if not failure or failure.verdict is Verdict.HANG or failure.symptom in self._genuine:
+            return outcome
+        plain = self._runner.run(case, wishes, timeout)
+        plain.observations.reached = seen.reached
+        if plain.failure:
+            self._genuine.add(plain.failure.symptom)
+            return plain
+        if plain.verdict is Verdict.INTERRUPTED:
+            return plain
+        if not self._is_the_probes(failure, lambda: self._runner.run(case, probed, timeout)):
+            return outcome
+        self._strikes += 1
+        if self._strikes == _STRIKES:
+            notices.warn(f"probes are off for {self._subject.name}, since only with them: {failure.message}")
+            self._drop(CODE, "cases failed only under probes")
+        return plain
+
+    def _is_the_probes(self, failure: Failure, again: Callable[[], Outcome]) -> bool:
+        """If not, the failure is flaky by itself. Breakpoints are hit, and cost memory, only once."""
+        if failure.verdict is Verdict.MEMORY or failure.signal == signal.SIGTRAP:
+            return True
+        outcome = again()
+        return outcome.failure is not None or outcome.verdict is Verdict.INTERRUPTED
+
+    def _drop(self, signals: Iterable[str], reason: str, quietly: bool = False) -> None:
+        for name in signals:
+            if name in self._probes:
+                if self._feedback.named:
+                    raise UsageError(
+                        f"--aifuzz-feedback: {name} is not available for {self._subject.name}: {reason}"
+                    )
+                self._probes = tuple(other for other in self._probes if other != name)
+                if not quietly:
+                    self.news.missing[name] = reason
+
+    def _absorb(self, outcome: Outcome) -> Counter[str]:
+        reached: dict[str, Iterable[int | str]] = {**outcome.observations.reached}
+        if PASSES in self._feedback.signals:
+            fired = [name for names in outcome.observations.fired.values() for name in names]
+            reached |= {PASSES: fired, "pairs": map(" ".join, combinations(fired, 2))}
+        counts: Counter[str] = Counter()
+        for unit, places in reached.items():
+            seen = self._seen.setdefault(unit, set())
+            if new := set(places) - seen:
+                seen |= new
+                self.news.reached.setdefault(unit, set()).update(new)
+                counts[kind_of(unit)] += len(new)
+        return counts

@@ -1,0 +1,88 @@
+"""One compiler in an isolated child, outside pytest.
+
+Run as a module, this is the new interpreter for systems that cannot fork safely.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from ..core import registry
+from ..core.backend import Backend, Setup
+from ..core.case import Case
+from ..core.errors import UsageError
+from ..core.settings import Limits
+from ..core.target import Subject
+from ..isolation import fork_server
+from ..isolation.child import Job
+from ..isolation.runners import Isolated
+from ..oracles.compiler import Compiler
+from ..results.known import Issue
+from ..results.records import DirectoryRecords
+from ..results.store import Store
+from ..triage.pipeline import Triager
+
+#: As a case's origin, these make the child fail on purpose after the compiler has run.
+CRASH, HANG, SELF_TEST = "doctor: crash", "doctor: hang", "doctor: self-test"
+
+
+def _body(compiler: Compiler, drills: bool, case: Case) -> None:
+    compiler.check(case)
+    if drills and case.origin == SELF_TEST:
+        compiler._backend.self_test()
+    if drills and case.origin == CRASH:
+        import ctypes
+
+        ctypes.string_at(0)
+    while drills and case.origin == HANG:
+        pass
+
+
+def _job(backend: Backend, drills: bool) -> Job:
+    # A user's model is judged whole or not at all.
+    return Job(partial(_body, Compiler(backend, trim=False), drills), backend)
+
+
+@contextmanager
+def isolated(
+    backend: Backend, limits: Limits, format: str = "onnx", drills: bool = False
+) -> Iterator[Isolated]:
+    if format not in backend.formats:
+        raise UsageError(
+            f"{backend.name} does not take {format}; valid choices: {', '.join(backend.formats)}"
+        )
+    backend.prepare(format)
+    orders = msgspec.json.encode((backend.name, backend._setup, format, drills)).decode()
+    command = fork_server.Command([sys.executable, "-P", "-m", __name__, orders], os.environ, Path.cwd())
+    with closing(Isolated(_job(backend, drills), limits, command=command, harmless_threads=0)) as runner:
+        yield runner
+
+
+@contextmanager
+def triaging(
+    subject: Subject, directory: Path, issues: Sequence[Issue] = ()
+) -> Iterator[tuple[Isolated, Triager]]:
+    """A runner of the subject's compiler, and a triager that keeps its findings in `directory`."""
+    with ExitStack() as stack:
+
+        def new_runner() -> Isolated:
+            assert subject.backend
+            return stack.enter_context(isolated(subject.backend, subject.limits, subject.format))
+
+        runner, records = new_runner(), DirectoryRecords(subject, Store(directory), issues)
+        yield runner, stack.enter_context(closing(Triager(subject, runner, records, new_runner)))
+
+
+if __name__ == "__main__":
+    name, setup, kind, with_drills = msgspec.json.decode(sys.argv[1], type=tuple[str, Setup, str, bool])
+    loaded = registry.load_backend(name, setup)
+    loaded.load()
+    loaded.prepare(kind)
+    fork_server.host(_job(loaded, with_drills))

@@ -1,0 +1,1 @@
+"""The heuristics of the loop, one to a file. `policy` says what each can do."""

@@ -1,0 +1,1 @@
+"""Chooses the next case of a run that is guided by coverage."""

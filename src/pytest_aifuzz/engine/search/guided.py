@@ -1,0 +1,183 @@
+"""Chooses the next case of a guided run: a fresh draw, a slanted one, a mutant, or one from the stored corpus."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from ...core.case import Case, aim_of, aimed
+from ...core.outcome import Outcome, Verdict
+from ...core.settings import Selection
+from ...reporting.tally import Coverage
+from ...results.corpus import MAX_ENTRIES, Corpus
+from ...stages import Cases, Source
+from .targeted_draws import DTYPE, PASS, Slants
+
+FRESH, MUTANT, STORED = "fresh", "mutant", "stored"
+#: Against a line or a function. There are many pairs, and most come by themselves.
+_WEIGHTS = {"passes": 10.0, "pairs": 0.05}
+_FINDING_GAIN = 10.0
+#: Each way to get cases keeps a share of the time, so that a change in its luck is noticed. Fresh draws keep the
+#: most, because a pattern in a new context can show a bug and yet reach nothing new.
+_LEAST_SHARES = {STORED: 0.1, FRESH: 0.25, MUTANT: 0.07, DTYPE: 0.1, PASS: 0.03}
+#: Yields fall as a run goes on, so they are averaged over about the latest quarter of its cases, and 40 at least.
+_MEMORY, _LEAST_MEMORY = 0.25, 40
+#: A failure is charged up to this many times a usual case. Beyond that it is being shrunk, which happens only once.
+_MOST_CHARGE = 20
+_TRIES = 8
+_BROOD = 4
+_SYNC_SECONDS = 5.0
+
+
+@dataclass
+class _Arm:
+    """One way to get cases. The totals fade, and start as if one case had gained something."""
+
+    gain: float = 1.0
+    seconds: float = 0.0
+    cases: float = 0.0
+
+    def fade(self, factor: float) -> None:
+        self.gain, self.seconds, self.cases = self.gain * factor, self.seconds * factor, self.cases * factor
+
+
+@dataclass
+class _Parent:
+    case: Case
+    name: str
+    worth: float
+    #: Spent on it and its mutants.
+    seconds: float
+
+    @property
+    def promise(self) -> float:
+        return self.worth / self.seconds**2
+
+
+class Search:
+    def __init__(
+        self,
+        source: Source,
+        selection: Selection,
+        stream: Callable[[Selection], Cases],
+        corpus: Corpus,
+        seed: str,
+    ) -> None:
+        """`stream` gives the fresh draws for a selection."""
+        self.corpus = corpus
+        self._counts: Counter[str] = Counter()
+        self._source = source
+        self._selection = selection
+        self._fresh = stream(selection)
+        self._slants = Slants(source, selection, stream)
+        self._rng = random.Random(seed)
+        self._arms = {name: _Arm() for name in _LEAST_SHARES}
+        self._parents: list[_Parent] = []
+        self._brood: list[_Parent] = []
+        self._unread: list[str] = []
+        self._synced = -math.inf
+        self._total = 0
+        # About the case that was given last.
+        self._arm = FRESH
+        self._parent: _Parent | None = None
+        self._start = 0.0
+
+    def case(self, index: int) -> Case | None:
+        if time.monotonic() > self._synced + _SYNC_SECONDS:
+            self._unread += self.corpus.unread()
+            self._synced = time.monotonic()
+        for _ in range(_TRIES):
+            self._arm, self._parent, self._start = self._choose(), None, time.monotonic()
+            if self._arm == FRESH:
+                break
+            if case := self._draw():
+                return case
+            self._charge(0, self._elapsed())
+        else:
+            self._arm, self._parent, self._start = FRESH, None, time.monotonic()
+        return self._fresh.case(index)
+
+    def _choose(self) -> str:
+        """The rest of the time is shared by the square of each way's yield per second."""
+        ready = {STORED: self._unread, FRESH: True, MUTANT: self._parents, **self._slants.names}
+        arms = {name: arm for name, arm in self._arms.items() if ready[name]}
+        if untried := [name for name, arm in arms.items() if not arm.seconds]:
+            return untried[0]
+        merits = [(max(arm.gain, 0.1) / arm.seconds) ** 2 for arm in arms.values()]
+        free = (1 - sum(_LEAST_SHARES[name] for name in arms)) / sum(merits)
+        shares = [_LEAST_SHARES[name] + free * merit for name, merit in zip(arms, merits, strict=True)]
+        odds = [share * arm.cases / arm.seconds for share, arm in zip(shares, arms.values(), strict=True)]
+        return self._rng.choices(list(arms), odds)[0]
+
+    def _draw(self) -> Case | None:
+        if self._arm in (MUTANT, STORED):
+            return self._mutant() if self._arm == MUTANT else self._stored()
+        before = self._slants.set_up
+        case = self._slants.case(self._arm, self._rng)
+        self._start += self._slants.set_up - before
+        return case
+
+    def _elapsed(self) -> float:
+        return max(time.monotonic() - self._start, 1e-6)
+
+    def _stored(self) -> Case | None:
+        if not (entry := self.corpus.read(name := self._unread.pop())):
+            return None
+        self._parent = _Parent(entry[0], name, entry[1], 0)
+        return entry[0]
+
+    def _mutant(self) -> Case | None:
+        if not self._brood:
+            self._brood = self._rng.choices(self._parents, [p.promise for p in self._parents], k=_BROOD)
+        self._parent = parent = self._brood.pop()
+        if not (case := self._source.mutate(parent.case, self._rng, self._selection)):
+            return None
+        donors = {donor.id: donor for donor in (*aim_of(parent.case).donors, *aim_of(case).donors)}
+        return aimed(case, aim_of(case)._replace(donors=tuple(donors.values())))
+
+    def _charge(self, gain: float, seconds: float) -> None:
+        for arm in self._arms.values():
+            arm.fade(1 - 1 / max(_LEAST_MEMORY, _MEMORY * self._total))
+        arm = self._arms[self._arm]
+        arm.gain, arm.seconds, arm.cases = arm.gain + gain, arm.seconds + seconds, arm.cases + 1
+        if self._parent:
+            self._parent.seconds += seconds
+
+    def learn(self, case: Case, outcome: Outcome, new: Mapping[str, int], found: bool) -> None:
+        """About the case that was given last, as it was run. `found` says that it showed a new bug."""
+        arm, parent = self._arms[self._arm], self._parent
+        seconds = self._elapsed()
+        # The first case of a process pays for its start.
+        if arm.seconds:
+            seconds = min(seconds, _MOST_CHARGE * arm.seconds / arm.cases)
+        gain = math.sqrt(sum(_WEIGHTS.get(kind, 1) * count for kind, count in new.items()))
+        self._total += 1
+        self._counts[self._arm] += 1
+        self._charge(gain + found * _FINDING_GAIN, seconds)
+        self._slants.learn(self._arm, outcome.observations, gain + found * _FINDING_GAIN)
+        if not gain or outcome.verdict is not Verdict.PASS:
+            return
+        # What takes n cases to reach is reached by about one in n, so a late discovery is a rare one.
+        worth = gain * math.sqrt(self._total)
+        if parent:
+            self.corpus.touch(parent.name)
+        if parent and self._arm == STORED:
+            self._keep(parent)
+        elif name := self.corpus.add(case, worth):
+            self._keep(_Parent(case, name, worth, seconds))
+            if parent:
+                parent.worth += worth
+
+    def news(self) -> Coverage:
+        """The size of the corpus, and the cases since the last call."""
+        counts, self._counts = self._counts, Counter()
+        return Coverage(corpora={self.corpus.folder.name: self.corpus.size}, cases=counts)
+
+    def _keep(self, parent: _Parent) -> None:
+        self._parents.append(parent)
+        if len(self._parents) > MAX_ENTRIES:
+            self._parents.pop(min(range(MAX_ENTRIES), key=lambda index: self._parents[index].promise))

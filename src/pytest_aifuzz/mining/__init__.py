@@ -1,0 +1,1 @@
+"""`aifuzz mine`: takes operator instances and patterns from other projects' tests."""

@@ -1,0 +1,156 @@
+"""Mines patterns from models: for each pass that a model fires, the part of it that does."""
+
+from __future__ import annotations
+
+import multiprocessing
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from ..core.arrays import pack, read_npz
+from ..core.case import Array, Case
+from ..core.errors import HarnessError, Unevaluable, UsageError
+from ..core.outcome import Outcome, Runner, Verdict, Wishes
+from ..core.settings import Limits
+from ..core.units import format_duration
+from ..programs.onnx import drawing, reducers, storage
+from ..programs.onnx.graph import Graph
+from ..stages.high.mined import Mined
+from ..stages.high.onnx.library import spliceable
+from ..triage.shrink import Shrinker, Stop
+
+#: Test models are small, and each step of cutting compiles one anew.
+MAX_BYTES = 64 * 2**20
+_MEMORY = 2**30
+#: Starts the compiler in a child. It is sent to other processes.
+Opener = Callable[[Limits], AbstractContextManager[Runner]]
+
+
+class Excerpts(NamedTuple):
+    file: Path
+    patterns: list[Mined]
+    #: Why the model, or one of its passes, gave no pattern.
+    problems: list[str]
+
+
+class _Unusable(Exception):
+    pass
+
+
+def mine(root: Path, files: Sequence[Path], opener: Opener, jobs: int, timeout: float) -> Iterator[Excerpts]:
+    """In order. onnx's own code can crash on a damaged model too, so none is read in this process."""
+    work = partial(_excerpts, root=root, opener=opener, timeout=timeout)
+    waiting, alone = deque(files), False
+    while waiting:
+        batch = [waiting[0]] if alone else list(waiting)
+        pool = ProcessPoolExecutor(min(jobs, len(batch)), multiprocessing.get_context("spawn"))
+        try:
+            for found in pool.map(work, batch):
+                waiting.popleft()
+                yield found
+            alone = False
+        except BrokenProcessPool:
+            # Any of the models that were under way may have done it.
+            if alone:
+                yield Excerpts(waiting.popleft(), [], ["the process that read it died"])
+            alone = not alone
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _excerpts(file: Path, root: Path, opener: Opener, timeout: float) -> Excerpts:
+    found = Excerpts(file, [], [])
+    try:
+        model = storage.read(file, MAX_BYTES)
+        origin = file.name if file == root else file.relative_to(root).as_posix()
+        with opener(Limits(timeout, _MEMORY)) as runner:
+            runner.cutoff = time.monotonic() + timeout
+            _cut_all(*_sound(model, _inputs(model, file), origin, runner), runner, found)
+    except (UsageError, HarnessError, Unevaluable, _Unusable) as error:
+        found.problems.append(str(error))
+    except Stop:
+        found.problems.append(f"it was not done within {format_duration(timeout)}")
+    return found
+
+
+def _run(case: Case, runner: Runner) -> Outcome:
+    if time.monotonic() > runner.cutoff:
+        raise Stop
+    if (outcome := runner.run(case, Wishes(quick=True))).verdict is Verdict.INTERRUPTED:
+        raise Stop
+    return outcome
+
+
+def _fired(outcome: Outcome) -> list[str]:
+    """The transformers that only apply rewrite rules say nothing that the rules do not."""
+    names = (name for passes in outcome.observations.fired.values() for name in passes)
+    return sorted(name for name in names if not name.endswith("RuleBasedTransformer"))
+
+
+def _inputs(model: onnx.ModelProto, file: Path) -> Iterator[dict[str, Array]]:
+    """Those that a finding or a sample has beside its model, and else some that are drawn."""
+    if file.name == "model.onnx" and (stored := file.with_name("inputs.npz")).is_file():
+        yield storage.bind(model, read_npz(stored), "").inputs
+    else:
+        yield from drawing.small_inputs(model)
+
+
+def _sound(
+    model: onnx.ModelProto, tries: Iterator[dict[str, Array]], origin: str, runner: Runner
+) -> tuple[Case, list[str]]:
+    """The model with inputs that it is right on, and what it fires. The child's limits guard the reference too."""
+    reasons = []
+    for inputs in tries:
+        case = Case(model, inputs, origin=origin)
+        outcome = _run(case, runner)
+        if outcome.verdict is Verdict.PASS:
+            if not (reason := next(filter(None, Graph.of(case).undefined().outputs), "")):
+                return case, _fired(outcome)
+            reasons.append(f"undefined: {reason}")
+        else:
+            reasons.append(
+                f"{outcome.verdict}: {outcome.failure.message if outcome.failure else outcome.reason}"
+            )
+        # An index that was drawn out of range is a crash too, so other inputs are worth a try.
+        if not inputs or outcome.verdict in (
+            Verdict.HANG,
+            Verdict.MEMORY,
+            Verdict.UNSUPPORTED,
+            Verdict.MISMATCH,
+        ):
+            raise _Unusable(reasons[-1])
+    raise _Unusable(reasons[0])
+
+
+def _cut_all(case: Case, passes: list[str], runner: Runner, found: Excerpts) -> None:
+    for name in passes:
+        small = _cut(case, name, runner)
+        try:
+            spliceable(small)
+        except Unevaluable as error:
+            found.problems.append(f"the part that fires {name}: {error}")
+            continue
+        program, inputs = small.program.SerializeToString(), {k: pack(x) for k, x in small.inputs.items()}
+        also: tuple[str, ...] = ()
+        with suppress(ValueError):
+            also = found.patterns.pop([pattern.program for pattern in found.patterns].index(program)).passes
+        found.patterns.append(Mined((*also, name), program, case.origin, inputs))
+
+
+def _cut(case: Case, name: str, runner: Runner) -> Case:
+    def fires(candidate: Case) -> bool:
+        outcome = _run(candidate, runner)
+        return outcome.verdict is Verdict.PASS and name in _fired(outcome)
+
+    shrinker = Shrinker(case, fires)
+    shrinker.shrink_with(reducers.EXCERPTING)
+    shrinker.shrink_with([reducers.downsize])
+    return shrinker.best

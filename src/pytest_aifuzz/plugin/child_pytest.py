@@ -1,0 +1,118 @@
+"""A second pytest that collects one file, and for item after item sets up its fixtures and takes cases for the first."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import msgspec
+import pytest
+
+from .body import Body, intercepted, job
+from .declarations import STAND_IN
+from .distributed.link import Briefing
+from .item_params import SUITE, slot_of, test_of
+
+if TYPE_CHECKING:
+    from ..isolation.fork_server import Command
+
+#: It gets the same command line, but must neither distribute, nor select, nor write the first one's files.
+_OVERRIDES = {
+    "numprocesses": 0,
+    "lf": False,
+    "failedfirst": False,
+    "stepwise": False,
+    "cacheclear": False,
+    "keyword": "",
+    "markexpr": "",
+    "deselect": None,
+    "xmlpath": None,
+    "log_file": os.devnull,
+    "report_log": None,
+    "no_cov": True,
+    "timeout": 0,
+    "aifuzz_replay": None,
+    "aifuzz_shard": "1/1",
+}
+
+
+class Orders(msgspec.Struct):
+    briefing: Briefing
+    path: str
+    directory: str
+
+
+_KEY = pytest.StashKey[Orders]()
+
+
+def command(item: pytest.Function, test: str, briefing: Briefing, directory: Path) -> Command:
+    from ..isolation.fork_server import Command
+
+    path = SUITE if item.module.__name__ == SUITE else str(item.path)
+    orders = Orders(Briefing(briefing.seed, 1, briefing.home), path, str(directory))
+    environment = {**os.environ, STAND_IN: msgspec.json.encode(orders).decode()}
+    environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, sys.path)))
+    environment.pop("PYTEST_CURRENT_TEST", None)
+    start = item.config.invocation_params
+    return Command(
+        [sys.executable, "-P", "-m", "pytest", *map(str, start.args)], environment, start.dir, test
+    )
+
+
+def prepare(config: pytest.Config) -> None:
+    """Runs before any plugin reads the options."""
+    if text := os.environ.pop(STAND_IN, None):
+        config.stash[_KEY] = given = msgspec.json.decode(text, type=Orders)
+        from ..isolation.fork_server import scratch
+
+        vars(config.option).update(
+            _OVERRIDES, basetemp=str(scratch() / "basetemp"), pyargs=given.path == SUITE
+        )
+        config.args = [given.path]
+
+
+def orders(config: pytest.Config) -> Orders | None:
+    return config.stash.get(_KEY, None)
+
+
+class StandIn:
+    def __init__(self) -> None:
+        self._reached = False
+
+    def pytest_collectreport(self, report: pytest.CollectReport | pytest.TestReport) -> None:
+        if report.failed:
+            print(report.longreprtext, file=sys.__stderr__, flush=True)
+
+    pytest_runtest_logreport = pytest_collectreport
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> NoReturn:
+        """Leaves without finishing the session, at which other plugins write their reports."""
+        from ..isolation.fork_server import tasks
+
+        functions = (item for item in session.items if isinstance(item, pytest.Function))
+        items = {test_of(item, slot): item for item in functions if (slot := slot_of(item))}
+        for test in tasks():
+            self._reached = False
+            # pytest cannot set an item up twice, so the parent starts anew for a second turn.
+            if item := items.pop(test, None):
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+            else:
+                print(f"{test} was not collected; its id must be the same in every run", flush=True)
+            if not self._reached:
+                break
+        os._exit(0)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        from ..isolation.fork_server import host
+
+        def serve(body: Body) -> None:
+            self._reached = True
+            host(job(pyfuncitem, body))
+
+        with intercepted(pyfuncitem, serve):
+            return (yield)

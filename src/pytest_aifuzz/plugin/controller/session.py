@@ -1,0 +1,125 @@
+"""The hooks of the process that owns the terminal: the only one, or xdist's controller."""
+
+from __future__ import annotations
+
+import secrets
+from contextlib import nullcontext
+from typing import Any
+
+import pytest
+
+from ...core.errors import UsageError
+from ...core.messages import printable
+from ...core.shards import Part
+from ...reporting.summary import Run
+from ...results import history, index, known
+from ..collection import USAGE
+from ..distributed.coordinator import Coordinator
+from ..distributed.link import Briefing, Home
+from ..distributed.workers import Worker, go_on_without_lost_machines, is_remote
+from ..options import Options
+
+
+def _shards(config: pytest.Config) -> int:
+    """The other distribution modes would give all the shards of a test to one worker, or each to all."""
+    if config.getoption("dist", "no") not in ("load", "worksteal") or not config.getoption("tx"):
+        return 1
+    # xdist's own parser of `--tx 4*popen` has had several names.
+    counts = (spec.partition("*")[0].strip() for spec in config.getoption("tx"))
+    return sum(int(count) if count.isdecimal() else 1 for count in counts)
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config = config
+        self._options = options
+        self._misused = self._remote = False
+        self.workers: list[Worker] = []
+        seed = options.seed
+        if seed is None:
+            seed = secrets.randbelow(10**9) if options.budget else 0
+        try:
+            issues = options.known.own()
+            saved, problems = index.read_all(options.directory)
+            on_disk = {stored.finding.id for stored in saved}
+            on_file = {i.id: known.unpack(i) for i in issues if i.reproducer}
+            # Every machine has the same known issues, but findings of its own.
+            mine = (options.machine or Part()).indices(len(on_file))
+            ids = [sorted(on_file)[place] for place in mine]
+            saved += [on_file[id] for id in ids if id not in on_disk]
+            if options.replay:
+                saved, problems = (
+                    [index.find(options.replay, options.directory, config.invocation_params.dir)],
+                    [],
+                )
+        except UsageError as error:
+            raise pytest.UsageError(f"aifuzz: {error}") from None
+        # A fixed count must give the same cases on every run.
+        covered = history.read(options.directory, problems.append) if options.budget else {}
+        home = Home(str(options.directory), str(config.rootpath), str(config.invocation_params.dir))
+        self.briefing = Briefing(seed, _shards(config), home, saved, issues, covered)
+        first_only = config.getoption("maxfail") == 1
+        run = Run(seed, warnings=problems, known_ids=[issue.id for issue in issues])
+        run.timed, run.shard = bool(options.budget), str(options.machine or "")
+        self.coordinator = Coordinator(run, options.budget, self.briefing.shards, first_only, self._say)
+
+    def _say(self, line: str) -> None:
+        plugins = self._config.pluginmanager
+        terminal, capture = plugins.get_plugin("terminalreporter"), plugins.get_plugin("capturemanager")
+        if terminal and self._config.get_verbosity() > -2:
+            capturing = capture and not plugins.has_plugin("dsession")
+            with capture.global_and_fixture_disabled() if capture and capturing else nullcontext():
+                writer = self._config.get_terminal_writer()
+                writer.line("\n" * bool(writer.width_of_current_line) + printable(line))
+                writer.flush()
+
+    def pytest_report_header(self) -> str | None:
+        return f"aifuzz: --aifuzz-seed={self.briefing.seed}" if self._options.budget else None
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        if is_remote(node) and not self._remote:
+            self._remote = True
+            go_on_without_lost_machines(self._config.pluginmanager.get_plugin("dsession"), self.coordinator)
+        self.workers.append(Worker(node, self.briefing, self.coordinator))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:
+        if not self._options.long_run or config.getoption("dist") != "load":
+            return None
+        from ..distributed.scheduling import ShardScheduling
+
+        return ShardScheduling(config, log)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self) -> None:
+        self.coordinator.collected()
+
+    def pytest_collection_finish(self) -> None:
+        self.coordinator.collected()
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        if self.coordinator.misuse:
+            terminalreporter.line(printable(f"ERROR: {USAGE}{self.coordinator.misuse}"), red=True)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._misused |= report.failed and str(report.longrepr).startswith(USAGE)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self.coordinator.failed()
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._misused or self.coordinator.misuse:
+            session.exitstatus = pytest.ExitCode.USAGE_ERROR
+        # With a budget, `--lf` would draw other cases, so it must select the replays.
+        if self.coordinator.replays and (cache := getattr(self._config, "cache", None)):
+            failed = cache.get("cache/lastfailed", {})
+            cache.set("cache/lastfailed", {**failed, **dict.fromkeys(self.coordinator.replays, True)})
+
+    def save_history(self) -> None:
+        if self._options.budget and self.coordinator.covered:
+            history.add(
+                self._options.directory, self.coordinator.covered, self.coordinator.run.warnings.append
+            )

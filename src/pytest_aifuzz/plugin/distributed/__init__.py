@@ -1,0 +1,1 @@
+"""The link between xdist's workers and its controller."""

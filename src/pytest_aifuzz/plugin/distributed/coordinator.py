@@ -1,0 +1,131 @@
+"""The one clock and the one set of totals of a run."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from ...reporting.summary import Run, progress_line
+from ...reporting.tally import Update
+from ...results import history
+from .link import Begin, End, Message, Notice, Progress, Reply
+
+_PROGRESS_SECONDS = (10, 60)
+
+
+class Coordinator:
+    """Workers' messages arrive on one thread for each worker."""
+
+    def __init__(
+        self, run: Run, budget: float | None, workers: int, first_only: bool, say: Callable[[str], None]
+    ):
+        self.run = run
+        #: Node ids that replay this run's findings.
+        self.replays: set[str] = set()
+        self.covered: history.History = {}
+        #: By test, its items that have begun and not ended.
+        self.unfinished: Counter[str] = Counter()
+        self.active = False
+        #: A usage error that only collection could show.
+        self.misuse = ""
+        #: Called after each update of `run`, on any thread, but on one at a time.
+        self.observers: list[Callable[[Run], None]] = []
+        self._budget = budget
+        self._workers = workers
+        self._first_only = first_only
+        self._say = say
+        self._lock = threading.Lock()
+        self._born = time.monotonic()
+        self._start_up = self._replaying = 0.0
+        self._began: float | None = None
+        self._said = 0.0
+        self._judged: dict[str, list[int]] = {}
+        self._shown: set[str] = set()
+        self._failed = False
+
+    def collected(self) -> None:
+        self._start_up = time.monotonic() - self._born
+
+    def failed(self) -> None:
+        self._failed = True
+
+    def saved(self) -> None:
+        """It is on this machine already."""
+
+    def ask(self, message: Message) -> Reply:
+        with self._lock:
+            if isinstance(message, Notice):
+                self._notice(message)
+                return Reply()
+            self.active = True
+            reply = Reply(go_on=not (self._first_only and self._failed))
+            if isinstance(message, Begin):
+                self.unfinished[message.test] += 1
+                if not message.replay and self._began is None:
+                    self._began = self._said = time.monotonic()
+            elif isinstance(message, Progress):
+                self._absorb(message.update)
+            elif isinstance(message, End):
+                self._end(message, reply)
+            reply.seconds_left = self._seconds_left()
+            return reply
+
+    def _notice(self, notice: Notice) -> None:
+        if notice.misuse:
+            self.misuse = notice.text
+        elif not notice.warning:
+            self._say(f"aifuzz: {notice.text}")
+        elif notice.text not in self.run.warnings:
+            self.run.warnings.append(notice.text)
+            self.active = True
+
+    def _seconds_left(self) -> float | None:
+        """The clock starts with the first shard, so that ordinary tests before it cost the budget nothing."""
+        if self._budget is None or self._began is None:
+            return None
+        # A short budget must not all go to start-up.
+        start_up = min(self._start_up, max(self._budget / 10, (self._budget - 60) / 2))
+        charged = start_up + min(self._replaying, (self._budget - start_up) / 2)
+        return self._budget - charged - (time.monotonic() - self._began)
+
+    def _absorb(self, update: Update) -> None:
+        from ...results.duplicates import join_duplicates
+
+        run, now = self.run, time.monotonic()
+        run.tally.add(update.tally)
+        run.fixed += update.fixed
+        run.out_of_time.update(update.out_of_time)
+        history.merge(self.covered, update.covered)
+        run.warnings += [text for text in dict.fromkeys(update.warnings) if text not in run.warnings]
+        elapsed = 0 if self._began is None else now - self._began
+        run.seconds = self._replaying + elapsed
+        for stored in (stored for stored in update.findings if stored.finding.id not in run.covered):
+            if (
+                stored.finding.id not in run.findings
+                and stored.fails_the_run
+                and self._budget
+                and self._began
+            ):
+                self._say(f"aifuzz: found {stored.finding.id}  {stored.finding.title}")
+            run.findings[stored.finding.id] = stored
+            join_duplicates(run, stored)
+        for observer in self.observers:
+            observer(run)
+        if self._began and now > self._said + _PROGRESS_SECONDS[elapsed > 120]:
+            self._said = now
+            self._say(progress_line(run, self._seconds_left()))
+
+    def _end(self, message: End, reply: Reply) -> None:
+        self.unfinished -= Counter([message.test])
+        self.replays.update(message.replays.values())
+        if message.shards:
+            judged = self._judged.setdefault(message.test, [])
+            judged.append(message.judged)
+            reply.judged_nothing = len(judged) >= message.shards and not any(judged)
+            reply.shown = [id for id in message.replays if id in self._shown]
+        elif self._began is None:
+            self._replaying += message.seconds / self._workers
+            self.run.seconds = self._replaying
+        self._shown.update(message.replays)

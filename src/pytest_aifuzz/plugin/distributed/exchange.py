@@ -1,0 +1,111 @@
+"""Keeps a worker's copy of the directory in step with the controller's, where they share no disk.
+
+Findings and corpus entries never change, so each end sends only those that the other has not seen.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from ...core.errors import UsageError
+from ...core.files import discard, write_atomically, write_folder
+from ...results.index import folders, read_finding
+from ...results.layout import FINDING_FILES
+
+#: What the cases are made from. It goes to a worker once, before collection.
+_SOURCES = ("patterns/*.jsonl", "corpus/*.zip", "low/*.jsonl")
+_RESULTS = ("search/*/*.msgpack", "patterns/set-aside/*.json")
+#: More of these wait for the next parcel.
+_MAX_RESULT_BYTES = 32 * 2**20
+_NAME = r"\w[\w.+-]{0,200}"
+_FILE = re.compile(rf"(patterns|patterns/set-aside|corpus|low|search/{_NAME})/{_NAME}\.(jsonl?|zip|msgpack)")
+
+
+class Parcel(msgspec.Struct):
+    #: By folder and by name, their files.
+    findings: dict[str, dict[str, bytes]] = {}
+    #: By their paths in the directory.
+    files: dict[str, bytes] = {}
+    #: The folders of unshrunk findings that have been replaced.
+    dropped: list[str] = []
+
+
+class Exchange:
+    """One end."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._findings: set[str] = set()
+        self._files: set[str] = set()
+
+    def first_parcel(self, others: Mapping[str, Path]) -> Parcel:
+        """`others` are findings from outside the directory, by the names to give their folders."""
+        parcel = self.parcel()
+        parcel.findings |= {name: _contents(folder) for name, folder in others.items()}
+        parcel.files |= self._unseen(_SOURCES)
+        return parcel
+
+    def parcel(self, findings_only: bool = False) -> Parcel:
+        present = {folder.name: folder for folder in folders(self._directory)}
+        parcel = Parcel(dropped=sorted(self._findings.difference(present)))
+        self._findings.intersection_update(present)
+        for name in present.keys() - self._findings:
+            with suppress(OSError):  # Another worker has just replaced it.
+                parcel.findings[name] = _contents(present[name])
+                self._findings.add(name)
+        size = 0
+        for name, data in () if findings_only else self._unseen(_RESULTS):
+            parcel.files[name] = data
+            if (size := size + len(data)) > _MAX_RESULT_BYTES:
+                break
+        return parcel
+
+    def _unseen(self, patterns: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
+        for path in (path for pattern in patterns for path in self._directory.glob(pattern)):
+            name = path.relative_to(self._directory).as_posix()
+            if name not in self._files and _FILE.fullmatch(name):
+                self._files.add(name)
+                with suppress(OSError):
+                    yield name, path.read_bytes()
+
+    def receive(self, parcel: Parcel) -> list[str]:
+        """Returns what went wrong."""
+        problems = []
+        for name, files in parcel.findings.items():
+            try:
+                self._add(name, files)
+            except OSError as error:
+                problems.append(f"cannot save findings in {self._directory}: {error.strerror}")
+        for name in filter(self._findings.__contains__, parcel.dropped):
+            self._findings.remove(name)
+            # Its shrunk form may be among those that could not be saved.
+            with suppress(OSError, UsageError):
+                if not (problems or read_finding(folder := self._folder(name)).finding.shrunk):
+                    discard(folder)
+        for name in filter(_FILE.fullmatch, parcel.files):
+            self._files.add(name)
+            try:
+                write_atomically(self._directory / name, parcel.files[name], durable=False)
+            except OSError as error:
+                problems.append(f"cannot write to {self._directory}: {error.strerror}")
+        return problems
+
+    def _folder(self, name: str) -> Path:
+        return self._directory / "findings" / name
+
+    def _add(self, name: str, files: Mapping[str, bytes]) -> None:
+        if not all(re.fullmatch(_NAME, word) for word in (name, *files)):
+            return
+        if not self._folder(name).exists():
+            write_folder(self._folder(name), {file: files[file] for file in files if file in FINDING_FILES})
+        self._findings.add(name)
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    files = (path for path in folder.iterdir() if path.name in FINDING_FILES and not path.is_symlink())
+    return {path.name: path.read_bytes() for path in files}

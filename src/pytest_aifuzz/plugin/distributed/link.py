@@ -1,0 +1,174 @@
+"""How the process that runs an item talks to the one that coordinates the run."""
+
+from __future__ import annotations
+
+import os
+import queue
+import shutil
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from ...core.files import seen_from
+from ...core.finding import Stored
+from ...reporting.tally import Update
+from ...results.known import Issue
+from .exchange import Exchange, Parcel
+
+BRIEFING = "aifuzz_briefing"
+CHANNEL = "aifuzz_channel"
+#: Only a worker on another machine has this.
+PARCEL = "aifuzz_parcel"
+#: In place of a reply, this tells a worker that the run is cancelled.
+CANCEL = b""
+_TRADE_SECONDS = 5.0
+
+
+class Home(msgspec.Struct, frozen=True):
+    """The controller's paths. Only these mean anything to whoever reads the results."""
+
+    directory: str
+    root: str
+    working: str
+
+    def shown(self, path: Path) -> str:
+        return seen_from(Path(self.working), path)
+
+
+class Briefing(msgspec.Struct, frozen=True):
+    """What is decided once, so that every process collects the same items and draws the same cases."""
+
+    seed: int
+    shards: int
+    home: Home
+    #: The findings to replay.
+    saved: list[Stored] = []
+    issues: list[Issue] = []
+    #: By test and operator, the recorded instances that earlier runs have covered.
+    covered: dict[str, dict[str, list[int]]] = {}
+
+
+class Begin(msgspec.Struct, tag=True):
+    test: str
+    replay: bool
+
+
+class Progress(msgspec.Struct, tag=True):
+    update: Update
+
+
+class End(msgspec.Struct, tag=True):
+    test: str
+    #: How many of the test's shards are selected, or 0 for a replay.
+    shards: int
+    seconds: float
+    judged: int
+    #: By finding that the item met, the node id that would replay it.
+    replays: dict[str, str]
+
+
+class Notice(msgspec.Struct, tag=True):
+    text: str
+    warning: bool
+    #: It is a usage error, which decides the exit status.
+    misuse: bool = False
+
+
+class Trade(msgspec.Struct, tag=True):
+    parcel: Parcel
+    findings_only: bool
+    #: The item ends.
+    last: bool
+
+
+Message = Begin | Progress | End | Notice | Trade
+
+
+class Reply(msgspec.Struct):
+    #: A duration and not a time, so that clocks need not agree.
+    seconds_left: float | None = None
+    go_on: bool = True
+    #: The item was the test's last shard, and none of them judged a case.
+    judged_nothing: bool = False
+    #: Findings that another item has shown in full already.
+    shown: list[str] = []
+    parcel: Parcel | None = None
+
+
+class Link(Protocol):
+    def ask(self, message: Message) -> Reply: ...
+
+    def saved(self) -> None:
+        """A finding has been written, and must outlast this worker."""
+
+
+class WorkerLink:
+    """An xdist worker's end of a channel of our own, which carries news while an item is still running."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        given = config.workerinput  # type: ignore[attr-defined]
+        self._channel = given.pop(CHANNEL)
+        self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._fuzzing = self._cancelled = self._closed = False
+        self._channel.setcallback(self._receive, endmarker=None)
+        self.briefing = msgspec.msgpack.decode(given.pop(BRIEFING), type=Briefing)
+        #: Where this worker keeps findings and corpora.
+        self.directory = Path(self.briefing.home.directory)
+        self._exchange: Exchange | None = None
+        self._traded = time.monotonic()
+        if PARCEL in given:
+            scratch = tempfile.mkdtemp(prefix="aifuzz-")
+            config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+            self._copy_to(Path(scratch), msgspec.msgpack.decode(given.pop(PARCEL), type=Parcel))
+
+    def _copy_to(self, directory: Path, parcel: Parcel) -> None:
+        self.directory, self._exchange = directory, Exchange(directory)
+        if problems := self._exchange.receive(parcel):
+            raise pytest.UsageError(f"aifuzz: {problems[0]}")
+        self.briefing.saved[:] = [
+            replace(stored, path=stored.path and str(directory / "findings" / Path(stored.path).name))
+            for stored in self.briefing.saved
+        ]
+
+    def _receive(self, reply: bytes | None) -> None:
+        if reply != CANCEL:
+            self._closed = reply is None
+            self._replies.put(reply)
+        # Once the controller is gone, xdist would let this worker run on for several seconds.
+        if not self._cancelled and (reply == CANCEL or (self._closed and self._fuzzing)):
+            self._cancelled = True
+            # A job that a shell script starts in the background ignores SIGINT.
+            deaf = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+            os.kill(os.getpid(), signal.SIGTERM if deaf else signal.SIGINT)
+
+    def ask(self, message: Message) -> Reply:
+        if not isinstance(message, Notice):
+            if isinstance(message, End) or time.monotonic() > self._traded + _TRADE_SECONDS:
+                self._traded = time.monotonic()
+                self._trade(findings_only=False, last=isinstance(message, End))
+            self._fuzzing = not isinstance(message, End)
+        return self._send(message)
+
+    def saved(self) -> None:
+        self._trade(findings_only=True)
+
+    def _trade(self, findings_only: bool, last: bool = False) -> None:
+        if self._exchange:
+            reply = self._send(Trade(self._exchange.parcel(findings_only), findings_only, last))
+            for problem in self._exchange.receive(reply.parcel or Parcel()):
+                self._send(Notice(f"on a worker: {problem}", warning=True))
+
+    def _send(self, message: Message) -> Reply:
+        try:
+            self._channel.send(msgspec.msgpack.encode(message))
+        except OSError:
+            raise KeyboardInterrupt from None
+        if self._closed or (reply := self._replies.get()) is None:
+            raise KeyboardInterrupt
+        return msgspec.msgpack.decode(reply, type=Reply)

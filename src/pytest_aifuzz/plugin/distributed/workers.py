@@ -1,0 +1,88 @@
+"""The controller's end of each xdist worker."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from ...core.finding import Stored
+from .coordinator import Coordinator
+from .exchange import Exchange
+from .link import BRIEFING, CANCEL, CHANNEL, PARCEL, Briefing, Message, Notice, Progress, Reply, Trade
+
+_PRUNE_SECONDS = 60
+
+
+def is_remote(node: Any) -> bool:
+    return not node.gateway.spec.popen or bool(node.gateway.spec.via)
+
+
+class Worker:
+    """Its messages arrive on a thread of their own."""
+
+    def __init__(self, node: Any, briefing: Briefing, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+        self._directory = Path(briefing.home.directory)
+        self._exchange: Exchange | None = None
+        self._pruned = time.monotonic()
+        #: Findings to replay that are not in the directory, by the name of their folder on the worker.
+        self._outside: dict[str, Path] = {}
+        if is_remote(node):
+            paths = (Path(stored.path) for stored in briefing.saved if stored.path)
+            self._outside = {path.name: path for path in paths if path.parent != self._directory / "findings"}
+            self._exchange = Exchange(self._directory)
+            node.workerinput[PARCEL] = msgspec.msgpack.encode(self._exchange.first_parcel(self._outside))
+        self._channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
+        self._channel.setcallback(self._answer)
+        node.workerinput[BRIEFING] = msgspec.msgpack.encode(briefing)
+
+    def cancel(self) -> None:
+        """Interrupt it, as Ctrl-C would."""
+        with suppress(OSError):
+            self._channel.send(CANCEL)
+
+    def _answer(self, data: bytes) -> None:
+        message = msgspec.msgpack.decode(data, type=Message)
+        if isinstance(message, Progress) and self._exchange:
+            message.update.findings = [*map(self._at_home, message.update.findings)]
+        reply = self._trade(message) if isinstance(message, Trade) else self._coordinator.ask(message)
+        with suppress(OSError):
+            self._channel.send(msgspec.msgpack.encode(reply))
+
+    def _at_home(self, stored: Stored) -> Stored:
+        name = Path(stored.path).name
+        folder = self._outside.get(name, self._directory / "findings" / name)
+        return replace(stored, path=str(folder) if name and folder.is_dir() else "")
+
+    def _trade(self, trade: Trade) -> Reply:
+        from ...results.corpus import prune
+
+        assert self._exchange
+        for problem in self._exchange.receive(trade.parcel):
+            self._coordinator.ask(Notice(problem, warning=True))
+        if trade.last or time.monotonic() > self._pruned + _PRUNE_SECONDS:
+            self._pruned = time.monotonic()
+            prune(self._directory)
+        return Reply(parcel=self._exchange.parcel(trade.findings_only))
+
+
+def go_on_without_lost_machines(session: Any, coordinator: Coordinator) -> None:
+    """xdist replaces a worker that is lost, and ends the whole run with an internal error if its machine is gone."""
+    clone = session._clone_node
+
+    def try_to_clone(node: Any) -> Any:
+        try:
+            return clone(node)
+        except Exception as error:
+            text = f"the worker {node.gateway.spec} is lost, with what it had yet to run: {error!r}"
+            coordinator.ask(Notice(text, warning=True))
+            if all(other.shutting_down for other in session.sched.nodes):
+                session.triggershutdown()
+            return None
+
+    session._clone_node = try_to_clone

@@ -1,0 +1,1 @@
+"""Calls a compiler's driver in another Python interpreter."""

@@ -1,0 +1,1 @@
+"""The result directory: saved findings, corpora, known issues, and merging those of several runs."""

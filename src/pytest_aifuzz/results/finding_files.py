@@ -1,0 +1,119 @@
+"""Turns an investigation into a finding's folder."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from importlib import import_module, metadata
+
+from ..core.case import Array, format_of
+from ..core.files.private_paths import without_paths
+from ..core.finding import Finding, Signature
+from ..core.outcome import Verdict
+from ..core.registry import TVM_FORMATS
+from ..core.target import Subject
+from ..oracles.numerics import Bounds
+from ..oracles.outputs import allowed
+from ..reporting import description, reproducer
+from ..triage.investigation import Investigation
+from ..triage.labels import label
+from .anonymity import anonymous_case, for_saving, shareable
+from .store import case_files
+
+_TITLE_MESSAGE = 90
+_TITLE_OPS = 5
+
+
+def title(investigation: Investigation, signature: Signature, stage: str) -> str:
+    failure, ops = investigation.failure, format_of(investigation.case).ops(investigation.case)
+    # A key that is not the failure's own names a kind of value.
+    message = signature.key if signature.key not in ("", failure.key) else failure.message
+    message = without_paths(
+        message, foreign=False
+    )  # Cutting it short could leave a part of a path unrecognisable.
+    if len(message) > _TITLE_MESSAGE:
+        message = f"{message[: _TITLE_MESSAGE - 3]}..."
+    names = [*dict.fromkeys(ops)]
+    shown = "+".join(names[:_TITLE_OPS]) + ("+..." if len(names) > _TITLE_OPS else "")
+    # An importer may ignore what a new version of an operator means, and users can filter by that.
+    if stage == "load" and (edition := format_of(investigation.case).edition(investigation.case)):
+        shown += f"-{edition}"
+    who = " ".join([signature.subject.rpartition("::")[2], *investigation.blame])
+    return f"{who} on {shown}: {message}"
+
+
+def _tolerances(investigation: Investigation, subject: Subject) -> list[Array]:
+    case, failure = investigation.case, investigation.failure
+    if failure.verdict is not Verdict.MISMATCH:
+        return []
+    if failure.place.pipeline and not failure.place.pipeline.runs:
+        return [Bounds.tight(y).freed().tolerance() for y in case.expected]
+    single = bool(subject.backend and subject.backend.narrows_float64)
+    coarseness = failure.place.pipeline.coarseness if failure.place.pipeline else 1.0
+    return [bounds.tolerance() for bounds in allowed(case, subject.tolerance, None, single, coarseness)[0]]
+
+
+def record(
+    investigation: Investigation, subject: Subject, finished: bool
+) -> tuple[Finding, dict[str, bytes]]:
+    """The finding and its files. Until triage is `finished` it is a draft, whose id is its label and a suffix."""
+    case, failure = anonymous_case(investigation.case), investigation.failure
+    format = format_of(case)
+    ops = format.ops(case)
+    signature = label(case, failure, investigation.blame, subject)
+    files = {**case_files(case), **case_files(anonymous_case(investigation.original), "original_")}
+    backend = subject.backend if failure.place.compiler else None
+    libraries = () if case.format in TVM_FORMATS else (case.format,)
+    versions = {name: metadata.version(name) for name in (*libraries, "numpy", "pytest-aifuzz")}
+    if case.format in TVM_FORMATS and not backend:
+        versions = {"apache-tvm": import_module("tvm").__version__} | versions
+    draft_id = f"{signature.id}-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
+    finding = Finding(
+        id=investigation.id if finished else draft_id,
+        title=title(investigation, signature, subject.stage),
+        compiler=signature.subject,
+        stage=subject.stage,
+        format=case.format,
+        verdict=failure.verdict,
+        blame=investigation.blame,
+        operator=investigation.operator,
+        ops=tuple(sorted(set(ops))),
+        nodes=len(ops),
+        original_nodes=len(format.ops(investigation.original)),
+        shrunk=finished,
+        flaky=investigation.flaky,
+        alone=investigation.wishes.alone,
+        must_accept=investigation.wishes.must_accept,
+        regression=investigation.regression,
+        disputed=investigation.disputed,
+        needs=investigation.needs,
+        trigger=investigation.trigger if finished else None,
+        distinct_from=investigation.distinct_from,
+        signature=signature,
+        failure=failure,
+        output=investigation.outcome.output,
+        test=subject.test,
+        test_arguments=subject.test_arguments,
+        origin=case.origin,
+        versions={
+            **(backend.versions() if backend else {}),
+            **versions,
+            "Python": platform.python_version(),
+            platform.system(): platform.machine(),
+        },
+        options=backend._setup.options if backend else {},
+        tolerance=subject.tolerance,
+        timeout=subject.limits.timeout,
+        memory=subject.limits.memory,
+    )
+    finding, runner = for_saving(finding), None
+    if backend and (pipeline := failure.place.pipeline):
+        runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
+    if runner:
+        files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, subject))
+    elif not subject.test_arguments:
+        files |= reproducer.through_command()
+    else:
+        files |= reproducer.through_pytest(subject.test_arguments)
+    files["issue.md"] = description.issue(shareable(finding), case, files["repro.py"].decode()).encode()
+    return finding, files

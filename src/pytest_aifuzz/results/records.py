@@ -1,0 +1,79 @@
+"""The findings and known issues of one subject, as triage reads and writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from ..core import notices
+from ..core.case import Case
+from ..core.finding import Finding, Stored
+from ..core.target import Subject
+from ..triage.investigation import Investigation
+from . import known, shipped_bugs
+from .finding_files import record
+from .store import Store, load_case
+
+
+class DirectoryRecords:
+    """See `triage.records.Records`."""
+
+    def __init__(self, subject: Subject, store: Store, issues: Sequence[known.Issue] = ()) -> None:
+        self.has_issues = bool(issues)
+        self._subject = subject
+        self._store = store
+        self._issues = issues
+        self._on_file = [
+            stored for issue in issues if issue.reproducer if self._is_mine(stored := known.unpack(issue))
+        ]
+        #: The findings that could not be written, with their cases.
+        self._unsaved: dict[str, tuple[Stored, Case]] = {}
+        self._listed: dict[tuple[str, tuple[str, ...]], bool] = {}
+
+    def _is_mine(self, stored: Stored) -> bool:
+        finding, subject = stored.finding, self._subject
+        return finding.shrunk and (
+            finding.compiler in (subject.function, subject.name) or "" != finding.test == subject.test
+        )
+
+    def earlier(self) -> dict[str, Stored]:
+        saved = [*(stored for stored, _ in self._unsaved.values()), *self._store.findings()]
+        every = {stored.finding.id: stored for stored in (*self._on_file, *filter(self._is_mine, saved))}
+        marked = [replace(stored, known=self.is_listed(stored.finding)) for stored in every.values()]
+        return {stored.finding.id: stored for stored in sorted(marked, key=lambda stored: not stored.known)}
+
+    def published(self) -> Sequence[Finding]:
+        return self._published
+
+    @cached_property
+    def _published(self) -> list[Finding]:
+        issues = shipped_bugs.recognisable(self._subject.backend.name) if self._subject.backend else ()
+        return [known.unpack(issue).finding for issue in issues if issue.reproducer]
+
+    def is_listed(self, finding: Finding) -> bool:
+        if (key := (finding.id, finding.distinct_from)) not in self._listed:
+            backend = self._subject.backend if finding.failure.place.compiler else None
+            versions = backend.versions() if backend else {}
+            self._listed[key] = any(
+                issue.matches(finding) and issue.applies_to(versions) for issue in self._issues
+            )
+        return self._listed[key]
+
+    def case_of(self, stored: Stored, original: bool = False) -> Case:
+        if not stored.path and not stored.files:
+            return self._unsaved[stored.finding.id][1]
+        return load_case(stored, "original_" if original else "")
+
+    def save(self, study: Investigation, finished: bool) -> Stored:
+        finding, files = record(study, self._subject, finished)
+        try:
+            return self._store.add(finding, files)
+        except OSError as error:
+            notices.warn(f"cannot save findings in {self._store.directory}: {error.strerror}")
+            self._unsaved[finding.id] = Stored(finding, ""), study.case
+            return self._unsaved[finding.id][0]
+
+    def discard(self, draft: Stored) -> None:
+        self._store.remove(draft)

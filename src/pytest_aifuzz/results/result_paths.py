@@ -1,0 +1,130 @@
+"""Finds the result directories and the JSON reports among the paths that a user names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ..core.errors import UsageError
+from ..core.files import link_on_the_way
+from ..core.files.default_paths import DIRECTORY
+from ..core.finding import Stored
+from ..reporting.report import Report, read_runs
+from . import history, index
+from .layout import FINDING_FILES
+
+#: A result directory has at least one of these.
+_MEMBERS = ("findings", "search", "patterns", "low", "corpus", history.FILE)
+#: Downloaded artifacts are a folder of folders, each with a result directory in it.
+_DEPTH = 2
+#: The files of a finding that are loaded. Whatever shows or copies the others refuses a link by itself.
+_DATA = sorted(name for name in FINDING_FILES if not name.endswith((".py", ".md")))
+
+
+def _is_report(path: Path) -> bool:
+    """By its name or its first keys, so that one that is cut short is named and other JSON is left alone."""
+    if path.suffix.lower() != ".json" or path.name[0] == "." or not path.is_file():
+        return False
+    if path.name.lower() == "report.json":
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(2**16).replace(b"\0", b"")
+        return all(re.search(rb'"%b"\s*:' % key, start) for key in (b"schema", b"seed"))
+    return False
+
+
+def _may_hold_results(folder: Path) -> bool:
+    names = (DIRECTORY, "report.json", *_MEMBERS)
+    return folder.name == DIRECTORY or any(os.path.exists(folder / name) for name in names)
+
+
+class Sources:
+    def __init__(self, paths: Iterable[Path]) -> None:
+        """Raises `UsageError` if one does not exist."""
+        self.directories: list[Path] = []
+        self.runs: list[Report] = []
+        #: Files that cannot be read.
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+        #: By report, its runs.
+        self._reports: dict[Path, list[Report]] = {}
+        for path in paths:
+            if not os.path.exists(path):
+                raise UsageError(f"{path} does not exist")
+            if not path.is_dir():
+                self.add_report(path)
+            elif not self._search(Path(os.path.realpath(path)), _DEPTH):
+                self.warnings.append(f"{path} holds no results and no JSON report")
+
+    def add_report(self, path: Path) -> None:
+        if (place := Path(os.path.realpath(path))) not in self._reports:
+            self._reports[place] = []
+            try:
+                self._reports[place] = read_runs(path)
+            except UsageError as error:
+                self.problems.append(str(error))
+            self.runs += self._reports[place]
+
+    def _search(self, folder: Path, depth: int) -> bool:
+        try:
+            children = sorted(folder.iterdir())
+        except OSError as error:
+            self.problems.append(f"cannot read {folder}: {error.strerror}")
+            return True
+        for path in filter(self._is_no_link, reports := list(filter(_is_report, children))):
+            self.add_report(path)
+        if os.path.isdir(folder / DIRECTORY):
+            below = [folder / DIRECTORY]
+        elif folder.name == DIRECTORY or any(child.name in _MEMBERS for child in children):
+            self.directories += [folder] * (folder not in self.directories)
+            return True
+        else:
+            below = [path for path in children if depth and path.name[0] != "." and os.path.isdir(path)]
+        below = [path for path in below if not path.is_symlink() or _may_hold_results(path)]
+        return any(
+            [*reports, *(self._search(path, max(depth - 1, 0)) for path in filter(self._is_no_link, below))]
+        )
+
+    def _is_no_link(self, path: Path, top: Path | None = None) -> bool:
+        """Only a link that the user names is followed: one in a folder from elsewhere could lead to any file."""
+        if link := link_on_the_way(top or path.parent, path):
+            self.problems.append(f"{link} is a link, which is followed only if you name it as a source")
+        return link is None
+
+    def findings(self) -> list[Stored]:
+        """Those in the directories, and those that only a report leads to."""
+        found: dict[tuple[Path | None, str], Stored] = {}
+        present = set()
+        for directory in self.directories:
+            for folder in index.folders(directory):
+                present.add(folder.name)
+                if stored := self._read(folder, directory):
+                    found.setdefault((directory, stored.finding.id), stored)
+        for report, runs in self._reports.items():
+            paths = {e.id: Path(e.path) for run in runs for e in run.findings if e.id not in present}
+            for id, path in paths.items():
+                if stored := self._read_for_report(report, id, path):
+                    found[None, stored.path] = stored
+        return list({stored.path: stored for stored in found.values()}.values())
+
+    def _read_for_report(self, report: Path, id: str, path: Path) -> Stored | None:
+        """The finding beside the report, or at the `path` that it gives."""
+        for folder in (report.parent / middle / "findings" / id for middle in ("", DIRECTORY)):
+            if os.path.isdir(folder):
+                return self._read(folder, report.parent)
+        # The path starts where the run did, which is often above the report.
+        for folder in (start / path for start in (*report.parents, Path.cwd())):
+            if path.name == id and os.path.isdir(folder):
+                return self._read(folder, folder.parent)
+        return None
+
+    def _read(self, folder: Path, top: Path) -> Stored | None:
+        if all(self._is_no_link(folder / name, top) for name in _DATA):
+            try:
+                return index.read_finding(folder.resolve())
+            except UsageError as error:
+                self.problems.append(str(error))
+        return None

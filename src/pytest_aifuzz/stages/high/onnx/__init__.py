@@ -1,0 +1,1 @@
+"""Stage high on ONNX: seed graphs with optimisation patterns spliced in."""

@@ -1,0 +1,25 @@
+"""The ONNX patterns and seeds of the user's hooks, as entries of the library."""
+
+from __future__ import annotations
+
+from ....core.case import Aim, Case
+from ....core.custom import Pattern, Seed, unusable
+from ....core.errors import InvalidProgram, Unevaluable
+from ....programs.onnx import storage
+from .library import Entry, Fixed, Piece, spliceable
+
+
+def entry(given: Pattern | Seed) -> Entry:
+    """Raises `UsageError`. It has no donor: if it fails by itself, that is a finding."""
+    program, inputs = given.program, None
+    if isinstance(program, Case):
+        program, inputs = program.program, program.inputs
+    try:
+        model = storage.from_text(program) if isinstance(program, str) else program
+        storage.validate(model)
+        graph = spliceable(storage.bind(model, inputs, given.name))
+        if not graph.nodes:
+            raise InvalidProgram("it has no operator")
+    except (InvalidProgram, Unevaluable, ValueError, TypeError) as error:
+        raise unusable(given, "onnx", error) from error
+    return Fixed(Piece(graph, given.name, Aim(tuple(given.passes) if isinstance(given, Pattern) else ())))

@@ -1,0 +1,79 @@
+"""The strategy for ONNX graphs: a seed, with patterns spliced in."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from ....core.case import Aim, Case, aim_of, aimed
+from ....core.errors import UsageError
+from ....core.settings import Selection
+from ....programs.onnx import reducers
+from ....programs.onnx.node import DTYPES
+from ....programs.onnx.operators import OPERATORS
+from ... import Source, custom
+from .. import mined
+from .custom import entry
+from .library import Library
+from .synthesis import Synthesis
+from .wrap_in_control_flow import ENCLOSURES
+
+
+def _graphs(synthesis: Synthesis, focus: str | None) -> st.SearchStrategy[Case]:
+    # Drawing each decision costs more than compiling the graph, and shrinks badly because deleting one
+    # shifts all later ones. So Hypothesis draws a seed, and then a byte per node: zero removes the node.
+    @st.composite
+    def graphs(draw: st.DrawFn) -> Case:
+        case = synthesis.case(random.Random(draw(st.binary(min_size=8, max_size=8))))
+        if case is None:
+            reject()
+        size = len(case.program.graph.node)
+        mask = draw(st.binary(min_size=size, max_size=size))
+        ops = [node.op_type for node in case.program.graph.node]
+        kept = {index for index, byte in enumerate(mask) if byte or ops[index] == focus}
+        if len(kept) == size or (smaller := reducers.cut(case).build(kept or {0})) is None:
+            return case
+        # What is left aims at nothing, but may still hold a mined pattern that fails by itself.
+        return aimed(smaller, Aim(donors=aim_of(case).donors))
+
+    return graphs()
+
+
+def _describe(selection: Selection) -> str:
+    ops = (selection.focus,) if selection.focus else selection.ops
+    parts = {"the operators": ops, "the dtypes": selection.dtypes, "patterns for": selection.passes}
+    return " with ".join(f"{label} {', '.join(names)}" for label, names in parts.items() if names)
+
+
+class _Graphs(Source):
+    dtypes = DTYPES
+    guided = True
+
+    def __init__(self, directory: Path | None) -> None:
+        given = custom.read(directory, "onnx")
+        self._library = Library.of(mined.read(directory, "onnx"), [*map(entry, given.patterns)])
+        seeds = [*map(entry, given.seeds)]
+        self._synthesis = cache(lambda selection: Synthesis(self._library, selection, custom=seeds))
+        self.passes = self._library.passes
+
+    @property
+    def ops(self) -> Collection[str]:
+        return [*OPERATORS, *ENCLOSURES]
+
+    def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
+        synthesis = self._synthesis(selection)
+        if synthesis.case(random.Random(0)) is None:
+            raise UsageError(f"no graph can be made from {_describe(selection)}")
+        return _graphs(synthesis, selection.focus)
+
+    def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
+        return self._synthesis(selection).relative(case, rng)
+
+
+def source(format: str, directory: Path | None) -> Source:
+    return _Graphs(directory)

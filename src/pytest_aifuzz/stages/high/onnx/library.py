@@ -1,0 +1,217 @@
+"""The patterns that synthesis draws from: the shipped templates, and a user's, mined or given."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ....core.arrays import unpack
+from ....core.case import Aim, Case, Donor
+from ....core.errors import InvalidProgram, Unevaluable, UsageError
+from ....core.settings import Selection
+from ....programs.onnx import seeds, storage, versions
+from ....programs.onnx.builder import Builder, Invalid
+from ....programs.onnx.graph import Graph
+from .. import mined
+from . import mutants
+from .patterns import PATTERNS, Pattern, instantiate
+
+#: The most elements in one tensor of a mined pattern.
+MAX_ELEMENTS = 2**16
+#: The share of draws that go to mined patterns, if there are both kinds.
+_MINED = 0.4
+#: The further chances that a pattern gets on the compiler that it aims at.
+_FAVOUR = 3
+#: A pattern is tried this often with a selection, or until the first few tries have all lacked one operator.
+_TRIES, _HOPELESS = 30, 5
+
+
+class Piece(NamedTuple):
+    """A pattern as an evaluated graph."""
+
+    graph: Graph
+    name: str
+    aim: Aim
+
+
+class Entry(Protocol):
+    @property
+    def targets(self) -> tuple[str, ...]: ...
+
+    @property
+    def opsets(self) -> Sequence[int]:
+        """Those at which it fires."""
+
+    def piece(self, context: Builder) -> Piece | None:
+        """At the opset of `context`, and perhaps of the type of one of its edges."""
+
+
+class _Shipped(NamedTuple):
+    pattern: Pattern
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.pattern.targets
+
+    @property
+    def opsets(self) -> Sequence[int]:
+        return self.pattern.opsets
+
+    def piece(self, context: Builder) -> Piece | None:
+        instance = instantiate(self.pattern, context)
+        return instance and Piece(instance.graph, self.pattern.name, Aim(self.targets, instance.strayed))
+
+
+def spliceable(case: Case) -> Graph:
+    """The case's evaluated graph, at an opset that seeds can have. Raises `Unevaluable` with the reason."""
+    graph = Graph.of(case)
+    b = Builder(random.Random(0), graph.opset, Selection())
+    b.graph, b.room = graph.copy(), MAX_ELEMENTS
+    b.graph.nodes = []
+    for node in graph.nodes:
+        try:
+            b.add(node)
+        except Invalid as error:
+            cause = (
+                error.__cause__
+                or f"its result is undefined, or is no tensor of up to {MAX_ELEMENTS:,} elements"
+            )
+            raise Unevaluable(f"{node.op} cannot be used: {cause}") from error
+    graph = _plain_constants(b.graph)
+    opset = min(max(graph.opset, min(seeds.OPSETS)), max(seeds.OPSETS))
+    if (moved := graph if opset == graph.opset else _at(graph, opset, b)) is None:
+        raise Unevaluable(f"it cannot be moved from opset {b.opset} to {opset}")
+    return moved
+
+
+def _plain_constants(graph: Graph) -> Graph:
+    """Mutations look for operands among the leaves, and one of them brings `Constant` nodes back."""
+    literals = [
+        node for node in graph.nodes if node.op == "Constant" and node.outputs[0] not in graph.outputs
+    ]
+    graph.constants.update((node.outputs[0], graph.values[node.outputs[0]]) for node in literals)
+    graph.nodes = [node for node in graph.nodes if node not in literals]
+    return graph
+
+
+def _at(graph: Graph, opset: int, context: Builder) -> Graph | None:
+    b = mutants.editor(graph, context)
+    try:
+        versions.convert(b.graph, opset)
+        return mutants.settled(b, graph) if mutants.documented(b.graph) else None
+    except (Invalid, Unevaluable):
+        return None
+
+
+class Fixed(NamedTuple):
+    """One graph, which is converted for seeds at other opsets."""
+
+    original: Piece
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.original.aim.passes
+
+    @property
+    def opsets(self) -> Sequence[int]:
+        return [self.original.graph.opset]
+
+    def piece(self, context: Builder) -> Piece | None:
+        if self.original.graph.opset == context.opset:
+            return self.original
+        if (graph := _at(self.original.graph, context.opset, context)) is None:
+            return None
+        return Piece(graph, self.original.name, self.original.aim._replace(near_miss=True))
+
+
+class _Mined:
+    """It is parsed and evaluated when it is first drawn."""
+
+    def __init__(self, record: mined.Mined) -> None:
+        self._record = record
+        self.targets = record.passes
+
+    @cached_property
+    def _piece(self) -> Piece | None:
+        record = self._record
+        try:
+            model = onnx.ModelProto.FromString(record.program)
+            storage.validate(model)
+            inputs = {name: unpack(packed) for name, packed in record.inputs.items()}
+            case = storage.bind(model, inputs or None, record.origin)
+            graph = spliceable(case)
+        except (DecodeError, InvalidProgram, Unevaluable, UsageError, ValueError, TypeError) as error:
+            mined.set_aside(f"the pattern {record.id} from {record.origin}", error)
+            return None
+        aim = Aim(record.passes, record.near_miss, (Donor(record.id, case),))
+        return Piece(graph, f"{record.passes[0]} of {record.origin}", aim)
+
+    @property
+    def opsets(self) -> Sequence[int]:
+        return [self._piece.graph.opset] if self._piece else []
+
+    def piece(self, context: Builder) -> Piece | None:
+        return Fixed(self._piece).piece(context) if self._piece else None
+
+
+class Library:
+    def __init__(self, shipped: Sequence[Entry], found: Sequence[Entry]) -> None:
+        self._shipped = shipped
+        self._found = found
+        self._by_pass: dict[str, list[Entry]] = {}
+        for entry in found:
+            for name in entry.targets:
+                self._by_pass.setdefault(name, []).append(entry)
+
+    @classmethod
+    def of(cls, records: Sequence[mined.Mined], custom: Sequence[Entry] = ()) -> Library:
+        found = [*(_Mined(record) for record in records if record.passes), *custom]
+        return cls([_Shipped(pattern) for pattern in PATTERNS], found)
+
+    def __bool__(self) -> bool:
+        return bool(self._shipped or self._found)
+
+    @property
+    def passes(self) -> list[str]:
+        return sorted({name for entry in (*self._shipped, *self._found) for name in entry.targets})
+
+    def aimed_at(self, passes: Sequence[str]) -> Library:
+        def kept(entries: Sequence[Entry]) -> list[Entry]:
+            return [entry for entry in entries if not passes or not set(entry.targets).isdisjoint(passes)]
+
+        return Library(kept(self._shipped), kept(self._found))
+
+    def favouring(self, compiler: str) -> Library:
+        own = [e for e in self._shipped if isinstance(e, _Shipped) and e.pattern.compiler == compiler]
+        return Library([*self._shipped, *own * _FAVOUR], self._found)
+
+    def within(self, selection: Selection) -> Library:
+        """The patterns that can be made from the selected operators and dtypes."""
+        if selection.hasty or not (selection.ops or selection.dtypes):
+            return self
+        rng = random.Random(0)
+
+        def fits(entry: Entry) -> bool:
+            opsets = [n for n in seeds.OPSETS if n in entry.opsets] or seeds.OPSETS
+            lacking = []
+            for _ in range(_TRIES):
+                if entry.piece(b := Builder(rng, rng.choice(opsets), selection)):
+                    return True
+                lacking += [b.unselected] * bool(b.unselected)
+                if lacking and lacking == lacking[:1] * _HOPELESS:
+                    break
+            return False
+
+        # A mined pattern may come to fit through a mutation, and trying them all would be slow.
+        return Library(list(filter(fits, self._shipped)), self._found)
+
+    def draw(self, rng: random.Random) -> Entry:
+        """A mined pattern is drawn by its pass first, because a few passes have most of the tests."""
+        if self._found and (not self._shipped or rng.random() < _MINED):
+            return rng.choice(rng.choice(list(self._by_pass.values())))
+        return rng.choice(self._shipped)

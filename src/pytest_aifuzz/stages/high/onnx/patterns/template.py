@@ -1,0 +1,179 @@
+"""What a pattern is, and the choices that all patterns vary in the same way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from .....programs.onnx.builder import Builder, Invalid, Value
+from .....programs.onnx.graph import Graph, element_type
+from .....programs.onnx.node import FLOATS, Node, encode_attributes
+from .....programs.onnx.tensors import Shape
+
+NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
+#: The share of instances that may stray. The others keep to what their target accepts.
+_STRAYING = 0.6
+
+
+class Template(Builder):
+    """Builds one instance. Bugs sit a step away from the canonical form, so each helper sometimes strays."""
+
+    def __init__(self, context: Builder, stray: bool) -> None:
+        super().__init__(context.rng, context.opset, context.selection, context.tensors)
+        self._context = context
+        self._stray = stray
+        self.strayed = False
+        #: Scales the chance of each step. A large pattern lowers it, or no instance would be just one step away.
+        self.boldness = 1.0
+
+    def strays(self, probability: float = 0.08) -> bool:
+        """Whether to take a step that may rightly stop the pass. What the pass accepts is left to `chance`."""
+        taken = self._stray and self.chance(probability * self.boldness)
+        self.strayed |= taken
+        return taken
+
+    def tensor(self, least: int = 1, most: int = 4, dtypes: Collection[str] = FLOATS) -> Value:
+        """The main input. It often has the type of an edge in the seed, which can then feed it directly."""
+        dtypes = dtypes if self._stray else ("float32",)
+        # Canonical instances cover float32, and what holds for it often fails for integers.
+        if "int32" in dtypes and not self.selection.dtypes and self.chance(0.4):
+            dtypes = [dtype for dtype in dtypes if dtype != "float32"]
+        like = self._context.find(lambda v: v.dtype in dtypes and least <= v.rank <= most and v.array.size)
+        if like and self.chance(0.65):
+            dtype, shape = like.dtype, like.shape
+        else:
+            dtype, shape = self.dtype(dtypes), self.tensors.shape(least, most)
+        self.strayed |= dtype != "float32"
+        return self.input(self.tensors.values(dtype, shape))
+
+    def shaped(self, *shape: int, dtypes: Collection[str] = FLOATS) -> Value:
+        """The main input, where the pattern needs certain extents."""
+        dtype = self.dtype(dtypes if self.strays(0.5) or "float32" not in self.dtypes() else ("float32",))
+        return self.input(self.tensors.values(dtype, shape))
+
+    def extent(self, least: int = 1) -> int:
+        return max(least, self.one_of(1, 2, 2, 3, 3, 4, 5, 8))
+
+    def opaque(self, x: Value) -> Value:
+        """`x` again, but with extents that no shape inference can tell, so that `Shape` is not folded."""
+        any_number = self.input(self.tensors.uniform("float32", (x.rank,), -1, 1))
+        ones = self.op("Greater", self.op("Abs", any_number), self.constant(-1, "float32"))
+        return self.op("Tile", x, self.cast(ones, "int64"))
+
+    def cast(self, x: Value, dtype: str) -> Value:
+        return self.op("Cast", x, to=element_type(dtype))
+
+    def reshape(self, x: Value, *shape: int) -> Value:
+        return self.op("Reshape", x, self.ints(shape))
+
+    def unchecked(self, op: str, *operands: Value | None, domain: str = "", **attributes: Any) -> Value:
+        """A node whose domain or element types are beyond those that seeds are made of."""
+        if self.selection.ops and op not in self.selection.ops:
+            raise Invalid
+        inputs = tuple(operand.name for operand in operands if operand)
+        return self.add(Node(op, inputs, (self.fresh_name("v"),), encode_attributes(attributes), domain))[0]
+
+    def data(self, like: Value, shape: Sequence[int]) -> Value:
+        """A further operand that is known only at run time."""
+        return self.either(self.tensors.values(like.dtype, tuple(shape)), runtime=0 if self.strays() else 1)
+
+    def weight(self, like: Value, shape: Sequence[int]) -> Value:
+        """A constant operand."""
+        shape = tuple(shape)
+        return self.either(self.tensors.values(like.dtype, shape), runtime=1 if self.strays(0.05) else 0)
+
+    def broadcast(self, like: Value, usual: Sequence[int]) -> Shape:
+        """The `usual` shape for an operand beside `like`, or another that broadcasts with it."""
+        if not self.strays(0.3):
+            return tuple(usual)
+        return (
+            self.tensors.enlarging(like.shape) if self.chance(0.4) else self.tensors.broadcasting(like.shape)
+        )
+
+    def scalar(self, like: Value, value: float) -> Value:
+        """A constant of one element, which may have any rank, or be a little off."""
+        shape = (1,) * self.rng.randint(1, like.rank + 1) if self.strays(0.12) else ()
+        if self.strays(0.03):
+            value = self.one_of(-value, value * 2, value + 0.5, 0, 1)
+        if like.dtype[0] == "u":
+            value = abs(value)
+        return self.either(np.full(shape, value, like.dtype), runtime=1 if self.strays(0.03) else 0)
+
+    def binary(self, op: str, x: Value, y: Value | float) -> Value:
+        """Operands come in either order if that keeps the meaning, and rarely if it does not."""
+        other = y if isinstance(y, Value) else self.scalar(x, y)
+        swap = self.strays(0.4 if op in ("Add", "Mul") else 0.03)
+        return self.op(op, other, x) if swap else self.op(op, x, other)
+
+    def commuted(self, op: str, x: Value, y: Value | float) -> Value:
+        """For where the pass takes the operands in either order."""
+        return self.op(op, *self.rng.sample([x, y if isinstance(y, Value) else self.scalar(x, y)], 2))
+
+    def buffer(self, x: Value) -> Value:
+        """Some node. Many rewrites leave a node alone if it touches the graph's inputs or outputs."""
+        return self.op(
+            "Not" if x.dtype == "bool" else "Abs" if x.dtype[0] == "u" else self.one_of("Neg", "Abs"), x
+        )
+
+    def last_axis(self, x: Value) -> list[int]:
+        return self.axes(x.rank) if self.strays(0.15) else [self.signed(x.rank - 1, x.rank)]
+
+    def permutation(self, usual: Sequence[int]) -> list[int]:
+        return self.rng.sample(usual, len(usual)) if self.strays(0.3) else list(usual)
+
+
+Build = Callable[[Template], Any]
+
+
+@dataclass(frozen=True)
+class Pattern:
+    name: str
+    #: The passes of `compiler` that it aims at. Which of them fires may depend on the opset.
+    targets: tuple[str, ...]
+    opsets: range
+    #: Returns the pattern's output, or a list of them.
+    build: Build
+    compiler: str = "onnxruntime"
+
+
+class Instance(NamedTuple):
+    graph: Graph
+    #: It left the canonical form in a way that may rightly stop the pass.
+    strayed: bool
+
+
+PATTERNS: list[Pattern] = []
+
+
+def pattern(
+    *targets: str, since: int = 11, until: int = 99, compiler: str = "onnxruntime"
+) -> Callable[[Build], Build]:
+    def register(build: Build) -> Build:
+        PATTERNS.append(Pattern(build.__name__, targets, range(since, until + 1), build, compiler))
+        return build
+
+    return register
+
+
+def instantiate(pattern: Pattern, context: Builder, stray: bool = True) -> Instance | None:
+    """One instance at the opset of `context`, or None if this draw does not give a valid one."""
+    # Canonical instances are of float32, so a selection without it can only be met by straying.
+    template = Template(context, stray and (context.chance(_STRAYING) or "float32" not in context.dtypes()))
+    try:
+        results = pattern.build(template)
+    except Invalid:
+        context.unselected = template.unselected
+        return None
+    template.graph.outputs = [value.name for value in (results if isinstance(results, list) else [results])]
+    if context.opset in pattern.opsets:
+        return Instance(template.graph, template.strayed)
+    # The reference takes attributes and element types that this opset does not have.
+    try:
+        onnx.checker.check_model(template.graph.to_case("").program, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return None
+    return Instance(template.graph, strayed=True)

@@ -1,0 +1,108 @@
+"""A file of instances: a ZIP archive with `index.json` and one member for each operator."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from ...core.files import write_atomically
+from ...core.files.versioned import Versioned, require_known_json
+from .instance import Instance
+
+SCHEMA = 1
+MAX_FILE_BYTES = 1024 * 2**20
+MAX_OPERATOR_BYTES = 512 * 2**20
+_INDEX = "index.json"
+
+
+class Damaged(ValueError):
+    pass
+
+
+class Label(msgspec.Struct, frozen=True, kw_only=True):
+    library: str
+    #: The library's release when the instances were recorded.
+    version: str
+    #: The built-in source, or the path that was mined.
+    source: str
+    #: If they come from a compiler's own tests, its name.
+    compiler: str = ""
+    #: For a cache, a hash of the code that recorded it.
+    recorder: str = ""
+
+
+class Entry(msgspec.Struct, frozen=True):
+    count: int
+    dtypes: tuple[str, ...]
+
+
+class _Index(Versioned):
+    label: Label
+    #: Member i of the archive holds the i-th of these.
+    operators: dict[str, Entry]
+
+
+class Shelf:
+    """Holds the file's bytes, so that neither a fork nor a new file in its place disturbs it."""
+
+    def __init__(self, data: bytes) -> None:
+        """Raises `Damaged`."""
+        try:
+            self._archive = zipfile.ZipFile(io.BytesIO(data))
+            if sum(member.file_size for member in self._archive.infolist()) > MAX_FILE_BYTES:
+                raise Damaged(f"it unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MB")
+            text = self._archive.read(_INDEX)
+            require_known_json(text.decode(), SCHEMA)
+            index = msgspec.json.decode(text, type=_Index)
+            if self._archive.testzip() or len(self._archive.namelist()) != len(index.operators) + 1:
+                raise Damaged("a member is missing, or its checksum is wrong")
+        except Damaged:
+            raise
+        except Exception as error:  # zipfile raises half a dozen types for a damaged file.
+            raise Damaged(str(error)) from error
+        self.label, self.operators = index.label, index.operators
+        self._members = {op: str(number) for number, op in enumerate(index.operators)}
+
+    @classmethod
+    def read(cls, path: Path) -> Shelf:
+        try:
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise Damaged(f"it is larger than the limit of {MAX_FILE_BYTES >> 20:,} MB")
+            return cls(path.read_bytes())
+        except OSError as error:
+            raise Damaged(error.strerror) from error
+
+    def instances(self, op: str) -> list[Instance]:
+        if op not in self._members:
+            return []
+        try:
+            data = zlib.decompressobj().decompress(self._archive.read(self._members[op]), MAX_OPERATOR_BYTES)
+            return msgspec.msgpack.decode(data, type=list[Instance])
+        except (KeyError, zlib.error, msgspec.MsgspecError) as error:
+            raise Damaged(f"the instances of {op} cannot be read: {error}") from error
+
+
+def encode(label: Label, instances: Iterable[Instance]) -> bytes:
+    """Of instances with one id, the first is kept."""
+    by_op: dict[str, dict[int, Instance]] = {}
+    for instance in instances:
+        by_op.setdefault(instance.op, {}).setdefault(instance.id, instance)
+    operators = {}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for number, op in enumerate(sorted(by_op)):
+            found = list(by_op[op].values())
+            operators[op] = Entry(len(found), tuple(sorted({dtype for i in found for dtype in i.dtypes})))
+            archive.writestr(zipfile.ZipInfo(str(number)), zlib.compress(msgspec.msgpack.encode(found), 3))
+        archive.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(_Index(SCHEMA, label, operators)))
+    return buffer.getvalue()
+
+
+def write(path: Path, label: Label, instances: Iterable[Instance]) -> Shelf:
+    write_atomically(path, data := encode(label, instances))
+    return Shelf(data)

@@ -1,0 +1,1 @@
+"""Stage low on TIR: seed kernels, edited and scheduled so that a low-level pass has work to do."""

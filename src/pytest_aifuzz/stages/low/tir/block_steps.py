@@ -1,0 +1,265 @@
+"""Edits that become schedule steps on blocks and their buffers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from ....programs.tir import nodes as n
+from ....programs.tir import trees
+from ....programs.tir.parser import SCOPES
+from .edits import Edit, Unfit, verb
+from .sketch import SPATIAL, Block, Sketch, above, branch_of
+
+
+def _one(s: Sketch, blocks: Sequence[Block], needs: str) -> Block:
+    """The latest cache if it will do."""
+    if not blocks:
+        raise Unfit(f"it needs {needs}")
+    return s.cache if s.cache and s.cache in blocks else s.rng.choice(blocks)
+
+
+def _copy(s: Sketch, buffer: str, suffix: str, reads: bool) -> None:
+    """Follow a step that puts a copy of a buffer before or after the focus."""
+    block, new = s.focus, f"{buffer}_{suffix}"
+    s.shapes[new] = shape = s.shapes[buffer]
+    s.dtypes[new] = s.dtypes[buffer]
+    source, target = (buffer, new) if reads else (new, buffer)
+    s.cache = Block(f"{buffer}_{suffix}", SPATIAL * len(shape), [source], [target])
+    s.nest(s.cache, shape, s.cache.kinds, s.root, branch_of(block, s.root) + (not reads))
+    block.reads, block.writes = (
+        [new if x == buffer else x for x in own] for own in (block.reads, block.writes)
+    )
+    block.source = None
+
+
+def _scope(s: Sketch, edit: Edit) -> str:
+    if edit.word not in ("", "global", "local") and not s.gpu:
+        raise Unfit(f"it needs a GPU for {edit.word} memory")
+    return edit.word or ("global" if s.gpu else s.rng.choice(("global", "local")))
+
+
+def _read(s: Sketch) -> str:
+    if not s.focus.reads:
+        raise Unfit("it needs a block that reads a buffer")
+    fresh = [
+        name for name in s.focus.reads if not name.endswith(("global", "local", "shared", "dyn", "warp"))
+    ]
+    return s.rng.choice(fresh or s.focus.reads)
+
+
+@verb(SCOPES, weight=4)
+def cache_read(s: Sketch, edit: Edit) -> None:
+    """Copy a buffer that the block reads into a cache."""
+    buffer, scope = _read(s), _scope(s, edit)
+    shared = sum(buffer in block.reads for block in s.blocks) > 1
+    s.step("cache_read", s.focus, buffer, scope, *[[s.focus]] * shared)
+    _copy(s, buffer, scope, True)
+
+
+@verb(SCOPES, weight=3)
+def cache_write(s: Sketch, edit: Edit) -> None:
+    """Write the block's result to a cache, and copy it out."""
+    buffer, scope = s.rng.choice(s.focus.writes), _scope(s, edit)
+    s.step("cache_write", s.focus, buffer, scope)
+    _copy(s, buffer, scope, False)
+
+
+@verb(weight=1)
+def reindex(s: Sketch, edit: Edit) -> None:
+    """Copy a buffer so that the block can index it by its axes alone."""
+    reads = bool(s.focus.reads) and s.rng.random() < 0.7
+    buffer = _read(s) if reads else s.focus.writes[0]
+    s.step("reindex", s.focus, ("read", s.focus.reads.index(buffer)) if reads else ("write", 0))
+    _copy(s, buffer, "reindex", reads)
+
+
+@verb(weight=0.4)
+def cache_index(s: Sketch, edit: Edit) -> None:
+    """Compute the block's index arithmetic beforehand, into tables."""
+    if s.gpu:
+        raise Unfit("it needs a CPU")
+    s.step("cache_index", s.focus, "global", s.rng.randint(0, 2))
+
+
+def _move(s: Sketch, name: str, block: Block, edit: Edit, after: bool) -> None:
+    loop = s.loop(edit, "spatial" if after else "any", free=False)
+    if any(other.mark == "vectorize" for other in (*above(loop), loop)) or loop in above(block):
+        raise Unfit("it needs a loop that is not vectorized, and does not hold the block yet")
+    keep = s.gpu or s.rng.random() < 0.5
+    s.step(name, block, loop, **({"preserve_unit_loops": True} if keep else {}))
+    s.remove(block)
+    kinds = block.kinds * keep
+    s.nest(block, [0] * len(kinds), kinds, loop, branch_of(s.focus, loop) + after)
+    s.named["moved to"], s.cache = loop, block
+
+
+@verb(weight=6)
+def compute_at(s: Sketch, edit: Edit) -> None:
+    """Compute a producer, or the latest cache, inside a loop of the block."""
+    _move(s, "compute_at", _one(s, s.producers(), "a producer, or cache_read first"), edit, False)
+
+
+@verb(weight=4)
+def reverse_compute_at(s: Sketch, edit: Edit) -> None:
+    """Compute a consumer, or the latest cache, inside a loop of the block."""
+    _move(s, "reverse_compute_at", _one(s, s.consumers(), "a consumer, or cache_write first"), edit, True)
+
+
+@verb(weight=2)
+def inline(s: Sketch, edit: Edit) -> None:
+    """Inline a producer into the block."""
+    block = _one(s, [b for b in s.producers() if set(b.kinds) <= {SPATIAL}], "an elementwise producer")
+    s.step("compute_inline", block)
+    s.remove(block)
+    for other in (other for other in s.blocks if block.writes[0] in other.reads):
+        other.reads = list(dict.fromkeys([x for x in other.reads if x not in block.writes] + block.reads))
+        other.source = None
+
+
+@verb(weight=2)
+def reverse_inline(s: Sketch, edit: Edit) -> None:
+    """Inline a consumer into the block. For a reduction, fuse its epilogue."""
+    block = _one(s, [b for b in s.consumers() if set(b.kinds) <= {SPATIAL}], "an elementwise consumer")
+    s.step(
+        *(("fuse_reduction_epilogue", s.focus, block) if s.focus.init else ("reverse_compute_inline", block))
+    )
+    s.remove(block)
+    s.focus.writes, s.focus.source = block.writes, None
+
+
+def _index_map(s: Sketch, rank: int, factor: int, kinds: str = "") -> str:
+    if not 0 < rank <= 10:
+        raise Unfit("it needs from one to ten axes")
+    names = [f"i{place}" for place in range(rank)]
+    parts, place = list(names), s.rng.randrange(rank)
+    factor, way = factor or s.rng.randint(2, 4), s.rng.randrange(4)
+    if way < 2 or rank == 1:
+        parts[place : place + 1] = [f"{names[place]} // {factor}", f"{names[place]} % {factor}"]
+    elif way == 2 and not kinds:
+        parts[place : place + 1] = [f"({names[place]} + 1) {op} {factor}" for op in ("//", "%")]
+    if way:
+        s.rng.shuffle(parts)
+    return f"lambda {', '.join(names)}: ({', '.join(parts)},)"
+
+
+def _temporary(s: Sketch) -> Block:
+    """A block that writes a buffer of the kernel's own. Those of its signature must stay as they are."""
+    blocks = [block for block in (s.focus, *s.producers()) if block.writes[0] not in s.parameters]
+    return _one(s, blocks, "a temporary buffer, or cache_read first")
+
+
+@verb(("padded",), weight=2)
+def layout(s: Sketch, edit: Edit) -> None:
+    """Change the layout of a temporary buffer."""
+    block = _temporary(s)
+    shape = s.shapes[block.writes[0]]
+    mapping = _index_map(s, len(shape), edit.factor)
+    cut = re.search(r"i(\d)( \+ 1\))? // (\d+)", mapping)
+    extent = shape[int(cut[1])] if cut else None
+    padded = bool(cut and (cut[2] or not (isinstance(extent, int) and extent and extent % int(cut[3]) == 0)))
+    if (edit.word and not padded) or (padded and s.gpu):
+        raise Unfit("it needs a CPU, and an extent that the factor does not divide, to pad")
+    zero = 0.0 if "float" in s.dtypes[block.writes[0]] else 0
+    s.step("transform_layout", block, block.writes[0], mapping, **({"pad_value": zero} if padded else {}))
+    s.shapes[block.writes[0]] = (0,) * (mapping.partition(":")[2].count(","))
+    s.focus.source = None
+
+
+@verb(weight=0.7)
+def block_layout(s: Sketch, edit: Edit) -> None:
+    """Change the axes of the block, and its loops with them. No schedule step can follow."""
+    if s.gpu:
+        raise Unfit("it needs a CPU")
+    s.step("transform_block_layout", s.focus, _index_map(s, len(s.focus.kinds), edit.factor, s.focus.kinds))
+    s.sealed = True
+
+
+@verb(weight=1)
+def align(s: Sketch, edit: Edit) -> None:
+    """Pad the rows of a temporary buffer to a stride."""
+    block = _temporary(s)
+    if (rank := len(s.shapes[block.writes[0]])) < 2:
+        raise Unfit("it needs a temporary buffer with two axes")
+    factor = edit.factor or s.rng.choice((2, 4, 8, 32))
+    s.step("storage_align", block, 0, s.rng.randrange(rank - 1), factor, s.rng.randrange(factor))
+
+
+@verb(SCOPES, weight=0.5)
+def set_scope(s: Sketch, edit: Edit) -> None:
+    """Move a temporary buffer to another kind of memory."""
+    s.step("set_scope", _temporary(s), 0, _scope(s, edit))
+
+
+_BLOCK_NOTES = ("double_buffer_scope", "tirx.manifest_shared_memory_local_stage")
+
+
+@verb(_BLOCK_NOTES, weight=0)
+def mark_cache(s: Sketch, edit: Edit) -> None:
+    """Annotate the latest cache: for double buffering, or for staging through registers."""
+    key = edit.word or _BLOCK_NOTES[0]
+    if not s.cache or s.cache not in s.blocks or (key != _BLOCK_NOTES[0] and "shared" not in s.cache.name):
+        raise Unfit("it needs cache_read first, into shared memory for all but double buffering")
+    s.step("annotate", s.cache, key, int(key != _BLOCK_NOTES[0]))
+
+
+@verb(weight=0)
+def read_at(s: Sketch, edit: Edit) -> None:
+    """Have TVM copy what the threads of a GPU block read into shared memory. No schedule step can follow."""
+    thread = next((loop for loop in above(s.focus) if loop.mark == "threadIdx.x"), None)
+    if not thread:
+        raise Unfit("it needs launch first")
+    s.step("read_at", thread, s.focus, s.focus.reads.index(_read(s)), "shared")
+    s.sealed = True
+
+
+@verb(weight=0.7)
+def rolling_buffer(s: Sketch, edit: Edit) -> None:
+    """Keep only a moving window of a producer that was moved inside. No schedule step can follow."""
+    marked = any(loop.mark for loop in above(s.focus))
+    if not s.cache or s.cache not in s.producers() or "moved to" not in s.named or marked:
+        raise Unfit("it needs compute_at first, in plain loops")
+    s.step("rolling_buffer", s.cache, 0)
+    s.sealed = True
+
+
+def slides(block: Block, s: Sketch) -> bool:
+    """It reads a producer at the sum of its first axis and another."""
+    made = {name for other in s.blocks if other is not block for name in other.writes}
+    loads = [t for t in trees.all_terms(block.source.body if block.source else ()) if t.op == "load"]
+    sums = [x for load in loads if load.text in made for x in load.operands if getattr(x, "op", "") == "+"]
+    axes = [axis.name for axis in block.source.axes] if block.source else []
+    return any(axes[0] in (names := set(n.variables(x))) and len(names) > 1 for x in sums)
+
+
+def pads(block: Block) -> bool:
+    body = block.source.body if block.source else ()
+    return any(isinstance(s, n.Store) and getattr(s.value, "op", "") == "select" for s in body)
+
+
+@verb(weight=1.5)
+def decompose_padding(s: Sketch, edit: Edit) -> None:
+    """Fill the padding of a buffer in a block of its own."""
+    s.focus = block = _one(s, [block for block in s.blocks if pads(block)], "a block that pads")
+    loop = s.loop(edit)
+    s.step("decompose_padding", block, loop)
+    extents = [other.extent for other in above(block)[len(above(loop)) :]]
+    assert loop.parent
+    filler = Block(f"{block.name}_pad_const", block.kinds, [], block.writes)
+    s.nest(filler, extents, SPATIAL * len(extents), loop.parent, loop.parent.children.index(loop))
+    block.source = None
+
+
+@verb(weight=0.7)
+def pad_einsum(s: Sketch, edit: Edit) -> None:
+    """Round the extents of a contraction up to a multiple. No schedule step can follow."""
+    if not s.focus.init or s.gpu:
+        raise Unfit("it needs a reduction on a CPU")
+    s.step("pad_einsum", s.focus, [edit.factor or s.rng.choice((1, 2, 4)) for _ in s.focus.kinds])
+    s.sealed = True
+
+
+@verb(weight=3)
+def refocus(s: Sketch, edit: Edit) -> None:
+    """Go on with the latest cache, or else with another block."""
+    s.focus, s.cache = s.cache, None

@@ -1,0 +1,337 @@
+"""Edits that become schedule steps on loops."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ....programs.tir import intrinsics
+from ....programs.tir.parser import THREADS
+from .edits import Edit, Unfit, verb
+from .sketch import REDUCE, SPATIAL, Block, Loop, Sketch, above, adopt, blocks_in, branch_of
+
+
+def _divisors(loop: Loop) -> list[int]:
+    return [factor for factor in range(2, 17) if loop.extent and loop.extent % factor == 0]
+
+
+def _divide(s: Sketch, loop: Loop, factor: int, outer: bool = False) -> tuple[Loop, Loop]:
+    s.step("split", loop, [factor, None] if outer else [None, factor])
+    rest = loop.extent and -(-loop.extent // factor)
+    inner = Loop(rest if outer else factor, loop.kind)
+    adopt(inner, loop.children)
+    loop.extent, loop.axis, loop.children = factor if outer else rest, "", []
+    adopt(loop, [inner])
+    s.named |= {"outer": loop, "inner": inner}
+    return loop, inner
+
+
+def _join(s: Sketch, loops: Sequence[Loop]) -> Loop:
+    if len(loops) > 1:
+        s.step("fuse", *loops)
+        extents, children = [loop.extent for loop in loops], loops[-1].children
+        loops[0].extent = None if None in extents else math.prod(extent or 0 for extent in extents)
+        loops[0].children, loops[0].axis = [], ""
+        adopt(loops[0], children)
+    return loops[0]
+
+
+def _arrange(s: Sketch, order: Sequence[Loop]) -> None:
+    """The loops must be a chain."""
+    old = sorted(order, key=lambda loop: len(above(loop)))
+    if list(order) == old:
+        return
+    s.step("reorder", *order)
+    parent, children = old[0].parent, old[-1].children
+    assert parent
+    place = parent.children.index(old[0])
+    del parent.children[place]
+    for loop in order:
+        loop.children = []
+        adopt(parent, [loop], place)
+        parent, place = loop, 0
+    adopt(parent, children)
+
+
+def _alike(s: Sketch, loop: Loop) -> list[Loop]:
+    return list(itertools.takewhile(lambda other: other.kind == loop.kind and not other.mark, s.chain(loop)))
+
+
+@verb(("even", "uneven"), weight=8)
+def split(s: Sketch, edit: Edit) -> None:
+    """Split a loop into an outer one and an inner one of `factor` iterations."""
+    loop, word = s.loop(edit), edit.word or s.rng.choice(("even", ""))
+    divisors = _divisors(loop)
+    fitting = {
+        "even": divisors[:-1] or divisors,
+        "uneven": [f for f in (2, 3, 4, 5) if f not in divisors],
+    }.get(word)
+    factor = edit.factor or s.rng.choice(fitting or (2, 2, 3, 4, 4, 8))
+    _divide(s, loop, factor, outer=not (edit.factor or edit.word or edit.loop) and s.rng.random() < 0.3)
+
+
+@verb(weight=3)
+def fuse(s: Sketch, edit: Edit) -> None:
+    """Fuse neighbouring loops into one."""
+    chains = [chain for loop in above(s.focus) if len(chain := _alike(s, loop)) > 1]
+    if not chains:
+        raise Unfit("it needs two nested loops of one kind")
+    chain = s.rng.choice(chains)
+    s.named = {"outer": (fused := _join(s, chain[: s.rng.randint(2, len(chain))])), "inner": fused}
+
+
+@verb(weight=4)
+def reorder(s: Sketch, edit: Edit) -> None:
+    """Shuffle nested loops. The loop that is named becomes the innermost."""
+    chains = [chain for loop in above(s.focus) if len(chain := s.chain(loop)) > 1]
+    if not chains:
+        raise Unfit("it needs two nested loops")
+    chain = max(chains, key=len)
+    last = s.loop(edit, free=False) if edit.loop else None
+    _arrange(s, sorted(chain, key=lambda loop: loop is last) if last else s.rng.sample(chain, len(chain)))
+
+
+@verb(weight=2)
+def tile(s: Sketch, edit: Edit) -> None:
+    """Split several loops, and move all the inner halves inwards."""
+    chain = s.chain(s.loop(Edit(""), "outermost"))[-3:]
+    halves = [_divide(s, loop, edit.factor or s.rng.randint(2, 4)) for loop in chain if not loop.mark]
+    if len(halves) < len(chain):
+        raise Unfit("it needs loops that are not bound or annotated yet")
+    _arrange(s, [half[side] for side in (0, 1) for half in halves])
+
+
+@verb(weight=0.7)
+def partition(s: Sketch, edit: Edit) -> None:
+    """Cut a loop into consecutive loops. No schedule step can follow."""
+    loop = s.loop(edit)
+    if not loop.extent or loop.extent < 2 or s.gpu:
+        raise Unfit("it needs a constant loop of two iterations, on a CPU")
+    s.step("loop_partition", loop, [min(edit.factor or s.rng.randint(1, 4), loop.extent - 1), None])
+    s.sealed = True
+
+
+@verb(weight=0.5)
+def unit_loop(s: Sketch, edit: Edit) -> None:
+    """Add a loop of one iteration."""
+    nodes: list[Loop | Block] = [s.focus, *above(s.focus)]
+    _wrap(s, s.rng.choice(nodes))
+
+
+def _wrap(s: Sketch, node: Loop | Block) -> Loop:
+    s.step("add_unit_loop", node)
+    parent = node.parent
+    assert parent
+    place = parent.children.index(node)
+    del parent.children[place]
+    adopt(parent, [loop := Loop(1, SPATIAL)], place)
+    adopt(loop, [node])
+    return loop
+
+
+@verb(weight=0.7)
+def merge(s: Sketch, edit: Edit) -> None:
+    """Merge the outermost loops of two blocks."""
+    tops = [child for child in s.root.children if isinstance(child, Loop)]
+    pairs = [(a, b) for a, b in itertools.pairwise(tops) if a.extent == b.extent and not (a.mark or b.mark)]
+    if not pairs:
+        raise Unfit("it needs two loop nests that start alike")
+    first, second = s.rng.choice(pairs)
+    s.step("merge", first, second)
+    s.root.children.remove(second)
+    adopt(first, second.children, len(first.children))
+
+
+def _mark(s: Sketch, name: str, loop: Loop, *arguments: str) -> None:
+    s.step(name, loop, *arguments)
+    loop.mark = arguments[0] if arguments else name
+
+
+def _constant(loop: Loop) -> Loop:
+    if loop.extent in (None, 1):
+        raise Unfit("it needs a loop with a constant extent of two or more")
+    return loop
+
+
+def _holds(loop: Loop, mark: str) -> bool:
+    around = (other for block in blocks_in(loop) for other in above(block))
+    return any(other.mark.startswith(mark) for other in around)
+
+
+@verb(weight=1.5)
+def parallel(s: Sketch, edit: Edit) -> None:
+    """Run a loop on several threads of the CPU."""
+    loop = s.loop(edit, "spatial")
+    if s.gpu or _holds(loop, "parallel") or _holds(loop, "vectorize"):
+        raise Unfit("it needs a CPU, and a nest that is neither parallel nor vectorized")
+    _mark(s, "parallel", loop)
+
+
+@verb(weight=3)
+def vectorize(s: Sketch, edit: Edit) -> None:
+    """Vectorize a spatial loop."""
+    loop = _constant(s.loop(edit, "spatial" if s.rng.random() < 0.5 else "innermost"))
+    if loop.kind != SPATIAL or _holds(loop, "vectorize") or (s.gpu and (loop.extent or 9) > 4):
+        raise Unfit("it needs a spatial loop in a nest that is not vectorized, of at most 4 on a GPU")
+    if any(other.mark for block in blocks_in(loop) for other in above(block)[len(above(loop)) :]):
+        raise Unfit("it needs plain loops inside")
+    _mark(s, "vectorize", loop)
+
+
+@verb(weight=2)
+def unroll(s: Sketch, edit: Edit) -> None:
+    """Unroll a loop."""
+    _mark(s, "unroll", _constant(s.loop(edit)))
+
+
+@verb(THREADS, weight=1.5)
+def bind(s: Sketch, edit: Edit) -> None:
+    """Bind a loop to a virtual thread, or to a thread of a GPU."""
+    thread = edit.word or s.rng.choice(("vthread.x", "vthread.y"))
+    loop = s.loop(edit, "spatial")
+    if any(other.mark in (thread, "vectorize") for other in above(s.focus)) or not (
+        s.gpu or thread[0] == "v"
+    ):
+        raise Unfit(f"it needs a nest that is not vectorized, and a target with {thread} to spare")
+    _mark(s, "bind", loop if thread[0] == "b" else _constant(loop), thread)
+
+
+_LOOP_NOTES = ("pragma_auto_unroll_max_step", "pragma_loop_partition_hint")
+
+
+@verb(_LOOP_NOTES, weight=1.5)
+def pragma(s: Sketch, edit: Edit) -> None:
+    """Ask for a loop to be unrolled automatically, or partitioned at its boundary."""
+    loop, key = s.loop(edit, free=False), edit.word or s.rng.choice(_LOOP_NOTES)
+    s.step("annotate", loop, key, 1 if "hint" in key else edit.factor or s.rng.choice((8, 16, 64)))
+    if "unroll" in key:
+        s.step("annotate", loop, "pragma_unroll_explicit", s.rng.choice((0, 1, 1)))
+    loop.mark = loop.mark or key
+
+
+@verb(("async",), weight=1)
+def pipeline(s: Sketch, edit: Edit) -> None:
+    """Overlap the iterations of the loop that a producer was moved to, as a software pipeline."""
+    loop = s.named.get("moved to")
+    if not loop or loop not in above(s.focus) or loop.mark or len(loop.children) < 2 or loop.kind not in "SR":
+        raise Unfit("it needs compute_at first, at a loop that is not bound or annotated")
+    consumer = max(branch_of(s.focus, loop), 1)
+    lag = edit.factor or s.rng.choice((1, 1, 1, 2, 3))
+    stages = [0 if place < consumer else lag + (place > consumer) for place in range(len(loop.children))]
+    s.step("annotate", loop, "software_pipeline_stage", stages)
+    s.step("annotate", loop, "software_pipeline_order", list(range(len(stages))))
+    if edit.word and s.gpu:
+        s.step("annotate", loop, "software_pipeline_async_stages", [0])
+    loop.mark, s.pipelined = "pipeline", True
+
+
+@verb(weight=2)
+def decompose_reduction(s: Sketch, edit: Edit) -> None:
+    """Give the initialisation of a reduction a block of its own."""
+    loops = above(s.focus)
+    if not s.focus.init or not (first := next((loop for loop in loops if loop.kind == REDUCE), None)):
+        raise Unfit("it needs a reduction")
+    _decompose(s, s.rng.choice([loop for loop in loops[: loops.index(first)] if not loop.mark] + [first]))
+
+
+def _decompose(s: Sketch, loop: Loop) -> None:
+    block = s.focus
+    s.step("decompose_reduction", block, loop)
+    spatial = [other.extent for other in above(block)[len(above(loop)) :] if other.kind == SPATIAL]
+    init = Block(f"{block.name}_init", block.kinds.replace(REDUCE, ""), [], block.writes)
+    assert loop.parent
+    s.nest(init, spatial, SPATIAL * len(spatial), loop.parent, loop.parent.children.index(loop))
+    block.name, block.init = f"{block.name}_update", False
+
+
+@verb(weight=1.5)
+def rfactor(s: Sketch, edit: Edit) -> None:
+    """Compute partial results of a reduction, one for each iteration of a reducing loop."""
+    block, loop = s.focus, s.loop(edit, "reduce")
+    if not block.init or loop.kind != REDUCE or len(s.chain(above(block)[0])) < len(above(block)):
+        raise Unfit("it needs a reduction that is alone in its loops")
+    s.step("rfactor", loop, s.rng.choice((0, 0, -1)))
+    loops, buffers = above(block), [f"{name}.rf" for name in block.writes]
+    partial = Block(f"{block.name}_rf", block.kinds + SPATIAL, block.reads, buffers, True)
+    kinds = "".join(SPATIAL if other is loop else other.kind for other in loops)
+    place, kept = (
+        branch_of(block, s.root),
+        [other for other in loops if other is loop or other.kind == SPATIAL],
+    )
+    s.remove(block)
+    s.nest(block, [other.extent for other in kept], "".join(other.kind for other in kept), s.root, place)
+    s.nest(partial, [other.extent for other in loops], kinds, s.root, place)
+    s.shapes |= dict.fromkeys(buffers, (0, *s.shapes[block.writes[0]]))
+    s.dtypes |= dict.fromkeys(buffers, s.dtypes[block.writes[0]])
+    block.reads, block.source, s.cache = buffers, None, partial
+
+
+@verb(weight=0.7)
+def blockize(s: Sketch, edit: Edit) -> None:
+    """Make a block of a loop and all that is inside it."""
+    loop = s.loop(edit)
+    if list(blocks_in(loop)) != [s.focus]:
+        raise Unfit("it needs a loop that holds one block")
+    _enclose(s, loop, "blockize")
+
+
+def _enclose(s: Sketch, loop: Loop, name: str, *arguments: str) -> None:
+    s.step(name, loop, *arguments)
+    parent = loop.parent
+    assert parent
+    parent.children[parent.children.index(loop)] = block = s.focus
+    block.name, block.parent, block.source = f"{block.name}_o", parent, None
+
+
+@verb(weight=1)
+def tensorize(s: Sketch, edit: Edit) -> None:
+    """Map a tile of the innermost loops to a tensor intrinsic."""
+    block = s.focus
+    chain = s.chain(above(block)[0]) if above(block) else []
+    loops = list(
+        itertools.takewhile(lambda loop: loop.axis and _divisors(loop) and not loop.mark, chain[::-1])
+    )
+    if not (block.source and intrinsics.fits(block.source) and loops and chain == above(block)):
+        raise Unfit("it needs a block with plain indices, whose innermost loop has a constant extent")
+    tile = {loop.axis: s.rng.choice(_divisors(loop)[:3]) for loop in loops[: s.rng.randint(1, 3)][::-1]}
+    halves = [_divide(s, loop, tile[loop.axis]) for loop in chain[-len(tile) :]]
+    _arrange(s, [half[side] for side in (0, 1) for half in halves])
+    name = intrinsics.name(block.source.name, tile)
+    if block.init:
+        _decompose(s, next(loop for loop in above(block) if loop.kind == REDUCE or loop is halves[0][1]))
+    _enclose(s, halves[0][1], "tensorize", name)
+
+
+@verb(weight=0)
+def launch(s: Sketch, edit: Edit) -> None:
+    """Spread the spatial loops over the blocks and threads of a GPU, with `factor` threads in a block."""
+    if not s.gpu:
+        raise Unfit("it needs a GPU as the target")
+    loops = above(s.focus)
+    if any("Idx" in loop.mark for loop in loops):
+        return
+    spatial = _alike(s, loops[0]) if loops and loops[0].kind == SPATIAL else []
+    fused = _join(s, spatial) if spatial else _wrap(s, loops[0] if loops else s.focus)
+    outer, inner = _divide(s, fused, edit.factor or s.rng.choice([*_divisors(fused)[:3], 4, 8, 32]))
+    _mark(s, "bind", outer, "blockIdx.x")
+    _mark(s, "bind", inner, "threadIdx.x")
+
+
+@verb(("vectorized",), weight=0)
+def cooperate(s: Sketch, edit: Edit) -> None:
+    """Let the threads of a GPU block share the copying into shared memory."""
+    thread = next((loop for loop in above(s.focus) if loop.mark == "threadIdx.x"), None)
+    own = (
+        [loop for loop in above(s.cache) if loop not in above(s.focus)]
+        if s.cache in s.blocks and s.cache
+        else []
+    )
+    if not (thread and thread.extent and own) or any(loop.mark for loop in own):
+        raise Unfit("it needs launch, cache_read and compute_at first")
+    loop = _join(s, own)
+    lanes = _divide(s, loop, s.rng.choice((2, 4)))[1] if edit.word else None
+    _mark(s, "bind", _divide(s, loop, thread.extent)[1], "threadIdx.x")
+    if lanes:
+        _mark(s, "vectorize", lanes)
+    s.named["inner"] = thread

@@ -1,0 +1,159 @@
+"""An optimisation pattern: what a seed must have, the edits and settings that give a pass work, and that pass."""
+
+from __future__ import annotations
+
+import functools
+import random
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from ....core.errors import InvalidProgram
+from ....programs.tir import intrinsics, printer, steps
+from ....programs.tir.program import Program
+from . import block_steps, edits, loop_steps, rewrites
+from .edits import VERBS, Edit, Unfit
+from .sketch import SPATIAL, Block, Sketch, above
+
+__all__ = ["FEATURES", "MAX_EDITS", "VERBS", "Pattern", "apply", "check", "may_fit", "rewrites"]
+
+MAX_EDITS = 16
+_KEEP_THE_BLOCKS = ("split", "fuse", "unroll", "vectorize", "pragma", "align", "layout", "refocus")
+#: What a pattern can ask of the block that it works on.
+FEATURES: dict[str, Callable[[Block, Sketch], bool]] = {
+    "reduction": lambda block, _: block.init and SPATIAL in block.kinds and "O" not in block.kinds,
+    "elementwise": lambda block, _: set(block.kinds) == {SPATIAL},
+    "nested loops": lambda block, _: len(above(block)) > 1,
+    "one loop": lambda block, sketch: len(above(block)) == 1 and len(sketch.blocks) == 1,
+    "static extents": lambda block, _: all(loop.extent for loop in above(block)),
+    "reads": lambda block, _: bool(block.reads),
+    "two reads": lambda block, _: len(block.reads) > 1,
+    "producer": lambda block, sketch: any(set(other.writes) & set(block.reads) for other in sketch.blocks),
+    "consumer": lambda block, sketch: any(set(other.reads) & set(block.writes) for other in sketch.blocks),
+    "sliding window": block_steps.slides,
+    "padding": lambda block, _: block_steps.pads(block),
+    "plain indices": lambda block, _: block.source is not None and intrinsics.fits(block.source),
+}
+
+
+class Pattern(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    name: str
+    #: The pass that must then change the module.
+    target: str
+    #: Keys of `FEATURES`.
+    requires: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    config: steps.Config = {}
+    #: Passes to run by hand before the build.
+    passes: tuple[str, ...] = ()
+    #: All of CPUs or all of GPUs.
+    targets: tuple[str, ...] = steps.CPU_TARGETS
+    #: The model that wrote it.
+    model: str = ""
+
+
+def check(pattern: Pattern) -> None:
+    """Raises `InvalidProgram`."""
+    if not re.fullmatch(r"[A-Z]\w{1,60}", pattern.target, re.ASCII) or len(pattern.edits) > MAX_EDITS:
+        raise InvalidProgram(
+            f"a pattern needs the name of a pass as its target, and at most {MAX_EDITS} edits"
+        )
+    for kind, names, known in (
+        ("feature", pattern.requires, FEATURES),
+        ("pass", pattern.passes, steps.PASSES),
+    ):
+        if unknown := [name for name in names if name not in known]:
+            raise InvalidProgram(f"unknown {kind} {unknown[0][:40]!r}; valid choices: {', '.join(known)}")
+    if not any(set() < set(pattern.targets) <= set(kind) for kind in (steps.CPU_TARGETS, steps.GPU_TARGETS)):
+        raise InvalidProgram(
+            f"the targets must be some of {steps.CPU_TARGETS}, or some of {steps.GPU_TARGETS}"
+        )
+    steps.check_config(pattern.config)
+    for edit in pattern.edits:
+        edits.check(edit)
+
+
+def may_fit(pattern: Pattern, source: str) -> bool:
+    """A quick look at a seed, before it has sizes or is edited."""
+    if any(edit.do in ("producer", "consumer", "select") for edit in pattern.edits):
+        return True
+    return (
+        any(features.issuperset(pattern.requires) for features in _features(source)) or not pattern.requires
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _features(source: str) -> list[set[str]]:
+    sketch = Sketch(Program(source=source).template, random.Random(0), gpu=False)
+    return [
+        {"static extents", *(name for name, holds in FEATURES.items() if holds(block, sketch))}
+        for block in sketch.blocks
+    ]
+
+
+def _rewrite(program: Program, edit: Edit, rng: random.Random) -> Program:
+    try:
+        result: Program = VERBS[edit.do].function(program, edit, rng)
+        return replace(result, source=printer.script(result.template))
+    except InvalidProgram as error:
+        raise Unfit(f"{edit.do} does not fit: {error}") from error
+
+
+def _schedule(sketch: Sketch, edit: Edit) -> None:
+    if sketch.sealed or (sketch.pipelined and edit.do not in _KEEP_THE_BLOCKS):
+        raise Unfit(f"{edit.do} cannot follow {steps.name_of(sketch.steps[-1])}")
+    try:
+        VERBS[edit.do].function(sketch, edit)
+    except Unfit as error:
+        raise Unfit(f"{edit.do} does not fit: {error}") from error
+
+
+def apply(
+    pattern: Pattern,
+    program: Program,
+    rng: random.Random,
+    target: str = "",
+    before: Sequence[Edit] = (),
+    after: Sequence[Edit] = (),
+    block: str = "",
+) -> Program:
+    """Raises `Unfit`. The edits `before` and `after` are left out where they do not fit.
+
+    `block` is the one to work on, if that is not to be drawn. Steps that the program has are dropped.
+    """
+    target = target or pattern.targets[0]
+    loose = [
+        *((edit, True) for edit in before),
+        *((edit, False) for edit in pattern.edits),
+        *((edit, True) for edit in after),
+    ]
+    for edit, optional in (pair for pair in loose if VERBS[pair[0].do].rewrites):
+        with suppress(*[Unfit] * optional):
+            program = _rewrite(program, edit, rng)
+    try:
+        sketch = Sketch(program.kernel, rng, target in steps.GPU_TARGETS)
+    except InvalidProgram as error:
+        raise Unfit(str(error)) from error
+    fitting = [b for b in sketch.blocks if all(FEATURES[feature](b, sketch) for feature in pattern.requires)]
+    if not (fitting := [b for b in fitting if b.name == block] or fitting) and (
+        pattern.requires or sketch.gpu
+    ):
+        raise Unfit(f"no block has all of: {', '.join(pattern.requires) or 'a store'}")
+    sketch.focus = rng.choices(fitting, [1 + len(b.kinds) ** 2 for b in fitting])[0] if fitting else None
+    for edit, optional in (pair for pair in loose if not VERBS[pair[0].do].rewrites):
+        with suppress(*[Unfit] * optional):
+            _schedule(sketch, edit)
+    if sketch.gpu and "DefaultGPUSchedule" not in pattern.passes:
+        for each in sketch.blocks:
+            sketch.focus = each
+            loop_steps.launch(sketch, Edit("launch"))
+    return replace(
+        program,
+        steps=tuple(map(steps.checked, sketch.steps)),
+        passes=pattern.passes,
+        config=pattern.config,
+        target=target,
+    )

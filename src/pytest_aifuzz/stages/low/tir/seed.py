@@ -1,0 +1,68 @@
+"""A seed: a kernel as a template over its extents and its dtype."""
+
+from __future__ import annotations
+
+import functools
+import math
+import random
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+
+from ....core.errors import Unevaluable
+from ....programs.tir import nodes as n
+from ....programs.tir import trees
+from ....programs.tir.program import Program
+from ....programs.tir.scalars import evaluate
+from .rewrites import retyped
+
+_EXTENTS = (1, 2, 2, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 8, 9, 12, 16, 16, 17, 32)
+#: The reference takes about 10 microseconds for a store.
+_STORES = 700
+
+
+class Seed(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    name: str
+    #: What `ops=` knows it by.
+    operator: str
+    #: TVMScript. The names in the shapes of its parameters are sizes to draw, and float32 stands for any dtype.
+    source: str
+    #: What it computes, for `programs.tir.formulas`.
+    formula: str = ""
+    #: The values that a size may take, where not any will do. An empty list leaves it symbolic.
+    sizes: dict[str, tuple[int, ...]] = {}
+    #: The model that wrote it, or the part of TVM.
+    model: str = ""
+
+
+def _stores(body: Sequence[n.Statement], sizes: dict[str, int]) -> int:
+    """About how many run."""
+
+    def times(statement: n.Statement) -> int:
+        with suppress(Unevaluable, LookupError, ArithmeticError):
+            return int(evaluate(statement.extent, sizes)) if isinstance(statement, n.Loop) else 1
+        return 5
+
+    return sum(isinstance(s, n.Store) or _stores(trees.children(s), sizes) * times(s) for s in body)
+
+
+@functools.lru_cache(maxsize=2048)
+def _typed(source: str, dtype: str) -> Program:
+    program = Program(source=source)
+    return retyped(program, dtype) if dtype != "float32" else program.with_template(program.template)
+
+
+def instance(seed: Seed, rng: random.Random, dtype: str = "float32") -> Program:
+    """Raises `InvalidProgram`, as when it has a function that the dtype lacks."""
+    program = _typed(seed.source, dtype)
+    choices = {name: seed.sizes.get(name, _EXTENTS) for name in trees.symbols(program.template)}
+    sizes = {name: rng.choice(values) for name, values in choices.items() if values}
+    free = [name for name in sizes if name not in seed.sizes]
+    while (excess := _stores(program.template.body, sizes) / _STORES) > 1:
+        if max((sizes[name] for name in free), default=0) <= 2:
+            break
+        for _ in range(math.ceil(math.log2(excess))):
+            name = max(free, key=lambda name: sizes[name] * rng.uniform(0.5, 1))
+            sizes[name] = max(sizes[name] // 2, min(sizes[name], 2))
+    return Program(source=program.source, sizes=sizes)

@@ -1,0 +1,47 @@
+"""The seeds and patterns that come with the package. A language model wrote them, and the tests put each through the gate."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from functools import cache
+from importlib import resources
+
+import msgspec
+
+from ....programs.tir.steps import GPU_TARGETS
+from .edits import Edit
+from .pattern import Pattern
+from .seed import Seed
+
+MODEL = "Claude"
+_FILES = resources.files(__package__)
+
+
+def _seed(text: str) -> Seed:
+    """Comments say what it is: `# matmul_bias (matmul): A @ B + C`, and perhaps `# R in 2 3` or `# N is symbolic`."""
+    head = re.match(r"# (\w+) \(([\w.]+)\): (.*)", text)
+    assert head, text
+    sizes = {
+        name: tuple(map(int, values.split()))
+        for name, values in re.findall(r"(?m)^# (\w+) (?:in|is symbolic)(.*)", text)
+    }
+    return Seed(name=head[1], operator=head[2], formula=head[3], source=text, sizes=sizes, model=MODEL)
+
+
+@cache
+def seeds() -> list[Seed]:
+    files = sorted(_FILES.joinpath("seeds").iterdir(), key=lambda file: file.name)
+    return [_seed(text) for file in files for text in file.read_text("utf-8").strip().split("\n\n\n")]
+
+
+@cache
+def patterns() -> list[Pattern]:
+    found = []
+    for name, table in tomllib.loads(_FILES.joinpath("patterns.toml").read_text("utf-8")).items():
+        table["edits"] = [
+            msgspec.to_builtins(Edit.of(text)) for text in table.get("edits", "").split(";") if text
+        ]
+        table |= {"targets": GPU_TARGETS} if table.get("targets") == "gpu" else {}
+        found.append(msgspec.convert({"name": name, "model": MODEL, **table}, Pattern))
+    return found

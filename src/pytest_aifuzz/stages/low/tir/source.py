@@ -1,0 +1,69 @@
+"""The cases of stage low."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from ....core.case import Case, aim_of, aimed
+from ....core.errors import UsageError
+from ....core.settings import Selection
+from ....programs.tir import reducers
+from ... import Source
+from .library import Library
+from .synthesis import DTYPE_WEIGHTS, Synthesiser
+
+_MASK = 32
+
+
+class _Programs(Source):
+    dtypes = tuple(DTYPE_WEIGHTS)
+    examples = 20
+    guided = True
+
+    def __init__(self, directory: Path | None) -> None:
+        self._library = library = Library(directory)
+        self._synthesiser = cache(lambda selection: Synthesiser(selection, self._library))
+        self.passes = sorted({*(p.target for p in library.patterns), *(m.target for m in library.mutants)})
+
+    @property
+    def ops(self) -> Collection[str]:
+        """Legalised operators are not listed, since that would take TVM at collection."""
+        return sorted({seed.operator for seed in (*self._library.shipped_seeds, *self._library.own_seeds)})
+
+    def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
+        synthesiser = self._synthesiser(selection)
+        narrowed = selection.passes or selection.ops or selection.dtypes
+        if narrowed and not any(synthesiser.case(random.Random(seed)) for seed in range(3)):
+            wanted = f" for {', '.join(selection.passes)}" * bool(selection.passes)
+            raise UsageError(f"no TIR program{wanted} can be made from these operators, dtypes and targets")
+
+        # Hypothesis draws a seed, and then a byte for each schedule step: zero removes it.
+        @st.composite
+        def tir_programs(draw: st.DrawFn) -> Case:
+            if (case := synthesiser.case(random.Random(draw(st.binary(min_size=8, max_size=8))))) is None:
+                reject()
+            mask, reduction = draw(st.binary(min_size=_MASK, max_size=_MASK)), reducers.unschedule(case)
+            if all(mask[: reduction.parts]):
+                return case
+            smaller = reduction.build(
+                {index for index in range(reduction.parts) if index >= _MASK or mask[index]}
+            )
+            return aimed(smaller or case, aim_of(case)._replace(near_miss=True))
+
+        return tir_programs()
+
+    def prepare(self) -> None:
+        _ = self._library.legalised
+
+    def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
+        return self._synthesiser(selection).relative(case, rng)
+
+
+def source(format: str, directory: Path | None) -> Source:
+    return _Programs(directory)
