@@ -12,11 +12,11 @@ import statistics
 from pathlib import Path
 
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.outcome import Wishes
+from pytest_aifuzz.core.outcome import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
-from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.engine.isolated_compiler import triaging
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.load.corpus import Corpus
 from pytest_aifuzz.stages.load.diversity import Diversity
 from pytest_aifuzz.stages.load.order import Order
@@ -28,7 +28,7 @@ SEEDS = range(20)
 
 
 def instances(format):
-    corpus = load_source("load", format).corpus
+    corpus = load_generator("load", format).corpus
     return [instance for op in corpus.counts for instance in corpus.instances(op)]
 
 
@@ -42,13 +42,13 @@ def find_bugs(compiler, format, folder):
     path = folder / f"{compiler}-{format}.json"
     if not path.exists():
         backend = registry.loaded(compiler)
-        subject, pool = Subject("load", Limits(backend.timeout), backend, format=format), pool_of(format)
+        subject, pool = FuzzTarget("load", Limits(backend.timeout), backend, format=format), pool_of(format)
         bugs = dict.fromkeys(instance.id for instance in pool)
-        make = load_source("load", format).pool(Selection()).make
+        make = load_generator("load", format).pool(Selection()).make
         with triaging(subject, folder) as (runner, triager):
             for instance in pool:
                 if case := make(instance):
-                    outcome = runner.run(case, Wishes(one_build=backend.slow_builds))
+                    outcome = runner.run(case, RunOptions(skip_optimised=backend.slow_builds))
                     if sighting := triager.triage(case, outcome).sighting:
                         bugs[instance.id] = sighting.stored.finding.id
         path.write_text(json.dumps(bugs))

@@ -24,7 +24,7 @@ MAX_LINE = 200
 def entry(bug: shipped_bugs.Bug) -> str:
     stored = known.unpack(bug.issues[0])
     finding, case = stored.finding, load_case(stored)
-    place = finding.failure.place
+    place = finding.failure.site
     facts = [
         f"{finding.verdict.value} in {next(iter(finding.versions.values()))}",
         f"pass {', '.join(finding.blame)}" if finding.blame else "no pass blamed",

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 
 #: The compiler fixture is set up just before the item runs.
 FIRST_CASE = """
@@ -31,7 +31,7 @@ def test_first(case, compiler, imported):
 
 def main():
     for format in ("onnx", "torch", "keras"):
-        source = load_source("load", format)
+        source = load_generator("load", format)
         corpus, make = source.corpus, source.pool(Selection()).make
         usable = sum(any(map(make, corpus.instances(op))) for op in corpus.counts)
         total = sum(len(corpus.instances(op)) for op in corpus.counts)

@@ -10,7 +10,7 @@ import onnx
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of
-from pytest_aifuzz.core.outcome import Wishes
+from pytest_aifuzz.core.outcome import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.stages.draw import Stream
@@ -59,7 +59,7 @@ backend.load()
 # The graph is run whole, so one that ONNX Runtime declines for any of its nodes counts as a miss.
 with isolated(backend, Limits()) as runner:
     for case in aimed:
-        aim, outcome = aim_of(case), runner.run(case, Wishes(quick=True))
+        aim, outcome = aim_of(case), runner.run(case, RunOptions(fast_settings=True))
         fired = not set(aim.passes).isdisjoint(outcome.observations.fired.get("onnxruntime", ()))
         tried[aim.near_miss] += 1
         hit[aim.near_miss] += fired

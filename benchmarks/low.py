@@ -10,7 +10,7 @@ from measure import children_cpu
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of, definition
-from pytest_aifuzz.core.outcome import JUDGED, Wishes
+from pytest_aifuzz.core.outcome import JUDGED, RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.tir.format import FORMAT
@@ -36,7 +36,7 @@ with isolated(backend, Limits(timeout=backend.timeout), "tir") as runner:
         if case is None:
             verdicts["rejected"] += 1
             continue
-        outcome = runner.run(case, Wishes(quick=True))
+        outcome = runner.run(case, RunOptions(fast_settings=True))
         passes, aim = outcome.observations.fired.get("tvm", []), aim_of(case)
         verdicts[screened(case, outcome).verdict] += 1
         fired.update(passes)

@@ -8,8 +8,8 @@ from measure import children_cpu
 
 import aifuzz
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.context import Trace
-from pytest_aifuzz.core.outcome import Failed, Wishes
+from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.outcome import Failed, RunOptions
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high.relax.programs import solvable
 
@@ -41,7 +41,7 @@ def measure(oracle, policy, count):
             following.value = index + 1
             judged.value += 1
             bindings.value += len(format_of(case).ops(case))
-            with suppress(Failed, aifuzz.Unsupported), Trace(Wishes(quick=True)).active():
+            with suppress(Failed, aifuzz.Unsupported), RunContext(RunOptions(fast_settings=True)).active():
                 oracle(case)
 
     start, crashes = children_cpu(), 0

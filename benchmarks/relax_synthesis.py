@@ -7,10 +7,10 @@ from pathlib import Path
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of
 from pytest_aifuzz.core.messages import headline
-from pytest_aifuzz.core.outcome import Wishes
+from pytest_aifuzz.core.outcome import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.engine.isolated_compiler import isolated
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -24,7 +24,7 @@ def share(part, whole):
     return f"{part:,} of {whole:,} ({part / whole:.1%})"
 
 
-source = load_source("high", "relax", options.dir)
+source = load_generator("high", "relax", options.dir)
 source.prepare()
 stream = Stream(source.strategy(Selection()), options.seed, "benchmark")
 cases = [case for index in range(options.n) if (case := stream.case(index)) and aim_of(case).passes]
@@ -34,7 +34,7 @@ backend = registry.load_backend("tvm")
 backend.load()
 with isolated(backend, Limits(), "relax") as runner:
     for case in cases:
-        aim, outcome = aim_of(case), runner.run(case, Wishes(quick=True))
+        aim, outcome = aim_of(case), runner.run(case, RunOptions(fast_settings=True))
         fired = not set(aim.passes).isdisjoint(outcome.observations.fired.get("tvm", ()))
         tried[aim.near_miss] += 1
         hit[aim.near_miss] += fired

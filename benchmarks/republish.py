@@ -13,13 +13,13 @@ from msgspec.structs import replace
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.outcome import Verdict
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.results import known, shipped_bugs
 from pytest_aifuzz.results.finding_files import record
 from pytest_aifuzz.results.store import case_files, load_case
 from pytest_aifuzz.triage import needs
-from pytest_aifuzz.triage.investigation import Investigation, rerun, wishes_of
+from pytest_aifuzz.triage.investigation import Investigation, rerun, run_options_of
 from pytest_aifuzz.triage.second_opinion import SecondOpinion
 
 #: The seconds after which a variant of a hang counts as the same hang.
@@ -29,8 +29,10 @@ PATIENCE = 2.0
 def renewed(issue, backend):
     stored = known.unpack(issue)
     old, case = stored.finding, load_case(stored)
-    subject = Subject(old.stage, Limits(old.timeout, old.memory), backend, test=old.test, format=case.format)
-    with isolated(backend, subject.limits, case.format) as runner:
+    target = FuzzTarget(
+        old.stage, Limits(old.timeout, old.memory), backend, test=old.test, format=case.format
+    )
+    with isolated(backend, target.limits, case.format) as runner:
         outcome = rerun(old, case, runner, old.tolerance)
         if outcome.verdict is Verdict.LIMIT:
             print(f"{issue.id} is dropped as a documented limit: {outcome.reason}")
@@ -42,25 +44,30 @@ def renewed(issue, backend):
                 f"{issue.id} is left as it is: {outcome.failure.message if outcome.failure else outcome.verdict}"
             )
             return issue
-        study = Investigation(case, outcome, runner, wishes_of(old, old.tolerance), PATIENCE)
-        study.id, study.blame, study.operator, study.flaky = old.id, old.blame, old.operator, old.flaky
-        if not study.flaky:
-            needs.find_needs(study)
+        investigation = Investigation(case, outcome, runner, run_options_of(old, old.tolerance), PATIENCE)
+        investigation.id, investigation.blame, investigation.operator, investigation.flaky = (
+            old.id,
+            old.blame,
+            old.operator,
+            old.flaky,
+        )
+        if not investigation.flaky:
+            needs.find_needs(investigation)
             if old.trigger:  # Its case has lost the dtypes that it was met with and did not need.
-                study.trigger = replace(study.trigger, dtypes=old.trigger.dtypes)
-            if study.case is not case or not study.blame:
-                study.blame = study.guilty_passes(study.case)
-            needs.find_reach(study, subject)
-        study.confirm()
-        with closing(SecondOpinion(subject)) as elsewhere:
-            needs.note_outputs(study, subject, elsewhere.is_steady(study))
+                investigation.trigger = replace(investigation.trigger, dtypes=old.trigger.dtypes)
+            if investigation.case is not case or not investigation.blame:
+                investigation.blame = investigation.guilty_passes(investigation.case)
+            needs.find_reach(investigation, target)
+        investigation.confirm()
+        with closing(SecondOpinion(target)) as elsewhere:
+            needs.note_outputs(investigation, target, elsewhere.is_steady(investigation))
     new = replace(
-        record(study, subject, finished=True)[0], original_nodes=old.original_nodes, origin=old.origin
+        record(investigation, target, finished=True)[0], original_nodes=old.original_nodes, origin=old.origin
     )
     print(f"{issue.id} {new.title}: {'. '.join(new.needs)}", flush=True)
     if new.signature != old.signature:
         print(f"  its label has changed. It was {old.title}: {issue.reason}", flush=True)
-    return replace(issue, title=new.title, reproducer=known.pack(new, case_files(study.case)))
+    return replace(issue, title=new.title, reproducer=known.pack(new, case_files(investigation.case)))
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ import statistics
 import time
 
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.context import Trace
-from pytest_aifuzz.core.outcome import Wishes
+from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.outcome import RunOptions
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.oracles.compiler import Compiler
@@ -22,7 +22,7 @@ for count, sizes, shown in ((1000, {}, False), (600, {}, True), (60, {"nodes": (
         start = time.process_time()
         case = synthesis.case(random.Random(f"{shown} {seed}"))
         drawn = time.process_time()
-        judge(compiler.check, case, Trace(Wishes(quick=True)))
+        judge(compiler.check, case, RunContext(RunOptions(fast_settings=True)))
         rows.append(
             (len(case.program.graph.node), 1e3 * (drawn - start), 1e3 * (time.process_time() - drawn))
         )

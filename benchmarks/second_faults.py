@@ -19,7 +19,7 @@ from pathlib import Path
 from pytest_aifuzz.core.arrays import unpack
 from pytest_aifuzz.results import known, shipped_bugs
 from pytest_aifuzz.results.store import load_case
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 
 KINDS = (
     "every element",
@@ -34,10 +34,10 @@ MAX_RUNS = 4
 
 def selection(finding):
     """The options that aim a run at the bug's pass or operators, or None if no stage can."""
-    graphs, ops = load_source("high", "onnx"), set(finding.ops) - {"Identity"}
+    graphs, ops = load_generator("high", "onnx"), set(finding.ops) - {"Identity"}
     if passes := [name for name in finding.blame if name in graphs.passes]:
         return ["--aifuzz-stage=high", f"--aifuzz-pass={passes[0]}"]
-    if len(ops) == 1 and ops <= set(load_source("load", "onnx").ops) and not finding.blame:
+    if len(ops) == 1 and ops <= set(load_generator("load", "onnx").ops) and not finding.blame:
         stages = "load,high" if ops <= set(graphs.ops) else "load"
         return [f"--aifuzz-stage={stages}", f"--aifuzz-op={min(ops)}"]
     if 1 < len(ops) <= 3 and ops <= set(graphs.ops):

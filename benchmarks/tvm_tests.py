@@ -23,7 +23,7 @@ from pathlib import Path
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.errors import InvalidProgram, UsageError
-from pytest_aifuzz.core.outcome import FAILURES, Verdict, Wishes
+from pytest_aifuzz.core.outcome import FAILURES, RunOptions, Verdict
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.aside import Aside, Lost
@@ -93,7 +93,7 @@ def judged(drawn, runner):
     """As `aifuzz check` does, but a failure is neither confirmed nor blamed."""
     outcomes = []
     for case, *_ in drawn:
-        outcomes.append(outcome := screened(case, runner.run(case, Wishes())))
+        outcomes.append(outcome := screened(case, runner.run(case, RunOptions())))
         if outcome.failure:
             break
     outcome = min(outcomes, key=lambda x: (x.verdict not in FAILURES, x.verdict is not Verdict.PASS))
@@ -107,7 +107,7 @@ def judged(drawn, runner):
     if outcome.verdict is Verdict.UNDEFINED and outcome.reason.startswith("it builds"):
         verdict = "built, with no value to compare"
     failure = outcome.failure
-    pipeline = failure and failure.place.pipeline
+    pipeline = failure and failure.site.pipeline
     return verdict, f"{pipeline and pipeline.name}: {failure.message}" if failure else outcome.reason
 
 

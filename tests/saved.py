@@ -9,7 +9,7 @@ import onnx
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.core.case import Case, format_of
 from pytest_aifuzz.core.finding import Finding, Signature, Trigger
-from pytest_aifuzz.core.outcome import Failure, Place, Verdict
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
 from pytest_aifuzz.results.store import Store, case_files
 
 
@@ -40,7 +40,9 @@ def save(directory, case, *, key="", blame=(), compiler="onnxruntime", draft="",
         original_nodes=len(ops),
         shrunk=not draft,
         signature=signature,
-        failure=Failure(verdict, Place(compiler), key or "wrong values", key, "expected [1]\nactual   [7]"),
+        failure=Failure(
+            verdict, FailureSite(compiler), key or "wrong values", key, "expected [1]\nactual   [7]"
+        ),
         timeout=10,
         memory=2**30,
         **usual | fields,

@@ -4,15 +4,15 @@ import math
 
 from pytest_aifuzz.core.backend import Build
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict, Wishes
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Outcome, RunOptions, Verdict
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.records import DirectoryRecords
 from pytest_aifuzz.results.store import Store, case_files
 from pytest_aifuzz.triage.pipeline import Triager
 
-WRONG = Failure(Verdict.MISMATCH, Place(), "wrong values", blame=("my_pass",))
+WRONG = Failure(Verdict.MISMATCH, FailureSite(), "wrong values", blame=("my_pass",))
 
 
 class Scripted:
@@ -24,15 +24,15 @@ class Scripted:
         self.scripts = {Build.CHANGE: script, Build.BASE: base}
         self.runs = 0
 
-    def run(self, case, wishes, timeout=None):
+    def run(self, case, run_options, timeout=None):
         self.runs += 1
-        result = self.scripts[wishes.build](case)
+        result = self.scripts[run_options.build](case)
         if isinstance(result, Outcome):
             return result
         if not result:
             return Outcome(Verdict.PASS)
         failure = result if isinstance(result, Failure) else WRONG
-        place = Place(has_base=self.scripts[Build.BASE] is not None)
+        place = FailureSite(has_base=self.scripts[Build.BASE] is not None)
         return Outcome.of(Failure(failure.verdict, place, failure.message, failure.key, blame=failure.blame))
 
     def restart(self):
@@ -45,11 +45,11 @@ class Triage:
     def __init__(self, directory, script, issues=(), base=None, format="onnx"):
         self.runner = Scripted(script, base)
         self.store = Store(directory)
-        subject = Subject("high", Limits(), function="test_it", test="test_it", format=format)
+        subject = FuzzTarget("high", Limits(), function="test_it", test="test_it", format=format)
         self.triager = Triager(subject, self.runner, DirectoryRecords(subject, self.store, issues))
 
     def result(self, case):
-        return self.triager.triage(case, self.runner.run(case, Wishes()))
+        return self.triager.triage(case, self.runner.run(case, RunOptions()))
 
     def sighting(self, case):
         return self.result(case).sighting

@@ -10,7 +10,7 @@ from models import case_of, ops, sample
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.outcome import Failed, Verdict, Wishes
+from pytest_aifuzz.core.outcome import Failed, RunOptions, Verdict
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.onnx.builder import Builder
@@ -128,7 +128,7 @@ def test_onnxruntime_agrees_with_the_reference_on_generated_bodies():
     nested = [case for case in cases + sample(80, ops=CONTROL)[:30] if set(CONTROL) & set(ops(case))]
     # Any generated graph may be one that kills the compiler.
     with isolated(backend, Limits()) as runner:
-        outcomes = [runner.run(case, Wishes()) for case in nested]
+        outcomes = [runner.run(case, RunOptions()) for case in nested]
     assert sum(outcome.verdict is Verdict.PASS for outcome in outcomes) > 0.85 * len(nested) > 25
     assert not any(outcome.verdict in (Verdict.ERROR, Verdict.UNDEFINED) for outcome in outcomes)
 

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_aifuzz.core import notices
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.load import archive, cache
 from pytest_aifuzz.stages.load.recording import examples
 from pytest_aifuzz.stages.load.recording.onnx import as_value
@@ -18,7 +18,7 @@ from pytest_aifuzz.stages.load.recording.onnx import as_value
 
 @pytest.mark.needs("torch", "keras", "expecttest")
 def test_the_corpus_is_large_without_a_checkout():
-    corpora = {format: load_source("load", format).corpus for format in ("onnx", "torch", "keras")}
+    corpora = {format: load_generator("load", format).corpus for format in ("onnx", "torch", "keras")}
     for format, least in {"onnx": 200, "torch": 550, "keras": 150}.items():
         assert len(corpora[format].counts) >= least
     assert sum(sum(corpus.counts.values()) for corpus in corpora.values()) >= 30_000
@@ -32,7 +32,7 @@ def test_the_reference_gives_the_outputs_that_onnx_stores():
 
     with warnings.catch_warnings(action="ignore"):
         stored = {f"ONNX's {test.name}": test.data_sets[0][1] for test in collect_testcases(None)}
-    source, differing = load_source("load", "onnx"), []
+    source, differing = load_generator("load", "onnx"), []
     make = source.pool(Selection()).make
     for op in sorted(set(source.ops) - {"Bernoulli"}):
         for instance in source.corpus.instances(op):
@@ -63,7 +63,7 @@ def heard():
 @pytest.fixture
 def recordings(tmp_path, monkeypatch):
     """An empty cache, with a recorder that takes no time. Gives the labels that were recorded."""
-    instances, labels = load_source("load", "onnx").corpus.instances("Abs"), []
+    instances, labels = load_generator("load", "onnx").corpus.instances("Abs"), []
 
     def record(label, again):
         labels.append(label)
@@ -129,7 +129,7 @@ def test_workers_record_once_and_show_progress(project, monkeypatch, tmp_path):
 
 @pytest.mark.needs("torch", "expecttest")
 def test_a_private_api_that_has_moved_loses_only_its_source(tmp_path):
-    load_source("load", "torch").prepare()
+    load_generator("load", "torch").prepare()
     for path in cache.folder().glob("torch-*-module_db-*.zip"):
         (tmp_path / path.name).write_bytes(path.read_bytes())
     (tmp_path / "sitecustomize.py").write_text(

@@ -5,7 +5,7 @@ import pytest
 from models import case_of
 
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.outcome import Verdict, Wishes
+from pytest_aifuzz.core.outcome import RunOptions, Verdict
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 
@@ -26,6 +26,6 @@ def test_a_pool_with_large_windows_is_no_finding(window, verdict, reason):
         f"(float[1,1,200,200] x) => (float[1,1,200,200] y) {{{node}}}", x=np.ones((1, 1, 200, 200))
     )
     with isolated(registry.load_backend("onnxruntime"), Limits(memory=200 * 2**20)) as runner:
-        outcome = runner.run(case, Wishes())
+        outcome = runner.run(case, RunOptions())
     assert outcome.verdict is verdict
     assert reason in outcome.reason

@@ -13,7 +13,7 @@ import pytest
 from models import case_of
 from scripted import Triage
 
-from pytest_aifuzz.core.outcome import Failure, Outcome, Place, Verdict
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Outcome, Verdict
 from pytest_aifuzz.isolation.watch import Watch
 
 SIGNALS = [
@@ -117,7 +117,7 @@ exec(sys.argv[0], {{"__name__": "__main__"}})
 
 @pytest.mark.parametrize(("deaths", "saved"), [(1, 0), (100, 1)])
 def test_a_death_is_confirmed_even_if_the_budget_has_ended(tmp_path, deaths, saved):
-    failure = Failure(Verdict.CRASH, Place(), "killed by SIGTERM", signal=signal.SIGTERM.value)
+    failure = Failure(Verdict.CRASH, FailureSite(), "killed by SIGTERM", signal=signal.SIGTERM.value)
     outcomes = [Outcome(Verdict.CRASH, failure, signal_was_sent=True)] * deaths
     run = Triage(tmp_path, lambda case: bool(outcomes) and outcomes.pop())
     run.runner.cutoff = time.monotonic() - 1

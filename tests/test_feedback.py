@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 
 from pytest_aifuzz.core import notices
-from pytest_aifuzz.core.case import Aim, Case, Donor, aim_of, aimed
+from pytest_aifuzz.core.case import Aim, Case, RecordedPattern, aim_of, with_aim
 from pytest_aifuzz.core.errors import UsageError
-from pytest_aifuzz.core.outcome import Failure, Observations, Outcome, Place, Verdict, Wishes
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Observations, Outcome, RunOptions, Verdict
 from pytest_aifuzz.core.registry import load_format
 from pytest_aifuzz.core.settings import Limits, Selection
-from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.coverage.signals import Feedback, parse_feedback
-from pytest_aifuzz.coverage.tracker import Gauge
+from pytest_aifuzz.coverage.tracker import CoverageTracker
 from pytest_aifuzz.engine.search import guided as search
 from pytest_aifuzz.engine.search import targeted_draws as slants
 from pytest_aifuzz.reporting.coverage import coverage_lines
@@ -220,11 +220,11 @@ class Scripted:
     def __init__(self, probed, plain):
         self.messages = {True: iter(probed), False: iter(plain)}
 
-    def run(self, case, wishes, timeout):
-        message = next(self.messages[bool(wishes.probes)])
+    def run(self, case, run_options, timeout):
+        message = next(self.messages[bool(run_options.probes)])
         number = signal.SIGTRAP if "SIGTRAP" in message else 0
         return (
-            Outcome.of(Failure(Verdict.CRASH, Place(), message, message, signal=number))
+            Outcome.of(Failure(Verdict.CRASH, FailureSite(), message, message, signal=number))
             if message
             else Outcome(Verdict.PASS)
         )
@@ -240,17 +240,17 @@ class Scripted:
     ],
 )
 def test_a_failure_counts_as_it_is_without_probes(probed, plain, reported):
-    gauge = Gauge(Feedback(), Subject("high", Limits()), Scripted(probed, plain), isolated=True)
-    failure = gauge.run(numbered(0), Wishes(), None).failure
+    gauge = CoverageTracker(Feedback(), FuzzTarget("high", Limits()), Scripted(probed, plain), isolated=True)
+    failure = gauge.run(numbered(0), RunOptions(), None).failure
     assert (failure and failure.message) == reported
 
 
 def test_auto_says_what_it_does_without(warned):
-    subject = Subject("high", Limits(), function="test_it")
-    gauge = Gauge(Feedback(), subject, Scripted(["traced"] * 6, [""] * 4), isolated=True)
-    assert [gauge.run(numbered(0), Wishes(), None).verdict for _ in range(4)] == [Verdict.PASS] * 4
+    subject = FuzzTarget("high", Limits(), function="test_it")
+    gauge = CoverageTracker(Feedback(), subject, Scripted(["traced"] * 6, [""] * 4), isolated=True)
+    assert [gauge.run(numbered(0), RunOptions(), None).verdict for _ in range(4)] == [Verdict.PASS] * 4
     assert warned == ["probes are off for test_it, since only with them: traced"]
-    tally = Tally(coverage={"test_it": Gauge(Feedback(), subject, None, isolated=False).news})
+    tally = Tally(coverage={"test_it": CoverageTracker(Feedback(), subject, None, isolated=False).news})
     assert [*coverage_lines(tally, timed=True, verbose=False)][1:] == [
         "  without python feedback: probes need a child process, and isolation is off"
     ]
@@ -273,8 +273,8 @@ def test_the_corpus_is_shared_bounded_and_keeps_what_was_of_use(tmp_path, monkey
     ours, theirs, other = (
         corpus.Corpus(tmp_path, "test", "onnx", Selection(passes=p)) for p in ((), (), ("P",))
     )
-    aim = Aim(("Fusion",), True, (Donor("abc", numbered(7)),))
-    names = [ours.add(aimed(numbered(number), aim), 2.0) for number in range(8)]
+    aim = Aim(("Fusion",), True, (RecordedPattern("abc", numbered(7)),))
+    names = [ours.add(with_aim(numbered(number), aim), 2.0) for number in range(8)]
     for age, name in enumerate(names):
         os.utime(ours.folder / name, (age, age))
     assert (ours.unread(), theirs.unread(), theirs.unread(), other.unread()) == ([], names, [], [])
@@ -318,12 +318,12 @@ def test_entries_that_cannot_be_trusted_are_skipped_and_left(tmp_path, warned):
 def test_time_goes_to_what_yields_most_for_it_and_mutants_keep_donors(tmp_path, monkeypatch, cheap):
     now, spent, counts = [0.0], Counter(), Counter()
     monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    donors = (Donor("abc", numbered(7)),)
+    donors = (RecordedPattern("abc", numbered(7)),)
 
-    fresh = SimpleNamespace(case=lambda index: aimed(numbered(0), Aim(donors=donors)))
+    fresh = SimpleNamespace(case=lambda index: with_aim(numbered(0), Aim(donors=donors)))
     source = SimpleNamespace(dtypes=(), passes=(), mutate=lambda *arguments: numbered(1))
     store = corpus.Corpus(tmp_path, "test", "onnx", Selection())
-    guided = search.Search(source, Selection(), lambda selection: fresh, store, "seed")
+    guided = search.GuidedSearch(source, Selection(), lambda selection: fresh, store, "seed")
     for index in range(600):
         case = guided.case(index)
         assert aim_of(case).donors == donors
@@ -348,7 +348,7 @@ def test_slants_stay_in_the_selection_and_favour_fruitful_dtypes_and_idle_passes
 
     whole = Selection(ops=("Abs",), dtypes=("bool", "float32", "int8"))
     source = SimpleNamespace(dtypes=("int64", *whole.dtypes), passes=("Busy", "Foreign", "Idle"))
-    slanted = slants.Slants(source, whole, stream)
+    slanted = slants.TargetedDraws(source, whole, stream)
     slanted.learn("fresh", Observations(watched=["Busy", "Idle"]), 0)
     for _ in range(100):
         count = len(drawn)

@@ -15,8 +15,8 @@ from pytest_aifuzz.core.case import aim_of, definition, format_of
 from pytest_aifuzz.core.outcome import Outcome, Verdict
 from pytest_aifuzz.core.registry import load_format
 from pytest_aifuzz.core.settings import Limits, Selection
-from pytest_aifuzz.core.target import Subject
-from pytest_aifuzz.engine.policies.quarantine import Vetting
+from pytest_aifuzz.core.target import FuzzTarget
+from pytest_aifuzz.engine.policies.quarantine import PatternQuarantine
 from pytest_aifuzz.llm import constraint_store as dossiers
 from pytest_aifuzz.llm.answers import Answers
 from pytest_aifuzz.llm.chat import Answer, Message, Request
@@ -138,7 +138,7 @@ def test_known_issues():
     assert (issue.reason, issue.url, issue.versions) == ("integer 1/x", "https://example.org/1", "<1.33")
     assert [format for format in IDS if issue.matches(finding(format).finding)] == ["onnx"]
     packed = known.unpack(issue)
-    assert (packed.finding.blame, packed.finding.failure.place.pipeline.name) == (
+    assert (packed.finding.blame, packed.finding.failure.site.pipeline.name) == (
         ("DivMulFusion",),
         "optimised",
     )
@@ -226,8 +226,10 @@ def test_the_corpus_of_a_search():
 def test_a_pattern_that_was_set_aside_is_tried_again(tmp_path):
     shutil.copytree(RESULTS / "patterns", tmp_path / "patterns")
     (reason,) = tmp_path.glob("patterns/set-aside/*")
-    subject, passed = Subject("high", Limits(), function="test_it.py::test_it"), Outcome(Verdict.PASS)
-    Vetting(subject, lambda case: passed, tmp_path, pytest.fail).review(stored_case(RESULTS)[0], passed)
+    subject, passed = FuzzTarget("high", Limits(), function="test_it.py::test_it"), Outcome(Verdict.PASS)
+    PatternQuarantine(subject, lambda case: passed, tmp_path, pytest.fail).review(
+        stored_case(RESULTS)[0], passed
+    )
     assert not reason.exists()
 
 

@@ -17,7 +17,7 @@ from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.onnx.builder import Builder, Invalid
 from pytest_aifuzz.programs.onnx.node import Node
 from pytest_aifuzz.programs.onnx.operators import OPERATORS
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 
 COUNT = 2000
@@ -78,7 +78,7 @@ def test_selection_is_obeyed():
 
 @pytest.mark.parametrize("op", sorted(OPERATORS))
 def test_each_operator_can_be_asked_for_alone(op):
-    stream = Stream(load_source("high", "onnx").strategy(Selection(ops=(op,), hasty=True)), 0, "tests")
+    stream = Stream(load_generator("high", "onnx").strategy(Selection(ops=(op,), hasty=True)), 0, "tests")
     assert {name for index in range(3) for name in ops(stream.case(index))} == {op}
 
 

@@ -12,7 +12,7 @@ import pytest
 import aifuzz
 from pytest_aifuzz.core.case import aim_of, definition, format_of
 from pytest_aifuzz.core.errors import UsageError
-from pytest_aifuzz.stages import custom, load_source
+from pytest_aifuzz.stages import custom, load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high.relax import imported
 from pytest_aifuzz.stages.low.tir import legalised
@@ -64,7 +64,7 @@ def source(tmp_path):
 
     def source(format, patterns=(), seeds=()):
         custom.supply(lambda kind, asked: {"patterns": patterns, "seeds": seeds}[kind])
-        return load_source("low" if format == "tir" else "high", format, tmp_path)
+        return load_generator("low" if format == "tir" else "high", format, tmp_path)
 
     yield source
     custom.supply(before)
@@ -188,7 +188,7 @@ def test_onnx_patterns_and_seeds_are_in_valid_cases(source):
     assert sum("Asinh" in format_of(case).families(case) for case in seeded) > 4
     for case in drawn(graphs, 10, ops=["Add", "Neg"]):
         assert set(format_of(case).ops(case)) <= {"Add", "Neg"}
-    assert "Mine" not in load_source("high", "onnx").passes
+    assert "Mine" not in load_generator("high", "onnx").passes
 
 
 @pytest.mark.needs("tvm")

@@ -9,7 +9,7 @@ from models import case_of, sample
 
 import aifuzz
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.context import Trace
+from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.core.outcome import Verdict
 from pytest_aifuzz.isolation.judge import judge
 
@@ -20,7 +20,7 @@ def outcome(case, *outputs):
     arrays = [
         np.asarray(y, like.dtype).reshape(like.shape) for y, like in zip(outputs, case.expected, strict=True)
     ]
-    return judge(lambda lent: aifuzz.check_outputs(lent, arrays), case, Trace())
+    return judge(lambda lent: aifuzz.check_outputs(lent, arrays), case, RunContext())
 
 
 def verdict(case, *outputs):

@@ -17,7 +17,7 @@ from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.llm.gate import Gate, Refused
 from pytest_aifuzz.programs.tir import program as programs
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.low.tir import llm_store, shipped
 from pytest_aifuzz.stages.low.tir.edits import VERBS
@@ -66,7 +66,7 @@ def test_cases_are_varied_repeatable_and_survive_their_files():
     assert [programs.render(programs.from_text(text)) for text in texts] == texts
     assert {"Claude", "LegalizeOps"} == {case.origin.split(", by ")[1].split(",")[0] for case in cases}
 
-    source, rng = load_source("low", "tir"), random.Random(0)
+    source, rng = load_generator("low", "tir"), random.Random(0)
     relatives = [source.mutate(case, rng, Selection()) for case in cases[:60]]
     assert sum(relative is not None for relative in relatives) > 30
 

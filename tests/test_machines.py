@@ -10,8 +10,8 @@ import pytest
 from processes import running, started, wait_for
 
 from pytest_aifuzz.core.errors import UsageError
-from pytest_aifuzz.core.shards import Part
-from pytest_aifuzz.plugin.distributed.exchange import Exchange, Parcel
+from pytest_aifuzz.core.shards import Shard
+from pytest_aifuzz.plugin.distributed.exchange import Exchange, FileBundle
 
 SERVER = """
 import socket, sys, time
@@ -112,8 +112,8 @@ def test_a_lost_machine_loses_nothing_that_it_had_found(project, machines, tmp_p
 
 def test_a_worker_cannot_write_outside_the_directory(tmp_path):
     names = ("../x", "search/../../x", "/x", "findings/x", "low/.x")
-    parcel = Parcel({"..": {"x": b""}, "a": {"../../x": b""}}, dict.fromkeys(names, b""), [".."])
-    assert Exchange(tmp_path / "directory").receive(parcel) == []
+    bundle = FileBundle({"..": {"x": b""}, "a": {"../../x": b""}}, dict.fromkeys(names, b""), [".."])
+    assert Exchange(tmp_path / "directory").receive(bundle) == []
     assert list(tmp_path.iterdir()) == []
 
 
@@ -140,7 +140,7 @@ def test_shards_split_the_cases_without_overlap(project):
 
 
 def test_a_matrix_may_count_from_zero_or_one():
-    assert {Part.parse(f"{i}/3") for i in (0, 1, 2)} == {Part.parse(f" {i} / 3") for i in (1, 2, 3)}
+    assert {Shard.parse(f"{i}/3") for i in (0, 1, 2)} == {Shard.parse(f" {i} / 3") for i in (1, 2, 3)}
     for text in ("4/3", "1/0", "0/0", "1", "-1/2", "a/b"):
         with pytest.raises(UsageError, match="expected I/N"):
-            Part.parse(text)
+            Shard.parse(text)

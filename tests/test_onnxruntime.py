@@ -12,11 +12,11 @@ from pytest_aifuzz.compilers.onnxruntime.contracts import CONTRACTS
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.context import Trace
-from pytest_aifuzz.core.outcome import Failure, Place, Verdict, Wishes
+from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.outcome import Failure, FailureSite, RunOptions, Verdict
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.isolation.judge import judge
-from pytest_aifuzz.results.finding_files import Subject, record
+from pytest_aifuzz.results.finding_files import FuzzTarget, record
 from pytest_aifuzz.triage.investigation import Investigation
 from pytest_aifuzz.triage.labels import label
 
@@ -30,11 +30,11 @@ runpy.run_path(sys.argv[1], run_name="__main__")
 
 
 def checked(case):
-    return judge(aifuzz.Compiler(registry.load_backend("onnxruntime")).check, case, Trace())
+    return judge(aifuzz.Compiler(registry.load_backend("onnxruntime")).check, case, RunContext())
 
 
-def further(case, **wishes):
-    with Trace(Wishes(**wishes)).active():
+def further(case, **run_options):
+    with RunContext(RunOptions(**run_options)).active():
         return {p.name: p for p in registry.load_backend("onnxruntime").further_pipelines(case)}
 
 
@@ -113,7 +113,7 @@ def test_a_pass_that_changes_values_on_purpose_is_run_and_raises_no_alarm(name):
     assert outcome.verdict is Verdict.PASS
     assert name in outcome.observations.fired["onnxruntime"]
     pipeline = further(case).get(CONTRACTS[name].promise, backend.pipelines(case)[-1])
-    (actual,) = backend.run(case, pipeline, Trace())
+    (actual,) = backend.run(case, pipeline, RunContext())
     assert not np.allclose(actual, case.expected[0], atol=1e-4, rtol=0)
     scope = {}
     exec(backend.script(pipeline), scope)
@@ -135,8 +135,10 @@ def test_a_contract_excuses_no_more_than_its_pass_may_do(name, pipeline, spoil, 
     monkeypatch.setattr(
         backend, "run", lambda c, p, t: [spoil(y) if p.name == pipeline else y for y in run(c, p, t)]
     )
-    failure = judge(aifuzz.Compiler(backend).check, case_of(INEXACT[name], 17, x=SPREAD), Trace()).failure
-    assert (failure.place.pipeline.name, failure.message) == (pipeline, message)
+    failure = judge(
+        aifuzz.Compiler(backend).check, case_of(INEXACT[name], 17, x=SPREAD), RunContext()
+    ).failure
+    assert (failure.site.pipeline.name, failure.message) == (pipeline, message)
 
 
 def test_an_output_that_is_no_tensor_is_a_finding_with_a_reproducer(monkeypatch, tmp_path):
@@ -145,8 +147,10 @@ def test_an_output_that_is_no_tensor_is_a_finding_with_a_reproducer(monkeypatch,
     monkeypatch.setattr(backend, "run", lambda c, p, t: [None] if p.name == "optimised" else run(c, p, t))
     monkeypatch.setattr(backend, "script", lambda pipeline: "def run(model, inputs):\n    return [None]")
     case = case_of("(float[1] x) => (float[1] y) {y = Neg(x)}", x=[1])
-    study = Investigation(case, judge(aifuzz.Compiler(backend).check, case, Trace()), None, Wishes(), 1)
-    finding, files = record(study, Subject("high", Limits(), backend), finished=True)
+    investigation = Investigation(
+        case, judge(aifuzz.Compiler(backend).check, case, RunContext()), None, RunOptions(), 1
+    )
+    finding, files = record(investigation, FuzzTarget("high", Limits(), backend), finished=True)
     assert finding.title == "onnxruntime on Neg: an output is not a tensor"
     (tmp_path / "repro.py").write_bytes(files["repro.py"])
     script = subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, text=True)
@@ -155,10 +159,12 @@ def test_an_output_that_is_no_tensor_is_a_finding_with_a_reproducer(monkeypatch,
 
 def test_one_error_is_one_bug_whichever_pass_with_many_jobs_leads_to_it():
     backend, case = registry.load_backend("onnxruntime"), case_of(INEXACT["GeluApproximation"], x=SPREAD)
-    failure = Failure(Verdict.CRASH, Place("onnxruntime", phase="compile"), "bad axis", "Fail: bad axis")
+    failure = Failure(
+        Verdict.CRASH, FailureSite("onnxruntime", phase="compile"), "bad axis", "Fail: bad axis"
+    )
 
     def signature(*blame):
-        return label(case, failure, blame, Subject("high", Limits(), backend))
+        return label(case, failure, blame, FuzzTarget("high", Limits(), backend))
 
     assert signature() == signature("ConstantFolding") == signature("TransposeOptimizer")
     assert signature() != signature("DivMulFusion")
@@ -178,7 +184,8 @@ def test_only_a_16_bit_pair_may_skip_its_rounding(dtype, verdict):
     text = f"(float[1] x) => (float[1] y) <float s = {{0.01}}, {dtype} z = {{0}}>"
     case = case_of(text + "{q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)}", 21, x=[0.504])
     assert (
-        judge(lambda case: aifuzz.check_outputs(case, [case.inputs["x"]]), case, Trace()).verdict is verdict
+        judge(lambda case: aifuzz.check_outputs(case, [case.inputs["x"]]), case, RunContext()).verdict
+        is verdict
     )
 
 
@@ -197,7 +204,7 @@ def test_a_scale_for_each_channel_is_undefined_before_there_was_an_axis():
 
 
 def test_a_rule_that_needs_a_transformer_first_is_counted():
-    backend, trace = registry.load_backend("onnxruntime"), Trace()
+    backend, trace = registry.load_backend("onnxruntime"), RunContext()
     folded = "(float[1,1,2] x) => (float[1,1,2] y) <float[1,1,1] w = {2}, float[1,1] b = {3}> "
     case = case_of(folded + "{n = Neg(b) c = Conv(x, w) y = Add(c, n)}", x=[[[1, 2]]])
     backend.run(case, backend.pipelines(case)[-1], trace)
@@ -206,7 +213,7 @@ def test_a_rule_that_needs_a_transformer_first_is_counted():
 
 def test_a_campaign_saves_only_some_models():
     cases = [case_of(f"(float[{n}] x) => (float[{n}] y) {{y = Neg(x)}}", x=[0] * n) for n in range(1, 121)]
-    assert 10 < sum("saved" in further(case, quick=True) for case in cases) < 35
+    assert 10 < sum("saved" in further(case, fast_settings=True) for case in cases) < 35
     assert all("saved" in further(case) for case in cases)
 
 
@@ -231,7 +238,7 @@ def test_the_saved_model_must_keep_its_outputs(monkeypatch):
     monkeypatch.setattr("onnxruntime.InferenceSession", pytest.importorskip("onnxruntime").InferenceSession)
     exec(DAMAGED_WHEN_SAVED % "saved.graph.output.append(saved.graph.input[0])", {})
     failure = checked(case_of("(float[1] x) => (float[1] y) {s = Sigmoid(x) y = Mul(x, s)}", x=[1])).failure
-    assert failure.place.pipeline.name == "saved"
+    assert failure.site.pipeline.name == "saved"
     assert "other inputs or outputs" in failure.message
 
 
@@ -265,7 +272,7 @@ def test_the_further_pipelines_run_in_an_old_release(old_python):
     backend = registry.load_backend("onnxruntime", Setup(old_python))
     try:
         outcomes = [
-            judge(aifuzz.Compiler(backend).check, case_of(text, 17, x=SPREAD), Trace())
+            judge(aifuzz.Compiler(backend).check, case_of(text, 17, x=SPREAD), RunContext())
             for text in INEXACT.values()
         ]
         watched = backend.watched_passes("onnx")

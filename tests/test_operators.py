@@ -10,7 +10,7 @@ import aifuzz
 from pytest_aifuzz.core.case import definition, format_of, lineage
 from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 
 QUICK = hypothesis.settings(max_examples=300, derandomize=True, database=None, deadline=None)
 QUICK = hypothesis.settings(QUICK, suppress_health_check=list(hypothesis.HealthCheck))
@@ -18,7 +18,7 @@ QUICK = hypothesis.settings(QUICK, suppress_health_check=list(hypothesis.HealthC
 
 def variants(format, op, name, count=40):
     """Each recorded case of the operator, in turn, with one change."""
-    pool = load_source("load", format).pool(Selection(ops=(op,)))
+    pool = load_generator("load", format).pool(Selection(ops=(op,)))
     bases = pool.bases(op)
     for seed in range(count):
         base = bases[seed * 7 % len(bases)]
@@ -27,7 +27,7 @@ def variants(format, op, name, count=40):
 
 
 def test_variants_pass_the_checker_and_are_defined():
-    cases = load_source("load", "onnx").ordered(Selection(), 0, "", {})
+    cases = load_generator("load", "onnx").ordered(Selection(), 0, "", {})
     varied = [case for index in range(2500) if (case := cases.case(index)) and lineage(case).varied]
     assert len({lineage(case).operator for case in varied}) > 170
     for case in varied:

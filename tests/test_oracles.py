@@ -10,17 +10,17 @@ from models import case_of, sample
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.context import Trace
+from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.core.errors import Unevaluable
-from pytest_aifuzz.core.outcome import Failure, Place, Verdict
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.triage.labels import label
 
 
 def verdict(case, *outputs):
-    return judge(lambda lent: aifuzz.check_outputs(lent, list(outputs)), case, Trace()).verdict
+    return judge(lambda lent: aifuzz.check_outputs(lent, list(outputs)), case, RunContext()).verdict
 
 
 def like(case, values):
@@ -256,7 +256,7 @@ def test_reductions_of_an_empty_tensor_are_one_kind_of_value(op, shape, empty):
     case = case_of(
         f"(float[a,b] x) => (float[1,b] y) {{y = Reduce{op}<axes = [-2]>(x)}}", 11, x=np.ones(shape)
     )
-    assert format_of(case).hazard(case) == "a reduction of no elements is wrong" * empty
+    assert format_of(case).value_class(case) == "a reduction of no elements is wrong" * empty
 
 
 @pytest.mark.parametrize(
@@ -295,8 +295,8 @@ def test_reductions_are_one_family_only_beside_other_nodes():
 
 def signature_of(op, message, blame=(), backend=None):
     case = case_of(f"(float[1,1,1] x) => (float[1,1,1] y) {{y = {op}(x)}}", x=[[[1]]])
-    failure = Failure(Verdict.MISMATCH, Place("some compiler"), message, blame=blame)
-    return label(case, failure, blame, Subject("high", Limits(), backend))
+    failure = Failure(Verdict.MISMATCH, FailureSite("some compiler"), message, blame=blame)
+    return label(case, failure, blame, FuzzTarget("high", Limits(), backend))
 
 
 @pytest.mark.parametrize(
@@ -339,7 +339,7 @@ def test_a_body_that_edits_its_case_cannot_fool_the_oracle():
         aifuzz.check_outputs(case, case.expected)
 
     case = case_of("(float[2] x) => (float[2] y) {y = Neg(x)}", x=[1, 2])
-    assert judge(body, case, Trace()).verdict is Verdict.MISMATCH
+    assert judge(body, case, RunContext()).verdict is Verdict.MISMATCH
 
 
 def test_check_pass_wants_a_valid_program():
@@ -359,5 +359,7 @@ def test_check_pass_runs_vendor_operators(alpha, expected):
     fused = f"""<ir_version: 8, opset_import: ["": 13, "com.microsoft": 1]>
     g (float[2] x) => (float[2] y) {{y = com.microsoft.QuickGelu<alpha = {alpha}>(x)}}"""
     case = case_of("(float[2] x) => (float[2] y) {s = Sigmoid(x) y = Mul(x, s)}", x=[1, -2])
-    outcome = judge(lambda c: aifuzz.check_pass(c, lambda _: onnx.parser.parse_model(fused)), case, Trace())
+    outcome = judge(
+        lambda c: aifuzz.check_pass(c, lambda _: onnx.parser.parse_model(fused)), case, RunContext()
+    )
     assert outcome.verdict is expected

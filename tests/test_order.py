@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from pytest_aifuzz.engine.policies.import_sweep import Turns
+from pytest_aifuzz.engine.policies.import_sweep import ImportSweepScheduler
 from pytest_aifuzz.stages.load import archive
 from pytest_aifuzz.stages.load.corpus import Corpus
 from pytest_aifuzz.stages.load.diversity import Diversity
@@ -21,7 +21,11 @@ def instances(op, *settings):
 
 def ordered(by_op, seed=0, tested=(), covered=None):
     own = Corpus(
-        [archive.Shelf(archive.encode(archive.Label(library="onnx", version="", source=""), tested))]
+        [
+            archive.InstanceArchive(
+                archive.encode(archive.Label(library="onnx", version="", source=""), tested)
+            )
+        ]
     )
     order = Order(
         {op: len(found) for op, found in by_op.items()}, by_op.__getitem__, seed, own, covered or {}
@@ -120,7 +124,7 @@ def test_a_budget_goes_on_where_the_last_one_ended(project):
 def test_a_sweep_runs_ahead_and_every_case_that_imports_comes_again(monkeypatch):
     clock = [0.0]
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    turns, swept, whole = Turns(range(300), sweeping=True), [], []
+    turns, swept, whole = ImportSweepScheduler(range(300), sweeping=True), [], []
     for index, sweep in turns:
         clock[0] += 1 if sweep else 50
         (swept if sweep else whole).append(index)

@@ -5,7 +5,7 @@ import pytest
 from models import case_of
 
 import aifuzz
-from pytest_aifuzz.core.context import Trace
+from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.core.errors import UsageError, choose
 from pytest_aifuzz.core.outcome import Verdict
 from pytest_aifuzz.isolation.judge import judge
@@ -157,7 +157,9 @@ def test_a_pass_may_drop_an_input_that_no_longer_matters_and_fix_an_extent_that_
         s=[0, 0],
     )
     folded = "(float[1,2] x) => (float[1,1] y, int64[1] n) <float[2,1] w = {1, 2}, int64[1] n = {2}> {y = MatMul(x, w)}"
-    assert judge(lambda c: aifuzz.check_pass(c, from_text(folded)), case, Trace()).verdict is Verdict.PASS
+    assert (
+        judge(lambda c: aifuzz.check_pass(c, from_text(folded)), case, RunContext()).verdict is Verdict.PASS
+    )
 
 
 @pytest.mark.needs("onnxruntime")
@@ -171,7 +173,7 @@ def test_vendor_operators_are_judged_beside_a_node_that_the_runtime_lacks(op, ve
         x=[1, -2],
         h=[1, 2],
     )
-    assert judge(lambda c: aifuzz.check_pass(c, vendor(op)), case, Trace()).verdict is verdict
+    assert judge(lambda c: aifuzz.check_pass(c, vendor(op)), case, RunContext()).verdict is verdict
 
 
 def test_names_notes_and_the_order_of_nodes_are_no_change():
@@ -189,7 +191,7 @@ def test_names_notes_and_the_order_of_nodes_are_no_change():
         model.graph.node[2].input.reverse()
 
     case = case_of("(float[2] x) => (float[2] y) {a = Neg(x) b = Abs(x) y = Add(a, b)}", x=[1, 2])
-    outcome = judge(lambda c: [aifuzz.check_pass(c, each) for each in (tidy, commute)], case, Trace())
+    outcome = judge(lambda c: [aifuzz.check_pass(c, each) for each in (tidy, commute)], case, RunContext())
     assert (outcome.verdict, outcome.observations.own_passes) == (
         Verdict.PASS,
         {"tidy": False, "commute": True},

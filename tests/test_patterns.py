@@ -13,8 +13,8 @@ import aifuzz
 from pytest_aifuzz.compilers.onnxruntime.passes import OPT_IN_RULES, RULES
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
-from pytest_aifuzz.core.context import Trace
-from pytest_aifuzz.core.outcome import Wishes
+from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.outcome import RunOptions
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.programs.onnx.builder import Builder
@@ -52,7 +52,7 @@ def fired_by(pattern, backends):
     """For each of some canonical instances, the passes that fired."""
     compiler = aifuzz.Compiler(backends(pattern.compiler))
     cases = [one.graph.to_case("") for one in instances(pattern, SAMPLES[pattern.compiler], stray=False)]
-    outcomes = [judge(compiler.check, case, Trace(Wishes(quick=True))) for case in cases]
+    outcomes = [judge(compiler.check, case, RunContext(RunOptions(fast_settings=True))) for case in cases]
     return [set(outcome.observations.fired.get(pattern.compiler, ())) for outcome in outcomes]
 
 
@@ -148,6 +148,6 @@ def test_openvino_reports_only_passes_that_tell_something(backends, capfd):
     backend = backends("openvino")
     watched = set(backend.watched_passes("onnx"))
     assert {name for p in PATTERNS if p.compiler == "openvino" for name in p.targets} <= watched
-    outcome = judge(aifuzz.Compiler(backend).check, registry.load_format("onnx").trivial(), Trace())
+    outcome = judge(aifuzz.Compiler(backend).check, registry.load_format("onnx").trivial(), RunContext())
     assert not outcome.observations.fired["openvino"]
     assert "PassManager" not in capfd.readouterr().out

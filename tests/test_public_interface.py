@@ -10,7 +10,7 @@ import pytest
 
 import aifuzz
 from pytest_aifuzz import cli, plugin
-from pytest_aifuzz.core.context import Trace
+from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.plugin import declarations, hookspecs
 
 HERE = Path(__file__).parent
@@ -53,8 +53,8 @@ def library():
                 yield from members(name, value)
             elif not inspect.ismodule(value):
                 yield name + call(value)
-    yield f"trace.phase{call(Trace.phase, ['stoppable'])}"
-    yield f"trace.fired{call(Trace.fired)}"
+    yield f"trace.phase{call(RunContext.phase, ['stoppable'])}"
+    yield f"trace.fired{call(RunContext.fired)}"
 
 
 def for_pytest():

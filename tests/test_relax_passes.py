@@ -13,16 +13,16 @@ from msgspec.structs import replace
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of, definition
-from pytest_aifuzz.core.context import PastFocus, Trace
+from pytest_aifuzz.core.context import PastFocus, RunContext
 from pytest_aifuzz.core.errors import InvalidProgram, Unevaluable, UsageError
-from pytest_aifuzz.core.outcome import Place, Wishes
+from pytest_aifuzz.core.outcome import FailureSite, RunOptions
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.programs.relax import contracts, storage
 from pytest_aifuzz.programs.relax import nodes as n
 from pytest_aifuzz.programs.relax.cases import case_of, draw_inputs, is_defined
 from pytest_aifuzz.programs.relax.retyping import checked_run
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.high.relax.mutation import MUTATIONS, mutated
@@ -49,14 +49,14 @@ def instances(name, target=None, count=6):
 
 
 def outcome(compiler, case):
-    return judge(compiler.check, case, Trace(Wishes(quick=True)))
+    return judge(compiler.check, case, RunContext(RunOptions(fast_settings=True)))
 
 
 def fires(compiler, case, target):
     """In a build only if the pass has no meaning outside one."""
     routes = compiler._backend.pipelines(case)
     route = routes[-1 if contracts.contract(target).in_builds else 0]
-    trace = Trace(Wishes(quick=True))
+    trace = RunContext(RunOptions(fast_settings=True))
     trace.last_phase = "compile"
     with suppress(Exception, PastFocus):
         compiler._backend.run(case, route, trace)
@@ -71,7 +71,7 @@ def test_each_pattern_fires_its_target(tvm_compiler, name, target):
 def test_synthesised_programs_are_valid_and_reach_every_kind_of_context():
     import tvm
 
-    source = load_source("high", "relax")
+    source = load_generator("high", "relax")
     cases = [case for case in map(Stream(source.strategy(Selection()), 0, "").case, range(250)) if case]
     aimed = [case for case in cases if aim_of(case).passes]
     refused = 0
@@ -157,9 +157,11 @@ def test_a_bug_of_the_build_stays_when_the_pass_that_called_for_the_build_is_off
 
     monkeypatch.setattr(relax_steps, "executed", lambda *arguments: [])
     case = next(instances("product_of_sum"))
-    focus = Place("tvm", tvm_compiler._backend.pipelines(case)[0], "run")
-    wishes = Wishes(quick=True, focus=focus, disabled=("ExpandMatmulOfSum",))
-    assert judge(tvm_compiler.check, case, Trace(wishes)).failure.message == "wrong number of outputs"
+    focus = FailureSite("tvm", tvm_compiler._backend.pipelines(case)[0], "run")
+    run_options = RunOptions(fast_settings=True, focus=focus, disabled=("ExpandMatmulOfSum",))
+    assert (
+        judge(tvm_compiler.check, case, RunContext(run_options)).failure.message == "wrong number of outputs"
+    )
 
 
 def plant(monkeypatch, change):

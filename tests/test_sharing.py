@@ -14,7 +14,7 @@ from saved import aifuzz, chain, save, write_report
 from pytest_aifuzz.cli.commands import sample
 from pytest_aifuzz.core.files.private_paths import shareable_folder, without_paths
 from pytest_aifuzz.core.messages import normalise
-from pytest_aifuzz.plugin.distributed.exchange import Exchange, Parcel
+from pytest_aifuzz.plugin.distributed.exchange import Exchange, FileBundle
 from pytest_aifuzz.results import index, known
 from pytest_aifuzz.results.layout import FINDING_FILES, is_result
 
@@ -186,8 +186,8 @@ def test_merge_takes_only_the_files_of_a_finding(here, capsys):
     assert (status, set(os.listdir(Path("out/findings", folder.name)))) == (1, own)
     assert "conftest.py is left out" in err
 
-    assert set(Exchange(Path("a")).parcel().findings[folder.name]) == own
-    sent = Parcel({"0123456789": {"conftest.py": b"", "issue.md": b""}}, {"low/conftest.py": b""})
+    assert set(Exchange(Path("a")).bundle().findings[folder.name]) == own
+    sent = FileBundle({"0123456789": {"conftest.py": b"", "issue.md": b""}}, {"low/conftest.py": b""})
     Exchange(Path("b")).receive(sent)
     assert [path.name for path in Path("b").rglob("*.*")] == ["issue.md"]
 

@@ -4,8 +4,8 @@ import pytest
 from models import case_of
 
 import aifuzz
-from pytest_aifuzz.core.context import Trace
-from pytest_aifuzz.core.outcome import Place, Verdict, Wishes
+from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.outcome import FailureSite, RunOptions, Verdict
 from pytest_aifuzz.isolation.judge import judge
 
 
@@ -27,22 +27,25 @@ class Twice(aifuzz.Backend):
         return [y + (fault == "errs") for y in case.expected]
 
 
-def checked(wishes, **faults):
+def checked(run_options, **faults):
     backend = Twice()
     backend.ran, backend.faults = [], faults
     case = case_of("(float[1] x) => (float[1] y) {y = Neg(x)}", x=[1])
-    return judge(aifuzz.Compiler(backend).check, case, Trace(wishes)), backend.ran
+    return judge(aifuzz.Compiler(backend).check, case, RunContext(run_options)), backend.ran
 
 
 def test_skimming_builds_a_sound_case_once():
-    assert checked(Wishes(skim=True))[1] == ["fast"]
-    assert checked(Wishes())[1] == ["plain", "fast"]
+    assert checked(RunOptions(skip_baseline=True))[1] == ["fast"]
+    assert checked(RunOptions())[1] == ["plain", "fast"]
 
 
 @pytest.mark.parametrize("plain", [None, "errs", "crashes", "declines"])
 @pytest.mark.parametrize("fast", ["errs", "crashes", "declines"])
 def test_skimming_blames_the_same_pipeline(plain, fast):
-    skimmed, whole = (checked(Wishes(skim=skim), plain=plain, fast=fast)[0] for skim in (True, False))
+    skimmed, whole = (
+        checked(RunOptions(skip_baseline=skip_baseline), plain=plain, fast=fast)[0]
+        for skip_baseline in (True, False)
+    )
     assert skimmed.verdict is whole.verdict is not Verdict.PASS
     assert (skimmed.failure and skimmed.failure.symptom) == (whole.failure and whole.failure.symptom)
 
@@ -52,5 +55,5 @@ def test_skimming_blames_the_same_pipeline(plain, fast):
     [(None, "errs", Verdict.PASS), (None, "crashes", Verdict.CRASH), ("errs", "crashes", Verdict.MISMATCH)],
 )
 def test_while_a_crash_is_shrunk_only_outputs_that_would_hide_it_are_compared(plain, fast, verdict):
-    wishes = Wishes(blind=True, focus=Place("twice", aifuzz.Pipeline("fast"), "run"))
-    assert checked(wishes, plain=plain, fast=fast)[0].verdict is verdict
+    run_options = RunOptions(skip_comparison=True, focus=FailureSite("twice", aifuzz.Pipeline("fast"), "run"))
+    assert checked(run_options, plain=plain, fast=fast)[0].verdict is verdict

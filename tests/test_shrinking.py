@@ -8,9 +8,9 @@ from models import case_of, ops, pairs, sample
 
 import aifuzz
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.outcome import Failure, Place, Verdict
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.core.target import Subject
+from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.triage.blame import guilty
 from pytest_aifuzz.triage.labels import label
 from pytest_aifuzz.triage.shrink import Shrinker, Stop, minimise
@@ -93,6 +93,6 @@ def test_shrinking_stops_at_the_rank_that_the_standard_requires():
 
 def test_an_empty_reduction_is_one_bug_whichever_pass_lays_its_memory_out():
     case = case_of("(float[0] x) => (float[1] y) {y = ReduceSum(x)}", x=[])
-    failure = Failure(Verdict.MISMATCH, Place("tvm", None, "run"), "wrong values")
-    subject = Subject("high", Limits(), registry.load_backend("tvm"))
+    failure = Failure(Verdict.MISMATCH, FailureSite("tvm", None, "run"), "wrong values")
+    subject = FuzzTarget("high", Limits(), registry.load_backend("tvm"))
     assert len({label(case, failure, blame, subject) for blame in ((), ("KillAfterLastUse",))}) == 1

@@ -17,7 +17,7 @@ from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.onnx.builder import Builder, Invalid
 from pytest_aifuzz.programs.onnx.control import everywhere
 from pytest_aifuzz.programs.onnx.graph import Graph, evaluated
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.high.onnx import slices
@@ -170,7 +170,7 @@ def test_a_forgotten_check_is_found_only_through_its_mutation(flaw):
 
 
 def test_relatives_stay_valid_and_small_over_many_generations():
-    source, rng, case = load_source("high", "onnx"), random.Random(0), sample(COUNT)[0]
+    source, rng, case = load_generator("high", "onnx"), random.Random(0), sample(COUNT)[0]
     origins, sizes = "", []
     for _ in range(60):
         decoded = aifuzz.Case(onnx.load_from_string(case.program.SerializeToString()), case.inputs)
@@ -183,7 +183,7 @@ def test_relatives_stay_valid_and_small_over_many_generations():
 
 
 def test_relatives_keep_to_the_selection():
-    source, rng = load_source("high", "onnx"), random.Random(0)
+    source, rng = load_generator("high", "onnx"), random.Random(0)
     selection = Selection(ops=("Conv", "Relu", "Add"), dtypes=("float16",), focus="Conv")
     parents = sample(20, ops=selection.ops, dtypes=selection.dtypes) + sample(COUNT)[:20]
     found = [case for parent in parents * 2 if (case := source.mutate(parent, rng, selection))]

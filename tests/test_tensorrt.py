@@ -110,7 +110,7 @@ def test_a_call_that_fails_is_a_crash_with_its_message(gpu, compiler, function):
     gpu.refused, gpu.late_shapes = function, function == "set_output_allocator"
     with pytest.raises(Failed, match=f"Parameter check failed in {function}") as failed:
         compiler.check(NEG)
-    assert (failed.value.failure.verdict, failed.value.failure.place.phase) == (Verdict.CRASH, "run")
+    assert (failed.value.failure.verdict, failed.value.failure.site.phase) == (Verdict.CRASH, "run")
     assert gpu.cuda.buffers == {}
 
 

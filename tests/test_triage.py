@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from scripted import WRONG, Triage, dtypes, ops
 
 from pytest_aifuzz.core.arrays import pack
-from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, Observations, Outcome, Place, Verdict
+from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, FailureSite, Observations, Outcome, Verdict
 from pytest_aifuzz.reporting.summary import Run
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.duplicates import distinct, join_duplicates
 from pytest_aifuzz.results.statuses import Statuses
 
-CRASH = Failure(Verdict.CRASH, Place(), "ValueError: no", "ValueError at lower: no")
+CRASH = Failure(Verdict.CRASH, FailureSite(), "ValueError: no", "ValueError at lower: no")
 TYPES = {"float32": "float", "float16": "float16", "float64": "double"}
 
 
@@ -254,7 +254,7 @@ def test_only_a_base_that_fails_in_the_same_way_excuses_a_failure(triage, base, 
 
 
 def test_a_base_that_is_ended_from_outside_once_excuses_nothing(triage):
-    killed = Failure(Verdict.CRASH, Place(), "killed by SIGTERM", signal=15)
+    killed = Failure(Verdict.CRASH, FailureSite(), "killed by SIGTERM", signal=15)
     outcomes = iter([Outcome(Verdict.CRASH, killed, signal_was_sent=True)])
     assert (
         triage(half_product, base=lambda case: next(outcomes, False)).finding(product("float16")).regression

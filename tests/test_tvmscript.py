@@ -15,7 +15,7 @@ from pytest_aifuzz.compilers.tvm import baseline
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.case import definition
-from pytest_aifuzz.core.context import Trace
+from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.oracles.compiler import Compiler
 from pytest_aifuzz.programs.tir import cases, interpreter, lanes, trees
@@ -192,8 +192,8 @@ def test_a_wrong_pass_is_found_against_that_run(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(HEAD + NO_REFERENCE)
     (drawn,) = registry.load_format("relax").draw(program.read(tmp_path / "mine.py").program, "", {})
     backend = registry.loaded("tvm", Setup(options={"passes": "EliminateCommonSubexpr"}))
-    failure = judge(Compiler(backend).check, drawn.case, Trace()).failure
-    assert (failure.verdict, failure.place.pipeline.name) == ("mismatch", "named")
+    failure = judge(Compiler(backend).check, drawn.case, RunContext()).failure
+    assert (failure.verdict, failure.site.pipeline.name) == ("mismatch", "named")
     assert "differ from the unoptimised run" in failure.detail
 
 
@@ -284,7 +284,7 @@ def test_a_schedule_is_judged_beyond_its_split_factor(tmp_path):
     (tmp_path / "mine.py").write_text(HEAD + TWO_BLOCKS + SCHEDULE)
     named, compiler = program.read(tmp_path / "mine.py:sch"), Compiler(registry.loaded("tvm"))
     drawn = registry.load_format("tir").draw(named.program, named.origin, {})
-    verdicts = {sizes["n"]: judge(compiler.check, case, Trace()).verdict for case, sizes, *_ in drawn}
+    verdicts = {sizes["n"]: judge(compiler.check, case, RunContext()).verdict for case, sizes, *_ in drawn}
     assert (verdicts[3], verdicts[83]) == ("pass", "mismatch")
 
 

@@ -19,7 +19,7 @@ from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.outcome import JUDGED
 from pytest_aifuzz.coverage.signals import Feedback
-from pytest_aifuzz.coverage.tracker import Gauge
+from pytest_aifuzz.coverage.tracker import CoverageTracker
 from pytest_aifuzz.engine.loop import Campaign
 from pytest_aifuzz.isolation.runners import Isolated
 from pytest_aifuzz.programs.onnx import storage
@@ -94,7 +94,9 @@ def around(owner, name):
 def _(fuzz, campaign, cases, indices, time_slice, first_only, gauge):
     if MODELS:
         cases, indices, gauge = MODELS, MODELS.names(), None
-    gauge = gauge or Gauge(Feedback(("passes", "native"), True), campaign._subject, campaign._runner, True)
+    gauge = gauge or CoverageTracker(
+        Feedback(("passes", "native"), True), campaign._subject, campaign._runner, True
+    )
     start = time.monotonic()
     fuzz(campaign, cases, indices, time_slice, first_only, gauge)
     STAGES[campaign._subject.stage]["wall"] += time.monotonic() - start

@@ -12,7 +12,7 @@ from pytest_aifuzz.core.errors import UsageError, choose, choose_all
 from pytest_aifuzz.core.files.default_paths import DIRECTORY
 from pytest_aifuzz.core.registry import load_format, require_format
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
-from pytest_aifuzz.stages import STAGES, load_source
+from pytest_aifuzz.stages import STAGES, load_generator
 from pytest_aifuzz.stages.high.relax.policy import NAMED, Policy
 
 
@@ -43,7 +43,7 @@ def operators(
     require_format(format)
     # Importing a framework inside the first example would miss Hypothesis's deadline.
     load_format(format).prepare("")
-    source = load_source("load", format, _absolute(directory))
+    source = load_generator("load", format, _absolute(directory))
     return source.strategy(dataclasses.replace(source.select(ops, dtypes), vary=vary))
 
 
@@ -64,7 +64,7 @@ def graphs(
         models: A folder of ONNX models to slice seeds from, in place of those that come with onnx.
         directory: Where `aifuzz mine` has saved more patterns.
     """
-    source = load_source("high", "onnx", _absolute(directory))
+    source = load_generator("high", "onnx", _absolute(directory))
     return source.strategy(dataclasses.replace(source.select(ops, dtypes, passes), models=_absolute(models)))
 
 
@@ -91,10 +91,10 @@ def relax_programs(
     if passes:
         if policy is not None:
             raise UsageError("give either a policy or passes")
-        source = load_source("high", "relax", _absolute(directory))
+        source = load_generator("high", "relax", _absolute(directory))
         return source.strategy(source.select(ops, dtypes, passes))
     chosen = policy if isinstance(policy, Policy | None) else NAMED[choose("policy", policy, NAMED)]
-    return programs([chosen] if chosen else USUAL, load_source("high", "relax").select(ops, dtypes))
+    return programs([chosen] if chosen else USUAL, load_generator("high", "relax").select(ops, dtypes))
 
 
 def tir_programs(
@@ -119,7 +119,7 @@ def tir_programs(
     """
     require_format("tir")
     load_format("tir").prepare("")
-    source = load_source("low", "tir", _absolute(directory))
+    source = load_generator("low", "tir", _absolute(directory))
     source.prepare()
     chosen = choose_all("target", targets, (*CPU_TARGETS, *GPU_TARGETS))
     return source.strategy(dataclasses.replace(source.select(ops, dtypes, passes), targets=chosen))

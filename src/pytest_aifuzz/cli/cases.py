@@ -24,13 +24,13 @@ def read(options: argparse.Namespace) -> Named:
 
 def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[Drawn]:
     """One case if the inputs are given, and else one for each choice of the symbolic extents."""
-    from ..oracles.compiler_copy import Bystander
+    from ..oracles.compiler_copy import CompilerCopy
 
     sizes = _sizes(options.dim or ())
     if sizes and options.inputs:
         raise UsageError("--dim cannot be used with --inputs, whose shapes give the sizes")
     format = registry.load_format(named.format)
-    with closing(Bystander(backend)) as bystander, falling_back_on(bystander.stand_in):
+    with closing(CompilerCopy(backend)) as compiler_copy, falling_back_on(compiler_copy.stand_in):
         if options.inputs:
             return [_with_inputs(named, options.inputs)]
         if named.inputs is not None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 
 
-def complain(options: argparse.Namespace, warnings: Iterable[str], problems: Iterable[str]) -> None:
+def print_problems(options: argparse.Namespace, warnings: Iterable[str], problems: Iterable[str]) -> None:
     for kind, texts in (("warning", warnings), ("error", problems)):
         for text in dict.fromkeys(texts):
             print(f"aifuzz {options.command}: {kind}: {text}", file=sys.stderr)

@@ -15,7 +15,7 @@ from typing import Any
 from ..core import registry
 from ..core.backend import Backend, Build, Pipeline, Watcher
 from ..core.case import Array, Case, definition, format_of
-from ..core.context import EXPORT, Trace
+from ..core.context import EXPORT, RunContext
 from ..core.errors import HarnessError, RemoteError, UsageError
 from ..remote.interpreter import Died, Interpreter
 from .route import Route
@@ -47,7 +47,7 @@ class DrivenBackend(Backend):
 
     _interpreter: Interpreter | None = None
     _versions: dict[str, str] | None = None
-    _bystander_timeout: float | None = None
+    _call_timeout: float | None = None
 
     def installed(self) -> bool:
         return self._python is not None or super().installed()
@@ -63,7 +63,7 @@ class DrivenBackend(Backend):
             if self._python is None:
                 return getattr(self.driver, function)(*arguments)
             with closing(
-                Interpreter(self._python, self.driver, self._bystander_timeout or _START_SECONDS)
+                Interpreter(self._python, self.driver, self._call_timeout or _START_SECONDS)
             ) as interpreter:
                 return interpreter.call(function, *arguments)
         except Exception as error:
@@ -96,8 +96,8 @@ class DrivenBackend(Backend):
 
     def start(self) -> None:
         if self._python and self._interpreter is None:
-            self._interpreter = Interpreter(self._python, self.driver, self._bystander_timeout)
-            if self._bystander_timeout and self.idle_torch:  # It is only ever asked about ONNX.
+            self._interpreter = Interpreter(self._python, self.driver, self._call_timeout)
+            if self._call_timeout and self.idle_torch:  # It is only ever asked about ONNX.
                 self._call("hide_torch")
             self._call("load")
 
@@ -127,18 +127,18 @@ class DrivenBackend(Backend):
         if "onnx" not in self.formats:
             return
         case, trial = registry.load_format("onnx").trivial(), copy.copy(self)
-        trial._stand_by(_START_SECONDS)
+        trial._run_apart(_START_SECONDS)
         try:
-            trial.run(case, trial._plainest(case), Trace())
+            trial.run(case, trial._plainest(case), RunContext())
         except (RemoteError, OSError) as error:
             problem = f"{self.name} cannot run a trivial program with the interpreter {self._python}"
             raise UsageError(f"{problem}: {error}") from error
         finally:
             trial.close()
 
-    def _stand_by(self, timeout: float) -> bool:
+    def _run_apart(self, timeout: float) -> bool:
         self._python = self._python or sys.executable
-        self._bystander_timeout = timeout
+        self._call_timeout = timeout
         if self._interpreter:
             self._interpreter.timeout = timeout
         return True
@@ -149,7 +149,7 @@ class DrivenBackend(Backend):
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return [] if pipeline.export else list(self._call("passes", pipeline.options))
 
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         if pipeline.export:
             route = self._route(case.format, pipeline)
             if self._python is None:
@@ -160,7 +160,7 @@ class DrivenBackend(Backend):
         program = format_of(case).encode(definition(case))
         return list(self._call("run", program, case.inputs, pipeline.options, pipeline.disabled, trace=trace))
 
-    def _call(self, function: str, *arguments: Any, trace: Trace | None = None) -> Any:
+    def _call(self, function: str, *arguments: Any, trace: RunContext | None = None) -> Any:
         if self._python is None:
             return getattr(self.driver, function)(*arguments, *([trace] if trace else ()))
         self.start()
@@ -169,7 +169,7 @@ class DrivenBackend(Backend):
             return self._interpreter.call(function, *arguments, trace=trace)
         except Died as died:
             self.close()
-            if self._bystander_timeout:
+            if self._call_timeout:
                 raise RemoteError(str(died)) from died
             # Die the same death, so that whoever watches this process sees what the compiler did.
             if died.status < 0:

@@ -14,13 +14,13 @@ from typing import Any
 
 from ..core import registry
 from ..core.case import Array, Case
-from ..core.context import EXPORT, PHASES, Trace, current_trace
+from ..core.context import EXPORT, PHASES, RunContext, current_context
 from ..core.format import Exporter
 
 
 def phase(name: str) -> None:
     """For a route's functions. Calls of it are left out of reproducers."""
-    current_trace().phase(name)
+    current_context().phase(name)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Route:
             with suppress(ImportError), warnings.catch_warnings(action="ignore"):
                 import_module(module)
 
-    def run(self, case: Case, options: Mapping[str, Any], trace: Trace) -> list[Array]:
+    def run(self, case: Case, options: Mapping[str, Any], trace: RunContext) -> list[Array]:
         # A suite may turn warnings into errors, and these are not the test's.
         with trace.active(), warnings.catch_warnings(action="ignore"), self._exporter.haste():
             trace.phase(EXPORT)

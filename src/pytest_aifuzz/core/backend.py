@@ -16,7 +16,7 @@ from .settings import Limits
 
 if TYPE_CHECKING:
     from .case import Array, Case
-    from .context import Trace
+    from .context import RunContext
 
 
 class Pipeline(msgspec.Struct, frozen=True):
@@ -147,7 +147,7 @@ class Backend(ABC):
     def close(self) -> None:  # noqa: B027
         """Undo `start`."""
 
-    def _stand_by(self, timeout: float) -> bool:
+    def _run_apart(self, timeout: float) -> bool:
         """Make `run` safe to call unprotected, for a second opinion. False if that cannot be done."""
         return False
 
@@ -178,7 +178,7 @@ class Backend(ABC):
         return [case]
 
     @abstractmethod
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         """Compile and run, telling `trace` of each phase and of each pass that changed the program."""
 
     def is_unsupported(self, phase: str, message: str) -> bool:

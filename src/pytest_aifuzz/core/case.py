@@ -23,7 +23,7 @@ class Lineage(NamedTuple):
     varied: bool
 
 
-class Donor(NamedTuple):
+class RecordedPattern(NamedTuple):
     """A mined pattern as it was recorded, before any splicing or mutation."""
 
     id: str
@@ -37,7 +37,7 @@ class Aim(NamedTuple):
     passes: tuple[str, ...] = ()
     #: That pattern was mutated, or strayed, so it may rightly fire nothing.
     near_miss: bool = False
-    donors: tuple[Donor, ...] = ()
+    donors: tuple[RecordedPattern, ...] = ()
 
 
 class Case:
@@ -62,14 +62,14 @@ class Case:
         self.origin = origin
         self.format = format
         self._expected = None if expected is None else list(expected)
-        self._pristine: Case | None = None
+        self._original: Case | None = None
         self._lineage: Lineage | None = None
         self._aim = Aim()
 
     @property
     def program(self) -> Any:
         if self._program is None:
-            self._program = format_of(self).realise(self._definition)
+            self._program = format_of(self).build(self._definition)
         return self._program
 
     @program.setter
@@ -79,7 +79,7 @@ class Case:
     @property
     def expected(self) -> list[Array]:
         if self._expected is None:
-            outputs = self._pristine.expected if self._pristine else format_of(self).evaluate(self)
+            outputs = self._original.expected if self._original else format_of(self).evaluate(self)
             self._expected = [array.copy() for array in outputs]
         return self._expected
 
@@ -100,7 +100,7 @@ def lineage(case: Case) -> Lineage | None:
     return case._lineage
 
 
-def descended(case: Case, origin: str, source: Lineage) -> Case:
+def with_lineage(case: Case, origin: str, source: Lineage) -> Case:
     case.origin, case._lineage = origin, source
     return case
 
@@ -109,12 +109,12 @@ def aim_of(case: Case) -> Aim:
     return case._aim
 
 
-def aimed(case: Case, aim: Aim) -> Case:
+def with_aim(case: Case, aim: Aim) -> Case:
     case._aim = aim
     return case
 
 
-def lend(case: Case) -> Case:
+def copy_for_test(case: Case) -> Case:
     """A copy for a test body, which may edit it in place without changing what the oracles expect."""
     copy = Case(
         format_of(case).copy(case._definition),
@@ -123,13 +123,13 @@ def lend(case: Case) -> Case:
         origin=case.origin,
         format=case.format,
     )
-    copy._pristine = pristine(case)
+    copy._original = original_of(case)
     return copy
 
 
-def pristine(case: Case) -> Case:
-    """The case as it was before `lend`."""
-    return case._pristine or case
+def original_of(case: Case) -> Case:
+    """The case as it was before `copy_for_test`."""
+    return case._original or case
 
 
 def known_outputs(case: Case) -> list[Array] | None:

@@ -8,9 +8,9 @@ from contextvars import ContextVar
 
 import msgspec
 
-from .outcome import Observations, Place, Wishes
+from .outcome import FailureSite, Observations, RunOptions
 
-#: As `Wishes.disabled`, this asks a compiler to leave out every pass that it can, and to name them.
+#: As `RunOptions.disabled`, this asks a compiler to leave out every pass that it can, and to name them.
 ALL_PASSES = ("*",)
 PHASES = ("import", "compile", "run")
 #: While a library exports a program, no compiler is at work.
@@ -23,18 +23,20 @@ class PastFocus(BaseException):
     """The compiler got through the phase that was asked about."""
 
 
-class Trace:
+class RunContext:
     """Carries the engine's wishes to the oracles inside a test body, and their observations back.
 
     A backend's `run` gets one. Only `phase(name)` and `fired(passes)` are public.
     """
 
-    def __init__(self, wishes: Wishes | None = None, on_move: Callable[[Place], None] | None = None) -> None:
-        self.wishes = wishes or Wishes()
+    def __init__(
+        self, run_options: RunOptions | None = None, on_move: Callable[[FailureSite], None] | None = None
+    ) -> None:
+        self.run_options = run_options or RunOptions()
         #: Stop the compiler when it leaves this phase.
         self.last_phase = PHASES[-1]
         self.observations = Observations()
-        self.place = Place()
+        self.site = FailureSite()
         #: Why a difference was excused, if the program has no single right answer.
         self.undefined = ""
         #: The vendor's documented limit, if a difference was put down to one.
@@ -47,11 +49,11 @@ class Trace:
         """Say that the compiler enters a phase: import, compile or run."""
         if stoppable and name in PHASES[PHASES.index(self.last_phase) + 1 :]:
             raise PastFocus
-        self._move(msgspec.structs.replace(self.place, phase=name))
+        self._move(msgspec.structs.replace(self.site, phase=name))
 
     def fired(self, passes: Iterable[str]) -> None:
         """Say that these passes changed the program."""
-        known = self.observations.fired.setdefault(self.place.compiler, [])
+        known = self.observations.fired.setdefault(self.site.compiler, [])
         known.extend(name for name in dict.fromkeys(passes) if name not in known)
 
     def note(self, sentence: str) -> None:
@@ -61,13 +63,13 @@ class Trace:
 
     def mark_base(self, has_base: bool) -> None:
         """Say whether what fails from here on can be run on a base. An error leaves the mark in place."""
-        if has_base != self.place.has_base:
-            self._move(msgspec.structs.replace(self.place, has_base=has_base))
+        if has_base != self.site.has_base:
+            self._move(msgspec.structs.replace(self.site, has_base=has_base))
 
     @contextmanager
-    def at(self, place: Place) -> Iterator[None]:
-        before = self.place
-        self._move(place)
+    def at(self, site: FailureSite) -> Iterator[None]:
+        before = self.site
+        self._move(site)
         try:
             yield
         finally:
@@ -81,18 +83,18 @@ class Trace:
         finally:
             _CURRENT.reset(token)
 
-    def _move(self, place: Place) -> None:
-        self.place = place
+    def _move(self, site: FailureSite) -> None:
+        self.site = site
         if self._on_move:
-            self._on_move(place)
+            self._on_move(site)
 
 
-_CURRENT: ContextVar[Trace | None] = ContextVar("aifuzz_trace", default=None)
+_CURRENT: ContextVar[RunContext | None] = ContextVar("aifuzz_trace", default=None)
 
 
-def current_trace() -> Trace:
+def current_context() -> RunContext:
     """Outside the engine, as under a plain `@given`, this is a notebook that nobody reads."""
-    return _CURRENT.get() or Trace()
+    return _CURRENT.get() or RunContext()
 
 
 def in_test_body() -> bool:

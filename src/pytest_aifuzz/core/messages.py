@@ -12,7 +12,7 @@ from .backend import Backend
 from .case import Case, format_of
 from .errors import HarnessError, RemoteError
 from .files.private_paths import without_unusual_folders
-from .outcome import Failure, Place, Verdict
+from .outcome import Failure, FailureSite, Verdict
 from .registry import TVM_FORMATS, load_backend
 
 _PACKAGE = str(Path(__file__).parents[1])
@@ -107,7 +107,9 @@ def raise_if_our_fault(error: BaseException, compiler: str) -> None:
         ) from error
 
 
-def failure_of(error: BaseException, case: Case, place: Place, backend: Backend | None = None) -> Failure:
+def failure_of(
+    error: BaseException, case: Case, site: FailureSite, backend: Backend | None = None
+) -> Failure:
     """Describe an exception that came out of a compiler, or else out of the test's own code.
 
     Raises `HarnessError` for one of our driver.
@@ -124,7 +126,7 @@ def failure_of(error: BaseException, case: Case, place: Place, backend: Backend 
         ]
     )
     if kind == "MemoryError" or isinstance(error, MemoryError):
-        return Failure(Verdict.MEMORY, place, headline(error), detail=clip(detail))
+        return Failure(Verdict.MEMORY, site, headline(error), detail=clip(detail))
     # pytest.fail raises a class named Failed. Like an assertion's, its text is about the values.
     asserted = not backend and (isinstance(error, AssertionError) or kind == "Failed")
     # A user's pass for TVM fails with TVM's messages, which go on to quote the program.
@@ -134,7 +136,7 @@ def failure_of(error: BaseException, case: Case, place: Place, backend: Backend 
     text = "" if asserted else normalise(summary, format_of(case).names(case))
     return Failure(
         Verdict.MISMATCH if asserted else Verdict.CRASH,
-        place,
+        site,
         headline(error, summary),
         key=printable(f"{kind} at {locate(frames)}: {text}"),
         detail=clip(detail),

@@ -52,7 +52,7 @@ JUDGED = FAILURES | RIGHT | {Verdict.OLD}
 VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED, Verdict.DISPUTED}
 
 
-class Place(msgspec.Struct, frozen=True):
+class FailureSite(msgspec.Struct, frozen=True):
     """Who was at work. Without a compiler it is the test's own code."""
 
     compiler: str = ""
@@ -64,7 +64,7 @@ class Place(msgspec.Struct, frozen=True):
 
 class Failure(msgspec.Struct, frozen=True):
     verdict: Verdict
-    place: Place
+    site: FailureSite = msgspec.field(name="place")
     #: One line for people.
     message: str
     #: The normalised stack and message, or "" where only the shrunk program can tell bugs apart.
@@ -79,8 +79,8 @@ class Failure(msgspec.Struct, frozen=True):
     @property
     def symptom(self) -> tuple[str, ...]:
         """What must stay the same while a case shrinks."""
-        pipeline = self.place.pipeline
-        return (self.verdict, self.place.compiler, pipeline.name if pipeline else "", self.key, *self.blame)
+        pipeline = self.site.pipeline
+        return (self.verdict, self.site.compiler, pipeline.name if pipeline else "", self.key, *self.blame)
 
 
 class Tolerance(msgspec.Struct, frozen=True):
@@ -90,26 +90,26 @@ class Tolerance(msgspec.Struct, frozen=True):
     atol: float | None = None
 
 
-class Wishes(msgspec.Struct, frozen=True):
+class RunOptions(msgspec.Struct, frozen=True):
     """What the engine asks of the oracles for one run."""
 
     #: Passes to leave out.
     disabled: tuple[str, ...] = ()
     #: Only a failure here matters, so whatever cannot lead to one may be skipped.
-    focus: Place | None = None
+    focus: FailureSite | None = None
     tolerance: Tolerance = Tolerance()
     #: Stop after the import.
-    sweep: bool = False
+    import_only: bool = False
     #: Leave out the optimising pipelines.
-    one_build: bool = False
+    skip_optimised: bool = False
     #: Speed matters more than the compiler's default settings. A failure is confirmed without this.
-    quick: bool = False
+    fast_settings: bool = False
     #: At the focus, wrong outputs do not matter. Before it they do, since they would hide a failure there.
-    blind: bool = False
+    skip_comparison: bool = False
     #: The unoptimised pipeline may be left out if the others pass.
-    skim: bool = False
+    skip_baseline: bool = False
     #: The case was found inside one of another format, so it is for the compiler and not for the test.
-    alone: bool = False
+    bypass_test_body: bool = False
     #: Declining the program, or a node of it, is a crash, because the base takes it.
     must_accept: bool = False
     build: Build = Build.CHANGE
@@ -175,13 +175,13 @@ class Runner(Protocol):
     #: When, by `time.monotonic`, to interrupt a case without judging it.
     cutoff: float
 
-    def run(self, case: Case, wishes: Wishes, timeout: float | None = None) -> Outcome: ...
+    def run(self, case: Case, run_options: RunOptions, timeout: float | None = None) -> Outcome: ...
 
     def restart(self) -> None:
         """Give the next case a process that no other case has touched, if there are processes."""
 
 
-class Declined(Exception):
+class NoVerdict(Exception):
     """The test body gives no verdict on this case."""
 
     def __init__(self, verdict: Verdict, reason: str) -> None:
@@ -192,9 +192,9 @@ class Declined(Exception):
 class CompilerDeclined(Unsupported):
     """A compiler says that it does not take a program."""
 
-    def __init__(self, message: str, place: Place) -> None:
+    def __init__(self, message: str, site: FailureSite) -> None:
         super().__init__(message)
-        self.place = place
+        self.site = site
 
 
 class Failed(AssertionError):

@@ -12,14 +12,14 @@ from .errors import UsageError
 _MOST = 100_000
 
 
-class Part(NamedTuple):
+class Shard(NamedTuple):
     """Every `step`th case, from the case `first` on."""
 
     first: int = 0
     step: int = 1
 
     @classmethod
-    def parse(cls, text: str) -> Part:
+    def parse(cls, text: str) -> Shard:
         """I/N. Part 0 is part N, so that a CI matrix may count from either."""
         match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text, re.ASCII)
         if not match or not max(int(match[1]), 1) <= int(match[2]) <= _MOST:
@@ -29,8 +29,8 @@ class Part(NamedTuple):
     def __str__(self) -> str:
         return f"{self.first + 1}/{self.step}"
 
-    def divided(self, shard: int, shards: int) -> Part:
-        return Part(self.first + shard * self.step, self.step * shards)
+    def divided(self, shard: int, shards: int) -> Shard:
+        return Shard(self.first + shard * self.step, self.step * shards)
 
     def size(self, total: int) -> int:
         return len(range(self.first, total, self.step))

@@ -11,7 +11,7 @@ from .settings import Limits
 
 
 @dataclass(frozen=True)
-class Subject:
+class FuzzTarget:
     """A compiler, or the code of one test."""
 
     stage: str

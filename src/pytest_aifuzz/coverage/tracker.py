@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from ..core import notices
 from ..core.case import Case
 from ..core.errors import UsageError
-from ..core.outcome import Failure, Outcome, Runner, Verdict, Wishes
-from ..core.target import Subject
+from ..core.outcome import Failure, Outcome, Runner, RunOptions, Verdict
+from ..core.target import FuzzTarget
 from ..reporting.tally import Coverage
 from .signals import CODE, PASSES, Feedback, kind_of
 
@@ -23,20 +23,20 @@ _STRIKES = 3
 _RARE = ("gcov",)
 
 
-class Gauge:
-    def __init__(self, feedback: Feedback, subject: Subject, runner: Runner, isolated: bool) -> None:
+class CoverageTracker:
+    def __init__(self, feedback: Feedback, target: FuzzTarget, runner: Runner, isolated: bool) -> None:
         #: What has been learnt since the caller last replaced this.
         self.news = Coverage()
         #: By kind, how many places the latest case was the first to reach.
         self.novelty: Counter[str] = Counter()
         self._feedback = feedback
-        self._subject = subject
+        self._target = target
         self._runner = runner
         self._seen: dict[str, set[int | str]] = {}
         self._strikes = 0
         #: Symptoms that have shown without probes.
         self._genuine: set[tuple[str, ...]] = set()
-        backend = subject.backend
+        backend = target.backend
         unwanted = ("python",) if backend and backend.thin_python and not feedback.named else ()
         self._probes = tuple(name for name in CODE if name in feedback.signals and name not in unwanted)
         if not backend:
@@ -44,16 +44,16 @@ class Gauge:
         if not isolated:
             self._drop(CODE, "probes need a child process, and isolation is off")
 
-    def run(self, case: Case, wishes: Wishes, timeout: float | None) -> Outcome:
+    def run(self, case: Case, run_options: RunOptions, timeout: float | None) -> Outcome:
         """A failure is one that the probes did not cause."""
-        outcome = self._run(case, wishes, timeout)
+        outcome = self._run(case, run_options, timeout)
         self.novelty = self._absorb(outcome)
         return outcome
 
-    def _run(self, case: Case, wishes: Wishes, timeout: float | None) -> Outcome:
+    def _run(self, case: Case, run_options: RunOptions, timeout: float | None) -> Outcome:
         if not self._probes:
-            return self._runner.run(case, wishes, timeout)
-        probed = replace(wishes, probes=self._probes)
+            return self._runner.run(case, run_options, timeout)
+        probed = replace(run_options, probes=self._probes)
         outcome = self._runner.run(case, probed, timeout)
         seen = outcome.observations
         if lost := [name for name in self._probes if name in seen.missing]:
@@ -62,12 +62,12 @@ class Gauge:
             # With its handler gone, a breakpoint leaves the process in any state.
             if any("SIGTRAP" in seen.missing[name] for name in lost):
                 self._runner.restart()
-                return self._run(case, wishes, timeout)
+                return self._run(case, run_options, timeout)
         failure = outcome.failure
         # Triage runs without probes, and drops a hang that does not come again.
         if not failure or failure.verdict is Verdict.HANG or failure.symptom in self._genuine:
             return outcome
-        plain = self._runner.run(case, wishes, timeout)
+        plain = self._runner.run(case, run_options, timeout)
         plain.observations.reached = seen.reached
         if plain.failure:
             self._genuine.add(plain.failure.symptom)
@@ -78,7 +78,7 @@ class Gauge:
             return outcome
         self._strikes += 1
         if self._strikes == _STRIKES:
-            notices.warn(f"probes are off for {self._subject.name}, since only with them: {failure.message}")
+            notices.warn(f"probes are off for {self._target.name}, since only with them: {failure.message}")
             self._drop(CODE, "cases failed only under probes")
         return plain
 
@@ -94,7 +94,7 @@ class Gauge:
             if name in self._probes:
                 if self._feedback.named:
                     raise UsageError(
-                        f"--aifuzz-feedback: {name} is not available for {self._subject.name}: {reason}"
+                        f"--aifuzz-feedback: {name} is not available for {self._target.name}: {reason}"
                     )
                 self._probes = tuple(other for other in self._probes if other != name)
                 if not quietly:

@@ -18,7 +18,7 @@ _PRIOR = 0.25
 _SHRINKING_SECONDS, _GRACE_SECONDS = 20.0, 4.0
 
 
-class Slice:
+class TimeSlice:
     """One item's time, by `time.monotonic`. This one has no end."""
 
     #: Nothing at all runs after this.
@@ -40,7 +40,7 @@ class Budget:
         self._floor: float | None = None
         self._seconds = self._worth = 0.0
 
-    def slice(self, seconds_left: float, items_left: int, now: float) -> Slice:
+    def slice(self, seconds_left: float, items_left: int, now: float) -> TimeSlice:
         """`items_left` includes this one."""
         share = max(seconds_left, 0) / items_left
         if self._floor is None:
@@ -61,7 +61,7 @@ class Budget:
         self._worth += worth * seconds
 
 
-class _Earned(Slice):
+class _Earned(TimeSlice):
     def __init__(self, budget: Budget, start: float, share: float, least: float, most: float, grace: float):
         self.cutoff = start + most + grace
         self._budget, self._start, self._share = budget, start, share

@@ -19,7 +19,7 @@ from ..core.backend import Backend, Setup
 from ..core.case import Case
 from ..core.errors import UsageError
 from ..core.settings import Limits
-from ..core.target import Subject
+from ..core.target import FuzzTarget
 from ..isolation import fork_server
 from ..isolation.child import Job
 from ..isolation.runners import Isolated
@@ -67,17 +67,17 @@ def isolated(
 
 @contextmanager
 def triaging(
-    subject: Subject, directory: Path, issues: Sequence[Issue] = ()
+    target: FuzzTarget, directory: Path, issues: Sequence[Issue] = ()
 ) -> Iterator[tuple[Isolated, Triager]]:
     """A runner of the subject's compiler, and a triager that keeps its findings in `directory`."""
     with ExitStack() as stack:
 
         def new_runner() -> Isolated:
-            assert subject.backend
-            return stack.enter_context(isolated(subject.backend, subject.limits, subject.format))
+            assert target.backend
+            return stack.enter_context(isolated(target.backend, target.limits, target.format))
 
-        runner, records = new_runner(), DirectoryRecords(subject, Store(directory), issues)
-        yield runner, stack.enter_context(closing(Triager(subject, runner, records, new_runner)))
+        runner, records = new_runner(), DirectoryRecords(target, Store(directory), issues)
+        yield runner, stack.enter_context(closing(Triager(target, runner, records, new_runner)))
 
 
 if __name__ == "__main__":

@@ -12,24 +12,24 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..core.case import Case, Lineage, aim_of, aimed, lineage
-from ..core.context import Trace
+from ..core.case import Case, Lineage, aim_of, lineage, with_aim
+from ..core.context import RunContext
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
-from ..core.outcome import JUDGED, VERDICTS, Outcome, Runner, Verdict, Wishes
-from ..core.target import Subject
-from ..coverage.tracker import Gauge
+from ..core.outcome import JUDGED, VERDICTS, Outcome, Runner, RunOptions, Verdict
+from ..core.target import FuzzTarget
+from ..coverage.tracker import CoverageTracker
 from ..reporting.tally import Coverage, Tally, Update
 from ..stages import Cases
 from ..stages.draw import Stream
 from ..triage.investigation import whole_route
 from ..triage.pipeline import Result, Triager
 from ..triage.sightings import Sighting
-from .budget import COVERAGE, FINDING, Slice, Timesheet
-from .policies.import_sweep import Turns
-from .policies.known_bugs import Steering
-from .policies.quarantine import Vetting
-from .search.guided import Search
+from .budget import COVERAGE, FINDING, Timesheet, TimeSlice
+from .policies.import_sweep import ImportSweepScheduler
+from .policies.known_bugs import KnownBugAvoider
+from .policies.quarantine import PatternQuarantine
+from .search.guided import GuidedSearch
 
 _REPORT_SECONDS = 0.5
 #: With no time left, an item still tries this many cases to get one judged.
@@ -43,7 +43,7 @@ _THOROUGH_ONE_IN = 5
 class Campaign:
     def __init__(
         self,
-        subject: Subject,
+        target: FuzzTarget,
         runner: Runner,
         triager: Triager,
         directory: Path,
@@ -56,34 +56,36 @@ class Campaign:
         self.findings: dict[str, Sighting] = {}
         #: By verdict, the latest reason for giving neither a pass nor a finding.
         self.reasons: dict[Verdict, str] = {}
-        self._subject = subject
+        self._target = target
         self._runner = runner
         self._triager = triager
         triager.patience = self._patience
         self._report = report
         self._timesheet = timesheet
         self._operators: set[str] = set()
-        backend = subject.backend
+        backend = target.backend
         self._slow_builds = bool(
-            subject.stage == "load"
-            and subject.format == "onnx"
+            target.stage == "load"
+            and target.format == "onnx"
             and backend
             and backend.slow_builds
             and not backend._python
         )
-        self._wishes = Wishes(tolerance=subject.tolerance, one_build=self._slow_builds, quick=True)
-        self._steering = Steering()
-        thorough = Wishes(tolerance=subject.tolerance)
-        self._vetting = Vetting(
-            subject, lambda case: runner.run(case, thorough), directory, triager.warnings.append
+        self._run_options = RunOptions(
+            tolerance=target.tolerance, skip_optimised=self._slow_builds, fast_settings=True
+        )
+        self._steering = KnownBugAvoider()
+        thorough = RunOptions(tolerance=target.tolerance)
+        self._vetting = PatternQuarantine(
+            target, lambda case: runner.run(case, thorough), directory, triager.warnings.append
         )
         self._update = Update()
         self._reported = time.monotonic()
         self._wanted = True
-        self._gauge: Gauge | None = None
-        self._search: Search | None = None
+        self._gauge: CoverageTracker | None = None
+        self._search: GuidedSearch | None = None
         #: The passes that the compiler can report. None until it has been asked.
-        self._watched: set[str] | None = None if backend and subject.stage != "load" else set()
+        self._watched: set[str] | None = None if backend and target.stage != "load" else set()
         self._durations: deque[float] = deque(maxlen=200)
 
     @property
@@ -94,17 +96,17 @@ class Campaign:
         self,
         cases: Cases,
         indices: Iterable[int],
-        time_slice: Slice,
+        time_slice: TimeSlice,
         first_only: bool = False,
-        gauge: Gauge | None = None,
+        gauge: CoverageTracker | None = None,
     ) -> None:
-        """If `cases` is a `Search`, it learns what the `gauge` sees."""
+        """If `cases` is a `GuidedSearch`, it learns what the `gauge` sees."""
         self._gauge = gauge
-        self._search = search = cases if isinstance(cases, Search) else None
+        self._search = search = cases if isinstance(cases, GuidedSearch) else None
         timed = time_slice.end < math.inf
-        turns = Turns(indices, sweeping=timed and self._slow_builds)
+        turns = ImportSweepScheduler(indices, sweeping=timed and self._slow_builds)
         noted, discoveries, reached = time.monotonic(), self._triager.discoveries, False
-        for tried, (index, sweep) in enumerate(turns):
+        for tried, (index, import_only) in enumerate(turns):
             found, now = self._triager.discoveries > discoveries, time.monotonic()
             time_slice.note(now - noted, FINDING if found else COVERAGE * reached)
             noted, discoveries, reached = now, self._triager.discoveries, False
@@ -130,10 +132,10 @@ class Campaign:
             if timed and self._vetting.avoids(case):
                 continue
             if timed and (steered := self._steering.steer(case)) is not case:
-                case = aimed(steered, aim_of(case)._replace(near_miss=True))
+                case = with_aim(steered, aim_of(case)._replace(near_miss=True))
             # However late, a case may take its whole time limit until one has been judged.
             self._runner.cutoff = time_slice.cutoff if self.tally.judged else math.inf
-            outcome = self._run(case, sweep, skim=bool(search and tried % _THOROUGH_ONE_IN))
+            outcome = self._run(case, import_only, skip_baseline=bool(search and tried % _THOROUGH_ONE_IN))
             new = gauge.novelty if gauge else Counter()
             reached = bool(new) or bool(source and source.operator not in self._operators)
             self._operators.update([source.operator] if source else ())
@@ -165,37 +167,37 @@ class Campaign:
         if search:
             search.corpus.close()
         if timed and time.monotonic() > time_slice.end:
-            self._update.out_of_time.append(self._subject.test)
+            self._update.out_of_time.append(self._target.test)
         self.flush()
 
     def _note_aim(self, case: Case, outcome: Outcome) -> None:
-        aim, name = aim_of(case), self._subject.name
+        aim, name = aim_of(case), self._target.name
         targets = (self._watched or set()).intersection(aim.passes)
         if targets and not aim.near_miss and outcome.verdict in VERDICTS:
             fired = not targets.isdisjoint(outcome.observations.fired.get(name, ()))
             self._update.tally.add(Tally(aimed={name: {"cases": 1, "fired": int(fired)}}))
 
     def _note(self, source: Lineage, outcome: Outcome, seconds: float, met_before: bool) -> None:
-        subject = self._subject
-        self._update.tally.count_operator(subject.name, source.operator, outcome)
+        target = self._target
+        self._update.tally.count_operator(target.name, source.operator, outcome)
         if met_before or outcome.verdict in (Verdict.UNSUPPORTED, Verdict.EXPORT_FAILED, Verdict.OLD):
             self._steering.wasted(source.operator, seconds)
         if not source.varied and outcome.verdict is not Verdict.INTERRUPTED:
-            self._update.covered.setdefault(subject.test, {}).setdefault(source.operator, []).append(
+            self._update.covered.setdefault(target.test, {}).setdefault(source.operator, []).append(
                 source.instance
             )
 
-    def _later_routes(self, case: Case, failed: Outcome, time_slice: Slice) -> Iterator[Result]:
+    def _later_routes(self, case: Case, failed: Outcome, time_slice: TimeSlice) -> Iterator[Result]:
         """Try the routes that come after the one which has failed, since they do not depend on it."""
-        backend, place = self._subject.backend, failed.failure and failed.failure.place
-        if not (backend and place and place.pipeline and place.pipeline.export):
+        backend, site = self._target.backend, failed.failure and failed.failure.site
+        if not (backend and site and site.pipeline and site.pipeline.export):
             return
-        with Trace(self._wishes).active():
+        with RunContext(self._run_options).active():
             routes = list(backend.pipelines(case))
-        for route in routes[routes.index(place.pipeline) + 1 :] if place.pipeline in routes else ():
+        for route in routes[routes.index(site.pipeline) + 1 :] if site.pipeline in routes else ():
             if time.monotonic() < time_slice.end:
-                wishes = replace(self._wishes, focus=whole_route(replace(place, pipeline=route)))
-                yield self._triager.triage(case, self._runner.run(case, wishes))
+                run_options = replace(self._run_options, focus=whole_route(replace(site, pipeline=route)))
+                yield self._triager.triage(case, self._runner.run(case, run_options))
 
     def replay(self, stored: Stored) -> None:
         with self._guarding_triage():
@@ -212,23 +214,26 @@ class Campaign:
         update, self._update, self._reported = self._update, Update(), time.monotonic()
         update.warnings = self._triager.warnings.copy()
         self._triager.warnings.clear()
-        update.tally.tests[self._subject.test] = {"cases": update.tally.cases, **self._timesheet.take()}
+        update.tally.tests[self._target.test] = {"cases": update.tally.cases, **self._timesheet.take()}
         if self._gauge:
-            update.tally.coverage[self._subject.name], self._gauge.news = self._gauge.news, Coverage()
+            update.tally.coverage[self._target.name], self._gauge.news = self._gauge.news, Coverage()
         if self._search:
-            update.tally.add(Tally(coverage={self._subject.name: self._search.news()}))
+            update.tally.add(Tally(coverage={self._target.name: self._search.news()}))
         self._wanted = self._report(update)
 
-    def _run(self, case: Case, sweep: bool = False, skim: bool = False) -> Outcome:
+    def _run(self, case: Case, import_only: bool = False, skip_baseline: bool = False) -> Outcome:
         start = time.monotonic()
-        wishes = replace(
-            self._wishes, sweep=sweep, skim=skim and case.format == "onnx", list_passes=self._watched is None
+        run_options = replace(
+            self._run_options,
+            import_only=import_only,
+            skip_baseline=skip_baseline and case.format == "onnx",
+            list_passes=self._watched is None,
         )
-        outcome = (self._gauge or self._runner).run(case, wishes, self._triager.time_limit(case))
+        outcome = (self._gauge or self._runner).run(case, run_options, self._triager.time_limit(case))
         if outcome.observations.watched is not None:
             self._watched = set(outcome.observations.watched)
-            self._update.tally.watched[self._subject.name] = self._watched.intersection(
-                self._subject.passes or self._watched
+            self._update.tally.watched[self._target.name] = self._watched.intersection(
+                self._target.passes or self._watched
             )
         if outcome.verdict is Verdict.PASS:
             self._durations.append(time.monotonic() - start)
@@ -237,7 +242,7 @@ class Campaign:
     def _patience(self) -> float:
         """Far longer than passing cases take, but usually far shorter than the limit."""
         usual = sorted(self._durations)[len(self._durations) * 9 // 10] if self._durations else 0.2
-        return min(self._subject.limits.timeout, max(0.25, 10 * usual))
+        return min(self._target.limits.timeout, max(0.25, 10 * usual))
 
     @contextmanager
     def _guarding_triage(self) -> Iterator[None]:

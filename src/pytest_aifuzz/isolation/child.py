@@ -19,10 +19,10 @@ import msgspec
 import psutil
 
 from ..core.backend import Backend
-from ..core.context import Trace
+from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
-from ..core.outcome import Place
+from ..core.outcome import FailureSite
 from ..remote.server import poison_heap
 from . import stacks
 from .judge import Body
@@ -62,14 +62,14 @@ def serve(job: Job, channel: int, scratch: Scratch) -> None:
     decoder = msgspec.msgpack.Decoder(Request)
     observer = Observer(job.body, job.backend)
 
-    def note(place: Place) -> None:
-        os.pwrite(scratch.place, msgspec.json.encode(place).ljust(PLACE_BYTES), 0)
+    def note(site: FailureSite) -> None:
+        os.pwrite(scratch.site, msgspec.json.encode(site).ljust(PLACE_BYTES), 0)
 
     with suppress(EOFError, ConnectionError):
         connection.send(b"")
         while True:
             request = decoder.decode(connection.receive())
-            outcome = observer.judge(request.case(), Trace(request.wishes, note))
+            outcome = observer.judge(request.case(), RunContext(request.run_options, note))
             with suppress(ValueError, OSError):
                 sys.stdout.flush()
             outcome.reason = printable(outcome.reason)  # A lone surrogate cannot be encoded.

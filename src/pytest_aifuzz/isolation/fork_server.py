@@ -28,7 +28,7 @@ from .wire import Scratch, read_tail
 _CONTROL = "AIFUZZ_CONTROL_FD"
 _SCRATCH = "AIFUZZ_SCRATCH"
 #: What the parent asks of a host that has a test set up.
-_FORK, _GAMBLE, _RELEASE = range(3)
+_FORK, _FORK_DESPITE_THREADS, _RELEASE = range(3)
 _NUMBER = struct.Struct("q")
 _START_SECONDS = 600
 _TEARDOWN_SECONDS = 5
@@ -45,7 +45,7 @@ class Command:
     task: str = field(default="", compare=False)
 
 
-class FreshHost:
+class ForkServer:
     """The parent's side."""
 
     def __init__(self, command: Command) -> None:
@@ -89,10 +89,14 @@ class FreshHost:
     def is_host(self, pid: int) -> bool:
         return pid == self._process.pid
 
-    def spawn(self, channel: int, scratch: Scratch, gamble: bool) -> tuple[int, bool]:
-        """The child's pid, and whether it was forked unsafely, which only happens with `gamble`."""
+    def spawn(self, channel: int, scratch: Scratch, despite_threads: bool) -> tuple[int, bool]:
+        """The child's pid, and whether it was forked unsafely, which only happens with `despite_threads`."""
         with suppress(ConnectionError):
-            socket.send_fds(self._control, [bytes([_GAMBLE if gamble else _FORK])], [channel, *scratch])
+            socket.send_fds(
+                self._control,
+                [bytes([_FORK_DESPITE_THREADS if despite_threads else _FORK])],
+                [channel, *scratch],
+            )
         pid = self._receive()
         if pid is None:
             log = clip(read_tail(self._log.fileno(), 4000).decode(errors="replace"))
@@ -121,24 +125,24 @@ class FreshHost:
         self._scratch.cleanup()
 
 
-class Hosts:
+class ForkServerPool:
     """Keeps one host between tests."""
 
     def __init__(self) -> None:
-        self._idle: FreshHost | None = None
+        self._idle: ForkServer | None = None
 
-    def take(self, command: Command) -> FreshHost:
+    def take(self, command: Command) -> ForkServer:
         host = self._idle
         if host and host.alive and host.command == command and command.task not in host.tasks:
             self._idle = None
         else:
             self.close()
-            host = FreshHost(command)
+            host = ForkServer(command)
         if command.task:
             host.assign(command.task)
         return host
 
-    def give_back(self, host: FreshHost) -> None:
+    def give_back(self, host: ForkServer) -> None:
         self.close()
         if host.tasks and host.clean and host.release():
             self._idle = host
@@ -178,10 +182,10 @@ def host(job: child.Job) -> None:
     control = _control()
     with suppress(ConnectionError):
         while (request := socket.recv_fds(control, 1, 4))[0] not in (b"", bytes([_RELEASE])):
-            gamble, descriptors = request[0][0] == _GAMBLE, request[1]
+            despite_threads, descriptors = request[0][0] == _FORK_DESPITE_THREADS, request[1]
             serve = partial(child.serve, job, descriptors[0], Scratch(*descriptors[1:]))
             safe = child.fork_is_safe(0)
-            if not safe and not (gamble and child.can_fork()):
+            if not safe and not (despite_threads and child.can_fork()):
                 control.sendall(_NUMBER.pack(os.getpid()))
                 serve()
                 return

@@ -8,33 +8,33 @@ from collections.abc import Callable
 
 from hypothesis.errors import HypothesisDeprecationWarning, UnsatisfiedAssumption
 
-from ..core.case import Case, format_of, lend
-from ..core.context import Trace
+from ..core.case import Case, copy_for_test, format_of
+from ..core.context import RunContext
 from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.messages import clip, failure_of, first_line, is_ours, normalise
-from ..core.outcome import CompilerDeclined, Declined, Failed, Failure, Outcome, Place, Verdict
+from ..core.outcome import CompilerDeclined, Failed, Failure, FailureSite, NoVerdict, Outcome, Verdict
 
 Body = Callable[[Case], object]
 
 
-def judge(body: Body, case: Case, trace: Trace) -> Outcome:
-    outcome = _call(body, case, trace)
-    outcome.observations = trace.observations
-    outcome.observations.has_base = trace.place.has_base
+def judge(body: Body, case: Case, context: RunContext) -> Outcome:
+    outcome = _call(body, case, context)
+    outcome.observations = context.observations
+    outcome.observations.has_base = context.site.has_base
     return outcome
 
 
-def _call(body: Body, case: Case, trace: Trace) -> Outcome:
+def _call(body: Body, case: Case, context: RunContext) -> Outcome:
     # Hypothesis does not know that this is a property-based test.
     warnings.filterwarnings("ignore", "Using `(assume|reject)` outside", HypothesisDeprecationWarning)
     try:
-        with trace.active():
-            body(lend(case))
+        with context.active():
+            body(copy_for_test(case))
     except Failed as failed:
         return Outcome.of(failed.failure)
     except Unsupported as error:
-        if trace.wishes.must_accept:
-            return Outcome.of(_refusal(error, case, trace))
+        if context.run_options.must_accept:
+            return Outcome.of(_refusal(error, case, context))
         return Outcome(Verdict.UNSUPPORTED, reason=clip(str(error)))
     except ExportFailed as error:
         return Outcome(Verdict.EXPORT_FAILED, reason=clip(str(error)))
@@ -42,7 +42,7 @@ def _call(body: Body, case: Case, trace: Trace) -> Outcome:
         return Outcome(Verdict.UNDEFINED, reason=clip(str(error)))
     except UnsatisfiedAssumption:
         return Outcome(Verdict.REJECTED, reason="an assumption did not hold")
-    except Declined as declined:
+    except NoVerdict as declined:
         return Outcome(declined.verdict, reason=clip(str(declined)))
     except (UsageError, HarnessError) as error:
         return Outcome(Verdict.ERROR, reason=clip(str(error)))
@@ -51,17 +51,19 @@ def _call(body: Body, case: Case, trace: Trace) -> Outcome:
     except BaseException as error:
         if _is_our_fault(error):
             return Outcome(Verdict.ERROR, reason=clip(traceback.format_exc()))
-        return Outcome.of(failure_of(error, case, Place(has_base=trace.place.has_base)))
-    if trace.limit:
-        return Outcome(Verdict.LIMIT, reason=trace.limit)
-    return Outcome(Verdict.UNDEFINED, reason=trace.undefined) if trace.undefined else Outcome(Verdict.PASS)
+        return Outcome.of(failure_of(error, case, FailureSite(has_base=context.site.has_base)))
+    if context.limit:
+        return Outcome(Verdict.LIMIT, reason=context.limit)
+    return (
+        Outcome(Verdict.UNDEFINED, reason=context.undefined) if context.undefined else Outcome(Verdict.PASS)
+    )
 
 
-def _refusal(error: Unsupported, case: Case, trace: Trace) -> Failure:
+def _refusal(error: Unsupported, case: Case, context: RunContext) -> Failure:
     """Describe as a crash that the code under test declines a program."""
-    place = error.place if isinstance(error, CompilerDeclined) else Place(has_base=trace.place.has_base)
+    site = error.site if isinstance(error, CompilerDeclined) else FailureSite(has_base=context.site.has_base)
     key = f"declines: {normalise(first_line(error), format_of(case).names(case))}"
-    return Failure(Verdict.CRASH, place, clip(f"declines: {first_line(error)}", 600), key, clip(str(error)))
+    return Failure(Verdict.CRASH, site, clip(f"declines: {first_line(error)}", 600), key, clip(str(error)))
 
 
 def _is_our_fault(error: BaseException) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from ..core.backend import Backend, Watcher
 from ..core.case import Case
-from ..core.context import Trace
+from ..core.context import RunContext
 from ..core.outcome import Outcome
 from ..coverage.probes import Probes
 from .judge import Body, judge
@@ -23,17 +23,17 @@ class Observer:
     def _probes(self) -> Watcher:
         return self._backend._probes() if self._backend else Probes((), (), False)
 
-    def judge(self, case: Case, trace: Trace) -> Outcome:
-        wishes, seen = trace.wishes, trace.observations
-        if wishes.probes != self._armed:
-            self._armed = wishes.probes
-            self._probes.watch(wishes.probes)
-        if wishes.probes and not self._backend and isinstance(self._probes, Probes):
-            trace.packages = self._probes.lines.packages
-        outcome = judge(self._body, case, trace)
-        if wishes.probes:
+    def judge(self, case: Case, context: RunContext) -> Outcome:
+        run_options, seen = context.run_options, context.observations
+        if run_options.probes != self._armed:
+            self._armed = run_options.probes
+            self._probes.watch(run_options.probes)
+        if run_options.probes and not self._backend and isinstance(self._probes, Probes):
+            context.packages = self._probes.lines.packages
+        outcome = judge(self._body, case, context)
+        if run_options.probes:
             seen.reached, seen.missing = self._probes.collect()
-        if wishes.list_passes and self._backend:
+        if run_options.list_passes and self._backend:
             # A compiler that is too broken to answer says so through its cases.
             seen.watched = []
             with suppress(Exception):

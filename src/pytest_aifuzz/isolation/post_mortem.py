@@ -7,7 +7,7 @@ import signal
 import traceback
 
 from ..core.messages import clip, locate
-from ..core.outcome import Failure, Outcome, Place, Verdict
+from ..core.outcome import Failure, FailureSite, Outcome, Verdict
 from . import stacks
 
 #: Deeper frames differ with the way to a bug, and not with the bug.
@@ -27,7 +27,7 @@ def _detail(text: str) -> str:
     return clip(python + (native and f"native stack, innermost first:\n{native}"))
 
 
-def death(status: int, place: Place, text: str) -> Outcome:
+def death(status: int, site: FailureSite, text: str) -> Outcome:
     """`status` is negative for a signal, and `text` is what the child wrote to its stacks file."""
     number = stacks.fatal_signal(text) or -status
     message = f"the process exited with status {status}"
@@ -36,16 +36,16 @@ def death(status: int, place: Place, text: str) -> Outcome:
         message = f"killed by {name} ({signal.strsignal(number)})"
     native = " < ".join(stacks.native_frames(text)[:_KEY_FRAMES])
     # Inside a compiler the Python stack is always the same, and tells no bugs apart.
-    python = "" if place.compiler else locate(stacks.python_frames(text))
+    python = "" if site.compiler else locate(stacks.python_frames(text))
     key = f"{message} at {python} {native}".strip() if native or python else ""
     if number <= 0:
         number = status - _SHELL_OFFSET if status - _SHELL_OFFSET in signal.valid_signals() else 0
-    failure = Failure(Verdict.CRASH, place, message, key, _detail(text), signal=number)
+    failure = Failure(Verdict.CRASH, site, message, key, _detail(text), signal=number)
     return Outcome(Verdict.CRASH, failure, signal_was_sent=bool(number) and not stacks.is_own_fault(text))
 
 
-def excess(verdict: Verdict, message: str, place: Place, text: str) -> Outcome:
+def excess(verdict: Verdict, message: str, site: FailureSite, text: str) -> Outcome:
     """Where a limit strikes is chance, so the stack is shown but is no part of the key."""
-    if not place.compiler and _REFERENCE.search(text):
+    if not site.compiler and _REFERENCE.search(text):
         return Outcome(Verdict.UNDEFINED, reason=f"the reference passed a limit: {message}")
-    return Outcome.of(Failure(verdict, place, message, detail=_detail(text)))
+    return Outcome.of(Failure(verdict, site, message, detail=_detail(text)))

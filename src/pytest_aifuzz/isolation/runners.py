@@ -14,14 +14,14 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 import msgspec
 
 from ..core.case import Case
-from ..core.context import Trace
+from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
-from ..core.outcome import Outcome, Place, Verdict, Wishes
+from ..core.outcome import FailureSite, Outcome, RunOptions, Verdict
 from ..core.settings import Limits
 from ..core.units import format_duration
 from . import child, post_mortem
-from .fork_server import Command, FreshHost, Hosts
+from .fork_server import Command, ForkServer, ForkServerPool
 from .observer import Observer
 from .reaper import Reaper
 from .watch import Watch
@@ -44,8 +44,8 @@ class InProcess:
     def __init__(self, job: child.Job) -> None:
         self._observer = Observer(job.body, job.backend)
 
-    def run(self, case: Case, wishes: Wishes, timeout: float | None = None) -> Outcome:
-        return self._observer.judge(case, Trace(wishes))
+    def run(self, case: Case, run_options: RunOptions, timeout: float | None = None) -> Outcome:
+        return self._observer.judge(case, RunContext(run_options))
 
     def restart(self) -> None:
         pass
@@ -65,7 +65,7 @@ class Isolated:
         command: Command | None,
         harmless_threads: int | None,
         echo: bool = False,
-        hosts: Hosts | None = None,
+        hosts: ForkServerPool | None = None,
         starting: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
         """`hosts` may have a warm process, and gets ours back. Each start of a child is inside `starting`."""
@@ -77,32 +77,32 @@ class Isolated:
         self._command = command
         self._harmless_threads = harmless_threads
         self._echo = echo
-        self._hosts, self._own_hosts = hosts or Hosts(), hosts is None
+        self._hosts, self._own_hosts = hosts or ForkServerPool(), hosts is None
         self._starting = starting
         self._files = [nameless_file() for _ in Scratch._fields]
         self._scratch = Scratch(*(file.fileno() for file in self._files))
         self._reaper = Reaper()
-        self._host: FreshHost | None = None
+        self._host: ForkServer | None = None
         self._child: tuple[Channel, Watch] | None = None
         self._busy = False
         self._untouched = True
         # Where even a new process has threads, each crash would cost a new start. So after a crash it forks
         # regardless. Such a child is doubtful: its failure counts only if a sound process has shown it too.
         self._forks_work = True
-        self._gamble = self._doubtful = self._blocked = False
-        self._believed: set[tuple[str, ...]] = set()
+        self._fork_despite_threads = self._unsafe_fork = self._blocked = False
+        self._confirmed_symptoms: set[tuple[str, ...]] = set()
 
-    def run(self, case: Case, wishes: Wishes, timeout: float | None = None) -> Outcome:
-        request = msgspec.msgpack.encode(Request.of(case, wishes))
+    def run(self, case: Case, run_options: RunOptions, timeout: float | None = None) -> Outcome:
+        request = msgspec.msgpack.encode(Request.of(case, run_options))
         outcome = self._exchange(request, timeout)
-        if self._doubtful and (doubted := outcome.failure):
-            if doubted.symptom in self._believed and not self._blocked:
+        if self._unsafe_fork and (doubted := outcome.failure):
+            if doubted.symptom in self._confirmed_symptoms and not self._blocked:
                 return outcome
             self.restart()
             outcome = self._exchange(request, timeout)
             self._forks_work &= outcome.failure is not None and outcome.failure.symptom == doubted.symptom
         if outcome.failure:
-            self._believed.add(outcome.failure.symptom)
+            self._confirmed_symptoms.add(outcome.failure.symptom)
         return outcome
 
     def _exchange(self, request: bytes, timeout: float | None) -> Outcome:
@@ -116,7 +116,7 @@ class Isolated:
             connection.send(request)
         outcome = self._await(connection, watch, timeout or self._limits.timeout)
         self._busy = False
-        self._gamble = self._forks_work and self._child is None
+        self._fork_despite_threads = self._forks_work and self._child is None
         if outcome.failure or self._echo:
             output = read_tail(self._scratch.output, _MAX_OUTPUT if self._echo else _OUTPUT_TAIL)
             outcome.output = printable(output[-_OUTPUT_TAIL:].decode(errors="replace"))
@@ -141,7 +141,7 @@ class Isolated:
             if watch.growth() > self._limits.memory:
                 return self._stopped(Verdict.MEMORY, f"grew by more than {self._limits.memory >> 20:,} MB")
             exceeded = watch.exceeded(timeout)
-            self._blocked = self._doubtful and watch.idle > min(timeout / 2, _DEADLOCK_SECONDS)
+            self._blocked = self._unsafe_fork and watch.idle > min(timeout / 2, _DEADLOCK_SECONDS)
             if exceeded or self._blocked:
                 return self._stopped(
                     Verdict.HANG, f"no answer within {format_duration(self._limits.timeout)}"
@@ -167,9 +167,9 @@ class Isolated:
         self._stop()
         return post_mortem.excess(verdict, message, *self._last_words())
 
-    def _last_words(self) -> tuple[Place, str]:
-        place = os.pread(self._scratch.place, child.PLACE_BYTES, 0) or b"{}"
-        return msgspec.json.decode(place, type=Place), os.pread(self._scratch.stacks, 2**16, 0).decode(
+    def _last_words(self) -> tuple[FailureSite, str]:
+        site = os.pread(self._scratch.site, child.PLACE_BYTES, 0) or b"{}"
+        return msgspec.json.decode(site, type=FailureSite), os.pread(self._scratch.stacks, 2**16, 0).decode(
             errors="replace"
         )
 
@@ -211,7 +211,7 @@ class Isolated:
             self._host.close(patient=False)
             self._host = None
         self._host = self._host or self._hosts.take(self._command)
-        pid, self._doubtful = self._host.spawn(theirs.fileno(), self._scratch, self._gamble)
+        pid, self._unsafe_fork = self._host.spawn(theirs.fileno(), self._scratch, self._fork_despite_threads)
         return pid
 
     def _stop(self) -> int:
@@ -227,8 +227,8 @@ class Isolated:
         )
 
     def restart(self) -> None:
-        self._gamble = False
-        if self._child and (self._doubtful or not self._untouched):
+        self._fork_despite_threads = False
+        if self._child and (self._unsafe_fork or not self._untouched):
             self._release()
 
     def _release(self) -> None:

@@ -136,11 +136,11 @@ def native_frames(text: str) -> list[str]:
     """The frames in the library that died, innermost first, without absolute addresses."""
     frames: list[str] = []
     python_calls = 0
-    for library, place in _NATIVE_FRAME.findall(text):
+    for library, site in _NATIVE_FRAME.findall(text):
         # The first call of Python code is the signal handler, and the second is the library's caller.
-        python_calls += place.startswith("_PyEval_EvalFrame")
+        python_calls += site.startswith("_PyEval_EvalFrame")
         if python_calls > 1 or (frames and "python" in library):
             break
         if not _RUNTIME.match(library):
-            frames.append(f"{library.split('.')[0]}({place})")
+            frames.append(f"{library.split('.')[0]}({site})")
     return frames

@@ -13,7 +13,7 @@ import msgspec
 from ..core import registry
 from ..core.arrays import Packed, pack, unpack
 from ..core.case import Case, definition, format_of, known_outputs
-from ..core.outcome import Wishes
+from ..core.outcome import RunOptions
 
 _LENGTH_BYTES = 8
 
@@ -57,10 +57,10 @@ class Request(msgspec.Struct, array_like=True):
     inputs: dict[str, Packed]
     expected: list[Packed] | None
     origin: str
-    wishes: Wishes
+    run_options: RunOptions
 
     @classmethod
-    def of(cls, case: Case, wishes: Wishes) -> Request:
+    def of(cls, case: Case, run_options: RunOptions) -> Request:
         expected = known_outputs(case)
         return cls(
             case.format,
@@ -68,7 +68,7 @@ class Request(msgspec.Struct, array_like=True):
             {name: pack(array) for name, array in case.inputs.items()},
             None if expected is None else [pack(array) for array in expected],
             case.origin,
-            wishes,
+            run_options,
         )
 
     def case(self) -> Case:
@@ -89,7 +89,7 @@ class Scratch(NamedTuple):
     #: Its stacks, if a signal comes.
     stacks: int
     #: Which compiler is in which phase.
-    place: int
+    site: int
 
 
 def nameless_file() -> IO[bytes]:

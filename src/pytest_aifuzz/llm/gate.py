@@ -16,9 +16,9 @@ import numpy as np
 
 from ..core import registry
 from ..core.case import Case, definition
-from ..core.context import Trace
+from ..core.context import RunContext
 from ..core.errors import InvalidProgram, Unevaluable, Unsupported
-from ..core.outcome import Failed, Place, Wishes
+from ..core.outcome import Failed, FailureSite, RunOptions
 from ..programs.aside import Aside, Lost
 from ..programs.tir import cases, formulas, printer, trees
 from ..programs.tir import program as programs
@@ -62,7 +62,7 @@ def _build(data: bytes, parse_only: bool) -> list[Any]:
     from ..compilers.tvm.tir import running
     from ..programs.tir import scheduling
 
-    program, trace = programs.decode(data), Trace(Wishes(quick=True))
+    program, trace = programs.decode(data), RunContext(RunOptions(fast_settings=True))
     if parse_only:
         scheduling.start(program)
         return [[], "", ""]
@@ -70,7 +70,7 @@ def _build(data: bytes, parse_only: bool) -> list[Any]:
     pipeline = running.unexecuted(program)
     run = running.Run(registry.load_backend("tvm"), case, pipeline, trace, exact=True)
     try:
-        with trace.at(Place("tvm", pipeline, "import")):
+        with trace.at(FailureSite("tvm", pipeline, "import")):
             run.outputs()
     except Unsupported as declined:
         refusal = str(declined)

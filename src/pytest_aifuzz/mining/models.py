@@ -18,7 +18,7 @@ import onnx
 from ..core.arrays import pack, read_npz
 from ..core.case import Array, Case
 from ..core.errors import HarnessError, Unevaluable, UsageError
-from ..core.outcome import Outcome, Runner, Verdict, Wishes
+from ..core.outcome import Outcome, Runner, RunOptions, Verdict
 from ..core.settings import Limits
 from ..core.units import format_duration
 from ..programs.onnx import drawing, reducers, storage
@@ -84,7 +84,7 @@ def _excerpts(file: Path, root: Path, opener: Opener, timeout: float) -> Excerpt
 def _run(case: Case, runner: Runner) -> Outcome:
     if time.monotonic() > runner.cutoff:
         raise Stop
-    if (outcome := runner.run(case, Wishes(quick=True))).verdict is Verdict.INTERRUPTED:
+    if (outcome := runner.run(case, RunOptions(fast_settings=True))).verdict is Verdict.INTERRUPTED:
         raise Stop
     return outcome
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.backend import Build
-from ..core.case import Case, pristine
-from ..core.context import Trace, current_trace, in_test_body
+from ..core.case import Case, original_of
+from ..core.context import RunContext, current_context, in_test_body
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.messages import failure_of
-from ..core.outcome import Failed, Outcome, Place, Verdict
+from ..core.outcome import Failed, FailureSite, Outcome, Verdict
 from . import results, transforms
 from .likeness import fail_alike
 from .outputs import as_arrays, compare, tolerance_of
@@ -25,8 +25,8 @@ def check_outputs(case: Case, outputs: Any, *, rtol: float | None = None, atol: 
     which by default are a few units in the last place.
     """
     __tracebackhide__ = True
-    case = pristine(case)
-    compare(case, arrays := as_arrays(case, outputs), Place(), tolerance_of(rtol, atol))
+    case = original_of(case)
+    compare(case, arrays := as_arrays(case, outputs), FailureSite(), tolerance_of(rtol, atol))
     results.note(case, arrays)
 
 
@@ -53,7 +53,7 @@ def check_pass(
     a valid program.
     """
     __tracebackhide__ = True
-    case, trace = pristine(case), current_trace()
+    case, context = original_of(case), current_context()
     for given in (transform, *(() if base is None else (base,))):
         transforms.require_fitting(given, case.format)
     check = PassCheck(
@@ -63,9 +63,9 @@ def check_pass(
         check.run(transform)
     elif in_test_body():
         # The engine runs a failing case again on the base, which also works if the pass kills its process.
-        trace.mark_base(True)
-        check.run(base if trace.wishes.build is Build.BASE else transform)
-        trace.mark_base(False)
+        context.mark_base(True)
+        check.run(base if context.run_options.build is Build.BASE else transform)
+        context.mark_base(False)
     else:
         _check_against_base(case, check, transform, base)
 
@@ -77,14 +77,16 @@ def _check_against_base(
     __tracebackhide__ = True
 
     def attempt(version: Callable[[Any], Any]) -> tuple[Outcome, Exception | None]:
-        with (trace := Trace()).active():
+        with (context := RunContext()).active():
             try:
                 check.run(version)
             except (UsageError, HarnessError, Unevaluable, Unsupported) as error:
                 return Outcome(Verdict.UNDEFINED), error
             except Exception as error:
-                failure = error.failure if isinstance(error, Failed) else failure_of(error, case, Place())
-                return Outcome(failure.verdict, failure, observations=trace.observations), error
+                failure = (
+                    error.failure if isinstance(error, Failed) else failure_of(error, case, FailureSite())
+                )
+                return Outcome(failure.verdict, failure, observations=context.observations), error
         return Outcome(Verdict.PASS), None
 
     outcome, error = attempt(transform)

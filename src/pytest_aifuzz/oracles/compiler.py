@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from ..core.arrays import pack
 from ..core.backend import Backend, Build, Pipeline
-from ..core.case import Array, Case, pristine
-from ..core.context import ALL_PASSES, EXPORT, PHASES, PastFocus, Trace, current_trace
+from ..core.case import Array, Case, original_of
+from ..core.context import ALL_PASSES, EXPORT, PHASES, PastFocus, RunContext, current_context
 from ..core.errors import ExportFailed, HarnessError, Refused, Unevaluable, Unsupported, UsageError
 from ..core.format.fallback import falling_back_on
 from ..core.messages import failure_of, first_line, headline
-from ..core.outcome import CompilerDeclined, Declined, Failed, Place, Tolerance, Verdict, Wishes
+from ..core.outcome import CompilerDeclined, Failed, FailureSite, NoVerdict, RunOptions, Tolerance, Verdict
 from ..core.registry import TVM_FORMATS
 from . import exports, results
 from .limits import DocumentedLimits
@@ -38,17 +38,17 @@ class Compiler:
     @property
     def _backend(self) -> Backend:
         """The build that the engine has asked for."""
-        return self._change._build(current_trace().wishes.build)
+        return self._change._build(current_context().run_options.build)
 
     @property
     def _support(self) -> Support | None:
         """What that build has been seen to decline, or None if cases must stay whole."""
-        wishes = current_trace().wishes
-        if not self._trim or wishes.must_accept:
+        run_options = current_context().run_options
+        if not self._trim or run_options.must_accept:
             return None
-        if wishes.build not in self._supports:
-            self._supports[wishes.build] = Support(self._baseline)
-        return self._supports[wishes.build]
+        if run_options.build not in self._supports:
+            self._supports[run_options.build] = Support(self._baseline)
+        return self._supports[run_options.build]
 
     @property
     def name(self) -> str:
@@ -92,39 +92,41 @@ class Compiler:
         Nodes that the compiler does not support are cut out, so that the rest is still judged. `rtol` and
         `atol` are as for `check_outputs`.
         """
-        case = self._admitted(pristine(case))
+        case = self._admitted(original_of(case))
         with falling_back_on(self._stand_in):
             self._check(case, tolerance_of(rtol, atol))
 
     def _stand_in(self, case: Case) -> list[Array]:
         """Run a node that the reference lacks."""
         try:
-            with Trace(Wishes(build=current_trace().wishes.build)).active():
+            with RunContext(RunOptions(build=current_context().run_options.build)).active():
                 if self._backend._plainest(case).runs:
                     return self._baseline(case)
         except (Failed, Unsupported) as error:
-            refused = isinstance(error, Failed) and error.failure.place.phase == "run"
+            refused = isinstance(error, Failed) and error.failure.site.phase == "run"
             problem = f"the reference lacks an operator, and {self.name} fails on it: {first_line(error)}"
             raise (Refused if refused else Unevaluable)(problem) from error
         raise Unevaluable(f"the reference lacks an operator, and {self.name} cannot run it here")
 
     def _check(self, case: Case, tolerance: Tolerance) -> None:
-        trace = current_trace()
+        context = current_context()
         first, *others = self._backend.pipelines(case)
         if first.export:
             self._check_routes(case, [first, *others], tolerance)
             return
-        if trace.wishes.sweep:
+        if context.run_options.import_only:
             with suppress(PastFocus):
                 self._baseline(case, PHASES[0])
-            raise Declined(Verdict.IMPORTED, "only the importer was tried")
-        others = [] if trace.wishes.one_build else [*others, *self._backend.further_pipelines(case)]
-        focus = trace.wishes.focus
+            raise NoVerdict(Verdict.IMPORTED, "only the importer was tried")
+        others = (
+            [] if context.run_options.skip_optimised else [*others, *self._backend.further_pipelines(case)]
+        )
+        focus = context.run_options.focus
         if focus and focus.pipeline and focus.compiler == self.name:
             pipeline = next((p for p in others if p.name == focus.pipeline.name), first)
             try:
                 outputs = self._execute(case, pipeline, last_phase=focus.phase)
-                if not trace.wishes.blind:
+                if not context.run_options.skip_comparison:
                     self._compare(case, outputs, pipeline, tolerance)
                 return
             except PastFocus:
@@ -136,7 +138,7 @@ class Compiler:
             except Unsupported:
                 pass
 
-        if trace.wishes.skim and others and others[0].runs:
+        if context.run_options.skip_baseline and others and others[0].runs:
             # Whatever goes wrong, the whole check says where it does so first.
             with suppress(Failed, Unsupported):
                 self._check_pipelines(case, others, tolerance, lambda part: self._execute(part, others[0]))
@@ -172,7 +174,7 @@ class Compiler:
 
     def _check_routes(self, case: Case, routes: list[Pipeline], tolerance: Tolerance) -> None:
         """The case is judged if any route takes it, other than one that only prepares for the rest."""
-        focus = current_trace().wishes.focus or Place()
+        focus = current_context().run_options.focus or FailureSite()
         if focused := focus.pipeline and focus.pipeline.export:
             routes = [route for route in routes if focus.pipeline and route.name == focus.pipeline.name]
         declined: list[Exception] = []
@@ -192,14 +194,14 @@ class Compiler:
             raise min(declined, key=lambda error: isinstance(error, ExportFailed))
 
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline, tolerance: Tolerance) -> None:
-        place = Place(self.name, pipeline, "run")
+        site = FailureSite(self.name, pipeline, "run")
         try:
-            compare(case, outputs, place, tolerance)
+            compare(case, outputs, site, tolerance)
         except Failed as failed:
             limits = DocumentedLimits(self._backend, tolerance, lambda other: self._execute(other, pipeline))
             if not (_are_tensors(*outputs) and (limit := limits.explaining(case, outputs, failed.failure))):
                 raise
-            current_trace().limit = limit
+            current_context().limit = limit
             return
         if pipeline.runs and pipeline.coarseness == 1:
             results.note(case, outputs)
@@ -211,27 +213,27 @@ class Compiler:
         self, case: Case, pipeline: Pipeline, accepted: bool = False, last_phase: str = PHASES[-1]
     ) -> list[Array]:
         """Once a program is `accepted` unoptimised, declining it means that a pass broke it."""
-        trace = current_trace()
-        trace.last_phase = last_phase if last_phase in PHASES else PHASES[-1]
-        with trace.at(Place(self.name, pipeline, PHASES[0])):
+        context = current_context()
+        context.last_phase = last_phase if last_phase in PHASES else PHASES[-1]
+        with context.at(FailureSite(self.name, pipeline, PHASES[0])):
             try:
-                disabled = trace.wishes.disabled
+                disabled = context.run_options.disabled
                 if disabled == ALL_PASSES:
-                    disabled = trace.observations.passes[pipeline.name] = tuple(
+                    disabled = context.observations.passes[pipeline.name] = tuple(
                         self._backend.passes(pipeline)
                     )
-                return self._backend.run(case, replace(pipeline, disabled=disabled), trace)
+                return self._backend.run(case, replace(pipeline, disabled=disabled), context)
             except (HarnessError, UsageError, CompilerDeclined, Unevaluable, Failed):
                 raise
             except Unsupported as error:
-                raise CompilerDeclined(str(error), trace.place) from error.__cause__
+                raise CompilerDeclined(str(error), context.site) from error.__cause__
             except Exception as error:
-                if trace.place.phase == EXPORT:
+                if context.site.phase == EXPORT:
                     raise ExportFailed(exports.reason(case, pipeline.export, error)) from error
                 if not accepted and self._backend.is_unsupported(
-                    trace.place.phase, f"{type(error).__name__}: {error}"
+                    context.site.phase, f"{type(error).__name__}: {error}"
                 ):
                     raise CompilerDeclined(
-                        headline(error, self._backend.summarise(str(error))), trace.place
+                        headline(error, self._backend.summarise(str(error))), context.site
                     ) from error
-                raise Failed(failure_of(error, case, trace.place, self._backend)) from error
+                raise Failed(failure_of(error, case, context.site, self._backend)) from error

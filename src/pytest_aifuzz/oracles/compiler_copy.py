@@ -13,7 +13,7 @@ from .compiler import Compiler
 _SECONDS = 60
 
 
-class Bystander:
+class CompilerCopy:
     """The interpreter is started when it is first needed."""
 
     def __init__(self, original: Backend | None) -> None:
@@ -25,7 +25,7 @@ class Bystander:
         if self._original is None:
             return None
         backend = registry.load_backend(self._original.name, self._original._setup)
-        if not backend._stand_by(_SECONDS):
+        if not backend._run_apart(_SECONDS):
             return None
         if backend._setup.options:
             backend.load()

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..core.backend import Pipeline
-from ..core.case import Array, Case, format_of, lend, pristine
-from ..core.context import EXPORT, Trace, current_trace
+from ..core.case import Array, Case, copy_for_test, format_of, original_of
+from ..core.context import EXPORT, RunContext, current_context
 from ..core.errors import ExportFailed
 from ..core.messages import headline
-from ..core.outcome import Failed, Place, Tolerance
+from ..core.outcome import Failed, FailureSite, Tolerance
 from .outputs import compare
 
 
@@ -21,15 +21,15 @@ def reason(case: Case, export: str, error: BaseException) -> str:
 
 def _same_meaning(case: Case, export: str, outputs: list[Array]) -> None:
     try:
-        with Trace().active():
-            compare(pristine(case), outputs, Place(), Tolerance())
+        with RunContext().active():
+            compare(original_of(case), outputs, FailureSite(), Tolerance())
     except Failed as failed:
         raise ExportFailed(f"{case.format}'s export ({export}) gives {failed.failure.message}") from failed
 
 
 def as_onnx(case: Case, compiler: str) -> Case:
     """The exported model, if the ONNX reference computes from it what the library does."""
-    with current_trace().at(Place(compiler, phase=EXPORT)):
+    with current_context().at(FailureSite(compiler, phase=EXPORT)):
         exported = format_of(case).to_onnx(case)
         _same_meaning(case, "onnx", exported.expected)
     return exported
@@ -43,8 +43,8 @@ def cleared(case: Case, pipeline: Pipeline) -> Iterator[None]:
     except Failed as failed:
         if (exporter := format_of(case).exporter(pipeline.export)) is None:
             raise
-        fresh = lend(case)
-        with current_trace().at(Place(failed.failure.place.compiler, pipeline, EXPORT)):
+        fresh = copy_for_test(case)
+        with current_context().at(FailureSite(failed.failure.site.compiler, pipeline, EXPORT)):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     outputs = exporter.rerun(exporter.export(fresh.program, fresh.inputs), fresh.inputs)

@@ -33,14 +33,14 @@ def outputs_alike(failure: Failure, these: Sequence[Packed], those: Sequence[Pac
 
 def symptoms_alike(one: Failure, other: Failure) -> bool:
     """Unlike `Failure.symptom`, this leaves out the stack, which moves with any edit of the code."""
-    pipelines = {failure.place.pipeline and failure.place.pipeline.name for failure in (one, other)}
+    pipelines = {failure.site.pipeline and failure.site.pipeline.name for failure in (one, other)}
     if one.verdict is not other.verdict or len(pipelines) > 1:
         return False
     if one.verdict in (Verdict.HANG, Verdict.MEMORY) or (one.key and one.key == other.key):
         return True
-    if one.place.phase == other.place.phase and normalise(one.message) == normalise(other.message):
+    if one.site.phase == other.site.phase and normalise(one.message) == normalise(other.message):
         return True
-    return one.verdict is Verdict.CRASH and bool(one.place.compiler) and _same_error_rewrapped(one, other)
+    return one.verdict is Verdict.CRASH and bool(one.site.compiler) and _same_error_rewrapped(one, other)
 
 
 def _same_error_rewrapped(one: Failure, other: Failure) -> bool:

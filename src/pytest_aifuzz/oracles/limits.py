@@ -10,10 +10,10 @@ import numpy as np
 
 from ..core.backend import Backend
 from ..core.case import Array, Case, format_of
-from ..core.context import Trace
+from ..core.context import RunContext
 from ..core.errors import Unevaluable, Unsupported
 from ..core.format import BEYOND_32_BITS, NARROWED_FLOATS
-from ..core.outcome import WRONG_VALUES, Failed, Failure, Place, Tolerance
+from ..core.outcome import WRONG_VALUES, Failed, Failure, FailureSite, Tolerance
 from .outputs import compare
 
 NARROWED_INTEGERS = "integers are computed in 32 bits"
@@ -39,7 +39,7 @@ class DocumentedLimits:
 
     def explaining(self, case: Case, outputs: Sequence[Array], failure: Failure) -> str:
         """The limit that accounts for the failure, or "". Raises `Failed` for what is wrong even within a limit."""
-        backend, place = self._backend, failure.place
+        backend, site = self._backend, failure.site
         single = backend.narrows_float64 and any(y.dtype == "float64" for y in format_of(case).tensors(case))
         if single:
             wanted = [y.dtype for y in case.expected] + [None] * len(outputs)
@@ -48,7 +48,7 @@ class DocumentedLimits:
                 for y, to in zip(outputs, wanted, strict=False)
             ]
             try:
-                compare(case, outputs, place, self._tolerance, single=True, beyond=_beyond_float32)
+                compare(case, outputs, site, self._tolerance, single=True, beyond=_beyond_float32)
             except Failed as failed:
                 failure = failed.failure
             else:
@@ -64,11 +64,11 @@ class DocumentedLimits:
 
     def _follows_from_large_integers(self, case: Case, outputs: Sequence[Array], single: bool) -> bool:
         if case.format != "onnx":  # Such a case is a single operator.
-            return format_of(case).hazard(case) == BEYOND_32_BITS
+            return format_of(case).value_class(case) == BEYOND_32_BITS
         if not any(_beyond_int32(x).any() for x in format_of(case).tensors(case)):
             return False
-        with suppress(Failed), Trace().active():
-            compare(case, outputs, Place(), self._tolerance, single=single, beyond=_beyond_int32)
+        with suppress(Failed), RunContext().active():
+            compare(case, outputs, FailureSite(), self._tolerance, single=single, beyond=_beyond_int32)
             return True
         return False
 
@@ -78,9 +78,9 @@ class DocumentedLimits:
             return False
         from ..programs.onnx import saturation
 
-        with suppress(Failed, Unsupported, Unevaluable), Trace().active():
+        with suppress(Failed, Unsupported, Unevaluable), RunContext().active():
             if (remedied := saturation.with_seven_bit_weights(case)) and self._saturates:
-                compare(remedied, self._run(remedied), Place(), self._tolerance)
+                compare(remedied, self._run(remedied), FailureSite(), self._tolerance)
                 return True
         return False
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from ..core.arrays import is_float, pack
 from ..core.case import Array, Case, format_of
-from ..core.context import current_trace
+from ..core.context import current_context
 from ..core.errors import Unevaluable, UsageError
 from ..core.format import SATURATED, Refined
 from ..core.messages import clip
-from ..core.outcome import WRONG_SHAPE, WRONG_VALUES, Failed, Failure, Place, Tolerance, Verdict
+from ..core.outcome import WRONG_SHAPE, WRONG_VALUES, Failed, Failure, FailureSite, Tolerance, Verdict
 from ..core.units import parse_tolerance
 from ..remote.server import POISON
 from . import numerics
@@ -38,7 +38,7 @@ def as_arrays(case: Case, outputs: Any) -> list[Array]:
 
 def tolerance_of(rtol: float | None, atol: float | None) -> Tolerance:
     """What a call passes, or else what the options say."""
-    given = current_trace().wishes.tolerance
+    given = current_context().run_options.tolerance
     rtol, atol = (None if number is None else parse_tolerance(str(number)) for number in (rtol, atol))
     return Tolerance(given.rtol if rtol is None else rtol, given.atol if atol is None else atol)
 
@@ -68,7 +68,7 @@ def allowed(
 def compare(
     case: Case,
     actual: Sequence[Array],
-    place: Place,
+    site: FailureSite,
     tolerance: Tolerance,
     blame: tuple[str, ...] = (),
     single: bool = False,
@@ -79,23 +79,23 @@ def compare(
 
     With `single`, float32's precision is enough. Elements may be wrong if they depend on values that `beyond` marks.
     """
-    trace = current_trace()
+    context = current_context()
     expected = case.expected
     names = format_of(case).output_names(case)
 
     def mismatch(message: str, detail: str = "", key: str = "") -> Failed:
-        computed = not place.pipeline or place.pipeline.runs
+        computed = not site.pipeline or site.pipeline.runs
         tensors = all(isinstance(y, np.ndarray | np.generic) for y in actual)
         if computed and tensors and sum(y.nbytes for y in actual) < _MAX_REPORTED_BYTES:
-            trace.observations.outputs = [pack(y) for y in actual]
-        return Failed(Failure(Verdict.MISMATCH, place, message, key, clip(detail), blame))
+            context.observations.outputs = [pack(y) for y in actual]
+        return Failed(Failure(Verdict.MISMATCH, site, message, key, clip(detail), blame))
 
     if not all(isinstance(y, np.ndarray) for y in expected):
         raise Unevaluable("outputs that are not tensors cannot be compared")
     if len(actual) != len(expected):
         raise mismatch("wrong number of outputs", f"expected {len(expected)}, got {len(actual)}")
     for name, want, got in zip(names, expected, actual, strict=True):
-        trace.observations.wrong_output = name
+        context.observations.wrong_output = name
         if not isinstance(got, np.ndarray | np.generic):
             message = "an output is not a tensor"
             raise mismatch(message, f"output {name}: got {type(got).__name__}", message)
@@ -105,29 +105,29 @@ def compare(
             raise mismatch(WRONG_SHAPE, f"output {name}: expected {list(want.shape)}, got {list(got.shape)}")
         if want.dtype != got.dtype and {want.dtype.kind, got.dtype.kind} != {"O", "U"}:
             raise mismatch("wrong dtype", f"output {name}: expected {want.dtype}, got {got.dtype}")
-    trace.observations.wrong_output = ""
-    if place.pipeline and not place.pipeline.runs:
+    context.observations.wrong_output = ""
+    if site.pipeline and not site.pipeline.runs:
         return
-    trace.observations.elements += sum(y.size for y in expected)
+    context.observations.elements += sum(y.size for y in expected)
     if all(numerics.close(want, got, tolerance) for want, got in zip(expected, actual, strict=True)):
         return
-    coarseness = place.pipeline.coarseness if place.pipeline else coarseness
+    coarseness = site.pipeline.coarseness if site.pipeline else coarseness
     bounds, reason = allowed(case, tolerance, actual, single, coarseness, beyond)
     for name, limits, got in zip(names, bounds, actual, strict=True):
         if (wrong := limits.wrong(got)).any():
-            trace.observations.wrong_output = name
-            if place.compiler and _saturated(limits.expected[wrong], got[wrong]):
+            context.observations.wrong_output = name
+            if site.compiler and _saturated(limits.expected[wrong], got[wrong]):
                 raise mismatch(SATURATED, _difference(name, limits.expected, got, wrong), SATURATED)
             unwritten = got.itemsize > 1 and set(got[wrong].tobytes()) == {POISON}
             message = "the output is never written" if unwritten else WRONG_VALUES
             raise mismatch(message, _difference(name, limits.expected, got, wrong))
     if all(limits.free.all() for limits in bounds):
         reason = reason or "rounding leaves every element of the outputs undecided"
-    trace.undefined = trace.undefined or reason
+    context.undefined = context.undefined or reason
     excused = (
         b.free & Bounds.tight(b.expected, tolerance).wrong(y) for b, y in zip(bounds, actual, strict=True)
     )
-    trace.observations.undecided += sum(int(elements.sum()) for elements in excused)
+    context.observations.undecided += sum(int(elements.sum()) for elements in excused)
 
 
 def _saturated(expected: Array, actual: Array) -> bool:

@@ -7,13 +7,13 @@ from functools import cache
 from typing import Any
 
 from ..core import registry
-from ..core.case import Array, Case, format_of, lend
-from ..core.context import Trace, current_trace
+from ..core.case import Array, Case, copy_for_test, format_of
+from ..core.context import RunContext, current_context
 from ..core.errors import InvalidProgram, OtherOutputs, Unevaluable, Unsupported, UsageError, choose
 from ..core.format.contract import HALF_PRECISION, Promise
 from ..core.format.fallback import falling_back_on
 from ..core.messages import clip, first_line, normalise
-from ..core.outcome import Failed, Failure, Place, Tolerance, Verdict
+from ..core.outcome import Failed, Failure, FailureSite, Tolerance, Verdict
 from . import transforms
 from .compiler import Compiler
 from .outputs import compare
@@ -33,7 +33,7 @@ class PassCheck:
         self._format = format_of(case)
         self._name = name
         self._tolerance = tolerance
-        self._place = Place(has_base=has_base)
+        self._site = FailureSite(has_base=has_base)
         self._promise = (
             Promise(choose("contract", contract, list(Promise))) if contract else _usual_promise(case, name)
         )
@@ -41,8 +41,8 @@ class PassCheck:
     def run(self, transform: Callable[[Any], Any]) -> None:
         __tracebackhide__ = True
         self._require_sound_case()
-        program = lend(self._case).program
-        current_trace().packages.add(str(getattr(transform, "__module__", "")).partition(".")[0])
+        program = copy_for_test(self._case).program
+        current_context().packages.add(str(getattr(transform, "__module__", "")).partition(".")[0])
         result = _call_user(transform, program)
         program = program if result is None else result
         try:
@@ -73,13 +73,13 @@ class PassCheck:
             raise UsageError(f"the case is not a valid program even before the pass: {error}") from error
 
     def _count(self, changed: bool | None) -> None:
-        seen = current_trace().observations.own_passes
+        seen = current_context().observations.own_passes
         if self._case.format in _RUNTIMES:
             seen[self._name] = seen.get(self._name, False) or bool(changed)
 
     def _broken(self, problem: str, error: Exception) -> Failed:
         key = f"{problem}: {normalise(first_line(error), self._format.names(self._case))}"
-        return Failed(Failure(Verdict.CRASH, self._place, problem, key, clip(str(error)), (self._name,)))
+        return Failed(Failure(Verdict.CRASH, self._site, problem, key, clip(str(error)), (self._name,)))
 
     def _judge(self, program: Any) -> bool:
         """Raise `Failed` unless a valid result keeps the promise. Returns False if that could not be checked."""
@@ -103,7 +103,7 @@ class PassCheck:
                 return False
             outputs = self._on_runtime(after, error)
         coarseness = HALF_PRECISION if self._promise is Promise.APPROXIMATE else 1.0
-        compare(case, outputs, self._place, self._tolerance, (self._name,), coarseness=coarseness)
+        compare(case, outputs, self._site, self._tolerance, (self._name,), coarseness=coarseness)
         return True
 
     def _require_defined(self, after: Case) -> None:
@@ -119,7 +119,7 @@ class PassCheck:
         runtime = _runtime(after.format)
         if runtime is None:
             raise self._broken(_CANNOT_RUN, problem) from problem
-        with Trace().active():
+        with RunContext().active():
             trusted = self._gets_the_case_right(runtime)
             if not trusted and after.format != "onnx":
                 raise Unevaluable(f"{runtime.name} fails on the case even before the pass")
@@ -134,7 +134,7 @@ class PassCheck:
 
     def _gets_the_case_right(self, runtime: Compiler) -> bool:
         try:
-            compare(self._case, runtime._baseline(self._case), Place(), self._tolerance)
+            compare(self._case, runtime._baseline(self._case), FailureSite(), self._tolerance)
         except (Failed, Unsupported):
             return False
         return True

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from copy import deepcopy
 from typing import NamedTuple
 
-from ..core.case import Array, Case, lend
+from ..core.case import Array, Case, copy_for_test
 
 
 class Result(NamedTuple):
@@ -33,4 +33,4 @@ def gathered() -> Iterator[list[Result]]:
 def note(case: Case, outputs: Sequence[Array]) -> None:
     """It keeps copies, since the test body may go on to edit both."""
     if (results := _GATHERED.get()) is not None:
-        results.append(Result(lend(case), deepcopy(list(outputs))))
+        results.append(Result(copy_for_test(case), deepcopy(list(outputs))))

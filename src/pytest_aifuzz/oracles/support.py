@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..core.case import Array, Case, format_of
-from ..core.context import PHASES, PastFocus, current_trace
+from ..core.context import PHASES, PastFocus, current_context
 from ..core.errors import Unevaluable, Unsupported
 from ..core.outcome import CompilerDeclined, Failed
 
@@ -47,7 +47,7 @@ class Support:
                 case = smaller
             else:
                 break
-        current_trace().observations.trimmed = whole - len(format_of(case).ops(case))
+        current_context().observations.trimmed = whole - len(format_of(case).ops(case))
         return case, outputs
 
     def _without_declined(self, case: Case) -> Case | None:
@@ -55,7 +55,7 @@ class Support:
         if not self._declined_ops.isdisjoint(format.ops(case)):
             with suppress(Unevaluable):
                 keys = format.support_keys(case)
-                current_trace().observations.declined += self._declined.intersection(keys)
+                current_context().observations.declined += self._declined.intersection(keys)
                 kept = {index for index, key in enumerate(keys) if key not in self._declined}
                 return format.cut(case).build(kept) if len(kept) < len(keys) else None
         return None
@@ -69,7 +69,7 @@ class Support:
         cut = format.cut(case)
         if cut.parts < 2:
             return
-        phase = error.place.phase if isinstance(error, CompilerDeclined) else PHASES[-1]
+        phase = error.site.phase if isinstance(error, CompilerDeclined) else PHASES[-1]
         message = str(error.__cause__ or error).casefold()
         ops, keys = format.ops(case), format.support_keys(case)
         found = False

@@ -29,7 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
-    if declarations.STAND_IN in os.environ:
+    if declarations.CHILD_CONFIG in os.environ:
         from . import child_pytest
 
         child_pytest.prepare(config)

@@ -12,7 +12,7 @@ from .controller.ending import Ending
 from .controller.junit import JUnit
 from .controller.reports import Reports
 from .controller.session import Controller
-from .custom_programs import Supply
+from .custom_programs import CustomPrograms
 from .distributed.link import Link, Notice, WorkerLink
 from .execution import Execution
 
@@ -23,24 +23,24 @@ def activate(config: pytest.Config, collecting: bool) -> None:
     directory = Path(orders.directory) if orders else link.directory if link else None
     plugins = config.pluginmanager
     if not collecting:
-        plugins.register(Supply(config, collecting), "aifuzz-supply")
+        plugins.register(CustomPrograms(config, collecting), "aifuzz-supply")
     config.stash[options.OPTIONS] = chosen = options.read(config, directory)
     reporter: Link | None = link
     if orders:
-        briefing = orders.briefing
-        plugins.register(child_pytest.StandIn(), "aifuzz-stand-in")
+        run_config = orders.run_config
+        plugins.register(child_pytest.ChildPytest(), "aifuzz-stand-in")
     elif link:
-        briefing = link.briefing
-        plugins.register(Execution(chosen, briefing, link), "aifuzz-execution")
+        run_config = link.run_config
+        plugins.register(Execution(chosen, run_config, link), "aifuzz-execution")
     else:
         controller = Controller(config, chosen)
-        briefing, reporter = controller.briefing, controller.coordinator
+        run_config, reporter = controller.run_config, controller.coordinator
         plugins.register(controller, "aifuzz-controller")
         plugins.register(Ending(config, chosen, controller), "aifuzz-ending")
         plugins.register(Reports(config, chosen, controller.coordinator), "aifuzz-reports")
         if config.getoption("xmlpath", None):
             plugins.register(JUnit(config, controller.coordinator.run), "aifuzz-junit")
-        plugins.register(Execution(chosen, briefing, controller.coordinator), "aifuzz-execution")
+        plugins.register(Execution(chosen, run_config, controller.coordinator), "aifuzz-execution")
     if chosen.record:
         from .recording import Recording
 
@@ -50,7 +50,7 @@ def activate(config: pytest.Config, collecting: bool) -> None:
         if reporter:
             reporter.ask(Notice(text, warning=False, misuse=True))
 
-    plugins.register(Collection(chosen, briefing, misuse), "aifuzz-collection")
+    plugins.register(Collection(chosen, run_config, misuse), "aifuzz-collection")
     if collecting:
         plugins.get_plugin("aifuzz-execution").listen()  # type: ignore[union-attr]
-        plugins.register(Supply(config, collecting), "aifuzz-supply")
+        plugins.register(CustomPrograms(config, collecting), "aifuzz-supply")

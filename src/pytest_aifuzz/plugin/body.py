@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..core.case import Case, lend, pristine
-from ..core.context import current_trace
+from ..core.case import Case, copy_for_test, original_of
+from ..core.context import current_context
 from ..core.errors import UsageError
-from ..core.outcome import Declined, Verdict
+from ..core.outcome import NoVerdict, Verdict
 from .fixtures import BACKEND
 from .item_params import SUITE
 
@@ -49,11 +49,11 @@ def _oracles(item: pytest.Function) -> HookCaller:
 def _consult(oracles: Callable[..., object], case: Case, compiler: object, results: list[Result]) -> None:
     """Call the user's own oracles, once the body has passed."""
     __tracebackhide__ = True
-    trace = current_trace()
+    context = current_context()
     # While a compiler's failure is studied, its pipelines are run only in part.
-    if trace.undefined or (trace.wishes.focus and trace.wishes.focus.compiler):
+    if context.undefined or (context.run_options.focus and context.run_options.focus.compiler):
         return
-    calls: list[tuple[Case, object]] = [*results] or [(lend(pristine(case)), None)]
+    calls: list[tuple[Case, object]] = [*results] or [(copy_for_test(original_of(case)), None)]
     for judged, outputs in calls:
         answers = _call_user(oracles, {"case": judged, "compiler": compiler, "outputs": outputs})
         if answers:
@@ -72,7 +72,7 @@ def intercepted(item: pytest.Function, run: Callable[[Body], None]) -> Iterator[
 
         def body(case: Case) -> None:
             __tracebackhide__ = True
-            if current_trace().wishes.alone and BACKEND in item.stash:
+            if current_context().run_options.bypass_test_body and BACKEND in item.stash:
                 from ..oracles.compiler import Compiler
 
                 Compiler(item.stash[BACKEND]).check(case)
@@ -86,9 +86,9 @@ def intercepted(item: pytest.Function, run: Callable[[Body], None]) -> Iterator[
                     compiler = item.funcargs["compiler"] if BACKEND in item.stash else None
                     _consult(oracles, case, compiler, gathered)
             except pytest.skip.Exception as skipped:
-                raise Declined(Verdict.SKIPPED, skipped.msg or "skipped") from None
+                raise NoVerdict(Verdict.SKIPPED, skipped.msg or "skipped") from None
             except pytest.xfail.Exception as xfailed:
-                raise Declined(Verdict.XFAILED, xfailed.msg or "xfailed") from None
+                raise NoVerdict(Verdict.XFAILED, xfailed.msg or "xfailed") from None
 
         run(body)
 

@@ -12,9 +12,9 @@ import msgspec
 import pytest
 
 from .body import Body, intercepted, job
-from .declarations import STAND_IN
-from .distributed.link import Briefing
-from .item_params import SUITE, slot_of, test_of
+from .declarations import CHILD_CONFIG
+from .distributed.link import RunConfig
+from .item_params import SUITE, params_of, test_of
 
 if TYPE_CHECKING:
     from ..isolation.fork_server import Command
@@ -39,21 +39,21 @@ _OVERRIDES = {
 }
 
 
-class Orders(msgspec.Struct):
-    briefing: Briefing
+class ChildConfig(msgspec.Struct):
+    run_config: RunConfig
     path: str
     directory: str
 
 
-_KEY = pytest.StashKey[Orders]()
+_KEY = pytest.StashKey[ChildConfig]()
 
 
-def command(item: pytest.Function, test: str, briefing: Briefing, directory: Path) -> Command:
+def command(item: pytest.Function, test: str, run_config: RunConfig, directory: Path) -> Command:
     from ..isolation.fork_server import Command
 
     path = SUITE if item.module.__name__ == SUITE else str(item.path)
-    orders = Orders(Briefing(briefing.seed, 1, briefing.home), path, str(directory))
-    environment = {**os.environ, STAND_IN: msgspec.json.encode(orders).decode()}
+    orders = ChildConfig(RunConfig(run_config.seed, 1, run_config.home), path, str(directory))
+    environment = {**os.environ, CHILD_CONFIG: msgspec.json.encode(orders).decode()}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, sys.path)))
     environment.pop("PYTEST_CURRENT_TEST", None)
     start = item.config.invocation_params
@@ -64,8 +64,8 @@ def command(item: pytest.Function, test: str, briefing: Briefing, directory: Pat
 
 def prepare(config: pytest.Config) -> None:
     """Runs before any plugin reads the options."""
-    if text := os.environ.pop(STAND_IN, None):
-        config.stash[_KEY] = given = msgspec.json.decode(text, type=Orders)
+    if text := os.environ.pop(CHILD_CONFIG, None):
+        config.stash[_KEY] = given = msgspec.json.decode(text, type=ChildConfig)
         from ..isolation.fork_server import scratch
 
         vars(config.option).update(
@@ -74,11 +74,11 @@ def prepare(config: pytest.Config) -> None:
         config.args = [given.path]
 
 
-def orders(config: pytest.Config) -> Orders | None:
+def orders(config: pytest.Config) -> ChildConfig | None:
     return config.stash.get(_KEY, None)
 
 
-class StandIn:
+class ChildPytest:
     def __init__(self) -> None:
         self._reached = False
 
@@ -94,7 +94,7 @@ class StandIn:
         from ..isolation.fork_server import tasks
 
         functions = (item for item in session.items if isinstance(item, pytest.Function))
-        items = {test_of(item, slot): item for item in functions if (slot := slot_of(item))}
+        items = {test_of(item, params): item for item in functions if (params := params_of(item))}
         for test in tasks():
             self._reached = False
             # pytest cannot set an item up twice, so the parent starts anew for a second turn.

@@ -11,11 +11,11 @@ import pytest
 
 from ..core.errors import UsageError
 from ..core.messages import printable
-from ..core.shards import Part
+from ..core.shards import Shard
 from . import fixtures
-from .distributed.link import Briefing
-from .item_params import Slot, function_of, slot_of, test_of
-from .marker import slots
+from .distributed.link import RunConfig
+from .item_params import ItemParams, function_of, params_of, test_of
+from .marker import all_params
 from .options import Options
 
 #: Starts the text of a collection error that is a usage error.
@@ -23,11 +23,11 @@ USAGE = "aifuzz: "
 
 
 class Collection:
-    def __init__(self, options: Options, briefing: Briefing, misuse: Callable[[str], object]) -> None:
+    def __init__(self, options: Options, run_config: RunConfig, misuse: Callable[[str], object]) -> None:
         """`misuse` is told of a usage error that only the whole collection shows."""
         self._misuse = misuse
         self._options = options
-        self._briefing = briefing
+        self._run_config = run_config
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
@@ -43,9 +43,11 @@ class Collection:
         try:
             parameters = [
                 pytest.param(
-                    slot, id=slot.id, marks=pytest.mark.skip(reason=slot.missing) if slot.missing else ()
+                    params,
+                    id=params.id,
+                    marks=pytest.mark.skip(reason=params.missing) if params.missing else (),
                 )
-                for slot in self._slots(metafunc, marker)
+                for params in self._all_params(metafunc, marker)
             ]
         except UsageError as error:
             problem = f"{USAGE}{metafunc.definition.nodeid}: {error}"
@@ -54,7 +56,7 @@ class Collection:
             return
         pytest.fail(printable(problem), pytrace=False)
 
-    def _slots(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> Iterator[Slot]:
+    def _all_params(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> Iterator[ItemParams]:
         from hypothesis.strategies import SearchStrategy
 
         from ..results.store import check_writable
@@ -68,22 +70,24 @@ class Collection:
             raise UsageError("strategy= must be a Hypothesis strategy, such as aifuzz.strategies.graphs()")
         check_writable(self._options.directory)
         try:
-            call = inspect.signature(slots).bind(
+            call = inspect.signature(all_params).bind(
                 self._options, fixtures.uses_compiler(metafunc), *marker.args, **marker.kwargs
             )
         except TypeError as error:
             raise UsageError(f"bad marker: {error}") from None
         name = function_of(metafunc.definition)
-        saved = [s for s in self._briefing.saved if s.finding.test.partition("[")[0] == name]
+        saved = [s for s in self._run_config.saved if s.finding.test.partition("[")[0] == name]
         # One shard that passes would fail a test that is strictly expected to fail.
-        workers = 1 if metafunc.definition.get_closest_marker("xfail") else self._briefing.shards
-        for slot in slots(*call.args, **call.kwargs):
-            yield from (replace(slot, replay=stored) for stored in saved if slot.name in stored.finding.test)
-            cases = (self._options.machine or Part()).size(slot.examples) if slot.examples else workers
-            shards = 1 if slot.missing else min(workers, cases)
-            yield from (replace(slot, shard=shard, shards=shards) for shard in range(shards))
+        workers = 1 if metafunc.definition.get_closest_marker("xfail") else self._run_config.shards
+        for params in all_params(*call.args, **call.kwargs):
+            yield from (
+                replace(params, replay=stored) for stored in saved if params.name in stored.finding.test
+            )
+            cases = (self._options.machine or Shard()).size(params.examples) if params.examples else workers
+            shards = 1 if params.missing else min(workers, cases)
+            yield from (replace(params, shard=shard, shards=shards) for shard in range(shards))
             if not shards:
-                yield replace(slot, elsewhere=True)
+                yield replace(params, elsewhere=True)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
@@ -96,18 +100,18 @@ class Collection:
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         yield
-        unwanted = [item for item in items if not self._wanted(slot_of(item))]
+        unwanted = [item for item in items if not self._wanted(params_of(item))]
         if unwanted:
             config.hook.pytest_deselected(items=unwanted)
-        self._require_a_fuzz_test(config, [slot for item in items if (slot := slot_of(item))])
-        items[:] = sorted((item for item in items if self._wanted(slot_of(item))), key=self._turn)
+        self._require_a_fuzz_test(config, [params for item in items if (params := params_of(item))])
+        items[:] = sorted((item for item in items if self._wanted(params_of(item))), key=self._turn)
         if self._options.long_run and config.pluginmanager.has_plugin("timeout"):
             # A suite's limit for one test is not meant for a share of the budget, and each case has its own.
             for item in items:
-                if slot_of(item) and not item.get_closest_marker("timeout"):
+                if params_of(item) and not item.get_closest_marker("timeout"):
                     item.add_marker(pytest.mark.timeout(0))
 
-    def _require_a_fuzz_test(self, config: pytest.Config, slots: list[Slot]) -> None:
+    def _require_a_fuzz_test(self, config: pytest.Config, all_params: list[ItemParams]) -> None:
         """Filters that leave nothing to fuzz would make a run green that has tested nothing."""
         options = self._options
         filters = {
@@ -121,23 +125,27 @@ class Collection:
         given = [
             name
             for name, values in filters.items()
-            if values and (slots or config.getoption(f"aifuzz_{name}"))
+            if values and (all_params or config.getoption(f"aifuzz_{name}"))
         ]
-        if given and not (options.replay or options.record) and all(slot.filtered_out for slot in slots):
+        if (
+            given
+            and not (options.replay or options.record)
+            and all(params.filtered_out for params in all_params)
+        ):
             words = " ".join(f"--aifuzz-{name}={','.join(filters[name])}" for name in given)
             self._misuse(f"no fuzz test is left by {words}, so this run would fuzz nothing")
 
-    def _wanted(self, slot: Slot | None) -> bool:
+    def _wanted(self, params: ItemParams | None) -> bool:
         if self._options.replay:
-            return slot is not None and slot.replay is not None
-        return slot is None or not (slot.filtered_out or slot.elsewhere)
+            return params is not None and params.replay is not None
+        return params is None or not (params.filtered_out or params.elsewhere)
 
     def _turn(self, item: pytest.Item) -> int:
         """Replays come first. In a long run fuzzing comes last, so that no other test eats its time."""
-        slot = slot_of(item)
-        return 0 if slot is None else -1 if slot.replay else int(self._options.long_run)
+        params = params_of(item)
+        return 0 if params is None else -1 if params.replay else int(self._options.long_run)
 
 
 def _belongs(item: Any) -> bool:
-    slot = slot_of(item)
-    return not (slot and slot.replay) or slot.replay.finding.test == test_of(item, slot)
+    params = params_of(item)
+    return not (params and params.replay) or params.replay.finding.test == test_of(item, params)

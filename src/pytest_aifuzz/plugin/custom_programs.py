@@ -14,7 +14,7 @@ from .collection import USAGE
 _HOOKS = ("pytest_aifuzz_patterns", "pytest_aifuzz_seeds")
 
 
-class Supply:
+class CustomPrograms:
     """Options are checked before collection, and every process must see the same passes. So the hooks hold for
     the whole run, and cannot come from a file that only collection finds."""
 

@@ -5,7 +5,7 @@ import pytest
 from ..core.files.default_paths import DIRECTORY, KNOWN, PUBLISHED
 
 #: The variable that has the orders for a stand-in.
-STAND_IN = "AIFUZZ_STAND_IN"
+CHILD_CONFIG = "AIFUZZ_STAND_IN"
 _SINGLE = {
     "budget": ("TIME", "wall-clock time for all fuzz tests together, such as 90s, 10m or 1h30m"),
     "examples": (

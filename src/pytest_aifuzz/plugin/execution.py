@@ -12,21 +12,21 @@ import pytest
 from ..core import notices
 from ..core.errors import HarnessError, UsageError
 from ..engine.budget import Budget, Timesheet
-from ..stages import load_source
+from ..stages import load_generator
 from .body import intercepted
-from .distributed.link import Briefing, Link, Notice
-from .item_params import slot_of
+from .distributed.link import Link, Notice, RunConfig
+from .item_params import params_of
 from .options import Options
 from .outcomes import annotate
 
 if TYPE_CHECKING:
-    from ..isolation.fork_server import Hosts
+    from ..isolation.fork_server import ForkServerPool
 
 
 class Execution:
-    def __init__(self, options: Options, briefing: Briefing, link: Link) -> None:
+    def __init__(self, options: Options, run_config: RunConfig, link: Link) -> None:
         self.options = options
-        self.briefing = briefing
+        self.run_config = run_config
         self.link = link
         self.budget = Budget()
         self._listening = ExitStack()
@@ -34,10 +34,10 @@ class Execution:
         self.timesheet = Timesheet("starting")
 
     @cached_property
-    def hosts(self) -> Hosts:
-        from ..isolation.fork_server import Hosts
+    def hosts(self) -> ForkServerPool:
+        from ..isolation.fork_server import ForkServerPool
 
-        return Hosts()
+        return ForkServerPool()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self) -> None:
@@ -61,24 +61,28 @@ class Execution:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        slots = () if session.config.getoption("collectonly") else filter(None, map(slot_of, session.items))
+        all_params = (
+            () if session.config.getoption("collectonly") else filter(None, map(params_of, session.items))
+        )
         for stage, format in {
-            (s.stage, s.format): 0 for s in slots if not (s.replay or s.missing or s.strategy is not None)
+            (s.stage, s.format): 0
+            for s in all_params
+            if not (s.replay or s.missing or s.strategy is not None)
         }:
             with suppress(UsageError, HarnessError):  # The items say so.
-                load_source(stage, format, self.options.directory).prepare()
+                load_generator(stage, format, self.options.directory).prepare()
         self._listening.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
         __tracebackhide__ = True
-        if (slot := slot_of(pyfuncitem)) is None:
+        if (params := params_of(pyfuncitem)) is None:
             return (yield)
         from .item import run_item
 
         with (
             notices.heard_by(self._notify),
-            intercepted(pyfuncitem, partial(run_item, self, pyfuncitem, slot)),
+            intercepted(pyfuncitem, partial(run_item, self, pyfuncitem, params)),
         ):
             return (yield)
 
@@ -87,6 +91,6 @@ class Execution:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if slot_of(item):
+        if params_of(item):
             annotate(report, call.excinfo.value if call.excinfo else None)
         return report

@@ -10,7 +10,7 @@ import pytest
 if TYPE_CHECKING:
     from ..core.backend import Backend
     from ..oracles.compiler import Compiler
-    from .item_params import Slot
+    from .item_params import ItemParams
 
 BACKEND: pytest.StashKey[Backend] = pytest.StashKey()
 
@@ -27,11 +27,11 @@ class _Placeholder:
         return "<each case in turn>"
 
 
-def _slot(request: pytest.FixtureRequest) -> Slot:
-    from .item_params import slot_of
+def _params(request: pytest.FixtureRequest) -> ItemParams:
+    from .item_params import params_of
 
-    if slot := slot_of(request.node):
-        return slot
+    if params := params_of(request.node):
+        return params
     pytest.fail(
         f"the `{request.fixturename}` fixture needs a test marked with @aifuzz.stage(...)", pytrace=False
     )
@@ -44,7 +44,7 @@ def case(request: pytest.FixtureRequest) -> object:
     from ..core.errors import HarnessError
 
     try:
-        registry.load_format(_slot(request).format).prepare("")
+        registry.load_format(_params(request).format).prepare("")
     except HarnessError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     return _Placeholder()
@@ -58,13 +58,13 @@ def compiler(request: pytest.FixtureRequest) -> Iterator[Compiler]:
     from ..oracles.compiler import Compiler
     from .options import OPTIONS
 
-    name = _slot(request).compiler
+    name = _params(request).compiler
     if name is None:
         pytest.fail("take `compiler` as an argument, so that the test is parametrized over it", pytrace=False)
     backend = registry.load_backend(name, request.config.stash[OPTIONS].setups.get(name))
     try:
         backend.load()
-        backend.prepare(_slot(request).format)
+        backend.prepare(_params(request).format)
     except (UsageError, HarnessError) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     request.node.stash[BACKEND] = backend

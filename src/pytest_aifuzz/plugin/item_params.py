@@ -21,7 +21,7 @@ _SHARD = re.compile(r"\[.*-shard(\d+)\b")
 
 
 @dataclass(frozen=True)
-class Slot:
+class ItemParams:
     """The parameter of one item: a shard of a test, or the replay of a saved finding."""
 
     stage: str
@@ -55,18 +55,18 @@ class Slot:
         return f"{self.name}-replay-{finding}"
 
 
-def slot_of(item: pytest.Item) -> Slot | None:
-    slot = item.callspec.params.get("case") if hasattr(item, "callspec") else None
-    return slot if isinstance(slot, Slot) else None
+def params_of(item: pytest.Item) -> ItemParams | None:
+    params = item.callspec.params.get("case") if hasattr(item, "callspec") else None
+    return params if isinstance(params, ItemParams) else None
 
 
 def shard_in(nodeid: str) -> int | None:
     return int(match[1]) if (match := _SHARD.search(nodeid)) else None
 
 
-def renamed(text: str, slot: Slot, new: str) -> str:
+def renamed(text: str, params: ItemParams, new: str) -> str:
     """An item's name or node id, with `new` in place of its slot's id."""
-    return new.join(text.rsplit(slot.id, 1))
+    return new.join(text.rsplit(params.id, 1))
 
 
 def function_of(node: Any) -> str:
@@ -75,6 +75,6 @@ def function_of(node: Any) -> str:
     return f"{parent}::{node.originalname}"
 
 
-def test_of(item: pytest.Function, slot: Slot) -> str:
+def test_of(item: pytest.Function, params: ItemParams) -> str:
     """What all the shards and replays of one test have in common."""
-    return function_of(item) + renamed(item.name, slot, slot.name).removeprefix(item.originalname)
+    return function_of(item) + renamed(item.name, params, params.name).removeprefix(item.originalname)

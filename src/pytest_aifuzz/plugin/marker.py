@@ -10,8 +10,8 @@ from ..core import registry
 from ..core.backend import Setup
 from ..core.errors import UsageError, choose, choose_all
 from ..core.settings import Selection
-from ..stages import STAGES, Source, load_source
-from .item_params import Slot
+from ..stages import STAGES, Generator, load_generator
+from .item_params import ItemParams
 from .options import Options
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ..core.case import Case
 
 
-def _filtered(own: Selection, options: Options, source: Source) -> Selection | None:
+def _filtered(own: Selection, options: Options, source: Generator) -> Selection | None:
     """What both the marker and the filters allow, or None if that is nothing."""
     passes = tuple(name for name in options.passes if name in (own.passes or source.passes))
     if options.passes and not passes:
@@ -55,12 +55,12 @@ def _names(given: Collection[str] | None) -> list[str]:
 
 
 def _selections(
-    sources: dict[str, Source],
+    sources: dict[str, Generator],
     ops: Collection[str] | None,
     dtypes: Collection[str] | None,
     passes: Collection[str] | None,
     wanted: Collection[str],
-) -> Iterator[tuple[str, Source, Selection]]:
+) -> Iterator[tuple[str, Generator, Selection]]:
     """With several formats, each gets those of the names that it has, and is left out if it has none."""
     dtypes = choose_all("dtype", dtypes, {name for source in sources.values() for name in source.dtypes})
     passes = choose_all("pass", passes, {name for source in sources.values() for name in source.passes})
@@ -98,7 +98,7 @@ def _compilers(
     yield from found + hints if names or not found else found
 
 
-def slots(
+def all_params(
     options: Options,
     with_compiler: bool,
     stage: str = "",
@@ -111,7 +111,7 @@ def slots(
     split: str | None = None,
     strategy: SearchStrategy[Case] | None = None,
     examples: int | None = None,
-) -> Iterator[Slot]:
+) -> Iterator[ItemParams]:
     """One unsharded slot for each format, compiler and part. The keywords are the marker's."""
     stage = choose("stage", stage, STAGES)
     split = split and choose("split", split, ("op", "pass"))
@@ -125,9 +125,9 @@ def slots(
         raise UsageError("compilers= needs the test to take the `compiler` fixture")
     formats = _formats(stage, format, compilers, strategy is not None)
     if missing := _missing(formats[0]):
-        yield Slot(stage, formats[0], None, Selection(), strategy, 1, missing=missing)
+        yield ItemParams(stage, formats[0], None, Selection(), strategy, 1, missing=missing)
         return
-    sources = {name: load_source(stage, name, options.directory) for name in formats}
+    sources = {name: load_generator(stage, name, options.directory) for name in formats}
     if split == "pass" and not any(source.passes for source in sources.values()):
         raise UsageError(f'these cases of the stage {stage} aim at no pass, so they cannot have split="pass"')
     absent = [problem for name in STAGES[stage] if format is None and (problem := _missing(name))]
@@ -137,7 +137,7 @@ def slots(
             if not absent:
                 choose("operator", op, {known for source in sources.values() for known in source.ops})
             missing = f"no installed library has the operator {op!r}, and {absent[0]}"
-            yield Slot(stage, formats[0], None, Selection(), strategy, 1, str(op), missing=missing)
+            yield ItemParams(stage, formats[0], None, Selection(), strategy, 1, str(op), missing=missing)
     for name, source, own in _selections(sources, ops, dtypes, passes, wanted):
         count = options.examples if options.long_run else examples or source.examples
         targets = (
@@ -151,11 +151,11 @@ def slots(
             allowed = selection is not None and compiler in chosen
             for part, narrowed in _parts(split, own, selection, source).items():
                 narrowed = replace(narrowed, compiler=compiler or "")
-                yield Slot(stage, name, compiler, narrowed, strategy, count, part, not allowed, missing)
+                yield ItemParams(stage, name, compiler, narrowed, strategy, count, part, not allowed, missing)
 
 
 def _parts(
-    split: str | None, own: Selection, filtered: Selection | None, source: Source
+    split: str | None, own: Selection, filtered: Selection | None, source: Generator
 ) -> dict[str | None, Selection]:
     """A test that the filters exclude is not split, which could mean recording a corpus for nothing."""
     if filtered and split == "op":

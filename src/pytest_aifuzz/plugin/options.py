@@ -17,11 +17,11 @@ from ..core.errors import HarnessError, UsageError, choose, choose_all
 from ..core.files.default_paths import DIRECTORY
 from ..core.outcome import Tolerance
 from ..core.settings import Limits
-from ..core.shards import Part
+from ..core.shards import Shard
 from ..core.units import parse_count, parse_duration, parse_names, parse_size, parse_tolerance
 from ..coverage.signals import Feedback, parse_feedback
 from ..results.known import Choice
-from ..stages import FORMATS, STAGES, Source, load_source
+from ..stages import FORMATS, STAGES, Generator, load_generator
 
 T = TypeVar("T")
 ISOLATIONS = ("auto", "fresh", "none")
@@ -46,7 +46,7 @@ class Options:
     html: Path | None
     markdown: Path | None
     #: This run's part of the cases, if several machines share them.
-    machine: Part | None
+    machine: Shard | None
     replay: str | None
     record: bool
     stages: tuple[str, ...]
@@ -104,7 +104,7 @@ class _Reader:
         return (typed if typed.named else usual)._replace(published=typed.published or usual.published)
 
 
-def _sources(stages: Collection[str], formats: Collection[str], directory: Path) -> Iterator[Source]:
+def _sources(stages: Collection[str], formats: Collection[str], directory: Path) -> Iterator[Generator]:
     """Those of ONNX come first, since the others may have a corpus to record."""
     for format in sorted(formats or FORMATS, key=lambda name: name != "onnx"):
         for stage in sorted(stages or STAGES):
@@ -112,10 +112,10 @@ def _sources(stages: Collection[str], formats: Collection[str], directory: Path)
                 registry.require_format(format)
             except UsageError:
                 continue
-            yield from [load_source(stage, format, directory)] if format in STAGES[stage] else ()
+            yield from [load_generator(stage, format, directory)] if format in STAGES[stage] else ()
 
 
-def _operators(text: str, sources: Callable[[], Iterator[Source]]) -> tuple[str, ...]:
+def _operators(text: str, sources: Callable[[], Iterator[Generator]]) -> tuple[str, ...]:
     """As they were typed, because a name can mean another operator in each format."""
     for name in parse_names(text):
         if not any(source.match(name) for source in sources()):
@@ -185,7 +185,7 @@ def read(config: pytest.Config, directory: Path | None) -> Options:
         report=get.path("report"),
         html=get.path("html"),
         markdown=get.path("markdown"),
-        machine=get.value("shard", Part.parse),
+        machine=get.value("shard", Shard.parse),
         record=config.getoption("aifuzz_record") or config.getini("aifuzz_record"),
         replay=get.value("replay", str),
         stages=stages,

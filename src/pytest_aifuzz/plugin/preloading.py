@@ -11,12 +11,12 @@ from contextlib import suppress
 
 from ..core import registry
 from ..core.errors import HarnessError, UsageError
-from .item_params import Slot
+from .item_params import ItemParams
 from .options import Options
 
 
-def preload(slots: Iterable[Slot], options: Options) -> None:
-    for name, kind in dict.fromkeys((slot.compiler, slot.format) for slot in slots):
+def preload(all_params: Iterable[ItemParams], options: Options) -> None:
+    for name, kind in dict.fromkeys((params.compiler, params.format) for params in all_params):
         with suppress(UsageError, HarnessError):  # The item says so.
             format = registry.load_format(kind)
             format.prepare("")

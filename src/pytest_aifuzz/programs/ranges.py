@@ -14,7 +14,7 @@ def reduces_nothing(operands: Sequence[Array], results: Sequence[Array]) -> bool
     return any(not x.size and x.ndim for x in operands[:1]) and any(y.size for y in results)
 
 
-def range_hazard(arrays: Sequence[Array], wraps: Callable[[], bool]) -> str:
+def range_class(arrays: Sequence[Array], wraps: Callable[[], bool]) -> str:
     """`wraps` says whether integer arithmetic leaves its type's range."""
     integers = [(int(x.min()), int(x.max())) for x in arrays if x.dtype.kind in "iu" and x.size]
     if any(low < -(2**31) or high >= 2**31 for low, high in integers):

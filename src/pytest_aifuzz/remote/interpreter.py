@@ -12,7 +12,7 @@ from traceback import FrameSummary
 from types import ModuleType
 from typing import Any
 
-from ..core.context import Trace
+from ..core.context import RunContext
 from ..core.errors import RemoteError
 from . import server as remote_main
 
@@ -50,7 +50,7 @@ class Interpreter:
         with suppress(BrokenPipeError):
             remote_main.send(self._requests, inspect.getsource(driver))
 
-    def call(self, function: str, *arguments: Any, trace: Trace | None = None) -> Any:
+    def call(self, function: str, *arguments: Any, trace: RunContext | None = None) -> Any:
         timer = threading.Timer(self.timeout, self._process.kill) if self.timeout else None
         if timer:
             timer.start()

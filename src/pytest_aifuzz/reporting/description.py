@@ -31,8 +31,8 @@ def program_text(case: Case, source: str = "") -> str:
 
 
 def circumstances(finding: Finding, blame: bool = True) -> list[str]:
-    place = finding.failure.place
-    facts = [f"{place.pipeline.name} pipeline, {place.phase} phase"] if place.pipeline else []
+    site = finding.failure.site
+    facts = [f"{site.pipeline.name} pipeline, {site.phase} phase"] if site.pipeline else []
     if blame and finding.blame:
         facts.append(f"blamed on {', '.join(finding.blame)}")
     elif blame and finding.operator:

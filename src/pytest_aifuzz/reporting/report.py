@@ -63,7 +63,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         shared = {name: getattr(finding, name) for name in cls.__struct_fields__ if hasattr(finding, name)}
         return cls(
             **shared,
-            phase=finding.failure.place.phase,
+            phase=finding.failure.site.phase,
             known=stored.known,
             sightings=sightings,
             seconds=seconds,

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
-from ..core.shards import Part
+from ..core.shards import Shard
 from .report import Entry, Reach, Report
 from .timeline import Point
 
@@ -80,7 +80,7 @@ def shard_warnings(runs: Sequence[Report]) -> list[str]:
     splits: dict[int, dict[int, list[Report]]] = {}
     for run in runs:
         try:
-            part = Part.parse(run.shard)
+            part = Shard.parse(run.shard)
         except UsageError:
             continue
         splits.setdefault(part.step, {}).setdefault(part.first, []).append(run)
@@ -89,7 +89,7 @@ def shard_warnings(runs: Sequence[Report]) -> list[str]:
         sizes = " and ".join(map(str, sorted(splits)))
         warnings.append(f"the runs were split into {sizes} shards, so their cases may overlap")
     for size, shards in sorted(splits.items()):
-        if missing := [str(Part(first, size)) for first in range(size) if first not in shards]:
+        if missing := [str(Shard(first, size)) for first in range(size) if first not in shards]:
             names = ", ".join(missing[:_NAMED_SHARDS]) + ", ..." * (len(missing) > _NAMED_SHARDS)
             warnings.append(
                 f"shard {names} is missing" if len(missing) == 1 else f"shards {names} are missing"
@@ -98,7 +98,7 @@ def shard_warnings(runs: Sequence[Report]) -> list[str]:
             if len(same) > 1:
                 alike = max(Counter(run.seed for run in same).values()) > 1
                 warnings.append(
-                    f"shard {Part(first, size)} is repeated: {len(same)} runs of it are counted"
+                    f"shard {Shard(first, size)} is repeated: {len(same)} runs of it are counted"
                     + ", and with one seed they may have had the same cases" * alike
                 )
     return warnings

@@ -19,7 +19,7 @@ import msgspec
 
 from ..core import notices, registry
 from ..core.arrays import Packed, pack, unpack
-from ..core.case import Aim, Case, Donor, aim_of, aimed, definition, format_of
+from ..core.case import Aim, Case, RecordedPattern, aim_of, definition, format_of, with_aim
 from ..core.errors import HarnessError
 from ..core.files import write_atomically
 from ..core.files.versioned import Versioned, require_known
@@ -156,8 +156,10 @@ class Corpus:
             entry = msgspec.msgpack.decode(data, type=_Entry)
             if _name(data) != name or not 0 < entry.worth < 1e9:
                 raise ValueError("its content has changed")
-            donors = tuple(Donor(id, donor.case(self._format)) for id, donor in entry.donors.items())
-            return aimed(
+            donors = tuple(
+                RecordedPattern(id, donor.case(self._format)) for id, donor in entry.donors.items()
+            )
+            return with_aim(
                 entry.case.case(self._format), Aim(entry.passes, entry.near_miss, donors)
             ), entry.worth
         except HarnessError:

@@ -11,7 +11,7 @@ from ..core.files.private_paths import without_paths
 from ..core.finding import Finding, Signature
 from ..core.outcome import Verdict
 from ..core.registry import TVM_FORMATS
-from ..core.target import Subject
+from ..core.target import FuzzTarget
 from ..oracles.numerics import Bounds
 from ..oracles.outputs import allowed
 from ..reporting import description, reproducer
@@ -36,33 +36,35 @@ def title(investigation: Investigation, signature: Signature, stage: str) -> str
     names = [*dict.fromkeys(ops)]
     shown = "+".join(names[:_TITLE_OPS]) + ("+..." if len(names) > _TITLE_OPS else "")
     # An importer may ignore what a new version of an operator means, and users can filter by that.
-    if stage == "load" and (edition := format_of(investigation.case).edition(investigation.case)):
-        shown += f"-{edition}"
+    if stage == "load" and (
+        operator_version := format_of(investigation.case).operator_version(investigation.case)
+    ):
+        shown += f"-{operator_version}"
     who = " ".join([signature.subject.rpartition("::")[2], *investigation.blame])
     return f"{who} on {shown}: {message}"
 
 
-def _tolerances(investigation: Investigation, subject: Subject) -> list[Array]:
+def _tolerances(investigation: Investigation, target: FuzzTarget) -> list[Array]:
     case, failure = investigation.case, investigation.failure
     if failure.verdict is not Verdict.MISMATCH:
         return []
-    if failure.place.pipeline and not failure.place.pipeline.runs:
+    if failure.site.pipeline and not failure.site.pipeline.runs:
         return [Bounds.tight(y).freed().tolerance() for y in case.expected]
-    single = bool(subject.backend and subject.backend.narrows_float64)
-    coarseness = failure.place.pipeline.coarseness if failure.place.pipeline else 1.0
-    return [bounds.tolerance() for bounds in allowed(case, subject.tolerance, None, single, coarseness)[0]]
+    single = bool(target.backend and target.backend.narrows_float64)
+    coarseness = failure.site.pipeline.coarseness if failure.site.pipeline else 1.0
+    return [bounds.tolerance() for bounds in allowed(case, target.tolerance, None, single, coarseness)[0]]
 
 
 def record(
-    investigation: Investigation, subject: Subject, finished: bool
+    investigation: Investigation, target: FuzzTarget, finished: bool
 ) -> tuple[Finding, dict[str, bytes]]:
     """The finding and its files. Until triage is `finished` it is a draft, whose id is its label and a suffix."""
     case, failure = anonymous_case(investigation.case), investigation.failure
     format = format_of(case)
     ops = format.ops(case)
-    signature = label(case, failure, investigation.blame, subject)
+    signature = label(case, failure, investigation.blame, target)
     files = {**case_files(case), **case_files(anonymous_case(investigation.original), "original_")}
-    backend = subject.backend if failure.place.compiler else None
+    backend = target.backend if failure.site.compiler else None
     libraries = () if case.format in TVM_FORMATS else (case.format,)
     versions = {name: metadata.version(name) for name in (*libraries, "numpy", "pytest-aifuzz")}
     if case.format in TVM_FORMATS and not backend:
@@ -70,9 +72,9 @@ def record(
     draft_id = f"{signature.id}-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
     finding = Finding(
         id=investigation.id if finished else draft_id,
-        title=title(investigation, signature, subject.stage),
+        title=title(investigation, signature, target.stage),
         compiler=signature.subject,
-        stage=subject.stage,
+        stage=target.stage,
         format=case.format,
         verdict=failure.verdict,
         blame=investigation.blame,
@@ -82,8 +84,8 @@ def record(
         original_nodes=len(format.ops(investigation.original)),
         shrunk=finished,
         flaky=investigation.flaky,
-        alone=investigation.wishes.alone,
-        must_accept=investigation.wishes.must_accept,
+        alone=investigation.run_options.bypass_test_body,
+        must_accept=investigation.run_options.must_accept,
         regression=investigation.regression,
         disputed=investigation.disputed,
         needs=investigation.needs,
@@ -92,8 +94,8 @@ def record(
         signature=signature,
         failure=failure,
         output=investigation.outcome.output,
-        test=subject.test,
-        test_arguments=subject.test_arguments,
+        test=target.test,
+        test_arguments=target.test_arguments,
         origin=case.origin,
         versions={
             **(backend.versions() if backend else {}),
@@ -102,18 +104,18 @@ def record(
             platform.system(): platform.machine(),
         },
         options=backend._setup.options if backend else {},
-        tolerance=subject.tolerance,
-        timeout=subject.limits.timeout,
-        memory=subject.limits.memory,
+        tolerance=target.tolerance,
+        timeout=target.limits.timeout,
+        memory=target.limits.memory,
     )
     finding, runner = for_saving(finding), None
-    if backend and (pipeline := failure.place.pipeline):
+    if backend and (pipeline := failure.site.pipeline):
         runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
     if runner:
-        files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, subject))
-    elif not subject.test_arguments:
+        files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, target))
+    elif not target.test_arguments:
         files |= reproducer.through_command()
     else:
-        files |= reproducer.through_pytest(subject.test_arguments)
+        files |= reproducer.through_pytest(target.test_arguments)
     files["issue.md"] = description.issue(shareable(finding), case, files["repro.py"].decode()).encode()
     return finding, files

@@ -22,7 +22,7 @@ from ..core.messages import clip
 from ..engine.policies import quarantine
 from ..stages.high import mined
 from ..stages.load.archive import MAX_FILE_BYTES as MAX_ARCHIVE_BYTES
-from ..stages.load.archive import Shelf
+from ..stages.load.archive import InstanceArchive
 from ..stages.low.tir import llm_store
 from ..stages.low.tir.pattern import Pattern
 from ..stages.low.tir.seed import Seed
@@ -142,7 +142,7 @@ class Merger:
         for path, target in self._files(f"{mined.FOLDER}/set-aside/*.json"):
             self._newest(path, target, 2**20, _check_reason, "set-aside pattern")
         for path, target in self._files("corpus/*.zip"):
-            self._newest(path, target, MAX_ARCHIVE_BYTES, Shelf, "instance archive")
+            self._newest(path, target, MAX_ARCHIVE_BYTES, InstanceArchive, "instance archive")
 
     def _newest(
         self, path: Path, target: Path, limit: int, check: Callable[[bytes], object], kind: str

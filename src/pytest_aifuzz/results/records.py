@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..core import notices
 from ..core.case import Case
 from ..core.finding import Finding, Stored
-from ..core.target import Subject
+from ..core.target import FuzzTarget
 from ..triage.investigation import Investigation
 from . import known, shipped_bugs
 from .finding_files import record
@@ -20,9 +20,9 @@ from .store import Store, load_case
 class DirectoryRecords:
     """See `triage.records.Records`."""
 
-    def __init__(self, subject: Subject, store: Store, issues: Sequence[known.Issue] = ()) -> None:
+    def __init__(self, target: FuzzTarget, store: Store, issues: Sequence[known.Issue] = ()) -> None:
         self.has_issues = bool(issues)
-        self._subject = subject
+        self._target = target
         self._store = store
         self._issues = issues
         self._on_file = [
@@ -33,9 +33,9 @@ class DirectoryRecords:
         self._listed: dict[tuple[str, tuple[str, ...]], bool] = {}
 
     def _is_mine(self, stored: Stored) -> bool:
-        finding, subject = stored.finding, self._subject
+        finding, target = stored.finding, self._target
         return finding.shrunk and (
-            finding.compiler in (subject.function, subject.name) or "" != finding.test == subject.test
+            finding.compiler in (target.function, target.name) or "" != finding.test == target.test
         )
 
     def earlier(self) -> dict[str, Stored]:
@@ -49,12 +49,12 @@ class DirectoryRecords:
 
     @cached_property
     def _published(self) -> list[Finding]:
-        issues = shipped_bugs.recognisable(self._subject.backend.name) if self._subject.backend else ()
+        issues = shipped_bugs.recognisable(self._target.backend.name) if self._target.backend else ()
         return [known.unpack(issue).finding for issue in issues if issue.reproducer]
 
     def is_listed(self, finding: Finding) -> bool:
         if (key := (finding.id, finding.distinct_from)) not in self._listed:
-            backend = self._subject.backend if finding.failure.place.compiler else None
+            backend = self._target.backend if finding.failure.site.compiler else None
             versions = backend.versions() if backend else {}
             self._listed[key] = any(
                 issue.matches(finding) and issue.applies_to(versions) for issue in self._issues
@@ -66,13 +66,13 @@ class DirectoryRecords:
             return self._unsaved[stored.finding.id][1]
         return load_case(stored, "original_" if original else "")
 
-    def save(self, study: Investigation, finished: bool) -> Stored:
-        finding, files = record(study, self._subject, finished)
+    def save(self, investigation: Investigation, finished: bool) -> Stored:
+        finding, files = record(investigation, self._target, finished)
         try:
             return self._store.add(finding, files)
         except OSError as error:
             notices.warn(f"cannot save findings in {self._store.directory}: {error.strerror}")
-            self._unsaved[finding.id] = Stored(finding, ""), study.case
+            self._unsaved[finding.id] = Stored(finding, ""), investigation.case
             return self._unsaved[finding.id][0]
 
     def discard(self, draft: Stored) -> None:

@@ -50,7 +50,7 @@ class Statuses:
         named = (issue for issue in self._issues if issue.matches(finding))
         alike = self._nominated.get(bug.nomination, ()) if (bug := Bug.of(finding)) else ()
         covering = (issue for issue in alike if self._covers(issue, finding))
-        versions = finding.versions if finding.failure.place.compiler else {}
+        versions = finding.versions if finding.failure.site.compiler else {}
         return next(
             (issue for group in (named, covering) for issue in group if issue.applies_to(versions)), None
         )

@@ -37,7 +37,7 @@ class Cases(Protocol):
         """None if there is no case at this place."""
 
 
-class Source(ABC):
+class Generator(ABC):
     """A generator, with the names that can narrow it."""
 
     dtypes: Collection[str]
@@ -88,7 +88,7 @@ class Source(ABC):
 
 
 @cache
-def load_source(stage: str, format: str, directory: Path | None = None) -> Source:
+def load_generator(stage: str, format: str, directory: Path | None = None) -> Generator:
     """`directory` may hold what `aifuzz mine` has recorded."""
-    source: Source = import_module(STAGES[stage][format]).source(format, directory)
+    source: Generator = import_module(STAGES[stage][format]).source(format, directory)
     return source

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ..core.custom import Pattern, Seed, unusable
 from ..core.errors import UsageError
-from . import load_source
+from . import load_generator
 
 #: Takes "patterns" or "seeds", and a format. What it gives has not been checked.
 Supplier = Callable[[str, str], Iterable[object]]
@@ -29,7 +29,7 @@ def supply(supplier: Supplier | None) -> Supplier | None:
     global _supplier
     before, _supplier = _supplier, supplier
     if before or supplier:
-        load_source.cache_clear()
+        load_generator.cache_clear()
     return before
 
 

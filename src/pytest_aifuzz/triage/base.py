@@ -13,10 +13,10 @@ from ..core.backend import Build
 from ..core.case import Case, definition, format_of
 from ..core.context import PHASES
 from ..core.errors import Unevaluable
-from ..core.outcome import RIGHT, Outcome, Runner, Verdict, Wishes
-from ..core.target import Subject
+from ..core.outcome import RIGHT, Outcome, Runner, RunOptions, Verdict
+from ..core.target import FuzzTarget
 from ..oracles.likeness import fail_alike, symptoms_alike
-from .dismissals import unless_environment
+from .dismissals import drop_if_environment
 from .investigation import FLAKY_TRIES, Investigation
 from .shrink import Stop
 
@@ -25,7 +25,7 @@ _START_SECONDS = 300
 _CONFIRMATIONS = 3
 
 
-class Standing(Enum):
+class BaseResult(Enum):
     #: The base fails in the same way.
     OLD = "old"
     #: The base gets the case right.
@@ -34,15 +34,15 @@ class Standing(Enum):
     OPEN = "open"
 
 
-class Base:
+class BaseComparison:
     def __init__(
-        self, subject: Subject, change: Runner, new_runner: Callable[[], Runner] | None = None
+        self, target: FuzzTarget, change: Runner, new_runner: Callable[[], Runner] | None = None
     ) -> None:
         """A compiler's base gets a `new_runner`, so that a crash of the change does not cost a start of the base."""
-        self._subject = subject
+        self._target = target
         self._change = change
         self._new_runner = new_runner
-        self._of_compiler = bool(subject.backend and subject.backend._setup.base)
+        self._of_compiler = bool(target.backend and target.backend._setup.base)
         self._started: set[Build] = set()
         #: The kinds of node that the change has declined, and that the base has been asked about.
         self._declined: set[str] = set()
@@ -52,24 +52,26 @@ class Base:
         return self._new_runner() if self._of_compiler and self._new_runner else self._change
 
     def applies(self, outcome: Outcome) -> bool:
-        in_pass = outcome.failure.place.has_base if outcome.failure else outcome.observations.has_base
+        in_pass = outcome.failure.site.has_base if outcome.failure else outcome.observations.has_base
         return self._of_compiler or in_pass
 
-    def _run(self, case: Case, wishes: Wishes, build: Build = Build.BASE) -> Outcome:
+    def _run(self, case: Case, run_options: RunOptions, build: Build = Build.BASE) -> Outcome:
         """A base that is ended from outside is run once more, since its failure would excuse the change's."""
-        outcome = self._run_once(case, wishes, build)
-        return self._run_once(case, wishes, build) if outcome.signal_was_sent else outcome
+        outcome = self._run_once(case, run_options, build)
+        return self._run_once(case, run_options, build) if outcome.signal_was_sent else outcome
 
-    def _run_once(self, case: Case, wishes: Wishes, build: Build) -> Outcome:
+    def _run_once(self, case: Case, run_options: RunOptions, build: Build) -> Outcome:
         runner = self._runner
         runner.cutoff = self._change.cutoff
         if self._of_compiler and build not in self._started:
             # Starting the interpreter must not count against the case.
             runner.run(
-                format_of(case).trivial(), Wishes(alone=True, build=build, one_build=True), _START_SECONDS
+                format_of(case).trivial(),
+                RunOptions(bypass_test_body=True, build=build, skip_optimised=True),
+                _START_SECONDS,
             )
             self._started.add(build)
-        outcome = unless_environment(case, runner.run(case, replace(wishes, build=build)))
+        outcome = drop_if_environment(case, runner.run(case, replace(run_options, build=build)))
         if outcome.verdict is Verdict.INTERRUPTED:
             self._started.clear()
             raise Stop
@@ -81,35 +83,37 @@ class Base:
         self._runner.restart()
         self._started.clear()
 
-    def standing(self, case: Case, outcome: Outcome, wishes: Wishes) -> Standing:
+    def base_result(self, case: Case, outcome: Outcome, run_options: RunOptions) -> BaseResult:
         """How the base compares on a case that the change has failed with `outcome`."""
         assert outcome.failure
         if not self.applies(outcome):
-            return Standing.OPEN
-        place = outcome.failure.place
-        tries = [wishes]
-        if place.pipeline:
+            return BaseResult.OPEN
+        site = outcome.failure.site
+        tries = [run_options]
+        if site.pipeline:
             # The failing pipeline settles most cases, but to get a case right the base must pass them all.
-            tries.insert(0, replace(wishes, focus=replace(place, phase=PHASES[-1]), quick=True))
+            tries.insert(0, replace(run_options, focus=replace(site, phase=PHASES[-1]), fast_settings=True))
         for asked in tries:
             theirs = self._run(case, asked)
             if fail_alike(outcome, theirs):
-                return Standing.OLD
+                return BaseResult.OLD
             if theirs.failure:
                 return (
-                    Standing.OLD
+                    BaseResult.OLD
                     if self._only_seems_different(case, asked, outcome, theirs)
-                    else Standing.OPEN
+                    else BaseResult.OPEN
                 )
         judged = theirs.verdict in RIGHT and theirs.observations.trimmed <= outcome.observations.trimmed
-        return Standing.REGRESSION if judged else Standing.OPEN
+        return BaseResult.REGRESSION if judged else BaseResult.OPEN
 
-    def _only_seems_different(self, case: Case, wishes: Wishes, ours: Outcome, theirs: Outcome) -> bool:
+    def _only_seems_different(
+        self, case: Case, run_options: RunOptions, ours: Outcome, theirs: Outcome
+    ) -> bool:
         """Whether two failures differ because of how the builds are run, or because they differ on every run."""
         assert ours.failure
         assert theirs.failure
         # A program that needs a library reaches another interpreter as a script, which reports errors differently.
-        scripted = bool(ours.failure.place.pipeline and ours.failure.place.pipeline.export)
+        scripted = bool(ours.failure.site.pipeline and ours.failure.site.pipeline.export)
         # What a stray read or write does depends on how the process has laid out its memory.
         stray = symptoms_alike(ours.failure, theirs.failure) or bool(
             ours.failure.signal or theirs.failure.signal
@@ -117,35 +121,39 @@ class Base:
         if (
             self._of_compiler
             and (scripted or stray)
-            and fail_alike(self._run(case, wishes, Build.CHANGE_APART), theirs)
+            and fail_alike(self._run(case, run_options, Build.CHANGE_APART), theirs)
         ):
             return True
         if not stray:
             return False
         self._restart()
-        return not fail_alike(theirs, self._run(case, wishes))
+        return not fail_alike(theirs, self._run(case, run_options))
 
-    def guard(self, study: Investigation) -> None:
+    def guard(self, investigation: Investigation) -> None:
         """Keep the study to cases that are not old, and to regressions once it has met one."""
 
         def admits(case: Case, outcome: Outcome) -> bool:
-            standing = self.standing(case, outcome, study.wishes)
-            return standing is Standing.REGRESSION or (standing is Standing.OPEN and not study.regression)
+            base_result = self.base_result(case, outcome, investigation.run_options)
+            return base_result is BaseResult.REGRESSION or (
+                base_result is BaseResult.OPEN and not investigation.regression
+            )
 
-        study.admits = admits
+        investigation.admits = admits
 
-    def confirmed_standing(self, study: Investigation) -> Standing:
+    def confirmed_result(self, investigation: Investigation) -> BaseResult:
         """The standing of the study's case over several runs of a new process."""
         self._restart()
         standings = set()
-        for _ in range(FLAKY_TRIES if study.flaky else _CONFIRMATIONS):
-            standings.add(self.standing(study.case, study.outcome, study.wishes))
+        for _ in range(FLAKY_TRIES if investigation.flaky else _CONFIRMATIONS):
+            standings.add(
+                self.base_result(investigation.case, investigation.outcome, investigation.run_options)
+            )
             # If the base is right only now and then, it has a bug of its own here that comes and goes.
-            if Standing.OLD in standings or len(standings) > 1:
-                return Standing.OLD
+            if BaseResult.OLD in standings or len(standings) > 1:
+                return BaseResult.OLD
         return standings.pop()
 
-    def newly_declined(self, case: Case, outcome: Outcome, wishes: Wishes) -> Iterator[Case]:
+    def newly_declined(self, case: Case, outcome: Outcome, run_options: RunOptions) -> Iterator[Case]:
         """The case, or each of its nodes, that the change has declined and the base gets right."""
         keys = set(outcome.observations.declined)
         if (
@@ -157,7 +165,7 @@ class Base:
         parts = self._nodes_of(case, keys - self._declined) if keys else [case]
         self._declined |= keys
         for part in parts:
-            if self._run(_as_saved(part), replace(wishes, must_accept=True)).verdict is Verdict.PASS:
+            if self._run(_as_saved(part), replace(run_options, must_accept=True)).verdict is Verdict.PASS:
                 yield part
 
     def _nodes_of(self, case: Case, keys: set[str]) -> list[Case]:

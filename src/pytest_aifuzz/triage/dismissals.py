@@ -54,29 +54,29 @@ class Dismissal(Enum):
         return Outcome(verdict, reason=template.format(message=message, cause=cause))
 
 
-def unless_environment(case: Case, outcome: Outcome) -> Outcome:
+def drop_if_environment(case: Case, outcome: Outcome) -> Outcome:
     """Dismiss a failure of the machine, or of the library that the program comes from."""
     if (failure := outcome.failure) is None:
         return outcome
     if full := _FULL_DISK.search(f"{failure.message} {failure.detail} {outcome.output}"):
         return Dismissal.FULL_DISK.outcome(failure.message, full[0])
-    if failure.place.phase == EXPORT:
+    if failure.site.phase == EXPORT:
         return Dismissal.EXPORTER.outcome(failure.message, case.format)
-    if failure.place.phase == UNOPTIMISED_RUN:
+    if failure.site.phase == UNOPTIMISED_RUN:
         return Dismissal.NO_BASELINE.outcome(failure.message)
     return outcome
 
 
 def screened(case: Case, outcome: Outcome) -> Outcome:
-    """Dismiss all that can be without another run: `unless_environment`, and a program that may rightly trap."""
-    outcome = unless_environment(case, outcome)
+    """Dismiss all that can be without another run: `drop_if_environment`, and a program that may rightly trap."""
+    outcome = drop_if_environment(case, outcome)
     if (failure := outcome.failure) is None:
         return outcome
     try:
         trap = format_of(case).undefined(case).trap
     except Refused as error:
         # Outputs on record show that the library which the case comes from takes it.
-        if failure.place.phase == "run" and failure.verdict is Verdict.CRASH and not known_outputs(case):
+        if failure.site.phase == "run" and failure.verdict is Verdict.CRASH and not known_outputs(case):
             return Dismissal.REFUSED_INPUTS.outcome(failure.message, str(error))
         return outcome
     except Unevaluable:

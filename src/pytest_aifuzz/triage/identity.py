@@ -70,7 +70,7 @@ class Bug(NamedTuple):
         """
         particular = (properties.DTYPE, properties.OPSET, properties.OPTION)
         general = [need for need in self.rare_needs if not need.name.startswith(particular)]
-        of_a_pass = self.signature.blame or not self.failure.place.compiler
+        of_a_pass = self.signature.blame or not self.failure.site.compiler
         folds = len(general) > 1 and any(need.name == properties.ONLY_CONSTANTS for need in general)
         return general if of_a_pass and folds else []
 
@@ -78,12 +78,12 @@ class Bug(NamedTuple):
     def nomination(self) -> Signature:
         """Two bugs are compared only if they have this in common. It is the label without its operators."""
         if self.folding_needs:
-            blame = self.signature.blame if self.failure.place.compiler else ()
+            blame = self.signature.blame if self.failure.site.compiler else ()
             return Signature(self.signature.subject, Verdict.MISMATCH, properties.ONLY_CONSTANTS, blame)
         if (
             self.is_located
             and self.signature.blame
-            and self.failure.place.compiler
+            and self.failure.site.compiler
             and self.failure.verdict is Verdict.CRASH
         ):
             # A pass that writes an invalid program is reported by whichever check meets that first.
@@ -127,7 +127,7 @@ def locates(signature: Signature, failure: Failure) -> bool:
         return False
     if failure.key == SATURATED:
         return False
-    return failure.verdict is not Verdict.MISMATCH or bool(failure.place.compiler and not signature.blame)
+    return failure.verdict is not Verdict.MISMATCH or bool(failure.site.compiler and not signature.blame)
 
 
 def same_bug(earlier: Bug, later: Bug) -> bool:

@@ -17,11 +17,21 @@ from ..core.case import Case, format_of
 from ..core.context import ALL_PASSES, PHASES
 from ..core.errors import ExportFailed
 from ..core.finding import Finding, Stored, Trigger
-from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, Outcome, Place, Runner, Tolerance, Verdict, Wishes
+from ..core.outcome import (
+    RIGHT,
+    WRONG_SHAPE,
+    Failure,
+    FailureSite,
+    Outcome,
+    Runner,
+    RunOptions,
+    Tolerance,
+    Verdict,
+)
 from ..core.registry import TVM_FORMATS, load_backend
 from ..oracles.likeness import outputs_alike
 from .blame import guilty
-from .dismissals import Dismissal, screened, unless_environment
+from .dismissals import Dismissal, drop_if_environment, screened
 from .shrink import Shrinker, Stop
 
 _CONFIRMATIONS = 5
@@ -53,23 +63,23 @@ class FailingStart(NamedTuple):
     tensor: str
 
 
-def whole_route(place: Place) -> Place | None:
-    """As a focus, this keeps a failure on an earlier route from hiding the one at `place`."""
-    return replace(place, phase=PHASES[-1]) if place.pipeline and place.pipeline.export else None
+def whole_route(site: FailureSite) -> FailureSite | None:
+    """As a focus, this keeps a failure on an earlier route from hiding the one at `site`."""
+    return replace(site, phase=PHASES[-1]) if site.pipeline and site.pipeline.export else None
 
 
-def wishes_of(finding: Finding, tolerance: Tolerance) -> Wishes:
-    return Wishes(tolerance=tolerance, alone=finding.alone, must_accept=finding.must_accept)
+def run_options_of(finding: Finding, tolerance: Tolerance) -> RunOptions:
+    return RunOptions(tolerance=tolerance, bypass_test_body=finding.alone, must_accept=finding.must_accept)
 
 
 def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) -> Outcome:
     """Run a saved finding's case: once, or if it is flaky until it fails."""
-    wishes = replace(wishes_of(finding, tolerance), focus=whole_route(finding.failure.place))
+    run_options = replace(run_options_of(finding, tolerance), focus=whole_route(finding.failure.site))
     for _ in range(FLAKY_TRIES if finding.flaky else 1):
-        outcome = runner.run(case, wishes)
+        outcome = runner.run(case, run_options)
         if outcome.signal_was_sent and outcome.failure and outcome.failure.signal != finding.failure.signal:
-            outcome = runner.run(case, wishes)  # It may have been ended from outside.
-        if (outcome := unless_environment(case, outcome)).failure:
+            outcome = runner.run(case, run_options)  # It may have been ended from outside.
+        if (outcome := drop_if_environment(case, outcome)).failure:
             break
     return outcome
 
@@ -77,12 +87,14 @@ def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) ->
 class Investigation:
     """Holds all that is learnt about a failure. Methods that run cases raise `Stop` past the runner's cutoff."""
 
-    def __init__(self, case: Case, outcome: Outcome, runner: Runner, wishes: Wishes, patience: float) -> None:
+    def __init__(
+        self, case: Case, outcome: Outcome, runner: Runner, run_options: RunOptions, patience: float
+    ) -> None:
         """`patience` is how long a candidate must run to count as the same hang."""
         self.original = case
         self.start = case, outcome
         self.take(case, outcome)
-        self.wishes = wishes
+        self.run_options = run_options
         self.blame = self.failure.blame
         #: Where no pass is to blame, the operator of the first node that fails.
         self.operator = ""
@@ -122,17 +134,21 @@ class Investigation:
         self.flaky, self.trigger, self.needs = finding.flaky, finding.trigger, finding.needs
 
     def run(
-        self, case: Case, disabled: tuple[str, ...] = (), patient: bool = False, at: Place | None = None
+        self, case: Case, disabled: tuple[str, ...] = (), patient: bool = False, at: FailureSite | None = None
     ) -> Outcome:
         """Run as far as the failure's place or `at`, or if `patient` in full and with the default settings."""
         if time.monotonic() > self._runner.cutoff:
             raise Stop
-        place = at or self.failure.place
-        wishes = replace(self.wishes, disabled=disabled, focus=whole_route(place))
+        site = at or self.failure.site
+        run_options = replace(self.run_options, disabled=disabled, focus=whole_route(site))
         if not patient:
-            blind = bool(place.compiler) and self.failure.verdict is not Verdict.MISMATCH
-            wishes = replace(wishes, focus=place, quick=True, blind=blind)
-        outcome = unless_environment(case, self._runner.run(case, wishes, None if patient else self._timeout))
+            skip_comparison = bool(site.compiler) and self.failure.verdict is not Verdict.MISMATCH
+            run_options = replace(
+                run_options, focus=site, fast_settings=True, skip_comparison=skip_comparison
+            )
+        outcome = drop_if_environment(
+            case, self._runner.run(case, run_options, None if patient else self._timeout)
+        )
         if outcome.verdict is Verdict.INTERRUPTED:
             raise Stop
         return outcome
@@ -174,7 +190,7 @@ class Investigation:
         self.flaky = True
         self._only_quick = (
             self.failure.verdict is not Verdict.HANG
-            and (self.case.format in TVM_FORMATS or self.failure.place.compiler == "tvm")
+            and (self.case.format in TVM_FORMATS or self.failure.site.compiler == "tvm")
             and self.same(self.run(self.case))
         )
         return False
@@ -193,7 +209,7 @@ class Investigation:
             return Dismissal.LIMIT_PASSED_ONCE
         if self._only_quick:
             return Dismissal.ONLY_FAST_SETTINGS
-        if failure.place.compiler and failure.signal:
+        if failure.site.compiler and failure.signal:
             return Dismissal.DAMAGED_PROCESS
         return Dismissal.ENDED_FROM_OUTSIDE if self.outcome.signal_was_sent else None
 
@@ -214,30 +230,30 @@ class Investigation:
 
     def guilty_passes(self, case: Case) -> tuple[str, ...]:
         """A minimal set of passes without which `case` does not fail, or the passes that the failure names."""
-        place, pipeline = self.failure.place, self.failure.place.pipeline
+        site, pipeline = self.failure.site, self.failure.site.pipeline
         if pipeline is None or self.failure.blame or self.flaky:
             return self.failure.blame
-        if place.phase == "import" and not load_backend(place.compiler)._blames_importer:
+        if site.phase == "import" and not load_backend(site.compiler)._blames_importer:
             return ()
         bare = self.run(case, ALL_PASSES)
         passes = () if self.same(bare) else bare.observations.passes.get(pipeline.name, ())
         return guilty(passes, lambda disabled: self.cured_without(disabled, case))
 
-    def upstream(self) -> Investigation | None:
+    def find_earlier_failure(self) -> Investigation | None:
         """A node with a wrong shape or dtype makes errors of all kinds in the next one. This finds it alone.
 
         A body of control flow changes how a bug shows, too.
         """
         format = format_of(self.case)
-        of_compiler = bool(self.failure.place.compiler)
-        if self.wishes.must_accept:
+        of_compiler = bool(self.failure.site.compiler)
+        if self.run_options.must_accept:
             return None
         for flat in format.unnested(self.case) if of_compiler else ():
             outcome = self.run(flat, patient=True)
             # A weakness with some kind of value would show in the flat case whatever the bug is.
-            weakness = outcome.verdict is Verdict.MISMATCH and format.hazard(flat)
+            weakness = outcome.verdict is Verdict.MISMATCH and format.value_class(flat)
             if outcome.verdict in (Verdict.CRASH, Verdict.MISMATCH) and not weakness:
-                return Investigation(flat, outcome, self._runner, self.wishes, self._patience)
+                return Investigation(flat, outcome, self._runner, self.run_options, self._patience)
         cut = format.cut(self.case)
         if (
             self.failure.verdict is Verdict.CRASH
@@ -252,18 +268,18 @@ class Investigation:
                 and (of_compiler or outcome.failure.blame)
             )
             if wrong_result or (outcome.verdict is Verdict.CRASH and of_compiler and not self.blame):
-                return Investigation(start, outcome, self._runner, self.wishes, self._patience)
+                return Investigation(start, outcome, self._runner, self.run_options, self._patience)
         return None
 
     def _alone(self, case: Case) -> Investigation | None:
         """The failure of a case that was found inside this one."""
-        outer, self.wishes = self.wishes, replace(self.wishes, alone=True)
+        outer, self.run_options = self.run_options, replace(self.run_options, bypass_test_body=True)
         try:
             if (outcome := screened(case, self.run(case, patient=True))).failure:
-                return Investigation(case, outcome, self._runner, self.wishes, self._patience)
+                return Investigation(case, outcome, self._runner, self.run_options, self._patience)
             return None
         finally:
-            self.wishes = outer
+            self.run_options = outer
 
     def exported(self) -> Investigation | None:
         """The failure of the ONNX model that the compiler really got."""
@@ -271,9 +287,9 @@ class Investigation:
             return self._alone(format_of(self.case).to_onnx(self.case))
         return None
 
-    def inside(self) -> Investigation | None:
+    def find_in_subcases(self) -> Investigation | None:
         """The same failure in one of the operators that the case's operator is made of."""
-        for part in format_of(self.case).parts(self.case) if self.failure.place.compiler else ():
+        for part in format_of(self.case).subcases(self.case) if self.failure.site.compiler else ():
             inner = self._alone(part)
             # Wrong results have no key, and only their message tells a wrong dtype from wrong values.
             if (
@@ -291,7 +307,7 @@ class Investigation:
 
     def shortest_start(self) -> FailingStart | None:
         """Bisect for the shortest start of the program that fails."""
-        if self.flaky or not self.failure.place.compiler:
+        if self.flaky or not self.failure.site.compiler:
             return None
         format = format_of(self.case)
         last, cut = len(format.ops(self.case)) - 1, format.cut(self.case)

@@ -6,7 +6,7 @@ from ..core.case import Case, format_of
 from ..core.finding import Signature
 from ..core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, IRREGULAR_LOOPS, NARROWED_FLOATS, STEPPED_LOOPS
 from ..core.outcome import WRONG_SHAPE, Failure, Verdict
-from ..core.target import Subject
+from ..core.target import FuzzTarget
 
 #: Each of these keys names a cause, whatever is blamed.
 SHARED_CAUSES = (STEPPED_LOOPS, IRREGULAR_LOOPS)
@@ -14,22 +14,22 @@ SHARED_CAUSES = (STEPPED_LOOPS, IRREGULAR_LOOPS)
 
 def miscompilation(failure: Failure, blame: tuple[str, ...]) -> Signature | None:
     """The label if a pass wrote a wrong program, which shows as wrong outputs or as any error further on."""
-    if blame and failure.place.phase == "run" and failure.verdict in (Verdict.CRASH, Verdict.MISMATCH):
-        return Signature(failure.place.compiler, Verdict.MISMATCH, blame=blame)
+    if blame and failure.site.phase == "run" and failure.verdict in (Verdict.CRASH, Verdict.MISMATCH):
+        return Signature(failure.site.compiler, Verdict.MISMATCH, blame=blame)
     return None
 
 
-def label(case: Case, failure: Failure, blame: tuple[str, ...], subject: Subject) -> Signature:
+def label(case: Case, failure: Failure, blame: tuple[str, ...], target: FuzzTarget) -> Signature:
     """A pass with one job makes the label, or else the stack and message, or else the shrunk program."""
-    format, key, backend = format_of(case), failure.key, subject.backend
+    format, key, backend = format_of(case), failure.key, target.backend
     if backend and not backend._blame_labels:
         blame = failure.blame
     if key in SHARED_CAUSES:
-        return Signature(failure.place.compiler, failure.verdict, key)
+        return Signature(failure.site.compiler, failure.verdict, key)
     # What is left unwritten depends on how memory is laid out, so many passes seem to be the cause.
     unwritten = blame and failure.verdict is Verdict.MISMATCH and not key
-    if unwritten and format.hazard(case) == EMPTY_REDUCTION:
-        return Signature(failure.place.compiler, Verdict.MISMATCH, EMPTY_REDUCTION)
+    if unwritten and format.value_class(case) == EMPTY_REDUCTION:
+        return Signature(failure.site.compiler, Verdict.MISMATCH, EMPTY_REDUCTION)
     narrow = False
     if backend and blame != failure.blame:
         blame = tuple(sorted({backend.pass_aliases.get(name, name) for name in blame}))
@@ -41,15 +41,15 @@ def label(case: Case, failure: Failure, blame: tuple[str, ...], subject: Subject
     if narrow and failure.signal:
         # The callers of the innermost frame differ with the depth of a recursion.
         key = key.partition(" < ")[0]
-    hazard = format.hazard(case) if failure.place.compiler and not blame else ""
-    if hazard == NARROWED_FLOATS and not (backend and backend.narrows_float64):
-        hazard = ""
+    value_class = format.value_class(case) if failure.site.compiler and not blame else ""
+    if value_class == NARROWED_FLOATS and not (backend and backend.narrows_float64):
+        value_class = ""
     # An error's message says more about a bug than the values do, but for empty constants.
-    if hazard == EMPTY_CONSTANTS or (hazard and failure.verdict is Verdict.MISMATCH and not key):
-        return Signature(failure.place.compiler, Verdict.MISMATCH, hazard)
+    if value_class == EMPTY_CONSTANTS or (value_class and failure.verdict is Verdict.MISMATCH and not key):
+        return Signature(failure.site.compiler, Verdict.MISMATCH, value_class)
     if key and not narrow and backend and backend.broad_passes.issuperset(blame):
         # Such a pass is one of several ways to the code that the key names.
         blame = ()
     families = format.families(case, shapes=failure.message == WRONG_SHAPE)
     ops = () if key or narrow else tuple(sorted(set(families)))
-    return Signature(failure.place.compiler or subject.function, failure.verdict, key, blame, ops)
+    return Signature(failure.site.compiler or target.function, failure.verdict, key, blame, ops)

@@ -17,38 +17,38 @@ def _rare_properties(case: Case, of_operands: bool) -> set[tuple[str, str]]:
     return {(found.name, found.value) for found in rare if of_operands or not found.of_operands}
 
 
-def shrink_structure(study: Investigation, until: float) -> None:
+def shrink_structure(investigation: Investigation, until: float) -> None:
     """Remove nodes and options, and blame the result. No step may give the program a rare property that it lacked.
 
     The operands may gain one, since a node that is cut out leaves its recorded value behind.
     """
-    case, outcome = study.case, study.outcome
+    case, outcome = investigation.case, investigation.outcome
     had = _rare_properties(case, of_operands=False)
 
     def shrink(keeps_cause: Callable[[Case], bool]) -> None:
         def allowed(candidate: Case) -> bool:
             return _rare_properties(candidate, of_operands=False) <= had and keeps_cause(candidate)
 
-        study.shrink(Shrinker.shrink_structure, until, allowed)
-        study.blame = study.guilty_passes(study.case)
+        investigation.shrink(Shrinker.shrink_structure, until, allowed)
+        investigation.blame = investigation.guilty_passes(investigation.case)
 
     shrink(lambda candidate: True)
-    searched = study.blame != study.failure.blame
-    if not searched or study.case is case or study.cured_without(study.blame, case):
+    searched = investigation.blame != investigation.failure.blame
+    if not searched or investigation.case is case or investigation.cured_without(investigation.blame, case):
         return
     # The first case has another guilty pass. If that does not explain the shrunk one, shrinking has slid.
-    first_blame = study.guilty_passes(case)
-    if first_blame and not study.cured_without(first_blame):
-        study.take(case, outcome)
-        shrink(lambda candidate: study.cured_without(first_blame, candidate))
+    first_blame = investigation.guilty_passes(case)
+    if first_blame and not investigation.cured_without(first_blame):
+        investigation.take(case, outcome)
+        shrink(lambda candidate: investigation.cured_without(first_blame, candidate))
 
 
-def shrink_details(study: Investigation, bug: Bug, until: float) -> None:
+def shrink_details(investigation: Investigation, bug: Bug, until: float) -> None:
     """Make shapes and values easier to read, as far as the case keeps its needs and gains no rare property.
 
     This does not change which bug it is, so running out of time is no loss.
     """
-    case, outcome = study.case, study.outcome
+    case, outcome = investigation.case, investigation.outcome
     had, present = _rare_properties(case, of_operands=True), properties_of(case)
     needs = [need for need in bug.trigger.needs if meeting(bug, need, present)]
 
@@ -59,12 +59,12 @@ def shrink_details(study: Investigation, bug: Bug, until: float) -> None:
 
     same_cause = False
     with suppress(Stop):
-        study.shrink(Shrinker.shrink_details, until, allowed)
-        searched = study.blame != study.failure.blame
-        same_cause = study.case is case or (
-            shows_alike(study.failure, outcome.failure)
-            and cures(study, bug, bug.needs, study.case)
-            and (not searched or study.cured_without(study.blame))
+        investigation.shrink(Shrinker.shrink_details, until, allowed)
+        searched = investigation.blame != investigation.failure.blame
+        same_cause = investigation.case is case or (
+            shows_alike(investigation.failure, outcome.failure)
+            and cures(investigation, bug, bug.needs, investigation.case)
+            and (not searched or investigation.cured_without(investigation.blame))
         )
     if not same_cause:
-        study.take(case, outcome)
+        investigation.take(case, outcome)

@@ -11,7 +11,7 @@ from ..core.case import Case, format_of
 from ..core.finding import ANY_OPERATOR, Need, Trigger
 from ..core.format.properties import DTYPE, LARGE, NOT_FINITE, VALUES, Property
 from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
-from ..core.target import Subject
+from ..core.target import FuzzTarget
 from .identity import Bug, shows_alike
 from .investigation import Effect, Investigation
 from .labels import label
@@ -69,11 +69,11 @@ def meeting(bug: Bug, need: Need, properties: Iterable[Property]) -> list[Proper
     return [found for found in properties if found.name == need.name and bug.takes(need, found.value)]
 
 
-def take_away(study: Investigation, unusual: Property) -> tuple[Effect, Case | None, Outcome | None]:
+def take_away(investigation: Investigation, unusual: Property) -> tuple[Effect, Case | None, Outcome | None]:
     """Run the case without a property. The failure has gone only if no way of removing that leaves it."""
     result: tuple[Effect, Case | None, Outcome | None] = Effect.UNCLEAR, None, None
     for variant in unusual.remove():
-        effect, outcome = study.attempt(variant)
+        effect, outcome = investigation.attempt(variant)
         if effect is Effect.SAME:
             return effect, variant, outcome
         if effect is not Effect.UNCLEAR and result[0] is not Effect.RIGHT:
@@ -81,47 +81,62 @@ def take_away(study: Investigation, unusual: Property) -> tuple[Effect, Case | N
     return result
 
 
-def cures(study: Investigation, bug: Bug, needs: Iterable[Need], case: Case) -> bool:
+def cures(investigation: Investigation, bug: Bug, needs: Iterable[Need], case: Case) -> bool:
     """Whether the case has each of the needs, and the failure goes when any one of them is taken away."""
     present = properties_of(case)
     wanted = [meeting(bug, need, present) for need in needs]
     return all(wanted) and all(
-        any(take_away(study, found)[0] in (Effect.RIGHT, Effect.OTHER) for found in options)
+        any(take_away(investigation, found)[0] in (Effect.RIGHT, Effect.OTHER) for found in options)
         for options in wanted
     )
 
 
-def bug_of(study: Investigation, subject: Subject) -> Bug:
+def bug_of(investigation: Investigation, target: FuzzTarget) -> Bug:
     """What is known about the failure so far."""
-    ops = tuple(sorted(set(format_of(study.case).ops(study.case))))
-    signature = label(study.case, study.failure, study.blame, subject)
-    return Bug(study.id, signature, study.failure, study.blame, ops, study.trigger or _bare_trigger(study))
+    ops = tuple(sorted(set(format_of(investigation.case).ops(investigation.case))))
+    signature = label(investigation.case, investigation.failure, investigation.blame, target)
+    return Bug(
+        investigation.id,
+        signature,
+        investigation.failure,
+        investigation.blame,
+        ops,
+        investigation.trigger or _bare_trigger(investigation),
+    )
 
 
-def _families(study: Investigation, case: Case) -> list[str]:
+def _families(investigation: Investigation, case: Case) -> list[str]:
     """The operators of a case. What all reductions or pools share shows in shapes, and with odd kinds of value."""
-    shared = study.failure.message == WRONG_SHAPE or bool(format_of(study.case).hazard(study.case))
+    shared = investigation.failure.message == WRONG_SHAPE or bool(
+        format_of(investigation.case).value_class(investigation.case)
+    )
     return sorted(set(format_of(case).families(case, shapes=shared)))
 
 
-def _bare_trigger(study: Investigation) -> Trigger:
-    operators = tuple((name,) for name in _families(study, study.case))
-    return Trigger(operators=operators, dtypes=tuple(format_of(study.case).data_dtypes(study.case)))
+def _bare_trigger(investigation: Investigation) -> Trigger:
+    operators = tuple((name,) for name in _families(investigation, investigation.case))
+    return Trigger(
+        operators=operators, dtypes=tuple(format_of(investigation.case).data_dtypes(investigation.case))
+    )
 
 
-def find_needs(study: Investigation, keep_dtypes: bool = False) -> None:
+def find_needs(investigation: Investigation, keep_dtypes: bool = False) -> None:
     """Set the study's `trigger`. A rare property that is not needed is left out of its case from here on.
 
     Each property that is not needed stays away for the later experiments, so that of two which would each
     do, one is found. Without the common ones the case would grow, so that is done to a copy.
     With `keep_dtypes`, what fails with the ordinary dtype is known to be another bug.
     """
-    met_with, needs, current = format_of(study.case).data_dtypes(study.case), [], study.case
+    met_with, needs, current = (
+        format_of(investigation.case).data_dtypes(investigation.case),
+        [],
+        investigation.case,
+    )
     for name, value in [(found.name, found.value) for found in properties_of(current)]:
         unusual = next((p for p in properties_of(current) if (p.name, p.value) == (name, value)), None)
         if unusual is None:
             continue
-        effect, variant, outcome = take_away(study, unusual)
+        effect, variant, outcome = take_away(investigation, unusual)
         if keep_dtypes and name == DTYPE and effect is Effect.SAME:
             effect = Effect.OTHER
         # Most cases have some other bug within reach of a change of shapes or values, and that says nothing.
@@ -129,37 +144,37 @@ def find_needs(study: Investigation, keep_dtypes: bool = False) -> None:
             continue
         if effect is not Effect.SAME:
             ordinary = _ordinary_dtype(current, value)[0] if name == DTYPE else unusual.ordinary
-            phrase = f"only {unusual.condition}; {ordinary} {_verb(study, effect)}"
+            phrase = f"only {unusual.condition}; {ordinary} {_verb(investigation, effect)}"
             # Another failure in its place is weak evidence: it may be this bug in another guise.
             common = unusual.common or (effect is Effect.OTHER and name != DTYPE)
             needs.append(Need(name, (value,) if value else (), common, phrase))
             continue
         current = variant
-        if not unusual.common and shows_alike(study.failure, outcome.failure):
-            study.take(variant, outcome)
-    study.trigger = replace(_bare_trigger(study), needs=tuple(needs), dtypes=tuple(met_with))
+        if not unusual.common and shows_alike(investigation.failure, outcome.failure):
+            investigation.take(variant, outcome)
+    investigation.trigger = replace(_bare_trigger(investigation), needs=tuple(needs), dtypes=tuple(met_with))
 
 
-def _verb(study: Investigation, effect: Effect) -> str:
+def _verb(investigation: Investigation, effect: Effect) -> str:
     if effect is Effect.OTHER:
         return "fails in another way"
-    return "is right" if study.failure.verdict is Verdict.MISMATCH else "gets through"
+    return "is right" if investigation.failure.verdict is Verdict.MISMATCH else "gets through"
 
 
-def find_reach(study: Investigation, subject: Subject) -> None:
+def find_reach(investigation: Investigation, target: FuzzTarget) -> None:
     """Add to the trigger which other dtypes, modes and operators fail too, and which do not. Set the study's `needs`.
 
     This is recorded now because it cannot be learnt later: on a changed build, another dtype may fail anew.
     """
-    bug = bug_of(study, subject)
-    needs, spared_dtypes = _try_dtypes(study, bug)
-    needs = [_with_other_values(study, bug, need) for need in needs]
+    bug = bug_of(investigation, target)
+    needs, spared_dtypes = _try_dtypes(investigation, bug)
+    needs = [_with_other_values(investigation, bug, need) for need in needs]
     # A compiler's error says where it is, whichever operator leads there.
-    skip_operators = bug.is_located and bool(study.failure.place.compiler)
+    skip_operators = bug.is_located and bool(investigation.failure.site.compiler)
     operators, spared_operators = (
-        (bug.trigger.operators, []) if skip_operators else _try_operators(study, bug)
+        (bug.trigger.operators, []) if skip_operators else _try_operators(investigation, bug)
     )
-    study.trigger = replace(
+    investigation.trigger = replace(
         bug.trigger,
         needs=tuple(needs),
         operators=tuple(operators),
@@ -168,15 +183,15 @@ def find_reach(study: Investigation, subject: Subject) -> None:
     phrases = [need.phrase for need in _worth_saying(needs)]
     if spared_dtypes and all(need.name != DTYPE for need in needs):
         phrases.append(f"not for {_listed(spared_dtypes, 'or')}")
-    study.needs = (*phrases, *_pipeline_phrase(study, subject))
+    investigation.needs = (*phrases, *_pipeline_phrase(investigation, target))
 
 
-def note_outputs(study: Investigation, subject: Subject, steady: bool) -> None:
+def note_outputs(investigation: Investigation, target: FuzzTarget, steady: bool) -> None:
     """Add wrong outputs that are `steady` to the trigger, so that a change in them shows a second bug."""
-    outputs = study.outcome.observations.outputs
+    outputs = investigation.outcome.observations.outputs
     small = sum(len(data) for _, _, data in outputs) <= _MAX_RECORDED_OUTPUT_BYTES
-    study.trigger = replace(
-        bug_of(study, subject).trigger, outputs=tuple(outputs) if steady and small else ()
+    investigation.trigger = replace(
+        bug_of(investigation, target).trigger, outputs=tuple(outputs) if steady and small else ()
     )
 
 
@@ -190,27 +205,29 @@ def _listed(names: Sequence[str], word: str) -> str:
     return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else names[0]
 
 
-def _effect_on(study: Investigation, bug: Bug, variant: Case) -> Effect:
+def _effect_on(investigation: Investigation, bug: Bug, variant: Case) -> Effect:
     """What another dtype or operator does. A variant that has lost one of the needs says nothing about that."""
     format, present = format_of(variant), {found.name: found for found in properties_of(variant)}
     lost = any(need.name not in present for need in bug.needs if not need.common and need.name != DTYPE)
-    if lost or (bug.is_kind_of_value and format.hazard(variant) != format.hazard(study.case)):
+    if lost or (
+        bug.is_kind_of_value and format.value_class(variant) != format.value_class(investigation.case)
+    ):
         return Effect.UNCLEAR
-    effect = study.attempt(variant)[0]
+    effect = investigation.attempt(variant)[0]
     # Values that were shrunk to show the failure in one dtype or operator may hide it in another.
     others = present[VALUES].remove()[:1] if effect is Effect.RIGHT and VALUES in present else ()
-    return Effect.SAME if any(study.attempt(other)[0] is Effect.SAME for other in others) else effect
+    return Effect.SAME if any(investigation.attempt(other)[0] is Effect.SAME for other in others) else effect
 
 
-def _try_dtypes(study: Investigation, bug: Bug) -> tuple[list[Need], list[str]]:
+def _try_dtypes(investigation: Investigation, bug: Bug) -> tuple[list[Need], list[str]]:
     """The needs with all the dtypes that meet them, and the dtypes that are spared."""
-    format, spared = format_of(study.case), list[str]()
-    own = {*format.data_dtypes(study.case), *bug.trigger.dtypes}
+    format, spared = format_of(investigation.case), list[str]()
+    own = {*format.data_dtypes(investigation.case), *bug.trigger.dtypes}
 
     def failing(old: str, others: Iterable[str]) -> Iterator[str]:
         for new in others:
-            variant = None if new in own else format.retyped(study.case, old, new)
-            effect = _effect_on(study, bug, variant) if variant else Effect.UNCLEAR
+            variant = None if new in own else format.retyped(investigation.case, old, new)
+            effect = _effect_on(investigation, bug, variant) if variant else Effect.UNCLEAR
             if effect is Effect.SAME:
                 yield new
             elif effect is Effect.RIGHT and new not in spared:
@@ -229,14 +246,14 @@ def _try_dtypes(study: Investigation, bug: Bug) -> tuple[list[Need], list[str]]:
     return needs, [name for name in spared if all(name not in need.values for need in needs)]
 
 
-def _with_other_values(study: Investigation, bug: Bug, need: Need) -> Need:
+def _with_other_values(investigation: Investigation, bug: Bug, need: Need) -> Need:
     """The need with the other modes that meet it too."""
     others = {
         value: case
-        for found in meeting(bug, need, properties_of(study.case))
+        for found in meeting(bug, need, properties_of(investigation.case))
         for value, case in found.alternatives().items()
     }
-    failing = [value for value, case in others.items() if study.attempt(case)[0] is Effect.SAME]
+    failing = [value for value, case in others.items() if investigation.attempt(case)[0] is Effect.SAME]
     if not failing:
         return need
     condition, _, ordinary = need.phrase.partition("; ")
@@ -253,18 +270,22 @@ def _dtype_words(failing: Sequence[str], spared: Sequence[str]) -> str:
     return _listed([*integers, *others], "and")
 
 
-def _try_operators(study: Investigation, bug: Bug) -> tuple[list[tuple[str, ...]], list[str]]:
+def _try_operators(investigation: Investigation, bug: Bug) -> tuple[list[tuple[str, ...]], list[str]]:
     """The trigger's operators with the substitutes that fail too, and the substitutes that are spared."""
-    thorough = bug.is_kind_of_value or not study.failure.place.compiler
-    own = set(_families(study, study.case))
+    thorough = bug.is_kind_of_value or not investigation.failure.site.compiler
+    own = set(_families(investigation, investigation.case))
     effects: dict[str, dict[str, Effect]] = {}
-    for substitute in format_of(study.case).substitutes(study.case):
+    for substitute in format_of(investigation.case).substitutes(investigation.case):
         tried = effects.setdefault(substitute.old, {})
         enough = len(tried) >= _FIRST_SUBSTITUTES and Effect.SAME not in tried.values()
         if (enough and not thorough) or (variant := substitute.build()) is None:
             continue
-        name = min(set(_families(study, variant)) - own, default="")
-        if name and name not in tried and (effect := _effect_on(study, bug, variant)) is not Effect.UNCLEAR:
+        name = min(set(_families(investigation, variant)) - own, default="")
+        if (
+            name
+            and name not in tried
+            and (effect := _effect_on(investigation, bug, variant)) is not Effect.UNCLEAR
+        ):
             tried[name] = effect
     groups, spared = [], set[str]()
     for name in sorted(own):
@@ -278,16 +299,16 @@ def _try_operators(study: Investigation, bug: Bug) -> tuple[list[tuple[str, ...]
     return groups, sorted(spared.difference(*groups))
 
 
-def _pipeline_phrase(study: Investigation, subject: Subject) -> list[str]:
-    place, backend = study.failure.place, subject.backend
-    if not (backend and place.pipeline):
+def _pipeline_phrase(investigation: Investigation, target: FuzzTarget) -> list[str]:
+    site, backend = investigation.failure.site, target.backend
+    if not (backend and site.pipeline):
         return []
-    plainest = backend._plainest(study.case)
-    if plainest.name == place.pipeline.name or plainest.runs != place.pipeline.runs:
+    plainest = backend._plainest(investigation.case)
+    if plainest.name == site.pipeline.name or plainest.runs != site.pipeline.runs:
         return []
-    outcome = study.run(study.case, at=replace(place, pipeline=plainest))
+    outcome = investigation.run(investigation.case, at=replace(site, pipeline=plainest))
     if outcome.verdict is not Verdict.PASS:
         return []
     return [
-        f"only in the {place.pipeline.name} pipeline; the {plainest.name} one {_verb(study, Effect.RIGHT)}"
+        f"only in the {site.pipeline.name} pipeline; the {plainest.name} one {_verb(investigation, Effect.RIGHT)}"
     ]

@@ -24,13 +24,13 @@ from msgspec.structs import replace
 from ..core.case import Case, format_of
 from ..core.finding import Stored
 from ..core.format.fallback import falling_back_on
-from ..core.outcome import Outcome, Runner, Verdict, Wishes
-from ..core.target import Subject
+from ..core.outcome import Outcome, Runner, RunOptions, Verdict
+from ..core.target import FuzzTarget
 from . import minimising, needs
-from .base import Base, Standing
+from .base import BaseComparison, BaseResult
 from .dismissals import Dismissal, needs_the_memory, screened
 from .identity import PLACEHOLDER, Bug
-from .investigation import Investigation, rerun, wishes_of
+from .investigation import Investigation, rerun, run_options_of
 from .recognition import Recogniser, fails_as_recorded
 from .records import Records
 from .remainders import remainders
@@ -52,7 +52,7 @@ class Result(NamedTuple):
     outcome: Outcome
     sighting: Sighting | None = None
     #: The failure that was followed, for `Triager.hidden_by`.
-    study: Investigation | None = None
+    investigation: Investigation | None = None
 
 
 def _with_fallback(method: Callable[Concatenate[Triager, P], T]) -> Callable[Concatenate[Triager, P], T]:
@@ -60,7 +60,7 @@ def _with_fallback(method: Callable[Concatenate[Triager, P], T]) -> Callable[Con
 
     @wraps(method)
     def call(triager: Triager, /, *arguments: P.args, **keywords: P.kwargs) -> T:
-        stand_in = triager._second_opinion.bystander.stand_in if triager._subject.backend else None
+        stand_in = triager._second_opinion.compiler_copy.stand_in if triager._target.backend else None
         with falling_back_on(stand_in):
             return method(triager, *arguments, **keywords)
 
@@ -70,7 +70,7 @@ def _with_fallback(method: Callable[Concatenate[Triager, P], T]) -> Callable[Con
 class Triager:
     def __init__(
         self,
-        subject: Subject,
+        target: FuzzTarget,
         runner: Runner,
         records: Records,
         new_runner: Callable[[], Runner] | None = None,
@@ -78,15 +78,15 @@ class Triager:
         """`new_runner` makes another runner of the same test, for a compiler's base."""
         self.shrink_seconds = SHRINK_SECONDS
         #: Gives how long a case must run to count as a hang that has been seen already.
-        self.patience: Callable[[], float] = lambda: subject.limits.timeout
+        self.patience: Callable[[], float] = lambda: target.limits.timeout
         self.warnings: list[str] = []
-        self._subject = subject
+        self._target = target
         self._runner = runner
         self._records = records
-        self._wishes = Wishes(tolerance=subject.tolerance)
-        self._base = Base(subject, runner, new_runner)
-        self._recogniser = Recogniser(subject, runner, records, self._base, lambda: self.patience())
-        self._second_opinion = SecondOpinion(subject)
+        self._run_options = RunOptions(tolerance=target.tolerance)
+        self._base = BaseComparison(target, runner, new_runner)
+        self._recogniser = Recogniser(target, runner, records, self._base, lambda: self.patience())
+        self._second_opinion = SecondOpinion(target)
         self._sightings = Sightings(records, self._recogniser)
 
     @property
@@ -99,43 +99,45 @@ class Triager:
 
     @_with_fallback
     def triage(
-        self, case: Case, outcome: Outcome, wishes: Wishes | None = None, draft: Stored | None = None
+        self, case: Case, outcome: Outcome, run_options: RunOptions | None = None, draft: Stored | None = None
     ) -> Result:
         """Follow a case's outcome to its finding. `draft` is the unshrunk form of that, if one is saved."""
         if not (outcome := screened(case, outcome)).failure:
             return Result(outcome)
-        study = Investigation(case, outcome, self._runner, wishes or self._wishes, self.patience())
+        investigation = Investigation(
+            case, outcome, self._runner, run_options or self._run_options, self.patience()
+        )
         with self._time_to_decide(outcome):
             try:
-                exported = self._as_compiled(study)
+                exported = self._as_compiled(investigation)
             except Stop:
                 return Result(Dismissal.OUT_OF_TIME.outcome())
             if exported is None:
-                return Result(Dismissal.NOT_WHEN_EXPORTED_AGAIN.outcome(study.failure.message))
+                return Result(Dismissal.NOT_WHEN_EXPORTED_AGAIN.outcome(investigation.failure.message))
             found = self._follow(exported, draft)
         return _result(outcome, found, exported)
 
     @_with_fallback
     def examine(self, case: Case, outcome: Outcome) -> Investigation | Outcome:
         """Confirm and blame the failure of a program, without shrinking, identifying or saving it."""
-        wishes = self._wishes
-        for declined in self._base.newly_declined(case, outcome, wishes):
-            wishes = replace(wishes, must_accept=True)
-            outcome = self._runner.run(declined, wishes)
+        run_options = self._run_options
+        for declined in self._base.newly_declined(case, outcome, run_options):
+            run_options = replace(run_options, must_accept=True)
+            outcome = self._runner.run(declined, run_options)
         if not (outcome := screened(case, outcome)).failure:
             return outcome
-        study = Investigation(case, outcome, self._runner, wishes, self.patience())
-        if old := self._compare_with_base(study):
+        investigation = Investigation(case, outcome, self._runner, run_options, self.patience())
+        if old := self._compare_with_base(investigation):
             return old
-        confirmed = study.confirm()
-        study.blame = study.guilty_passes(case)
-        if dismissed := self._last_checks(study, confirmed):
+        confirmed = investigation.confirm()
+        investigation.blame = investigation.guilty_passes(case)
+        if dismissed := self._last_checks(investigation, confirmed):
             return dismissed
-        start = study.shortest_start()
-        if start and not study.blame:
-            study.operator = format_of(case).ops(case)[start.last]
-        study.first_wrong = start if start and start.tensor else None
-        return study
+        start = investigation.shortest_start()
+        if start and not investigation.blame:
+            investigation.operator = format_of(case).ops(case)[start.last]
+        investigation.first_wrong = start if start and start.tensor else None
+        return investigation
 
     @_with_fallback
     def known_id(self, examined: Investigation, seconds: float) -> str:
@@ -145,11 +147,11 @@ class Triager:
         case = examined.first_wrong.case if examined.first_wrong else examined.case
         self._runner.cutoff = time.monotonic() + seconds
         try:
-            outcome = self._runner.run(case, examined.wishes)
-            study = outcome.failure and Investigation(
-                case, outcome, self._runner, examined.wishes, self.patience()
+            outcome = self._runner.run(case, examined.run_options)
+            investigation = outcome.failure and Investigation(
+                case, outcome, self._runner, examined.run_options, self.patience()
             )
-            found = study and self._follow(study)
+            found = investigation and self._follow(investigation)
         finally:
             self._runner.cutoff = math.inf
         return found.stored.finding.id if isinstance(found, Sighting) and found.stored.known else ""
@@ -158,49 +160,54 @@ class Triager:
     def replay(self, stored: Stored) -> Result:
         """Run a finding on record again. If it fails in another way than it did, that is a failure like any other."""
         case, finding = self._records.case_of(stored), stored.finding
-        outcome = rerun(finding, case, self._runner, self._subject.tolerance)
-        wishes = wishes_of(finding, self._subject.tolerance)
+        outcome = rerun(finding, case, self._runner, self._target.tolerance)
+        run_options = run_options_of(finding, self._target.tolerance)
         if not (fails_as_recorded(finding, outcome) and finding.shrunk):
             unfinished = not finding.shrunk and stored.path and fails_as_recorded(finding, outcome)
-            return self.triage(case, outcome, wishes, stored if unfinished else None)
-        study = Investigation(case, outcome, self._runner, wishes, self.patience())
-        standing = self._base.standing(case, outcome, wishes)
-        if standing is Standing.REGRESSION:
-            study.flaky = finding.flaky
-            standing = self._base.confirmed_standing(study)
-        self._recogniser.vouch(finding, standing)
-        if standing is Standing.OLD:
+            return self.triage(case, outcome, run_options, stored if unfinished else None)
+        investigation = Investigation(case, outcome, self._runner, run_options, self.patience())
+        base_result = self._base.base_result(case, outcome, run_options)
+        if base_result is BaseResult.REGRESSION:
+            investigation.flaky = finding.flaky
+            base_result = self._base.confirmed_result(investigation)
+        self._recogniser.vouch(finding, base_result)
+        if base_result is BaseResult.OLD:
             old = replace(stored, finding=replace(finding, regression=False), known=True, files={})
-            return Result(Dismissal.OLD.outcome(study.failure.message), Sighting(old, case))
-        study.regression = standing is Standing.REGRESSION
-        return _result(outcome, self._sightings.of_earlier(stored, study), study)
+            return Result(Dismissal.OLD.outcome(investigation.failure.message), Sighting(old, case))
+        investigation.regression = base_result is BaseResult.REGRESSION
+        return _result(outcome, self._sightings.of_earlier(stored, investigation), investigation)
 
     def hidden_by(self, result: Result, until: float) -> Iterator[Result]:
         """The other findings of a case, which show once the bugs that it has met are taken out."""
         waiting, found = deque([result]), 0
-        if result.sighting and result.study and result.sighting.stored.fails_the_run:
-            for stored in result.study.overshadowed:
+        if result.sighting and result.investigation and result.sighting.stored.fails_the_run:
+            for stored in result.investigation.overshadowed:
                 yield Result(result.outcome, self._sightings.of_stored(stored, regression=False))
         while waiting:
-            _, sighting, study = waiting.popleft()
-            if not (sighting and study):
+            _, sighting, investigation = waiting.popleft()
+            if not (sighting and investigation):
                 continue
-            finding, wishes = sighting.stored.finding, replace(study.wishes, must_accept=False)
-            for rest in remainders(study.start[0], finding, self._subject):
+            finding, run_options = (
+                sighting.stored.finding,
+                replace(investigation.run_options, must_accept=False),
+            )
+            for rest in remainders(investigation.start[0], finding, self._target):
                 if found >= _MAX_HIDDEN or time.monotonic() > until:
                     return
-                outcome = self._runner.run(rest.case, replace(wishes, quick=True), self.time_limit(rest.case))
+                outcome = self._runner.run(
+                    rest.case, replace(run_options, fast_settings=True), self.time_limit(rest.case)
+                )
                 if outcome.failure and rest.counts(outcome.failure, finding):
                     found += 1
-                    waiting.append(self.triage(rest.case, outcome, wishes))
+                    waiting.append(self.triage(rest.case, outcome, run_options))
                     yield waiting[-1]
 
     def newly_declined(self, case: Case, outcome: Outcome) -> Iterator[Result]:
         """The findings for what the change has declined of a case, where the base gets that right."""
-        wishes = replace(self._wishes, must_accept=True)
+        run_options = replace(self._run_options, must_accept=True)
         with suppress(Stop):
-            for part in self._base.newly_declined(case, outcome, self._wishes):
-                yield self.triage(part, self._runner.run(part, wishes), wishes)
+            for part in self._base.newly_declined(case, outcome, self._run_options):
+                yield self.triage(part, self._runner.run(part, run_options), run_options)
 
     def time_limit(self, case: Case) -> float | None:
         """Less than the full limit if the case has the operators of a hang, since waiting would eat the budget."""
@@ -229,96 +236,104 @@ class Triager:
         symptoms = {stored.finding.failure.symptom for stored in self._records.earlier().values()}
         return outcome.failure is not None and outcome.failure.symptom in symptoms
 
-    def _as_compiled(self, study: Investigation) -> Investigation | None:
+    def _as_compiled(self, investigation: Investigation) -> Investigation | None:
         """If the compiler got the program as ONNX, the failure of that model."""
-        backend = self._subject.backend
-        exported = backend and study.failure.place.compiler and study.case.format in backend.through_onnx
-        return study.exported() if exported else study
+        backend = self._target.backend
+        exported = (
+            backend
+            and investigation.failure.site.compiler
+            and investigation.case.format in backend.through_onnx
+        )
+        return investigation.exported() if exported else investigation
 
-    def _follow(self, study: Investigation, draft: Stored | None = None) -> Sighting | Outcome:
+    def _follow(self, investigation: Investigation, draft: Stored | None = None) -> Sighting | Outcome:
         until = time.monotonic() + self.shrink_seconds
         if draft:
-            study.original = self._records.case_of(draft, original=True)
+            investigation.original = self._records.case_of(draft, original=True)
         result: Sighting | Outcome
         try:
-            if old := self._compare_with_base(study):
+            if old := self._compare_with_base(investigation):
                 result = old
-            elif earlier := self._recogniser.before_shrinking(study):
-                result = self._sightings.of_earlier(earlier, study)
+            elif earlier := self._recogniser.before_shrinking(investigation):
+                result = self._sightings.of_earlier(earlier, investigation)
             else:
                 # If this process dies now, the failure is on disk.
-                draft = draft or self._records.save(study, finished=False)
-                result = self._investigate(study, until)
+                draft = draft or self._records.save(investigation, finished=False)
+                result = self._investigate(investigation, until)
         except Stop:
             if self._test_fails and (
-                self._looks_familiar(study.outcome) or self._base.applies(study.outcome)
+                self._looks_familiar(investigation.outcome) or self._base.applies(investigation.outcome)
             ):
                 result = Dismissal.OUT_OF_TIME.outcome()
-            elif study.failure.signal and not study.confirm_past_cutoff():
-                result = self._dismissed(study) or self._sightings.of_draft(study)
+            elif investigation.failure.signal and not investigation.confirm_past_cutoff():
+                result = self._dismissed(investigation) or self._sightings.of_draft(investigation)
             else:
-                result = self._sightings.of_draft(study)
+                result = self._sightings.of_draft(investigation)
         unsaved = isinstance(result, Sighting) and not result.stored.path and result.stored.fails_the_run
         if draft and not unsaved and (isinstance(result, Outcome) or result.stored.path != draft.path):
             self._records.discard(draft)
         return result
 
-    def _compare_with_base(self, study: Investigation) -> Outcome | None:
-        if not self._base.applies(study.outcome):
+    def _compare_with_base(self, investigation: Investigation) -> Outcome | None:
+        if not self._base.applies(investigation.outcome):
             return None
-        standing = self._base.standing(study.case, study.outcome, study.wishes)
-        self._base.guard(study)
-        return _take_standing(study, standing)
+        base_result = self._base.base_result(
+            investigation.case, investigation.outcome, investigation.run_options
+        )
+        self._base.guard(investigation)
+        return _take_base_result(investigation, base_result)
 
-    def _investigate(self, study: Investigation, until: float) -> Sighting | Outcome:
+    def _investigate(self, investigation: Investigation, until: float) -> Sighting | Outcome:
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
-        if study.failure.verdict is not Verdict.HANG and not study.repeats():
-            return self._last_checks(study, confirmed=False) or self._identify(study)
-        if (inner := study.inside()) and (found := self._through(inner, study)):
+        if investigation.failure.verdict is not Verdict.HANG and not investigation.repeats():
+            return self._last_checks(investigation, confirmed=False) or self._identify(investigation)
+        if (inner := investigation.find_in_subcases()) and (found := self._through(inner, investigation)):
             return found
-        minimising.shrink_structure(study, until)
-        if old := self._compare_with_base(study):
+        minimising.shrink_structure(investigation, until)
+        if old := self._compare_with_base(investigation):
             return old
-        if (cause := study.upstream()) and (found := self._through(cause, study)):
+        if (cause := investigation.find_earlier_failure()) and (found := self._through(cause, investigation)):
             return found
-        if not study.flaky:
-            self._find_needs(study)
-        if earlier := self._earlier_bug(study):
+        if not investigation.flaky:
+            self._find_needs(investigation)
+        if earlier := self._earlier_bug(investigation):
             return earlier
-        minimising.shrink_details(study, needs.bug_of(study, self._subject), until)
-        if not study.flaky:
-            needs.find_reach(study, self._subject)
-        return self._last_checks(study, self._confirm(study)) or self._identify(study)
+        minimising.shrink_details(investigation, needs.bug_of(investigation, self._target), until)
+        if not investigation.flaky:
+            needs.find_reach(investigation, self._target)
+        return self._last_checks(investigation, self._confirm(investigation)) or self._identify(investigation)
 
-    def _find_needs(self, study: Investigation) -> None:
-        shrunk, outcome, blame = study.case, study.outcome, study.blame
-        needs.find_needs(study)
-        if study.case is shrunk:
+    def _find_needs(self, investigation: Investigation) -> None:
+        shrunk, outcome, blame = investigation.case, investigation.outcome, investigation.blame
+        needs.find_needs(investigation)
+        if investigation.case is shrunk:
             return
-        study.blame = study.guilty_passes(study.case)
-        bug = needs.bug_of(study, self._subject)
+        investigation.blame = investigation.guilty_passes(investigation.case)
+        bug = needs.bug_of(investigation, self._target)
         as_it_is = bug._replace(trigger=replace(bug.trigger, dtypes=()))
-        earlier, _ = self._recogniser.after_shrinking(as_it_is, study.regression)
+        earlier, _ = self._recogniser.after_shrinking(as_it_is, investigation.regression)
         if earlier and (met := Bug.of(earlier.finding)) and met.spares(bug.trigger.dtypes):
             # With the ordinary dtype the case has met an earlier bug, which the dtype that it came with does not have.
-            study.take(shrunk, outcome)
-            needs.find_needs(study, keep_dtypes=True)
-            study.blame = blame if study.case is shrunk else study.guilty_passes(study.case)
+            investigation.take(shrunk, outcome)
+            needs.find_needs(investigation, keep_dtypes=True)
+            investigation.blame = (
+                blame if investigation.case is shrunk else investigation.guilty_passes(investigation.case)
+            )
 
-    def _through(self, cause: Investigation, study: Investigation) -> Sighting | None:
+    def _through(self, cause: Investigation, investigation: Investigation) -> Sighting | None:
         """The finding for the failure that this one follows from. Only a regression can account for a regression."""
         found = self._follow(cause)
-        if isinstance(found, Outcome) or (study.regression and not found.stored.finding.regression):
+        if isinstance(found, Outcome) or (investigation.regression and not found.stored.finding.regression):
             return None
-        if found.stored.finding.shrunk and not study.flaky:
-            needs.find_needs(study)
-            self._recogniser.add_alias(found.stored.finding.id, needs.bug_of(study, self._subject))
+        if found.stored.finding.shrunk and not investigation.flaky:
+            needs.find_needs(investigation)
+            self._recogniser.add_alias(found.stored.finding.id, needs.bug_of(investigation, self._target))
         return found
 
-    def _earlier_bug(self, study: Investigation) -> Sighting | None:
-        bug = needs.bug_of(study, self._subject)
-        earlier, refuted = self._recogniser.after_shrinking(bug, study.regression)
-        study.distinct_from = tuple(refuted)
+    def _earlier_bug(self, investigation: Investigation) -> Sighting | None:
+        bug = needs.bug_of(investigation, self._target)
+        earlier, refuted = self._recogniser.after_shrinking(bug, investigation.regression)
+        investigation.distinct_from = tuple(refuted)
         if earlier is None:
             return None
         recorded = Bug.of(earlier.finding)
@@ -326,63 +341,63 @@ class Triager:
         self._recogniser.add_alias(
             earlier.finding.id, bug._replace(trigger=replace(bug.trigger, spared=spared))
         )
-        return self._sightings.of_earlier(earlier, study)
+        return self._sightings.of_earlier(earlier, investigation)
 
-    def _confirm(self, study: Investigation) -> bool:
+    def _confirm(self, investigation: Investigation) -> bool:
         """If what was shrunk is only slow, or failed by chance, this goes back to the case as it was met."""
         with suppress(Stop):
-            if study.confirm():
+            if investigation.confirm():
                 return True
-            if study.case is study.start[0]:
+            if investigation.case is investigation.start[0]:
                 return False
-            study.take(*study.start)
-            study.trigger, study.needs = None, ()
-            return study.confirm()
+            investigation.take(*investigation.start)
+            investigation.trigger, investigation.needs = None, ()
+            return investigation.confirm()
         return True
 
-    def _dismissed(self, study: Investigation) -> Outcome | None:
+    def _dismissed(self, investigation: Investigation) -> Outcome | None:
         """The outcome of a failure that was not confirmed, if something else can have caused it."""
-        if not (dismissal := study.dismissal()):
+        if not (dismissal := investigation.dismissal()):
             return None
-        outcome = dismissal.outcome(study.failure.message, study.failure.place.compiler)
-        if study.failure.signal:
+        outcome = dismissal.outcome(investigation.failure.message, investigation.failure.site.compiler)
+        if investigation.failure.signal:
             self.warnings.append(outcome.reason)
         return outcome
 
-    def _last_checks(self, study: Investigation, confirmed: bool) -> Outcome | None:
+    def _last_checks(self, investigation: Investigation, confirmed: bool) -> Outcome | None:
         """The outcome if the failure is dismissed after all."""
-        if needs_the_memory(study.case, study.failure, self._subject.limits):
-            return Dismissal.TOO_LARGE.outcome(study.failure.message)
-        if not confirmed and (dismissed := self._dismissed(study)):
+        if needs_the_memory(investigation.case, investigation.failure, self._target.limits):
+            return Dismissal.TOO_LARGE.outcome(investigation.failure.message)
+        if not confirmed and (dismissed := self._dismissed(investigation)):
             return dismissed
-        if self._base.applies(study.outcome) and (
-            old := _take_standing(study, self._base.confirmed_standing(study))
+        if self._base.applies(investigation.outcome) and (
+            old := _take_base_result(investigation, self._base.confirmed_result(investigation))
         ):
             return old
-        study.disputed = self._second_opinion.agreeing(study, self._runner.cutoff)
+        investigation.disputed = self._second_opinion.agreeing(investigation, self._runner.cutoff)
         return None
 
-    def _identify(self, study: Investigation) -> Sighting:
+    def _identify(self, investigation: Investigation) -> Sighting:
         """Save the finding, unless another process has saved the same bug meanwhile."""
-        if earlier := self._earlier_bug(study):
+        if earlier := self._earlier_bug(investigation):
             return earlier
-        study.find_operator()
-        needs.note_outputs(study, self._subject, self._second_opinion.is_steady(study))
-        return self._sightings.of_new(study, needs.bug_of(study, self._subject))
+        investigation.find_operator()
+        needs.note_outputs(investigation, self._target, self._second_opinion.is_steady(investigation))
+        return self._sightings.of_new(investigation, needs.bug_of(investigation, self._target))
 
 
-def _take_standing(study: Investigation, standing: Standing) -> Outcome | None:
+def _take_base_result(investigation: Investigation, base_result: BaseResult) -> Outcome | None:
     """Note whether the failure is a regression, and return the outcome if the base dismisses it."""
-    study.regression = standing is Standing.REGRESSION
-    if study.wishes.must_accept and not study.regression:
-        return Dismissal.DECLINED_BEFORE.outcome(study.failure.message)
-    return Dismissal.OLD.outcome(study.failure.message) if standing is Standing.OLD else None
+    investigation.regression = base_result is BaseResult.REGRESSION
+    if investigation.run_options.must_accept and not investigation.regression:
+        return Dismissal.DECLINED_BEFORE.outcome(investigation.failure.message)
+    return Dismissal.OLD.outcome(investigation.failure.message) if base_result is BaseResult.OLD else None
 
 
-def _result(outcome: Outcome, found: Sighting | Outcome, study: Investigation) -> Result:
+def _result(outcome: Outcome, found: Sighting | Outcome, investigation: Investigation) -> Result:
     if isinstance(found, Outcome):
         found.observations = outcome.observations
         return Result(found)
     if found.stored.finding.disputed:
         outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
-    return Result(outcome, found, study)
+    return Result(outcome, found, investigation)

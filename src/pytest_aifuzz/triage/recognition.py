@@ -13,12 +13,12 @@ from ..core.case import Case, format_of
 from ..core.errors import UsageError
 from ..core.finding import Finding, Stored
 from ..core.outcome import Outcome, Runner
-from ..core.target import Subject
+from ..core.target import FuzzTarget
 from ..oracles.likeness import outputs_alike
 from . import needs
-from .base import Base, Standing
+from .base import BaseComparison, BaseResult
 from .identity import PLACEHOLDER, Bug, same_bug, shows_alike
-from .investigation import FLAKY_TRIES, Effect, Investigation, wishes_of
+from .investigation import FLAKY_TRIES, Effect, Investigation, run_options_of
 from .labels import SHARED_CAUSES, miscompilation
 from .records import Records
 
@@ -30,7 +30,7 @@ class _Earlier:
     """What this run has learnt about a finding on record."""
 
     #: None if its case no longer fails as it did.
-    standing: Standing | None
+    base_result: BaseResult | None
     bug: Bug | None = None
 
 
@@ -53,9 +53,14 @@ class Recogniser:
     """Each earlier case is run at most once, when a label first nominates it."""
 
     def __init__(
-        self, subject: Subject, runner: Runner, records: Records, base: Base, patience: Callable[[], float]
+        self,
+        target: FuzzTarget,
+        runner: Runner,
+        records: Records,
+        base: BaseComparison,
+        patience: Callable[[], float],
     ) -> None:
-        self._subject = subject
+        self._target = target
         self._runner = runner
         self._records = records
         self._base = base
@@ -64,28 +69,30 @@ class Recogniser:
         #: Other shrunk forms in which a bug has shown, so that each costs only one shrink.
         self._aliases: deque[Bug] = deque(maxlen=_MAX_ALIASES)
 
-    def vouch(self, finding: Finding, standing: Standing) -> None:
+    def vouch(self, finding: Finding, base_result: BaseResult) -> None:
         """Note that the finding's case has just failed."""
-        self._earlier.setdefault(finding.id, _Earlier(standing, Bug.of(finding)))
+        self._earlier.setdefault(finding.id, _Earlier(base_result, Bug.of(finding)))
 
     def add_alias(self, id: str, bug: Bug) -> None:
         self._aliases.append(bug._replace(id=id))
 
-    def before_shrinking(self, study: Investigation) -> Stored | None:
+    def before_shrinking(self, investigation: Investigation) -> Stored | None:
         """The earlier bug that explains the failure, if a few runs can show that."""
         records = self._records.earlier()
         # Shrinking may yet turn up a case that the base gets right, which no list can excuse.
-        undecided = self._base.applies(study.outcome) and not study.regression
+        undecided = self._base.applies(investigation.outcome) and not investigation.regression
         # Several bugs often have the same operators.
-        isolated = cache(partial(format_of(study.case).isolate, study.case))
-        fails = cache(lambda part: part is study.case or study.attempt(part)[0] is Effect.SAME)
-        for stored, bug in self._nominated(study, records):
-            if (undecided and stored.known) or (part := _part_for(bug, study.case, isolated)) is None:
+        isolated = cache(partial(format_of(investigation.case).isolate, investigation.case))
+        fails = cache(
+            lambda part: part is investigation.case or investigation.attempt(part)[0] is Effect.SAME
+        )
+        for stored, bug in self._nominated(investigation, records):
+            if (undecided and stored.known) or (part := _part_for(bug, investigation.case, isolated)) is None:
                 continue
             if (
                 fails(part)
-                and self._is_eligible(stored, study.regression)
-                and _explains(stored, bug, study, part)
+                and self._is_eligible(stored, investigation.regression)
+                and _explains(stored, bug, investigation, part)
             ):
                 return stored
         return None
@@ -113,64 +120,72 @@ class Recogniser:
             refuted.append(finding.id)
         return None, refuted
 
-    def _nominated(self, study: Investigation, records: Mapping[str, Stored]) -> Iterator[tuple[Stored, Bug]]:
-        ops = {PLACEHOLDER, *format_of(study.case).ops(study.case)}
+    def _nominated(
+        self, investigation: Investigation, records: Mapping[str, Stored]
+    ) -> Iterator[tuple[Stored, Bug]]:
+        ops = {PLACEHOLDER, *format_of(investigation.case).ops(investigation.case)}
         for stored in records.values():
             finding = stored.finding
-            if not _has_symptom(study, finding):
+            if not _has_symptom(investigation, finding):
                 continue
             # Learning the needs of a finding that has none on record is worth it only if it fits so far.
             fits = finding.trigger or finding.failure.key or ops.issuperset(finding.ops)
             if fits and (bug := Bug.of(finding) or self._bug(stored)):
                 yield stored, bug
         for alias in self._aliases:
-            if alias.id in records and _has_symptom(study, alias):
+            if alias.id in records and _has_symptom(investigation, alias):
                 yield records[alias.id], alias
 
     def _is_eligible(self, stored: Stored, regression: bool) -> bool:
         """Whether its case still fails, and compares with the base as the sighting's does."""
-        standing = self._learn(stored).standing
+        base_result = self._learn(stored).base_result
         if regression:
-            return standing is Standing.REGRESSION
-        return standing is Standing.OPEN or (standing is Standing.OLD and stored.known)
+            return base_result is BaseResult.REGRESSION
+        return base_result is BaseResult.OPEN or (base_result is BaseResult.OLD and stored.known)
 
     def _learn(self, stored: Stored) -> _Earlier:
         if stored.finding.id not in self._earlier:
-            study = self._run_again(stored)
-            standing = self._base.standing(study.case, study.outcome, study.wishes) if study else None
-            self._earlier[stored.finding.id] = _Earlier(standing, Bug.of(stored.finding))
+            investigation = self._run_again(stored)
+            base_result = (
+                self._base.base_result(investigation.case, investigation.outcome, investigation.run_options)
+                if investigation
+                else None
+            )
+            self._earlier[stored.finding.id] = _Earlier(base_result, Bug.of(stored.finding))
         return self._earlier[stored.finding.id]
 
     def _run_again(self, stored: Stored) -> Investigation | None:
         """A study of the finding's own case, if that still fails as it did."""
-        finding, subject = stored.finding, self._subject
+        finding, target = stored.finding, self._target
         try:
             case = self._records.case_of(stored)
         except UsageError:
             return None
-        wishes = wishes_of(finding, subject.tolerance)
-        if case.format != subject.format:  # The test's own code may not know such programs.
-            wishes = replace(wishes, alone=True)
-        study = Investigation(case, Outcome.of(finding.failure), self._runner, wishes, self._patience())
+        run_options = run_options_of(finding, target.tolerance)
+        if case.format != target.format:  # The test's own code may not know such programs.
+            run_options = replace(run_options, bypass_test_body=True)
+        investigation = Investigation(
+            case, Outcome.of(finding.failure), self._runner, run_options, self._patience()
+        )
         for attempt in range(FLAKY_TRIES if finding.flaky else 2):
             if attempt:  # An earlier case may have damaged the process.
                 self._runner.restart()
-            if fails_as_recorded(finding, outcome := study.run(case, patient=attempt > 0)):
-                study.take(case, outcome)
-                study.blame, study.id = finding.blame, finding.id
-                return study
+            if fails_as_recorded(finding, outcome := investigation.run(case, patient=attempt > 0)):
+                investigation.take(case, outcome)
+                investigation.blame, investigation.id = finding.blame, finding.id
+                return investigation
         return None
 
     def _bug(self, stored: Stored) -> Bug | None:
         """None if its case no longer fails. Needs that are not on record are learnt from the build at hand."""
         earlier = self._learn(stored)
-        if earlier.bug is None and earlier.standing and (study := self._run_again(stored)):
-            earlier.bug = self._published_twin(stored.finding, study.case)
+        if earlier.bug is None and earlier.base_result and (investigation := self._run_again(stored)):
+            earlier.bug = self._published_twin(stored.finding, investigation.case)
             if earlier.bug is None and not stored.finding.flaky:
-                needs.find_needs(study)
-                needs.find_reach(study, self._subject)
-            earlier.bug = earlier.bug or needs.bug_of(study, self._subject)
-        return earlier.bug if earlier.standing else None
+                needs.find_needs(investigation)
+                needs.find_reach(investigation, self._target)
+            earlier.bug = earlier.bug or needs.bug_of(investigation, self._target)
+        return earlier.bug if earlier.base_result else None
 
     def _published_twin(self, finding: Finding, case: Case) -> Bug | None:
         """The published bug of the same id, if it fits. Unlike the build at hand, its needs know of no regression."""
@@ -182,25 +197,27 @@ class Recogniser:
         return None
 
 
-def _explains(stored: Stored, bug: Bug, study: Investigation, part: Case) -> bool:
+def _explains(stored: Stored, bug: Bug, investigation: Investigation, part: Case) -> bool:
     """Whether a failing part of the case stops failing without what the bug needs, and needs nothing else."""
-    if bug.needs and not needs.cures(study, bug, bug.needs, part):
+    if bug.needs and not needs.cures(investigation, bug, bug.needs, part):
         # Its own case still gives the very outputs on record, so the bug is there beside whatever remains.
-        if stored.known and bug.trigger.outputs and bug.rare_needs and not study.regression:
-            study.overshadowed.append(stored)
+        if stored.known and bug.trigger.outputs and bug.rare_needs and not investigation.regression:
+            investigation.overshadowed.append(stored)
         return False
-    if bug.blame != bug.failure.blame and not study.cured_without(bug.blame, part):
+    if bug.blame != bug.failure.blame and not investigation.cured_without(bug.blame, part):
         return False
     if bug.is_located or bug.is_kind_of_value or bug.is_specific:
         return True
     plain = _without_other_properties(bug, part)
-    effect, outcome = (Effect.SAME, study.outcome) if plain is study.case else study.attempt(plain)
+    effect, outcome = (
+        (Effect.SAME, investigation.outcome) if plain is investigation.case else investigation.attempt(plain)
+    )
     # Without a rare need, only the kind of error tells the bug from another in the same operators.
     return effect is Effect.SAME and (bool(bug.rare_needs) or shows_alike(bug.failure, outcome.failure))
 
 
-def _has_symptom(study: Investigation, earlier: Finding | Bug) -> bool:
-    failure, signature = study.failure, earlier.signature
+def _has_symptom(investigation: Investigation, earlier: Finding | Bug) -> bool:
+    failure, signature = investigation.failure, earlier.signature
     if failure.key in SHARED_CAUSES:
         return signature.key == failure.key
     if earlier.failure.symptom == failure.symptom:
@@ -216,7 +233,7 @@ def _may_be(finding: Finding, bug: Bug) -> bool:
     shares_operators = not set(finding.ops).isdisjoint(bug.ops)
     alike = finding.failure.symptom == bug.failure.symptom and shares_operators
     # A test of one's own code has few findings, so all of them are worth the runs.
-    return alike or not finding.failure.place.compiler
+    return alike or not finding.failure.site.compiler
 
 
 def _part_for(bug: Bug, case: Case, isolated: Callable[[tuple[str, ...]], Case | None]) -> Case | None:
@@ -232,7 +249,7 @@ def _part_for(bug: Bug, case: Case, isolated: Callable[[tuple[str, ...]], Case |
     if (
         bug.is_kind_of_value
         and bug.signature.key != bug.failure.key
-        and format.hazard(part) != bug.signature.key
+        and format.value_class(part) != bug.signature.key
     ):
         return None
     present = needs.properties_of(part)

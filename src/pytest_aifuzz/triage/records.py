@@ -26,7 +26,7 @@ class Records(Protocol):
     def case_of(self, stored: Stored, original: bool = False) -> Case:
         """Raises `UsageError` if the finding is damaged."""
 
-    def save(self, study: Investigation, finished: bool) -> Stored:
+    def save(self, investigation: Investigation, finished: bool) -> Stored:
         """Returns the finding with the study's id, which is an earlier one if another process was quicker."""
 
     def discard(self, draft: Stored) -> None: ...

@@ -9,7 +9,7 @@ from ..core.case import Case, format_of
 from ..core.finding import Finding
 from ..core.format.properties import DTYPE
 from ..core.outcome import Failure
-from ..core.target import Subject
+from ..core.target import FuzzTarget
 from .identity import Bug
 from .needs import ORDINARY_DTYPE, meeting, properties_of
 
@@ -22,7 +22,7 @@ class Remainder(NamedTuple):
 
     def counts(self, failure: Failure, finding: Finding) -> bool:
         """Whether a failure on it is the fault of the code under test. A test's own code may expect the drawn data."""
-        checked_by_us = bool(failure.place.compiler or failure.blame)
+        checked_by_us = bool(failure.site.compiler or failure.blame)
         return self.as_drawn or (self.valid and checked_by_us) or failure.symptom == finding.failure.symptom
 
 
@@ -34,11 +34,11 @@ def without_operators(case: Case, finding: Finding) -> Case | None:
     return format.cut(case).build(kept) if 0 < len(kept) < len(ops) else None
 
 
-def remainders(case: Case, finding: Finding, subject: Subject) -> Iterator[Remainder]:
+def remainders(case: Case, finding: Finding, target: FuzzTarget) -> Iterator[Remainder]:
     """The case without one of the finding's needs, which keeps its operators, and the case without those."""
     bug = Bug.of(finding)
     rare = sorted(bug.rare_needs, key=lambda need: need.name == DTYPE) if bug else []
-    if subject.dtypes and ORDINARY_DTYPE not in subject.dtypes:
+    if target.dtypes and ORDINARY_DTYPE not in target.dtypes:
         rare = [need for need in rare if need.name != DTYPE]
     present = properties_of(case) if rare else []
     for unusual in (found for need in rare if bug for found in meeting(bug, need, present)):

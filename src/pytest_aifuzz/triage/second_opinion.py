@@ -13,10 +13,10 @@ from ..core.arrays import pack, unpack
 from ..core.backend import Backend
 from ..core.case import Array, Case, format_of
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
-from ..core.outcome import Failed, Place, Tolerance, Verdict
-from ..core.target import Subject
+from ..core.outcome import Failed, FailureSite, Tolerance, Verdict
+from ..core.target import FuzzTarget
 from ..oracles.compiler import Compiler
-from ..oracles.compiler_copy import Bystander
+from ..oracles.compiler_copy import CompilerCopy
 from ..oracles.likeness import arrays_alike, outputs_alike
 from ..oracles.outputs import compare
 from .investigation import Investigation
@@ -30,40 +30,43 @@ _ORDER = ("onnxruntime", "openvino", "tvm")
 class SecondOpinion:
     """Each compiler runs in a process of its own, started when it is first asked."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, target: FuzzTarget) -> None:
         #: The compiler under test once more.
-        self.bystander = Bystander(subject.backend)
+        self.compiler_copy = CompilerCopy(target.backend)
         self._waiting = [
-            name for name in dict.fromkeys([*_ORDER, *registry.compiler_names()]) if name != subject.name
+            name for name in dict.fromkeys([*_ORDER, *registry.compiler_names()]) if name != target.name
         ]
-        self._subject = subject
+        self._target = target
         self._backends: list[Backend] = []
 
-    def agreeing(self, study: Investigation, cutoff: float) -> tuple[str, ...]:
+    def agreeing(self, investigation: Investigation, cutoff: float) -> tuple[str, ...]:
         """The compilers that give the same result, if none gives the reference's. Raises `Stop` past `cutoff`."""
-        failure, outputs = study.failure, [unpack(y) for y in study.outcome.observations.outputs]
-        if failure.verdict is not Verdict.MISMATCH or not failure.place.compiler or not outputs:
+        failure, outputs = (
+            investigation.failure,
+            [unpack(y) for y in investigation.outcome.observations.outputs],
+        )
+        if failure.verdict is not Verdict.MISMATCH or not failure.site.compiler or not outputs:
             return ()
         # Each of these shows that the compiler disagrees with itself, or with its base.
-        if study.blame or failure.key or study.regression:
+        if investigation.blame or failure.key or investigation.regression:
             return ()
-        if format_of(study.case).settled_by_standard(study.case, outputs):
+        if format_of(investigation.case).settled_by_standard(investigation.case, outputs):
             return ()
-        return tuple(self._against_reference(study.case, outputs, cutoff))
+        return tuple(self._against_reference(investigation.case, outputs, cutoff))
 
-    def is_steady(self, study: Investigation) -> bool:
+    def is_steady(self, investigation: Investigation) -> bool:
         """Whether the wrong outputs are the same in every process. Forks share their addresses, and so their garbage."""
-        failure, outputs = study.failure, study.outcome.observations.outputs
+        failure, outputs = investigation.failure, investigation.outcome.observations.outputs
         if not (
-            study.steady
+            investigation.steady
             and outputs
-            and failure.place.pipeline
-            and study.case.format == "onnx"
-            and self.bystander.backend
+            and failure.site.pipeline
+            and investigation.case.format == "onnx"
+            and self.compiler_copy.backend
         ):
-            return study.steady
+            return investigation.steady
         with suppress(Failed, Unsupported, HarnessError, UsageError):
-            theirs = Compiler(self.bystander.backend)._execute(study.case, failure.place.pipeline)
+            theirs = Compiler(self.compiler_copy.backend)._execute(investigation.case, failure.site.pipeline)
             return outputs_alike(failure, outputs, [pack(np.asarray(y)) for y in theirs])
         return False
 
@@ -73,13 +76,13 @@ class SecondOpinion:
         index = 0
         while backend := self._backend(index):
             index += 1
-            backend._stand_by(min(_SECONDS, max(cutoff - time.monotonic(), 0.01)))
+            backend._run_apart(min(_SECONDS, max(cutoff - time.monotonic(), 0.01)))
             if (theirs := self._run(backend, case)) is None:
                 if time.monotonic() > cutoff:
                     raise Stop
                 continue
             with suppress(Failed, Unevaluable):
-                compare(case, theirs, Place(), Tolerance())
+                compare(case, theirs, FailureSite(), Tolerance())
                 return []
             if all(isinstance(y, np.ndarray) for y in theirs) and arrays_alike(theirs, outputs):
                 agreeing.append(backend.name)
@@ -89,8 +92,8 @@ class SecondOpinion:
         while index >= len(self._backends) and self._waiting:
             name = self._waiting.pop(0)
             with suppress(UsageError):
-                backend = registry.load_backend(name, self._subject.setups.get(name))
-                if backend.installed() and backend._stand_by(_SECONDS):
+                backend = registry.load_backend(name, self._target.setups.get(name))
+                if backend.installed() and backend._run_apart(_SECONDS):
                     self._backends.append(backend)
         return self._backends[index] if index < len(self._backends) else None
 
@@ -105,6 +108,6 @@ class SecondOpinion:
         return None
 
     def close(self) -> None:
-        self.bystander.close()
+        self.compiler_copy.close()
         for backend in self._backends:
             backend.close()

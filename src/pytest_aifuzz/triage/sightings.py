@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..core.case import Case, definition, format_of
 from ..core.finding import Finding, Stored
-from .base import Standing
+from .base import BaseResult
 from .identity import Bug, new_id, same_bug
 from .investigation import Investigation
 from .recognition import Recogniser
@@ -36,35 +36,39 @@ class Sightings:
     def __iter__(self) -> Iterator[Stored]:
         return (sighting.stored for sighting in self._met.values())
 
-    def of_new(self, study: Investigation, bug: Bug) -> Sighting:
+    def of_new(self, investigation: Investigation, bug: Bug) -> Sighting:
         """Name and save a bug that is not on record. A published one gets its published id, to be looked up by."""
         on_record = self._records.earlier()
         published = list(filter(None, map(Bug.of, self._records.published())))
         twins = [twin.id for twin in published if twin.id not in on_record and same_bug(twin, bug)]
-        if twins and not study.regression:
-            study.id = twins[0]
+        if twins and not investigation.regression:
+            investigation.id = twins[0]
         else:
-            program = hashlib.sha256(format_of(study.case).encode(definition(study.case))).hexdigest()
-            study.id = new_id(bug, program, taken={*on_record, *(twin.id for twin in published)})
-        return self._save(study)
+            program = hashlib.sha256(
+                format_of(investigation.case).encode(definition(investigation.case))
+            ).hexdigest()
+            investigation.id = new_id(bug, program, taken={*on_record, *(twin.id for twin in published)})
+        return self._save(investigation)
 
-    def of_draft(self, study: Investigation) -> Sighting:
+    def of_draft(self, investigation: Investigation) -> Sighting:
         """Save a failure that there was no time to identify."""
-        return self.of_stored(self._records.save(study, finished=False), study.regression)
+        return self.of_stored(self._records.save(investigation, finished=False), investigation.regression)
 
-    def of_earlier(self, stored: Stored, study: Investigation) -> Sighting:
+    def of_earlier(self, stored: Stored, investigation: Investigation) -> Sighting:
         """A bug that is only in a file of known issues gets a folder if its entry does not excuse it."""
         finding = stored.finding
-        if not stored.files or (not study.regression and self._records.is_listed(finding)):
-            return self.of_stored(stored, study.regression)
-        study.assume(finding, self._records.case_of(stored))
-        return self._save(study)
+        if not stored.files or (not investigation.regression and self._records.is_listed(finding)):
+            return self.of_stored(stored, investigation.regression)
+        investigation.assume(finding, self._records.case_of(stored))
+        return self._save(investigation)
 
-    def _save(self, study: Investigation) -> Sighting:
-        stored = self._records.save(study, finished=True)
+    def _save(self, investigation: Investigation) -> Sighting:
+        stored = self._records.save(investigation, finished=True)
         self.discoveries += 1
-        self._recogniser.vouch(stored.finding, Standing.REGRESSION if study.regression else Standing.OPEN)
-        return self.of_stored(stored, study.regression)
+        self._recogniser.vouch(
+            stored.finding, BaseResult.REGRESSION if investigation.regression else BaseResult.OPEN
+        )
+        return self.of_stored(stored, investigation.regression)
 
     def of_stored(self, stored: Stored, regression: bool) -> Sighting:
         if stored.finding.id not in self._met:

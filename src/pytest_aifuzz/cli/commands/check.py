@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ...core.case import format_of
-from ...core.outcome import FAILURES, Outcome, Verdict, Wishes
-from ...core.target import Subject
+from ...core.outcome import FAILURES, Outcome, RunOptions, Verdict
+from ...core.target import FuzzTarget
 from .. import arguments, cases
 from ..status import Status
 
@@ -37,14 +37,16 @@ def run(options: argparse.Namespace) -> Status:
     named, backend = cases.read(options), arguments.backend(options.compiler, options)
     limits, tolerance = arguments.limits(options), arguments.tolerance(options)
     drawn = cases.cases(named, options, backend)
-    subject = Subject(cases.stage(drawn[0].case), limits, backend, tolerance, format=named.format)
+    target = FuzzTarget(cases.stage(drawn[0].case), limits, backend, tolerance, format=named.format)
     issues, results = shipped_bugs.recognisable(backend.name), []
-    with TemporaryDirectory() as scratch, triaging(subject, Path(scratch), issues) as (runner, triager):
+    with TemporaryDirectory() as scratch, triaging(target, Path(scratch), issues) as (runner, triager):
         for case, sizes, notes, too_large in drawn:
-            wishes = Wishes(tolerance=tolerance)
-            first = Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, wishes)
+            run_options = RunOptions(tolerance=tolerance)
+            first = (
+                Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, run_options)
+            )
             examined = triager.examine(case, first)
-            result = _result(examined, subject)
+            result = _result(examined, target)
             result |= {"sizes": [sizes] if sizes else [], "notes": [*notes, *first.observations.notes]}
             results.append(result)
             if result["verdict"] in FAILURES and not isinstance(examined, Outcome):
@@ -72,48 +74,54 @@ def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
     return first | totals | {"sizes": sizes, "notes": list(dict.fromkeys(notes))}
 
 
-def _result(examined: Investigation | Outcome, subject: Subject) -> dict[str, Any]:
+def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, Any]:
     from ...results.finding_files import title
     from ...triage.labels import label
 
-    assert subject.backend
-    outcome, study = (examined, None) if isinstance(examined, Outcome) else (examined.outcome, examined)
-    if study and study.disputed:
+    assert target.backend
+    outcome, investigation = (
+        (examined, None) if isinstance(examined, Outcome) else (examined.outcome, examined)
+    )
+    if investigation and investigation.disputed:
         outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
-    place = study.failure.place if study else None
+    site = investigation.failure.site if investigation else None
     return {
         "schema": 1,
         "verdict": outcome.verdict.value,
-        "title": title(study, label(study.case, study.failure, study.blame, subject), subject.stage)
-        if study
+        "title": title(
+            investigation,
+            label(investigation.case, investigation.failure, investigation.blame, target),
+            target.stage,
+        )
+        if investigation
         else outcome.reason,
-        "blame": list(study.blame) if study else [],
-        "pipeline": place.pipeline.name if place and place.pipeline else "",
-        "phase": place.phase if place else "",
-        "operator": study.operator if study else "",
-        "flaky": bool(study and study.flaky),
-        "regression": bool(study and study.regression),
-        "disputed": list(study.disputed) if study else [],
-        "detail": study.failure.detail if study else "",
+        "blame": list(investigation.blame) if investigation else [],
+        "pipeline": site.pipeline.name if site and site.pipeline else "",
+        "phase": site.phase if site else "",
+        "operator": investigation.operator if investigation else "",
+        "flaky": bool(investigation and investigation.flaky),
+        "regression": bool(investigation and investigation.regression),
+        "disputed": list(investigation.disputed) if investigation else [],
+        "detail": investigation.failure.detail if investigation else "",
         "elements": outcome.observations.elements,
         "undecided": outcome.observations.undecided,
-        "first_wrong": _first_wrong(study) if study else None,
+        "first_wrong": _first_wrong(investigation) if investigation else None,
         "published": None,
-        "versions": subject.backend.versions(),
+        "versions": target.backend.versions(),
     }
 
 
-def _first_wrong(study: Investigation) -> dict[str, Any] | None:
-    if study.first_wrong is None:
+def _first_wrong(investigation: Investigation) -> dict[str, Any] | None:
+    if investigation.first_wrong is None:
         return None
-    _, index, tensor = study.first_wrong
-    makers = study.case.program.graph.node if study.case.format == "onnx" else ()
+    _, index, tensor = investigation.first_wrong
+    makers = investigation.case.program.graph.node if investigation.case.format == "onnx" else ()
     name = next((node.name for node in makers if tensor in node.output), "")
     return {
         "tensor": tensor,
         "node": name,
         "index": index,
-        "operator": format_of(study.case).ops(study.case)[index],
+        "operator": format_of(investigation.case).ops(investigation.case)[index],
     }
 
 

@@ -10,7 +10,7 @@ from ...core.backend import Backend
 from ...core.errors import HarnessError, UsageError
 from ...core.installation.extras import pip_command
 from ...core.messages import printable
-from ...core.outcome import Outcome, Verdict, Wishes
+from ...core.outcome import Outcome, RunOptions, Verdict
 from ...core.settings import Limits
 from .. import arguments
 from ..status import Status
@@ -62,7 +62,7 @@ def _examine(backend: Backend) -> Iterator[tuple[bool, str]]:
     with isolated_compiler.isolated(backend, _LIMITS, case.format, drills=True) as runner:
         for origin, wanted, words in drills:
             case.origin = origin
-            outcome = runner.run(case, Wishes(), _HANG_SECONDS if wanted is Verdict.HANG else None)
+            outcome = runner.run(case, RunOptions(), _HANG_SECONDS if wanted is Verdict.HANG else None)
             fine = outcome.verdict is wanted
             yield fine, words if fine else f"{words}: {_what(outcome)}"
 

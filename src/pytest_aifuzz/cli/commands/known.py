@@ -12,7 +12,7 @@ from ...core.units import counted
 from ...results import index, known, shipped_bugs
 from .. import arguments
 from ..status import Status
-from ..warnings import complain
+from ..warnings import print_problems
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -98,5 +98,5 @@ def _add(options: argparse.Namespace) -> Status:
     if issues:
         known.append(target, list(issues.values()))
     print(f"added {len(issues)} of {counted(len(saved), 'finding')} to {target}")
-    complain(options, (), problems)
+    print_problems(options, (), problems)
     return Status.USAGE if problems else Status.CLEAN

@@ -13,7 +13,7 @@ from ...results import known
 from ...results.gitignore import ignore_results
 from .. import arguments
 from ..status import Status
-from ..warnings import complain
+from ..warnings import print_problems
 from . import report
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
         lines.append(f"  and {len(new) - _LISTED:,} more, which `aifuzz report` shows")
     lines += [f"incomplete: {one_line(reason)}" for reason in results.incomplete_because[:_LISTED]]
     print("\n".join(lines), flush=True)
-    complain(options, [*sources.warnings, *merger.warnings, *results.warnings], problems)
+    print_problems(options, [*sources.warnings, *merger.warnings, *results.warnings], problems)
     if problems:
         return Status.USAGE
     if new:

@@ -15,7 +15,7 @@ from ...core.settings import Limits
 from ...results import index
 from .. import arguments
 from ..status import Status
-from ..warnings import complain
+from ..warnings import print_problems
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> Status:
         else:
             statuses.add(status)
             print(f"{stored.finding.id}  {words}", flush=True)
-    complain(options, (), problems)
+    print_problems(options, (), problems)
     if problems:
         statuses.add(Status.USAGE)
     return min(statuses - {Status.CLEAN}, default=Status.CLEAN)
@@ -70,7 +70,7 @@ def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
     from ...triage.investigation import rerun
 
     finding = stored.finding
-    if not finding.failure.place.compiler:
+    if not finding.failure.site.compiler:
         # What a finding says to run is shown, never run.
         command = shlex.join(["pytest", *_from_here(stored), f"--aifuzz-replay={stored.path}"])
         return Status.CANNOT_JUDGE, f"needs its test: {command}"

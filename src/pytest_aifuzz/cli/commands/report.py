@@ -9,7 +9,7 @@ from ...core.errors import UsageError
 from ...core.files.default_paths import DIRECTORY
 from .. import arguments
 from ..status import Status
-from ..warnings import complain
+from ..warnings import print_problems
 
 SOURCES = "result directories, JSON reports, or folders that hold them"
 _DIRECTORY, _PAGE = Path(DIRECTORY), Path("aifuzz-report.html")
@@ -59,5 +59,5 @@ def run(options: argparse.Namespace) -> Status:
                 print(f"{path}: {results.headline()}", flush=True)
         except UsageError as error:
             problems.append(str(error))
-    complain(options, warnings, problems)
+    print_problems(options, warnings, problems)
     return Status.USAGE if problems else Status.CLEAN

@@ -11,7 +11,7 @@ from ...core.case import format_of
 from ...core.errors import UsageError, choose
 from ...core.registry import require_format
 from ...core.units import counted, parse_count
-from ...stages import STAGES, load_source
+from ...stages import STAGES, load_generator
 from .. import arguments
 from ..status import Status
 
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> Status:
     stage = choose("stage", options.stage, STAGES)
     format = choose("format", options.format or next(iter(STAGES[stage])), STAGES[stage])
     require_format(format)
-    source = load_source(stage, format, options.dir.absolute())
+    source = load_generator(stage, format, options.dir.absolute())
     count, seed = parse_count(options.n), parse_count(options.seed, least=0)
     selection = replace(source.select(options.op, options.dtype, options.passes), models=options.models)
     stream = source.ordered(selection, seed, "", {}) or Stream(source.strategy(selection), seed, "sample")

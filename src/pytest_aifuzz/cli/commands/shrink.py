@@ -9,7 +9,7 @@ from ...core import registry
 from ...core.errors import UsageError
 from ...core.format import Drawn
 from ...core.messages import printable
-from ...core.outcome import Outcome, Verdict, Wishes
+from ...core.outcome import Outcome, RunOptions, Verdict
 from ...core.settings import Limits
 from ...core.units import parse_duration
 from ...results import index
@@ -28,7 +28,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    from ...core.target import Subject
+    from ...core.target import FuzzTarget
     from ...engine.isolated_compiler import triaging
     from ...reporting.description import describe
     from ...results.store import check_writable, load_case
@@ -47,7 +47,7 @@ def run(options: argparse.Namespace) -> Status:
         backend = arguments.backend(name, options, finding.options if name == finding.compiler else {})
         limits = arguments.limits(options, Limits(finding.timeout, finding.memory))
         tolerance = arguments.tolerance(options, finding.tolerance)
-        subject = Subject(finding.stage, limits, backend, tolerance, test=finding.test, format=case.format)
+        target = FuzzTarget(finding.stage, limits, backend, tolerance, test=finding.test, format=case.format)
     else:
         named = cases.read(options)
         if not options.compiler:
@@ -58,10 +58,10 @@ def run(options: argparse.Namespace) -> Status:
         limits, tolerance = arguments.limits(options), arguments.tolerance(options)
         drawn = cases.cases(named, options, backend)
         case = drawn[0].case
-        subject = Subject(cases.stage(case), limits, backend, tolerance, format=case.format)
+        target = FuzzTarget(cases.stage(case), limits, backend, tolerance, format=case.format)
 
-    wishes = Wishes(tolerance=tolerance, must_accept=bool(stored and stored.finding.must_accept))
-    with triaging(subject, directory) as (runner, triager):
+    run_options = RunOptions(tolerance=tolerance, must_accept=bool(stored and stored.finding.must_accept))
+    with triaging(target, directory) as (runner, triager):
         triager.shrink_seconds = budget
         draft = stored if stored and not stored.finding.shrunk else None
         for case, sizes, notes, too_large in drawn:
@@ -69,9 +69,11 @@ def run(options: argparse.Namespace) -> Status:
                 print(f"trying {printable(cases.spell(sizes))}")
             for note in notes:
                 print(f"note: {printable(note)}")
-            first = Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, wishes)
+            first = (
+                Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, run_options)
+            )
             declined = next(triager.newly_declined(case, first), None)
-            outcome, sighting, _ = declined or triager.triage(case, first, wishes, draft)
+            outcome, sighting, _ = declined or triager.triage(case, first, run_options, draft)
             if sighting:
                 break
     if sighting is None:

@@ -16,12 +16,12 @@ from msgspec.structs import replace
 from ...core import registry
 from ...core.arrays import pack
 from ...core.backend import Backend, Pipeline, Setup
-from ...core.case import Array, Case, definition, format_of, lend
-from ...core.context import EXPORT, PHASES, PastFocus, Trace
+from ...core.case import Array, Case, copy_for_test, definition, format_of
+from ...core.context import EXPORT, PHASES, PastFocus, RunContext
 from ...core.errors import ExportFailed, Unsupported, UsageError
 from ...core.installation.telemetry import switch_off_telemetry
 from ...core.messages import headline
-from ...core.outcome import Failed, Place, Tolerance
+from ...core.outcome import Failed, FailureSite, Tolerance
 from ...oracles import exports
 from ...oracles.outputs import compare
 
@@ -161,14 +161,14 @@ def _pipelines(backend: Backend, case: Case) -> list[Pipeline]:
 
 def _declines(backend: Backend) -> None:
     model = onnx.parser.parse_model(_HEADER.format(', "com.example": 1') + _UNKNOWN)
-    case, trace = Case(model, {"x": np.ones(2, "float32")}), Trace()
+    case, trace = Case(model, {"x": np.ones(2, "float32")}), RunContext()
     pipeline = _call(backend, "pipelines", case)[0]
-    trace.place = Place(backend.name, pipeline, PHASES[0])
+    trace.site = FailureSite(backend.name, pipeline, PHASES[0])
     try:
         with suppress(Unsupported), trace.active():
             backend.run(case, pipeline, trace)
     except Exception as error:
-        phase = trace.place.phase
+        phase = trace.site.phase
         if not _call(backend, "is_unsupported", phase, f"{type(error).__name__}: {error}"):
             raise _Broken(
                 "an unknown operator would be a finding; raise aifuzz.Unsupported, or let is_unsupported() "
@@ -190,7 +190,7 @@ class _Trial:
         self._on = f"on {case.origin} in the pipeline {pipeline.name!r}"
 
     def conduct(self) -> None:
-        backend, case, phases = self._backend, lend(self._case), list[str]()
+        backend, case, phases = self._backend, copy_for_test(self._case), list[str]()
         outputs, fired = self._run(case, on_move=lambda place: phases.append(place.phase))
         self._judge("run()", outputs)
         if _state(case) != _state(self._case):
@@ -202,7 +202,7 @@ class _Trial:
         if unlisted := set(fired) - set(_names(backend, "watched_passes", case.format)):
             raise _Broken(f"add {', '.join(sorted(unlisted))} to watched_passes(), since run() reports that")
         if passes := _names(backend, "passes", self._pipeline):
-            outputs, fired = self._run(lend(self._case), disabled=passes)
+            outputs, fired = self._run(copy_for_test(self._case), disabled=passes)
             if ignored := set(fired) & set(passes):
                 raise _Broken(
                     f"run() must leave out pipeline.disabled, but fired {', '.join(sorted(ignored))}"
@@ -216,17 +216,17 @@ class _Trial:
         case: Case,
         disabled: tuple[str, ...] = (),
         last_phase: str = PHASES[-1],
-        on_move: Callable[[Place], None] | None = None,
+        on_move: Callable[[FailureSite], None] | None = None,
     ) -> tuple[list[Array], list[str]]:
         """The outputs, and the passes that fired."""
-        backend, trace = self._backend, Trace(on_move=on_move)
-        trace.place, trace.last_phase = Place(backend.name, self._pipeline, PHASES[0]), last_phase
+        backend, trace = self._backend, RunContext(on_move=on_move)
+        trace.site, trace.last_phase = FailureSite(backend.name, self._pipeline, PHASES[0]), last_phase
         try:
             with trace.active():
                 outputs = backend.run(case, replace(self._pipeline, disabled=disabled), trace)
         except Exception as error:
             declined = isinstance(error, Unsupported | ExportFailed) or _call(
-                backend, "is_unsupported", trace.place.phase, f"{type(error).__name__}: {error}"
+                backend, "is_unsupported", trace.site.phase, f"{type(error).__name__}: {error}"
             )
             if not declined:
                 raise _Broken(f"run() fails {self._on}: {headline(error)}") from error
@@ -240,8 +240,10 @@ class _Trial:
         if not (isinstance(outputs, list) and all(isinstance(y, np.ndarray | np.generic) for y in outputs)):
             raise _Broken(f"{who} must return a list of NumPy arrays, but gave {outputs!r:.200}")
         try:
-            with Trace().active():
-                compare(self._case, outputs, Place(self._backend.name, self._pipeline, "run"), Tolerance())
+            with RunContext().active():
+                compare(
+                    self._case, outputs, FailureSite(self._backend.name, self._pipeline, "run"), Tolerance()
+                )
         except Failed as failed:
             raise _Broken(
                 f"{who} must return the program's outputs in its order, but gave {failed.failure.message} {self._on}"
@@ -257,7 +259,7 @@ class _Trial:
                 'call trace.phase("compile") after the import and then trace.phase("run"), or no pass is ever blamed'
             )
         with suppress(PastFocus):
-            self._run(lend(self._case), last_phase=PHASES[0])
+            self._run(copy_for_test(self._case), last_phase=PHASES[0])
             raise _Broken(
                 "run() catches the BaseException with which trace.phase stops it; catch only Exception"
             )
@@ -265,7 +267,7 @@ class _Trial:
     def _ownership(self, outputs: list[Array]) -> None:
         if self._case.format != "onnx":
             return
-        before, other = deepcopy(outputs), lend(self._case)
+        before, other = deepcopy(outputs), copy_for_test(self._case)
         other.inputs = {name: x + 1 for name, x in other.inputs.items()}
         self._run(other)
         if [*map(pack, before)] != [*map(pack, outputs)]:
@@ -275,7 +277,7 @@ class _Trial:
         if (source := _call(self._backend, "script", self._pipeline)) is None:
             return
         names: dict[str, Any] = {}
-        case = lend(self._case)
+        case = copy_for_test(self._case)
         try:
             if re.search(r"(?m)^\s*(import|from)\s+(pytest_)?aifuzz\b", source):
                 raise ImportError("it imports aifuzz")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ...core.backend import Pipeline
 from ...core.case import Array, Case
-from ...core.context import Trace
+from ...core.context import RunContext
 from ...core.errors import HarnessError
 from ...core.registry import load_format
 from ..driven import DrivenBackend
@@ -68,7 +68,7 @@ class Inductor(DrivenBackend):
         super().start()
         case = load_format("torch").trivial()
         try:
-            self.run(case, self.pipelines(case)[0], Trace())
+            self.run(case, self.pipelines(case)[0], RunContext())
         except Exception as error:
             raise HarnessError(f"inductor cannot build even a trivial program here: {error}") from None
 
@@ -78,7 +78,7 @@ class Inductor(DrivenBackend):
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return list(_LAYERS)
 
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         backend = next((before for name, before in _LAYERS.items() if name in pipeline.disabled), "inductor")
         return super().run(case, replace(pipeline, options={"backend": backend}), trace)
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ...core.backend import Pipeline
 from ...core.case import Array, Case, format_of
-from ...core.context import Trace, current_trace
+from ...core.context import RunContext, current_context
 from ...core.errors import HarnessError, RemoteError, UsageError, choose_all
 from ...core.units import parse_names
 from ...remote.interpreter import Died, Interpreter
@@ -158,11 +158,11 @@ class OnnxRuntime(DrivenBackend):
         return [self._pipeline("unoptimised", "ORT_DISABLE_ALL"), *optimised]
 
     def further_pipelines(self, case: Case) -> Sequence[Pipeline]:
-        wishes, level = current_trace().wishes, _LEVELS[self._levels()[-1]]
+        run_options, level = current_context().run_options, _LEVELS[self._levels()[-1]]
         stakes = at_stake(case.program)
         without = [name for name, c in stakes.items() if not c.setting]
         further = []
-        sampled = wishes.quick and not wishes.focus
+        sampled = run_options.fast_settings and not run_options.focus
         if not sampled or not zlib.crc32(case.program.SerializeToString()) % _SAVED_ONE_IN:
             further.append(self._pipeline("saved", level, without=without, saved=True))
         for promise in (Promise.EXACT, Promise.APPROXIMATE, Promise.NOTHING):
@@ -199,9 +199,9 @@ class OnnxRuntime(DrivenBackend):
         extras = {"rules": [*RULES, *opt_in], "trivial": trivial_onnx(), "probe": probe}
         return replace(pipeline, options=options | extras)
 
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         # Rules are worth probing only for the totals, and on small models.
-        counted = pipeline.name in _PROBED and not (trace.wishes.focus or self._only)
+        counted = pipeline.name in _PROBED and not (trace.run_options.focus or self._only)
         small = (
             len(case.program.graph.node) <= _MAX_PROBED_NODES and case.program.ByteSize() < _MAX_PROBED_BYTES
         )

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ...core.backend import Pipeline
 from ...core.case import Array, Case
-from ...core.context import Trace
+from ...core.context import RunContext
 from ...core.errors import choose
 from ...core.registry import load_format
 from ...remote.interpreter import Interpreter
@@ -82,12 +82,12 @@ class OpenVino(DrivenBackend):
         names = self._call("passes", _with_trivial_model(pipeline))
         return [name for name in names if not (pipeline.export and name == driver.IMPORTER)]
 
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         if pipeline.disabled:
             config = self._call("config_without", _with_trivial_model(pipeline), pipeline.disabled)
             pipeline = replace(pipeline, options={**pipeline.options, "config": config})
         # What fired matters only for the totals.
-        if not (pipeline.export or trace.wishes.focus):
+        if not (pipeline.export or trace.run_options.focus):
             pipeline = replace(pipeline, options=_with_trivial_model(pipeline))
         return super().run(case, pipeline, trace)
 

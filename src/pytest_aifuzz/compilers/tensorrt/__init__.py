@@ -15,7 +15,7 @@ from typing import Any
 from ...core import notices
 from ...core.backend import Code, Pipeline
 from ...core.case import Array, Case
-from ...core.context import Trace
+from ...core.context import RunContext
 from ...core.errors import HarnessError, RemoteError, Unevaluable, choose
 from ...core.installation.extras import pip_command
 from ...core.messages import headline
@@ -92,7 +92,7 @@ class TensorRt(DrivenBackend):
             try:
                 if not elsewhere.call("has_gpu"):
                     return False
-                elsewhere.call("run", trivial_onnx(), inputs, options, (), trace=Trace())
+                elsewhere.call("run", trivial_onnx(), inputs, options, (), trace=RunContext())
             except (RemoteError, Died) as error:
                 notices.warn(f"{self._library} cannot use this GPU, so no engine is run: {headline(error)}")
                 return False
@@ -106,7 +106,7 @@ class TensorRt(DrivenBackend):
             self.load()
         return [Pipeline("default", {"library": self._library, "execute": self._gpu}, runs=self._gpu)]
 
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         import numpy as np
 
         try:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ...core.backend import Code, Pipeline
 from ...core.case import Array, Case, definition, format_of
-from ...core.context import Trace
+from ...core.context import RunContext
 from ...core.errors import HarnessError, UsageError, choose_all
 from ...core.units import parse_names
 from ..driven import DrivenBackend
@@ -167,9 +167,9 @@ class Tvm(DrivenBackend):
             else super().passes(pipeline)
         )
 
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         if case.format == "onnx":
-            target = target_for(pipeline.options["target"], trace.wishes)
+            target = target_for(pipeline.options["target"], trace.run_options)
             pipeline = replace(pipeline, options={**pipeline.options, "target": target})
         if case.format not in _OWN_FORMATS:
             return super().run(case, pipeline, trace)

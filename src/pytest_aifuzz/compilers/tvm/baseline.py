@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 
 from ...core.case import Array
-from ...core.context import Trace
+from ...core.context import RunContext
 from ..route import phase
 
 #: The target of that build.
@@ -24,7 +24,7 @@ def rounding(text: str) -> float:
     return next(found, _ROUNDING["float32"])
 
 
-def count(counts: list[Array], trace: Trace) -> None:
+def count(counts: list[Array], trace: RunContext) -> None:
     """Note what `compared` has returned."""
     elements, undecided = counts[0].tolist()
     trace.observations.elements += elements

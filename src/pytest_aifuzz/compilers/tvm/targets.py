@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core.outcome import Wishes
+from ...core.outcome import RunOptions
 
 
-def target_for(target: str, wishes: Wishes) -> Any:
+def target_for(target: str, run_options: RunOptions) -> Any:
     """Most of a build's time goes to LLVM. What fails without its optimiser is confirmed with it."""
-    return {"kind": "llvm", "opt-level": 0} if wishes.quick and target == "llvm" else target
+    return {"kind": "llvm", "opt-level": 0} if run_options.fast_settings and target == "llvm" else target

@@ -120,7 +120,7 @@ class Format(Protocol):
     def trivial(self) -> Case:
         """A case that every working compiler gets right."""
 
-    def realise(self, program: Any) -> Any:
+    def build(self, program: Any) -> Any:
         """The object that users and compilers get as `case.program`."""
 
     def prepare(self, export: str) -> None:
@@ -132,7 +132,7 @@ class Format(Protocol):
     def to_onnx(self, case: Case) -> Case:
         """The case as its library exports it, or raise `ExportFailed`."""
 
-    def parts(self, case: Case) -> list[Case]:
+    def subcases(self, case: Case) -> list[Case]:
         """Simpler cases that are tried as part of this one, such as the operators inside a layer."""
 
     def unnested(self, case: Case) -> list[Case]:
@@ -180,7 +180,7 @@ class Format(Protocol):
         With `shapes`, it is enough that they share the code for the shapes of their results.
         """
 
-    def edition(self, case: Case) -> str:
+    def operator_version(self, case: Case) -> str:
         """The version of the operator in a program of one node, if operators have versions."""
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
@@ -208,7 +208,7 @@ class Format(Protocol):
         With `single`, float64 is taken to be as coarse as float32.
         """
 
-    def hazard(self, case: Case) -> str:
+    def value_class(self, case: Case) -> str:
         """A kind of value in `case` that compilers tend to get wrong in all operators at once, or ""."""
 
     def properties(self, case: Case) -> list[Property]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 _SWEEP_SHARE = 0.3
 
 
-class Turns:
+class ImportSweepScheduler:
     """Gives each index once, with whether it is to be swept. One that is revisited comes again, whole."""
 
     def __init__(self, indices: Iterable[int], sweeping: bool) -> None:

@@ -15,7 +15,7 @@ _MOST = 0.9
 _WASTE_SECONDS = 0.5
 
 
-class Steering:
+class KnownBugAvoider:
     """Cuts a finding's operators out before a case runs, the more often the more surely they lead to it.
 
     They stay in a case that lacks something which the finding needs, since that case can only show another bug.

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import msgspec
 
-from ...core.case import Case, Donor, aim_of
+from ...core.case import Case, RecordedPattern, aim_of
 from ...core.files import write_atomically
 from ...core.files.private_paths import without_paths
 from ...core.outcome import Outcome, Verdict
-from ...core.target import Subject
+from ...core.target import FuzzTarget
 from ...stages.high.mined import FOLDER
 from ...triage.dismissals import Dismissal
 
@@ -32,11 +32,15 @@ class Reason(msgspec.Struct, kw_only=True):
     reason: str
 
 
-class Vetting:
+class PatternQuarantine:
     """A pattern is tried alone only once a case with it fails, and anew in each run."""
 
     def __init__(
-        self, subject: Subject, run: Callable[[Case], Outcome], directory: Path, warn: Callable[[str], None]
+        self,
+        subject: FuzzTarget,
+        run: Callable[[Case], Outcome],
+        directory: Path,
+        warn: Callable[[str], None],
     ) -> None:
         self._subject = subject.name
         self._run = run
@@ -59,10 +63,10 @@ class Vetting:
                 return Dismissal.FAULTY_PATTERN.outcome(reason, donor.case.origin)
         return outcome
 
-    def _path(self, donor: Donor) -> Path:
+    def _path(self, donor: RecordedPattern) -> Path:
         return self._folder / f"{donor.id}-{hashlib.sha256(self._subject.encode()).hexdigest()[:6]}.json"
 
-    def _note(self, donor: Donor, alone: Outcome) -> None:
+    def _note(self, donor: RecordedPattern, alone: Outcome) -> None:
         declined = alone.reason if alone.verdict is Verdict.UNSUPPORTED else ""
         reason = self._reasons[donor.id] = alone.failure.message if alone.failure else declined
         with suppress(OSError):

@@ -9,13 +9,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ...core.case import Case, aim_of, aimed
+from ...core.case import Case, aim_of, with_aim
 from ...core.outcome import Outcome, Verdict
 from ...core.settings import Selection
 from ...reporting.tally import Coverage
 from ...results.corpus import MAX_ENTRIES, Corpus
-from ...stages import Cases, Source
-from .targeted_draws import DTYPE, PASS, Slants
+from ...stages import Cases, Generator
+from .targeted_draws import DTYPE, PASS, TargetedDraws
 
 FRESH, MUTANT, STORED = "fresh", "mutant", "stored"
 #: Against a line or a function. There are many pairs, and most come by themselves.
@@ -58,10 +58,10 @@ class _Parent:
         return self.worth / self.seconds**2
 
 
-class Search:
+class GuidedSearch:
     def __init__(
         self,
-        source: Source,
+        source: Generator,
         selection: Selection,
         stream: Callable[[Selection], Cases],
         corpus: Corpus,
@@ -73,7 +73,7 @@ class Search:
         self._source = source
         self._selection = selection
         self._fresh = stream(selection)
-        self._slants = Slants(source, selection, stream)
+        self._targeted = TargetedDraws(source, selection, stream)
         self._rng = random.Random(seed)
         self._arms = {name: _Arm() for name in _LEAST_SHARES}
         self._parents: list[_Parent] = []
@@ -103,7 +103,7 @@ class Search:
 
     def _choose(self) -> str:
         """The rest of the time is shared by the square of each way's yield per second."""
-        ready = {STORED: self._unread, FRESH: True, MUTANT: self._parents, **self._slants.names}
+        ready = {STORED: self._unread, FRESH: True, MUTANT: self._parents, **self._targeted.names}
         arms = {name: arm for name, arm in self._arms.items() if ready[name]}
         if untried := [name for name, arm in arms.items() if not arm.seconds]:
             return untried[0]
@@ -116,9 +116,9 @@ class Search:
     def _draw(self) -> Case | None:
         if self._arm in (MUTANT, STORED):
             return self._mutant() if self._arm == MUTANT else self._stored()
-        before = self._slants.set_up
-        case = self._slants.case(self._arm, self._rng)
-        self._start += self._slants.set_up - before
+        before = self._targeted.set_up
+        case = self._targeted.case(self._arm, self._rng)
+        self._start += self._targeted.set_up - before
         return case
 
     def _elapsed(self) -> float:
@@ -137,7 +137,7 @@ class Search:
         if not (case := self._source.mutate(parent.case, self._rng, self._selection)):
             return None
         donors = {donor.id: donor for donor in (*aim_of(parent.case).donors, *aim_of(case).donors)}
-        return aimed(case, aim_of(case)._replace(donors=tuple(donors.values())))
+        return with_aim(case, aim_of(case)._replace(donors=tuple(donors.values())))
 
     def _charge(self, gain: float, seconds: float) -> None:
         for arm in self._arms.values():
@@ -158,7 +158,7 @@ class Search:
         self._total += 1
         self._counts[self._arm] += 1
         self._charge(gain + found * _FINDING_GAIN, seconds)
-        self._slants.learn(self._arm, outcome.observations, gain + found * _FINDING_GAIN)
+        self._targeted.learn(self._arm, outcome.observations, gain + found * _FINDING_GAIN)
         if not gain or outcome.verdict is not Verdict.PASS:
             return
         # What takes n cases to reach is reached by about one in n, so a late discovery is a rare one.

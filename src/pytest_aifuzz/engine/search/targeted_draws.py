@@ -16,24 +16,24 @@ from ...core.case import Case, format_of
 from ...core.errors import UsageError
 from ...core.outcome import Observations
 from ...core.settings import Selection
-from ...stages import Cases, Source
+from ...stages import Cases, Generator
 
 DTYPE, PASS = "dtype", "pass"
 #: Setting a generator up for a selection is slow, and may take this share of the time.
 _SET_UP_SHARE = 0.2
 #: A dtype starts as if one case had gained this much, and its totals fade by this factor with each of its cases.
-_HOPE, _FADE = 3.0, 0.95
+_PRIOR_GAIN, _FADE = 3.0, 0.95
 
 
-class Slants:
-    def __init__(self, source: Source, selection: Selection, stream: Callable[[Selection], Cases]) -> None:
+class TargetedDraws:
+    def __init__(self, source: Generator, selection: Selection, stream: Callable[[Selection], Cases]) -> None:
         self._selection = selection
         self._stream = stream
         self._streams: dict[Selection, Cases] = {}
         self._passes = _choice(selection.passes or source.passes)
         #: By way, the names that it can draw for. Which passes the compiler reports is not known yet.
         self.names = {DTYPE: _choice(selection.dtypes or source.dtypes), PASS: []}
-        self._yields = dict.fromkeys(self.names[DTYPE], (_HOPE, 1.0))
+        self._yields = dict.fromkeys(self.names[DTYPE], (_PRIOR_GAIN, 1.0))
         self._fired: Counter[str] = Counter()
         self._tried: Counter[str] = Counter()
         #: By dtype, how often each operator has been run, and how rare those of its latest draws were.

@@ -108,8 +108,8 @@ class Ending:
         """List the findings that an item had saved, and was still shrinking when it was cut short."""
         from ...results.statuses import Statuses
 
-        run, briefing = self._coordinator.run, self._controller.briefing
-        listed = {*run.findings, *run.covered, *(stored.finding.id for stored in briefing.saved)}
+        run, run_config = self._coordinator.run, self._controller.run_config
+        listed = {*run.findings, *run.covered, *(stored.finding.id for stored in run_config.saved)}
         unreported = [
             stored
             for stored in index.read_all(self._options.directory)[0]
@@ -120,7 +120,7 @@ class Ending:
         try:
             statuses = Statuses([], shipped_bugs.chosen(self._options.known))
         except UsageError:  # The file has changed since the run began.
-            statuses = Statuses([], briefing.issues)
+            statuses = Statuses([], run_config.issues)
         for stored in unreported:
             # Several workers often shrink one bug at once. The next run tells whether it is the same.
             errors = {each.finding.failure.symptom for each in run.findings.values() if each.fails_the_run}

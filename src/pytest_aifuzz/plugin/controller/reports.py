@@ -20,7 +20,7 @@ from ...reporting.timeline import Timeline
 from ...results import shipped_bugs
 from ...results.gitignore import ignore_results
 from ..distributed.coordinator import Coordinator
-from ..item_params import shard_in, slot_of
+from ..item_params import params_of, shard_in
 from ..options import Options
 from ..outcomes import ending_of
 from .failures import Failures
@@ -88,7 +88,7 @@ class Reports:
         return bool(getattr(self._options, name) and (fuzzes or self._config.getoption(f"aifuzz_{name}")))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._may_fuzz = bool(session.testsfailed or not session.items or any(map(slot_of, session.items)))
+        self._may_fuzz = bool(session.testsfailed or not session.items or any(map(params_of, session.items)))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:

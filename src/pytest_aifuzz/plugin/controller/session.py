@@ -10,12 +10,12 @@ import pytest
 
 from ...core.errors import UsageError
 from ...core.messages import printable
-from ...core.shards import Part
+from ...core.shards import Shard
 from ...reporting.summary import Run
 from ...results import history, index, known
 from ..collection import USAGE
 from ..distributed.coordinator import Coordinator
-from ..distributed.link import Briefing, Home
+from ..distributed.link import ControllerPaths, RunConfig
 from ..distributed.workers import Worker, go_on_without_lost_machines, is_remote
 from ..options import Options
 
@@ -44,7 +44,7 @@ class Controller:
             on_disk = {stored.finding.id for stored in saved}
             on_file = {i.id: known.unpack(i) for i in issues if i.reproducer}
             # Every machine has the same known issues, but findings of its own.
-            mine = (options.machine or Part()).indices(len(on_file))
+            mine = (options.machine or Shard()).indices(len(on_file))
             ids = [sorted(on_file)[place] for place in mine]
             saved += [on_file[id] for id in ids if id not in on_disk]
             if options.replay:
@@ -56,12 +56,14 @@ class Controller:
             raise pytest.UsageError(f"aifuzz: {error}") from None
         # A fixed count must give the same cases on every run.
         covered = history.read(options.directory, problems.append) if options.budget else {}
-        home = Home(str(options.directory), str(config.rootpath), str(config.invocation_params.dir))
-        self.briefing = Briefing(seed, _shards(config), home, saved, issues, covered)
+        home = ControllerPaths(
+            str(options.directory), str(config.rootpath), str(config.invocation_params.dir)
+        )
+        self.run_config = RunConfig(seed, _shards(config), home, saved, issues, covered)
         first_only = config.getoption("maxfail") == 1
         run = Run(seed, warnings=problems, known_ids=[issue.id for issue in issues])
         run.timed, run.shard = bool(options.budget), str(options.machine or "")
-        self.coordinator = Coordinator(run, options.budget, self.briefing.shards, first_only, self._say)
+        self.coordinator = Coordinator(run, options.budget, self.run_config.shards, first_only, self._say)
 
     def _say(self, line: str) -> None:
         plugins = self._config.pluginmanager
@@ -74,14 +76,14 @@ class Controller:
                 writer.flush()
 
     def pytest_report_header(self) -> str | None:
-        return f"aifuzz: --aifuzz-seed={self.briefing.seed}" if self._options.budget else None
+        return f"aifuzz: --aifuzz-seed={self.run_config.seed}" if self._options.budget else None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         if is_remote(node) and not self._remote:
             self._remote = True
             go_on_without_lost_machines(self._config.pluginmanager.get_plugin("dsession"), self.coordinator)
-        self.workers.append(Worker(node, self.briefing, self.coordinator))
+        self.workers.append(Worker(node, self.run_config, self.coordinator))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> Any:

@@ -26,7 +26,7 @@ _NAME = r"\w[\w.+-]{0,200}"
 _FILE = re.compile(rf"(patterns|patterns/set-aside|corpus|low|search/{_NAME})/{_NAME}\.(jsonl?|zip|msgpack)")
 
 
-class Parcel(msgspec.Struct):
+class FileBundle(msgspec.Struct):
     #: By folder and by name, their files.
     findings: dict[str, dict[str, bytes]] = {}
     #: By their paths in the directory.
@@ -43,27 +43,27 @@ class Exchange:
         self._findings: set[str] = set()
         self._files: set[str] = set()
 
-    def first_parcel(self, others: Mapping[str, Path]) -> Parcel:
+    def first_bundle(self, others: Mapping[str, Path]) -> FileBundle:
         """`others` are findings from outside the directory, by the names to give their folders."""
-        parcel = self.parcel()
-        parcel.findings |= {name: _contents(folder) for name, folder in others.items()}
-        parcel.files |= self._unseen(_SOURCES)
-        return parcel
+        bundle = self.bundle()
+        bundle.findings |= {name: _contents(folder) for name, folder in others.items()}
+        bundle.files |= self._unseen(_SOURCES)
+        return bundle
 
-    def parcel(self, findings_only: bool = False) -> Parcel:
+    def bundle(self, findings_only: bool = False) -> FileBundle:
         present = {folder.name: folder for folder in folders(self._directory)}
-        parcel = Parcel(dropped=sorted(self._findings.difference(present)))
+        bundle = FileBundle(dropped=sorted(self._findings.difference(present)))
         self._findings.intersection_update(present)
         for name in present.keys() - self._findings:
             with suppress(OSError):  # Another worker has just replaced it.
-                parcel.findings[name] = _contents(present[name])
+                bundle.findings[name] = _contents(present[name])
                 self._findings.add(name)
         size = 0
         for name, data in () if findings_only else self._unseen(_RESULTS):
-            parcel.files[name] = data
+            bundle.files[name] = data
             if (size := size + len(data)) > _MAX_RESULT_BYTES:
                 break
-        return parcel
+        return bundle
 
     def _unseen(self, patterns: tuple[str, ...]) -> Iterator[tuple[str, bytes]]:
         for path in (path for pattern in patterns for path in self._directory.glob(pattern)):
@@ -73,24 +73,24 @@ class Exchange:
                 with suppress(OSError):
                     yield name, path.read_bytes()
 
-    def receive(self, parcel: Parcel) -> list[str]:
+    def receive(self, bundle: FileBundle) -> list[str]:
         """Returns what went wrong."""
         problems = []
-        for name, files in parcel.findings.items():
+        for name, files in bundle.findings.items():
             try:
                 self._add(name, files)
             except OSError as error:
                 problems.append(f"cannot save findings in {self._directory}: {error.strerror}")
-        for name in filter(self._findings.__contains__, parcel.dropped):
+        for name in filter(self._findings.__contains__, bundle.dropped):
             self._findings.remove(name)
             # Its shrunk form may be among those that could not be saved.
             with suppress(OSError, UsageError):
                 if not (problems or read_finding(folder := self._folder(name)).finding.shrunk):
                     discard(folder)
-        for name in filter(_FILE.fullmatch, parcel.files):
+        for name in filter(_FILE.fullmatch, bundle.files):
             self._files.add(name)
             try:
-                write_atomically(self._directory / name, parcel.files[name], durable=False)
+                write_atomically(self._directory / name, bundle.files[name], durable=False)
             except OSError as error:
                 problems.append(f"cannot write to {self._directory}: {error.strerror}")
         return problems

@@ -19,18 +19,18 @@ from ...core.files import seen_from
 from ...core.finding import Stored
 from ...reporting.tally import Update
 from ...results.known import Issue
-from .exchange import Exchange, Parcel
+from .exchange import Exchange, FileBundle
 
-BRIEFING = "aifuzz_briefing"
+RUN_CONFIG = "aifuzz_briefing"
 CHANNEL = "aifuzz_channel"
 #: Only a worker on another machine has this.
-PARCEL = "aifuzz_parcel"
+BUNDLE = "aifuzz_parcel"
 #: In place of a reply, this tells a worker that the run is cancelled.
 CANCEL = b""
-_TRADE_SECONDS = 5.0
+_SYNC_SECONDS = 5.0
 
 
-class Home(msgspec.Struct, frozen=True):
+class ControllerPaths(msgspec.Struct, frozen=True):
     """The controller's paths. Only these mean anything to whoever reads the results."""
 
     directory: str
@@ -41,12 +41,12 @@ class Home(msgspec.Struct, frozen=True):
         return seen_from(Path(self.working), path)
 
 
-class Briefing(msgspec.Struct, frozen=True):
+class RunConfig(msgspec.Struct, frozen=True):
     """What is decided once, so that every process collects the same items and draws the same cases."""
 
     seed: int
     shards: int
-    home: Home
+    home: ControllerPaths
     #: The findings to replay.
     saved: list[Stored] = []
     issues: list[Issue] = []
@@ -80,14 +80,14 @@ class Notice(msgspec.Struct, tag=True):
     misuse: bool = False
 
 
-class Trade(msgspec.Struct, tag=True):
-    parcel: Parcel
+class SyncRequest(msgspec.Struct, tag=True):
+    bundle: FileBundle
     findings_only: bool
     #: The item ends.
     last: bool
 
 
-Message = Begin | Progress | End | Notice | Trade
+Message = Begin | Progress | End | Notice | SyncRequest
 
 
 class Reply(msgspec.Struct):
@@ -98,7 +98,7 @@ class Reply(msgspec.Struct):
     judged_nothing: bool = False
     #: Findings that another item has shown in full already.
     shown: list[str] = []
-    parcel: Parcel | None = None
+    bundle: FileBundle | None = None
 
 
 class Link(Protocol):
@@ -117,23 +117,23 @@ class WorkerLink:
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._fuzzing = self._cancelled = self._closed = False
         self._channel.setcallback(self._receive, endmarker=None)
-        self.briefing = msgspec.msgpack.decode(given.pop(BRIEFING), type=Briefing)
+        self.run_config = msgspec.msgpack.decode(given.pop(RUN_CONFIG), type=RunConfig)
         #: Where this worker keeps findings and corpora.
-        self.directory = Path(self.briefing.home.directory)
+        self.directory = Path(self.run_config.home.directory)
         self._exchange: Exchange | None = None
-        self._traded = time.monotonic()
-        if PARCEL in given:
+        self._synced = time.monotonic()
+        if BUNDLE in given:
             scratch = tempfile.mkdtemp(prefix="aifuzz-")
             config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
-            self._copy_to(Path(scratch), msgspec.msgpack.decode(given.pop(PARCEL), type=Parcel))
+            self._copy_to(Path(scratch), msgspec.msgpack.decode(given.pop(BUNDLE), type=FileBundle))
 
-    def _copy_to(self, directory: Path, parcel: Parcel) -> None:
+    def _copy_to(self, directory: Path, bundle: FileBundle) -> None:
         self.directory, self._exchange = directory, Exchange(directory)
-        if problems := self._exchange.receive(parcel):
+        if problems := self._exchange.receive(bundle):
             raise pytest.UsageError(f"aifuzz: {problems[0]}")
-        self.briefing.saved[:] = [
+        self.run_config.saved[:] = [
             replace(stored, path=stored.path and str(directory / "findings" / Path(stored.path).name))
-            for stored in self.briefing.saved
+            for stored in self.run_config.saved
         ]
 
     def _receive(self, reply: bytes | None) -> None:
@@ -149,19 +149,19 @@ class WorkerLink:
 
     def ask(self, message: Message) -> Reply:
         if not isinstance(message, Notice):
-            if isinstance(message, End) or time.monotonic() > self._traded + _TRADE_SECONDS:
-                self._traded = time.monotonic()
-                self._trade(findings_only=False, last=isinstance(message, End))
+            if isinstance(message, End) or time.monotonic() > self._synced + _SYNC_SECONDS:
+                self._synced = time.monotonic()
+                self._sync(findings_only=False, last=isinstance(message, End))
             self._fuzzing = not isinstance(message, End)
         return self._send(message)
 
     def saved(self) -> None:
-        self._trade(findings_only=True)
+        self._sync(findings_only=True)
 
-    def _trade(self, findings_only: bool, last: bool = False) -> None:
+    def _sync(self, findings_only: bool, last: bool = False) -> None:
         if self._exchange:
-            reply = self._send(Trade(self._exchange.parcel(findings_only), findings_only, last))
-            for problem in self._exchange.receive(reply.parcel or Parcel()):
+            reply = self._send(SyncRequest(self._exchange.bundle(findings_only), findings_only, last))
+            for problem in self._exchange.receive(reply.bundle or FileBundle()):
                 self._send(Notice(f"on a worker: {problem}", warning=True))
 
     def _send(self, message: Message) -> Reply:

@@ -13,7 +13,18 @@ from msgspec.structs import replace
 from ...core.finding import Stored
 from .coordinator import Coordinator
 from .exchange import Exchange
-from .link import BRIEFING, CANCEL, CHANNEL, PARCEL, Briefing, Message, Notice, Progress, Reply, Trade
+from .link import (
+    BUNDLE,
+    CANCEL,
+    CHANNEL,
+    RUN_CONFIG,
+    Message,
+    Notice,
+    Progress,
+    Reply,
+    RunConfig,
+    SyncRequest,
+)
 
 _PRUNE_SECONDS = 60
 
@@ -25,21 +36,21 @@ def is_remote(node: Any) -> bool:
 class Worker:
     """Its messages arrive on a thread of their own."""
 
-    def __init__(self, node: Any, briefing: Briefing, coordinator: Coordinator) -> None:
+    def __init__(self, node: Any, run_config: RunConfig, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
-        self._directory = Path(briefing.home.directory)
+        self._directory = Path(run_config.home.directory)
         self._exchange: Exchange | None = None
         self._pruned = time.monotonic()
         #: Findings to replay that are not in the directory, by the name of their folder on the worker.
         self._outside: dict[str, Path] = {}
         if is_remote(node):
-            paths = (Path(stored.path) for stored in briefing.saved if stored.path)
+            paths = (Path(stored.path) for stored in run_config.saved if stored.path)
             self._outside = {path.name: path for path in paths if path.parent != self._directory / "findings"}
             self._exchange = Exchange(self._directory)
-            node.workerinput[PARCEL] = msgspec.msgpack.encode(self._exchange.first_parcel(self._outside))
+            node.workerinput[BUNDLE] = msgspec.msgpack.encode(self._exchange.first_bundle(self._outside))
         self._channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
         self._channel.setcallback(self._answer)
-        node.workerinput[BRIEFING] = msgspec.msgpack.encode(briefing)
+        node.workerinput[RUN_CONFIG] = msgspec.msgpack.encode(run_config)
 
     def cancel(self) -> None:
         """Interrupt it, as Ctrl-C would."""
@@ -50,7 +61,7 @@ class Worker:
         message = msgspec.msgpack.decode(data, type=Message)
         if isinstance(message, Progress) and self._exchange:
             message.update.findings = [*map(self._at_home, message.update.findings)]
-        reply = self._trade(message) if isinstance(message, Trade) else self._coordinator.ask(message)
+        reply = self._sync(message) if isinstance(message, SyncRequest) else self._coordinator.ask(message)
         with suppress(OSError):
             self._channel.send(msgspec.msgpack.encode(reply))
 
@@ -59,16 +70,16 @@ class Worker:
         folder = self._outside.get(name, self._directory / "findings" / name)
         return replace(stored, path=str(folder) if name and folder.is_dir() else "")
 
-    def _trade(self, trade: Trade) -> Reply:
+    def _sync(self, trade: SyncRequest) -> Reply:
         from ...results.corpus import prune
 
         assert self._exchange
-        for problem in self._exchange.receive(trade.parcel):
+        for problem in self._exchange.receive(trade.bundle):
             self._coordinator.ask(Notice(problem, warning=True))
         if trade.last or time.monotonic() > self._pruned + _PRUNE_SECONDS:
             self._pruned = time.monotonic()
             prune(self._directory)
-        return Reply(parcel=self._exchange.parcel(trade.findings_only))
+        return Reply(bundle=self._exchange.bundle(trade.findings_only))
 
 
 def go_on_without_lost_machines(session: Any, coordinator: Coordinator) -> None:

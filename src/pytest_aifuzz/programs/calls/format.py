@@ -18,14 +18,14 @@ import numpy as np
 
 from ...core import registry
 from ...core.case import Array, Case, definition
-from ...core.context import Trace
+from ...core.context import RunContext
 from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
 from ...core.files import read_text
 from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, Drawn, Exporter, Reducer, Reduction, Undefined
 from ...core.format.diagram import Diagram
 from ...core.format.properties import Property, Substitute
 from ...core.messages import clip, first_line
-from ..ranges import range_hazard, reduces_nothing
+from ..ranges import range_class, reduces_nothing
 from . import properties, reducers
 from .call import Call, Output, Tensor, arrays_of, check
 from .cases import accepted
@@ -93,7 +93,7 @@ class Calls:
         x = np.array([-1, 2], "float32")
         return Case(call, {"x0": x}, expected=[abs(x)], origin="a trivial call", format=self._name)
 
-    def realise(self, program: Any) -> Any:
+    def build(self, program: Any) -> Any:
         try:
             with warnings.catch_warnings(action="ignore"):
                 return build(program) if isinstance(program, Call) else program
@@ -110,7 +110,7 @@ class Calls:
             # If something is wrong, the first case says so.
             with (
                 suppress(Exception),
-                Trace().active(),
+                RunContext().active(),
                 warnings.catch_warnings(action="ignore"),
                 _no_monitor(),
             ):
@@ -144,7 +144,7 @@ class Calls:
     def unnested(self, case: Case) -> list[Case]:
         return []
 
-    def parts(self, case: Case) -> list[Case]:
+    def subcases(self, case: Case) -> list[Case]:
         if self.ops(case)[0].startswith("torch.ops."):
             return []
         try:
@@ -232,7 +232,7 @@ class Calls:
     def families(self, case: Case, shapes: bool = False) -> list[str]:
         return [family(op) for op in self.ops(case)]
 
-    def edition(self, case: Case) -> str:
+    def operator_version(self, case: Case) -> str:
         return ""
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
@@ -278,12 +278,12 @@ class Calls:
         """The library that defines the operator is the reference."""
         return True
 
-    def hazard(self, case: Case) -> str:
+    def value_class(self, case: Case) -> str:
         if any(tensor.data == b"" for tensor in getattr(definition(case), "tensors", {}).values()):
             return EMPTY_CONSTANTS
         try:
             if reduces_nothing(self.tensors(case), case.expected):
                 return EMPTY_REDUCTION
-            return range_hazard(self.tensors(case), lambda: self._ask("why_undefined", case)[1])
+            return range_class(self.tensors(case), lambda: self._ask("why_undefined", case)[1])
         except Unevaluable:
             return ""

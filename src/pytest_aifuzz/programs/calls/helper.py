@@ -15,7 +15,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...core.context import EXPORT, current_trace, in_test_body
+from ...core.context import EXPORT, current_context, in_test_body
 from ...core.errors import HarnessError, InvalidProgram, RemoteError
 from ...core.messages import headline
 from ...remote.interpreter import Died, Interpreter
@@ -87,7 +87,7 @@ def ask(function: str, library: str, program: Any, *arguments: Any) -> Any:
         from . import reference
 
         # If the library dies here on a program of ours, that is not the test's fault.
-        trace = current_trace()
-        with trace.at(replace(trace.place, phase=EXPORT) if isinstance(program, bytes) else trace.place):
+        trace = current_context()
+        with trace.at(replace(trace.site, phase=EXPORT) if isinstance(program, bytes) else trace.site):
             return getattr(reference, function)(library, program, *arguments)
     return _HELPER.call(function, library, program, *arguments)

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ...core.case import Array, Case
-from ...core.context import current_trace
+from ...core.context import current_context
 from ...core.errors import Unevaluable
 from ...core.format.fallback import Fallback
 
@@ -41,5 +41,5 @@ def run_alone(
         fallback(Case(helper.make_model(graph, opset_imports=imports, ir_version=ir_version), inputs))
     )
     operator = ".".join(filter(None, (node.domain, node.op_type)))
-    current_trace().note(f"the reference lacks {operator}, so that is judged against its unoptimised run")
+    current_context().note(f"the reference lacks {operator}, so that is judged against its unoptimised run")
     return tuple(next(results) if name else np.empty(0) for name in node.output)

@@ -33,7 +33,7 @@ from .graph import Graph, evaluated
 from .node import CONTROL, Node, attributes_of, schema
 from .reference import kernel
 from .structure import require_existing_opsets, require_same_interface
-from .value_classes import hazard
+from .value_classes import value_class
 
 #: Operators that compilers import with the code of another.
 _FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}
@@ -69,9 +69,9 @@ class Onnx:
             onnx.parser.parse_model(source), {"x": np.array([-1, 2], "float32")}, origin="a trivial graph"
         )
 
-    def hazard(self, case: Case) -> str:
+    def value_class(self, case: Case) -> str:
         try:
-            return hazard(evaluated(case).unrolled()[0])
+            return value_class(evaluated(case).unrolled()[0])
         except Unevaluable:
             return ""
 
@@ -90,7 +90,7 @@ class Onnx:
     def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
         return standard.contradicts_declaration(case.program, outputs) or standard.fixes_values(case)
 
-    def realise(self, program: onnx.ModelProto) -> onnx.ModelProto:
+    def build(self, program: onnx.ModelProto) -> onnx.ModelProto:
         return program
 
     def prepare(self, export: str) -> None:
@@ -102,7 +102,7 @@ class Onnx:
     def to_onnx(self, case: Case) -> Case:
         return case
 
-    def parts(self, case: Case) -> list[Case]:
+    def subcases(self, case: Case) -> list[Case]:
         return []
 
     def unnested(self, case: Case) -> list[Case]:
@@ -162,7 +162,7 @@ class Onnx:
             return ["Reduce over no axis"]
         return ["Pool" if shapes and op in _POOLS else _FAMILIES.get(op, op) for op in ops]
 
-    def edition(self, case: Case) -> str:
+    def operator_version(self, case: Case) -> str:
         graph = Graph.of(case)
         node = graph.nodes[0]
         rules = len(graph.nodes) == 1 and schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)

@@ -58,7 +58,7 @@ def find_models(path: Path) -> list[Path]:
 
 def read(path: Path, limit: int = MAX_MODEL_BYTES) -> onnx.ModelProto:
     """Binary, with any external data beside it, or ONNX text."""
-    model = skim(path, limit)
+    model = skip_baseline(path, limit)
     with _reading(path):
         _load_external_data(model, path, limit)
         leniency.sort_nodes(model.graph)
@@ -69,7 +69,7 @@ def read(path: Path, limit: int = MAX_MODEL_BYTES) -> onnx.ModelProto:
     return model
 
 
-def skim(path: Path, limit: int) -> onnx.ModelProto:
+def skip_baseline(path: Path, limit: int) -> onnx.ModelProto:
     """The model without its external data, and unchecked."""
     textual = path.suffix.lower() in _TEXT_SUFFIXES
     with _reading(path):

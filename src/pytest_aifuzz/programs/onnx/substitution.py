@@ -18,7 +18,7 @@ from .editing import edited, leaves, set_leaves
 from .graph import Graph, element_type, evaluated
 from .node import DTYPES, Node, attributes_of, encode_attributes, with_attribute
 from .properties import formal_operands
-from .value_classes import hazard
+from .value_classes import value_class
 
 #: The first few of each are the most telling, since a costly compiler is tried on no more.
 _UNARY = (
@@ -131,7 +131,7 @@ def substitutes(case: Case) -> Iterator[Substitute]:
         return
     if len(graph.nodes) > _MAX_NODES or any(node.nested for node in graph.nodes):
         return
-    if len(graph.nodes) == 1 and hazard(graph) in (BEYOND_24_BITS, BEYOND_32_BITS, NO_WRAP_AROUND):
+    if len(graph.nodes) == 1 and value_class(graph) in (BEYOND_24_BITS, BEYOND_32_BITS, NO_WRAP_AROUND):
         yield from _integer_probes(graph, case.origin)
         return
     for index, node in enumerate(graph.nodes):
@@ -157,7 +157,7 @@ def _replace(index: int, node: Node, graph: Graph) -> None:
 
 def _integer_probes(graph: Graph, origin: str) -> Iterator[Substitute]:
     """Plain operators on integers of the kind that the node gets wrong, which its own operands may not be."""
-    (node,), kind = graph.nodes, hazard(graph)
+    (node,), kind = graph.nodes, value_class(graph)
     tensors = [graph.values[name] for name in sorted(_data(graph))]
     integers = [x for x in tensors if x.dtype.kind in "iu" and x.size]
     if not integers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION
-from ..ranges import range_hazard, reduces_nothing
+from ..ranges import range_class, reduces_nothing
 from .graph import Graph
 from .node import Node
 from .reference import kernel, operands_of
@@ -29,7 +29,7 @@ def long_shifts(graph: Graph) -> list[str]:
     return [name for name in amounts if ((by := graph.values[name]) % (8 * by.itemsize) != by).any()]
 
 
-def hazard(graph: Graph) -> str:
+def value_class(graph: Graph) -> str:
     """`graph` must be evaluated. The ends of a slice are not data, and are often huge on purpose."""
     literals = (graph.values[node.outputs[0]] for node in graph.nodes if node.op == "Constant")
     if empty_constants(graph) or any(x.ndim > 1 and not x.size for x in literals):
@@ -44,7 +44,7 @@ def hazard(graph: Graph) -> str:
         for name in (*node.inputs[: 1 if node.op == "Slice" else None], *node.outputs)
     }
     arrays = [x for name in data if isinstance(x := graph.values.get(name), np.ndarray)]
-    return range_hazard(arrays, lambda: _wraps(graph))
+    return range_class(arrays, lambda: _wraps(graph))
 
 
 def _is_empty_reduction(graph: Graph, node: Node) -> bool:

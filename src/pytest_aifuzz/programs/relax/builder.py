@@ -18,7 +18,7 @@ from ..tir.nodes import Arith, Kernel, Scalar
 from ..tir.scalars import BINARY
 from ..tvmscript import without_stacks
 from . import nodes as n
-from .grafting import Donor, placeholder
+from .grafting import RecordedPattern, placeholder
 
 #: Called with each binding and the type that TVM has inferred for it.
 Observer = Callable[[n.Binding, Any], None]
@@ -43,7 +43,7 @@ def _prim_func(kernel: Kernel) -> Any:
 
 
 def build(program: n.Program, observe: Observer | None = None) -> Any:
-    donor = Donor(program) if program.foreign else None
+    donor = RecordedPattern(program) if program.foreign else None
     blocks = relax.BlockBuilder()
     members = {name: blocks.add_func(_prim_func(kernel), name) for name, kernel in program.kernels.items()}
     # A function is declared before it is defined, so that it can call itself.

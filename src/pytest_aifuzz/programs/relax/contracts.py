@@ -158,7 +158,7 @@ def describe(step: n.Step) -> str:
     return f"{step.name}({arguments})" if arguments else step.name
 
 
-def hazard(program: n.Program) -> str:
+def value_class(program: n.Program) -> str:
     """Why running the program's passes could do more than rewrite it, or ""."""
     for step in program.steps:
         if not re.fullmatch(r"[A-Z]\w*", step.name, re.ASCII) or FORBIDDEN.fullmatch(step.name):

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from ...core.case import Array, Case, definition
-from ...core.context import current_trace
+from ...core.context import current_context
 from ...core.errors import HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.format import Drawn, Exporter, Format, Reducer, Undefined
 from ...core.format.diagram import Diagram
@@ -90,7 +90,7 @@ class Relax:
         program = n.Program(functions={"main": n.Function({"x": type}, body)})
         return cases.case_of(program, {"x": np.array([-1, 2], "float32")}, "a trivial program")
 
-    def realise(self, program: Any) -> Any:
+    def build(self, program: Any) -> Any:
         """A program that is wrong on purpose has no IRModule, so it is given as TVMScript."""
         if not isinstance(program, n.Program):
             return program
@@ -103,7 +103,7 @@ class Relax:
         try:
             return build(program)
         except Exception as error:
-            if isinstance(error, HarnessError) or current_trace().place.compiler:
+            if isinstance(error, HarnessError) or current_context().site.compiler:
                 raise
             raise Unsupported(f"TVM refuses this well-typed program: {headline(error)}") from error
 
@@ -119,7 +119,7 @@ class Relax:
     def unnested(self, case: Case) -> list[Case]:
         return []
 
-    def parts(self, case: Case) -> list[Case]:
+    def subcases(self, case: Case) -> list[Case]:
         program = program_of(case)
         if program.trials == 1:
             return []
@@ -206,7 +206,7 @@ class Relax:
     def families(self, case: Case, shapes: bool = False) -> list[str]:
         return [re.sub(r"[123]d$", "", op) for op in self.ops(case) if op not in ("alias", "item")]
 
-    def edition(self, case: Case) -> str:
+    def operator_version(self, case: Case) -> str:
         return ""
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
@@ -271,7 +271,7 @@ class Relax:
         """No other compiler takes Relax."""
         return True
 
-    def hazard(self, case: Case) -> str:
+    def value_class(self, case: Case) -> str:
         return ""
 
 

@@ -33,7 +33,7 @@ def signature(function: Any) -> tuple[list[tuple[str, n.Type]], n.Type, dict[str
     return parameters, reader.type(function.ret_ty), symbols
 
 
-class Donor:
+class RecordedPattern:
     def __init__(self, program: n.Program) -> None:
         assert program.foreign
         self._part = program.foreign

@@ -68,7 +68,7 @@ def case_of(program: Program, inputs: Mapping[str, Array], origin: str, thorough
             raise Undefined(f"uninitialised: some elements of the output {name} are never written")
     case = Case(program, inputs, expected=_arrays(results), origin=origin, format="tir")
     if thorough:
-        must_keep_its_word(program.kernel, inputs, case.expected)
+        check_no_race(program.kernel, inputs, case.expected)
     return case
 
 
@@ -105,7 +105,7 @@ def jittered(kernel: Kernel, inputs: Mapping[str, Array], amplitude: float) -> I
             yield from itertools.cycle(pair)
 
 
-def must_keep_its_word(kernel: Kernel, inputs: Mapping[str, Array], expected: Sequence[Array]) -> None:
+def check_no_race(kernel: Kernel, inputs: Mapping[str, Array], expected: Sequence[Array]) -> None:
     """Raise `Undefined` if the order of a block's instances matters, though its axes say that it does not."""
     if difference(kernel, expected, _arrays(checked_run(kernel, inputs, backwards=True))):
         raise Undefined(

@@ -13,13 +13,13 @@ import msgspec
 import numpy as np
 
 from ...core.case import Array, Case, definition
-from ...core.context import EXPORT, current_trace
+from ...core.context import EXPORT, current_context
 from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
 from ...core.format import Drawn, Exporter, Format, Reducer, Reduction, Undefined
 from ...core.format.diagram import Diagram
 from ...core.format.properties import Property, Substitute
 from ...core.messages import headline, printable
-from ...core.outcome import Place
+from ...core.outcome import FailureSite
 from ..tvmscript.verbatim import assignment
 from . import cases, drawing, memory, properties, reading, reducers, scheduling, trees
 from . import nodes as n
@@ -83,12 +83,12 @@ class Tir:
             Program(source=_TRIVIAL), {"A": np.array([-1, 2], "float32")}, "a trivial program"
         )
 
-    def realise(self, program: Any) -> Any:
+    def build(self, program: Any) -> Any:
         """The module after the schedule steps. If one of them kills the process, that is not the test's doing."""
         if not isinstance(program, Program):
             return program.module if isinstance(program, Transformed) else program
         try:
-            with current_trace().at(Place(phase=EXPORT)):
+            with current_context().at(FailureSite(phase=EXPORT)):
                 return scheduling.module(program)
         except Exception as error:
             raise Unsupported(f"TVM refuses the program: {headline(error)}") from error
@@ -103,7 +103,7 @@ class Tir:
     def to_onnx(self, case: Case) -> Case:
         raise Unsupported("a TIR program cannot be exported to ONNX")
 
-    def parts(self, case: Case) -> list[Case]:
+    def subcases(self, case: Case) -> list[Case]:
         return []
 
     def unnested(self, case: Case) -> list[Case]:
@@ -182,7 +182,7 @@ class Tir:
         ops = self.ops(case)
         return [op for op in ops if op not in ("store", "update")] or ops
 
-    def edition(self, case: Case) -> str:
+    def operator_version(self, case: Case) -> str:
         return ""
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
@@ -215,7 +215,7 @@ class Tir:
     def undefined(self, case: Case) -> Undefined:
         kernel = program_of(case).kernel
         try:
-            cases.must_keep_its_word(kernel, case.inputs, case.expected)
+            cases.check_no_race(kernel, case.inputs, case.expected)
         except memory.Undefined as error:
             return Undefined((str(error),) * len(trees.outputs(kernel)), str(error))
         return Undefined(("",) * len(case.expected))
@@ -239,7 +239,7 @@ class Tir:
         """No other compiler takes TIR."""
         return True
 
-    def hazard(self, case: Case) -> str:
+    def value_class(self, case: Case) -> str:
         return ""
 
 

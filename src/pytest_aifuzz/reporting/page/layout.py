@@ -65,9 +65,9 @@ def _boxes(diagram: Diagram) -> list[Spot]:
     return spots
 
 
-def _settle(row: list[Spot], wishes: list[float]) -> None:
+def _settle(row: list[Spot], run_options: list[float]) -> None:
     """Each as near to its wish as its neighbours allow. Those that would overlap move as one."""
-    order = sorted(zip(row, wishes, strict=True), key=lambda pair: pair[1])
+    order = sorted(zip(row, run_options, strict=True), key=lambda pair: pair[1])
     row[:] = [spot for spot, _ in order]
     offsets = [0.0]
     for left, right in pairwise(row):

@@ -47,7 +47,7 @@ class _Index(Versioned):
     operators: dict[str, Entry]
 
 
-class Shelf:
+class InstanceArchive:
     """Holds the file's bytes, so that neither a fork nor a new file in its place disturbs it."""
 
     def __init__(self, data: bytes) -> None:
@@ -69,7 +69,7 @@ class Shelf:
         self._members = {op: str(number) for number, op in enumerate(index.operators)}
 
     @classmethod
-    def read(cls, path: Path) -> Shelf:
+    def read(cls, path: Path) -> InstanceArchive:
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise Damaged(f"it is larger than the limit of {MAX_FILE_BYTES >> 20:,} MB")
@@ -103,6 +103,6 @@ def encode(label: Label, instances: Iterable[Instance]) -> bytes:
     return buffer.getvalue()
 
 
-def write(path: Path, label: Label, instances: Iterable[Instance]) -> Shelf:
+def write(path: Path, label: Label, instances: Iterable[Instance]) -> InstanceArchive:
     write_atomically(path, data := encode(label, instances))
-    return Shelf(data)
+    return InstanceArchive(data)

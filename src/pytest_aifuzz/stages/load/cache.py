@@ -16,7 +16,7 @@ from ...core import notices
 from ...core.files import spool, write_atomically
 from ...core.files.cache import folder, making
 from . import archive
-from .archive import Damaged, Label, Shelf
+from .archive import Damaged, InstanceArchive, Label
 from .instance import Instance
 from .recording import BUILT_IN
 
@@ -39,7 +39,7 @@ def version_of(library: str) -> str:
         return "unknown"
 
 
-def built_in(library: str) -> list[Shelf]:
+def built_in(library: str) -> list[InstanceArchive]:
     """A source that cannot be recorded is named in a warning, and left out."""
     labels = (
         Label(library=library, version=version_of(library), source=source, recorder=_recorder_hash())
@@ -48,14 +48,14 @@ def built_in(library: str) -> list[Shelf]:
     return [found for label in labels if (found := _cached(label))]
 
 
-def _read(path: Path, label: Label) -> Shelf | None:
+def _read(path: Path, label: Label) -> InstanceArchive | None:
     with suppress(Damaged):
-        if (found := Shelf.read(path)).label == label:
+        if (found := InstanceArchive.read(path)).label == label:
             return found
     return None
 
 
-def _cached(label: Label) -> Shelf | None:
+def _cached(label: Label) -> InstanceArchive | None:
     path = folder() / f"{label.library}-{label.version}-{label.source}-{label.recorder}.zip"
     if found := _read(path, label):
         return found
@@ -68,7 +68,7 @@ def _cached(label: Label) -> Shelf | None:
                 write_atomically(path, data)
         except OSError as error:
             notices.warn(f"cannot keep the instances in {path.parent} ({error.strerror}); set AIFUZZ_CACHE")
-        return Shelf(data)
+        return InstanceArchive(data)
 
 
 def _record(label: Label, again: bool) -> tuple[bytes, bool]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...core import notices
 from . import cache
-from .archive import Damaged, Shelf
+from .archive import Damaged, InstanceArchive
 from .instance import Instance
 
 FOLDER = "corpus"
@@ -16,11 +16,11 @@ FOLDER = "corpus"
 _KEPT_OPERATORS = 16
 
 
-def mined(library: str, directory: Path | None) -> list[Shelf]:
+def mined(library: str, directory: Path | None) -> list[InstanceArchive]:
     shelves = []
     for path in sorted((directory / FOLDER).glob(f"{library}-*.zip")) if directory else ():
         try:
-            shelves.append(Shelf.read(path))
+            shelves.append(InstanceArchive.read(path))
         except Damaged as error:
             notices.warn(
                 f"cannot read {path}, so its instances are left out; run `aifuzz mine` again: {error}"
@@ -29,7 +29,7 @@ def mined(library: str, directory: Path | None) -> list[Shelf]:
 
 
 class Corpus:
-    def __init__(self, shelves: Sequence[Shelf]) -> None:
+    def __init__(self, shelves: Sequence[InstanceArchive]) -> None:
         self._shelves = shelves
         self.instances = lru_cache(_KEPT_OPERATORS)(self._decode)
         #: By operator. An instance that two sources have counts twice.

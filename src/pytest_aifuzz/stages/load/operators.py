@@ -11,10 +11,10 @@ from pathlib import Path
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from ...core.case import Case, Lineage, descended
+from ...core.case import Case, Lineage, with_lineage
 from ...core.errors import HarnessError, UsageError
 from ...core.settings import Selection
-from .. import Cases, Covered, Source
+from .. import Cases, Covered, Generator
 from .corpus import Corpus
 from .instance import Instance
 from .order import Order
@@ -75,7 +75,7 @@ class _Pool:
         if not (made or self._fits(instance.dtypes)):
             return None
         origin = instance.test + f", varied in {' and '.join(made)}" * bool(made)
-        return descended(case, origin, Lineage(instance.op, instance.id, bool(made)))
+        return with_lineage(case, origin, Lineage(instance.op, instance.id, bool(made)))
 
 
 class _Ordered:
@@ -109,7 +109,7 @@ class _Ordered:
         return case
 
 
-class _Operators(Source):
+class _Operators(Generator):
     def __init__(self, library: str, directory: Path | None) -> None:
         self._library = library
         self._directory = directory
@@ -117,7 +117,7 @@ class _Operators(Source):
             f".variation.{'onnx' if library == 'onnx' else 'calls'}", __package__
         )
         self.dtypes = self._variations.DTYPES
-        self.examples = Source.examples if library == "onnx" else 10
+        self.examples = Generator.examples if library == "onnx" else 10
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -159,5 +159,5 @@ class _Operators(Source):
         return operators()
 
 
-def source(format: str, directory: Path | None) -> Source:
+def source(format: str, directory: Path | None) -> Generator:
     return _Operators(format, directory)

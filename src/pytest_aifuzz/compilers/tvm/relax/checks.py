@@ -8,7 +8,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from ....core import registry
-from ....core.case import Array, Case, definition, format_of, pristine
+from ....core.case import Array, Case, definition, format_of, original_of
 from ....core.errors import Unsupported, UsageError
 from ....oracles.compiler import Compiler
 from ....oracles.outputs import tolerance_of
@@ -29,13 +29,13 @@ def _without_passes(case: Case) -> Case:
         return case
     if program.foreign:
         raise Unsupported("the program has a recorded part, on which only passes can be run")
-    format_of(case).realise(program)
+    format_of(case).build(program)
     return Case(replace(program, steps=()), case.inputs, origin=case.origin, format=case.format)
 
 
 def _check(case: Case, compiler: Compiler | None, names: Collection[str], needs: str) -> None:
     __tracebackhide__ = True
-    case, compiler = _without_passes(pristine(case)), compiler or _tvm()
+    case, compiler = _without_passes(original_of(case)), compiler or _tvm()
     routes = (
         [p for p in compiler._backend.pipelines(case) if p.name in names] if case.format == "relax" else []
     )

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from ....core.backend import Backend, Pipeline
 from ....core.case import Array, Case, definition, format_of
-from ....core.context import Trace, current_trace
+from ....core.context import RunContext, current_context
 from ....core.errors import RemoteError, Unsupported
 from ....core.format.contract import Promise
 from ....core.messages import clip, first_line, headline, normalise, raise_if_our_fault
@@ -98,8 +98,8 @@ def _for_script(program: Program, plain: dict[str, Any], named: Sequence[str]) -
 
 def _lot(program: Any) -> int | None:
     """A number that decides which builds a program gets, or None if it gets them all."""
-    wishes = current_trace().wishes
-    hurried = isinstance(program, Program) and wishes.quick and not wishes.focus
+    run_options = current_context().run_options
+    hurried = isinstance(program, Program) and run_options.fast_settings and not run_options.focus
     return zlib.crc32(msgspec.json.encode(program.functions)) if hurried else None
 
 
@@ -174,7 +174,7 @@ def _module(case: Case) -> Any:
         raise
 
 
-def _after_steps(case: Case, pipeline: Pipeline, trace: Trace) -> Any:
+def _after_steps(case: Case, pipeline: Pipeline, trace: RunContext) -> Any:
     try:
         return stepping.transformed(case, pipeline, trace)
     except Exception as error:
@@ -187,7 +187,7 @@ def _lost_extents(module: Any, lifted: Any) -> bool:
 
 
 @contextmanager
-def _unless_types_were_lost(module: Any, lifted: Any, trace: Trace) -> Iterator[None]:
+def _unless_types_were_lost(module: Any, lifted: Any, trace: RunContext) -> Iterator[None]:
     """A value that has lost its type makes an error of another kind in each operator that reads it."""
     try:
         yield
@@ -198,7 +198,7 @@ def _unless_types_were_lost(module: Any, lifted: Any, trace: Trace) -> Iterator[
             message = "a local function loses its symbolic extents"
         else:
             raise
-        raise Failed(Failure(Verdict.CRASH, trace.place, message, message, headline(error))) from error
+        raise Failed(Failure(Verdict.CRASH, trace.site, message, message, headline(error))) from error
 
 
 @contextmanager
@@ -211,7 +211,7 @@ def _unless_a_limit(case: Case) -> Iterator[None]:
     except Exception as error:
         program = definition(case)
         if isinstance(program, Program) and program.verbatim:
-            lowering = current_trace().place.phase == "compile" and NOT_LOWERED.search(str(error))
+            lowering = current_context().site.phase == "compile" and NOT_LOWERED.search(str(error))
             if lowering and (reason := contracts.not_lowered(program)):
                 raise Unsupported(f"TVM cannot lower {reason}") from error
             if SCRIPT_FAULTS.search(first_line(error)):
@@ -219,7 +219,7 @@ def _unless_a_limit(case: Case) -> Iterator[None]:
         raise
 
 
-def _wrong_answer(error: Exception, case: Case, pipeline: Pipeline, trace: Trace) -> Failed:
+def _wrong_answer(error: Exception, case: Case, pipeline: Pipeline, trace: RunContext) -> Failed:
     """The failure for an `AssertionError` of one of our steps."""
     message, _, detail = str(error).partition("\n")
     key = normalise(message, format_of(case).names(case)) if "ill-formed" in message else message
@@ -230,7 +230,7 @@ def _wrong_answer(error: Exception, case: Case, pipeline: Pipeline, trace: Trace
         message += f" ({faulty.fault})"
     # No build can do without that pass, so a search would not find it guilty.
     blame = (_LIFT,) * message.startswith(f"{_LIFT} ")
-    return Failed(Failure(Verdict.MISMATCH, trace.place, message, key, clip(detail), blame))
+    return Failed(Failure(Verdict.MISMATCH, trace.site, message, key, clip(detail), blame))
 
 
 class Runner:
@@ -239,7 +239,7 @@ class Runner:
     def __init__(self) -> None:
         self._built: tuple[object, Any, tuple[Any, Any]] | None = None
 
-    def run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         try:
             with trace.active(), without_stacks(), _unless_a_limit(case):
                 if (
@@ -259,11 +259,11 @@ class Runner:
                 raise
             raise _wrong_answer(error, case, pipeline, trace) from None
 
-    def _build_and_run(self, case: Case, pipeline: Pipeline, trace: Trace) -> list[Array]:
+    def _build_and_run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         import tvm
 
         options, program = pipeline.options, definition(case)
-        target = target_for(options["target"], trace.wishes)
+        target = target_for(options["target"], trace.run_options)
         key = (program, pipeline, target) if isinstance(program, Program) else object()
         if self._built is None or self._built[0] != key or options.get("steps"):
             self._built = None
@@ -381,7 +381,7 @@ def _source(functions: Sequence[Callable[..., Any]], lines: Sequence[str], phase
 
 
 @contextmanager
-def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[None]:
+def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: RunContext) -> Iterator[None]:
     """Give the errors of another interpreter the meaning that they have in this one."""
     try:
         with _unless_a_limit(case):
@@ -391,7 +391,7 @@ def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace
         if type(error).__name__ == "AssertionError" and error.starts_in_driver:
             raise _wrong_answer(error, case, pipeline, trace) from None
         program = definition(case)
-        parsing = type(error).__name__ == "DiagnosticError" and trace.place.phase == "import"
+        parsing = type(error).__name__ == "DiagnosticError" and trace.site.phase == "import"
         # Another release may spell an operator or an attribute in another way, or lack it.
         if parsing and pipeline.name not in ("parser", "rejection") and not _is_about_types(error, program):
             raise Unsupported(f"TVM refuses the program: {headline(error)}") from error

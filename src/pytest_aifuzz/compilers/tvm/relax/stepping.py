@@ -11,7 +11,7 @@ import numpy as np
 
 from ....core.backend import Pipeline
 from ....core.case import Array, Case, definition
-from ....core.context import Trace
+from ....core.context import RunContext
 from ....core.errors import Unevaluable, Unsupported
 from ....core.messages import headline
 from ....programs.relax import contracts
@@ -33,7 +33,7 @@ def _module(case: Case) -> Any:
     return case.program
 
 
-def _changes(case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[tuple[str, Any]]:
+def _changes(case: Case, pipeline: Pipeline, trace: RunContext) -> Iterator[tuple[str, Any]]:
     """Each pass that changed the module, with its result."""
     import tvm_ffi
 
@@ -54,7 +54,7 @@ def _changes(case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[tuple[str
                 yield name, module
 
 
-def transformed(case: Case, pipeline: Pipeline, trace: Trace) -> Any:
+def transformed(case: Case, pipeline: Pipeline, trace: RunContext) -> Any:
     results = [module for _, module in _changes(case, pipeline, trace)]
     return results[-1] if results else case.program
 
@@ -68,7 +68,7 @@ def _run(module: Any, case: Case) -> list[Array]:
     return checked_run(program, dict(zip(program.main.parameters, case.inputs.values(), strict=True)))
 
 
-def interpreted(case: Case, pipeline: Pipeline, trace: Trace) -> list[Array] | None:
+def interpreted(case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array] | None:
     """The outputs after the passes, or None if it takes a build to tell whether they are right."""
     outputs: list[Array] | None = case.expected
     for name, module in _changes(case, pipeline, trace):

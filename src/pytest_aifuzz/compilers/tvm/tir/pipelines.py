@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ....core.backend import Pipeline
 from ....core.case import Case
-from ....core.context import current_trace
+from ....core.context import current_context
 from ....programs.tir import cases, steps, trees
 from ....programs.tir.lifting import program_of
 from ....programs.tir.nodes import BY_VALUE
@@ -56,18 +56,22 @@ def of_steps(program: Program) -> Pipeline:
 
 def pipelines(case: Case, target: str, gpu: bool, named: Sequence[str]) -> list[Pipeline]:
     """`target` is the user's choice, and `gpu` says whether that is one. `named` are passes to run by hand."""
-    program, wishes = program_of(case), current_trace().wishes
-    focus, lot = wishes.focus and wishes.focus.pipeline, zlib.crc32(msgspec.json.encode(program))
+    program, run_options = program_of(case), current_context().run_options
+    focus, lot = run_options.focus and run_options.focus.pipeline, zlib.crc32(msgspec.json.encode(program))
     if focus and focus.name == STEPS:
         return [of_steps(program)]
     asked = [*dict.fromkeys([*program.passes, *named])]
-    asserts = focus.options.get("asserts", True) if focus else lot % _ASSERT_ODDS == 0 or not wishes.quick
+    asserts = (
+        focus.options.get("asserts", True)
+        if focus
+        else lot % _ASSERT_ODDS == 0 or not run_options.fast_settings
+    )
 
     def route(name: str, on: Any, runs: bool = True) -> Pipeline:
         options = {"target": on, "named": list(named), "asked": asked, "asserts": asserts}
         return Pipeline(name, options, runs=runs, export="tir")
 
-    routes = [plainest(target, gpu)] if program != program.plain or named or wishes.focus else []
+    routes = [plainest(target, gpu)] if program != program.plain or named or run_options.focus else []
     if program.target == "llvm":
         routes.append(route(SCHEDULED, "llvm" if gpu else target))
     elif program.target == "c":
@@ -86,9 +90,9 @@ def pipelines(case: Case, target: str, gpu: bool, named: Sequence[str]) -> list[
         if not re.search(r"(thread|block)Idx|DefaultGPUSchedule", repr([program.text, program.steps, asked])):
             unjudged = (NVCC, POCL, DEVICE)  # It has no kernel for the device.
         routes = [replace(r, runs=r.runs and not script.unrunnable) for r in routes if r.name not in unjudged]
-    if not (wishes.quick or any(route.runs for route in routes if route.name != UNSCHEDULED)):
-        current_trace().note(f"only its source for {program.target} was generated")
-    if not wishes.quick or wishes.focus:
+    if not (run_options.fast_settings or any(route.runs for route in routes if route.name != UNSCHEDULED)):
+        current_context().note(f"only its source for {program.target} was generated")
+    if not run_options.fast_settings or run_options.focus:
         return routes
     return [route for route in routes if lot % _ODDS.get(route.name, 1) == 0]
 

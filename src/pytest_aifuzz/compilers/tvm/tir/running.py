@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from ....core.backend import Backend, Pipeline
 from ....core.case import Array, Case, definition
-from ....core.context import UNOPTIMISED_RUN, Trace
+from ....core.context import UNOPTIMISED_RUN, RunContext
 from ....core.errors import RemoteError, Unsupported
 from ....core.messages import failure_of, headline, raise_if_our_fault
-from ....core.outcome import Failed, Failure, Place, Verdict
+from ....core.outcome import Failed, Failure, FailureSite, Verdict
 from ....programs.tir import cases, scheduling, steps
 from ....programs.tir.program import Program
 from .. import baseline
@@ -54,25 +54,25 @@ def _refusal(error: Exception) -> Unsupported:
 
 
 @contextmanager
-def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: Trace) -> Iterator[None]:
+def remote_errors(backend: Backend, case: Case, pipeline: Pipeline, trace: RunContext) -> Iterator[None]:
     """Give the errors of another interpreter the meaning that they have in this one."""
     try:
         yield
     except RemoteError as error:
         raise_if_our_fault(error, backend.name)
-        if trace.place.phase == "import":
+        if trace.site.phase == "import":
             raise _refusal(error) from error
-        if trace.place.phase != UNOPTIMISED_RUN:
+        if trace.site.phase != UNOPTIMISED_RUN:
             _raise_if_declined(error, routes.planned(case, pipeline), backend)
         if type(error).__name__ == "AssertionError" and error.starts_in_driver:
             message, _, detail = str(error).partition("\n")
-            raise Failed(Failure(Verdict.MISMATCH, trace.place, message, detail=detail)) from None
+            raise Failed(Failure(Verdict.MISMATCH, trace.site, message, detail=detail)) from None
         raise
 
 
 class Run:
     def __init__(
-        self, backend: Backend, case: Case, pipeline: Pipeline, trace: Trace, exact: bool = False
+        self, backend: Backend, case: Case, pipeline: Pipeline, trace: RunContext, exact: bool = False
     ) -> None:
         #: The steps that TVM refused, with its reasons.
         self.refusals: dict[str, str] = {}
@@ -102,8 +102,8 @@ class Run:
         return outputs is not expected and bool(cases.difference(self._program.kernel, expected, outputs))
 
     @property
-    def _at_the_steps(self) -> Place:
-        return Place(self._backend.name, routes.of_steps(self._program), "compile")
+    def _at_the_steps(self) -> FailureSite:
+        return FailureSite(self._backend.name, routes.of_steps(self._program), "compile")
 
     def _builds_right(self, module: Any) -> bool:
         place = self._at_the_steps
@@ -129,9 +129,9 @@ class Run:
         try:
             yield
         except Exception as error:
-            if self._trace.place.phase != UNOPTIMISED_RUN:
+            if self._trace.site.phase != UNOPTIMISED_RUN:
                 _raise_if_declined(error, self._program, self._backend)
-            failure = failure_of(error, self._case, self._trace.place, self._backend)
+            failure = failure_of(error, self._case, self._trace.site, self._backend)
             raise Failed(replace(failure, blame=tuple(suspects[:1]))) from error
 
     def _scheduled(self) -> Any:
@@ -169,7 +169,7 @@ class Run:
 
         program, trace, watch = self._program, self._trace, self._watch
         named, config, hosts = pipeline.options["target"], program.config, list[str]()
-        target = target_for(named, trace.wishes)
+        target = target_for(named, trace.run_options)
         if target != named and not pipeline.options.get("asserts"):
             config = config | {"tirx.disable_assert": True}
         instruments = [watch.instrument(), *[builds.launches(hosts)] * (pipeline.name == POCL)]
@@ -204,7 +204,7 @@ class Run:
                 return self._compared(library, plain) if plain else self._execute(library, pipeline, hosts)
             except AssertionError as error:
                 message, _, detail = str(error).partition("\n")
-        raise Failed(Failure(Verdict.MISMATCH, trace.place, message, detail=detail))
+        raise Failed(Failure(Verdict.MISMATCH, trace.site, message, detail=detail))
 
     def _compared(self, library: Any, plain: Any) -> list[Array]:
         buffers, unit = routes.buffers(self._program, self._case), baseline.rounding(self._program.text)

@@ -10,13 +10,13 @@ from pathlib import Path
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from ....core.case import Aim, Case, aim_of, aimed
+from ....core.case import Aim, Case, aim_of, with_aim
 from ....core.errors import UsageError
 from ....core.settings import Selection
 from ....programs.onnx import reducers
 from ....programs.onnx.node import DTYPES
 from ....programs.onnx.operators import OPERATORS
-from ... import Source, custom
+from ... import Generator, custom
 from .. import mined
 from .custom import entry
 from .library import Library
@@ -39,7 +39,7 @@ def _graphs(synthesis: Synthesis, focus: str | None) -> st.SearchStrategy[Case]:
         if len(kept) == size or (smaller := reducers.cut(case).build(kept or {0})) is None:
             return case
         # What is left aims at nothing, but may still hold a mined pattern that fails by itself.
-        return aimed(smaller, Aim(donors=aim_of(case).donors))
+        return with_aim(smaller, Aim(donors=aim_of(case).donors))
 
     return graphs()
 
@@ -50,7 +50,7 @@ def _describe(selection: Selection) -> str:
     return " with ".join(f"{label} {', '.join(names)}" for label, names in parts.items() if names)
 
 
-class _Graphs(Source):
+class _Graphs(Generator):
     dtypes = DTYPES
     guided = True
 
@@ -75,5 +75,5 @@ class _Graphs(Source):
         return self._synthesis(selection).relative(case, rng)
 
 
-def source(format: str, directory: Path | None) -> Source:
+def source(format: str, directory: Path | None) -> Generator:
     return _Graphs(directory)

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ....core.arrays import unpack
-from ....core.case import Aim, Case, Donor
+from ....core.case import Aim, Case, RecordedPattern
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
 from ....core.settings import Selection
 from ....programs.onnx import seeds, storage, versions
@@ -148,7 +148,7 @@ class _Mined:
         except (DecodeError, InvalidProgram, Unevaluable, UsageError, ValueError, TypeError) as error:
             mined.set_aside(f"the pattern {record.id} from {record.origin}", error)
             return None
-        aim = Aim(record.passes, record.near_miss, (Donor(record.id, case),))
+        aim = Aim(record.passes, record.near_miss, (RecordedPattern(record.id, case),))
         return Piece(graph, f"{record.passes[0]} of {record.origin}", aim)
 
     @property

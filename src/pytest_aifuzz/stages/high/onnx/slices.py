@@ -102,7 +102,7 @@ def _strip(model: onnx.ModelProto) -> dict[str, Array]:
 
 
 def _read(path: Path) -> _Outline:
-    model = storage.skim(path, MAX_BYTES)
+    model = storage.skip_baseline(path, MAX_BYTES)
     weights = {tensor.name for tensor in model.graph.initializer}
     variable = {info.name for info in model.graph.input} - weights
     small = _strip(model)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from ....core.case import Aim, Case, Donor, aim_of, aimed
+from ....core.case import Aim, Case, RecordedPattern, aim_of, with_aim
 from ....core.errors import Unevaluable
 from ....core.settings import Selection
 from ....programs import changes
@@ -213,7 +213,7 @@ class Synthesis:
         graph = draft.graph
         if self._required and not any(node.op in self._required for node in graph.nodes):
             return None
-        return aimed(graph.to_case(", ".join(draft.story)), draft.aim)
+        return with_aim(graph.to_case(", ".join(draft.story)), draft.aim)
 
 
 def _started_from(seed: Entry, context: Builder) -> tuple[Builder, str] | None:
@@ -226,7 +226,7 @@ def _started_from(seed: Entry, context: Builder) -> tuple[Builder, str] | None:
     return None
 
 
-def _donors(one: Aim, other: Aim) -> tuple[Donor, ...]:
+def _donors(one: Aim, other: Aim) -> tuple[RecordedPattern, ...]:
     return tuple({donor.id: donor for donor in (*one.donors, *other.donors)}.values())[-_MAX_DONORS:]
 
 

@@ -18,7 +18,7 @@ from ....core.settings import Selection
 from ....programs.aside import Aside, Lost
 from ....programs.relax import storage
 from ....programs.relax.nodes import Program
-from ... import load_source
+from ... import load_generator
 from ...draw import Stream
 
 _WANTED = 150
@@ -46,7 +46,7 @@ def _read(path: Path) -> list[Program] | None:
 
 def _import(models: Path | None) -> list[Program]:
     notices.say("importing ONNX graphs as seeds for Relax, once")
-    graphs = Stream(load_source("high", "onnx").strategy(Selection(models=models)), 0, "seeds")
+    graphs = Stream(load_generator("high", "onnx").strategy(Selection(models=models)), 0, "seeds")
     programs: list[Program] = []
     with closing(Aside()) as tvm:
         for case in filter(None, map(graphs.case, range(_DRAWS))):

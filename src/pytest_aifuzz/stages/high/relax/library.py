@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from ....core.case import Donor
+from ....core.case import RecordedPattern
 from ....core.errors import InvalidProgram, Unevaluable
 from ....programs.relax import nodes as n
 from ....programs.relax import storage
@@ -26,7 +26,7 @@ class MinedPattern:
         self._record = record
 
     @cached_property
-    def _donor(self) -> Donor | None:
+    def _donor(self) -> RecordedPattern | None:
         record = self._record
         try:
             storage.check(program := msgspec.json.decode(record.program, type=n.Program))
@@ -34,10 +34,10 @@ class MinedPattern:
         except (msgspec.MsgspecError, RecursionError, InvalidProgram, Unevaluable) as error:
             mined.set_aside(f"the pattern {record.id} from {record.origin}", error)
             return None
-        return Donor(record.id, case_of(program, inputs, f"a pattern from {record.origin}"))
+        return RecordedPattern(record.id, case_of(program, inputs, f"a pattern from {record.origin}"))
 
     @property
-    def donor(self) -> Donor:
+    def donor(self) -> RecordedPattern:
         """Raises `Unevaluable` if it cannot be read."""
         if self._donor is None:
             raise Unevaluable("the pattern is set aside")

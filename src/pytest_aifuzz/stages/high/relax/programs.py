@@ -9,7 +9,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from ....core.case import Case, aim_of, aimed
+from ....core.case import Case, aim_of, with_aim
 from ....core.errors import UsageError
 from ....core.settings import Selection
 from ....programs.relax import misprints, reducers
@@ -117,7 +117,7 @@ def maskable(make: Callable[[random.Random], Case | None], selection: Selection)
                 case = reduction.build({i for i in range(reduction.parts) if i >= _MASK or mask[i]})
             if case is None:
                 reject()
-        return case if case is whole else aimed(case, aim_of(whole)._replace(near_miss=True))
+        return case if case is whole else with_aim(case, aim_of(whole)._replace(near_miss=True))
 
     return relax_programs()
 

@@ -13,7 +13,7 @@ from ....core.case import Case
 from ....core.errors import UsageError
 from ....core.settings import Selection
 from ....programs.relax import nodes as n
-from ... import Source
+from ... import Generator
 from .library import Library
 from .programs import USUAL, any_program, maskable, solvable
 from .synthesis import Synthesiser
@@ -21,7 +21,7 @@ from .synthesis import Synthesiser
 _PLAIN = 0.15
 
 
-class _Programs(Source):
+class _Programs(Generator):
     dtypes = n.DTYPES
     examples = 20
     guided = True
@@ -58,5 +58,5 @@ class _Programs(Source):
         return self._synthesiser(selection).relative(case, rng)
 
 
-def source(format: str, directory: Path | None) -> Source:
+def source(format: str, directory: Path | None) -> Generator:
     return _Programs(directory)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ....core.case import Aim, Case, Donor, aim_of, aimed, definition
+from ....core.case import Aim, Case, RecordedPattern, aim_of, definition, with_aim
 from ....core.errors import Unevaluable
 from ....core.format.contract import Promise
 from ....core.settings import Selection
@@ -42,7 +42,7 @@ class _Piece(NamedTuple):
     program: n.Program
     name: str
     near_miss: bool = False
-    donors: tuple[Donor, ...] = ()
+    donors: tuple[RecordedPattern, ...] = ()
 
 
 def _companions() -> list[str]:
@@ -143,7 +143,7 @@ class Synthesiser:
         if selection.dtypes and (program.foreign or not dtypes <= {*selection.dtypes, "bool"}):
             raise Unevaluable("it has other dtypes")
         inputs = draw_inputs(program, rng)
-        case = aimed(case_of(program, inputs, origin), aim)
+        case = with_aim(case_of(program, inputs, origin), aim)
         if not program.foreign and not (is_defined(program, inputs) and case.expected):
             raise Unevaluable("it has no single right answer")
         return case

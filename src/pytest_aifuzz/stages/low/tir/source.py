@@ -10,18 +10,18 @@ from pathlib import Path
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from ....core.case import Case, aim_of, aimed
+from ....core.case import Case, aim_of, with_aim
 from ....core.errors import UsageError
 from ....core.settings import Selection
 from ....programs.tir import reducers
-from ... import Source
+from ... import Generator
 from .library import Library
 from .synthesis import DTYPE_WEIGHTS, Synthesiser
 
 _MASK = 32
 
 
-class _Programs(Source):
+class _Programs(Generator):
     dtypes = tuple(DTYPE_WEIGHTS)
     examples = 20
     guided = True
@@ -54,7 +54,7 @@ class _Programs(Source):
             smaller = reduction.build(
                 {index for index in range(reduction.parts) if index >= _MASK or mask[index]}
             )
-            return aimed(smaller or case, aim_of(case)._replace(near_miss=True))
+            return with_aim(smaller or case, aim_of(case)._replace(near_miss=True))
 
         return tir_programs()
 
@@ -65,5 +65,5 @@ class _Programs(Source):
         return self._synthesiser(selection).relative(case, rng)
 
 
-def source(format: str, directory: Path | None) -> Source:
+def source(format: str, directory: Path | None) -> Generator:
     return _Programs(directory)

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ....core.case import Aim, Case, aim_of, aimed
+from ....core.case import Aim, Case, aim_of, with_aim
 from ....core.errors import InvalidProgram, Unevaluable
 from ....core.settings import Selection
 from ....programs.tir import cases, steps, trees
@@ -145,7 +145,7 @@ class Synthesiser:
             data = {buffer.dtype for buffer in program.kernel.parameters} - {"bool"}
             if not data <= set(dtypes):
                 raise Unfit("it has other dtypes")
-        return aimed(cases.with_inputs(program, rng, origin), aim)
+        return with_aim(cases.with_inputs(program, rng, origin), aim)
 
     def _from_mutant(self, mutant: Mutant, rng: random.Random) -> Case:
         origin = f"the mutant {mutant.name}, by {mutant.model}"
