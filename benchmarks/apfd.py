@@ -12,7 +12,7 @@ import statistics
 from pathlib import Path
 
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.outcome import RunOptions
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.engine.isolated_compiler import triaging

@@ -3,7 +3,7 @@
 from itertools import groupby
 from pathlib import Path
 
-from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.results import known, shipped_bugs
 from pytest_aifuzz.results.store import load_case
 

@@ -10,7 +10,8 @@ from measure import children_cpu
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of, definition
-from pytest_aifuzz.core.outcome import JUDGED, RunOptions
+from pytest_aifuzz.core.outcome import JUDGED
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.tir.format import FORMAT

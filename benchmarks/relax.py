@@ -7,9 +7,10 @@ from contextlib import suppress
 from measure import children_cpu
 
 import aifuzz
-from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.context import RunContext
-from pytest_aifuzz.core.outcome import Failed, RunOptions
+from pytest_aifuzz.core.format import format_of
+from pytest_aifuzz.core.outcome import Failed
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high.relax.programs import solvable
 

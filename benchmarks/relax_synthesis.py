@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of
 from pytest_aifuzz.core.messages import headline
-from pytest_aifuzz.core.outcome import RunOptions
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.stages import load_generator

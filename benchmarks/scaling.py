@@ -6,10 +6,10 @@ import time
 
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.context import RunContext
-from pytest_aifuzz.core.outcome import RunOptions
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.oracles.compiler import Compiler
+from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.stages.high.onnx.library import Library
 from pytest_aifuzz.stages.high.onnx.synthesis import Synthesis
 

@@ -23,7 +23,9 @@ from pathlib import Path
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.errors import InvalidProgram, UsageError
-from pytest_aifuzz.core.outcome import FAILURES, RunOptions, Verdict
+from pytest_aifuzz.core.format import load_format
+from pytest_aifuzz.core.outcome import FAILURES, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.aside import Aside, Lost
@@ -148,7 +150,7 @@ def main():
             for row, program in (pair for pair in sample if pair[0]["format"] == format):
                 start = time.monotonic()
                 try:
-                    drawn = registry.load_format(format).draw(program, row["place"], {})
+                    drawn = load_format(format).draw(program, row["place"], {})
                     row["verdict"], row["why"] = judged(drawn, runner)
                 except UsageError as error:
                     row["verdict"], row["why"] = "no inputs", str(error)

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 
 from pytest_aifuzz.cli import main
-from pytest_aifuzz.core.case import Case, format_of
+from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.finding import Finding, Signature, Trigger
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
 from pytest_aifuzz.results.store import Store, case_files
 

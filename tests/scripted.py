@@ -2,9 +2,10 @@
 
 import math
 
-from pytest_aifuzz.core.backend import Build
-from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.outcome import Failure, FailureSite, Outcome, RunOptions, Verdict
+from pytest_aifuzz.core.format import format_of
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Outcome, Verdict
+from pytest_aifuzz.core.pipeline import Build
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.results import known

@@ -9,9 +9,8 @@ from calls import call_of, floats, saved
 
 import aifuzz
 from pytest_aifuzz.core import notices
-from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.errors import InvalidProgram, UsageError
-from pytest_aifuzz.core.registry import load_format
+from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.programs.calls import helper
 from pytest_aifuzz.programs.calls.call import Call, Tensor
 from pytest_aifuzz.programs.calls.cases import accepted

@@ -9,8 +9,9 @@ from models import case_of, ops, sample
 
 import aifuzz
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.case import format_of
-from pytest_aifuzz.core.outcome import Failed, RunOptions, Verdict
+from pytest_aifuzz.core.format import format_of
+from pytest_aifuzz.core.outcome import Failed, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.onnx.builder import Builder

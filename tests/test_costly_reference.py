@@ -5,7 +5,8 @@ import pytest
 from models import case_of
 
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.outcome import RunOptions, Verdict
+from pytest_aifuzz.core.outcome import Verdict
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 

@@ -6,12 +6,13 @@ import sys
 import pytest
 
 from pytest_aifuzz.compilers.driven import DrivenBackend
-from pytest_aifuzz.core import messages, registry
+from pytest_aifuzz.core import messages
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.outcome import Verdict
-from pytest_aifuzz.isolation.judge import judge
 from pytest_aifuzz.oracles.compiler import Compiler
+from pytest_aifuzz.oracles.verdicts import judge
 
 pytestmark = pytest.mark.needs("tvm", "onnxruntime")
 
@@ -59,7 +60,7 @@ def test_an_error_is_a_crash_only_if_it_is_the_compilers(tmp_path, monkeypatch, 
     monkeypatch.setattr(messages, "_PACKAGE", (messages._PACKAGE, str(tmp_path)))
     backend = type("Driven", (DrivenBackend,), {"name": "driven", "driver": driver})(Setup(python))
     try:
-        outcome = judge(Compiler(backend).check, registry.load_format("onnx").trivial(), RunContext())
+        outcome = judge(Compiler(backend).check, load_format("onnx").trivial(), RunContext())
     finally:
         backend.close()
     if (module, line) in OURS:

@@ -15,8 +15,9 @@ import pytest
 from pytest_aifuzz.core import notices
 from pytest_aifuzz.core.case import Aim, Case, RecordedPattern, aim_of, with_aim
 from pytest_aifuzz.core.errors import UsageError
-from pytest_aifuzz.core.outcome import Failure, FailureSite, Observations, Outcome, RunOptions, Verdict
-from pytest_aifuzz.core.registry import load_format
+from pytest_aifuzz.core.format import load_format
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Observations, Outcome, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.coverage.signals import Feedback, parse_feedback

@@ -11,9 +11,9 @@ from saved import aifuzz
 
 import pytest_aifuzz
 from pytest_aifuzz.core import notices
-from pytest_aifuzz.core.case import aim_of, definition, format_of
+from pytest_aifuzz.core.case import aim_of, definition
+from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.core.outcome import Outcome, Verdict
-from pytest_aifuzz.core.registry import load_format
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.engine.policies.quarantine import PatternQuarantine

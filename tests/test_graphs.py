@@ -12,7 +12,7 @@ from models import ops, sample
 
 import aifuzz
 from pytest_aifuzz.cli import main
-from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.onnx.builder import Builder, Invalid
 from pytest_aifuzz.programs.onnx.node import Node

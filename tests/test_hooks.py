@@ -10,8 +10,9 @@ import onnx
 import pytest
 
 import aifuzz
-from pytest_aifuzz.core.case import aim_of, definition, format_of
+from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.errors import UsageError
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.stages import custom, load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high.relax import imported

@@ -8,10 +8,10 @@ import pytest
 from models import case_of, sample
 
 import aifuzz
-from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Verdict
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.oracles.verdicts import judge
 
 INF, LOWEST = np.inf, np.finfo(np.float32).min
 

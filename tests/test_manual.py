@@ -17,6 +17,7 @@ from pytest_aifuzz import cli
 from pytest_aifuzz.cli.commands import mine
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.errors import choose
+from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.units import parse_count, parse_duration
 from pytest_aifuzz.llm import notation
 from pytest_aifuzz.plugin import declarations, options
@@ -214,7 +215,7 @@ def test_index_notation_makes_a_product_of_matrices(text):
     shapes = {"A": ("2", "3"), "B": ("3", "4"), "Y": ("2", "4")}
     buffers = {name: notation.Buffer(shape, "float32") for name, shape in shapes.items()}
     script = notation.script(msgspec.json.decode(text, type=notation.Stores).stores, buffers)
-    tir_format = registry.load_format("tir")
+    tir_format = load_format("tir")
     case = tir_format.bind(tir.from_text(script), None, "the manual")
     assert case.expected[0] == pytest.approx(case.inputs["A"] @ case.inputs["B"], abs=1e-4)
 

@@ -7,7 +7,8 @@ from models import case_of, sample
 from scripted import Triage, dtypes
 
 import aifuzz
-from pytest_aifuzz.core.case import definition, format_of
+from pytest_aifuzz.core.case import definition
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.triage.needs import properties_of
 

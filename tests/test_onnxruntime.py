@@ -11,11 +11,12 @@ import aifuzz
 from pytest_aifuzz.compilers.onnxruntime.contracts import CONTRACTS
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
-from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.context import RunContext
-from pytest_aifuzz.core.outcome import Failure, FailureSite, RunOptions, Verdict
+from pytest_aifuzz.core.format import format_of
+from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.results.finding_files import FuzzTarget, record
 from pytest_aifuzz.triage.investigation import Investigation
 from pytest_aifuzz.triage.labels import label

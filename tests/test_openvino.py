@@ -66,10 +66,11 @@ def test_a_switch_that_the_release_refuses_is_neither_offered_nor_sent(project):
     project.write(f"""
     from pytest_aifuzz.compilers.openvino import driver
     from pytest_aifuzz.core import registry, trace
+    from pytest_aifuzz.core.format import load_format
 
     def test_it():
         driver._PROPERTIES["Snippets"] = dict(NO_SUCH_PROPERTY="NO")
-        backend, case = registry.loaded("openvino"), registry.load_format("onnx").trivial()
+        backend, case = registry.loaded("openvino"), load_format("onnx").trivial()
         (pipeline,) = backend.pipelines(case)
         assert backend.passes(pipeline) == ["GraphIterator", "{LOW_PRECISION}"]
         pipeline = aifuzz.Pipeline(pipeline.name, pipeline.options, ("GraphIterator", "Snippets"))

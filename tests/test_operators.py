@@ -7,8 +7,9 @@ import pytest
 from models import case_of
 
 import aifuzz
-from pytest_aifuzz.core.case import definition, format_of, lineage
+from pytest_aifuzz.core.case import definition, lineage
 from pytest_aifuzz.core.errors import UsageError
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.stages import load_generator
 

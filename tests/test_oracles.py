@@ -9,13 +9,13 @@ from models import case_of, sample
 
 import aifuzz
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.core.errors import Unevaluable
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.target import FuzzTarget
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.triage.labels import label
 
 

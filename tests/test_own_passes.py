@@ -8,7 +8,7 @@ import aifuzz
 from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.core.errors import UsageError, choose
 from pytest_aifuzz.core.outcome import Verdict
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.oracles.verdicts import judge
 
 RELAX_PASS = """
 import tvm

@@ -14,9 +14,10 @@ from pytest_aifuzz.compilers.onnxruntime.passes import OPT_IN_RULES, RULES
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.context import RunContext
-from pytest_aifuzz.core.outcome import RunOptions
+from pytest_aifuzz.core.format import load_format
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.programs.onnx.builder import Builder
 from pytest_aifuzz.programs.onnx.seeds import OPSETS
 from pytest_aifuzz.stages.high.onnx.patterns import PATTERNS, instantiate
@@ -148,6 +149,6 @@ def test_openvino_reports_only_passes_that_tell_something(backends, capfd):
     backend = backends("openvino")
     watched = set(backend.watched_passes("onnx"))
     assert {name for p in PATTERNS if p.compiler == "openvino" for name in p.targets} <= watched
-    outcome = judge(aifuzz.Compiler(backend).check, registry.load_format("onnx").trivial(), RunContext())
+    outcome = judge(aifuzz.Compiler(backend).check, load_format("onnx").trivial(), RunContext())
     assert not outcome.observations.fired["openvino"]
     assert "PassManager" not in capfd.readouterr().out

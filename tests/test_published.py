@@ -9,8 +9,8 @@ import pytest
 from saved import aifuzz, chain, save
 
 from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.case import format_of
 from pytest_aifuzz.core.errors import UsageError
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.plugin import options
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results import shipped_bugs as published

@@ -11,8 +11,9 @@ from models import case_of
 from test_relax_generator import sample
 
 import aifuzz
-from pytest_aifuzz.core.case import definition, format_of
+from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.errors import InvalidProgram
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.programs.relax import printer
 from pytest_aifuzz.programs.tvmscript.screen import screened
 from pytest_aifuzz.stages.high.relax import faults

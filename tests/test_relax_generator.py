@@ -7,8 +7,9 @@ import hypothesis
 import pytest
 
 import aifuzz
-from pytest_aifuzz.core.case import definition, format_of
+from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.errors import SolverError, UsageError
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.relax import misprints, registry, storage
 from pytest_aifuzz.programs.relax import nodes as n

@@ -15,9 +15,10 @@ from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.context import PastFocus, RunContext
 from pytest_aifuzz.core.errors import InvalidProgram, Unevaluable, UsageError
-from pytest_aifuzz.core.outcome import FailureSite, RunOptions
+from pytest_aifuzz.core.outcome import FailureSite
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.programs.relax import contracts, storage
 from pytest_aifuzz.programs.relax import nodes as n
 from pytest_aifuzz.programs.relax.cases import case_of, draw_inputs, is_defined

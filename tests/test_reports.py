@@ -21,8 +21,7 @@ from markdown_it import MarkdownIt
 from saved import chain, save, write_report
 
 import aifuzz
-from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.core.format.diagram import Diagram
 from pytest_aifuzz.programs.tir.diagram import diagram as tir_diagram
 from pytest_aifuzz.programs.tir.program import Program, from_text
@@ -311,7 +310,7 @@ def test_a_suite_that_does_not_fuzz_loads_no_report(pytester):
 
 def test_every_format_is_drawn_without_its_library(tmp_path):
     for name in FORMATS:
-        save(tmp_path / ".aifuzz", registry.load_format(name).trivial(), key=name)
+        save(tmp_path / ".aifuzz", load_format(name).trivial(), key=name)
     absent = "sys.modules.update(dict.fromkeys(['tvm', 'torch', 'keras', 'onnxruntime', 'openvino']))"
     program = f"import sys; {absent}; from pytest_aifuzz.cli import main; sys.exit(main(['report']))"
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -16,7 +16,7 @@ from pytest_aifuzz.core.files.private_paths import shareable_folder, without_pat
 from pytest_aifuzz.core.messages import normalise
 from pytest_aifuzz.plugin.distributed.exchange import Exchange, FileBundle
 from pytest_aifuzz.results import index, known
-from pytest_aifuzz.results.layout import FINDING_FILES, is_result
+from pytest_aifuzz.results.layout import finding_files, is_result
 
 SAMPLES = Path(__file__).parent / "samples/v1/results"
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b\r"
@@ -140,7 +140,7 @@ def test_a_standalone_reproducer_has_no_path_from_the_notes_of_a_model(command, 
         == 1
     )
     (folder,) = tmp_path.glob(".aifuzz/findings/*")
-    assert {path.name for path in folder.iterdir()} <= FINDING_FILES
+    assert {path.name for path in folder.iterdir()} <= finding_files()
     for word in (b"my nets", sys.prefix.encode(), bytes(tmp_path)):
         assert [path.name for path in folder.iterdir() if word in path.read_bytes()] == []
     assert (tmp_path / ".aifuzz/.gitignore").exists()
@@ -340,7 +340,7 @@ def test_the_working_directory_is_never_hidden_from_git(here):
 def test_every_stored_file_is_known_by_its_name():
     files = [path.relative_to(SAMPLES) for path in SAMPLES.rglob("*") if path.is_file()]
     assert [path for path in files if not is_result(path.as_posix())] == []
-    assert {path.name for path in files if path.parts[0] == "findings"} <= FINDING_FILES
+    assert {path.name for path in files if path.parts[0] == "findings"} <= finding_files()
 
 
 @pytest.mark.parametrize("family", ["xunit2", "xunit1"])

@@ -5,8 +5,9 @@ from models import case_of
 
 import aifuzz
 from pytest_aifuzz.core.context import RunContext
-from pytest_aifuzz.core.outcome import FailureSite, RunOptions, Verdict
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.core.outcome import FailureSite, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
+from pytest_aifuzz.oracles.verdicts import judge
 
 
 class Twice(aifuzz.Backend):

@@ -10,8 +10,9 @@ from models import case_of, ops, sample
 
 import aifuzz
 from pytest_aifuzz.core import notices
-from pytest_aifuzz.core.case import aim_of, format_of
+from pytest_aifuzz.core.case import aim_of
 from pytest_aifuzz.core.errors import UsageError
+from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failed
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.onnx.builder import Builder, Invalid

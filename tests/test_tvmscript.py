@@ -16,8 +16,9 @@ from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.backend import Setup
 from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.context import RunContext
-from pytest_aifuzz.isolation.judge import judge
+from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.oracles.compiler import Compiler
+from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.programs.tir import cases, interpreter, lanes, trees
 from pytest_aifuzz.programs.tir.memory import Undefined
 from pytest_aifuzz.programs.tir.program import from_text
@@ -190,7 +191,7 @@ def test_a_wrong_pass_is_found_against_that_run(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(tvm.relax.transform, "EliminateCommonSubexpr", lambda: spoil)
     (tmp_path / "mine.py").write_text(HEAD + NO_REFERENCE)
-    (drawn,) = registry.load_format("relax").draw(program.read(tmp_path / "mine.py").program, "", {})
+    (drawn,) = load_format("relax").draw(program.read(tmp_path / "mine.py").program, "", {})
     backend = registry.loaded("tvm", Setup(options={"passes": "EliminateCommonSubexpr"}))
     failure = judge(Compiler(backend).check, drawn.case, RunContext()).failure
     assert (failure.verdict, failure.site.pipeline.name) == ("mismatch", "named")
@@ -283,7 +284,7 @@ def test_a_schedule_is_judged_beyond_its_split_factor(tmp_path):
     """In this process, since TVM allocates 8 GB for it, which a child would fill."""
     (tmp_path / "mine.py").write_text(HEAD + TWO_BLOCKS + SCHEDULE)
     named, compiler = program.read(tmp_path / "mine.py:sch"), Compiler(registry.loaded("tvm"))
-    drawn = registry.load_format("tir").draw(named.program, named.origin, {})
+    drawn = load_format("tir").draw(named.program, named.origin, {})
     verdicts = {sizes["n"]: judge(compiler.check, case, RunContext()).verdict for case, sizes, *_ in drawn}
     assert (verdicts[3], verdicts[83]) == ("pass", "mismatch")
 

@@ -11,7 +11,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from pytest_aifuzz.core.registry import load_format
+from pytest_aifuzz.core.format import load_format
 
 pytestmark = pytest.mark.needs("onnxruntime")
 RELU = "(float[2,3] x) => (float[2,3] y) {y = Relu(x)}"

@@ -15,8 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from pytest_aifuzz.compilers.driven import DrivenBackend
-from pytest_aifuzz.core import registry
-from pytest_aifuzz.core.case import format_of
+from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.core.outcome import JUDGED
 from pytest_aifuzz.coverage.signals import Feedback
 from pytest_aifuzz.coverage.tracker import CoverageTracker
@@ -69,7 +68,7 @@ class Trivial:
         return self.indices
 
     def case(self, name):
-        return registry.load_format("onnx").trivial()
+        return load_format("onnx").trivial()
 
 
 def stand_in():

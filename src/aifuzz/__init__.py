@@ -10,10 +10,11 @@ from collections.abc import Collection
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal
 
-from pytest_aifuzz.core.backend import Backend, Pipeline
+from pytest_aifuzz.core.backend import Backend
 from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.custom import Pattern, Seed
 from pytest_aifuzz.core.errors import Unsupported
+from pytest_aifuzz.core.pipeline import Pipeline
 
 if TYPE_CHECKING:
     import pytest

@@ -10,9 +10,10 @@ from hypothesis.strategies import SearchStrategy
 from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.errors import UsageError, choose, choose_all
 from pytest_aifuzz.core.files.default_paths import DIRECTORY
-from pytest_aifuzz.core.registry import load_format, require_format
+from pytest_aifuzz.core.format import load_format
+from pytest_aifuzz.core.installation.formats import require_format
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
-from pytest_aifuzz.stages import STAGES, load_generator
+from pytest_aifuzz.stages import formats_of, load_generator
 from pytest_aifuzz.stages.high.relax.policy import NAMED, Policy
 
 
@@ -39,7 +40,7 @@ def operators(
         vary: Also give valid variants of each instance. They shrink towards the instance as it was recorded.
         directory: Where `aifuzz mine` has saved more instances.
     """
-    format = choose("format", format, STAGES["load"])
+    format = choose("format", format, formats_of("load"))
     require_format(format)
     # Importing a framework inside the first example would miss Hypothesis's deadline.
     load_format(format).prepare("")

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ..core import registry
 from ..core.backend import Backend
 from ..core.case import Case
 from ..core.errors import UsageError, choose_all
-from ..core.format import Drawn
+from ..core.format import load_format
 from ..core.format.fallback import falling_back_on
+from ..core.format.storage import Drawn
+from ..core.installation.formats import format_entry
+from ..stages import STAGES
 from . import program
 from .program import Named
 
@@ -29,7 +31,7 @@ def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[D
     sizes = _sizes(options.dim or ())
     if sizes and options.inputs:
         raise UsageError("--dim cannot be used with --inputs, whose shapes give the sizes")
-    format = registry.load_format(named.format)
+    format = load_format(named.format)
     with closing(CompilerCopy(backend)) as compiler_copy, falling_back_on(compiler_copy.stand_in):
         if options.inputs:
             return [_with_inputs(named, options.inputs)]
@@ -43,21 +45,12 @@ def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[D
 def _with_inputs(named: Named, paths: Sequence[Path]) -> Drawn:
     from ..core.arrays import read_npz
     from ..programs import input_files
-    from ..programs.onnx import adoption
 
-    format = registry.load_format(named.format)
-    if named.format == "onnx":
-        given, notes = input_files.read(paths, input_files.wanted_by(named.program))
-        drawn = adoption.with_inputs(named.program, given, named.origin)
-        return drawn._replace(notes=(*notes, *drawn.notes))
-    try:
-        examples = format.bind(named.program, None, named.origin).inputs
-    except UsageError:  # Inputs that cannot be drawn can still be given by name.
-        return Drawn(format.bind(named.program, read_npz(paths[0]), named.origin), {})
-    given, notes = input_files.read(
-        paths, [input_files.Wanted(name, x.dtype) for name, x in examples.items()]
-    )
-    return Drawn(format.bind(named.program, given, named.origin), {}, tuple(notes))
+    format = load_format(named.format)
+    specs = format.input_specs(named.program)
+    given, notes = (read_npz(paths[0]), []) if specs is None else input_files.read(paths, specs)
+    drawn = format.with_inputs(named.program, given, named.origin)
+    return drawn._replace(notes=(*notes, *drawn.notes))
 
 
 def _sizes(texts: Sequence[str]) -> dict[str, int]:
@@ -75,4 +68,6 @@ def spell(sizes: dict[str, int]) -> str:
 
 
 def stage(case: Case) -> str:
-    return "load" if case.format in ("torch", "keras") else "low" if case.format == "tir" else "high"
+    """Return the last stage that generates programs of the case's format."""
+    generators = format_entry(case.format).generators
+    return next((name for name in reversed(STAGES) if name in generators), "high")

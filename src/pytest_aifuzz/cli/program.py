@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..core import registry
 from ..core.case import Array
-from ..core.errors import InvalidProgram, UsageError
-from ..programs.tvmscript.verbatim import format_of_script
+from ..core.errors import UsageError
+from ..core.format import load_format
+from ..core.installation.built_ins import DEFAULT_FORMAT
+from ..core.installation.formats import format_entries, require_format
 
 _IMPORT = re.compile(r"(.+\.py):([^/]*)", re.IGNORECASE | re.DOTALL)
 
@@ -32,15 +33,8 @@ def read(path: Path, with_examples: bool = True) -> Named:
     if (form := _IMPORT.fullmatch(str(path))) and not path.exists():
         return _imported(Path(form[1]), form[2].strip(), with_examples)
     name = _format_of(path)
-    registry.require_format(name)
-    format = registry.load_format(name)
-    program = format.read(path)
-    try:
-        if name in ("torch", "keras"):  # Only their library can say what is an operator.
-            format.validate(program)
-    except InvalidProgram as error:
-        raise UsageError(f"cannot run {path}: {error}") from error
-    return Named(name, program, path.name)
+    require_format(name)
+    return Named(name, load_format(name).read_to_run(path), path.name)
 
 
 def _imported(path: Path, name: str, with_examples: bool) -> Named:
@@ -53,16 +47,10 @@ def _imported(path: Path, name: str, with_examples: bool) -> Named:
 
 
 def _format_of(path: Path) -> str:
-    suffix = path.suffix.lower()
-    if suffix not in (".json", ".py"):
-        return "onnx"
-    start = b""
-    with suppress(OSError), path.open("rb") as file:
-        start = file.read(2**20).replace(b"\0", b"")
-    if suffix == ".py":
-        return format_of_script(start.decode(errors="replace").replace("\r", "\n").lstrip("\ufeff\ufffd"))
-    if own := re.search(rb'"format"\s*:\s*"(relax|tir)"', start):
-        return own[1].decode()
-    from ..programs.calls.format import read as read_call
-
-    return read_call(path).library
+    """Choose by the suffix, and ask the formats' detectors where several share it. Third parties come first."""
+    for entry in reversed(format_entries().values()):
+        if path.suffix.lower() in entry.suffixes:
+            name = pkgutil.resolve_name(entry.detector)(path) if entry.detector else entry.name
+            if name:
+                return str(name)
+    return DEFAULT_FORMAT

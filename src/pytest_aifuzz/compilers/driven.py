@@ -12,11 +12,12 @@ from functools import cache, cached_property
 from types import ModuleType
 from typing import Any
 
-from ..core import registry
-from ..core.backend import Backend, Build, Pipeline, Watcher
-from ..core.case import Array, Case, definition, format_of
+from ..core.backend import Backend, Watcher
+from ..core.case import Array, Case, definition
 from ..core.context import EXPORT, RunContext
 from ..core.errors import HarnessError, RemoteError, UsageError
+from ..core.format import format_of, load_format
+from ..core.pipeline import Build, Pipeline
 from ..remote.interpreter import Died, Interpreter
 from .route import Route
 
@@ -26,7 +27,7 @@ _START_SECONDS = 300
 @cache
 def trivial_onnx() -> bytes:
     """A model on which a driver can ask its compiler which passes there are."""
-    case = registry.load_format("onnx").trivial()
+    case = load_format("onnx").trivial()
     return format_of(case).encode(case.program)
 
 
@@ -81,7 +82,7 @@ class DrivenBackend(Backend):
         super().prepare(format)
         for route in self.routes:
             if route.format == format and self._python is None:
-                registry.load_format(format).prepare(route.export)
+                load_format(format).prepare(route.export)
                 route.prepare()
 
     def route_pipelines(self, format: str, **options: Any) -> list[Pipeline]:
@@ -126,7 +127,7 @@ class DrivenBackend(Backend):
     def _try_out(self) -> None:
         if "onnx" not in self.formats:
             return
-        case, trial = registry.load_format("onnx").trivial(), copy.copy(self)
+        case, trial = load_format("onnx").trivial(), copy.copy(self)
         trial._run_apart(_START_SECONDS)
         try:
             trial.run(case, trial._plainest(case), RunContext())
@@ -143,8 +144,8 @@ class DrivenBackend(Backend):
             self._interpreter.timeout = timeout
         return True
 
-    def _probes(self) -> Watcher:
-        return _RemoteProbes(self) if self._python else super()._probes()
+    def _remote_probes(self) -> Watcher | None:
+        return _RemoteProbes(self) if self._python else None
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return [] if pipeline.export else list(self._call("passes", pipeline.options))

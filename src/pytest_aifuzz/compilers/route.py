@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from ..core import registry
 from ..core.case import Array, Case
 from ..core.context import EXPORT, PHASES, RunContext, current_context
-from ..core.format import Exporter
+from ..core.format import load_format
+from ..core.format.exports import Exporter
 
 
 def phase(name: str) -> None:
@@ -40,7 +40,7 @@ class Route:
 
     @property
     def _exporter(self) -> Exporter:
-        exporter = registry.load_format(self.format).exporter(self.export)
+        exporter = load_format(self.format).exporter(self.export)
         assert exporter
         return exporter
 

@@ -3,36 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from enum import StrEnum
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module, util
 from traceback import FrameSummary
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import msgspec
 
+from .case import Array, Case
+from .context import RunContext
 from .errors import UsageError, choose
+from .format import load_format
+from .installation.built_ins import DEFAULT_FORMAT
+from .outcome import Tolerance
+from .pipeline import Build, Pipeline
+from .run_options import RunOptions
 from .settings import Limits
-
-if TYPE_CHECKING:
-    from .case import Array, Case
-    from .context import RunContext
-
-
-class Pipeline(msgspec.Struct, frozen=True):
-    """One way to compile a program. Give `coarseness` by keyword."""
-
-    name: str
-    #: Whatever the backend needs to repeat it, as JSON values.
-    options: dict[str, Any] = {}
-    #: Passes to leave out. The engine sets them to find the guilty one.
-    disabled: tuple[str, ...] = ()
-    #: False if it only builds, so that just the shapes and dtypes of its outputs mean anything.
-    runs: bool = True
-    #: Private. The library's exporter that it starts from. Such pipelines do not depend on each other.
-    export: str = ""
-    #: How many times the usual rounding error it may make, because it approximates on purpose.
-    coarseness: float = 1.0
 
 
 class Setup(msgspec.Struct, frozen=True):
@@ -43,15 +29,6 @@ class Setup(msgspec.Struct, frozen=True):
     options: dict[str, str] = {}
     #: The interpreter that has its build from before the change.
     base: str | None = None
-
-
-class Build(StrEnum):
-    """Which version of the code under test a case runs on."""
-
-    CHANGE = "change"
-    BASE = "base"
-    #: The change in an interpreter of its own, as the base always is, so that their failures can be compared.
-    CHANGE_APART = "change apart"
 
 
 class Code(NamedTuple):
@@ -85,7 +62,7 @@ class Backend(ABC):
     module: ClassVar[str]
     #: The argument to `pip install` that provides it.
     requirement: ClassVar[str]
-    formats: ClassVar[tuple[str, ...]] = ("onnx",)
+    formats: ClassVar[tuple[str, ...]] = (DEFAULT_FORMAT,)
     #: Those of `formats` that their library exports to ONNX, which is all that the backend then sees.
     through_onnx: ClassVar[tuple[str, ...]] = ()
     #: A build costs far more than an import, so stage `load` also sweeps the importer, and builds only once.
@@ -103,13 +80,13 @@ class Backend(ABC):
     #: Seconds for one generated case, unless the user sets a limit.
     timeout: ClassVar[float] = Limits.timeout
     _other_interpreters: ClassVar[bool] = False
+    #: It builds in another way under `RunOptions.fast_settings`, so a failure may be due to those.
+    _has_fast_settings: ClassVar[bool] = False
     # The limits that its vendor documents. A result that is wrong only within one of them is no finding.
     #: float64 is computed in float32.
     narrows_float64: ClassVar[bool] = False
     #: Integers are computed in 32 bits.
     narrows_int64: ClassVar[bool] = False
-    #: Products of uint8 and int8 saturate on x86 processors without VNNI.
-    _saturates_products: ClassVar[bool] = False
     #: Its Python code only wraps its native code, so its lines are watched only on request.
     thin_python: ClassVar[bool] = False
 
@@ -136,10 +113,12 @@ class Backend(ABC):
 
     def prepare(self, format: str) -> None:
         """Like `load`, for what only programs of this format need."""
-        if format in self.through_onnx:
-            from .registry import load_format
+        if self._takes_exported(format):
+            load_format(format).prepare(DEFAULT_FORMAT)
 
-            load_format(format).prepare("onnx")
+    def _takes_exported(self, format: str) -> bool:
+        """Say whether programs of this format reach `run` only after their library has exported them."""
+        return format in self.through_onnx
 
     def start(self) -> None:  # noqa: B027
         """Do in a new child whatever is slow and should not count against the first case."""
@@ -168,6 +147,21 @@ class Backend(ABC):
     def further_pipelines(self, case: Case) -> Sequence[Pipeline]:
         """What a check tries once all of `pipelines` have passed: ways that are off by default, or look deeper."""
         return ()
+
+    def _pipelines_for(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
+        """Return those of `pipelines` that are worth their time in a run with these options."""
+        return self.pipelines(case)
+
+    def _further_pipelines_for(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
+        """Return those of `further_pipelines` that are worth their time in a run with these options."""
+        return self.further_pipelines(case)
+
+    def _own_limit(self, case: Case, run: Callable[[Case], list[Array]], tolerance: Tolerance) -> str:
+        """Return a limit that only this vendor documents, if it explains wrong values, or else "".
+
+        `run` runs any case in the pipeline that gave those values.
+        """
+        return ""
 
     def _plainest(self, case: Case) -> Pipeline:
         """The least optimising pipeline that compiles."""
@@ -209,11 +203,9 @@ class Backend(ABC):
         name = self.module
         return Code((name,), (f"*{name}*.so*", f"{name}/*.so", f"{name}/*/*.so"))
 
-    def _probes(self) -> Watcher:
-        """Called in a child."""
-        from ..coverage.probes import Probes
-
-        return Probes(*Code(*self.code()))
+    def _remote_probes(self) -> Watcher | None:
+        """Return the probes in the compiler's own interpreter, or None if it runs in the calling process."""
+        return None
 
     def script(self, pipeline: Pipeline) -> str | None:
         """Stand-alone Python that defines `run(model, inputs)` and returns the list of outputs."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from . import registry
+from .installation.built_ins import DEFAULT_FORMAT
+from .installation.formats import implementation_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-    from .format import Format
 
 Array: TypeAlias = "NDArray[Any]"
 
@@ -54,7 +53,7 @@ class Case:
         *,
         expected: Sequence[Array] | None = None,
         origin: str = "user",
-        format: str = "onnx",
+        format: str = DEFAULT_FORMAT,
     ) -> None:
         self._definition = program
         self._program: Any = None
@@ -69,7 +68,7 @@ class Case:
     @property
     def program(self) -> Any:
         if self._program is None:
-            self._program = format_of(self).build(self._definition)
+            self._program = implementation_of(self.format).build(self._definition)
         return self._program
 
     @program.setter
@@ -79,16 +78,14 @@ class Case:
     @property
     def expected(self) -> list[Array]:
         if self._expected is None:
-            outputs = self._original.expected if self._original else format_of(self).evaluate(self)
+            outputs = (
+                self._original.expected if self._original else implementation_of(self.format).evaluate(self)
+            )
             self._expected = [array.copy() for array in outputs]
         return self._expected
 
     def __repr__(self) -> str:
-        return f"<Case from {self.origin}\n{format_of(self).render(self)}>"
-
-
-def format_of(case: Case) -> Format:
-    return registry.load_format(case.format)
+        return f"<Case from {self.origin}\n{implementation_of(self.format).render(self)}>"
 
 
 def definition(case: Case) -> Any:
@@ -117,7 +114,7 @@ def with_aim(case: Case, aim: Aim) -> Case:
 def copy_for_test(case: Case) -> Case:
     """A copy for a test body, which may edit it in place without changing what the oracles expect."""
     copy = Case(
-        format_of(case).copy(case._definition),
+        implementation_of(case.format).copy(case._definition),
         {name: array.copy() for name, array in case.inputs.items()},
         expected=case._expected and [array.copy() for array in case._expected],
         origin=case.origin,

@@ -8,7 +8,8 @@ from contextvars import ContextVar
 
 import msgspec
 
-from .outcome import FailureSite, Observations, RunOptions
+from .outcome import FailureSite, Observations
+from .run_options import RunOptions
 
 #: As `RunOptions.disabled`, this asks a compiler to leave out every pass that it can, and to name them.
 ALL_PASSES = ("*",)

@@ -3,19 +3,10 @@
 from __future__ import annotations
 
 import re
-import traceback
-from collections.abc import Collection, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Collection
 
-from ..remote.server import is_drivers_fault
-from .backend import Backend
-from .case import Case, format_of
-from .errors import HarnessError, RemoteError
 from .files.private_paths import without_unusual_folders
-from .outcome import Failure, FailureSite, Verdict
-from .registry import TVM_FORMATS, load_backend
 
-_PACKAGE = str(Path(__file__).parents[1])
 _MAX_KEY = 400
 _MAX_DETAIL = 6000
 _LIST = (r"[\[({][-_?:,.\s]*[\])}]", "_")
@@ -77,67 +68,3 @@ def first_line(error: BaseException) -> str:
 def headline(error: BaseException, summary: str | None = None) -> str:
     first = first_line(error) if summary is None else summary
     return clip(f"{type(error).__name__}: {first}" if first else type(error).__name__, 600)
-
-
-def is_ours(filename: str) -> bool:
-    return filename.startswith(_PACKAGE)
-
-
-def _is_plumbing(filename: str) -> bool:
-    """pluggy lies between us and a user's hook."""
-    return is_ours(filename) or PurePath(filename).parent.name == "pluggy"
-
-
-def locate(frames: Sequence[traceback.FrameSummary]) -> str:
-    """Name the outermost and innermost frames by their text, which survives edits above them."""
-    ends = dict.fromkeys(
-        f"{PurePath(frame.filename).name}:{frame.name}: {frame.line}" for frame in (*frames[:1], *frames[-1:])
-    )
-    return " > ".join(ends)
-
-
-def raise_if_our_fault(error: BaseException, compiler: str) -> None:
-    """Raise `HarnessError` if the error is one of the code with which we drive the compiler."""
-    remote = isinstance(error, RemoteError)
-    if getattr(error, "is_drivers_fault", False) if remote else is_drivers_fault(error, is_ours):
-        frames = error.frames if isinstance(error, RemoteError) else traceback.extract_tb(error.__traceback__)
-        raise HarnessError(
-            f"pytest-aifuzz's own driver has failed, and may not fit this release of {compiler}: "
-            f"{headline(error)}\n{''.join(traceback.format_list(frames[-3:]))}".rstrip()
-        ) from error
-
-
-def failure_of(
-    error: BaseException, case: Case, site: FailureSite, backend: Backend | None = None
-) -> Failure:
-    """Describe an exception that came out of a compiler, or else out of the test's own code.
-
-    Raises `HarnessError` for one of our driver.
-    """
-    if backend:
-        raise_if_our_fault(error, backend.name)
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if not _is_plumbing(f.filename)]
-    frames += error.frames if isinstance(error, RemoteError) else ()
-    kind = type(error).__name__
-    detail = "".join(
-        [
-            *traceback.format_list([f for f in frames if f.filename != "<unknown>"]),
-            *traceback.format_exception_only(error),
-        ]
-    )
-    if kind == "MemoryError" or isinstance(error, MemoryError):
-        return Failure(Verdict.MEMORY, site, headline(error), detail=clip(detail))
-    # pytest.fail raises a class named Failed. Like an assertion's, its text is about the values.
-    asserted = not backend and (isinstance(error, AssertionError) or kind == "Failed")
-    # A user's pass for TVM fails with TVM's messages, which go on to quote the program.
-    speaker = backend or (load_backend("tvm") if case.format in TVM_FORMATS and not asserted else None)
-    summary = speaker.summarise(str(error)) if speaker else first_line(error)
-    frames = backend.telling_frames(frames) if backend else frames
-    text = "" if asserted else normalise(summary, format_of(case).names(case))
-    return Failure(
-        Verdict.MISMATCH if asserted else Verdict.CRASH,
-        site,
-        headline(error, summary),
-        key=printable(f"{kind} at {locate(frames)}: {text}"),
-        detail=clip(detail),
-    )

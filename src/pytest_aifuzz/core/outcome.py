@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from typing import Protocol
 
 import msgspec
 
-from .backend import Build, Pipeline
-from .case import Case
 from .errors import Unsupported
+from .pipeline import Pipeline
 
 # Messages of a mismatch.
 WRONG_SHAPE = "wrong shape"
@@ -90,35 +88,6 @@ class Tolerance(msgspec.Struct, frozen=True):
     atol: float | None = None
 
 
-class RunOptions(msgspec.Struct, frozen=True):
-    """What the engine asks of the oracles for one run."""
-
-    #: Passes to leave out.
-    disabled: tuple[str, ...] = ()
-    #: Only a failure here matters, so whatever cannot lead to one may be skipped.
-    focus: FailureSite | None = None
-    tolerance: Tolerance = Tolerance()
-    #: Stop after the import.
-    import_only: bool = False
-    #: Leave out the optimising pipelines.
-    skip_optimised: bool = False
-    #: Speed matters more than the compiler's default settings. A failure is confirmed without this.
-    fast_settings: bool = False
-    #: At the focus, wrong outputs do not matter. Before it they do, since they would hide a failure there.
-    skip_comparison: bool = False
-    #: The unoptimised pipeline may be left out if the others pass.
-    skip_baseline: bool = False
-    #: The case was found inside one of another format, so it is for the compiler and not for the test.
-    bypass_test_body: bool = False
-    #: Declining the program, or a node of it, is a crash, because the base takes it.
-    must_accept: bool = False
-    build: Build = Build.CHANGE
-    #: The kinds of code coverage to gather. All other probes are taken out before the case runs.
-    probes: tuple[str, ...] = ()
-    #: Fill in `Observations.watched`.
-    list_passes: bool = False
-
-
 class Observations(msgspec.Struct):
     """What the oracles and compilers noted on the way, whatever the verdict."""
 
@@ -167,18 +136,6 @@ class Outcome(msgspec.Struct):
     @classmethod
     def of(cls, failure: Failure) -> Outcome:
         return cls(failure.verdict, failure)
-
-
-class Runner(Protocol):
-    """Runs a test body on cases."""
-
-    #: When, by `time.monotonic`, to interrupt a case without judging it.
-    cutoff: float
-
-    def run(self, case: Case, run_options: RunOptions, timeout: float | None = None) -> Outcome: ...
-
-    def restart(self) -> None:
-        """Give the next case a process that no other case has touched, if there are processes."""
 
 
 class NoVerdict(Exception):

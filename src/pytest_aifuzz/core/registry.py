@@ -1,4 +1,4 @@
-"""Finds formats and compilers by name, importing each only when it is asked for."""
+"""Finds the compilers in the `aifuzz.compilers` entry-point group, and imports each only when it is needed."""
 
 from __future__ import annotations
 
@@ -6,34 +6,14 @@ import os
 import shutil
 from collections.abc import Iterable
 from functools import cache
-from importlib import import_module, metadata, util
+from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from .backend import Backend, Build, Setup
+from .backend import Backend, Setup
 from .errors import UsageError, choose
 from .installation.extras import missing
 from .installation.telemetry import switch_off_telemetry
-
-if TYPE_CHECKING:
-    from .format import Format
-
-#: With the top-level modules that each needs.
-_FORMATS = {"onnx": (), "torch": ("torch",), "keras": ("keras", "torch"), "relax": ("tvm",), "tir": ("tvm",)}
-#: The formats that are TVM's own. No library exports them, and people read them as TVMScript.
-TVM_FORMATS = ("relax", "tir")
-
-
-@cache
-def load_format(name: str) -> Format:
-    format: Format = import_module(f"pytest_aifuzz.programs.{choose('format', name, _FORMATS)}.format").FORMAT
-    return format
-
-
-def require_format(name: str) -> None:
-    for module in _FORMATS[name]:
-        if util.find_spec(module) is None:
-            raise missing(module, f"pytest-aifuzz[{_FORMATS[name][0]}]")
+from .pipeline import Build
 
 
 @cache

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from .backend import Backend, Setup
+from .installation.built_ins import DEFAULT_FORMAT
 from .outcome import Tolerance
 from .settings import Limits
 
@@ -24,7 +25,7 @@ class FuzzTarget:
     function: str = ""
     test: str = ""
     test_arguments: tuple[str, ...] = ()
-    format: str = "onnx"
+    format: str = DEFAULT_FORMAT
     #: The passes that the run aims at, if not all.
     passes: tuple[str, ...] = ()
     #: The dtypes that the test keeps to, if not all.

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from ..core import notices
 from ..core.case import Case
 from ..core.errors import UsageError
-from ..core.outcome import Failure, Outcome, Runner, RunOptions, Verdict
+from ..core.outcome import Failure, Outcome, Verdict
+from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
 from ..reporting.tally import Coverage
 from .signals import CODE, PASSES, Feedback, kind_of

@@ -18,6 +18,7 @@ from ..core import registry
 from ..core.backend import Backend, Setup
 from ..core.case import Case
 from ..core.errors import UsageError
+from ..core.installation.built_ins import DEFAULT_FORMAT
 from ..core.settings import Limits
 from ..core.target import FuzzTarget
 from ..isolation import fork_server
@@ -52,7 +53,7 @@ def _job(backend: Backend, drills: bool) -> Job:
 
 @contextmanager
 def isolated(
-    backend: Backend, limits: Limits, format: str = "onnx", drills: bool = False
+    backend: Backend, limits: Limits, format: str = DEFAULT_FORMAT, drills: bool = False
 ) -> Iterator[Isolated]:
     if format not in backend.formats:
         raise UsageError(

@@ -16,7 +16,8 @@ from ..core.case import Case, Lineage, aim_of, lineage, with_aim
 from ..core.context import RunContext
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
-from ..core.outcome import JUDGED, VERDICTS, Outcome, Runner, RunOptions, Verdict
+from ..core.outcome import JUDGED, VERDICTS, Outcome, Verdict
+from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
 from ..coverage.tracker import CoverageTracker
 from ..reporting.tally import Coverage, Tally, Update

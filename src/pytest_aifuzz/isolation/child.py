@@ -23,9 +23,9 @@ from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
 from ..core.outcome import FailureSite
+from ..oracles.user_code import Body
 from ..remote.server import poison_heap
 from . import stacks
-from .judge import Body
 from .observer import Observer
 from .wire import Channel, Request, Scratch
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import cached_property
 
-from ..core.backend import Backend, Watcher
+from ..core.backend import Backend, Code, Watcher
 from ..core.case import Case
 from ..core.context import RunContext
 from ..core.outcome import Outcome
 from ..coverage.probes import Probes
-from .judge import Body, judge
+from ..oracles.user_code import Body
+from ..oracles.verdicts import judge
 
 
 class Observer:
@@ -21,7 +22,9 @@ class Observer:
 
     @cached_property
     def _probes(self) -> Watcher:
-        return self._backend._probes() if self._backend else Probes((), (), False)
+        if self._backend is None:
+            return Probes((), (), False)
+        return self._backend._remote_probes() or Probes(*Code(*self._backend.code()))
 
     def judge(self, case: Case, context: RunContext) -> Outcome:
         run_options, seen = context.run_options, context.observations

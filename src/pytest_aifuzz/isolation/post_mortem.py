@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import re
 import signal
 import traceback
 
-from ..core.messages import clip, locate
-from ..core.outcome import Failure, FailureSite, Outcome, Verdict
+from ..core.case import Case
+from ..core.format import format_of
+from ..core.messages import clip
+from ..core.outcome import FailureSite, Outcome, Verdict
+from ..oracles import numerics, verdicts
+from ..oracles.errors import locate
 from . import stacks
 
 #: Deeper frames differ with the way to a bug, and not with the bug.
@@ -15,10 +18,6 @@ _KEY_FRAMES = 2
 _SHOWN_FRAMES = 8
 #: A script that wraps an interpreter exits with this plus the number of the signal that ended that.
 _SHELL_OFFSET = 128
-#: A frame in which we evaluate a program, or the bounds of its rounding. No code under test runs beneath one.
-_REFERENCE = re.compile(
-    r'pytest_aifuzz/(?:programs/(?:onnx/(?:reference|jitter)|\w+/interpreter)|oracles/numerics)\.py", line'
-)
 
 
 def _detail(text: str) -> str:
@@ -40,12 +39,11 @@ def death(status: int, site: FailureSite, text: str) -> Outcome:
     key = f"{message} at {python} {native}".strip() if native or python else ""
     if number <= 0:
         number = status - _SHELL_OFFSET if status - _SHELL_OFFSET in signal.valid_signals() else 0
-    failure = Failure(Verdict.CRASH, site, message, key, _detail(text), signal=number)
-    return Outcome(Verdict.CRASH, failure, signal_was_sent=bool(number) and not stacks.is_own_fault(text))
+    return verdicts.of_death(site, message, key, _detail(text), number, stacks.is_own_fault(text))
 
 
-def excess(verdict: Verdict, message: str, site: FailureSite, text: str) -> Outcome:
-    """Where a limit strikes is chance, so the stack is shown but is no part of the key."""
-    if not site.compiler and _REFERENCE.search(text):
-        return Outcome(Verdict.UNDEFINED, reason=f"the reference passed a limit: {message}")
-    return Outcome.of(Failure(verdict, site, message, detail=_detail(text)))
+def excess(verdict: Verdict, message: str, case: Case, site: FailureSite, text: str) -> Outcome:
+    """Describe a child that was stopped at its limit on time or memory. `text` has its stacks."""
+    modules = (numerics, *format_of(case).reference_modules)
+    in_reference = any(f'File "{module.__file__}", line' in text for module in modules)
+    return verdicts.of_exceeded_limit(verdict, site, message, _detail(text), in_reference)

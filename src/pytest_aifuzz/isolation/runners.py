@@ -17,10 +17,12 @@ from ..core.case import Case
 from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
-from ..core.outcome import FailureSite, Outcome, RunOptions, Verdict
+from ..core.outcome import FailureSite, Outcome, Verdict
+from ..core.run_options import RunOptions
 from ..core.settings import Limits
 from ..core.units import format_duration
-from . import child, post_mortem
+from ..oracles import verdicts
+from . import child, post_mortem, stacks
 from .fork_server import Command, ForkServer, ForkServerPool
 from .observer import Observer
 from .reaper import Reaper
@@ -94,18 +96,18 @@ class Isolated:
 
     def run(self, case: Case, run_options: RunOptions, timeout: float | None = None) -> Outcome:
         request = msgspec.msgpack.encode(Request.of(case, run_options))
-        outcome = self._exchange(request, timeout)
+        outcome = self._exchange(case, request, timeout)
         if self._unsafe_fork and (doubted := outcome.failure):
             if doubted.symptom in self._confirmed_symptoms and not self._blocked:
                 return outcome
             self.restart()
-            outcome = self._exchange(request, timeout)
+            outcome = self._exchange(case, request, timeout)
             self._forks_work &= outcome.failure is not None and outcome.failure.symptom == doubted.symptom
         if outcome.failure:
             self._confirmed_symptoms.add(outcome.failure.symptom)
         return outcome
 
-    def _exchange(self, request: bytes, timeout: float | None) -> Outcome:
+    def _exchange(self, case: Case, request: bytes, timeout: float | None) -> Outcome:
         with self._starting():
             connection, watch = self._child or self._start()
         for descriptor in self._scratch:
@@ -114,7 +116,7 @@ class Isolated:
         self._busy, self._untouched = True, False
         with suppress(ConnectionError):
             connection.send(request)
-        outcome = self._await(connection, watch, timeout or self._limits.timeout)
+        outcome = self._await(case, connection, watch, timeout or self._limits.timeout)
         self._busy = False
         self._fork_despite_threads = self._forks_work and self._child is None
         if outcome.failure or self._echo:
@@ -128,7 +130,7 @@ class Isolated:
             self.restart()
         return outcome
 
-    def _await(self, connection: Channel, watch: Watch, timeout: float) -> Outcome:
+    def _await(self, case: Case, connection: Channel, watch: Watch, timeout: float) -> Outcome:
         dying_since, self._blocked = math.inf, False
         while not connection.ready(_POLL_SECONDS):
             now = time.monotonic()
@@ -139,16 +141,18 @@ class Isolated:
             if watch.dead() or now > dying_since + _LAST_WORDS_SECONDS:
                 return self._died()
             if watch.growth() > self._limits.memory:
-                return self._stopped(Verdict.MEMORY, f"grew by more than {self._limits.memory >> 20:,} MB")
+                return self._stopped(
+                    case, Verdict.MEMORY, f"grew by more than {self._limits.memory >> 20:,} MB"
+                )
             exceeded = watch.exceeded(timeout)
             self._blocked = self._unsafe_fork and watch.idle > min(timeout / 2, _DEADLOCK_SECONDS)
             if exceeded or self._blocked:
                 return self._stopped(
-                    Verdict.HANG, f"no answer within {format_duration(self._limits.timeout)}"
+                    case, Verdict.HANG, f"no answer within {format_duration(self._limits.timeout)}"
                 )
             if now > self.cutoff:
                 self._stop()
-                return Outcome(Verdict.INTERRUPTED, reason="the budget ended while the case ran")
+                return verdicts.of_interruption()
         try:
             return msgspec.msgpack.decode(connection.receive(), type=Outcome)
         except (EOFError, OSError):
@@ -158,20 +162,21 @@ class Isolated:
     def _died(self) -> Outcome:
         return post_mortem.death(self._stop(), *self._last_words())
 
-    def _stopped(self, verdict: Verdict, message: str) -> Outcome:
+    def _stopped(self, case: Case, verdict: Verdict, message: str) -> Outcome:
         assert self._child
         watch = self._child[1]
         with suppress(ProcessLookupError):
             os.kill(watch.pid, signal.SIGUSR1)
-        watch.wait_until(lambda: b" in _call\n" in read_tail(self._scratch.stacks, 2**16), 0.1)
+        watch.wait_until(lambda: stacks.has_test_body(self._stacks()), 0.1)
         self._stop()
-        return post_mortem.excess(verdict, message, *self._last_words())
+        return post_mortem.excess(verdict, message, case, *self._last_words())
 
     def _last_words(self) -> tuple[FailureSite, str]:
         site = os.pread(self._scratch.site, child.PLACE_BYTES, 0) or b"{}"
-        return msgspec.json.decode(site, type=FailureSite), os.pread(self._scratch.stacks, 2**16, 0).decode(
-            errors="replace"
-        )
+        return msgspec.json.decode(site, type=FailureSite), self._stacks()
+
+    def _stacks(self) -> str:
+        return os.pread(self._scratch.stacks, 2**16, 0).decode(errors="replace")
 
     def _start(self, again: bool = True) -> tuple[Channel, Watch]:
         """Start a child. If a signal ends it before it is ready, that may have come from outside, so try `again`."""

@@ -12,7 +12,7 @@ import signal
 from collections.abc import Callable
 from traceback import FrameSummary
 
-from ..core.messages import is_ours
+from ..oracles.user_code import call_body, is_ours
 
 _FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _SA_SIGINFO, _SA_ONSTACK = 0x4, 0x08000000
@@ -118,12 +118,17 @@ def fatal_signal(text: str) -> signal.Signals | None:
     )
 
 
+def has_test_body(text: str) -> bool:
+    """Say whether the stacks have reached the frame that calls the test body."""
+    return f" in {call_body.__name__}\n" in text
+
+
 def python_frames(text: str) -> list[FrameSummary]:
     """The frames of the test body and what it called, outermost first."""
-    thread = next((part for part in text.split("\n\n") if " in _call\n" in part), text)
+    thread = next((part for part in text.split("\n\n") if has_test_body(part)), text)
     frames = []
     for filename, line, name in _PYTHON_FRAME.findall(thread):
-        if is_ours(filename) and name == "_call":
+        if is_ours(filename) and name == call_body.__name__:
             break
         if not is_ours(filename):
             frames.append(

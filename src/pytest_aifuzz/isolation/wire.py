@@ -10,10 +10,10 @@ from typing import IO, NamedTuple
 
 import msgspec
 
-from ..core import registry
 from ..core.arrays import Packed, pack, unpack
-from ..core.case import Case, definition, format_of, known_outputs
-from ..core.outcome import RunOptions
+from ..core.case import Case, definition, known_outputs
+from ..core.format import format_of, load_format
+from ..core.run_options import RunOptions
 
 _LENGTH_BYTES = 8
 
@@ -73,7 +73,7 @@ class Request(msgspec.Struct, array_like=True):
 
     def case(self) -> Case:
         return Case(
-            registry.load_format(self.format).decode(self.program),
+            load_format(self.format).decode(self.program),
             {name: unpack(packed) for name, packed in self.inputs.items()},
             expected=None if self.expected is None else [unpack(packed) for packed in self.expected],
             origin=self.origin,

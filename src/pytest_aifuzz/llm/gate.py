@@ -18,7 +18,8 @@ from ..core import registry
 from ..core.case import Case, definition
 from ..core.context import RunContext
 from ..core.errors import InvalidProgram, Unevaluable, Unsupported
-from ..core.outcome import Failed, FailureSite, RunOptions
+from ..core.outcome import Failed, FailureSite
+from ..core.run_options import RunOptions
 from ..programs.aside import Aside, Lost
 from ..programs.tir import cases, formulas, printer, trees
 from ..programs.tir import program as programs

@@ -18,7 +18,8 @@ import onnx
 from ..core.arrays import pack, read_npz
 from ..core.case import Array, Case
 from ..core.errors import HarnessError, Unevaluable, UsageError
-from ..core.outcome import Outcome, Runner, RunOptions, Verdict
+from ..core.outcome import Outcome, Verdict
+from ..core.run_options import Runner, RunOptions
 from ..core.settings import Limits
 from ..core.units import format_duration
 from ..programs.onnx import drawing, reducers, storage

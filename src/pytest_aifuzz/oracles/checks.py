@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..core.backend import Build
 from ..core.case import Case, original_of
 from ..core.context import RunContext, current_context, in_test_body
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
-from ..core.messages import failure_of
-from ..core.outcome import Failed, FailureSite, Outcome, Verdict
+from ..core.outcome import Failed, FailureSite, Outcome
+from ..core.pipeline import Build
 from . import results, transforms
+from .errors import failure_of
 from .likeness import fail_alike
 from .outputs import as_arrays, compare, tolerance_of
 from .passes import PassCheck
@@ -25,8 +25,9 @@ def check_outputs(case: Case, outputs: Any, *, rtol: float | None = None, atol: 
     which by default are a few units in the last place.
     """
     __tracebackhide__ = True
-    case = original_of(case)
-    compare(case, arrays := as_arrays(case, outputs), FailureSite(), tolerance_of(rtol, atol))
+    case, context = original_of(case), current_context()
+    arrays = as_arrays(case, outputs)
+    compare(case, arrays, FailureSite(), tolerance_of(rtol, atol, context.run_options), context)
     results.note(case, arrays)
 
 
@@ -57,14 +58,18 @@ def check_pass(
     for given in (transform, *(() if base is None else (base,))):
         transforms.require_fitting(given, case.format)
     check = PassCheck(
-        case, transforms.name_of(transform), contract, tolerance_of(rtol, atol), base is not None
+        case,
+        transforms.name_of(transform),
+        contract,
+        tolerance_of(rtol, atol, context.run_options),
+        base is not None,
     )
     if base is None:
-        check.run(transform)
+        check.run(transform, context)
     elif in_test_body():
         # The engine runs a failing case again on the base, which also works if the pass kills its process.
         context.mark_base(True)
-        check.run(base if context.run_options.build is Build.BASE else transform)
+        check.run(base if context.run_options.build is Build.BASE else transform, context)
         context.mark_base(False)
     else:
         _check_against_base(case, check, transform, base)
@@ -76,19 +81,23 @@ def _check_against_base(
     """Outside the engine, as under a plain `@given`: raise what `transform` fails with, unless `base` does too."""
     __tracebackhide__ = True
 
-    def attempt(version: Callable[[Any], Any]) -> tuple[Outcome, Exception | None]:
+    def attempt(version: Callable[[Any], Any]) -> tuple[Outcome | None, Exception | None]:
+        """Return the outcome if this version of the pass fails, and whatever it raises."""
         with (context := RunContext()).active():
             try:
-                check.run(version)
+                check.run(version, context)
             except (UsageError, HarnessError, Unevaluable, Unsupported) as error:
-                return Outcome(Verdict.UNDEFINED), error
+                return None, error
             except Exception as error:
                 failure = (
                     error.failure if isinstance(error, Failed) else failure_of(error, case, FailureSite())
                 )
-                return Outcome(failure.verdict, failure, observations=context.observations), error
-        return Outcome(Verdict.PASS), None
+                outcome = Outcome.of(failure)
+                outcome.observations = context.observations
+                return outcome, error
+        return None, None
 
-    outcome, error = attempt(transform)
-    if error and not (outcome.failure and fail_alike(outcome, attempt(base)[0])):
+    ours, error = attempt(transform)
+    theirs = attempt(base)[0] if ours else None
+    if error and not (ours and theirs and fail_alike(ours, theirs)):
         raise error

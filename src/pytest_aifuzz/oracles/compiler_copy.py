@@ -8,7 +8,7 @@ from ..core import registry
 from ..core.backend import Backend
 from ..core.case import Array, Case
 from ..core.errors import Unevaluable
-from .compiler import Compiler
+from .pipeline_runner import stand_in_for_reference
 
 _SECONDS = 60
 
@@ -35,7 +35,7 @@ class CompilerCopy:
         """As a `Fallback` for the reference."""
         if self.backend is None:
             raise Unevaluable("no compiler can stand in for the reference")
-        return Compiler(self.backend)._stand_in(case)
+        return stand_in_for_reference(self.backend, case)
 
     def close(self) -> None:
         if backend := vars(self).get("backend"):

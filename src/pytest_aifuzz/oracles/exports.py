@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..core.backend import Pipeline
-from ..core.case import Array, Case, copy_for_test, format_of, original_of
-from ..core.context import EXPORT, RunContext, current_context
+from ..core.case import Array, Case, copy_for_test, original_of
+from ..core.context import EXPORT, RunContext
 from ..core.errors import ExportFailed
+from ..core.format import format_of
 from ..core.messages import headline
 from ..core.outcome import Failed, FailureSite, Tolerance
+from ..core.pipeline import Pipeline
 from .outputs import compare
 
 
@@ -21,22 +22,22 @@ def reason(case: Case, export: str, error: BaseException) -> str:
 
 def _same_meaning(case: Case, export: str, outputs: list[Array]) -> None:
     try:
-        with RunContext().active():
-            compare(original_of(case), outputs, FailureSite(), Tolerance())
+        with (apart := RunContext()).active():
+            compare(original_of(case), outputs, FailureSite(), Tolerance(), apart)
     except Failed as failed:
         raise ExportFailed(f"{case.format}'s export ({export}) gives {failed.failure.message}") from failed
 
 
-def as_onnx(case: Case, compiler: str) -> Case:
-    """The exported model, if the ONNX reference computes from it what the library does."""
-    with current_context().at(FailureSite(compiler, phase=EXPORT)):
-        exported = format_of(case).to_onnx(case)
-        _same_meaning(case, "onnx", exported.expected)
+def exported_case(case: Case, compiler: str, context: RunContext) -> Case:
+    """Export a case to the default format. Raises `ExportFailed` unless the result computes the same."""
+    with context.at(FailureSite(compiler, phase=EXPORT)):
+        exported = format_of(case).to_default_format(case)
+        _same_meaning(case, exported.format, exported.expected)
     return exported
 
 
 @contextmanager
-def cleared(case: Case, pipeline: Pipeline) -> Iterator[None]:
+def cleared(case: Case, pipeline: Pipeline, context: RunContext) -> Iterator[None]:
     """Let a failure out only if the library itself gets the right outputs from what it exported."""
     try:
         yield
@@ -44,7 +45,7 @@ def cleared(case: Case, pipeline: Pipeline) -> Iterator[None]:
         if (exporter := format_of(case).exporter(pipeline.export)) is None:
             raise
         fresh = copy_for_test(case)
-        with current_context().at(FailureSite(failed.failure.site.compiler, pipeline, EXPORT)):
+        with context.at(FailureSite(failed.failure.site.compiler, pipeline, EXPORT)):
             try:
                 with warnings.catch_warnings(action="ignore"):
                     outputs = exporter.rerun(exporter.export(fresh.program, fresh.inputs), fresh.inputs)

@@ -12,8 +12,9 @@ import numpy as np
 from msgspec.structs import astuple
 
 from ..core.arrays import epsilon, is_float
-from ..core.case import Array, Case, format_of
-from ..core.format import Latitude
+from ..core.case import Array, Case
+from ..core.format import format_of
+from ..core.format.reference import Latitude
 from ..core.outcome import Tolerance
 
 #: Elements that are accepted early spare the remaining runs.

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import is_float, pack
-from ..core.case import Array, Case, format_of
-from ..core.context import current_context
+from ..core.case import Array, Case
+from ..core.context import RunContext
 from ..core.errors import Unevaluable, UsageError
-from ..core.format import SATURATED, Refined
+from ..core.format import format_of
+from ..core.format.value_classes import SATURATED
 from ..core.messages import clip
 from ..core.outcome import WRONG_SHAPE, WRONG_VALUES, Failed, Failure, FailureSite, Tolerance, Verdict
+from ..core.run_options import RunOptions
 from ..core.units import parse_tolerance
 from ..remote.server import POISON
 from . import numerics
@@ -36,9 +38,9 @@ def as_arrays(case: Case, outputs: Any) -> list[Array]:
     return [np.asarray(y.detach().cpu() if hasattr(y, "detach") else y) for y in outputs]
 
 
-def tolerance_of(rtol: float | None, atol: float | None) -> Tolerance:
+def tolerance_of(rtol: float | None, atol: float | None, run_options: RunOptions) -> Tolerance:
     """What a call passes, or else what the options say."""
-    given = current_context().run_options.tolerance
+    given = run_options.tolerance
     rtol, atol = (None if number is None else parse_tolerance(str(number)) for number in (rtol, atol))
     return Tolerance(given.rtol if rtol is None else rtol, given.atol if atol is None else atol)
 
@@ -55,8 +57,8 @@ def allowed(
     format = format_of(case)
     undefined = format.undefined(case)
     bounds = [Bounds.tight(y, tolerance, single) for y in case.expected]
-    if isinstance(format, Refined) and not undefined.trap:
-        latitudes = format.latitudes(case, beyond)
+    latitudes = None if undefined.trap else format.latitudes(case, beyond)
+    if latitudes is not None:
         bounds = [limits.within(latitude) for limits, latitude in zip(bounds, latitudes, strict=True)]
     else:
         bounds = [b.freed() if why else b for b, why in zip(bounds, undefined.outputs, strict=True)]
@@ -70,6 +72,7 @@ def compare(
     actual: Sequence[Array],
     site: FailureSite,
     tolerance: Tolerance,
+    context: RunContext,
     blame: tuple[str, ...] = (),
     single: bool = False,
     coarseness: float = 1.0,
@@ -79,7 +82,6 @@ def compare(
 
     With `single`, float32's precision is enough. Elements may be wrong if they depend on values that `beyond` marks.
     """
-    context = current_context()
     expected = case.expected
     names = format_of(case).output_names(case)
 

@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..core.case import Array, Case, format_of
-from ..core.context import PHASES, PastFocus, current_context
+from ..core.case import Array, Case
+from ..core.context import PHASES, PastFocus
 from ..core.errors import Unevaluable, Unsupported
-from ..core.outcome import CompilerDeclined, Failed
+from ..core.format import format_of
+from ..core.outcome import CompilerDeclined, Failed, Observations
+from .pipeline_runner import PipelineRunner
 
 #: Looking for declined nodes costs a run of the reference, so a compiler that refuses quickly is asked first.
 _WORTH_LOOKING_SECONDS = 0.005
@@ -19,9 +21,7 @@ _WORTH_LOOKING_SECONDS = 0.005
 class Support:
     """Cutting nodes out after the draw leaves each case the same for every compiler and every worker."""
 
-    def __init__(self, execute: Callable[[Case, str], list[Array]]) -> None:
-        """`execute` compiles and runs a case unoptimised, as far as the end of a phase."""
-        self._execute = execute
+    def __init__(self) -> None:
         self._refusal_seconds = 0.0
         #: Kinds of node that were declined alone, and their operators.
         self._declined: set[str] = set()
@@ -29,38 +29,41 @@ class Support:
         #: Kinds of node with a phase that they got through alone.
         self._taken: set[tuple[str, str]] = set()
 
-    def run(self, case: Case, execute: Callable[[Case], list[Array]]) -> tuple[Case, list[Array]]:
-        """The supported part of `case`, and the outputs that `execute` gives for it."""
+    def run(
+        self, case: Case, execute: Callable[[Case], list[Array]], runner: PipelineRunner
+    ) -> tuple[Case, list[Array]]:
+        """Return the supported part of `case`, and the outputs that `execute` gives for it."""
+        seen = runner.context.observations
         whole = len(format_of(case).ops(case))
         if self._refusal_seconds > _WORTH_LOOKING_SECONDS:
-            case = self._without_declined(case) or case
+            case = self._without_declined(case, seen) or case
         for refusals in itertools.count():
             start = time.monotonic()
             try:
                 outputs = execute(case)
             except Unsupported as error:
                 self._refusal_seconds += (time.monotonic() - start - self._refusal_seconds) / 8
-                if (smaller := self._without_declined(case)) is None:
-                    self._find_declined(case, error, widely=refusals > 1)
-                    if (smaller := self._without_declined(case)) is None:
+                if (smaller := self._without_declined(case, seen)) is None:
+                    self._find_declined(case, error, runner, widely=refusals > 1)
+                    if (smaller := self._without_declined(case, seen)) is None:
                         raise
                 case = smaller
             else:
                 break
-        current_context().observations.trimmed = whole - len(format_of(case).ops(case))
+        seen.trimmed = whole - len(format_of(case).ops(case))
         return case, outputs
 
-    def _without_declined(self, case: Case) -> Case | None:
+    def _without_declined(self, case: Case, seen: Observations) -> Case | None:
         format = format_of(case)
         if not self._declined_ops.isdisjoint(format.ops(case)):
             with suppress(Unevaluable):
                 keys = format.support_keys(case)
-                current_context().observations.declined += self._declined.intersection(keys)
+                seen.declined += self._declined.intersection(keys)
                 kept = {index for index, key in enumerate(keys) if key not in self._declined}
                 return format.cut(case).build(kept) if len(kept) < len(keys) else None
         return None
 
-    def _find_declined(self, case: Case, error: Unsupported, widely: bool) -> None:
+    def _find_declined(self, case: Case, error: Unsupported, runner: PipelineRunner, widely: bool) -> None:
         """Try nodes alone until one is declined, starting with those that the message names.
 
         A large graph would be built again for each, so `widely` goes on to all operators that were ever declined.
@@ -80,7 +83,7 @@ class Support:
             if (key, phase) not in self._taken and (alone := cut.build({index})):
                 try:
                     with suppress(Failed, PastFocus):  # The whole case will show a failure.
-                        self._execute(alone, phase)
+                        runner.run_unoptimised(alone, phase)
                 except Unsupported:
                     found = True
                     self._declined.add(key)

@@ -14,6 +14,7 @@ from ..core.case import Case, copy_for_test, original_of
 from ..core.context import current_context
 from ..core.errors import UsageError
 from ..core.outcome import NoVerdict, Verdict
+from ..oracles.user_code import call_user
 from .fixtures import BACKEND
 from .item_params import SUITE
 
@@ -25,12 +26,6 @@ if TYPE_CHECKING:
 
 Body = Callable[[Case], None]
 _CAPTURING = {"capsys", "capsysbinary", "capfd", "capfdbinary", "capteesys"}
-
-
-def _call_user(function: Callable[..., object], arguments: dict[str, Any]) -> object:
-    """An error below a function of this name is the user's, and any other in our code is ours."""
-    __tracebackhide__ = True
-    return function(**arguments)
 
 
 def _oracles(item: pytest.Function) -> HookCaller:
@@ -55,7 +50,7 @@ def _consult(oracles: Callable[..., object], case: Case, compiler: object, resul
         return
     calls: list[tuple[Case, object]] = [*results] or [(copy_for_test(original_of(case)), None)]
     for judged, outputs in calls:
-        answers = _call_user(oracles, {"case": judged, "compiler": compiler, "outputs": outputs})
+        answers = call_user(oracles, case=judged, compiler=compiler, outputs=outputs)
         if answers:
             raise UsageError("pytest_aifuzz_oracle returned a value, which checks nothing; use assert")
 
@@ -79,7 +74,7 @@ def intercepted(item: pytest.Function, run: Callable[[Body], None]) -> Iterator[
                 return
             try:
                 with results.gathered() if oracles.get_hookimpls() else nullcontext() as gathered:
-                    result = _call_user(function, {**arguments, "case": case})
+                    result = call_user(function, **{**arguments, "case": case})
                 if result is False or inspect.isawaitable(result):
                     raise UsageError(f"the test returned {result!r}, which checks nothing; use assert")
                 if gathered is not None:

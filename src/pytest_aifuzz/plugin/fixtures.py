@@ -40,11 +40,11 @@ def _params(request: pytest.FixtureRequest) -> ItemParams:
 @pytest.fixture
 def case(request: pytest.FixtureRequest) -> object:
     """In a test marked with `aifuzz.stage`: each program in turn, with inputs and expected outputs."""
-    from ..core import registry
     from ..core.errors import HarnessError
+    from ..core.format import load_format
 
     try:
-        registry.load_format(_params(request).format).prepare("")
+        load_format(_params(request).format).prepare("")
     except HarnessError as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
     return _Placeholder()

@@ -14,7 +14,8 @@ import pytest
 from ..core.case import copy_for_test
 from ..core.errors import HarnessError, UsageError
 from ..core.finding import Stored
-from ..core.outcome import Runner, Verdict
+from ..core.outcome import Verdict
+from ..core.run_options import Runner
 from ..core.settings import Limits, Selection
 from ..core.shards import Shard
 from ..core.target import FuzzTarget

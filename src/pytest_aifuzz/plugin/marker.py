@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 from ..core import registry
 from ..core.backend import Setup
 from ..core.errors import UsageError, choose, choose_all
+from ..core.installation.formats import require_format
 from ..core.settings import Selection
-from ..stages import STAGES, Generator, load_generator
+from ..stages import STAGES, Generator, formats_of, load_generator
 from .item_params import ItemParams
 from .options import Options
 
@@ -34,17 +35,17 @@ def _formats(
 ) -> list[str]:
     """Unless one is asked for: those whose library is installed, and that a named compiler takes."""
     if asked is not None:
-        return list(choose_all("format", asked, STAGES[stage]))
+        return list(choose_all("format", asked, formats_of(stage)))
     backends = map(registry.load_backend, choose_all("compiler", compilers, registry.compiler_names()))
     taken = {format for backend in backends for format in backend.formats}
-    names = [name for name in STAGES[stage] if name in taken] or list(STAGES[stage])
+    names = [name for name in formats_of(stage) if name in taken] or list(formats_of(stage))
     present = [name for name in names if not _missing(name)] or names
     return present[:1] if own_strategy else present
 
 
 def _missing(format: str) -> str:
     try:
-        registry.require_format(format)
+        require_format(format)
     except UsageError as error:
         return str(error)
     return ""
@@ -130,7 +131,7 @@ def all_params(
     sources = {name: load_generator(stage, name, options.directory) for name in formats}
     if split == "pass" and not any(source.passes for source in sources.values()):
         raise UsageError(f'these cases of the stage {stage} aim at no pass, so they cannot have split="pass"')
-    absent = [problem for name in STAGES[stage] if format is None and (problem := _missing(name))]
+    absent = [problem for name in formats_of(stage) if format is None and (problem := _missing(name))]
     wanted = [n for n in sources if stage in (options.stages or (stage,)) and n in (options.formats or (n,))]
     for op in _names(ops) if len(wanted) == len(sources) else ():
         if not any(source.match(str(op)) for source in sources.values()):

@@ -15,13 +15,15 @@ from ..core import registry
 from ..core.backend import Setup
 from ..core.errors import HarnessError, UsageError, choose, choose_all
 from ..core.files.default_paths import DIRECTORY
+from ..core.installation.built_ins import DEFAULT_FORMAT
+from ..core.installation.formats import format_entries, require_format
 from ..core.outcome import Tolerance
 from ..core.settings import Limits
 from ..core.shards import Shard
 from ..core.units import parse_count, parse_duration, parse_names, parse_size, parse_tolerance
 from ..coverage.signals import Feedback, parse_feedback
 from ..results.known import Choice
-from ..stages import FORMATS, STAGES, Generator, load_generator
+from ..stages import STAGES, Generator, formats_of, load_generator
 
 T = TypeVar("T")
 ISOLATIONS = ("auto", "fresh", "none")
@@ -105,14 +107,14 @@ class _Reader:
 
 
 def _sources(stages: Collection[str], formats: Collection[str], directory: Path) -> Iterator[Generator]:
-    """Those of ONNX come first, since the others may have a corpus to record."""
-    for format in sorted(formats or FORMATS, key=lambda name: name != "onnx"):
+    """Yield the installed generators. The default format comes first, since others may have a corpus to record."""
+    for format in sorted(formats or format_entries(), key=lambda name: name != DEFAULT_FORMAT):
         for stage in sorted(stages or STAGES):
             try:
-                registry.require_format(format)
+                require_format(format)
             except UsageError:
                 continue
-            yield from [load_generator(stage, format, directory)] if format in STAGES[stage] else ()
+            yield from [load_generator(stage, format, directory)] if format in formats_of(stage) else ()
 
 
 def _operators(text: str, sources: Callable[[], Iterator[Generator]]) -> tuple[str, ...]:
@@ -147,9 +149,9 @@ def _setups(config: pytest.Config, in_charge: bool) -> dict[str, Setup]:
 
 
 def _present(text: str) -> tuple[str, ...]:
-    names = choose_all("format", parse_names(text), FORMATS)
+    names = choose_all("format", parse_names(text), format_entries())
     for name in names:
-        registry.require_format(name)
+        require_format(name)
     return names
 
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from ..core import registry
 from ..core.errors import HarnessError, UsageError
+from ..core.format import load_format
 from .item_params import ItemParams
 from .options import Options
 
@@ -18,7 +19,7 @@ from .options import Options
 def preload(all_params: Iterable[ItemParams], options: Options) -> None:
     for name, kind in dict.fromkeys((params.compiler, params.format) for params in all_params):
         with suppress(UsageError, HarnessError):  # The item says so.
-            format = registry.load_format(kind)
+            format = load_format(kind)
             format.prepare("")
             # If the reference runs in a process of its own, this starts that.
             format.undefined(format.trivial())

@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
-from ..core import registry
 from ..core.errors import UsageError
 from ..core.files import spool
+from ..core.installation.formats import require_format
 from ..core.messages import printable
 from ..stages.high.relax.records import Record, save
 from .controller.reports import shown
@@ -25,7 +25,7 @@ class Recording:
         from ..results.store import check_writable
 
         try:
-            registry.require_format("relax")
+            require_format("relax")
             check_writable(directory)
         except UsageError as error:
             raise pytest.UsageError(f"--aifuzz-record: {error}") from None

@@ -19,10 +19,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core import registry
 from ..core.case import Array
 from ..core.errors import UsageError, choose
-from ..core.messages import clip, headline, is_ours
+from ..core.format import load_format
+from ..core.messages import clip, headline
+from ..oracles.user_code import is_ours
 from ..remote.server import hide_torch
 from .aside import Aside, Lost
 
@@ -49,7 +50,7 @@ def load(path: Path, name: str, with_examples: bool) -> Imported:
             format, program, inputs = aside.call(__name__, _load.__name__, str(path), name, with_examples)
         except Lost as error:
             raise UsageError(f"cannot take {name} from {path}: {clip(str(error), 2000)}") from error
-    return Imported(format, registry.load_format(format).decode(program), inputs)
+    return Imported(format, load_format(format).decode(program), inputs)
 
 
 def _load(path: str, name: str, with_examples: bool) -> list[Any]:
@@ -78,7 +79,7 @@ def _load(path: str, name: str, with_examples: bool) -> list[Any]:
     inputs = None
     if with_examples and hasattr(module, _EXAMPLES):
         inputs = _named(_as_user(f"{_EXAMPLES}()", lambda: getattr(module, _EXAMPLES)()), signatures)
-    return [format, registry.load_format(format).encode(program), inputs]
+    return [format, load_format(format).encode(program), inputs]
 
 
 def _converters(wants_torch: bool) -> list[ModuleType]:

@@ -5,45 +5,24 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from ..core.arrays import MAX_NPZ_BYTES, is_float, read_npz
 from ..core.errors import UsageError
 from ..core.files.kinds import what_it_is
+from ..core.format.storage import InputSpec
 
 #: The names that `np.savez` gives to arrays that have none.
 _POSITIONAL = re.compile(r"arr_\d+")
 _NUMBERED = re.compile(r"input_(\d+)\.(?:pb|npy)")
 
 
-class Wanted(NamedTuple):
-    """One input of a program."""
-
-    name: str
-    #: That of its tensors.
-    dtype: np.dtype[Any]
-    #: ONNX's name for its kind of type, such as `sequence_type`.
-    kind: str = "tensor_type"
-    has_default: bool = False
-
-
-def wanted_by(model: onnx.ModelProto) -> list[Wanted]:
-    defaulted, wanted = {tensor.name for tensor in model.graph.initializer}, []
-    for info in model.graph.input:
-        inner = info.type
-        while (kind := inner.WhichOneof("value")) in ("optional_type", "sequence_type"):
-            inner = getattr(inner, kind).elem_type
-        dtype = helper.tensor_dtype_to_np_dtype(inner.tensor_type.elem_type or onnx.TensorProto.STRING)
-        wanted.append(Wanted(info.name, dtype, info.type.WhichOneof("value") or "", info.name in defaulted))
-    return wanted
-
-
-def read(paths: Sequence[Path], wanted: Sequence[Wanted]) -> tuple[dict[str, Any], list[str]]:
+def read(paths: Sequence[Path], wanted: Sequence[InputSpec]) -> tuple[dict[str, Any], list[str]]:
     """The values by name, and notes on those that were converted. Values without a name go in the program's order."""
     required = [entry for entry in wanted if not entry.has_default]
     given: dict[str, Any] = {}
@@ -63,7 +42,7 @@ def read(paths: Sequence[Path], wanted: Sequence[Wanted]) -> tuple[dict[str, Any
     return _converted(given, wanted)
 
 
-def _next_name(file: Path, required: Sequence[Wanted], given: Mapping[str, Any]) -> str:
+def _next_name(file: Path, required: Sequence[InputSpec], given: Mapping[str, Any]) -> str:
     for entry in required:
         if entry.name not in given:
             return entry.name
@@ -111,7 +90,7 @@ def _from_protobuf(data: bytes, kind: str) -> tuple[str, Any]:
     return tensor.name, numpy_helper.to_array(tensor)
 
 
-def _converted(given: dict[str, Any], wanted: Sequence[Wanted]) -> tuple[dict[str, Any], list[str]]:
+def _converted(given: dict[str, Any], wanted: Sequence[InputSpec]) -> tuple[dict[str, Any], list[str]]:
     """Floats may be rounded to the wanted dtype. Any other conversion must keep each value."""
     notes = []
     for name, dtype, _, _ in wanted:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..core.case import Array
-from ..core.format import BEYOND_24_BITS, BEYOND_32_BITS, NARROWED_FLOATS, NO_WRAP_AROUND
+from ..core.format.value_classes import BEYOND_24_BITS, BEYOND_32_BITS, NARROWED_FLOATS, NO_WRAP_AROUND
 
 
 def reduces_nothing(operands: Sequence[Array], results: Sequence[Array]) -> bool:

@@ -6,8 +6,9 @@ import textwrap
 
 import numpy as np
 
-from ..core.case import Case, format_of
+from ..core.case import Case
 from ..core.finding import Finding
+from ..core.format import format_of
 from ..core.messages import clip
 from ..core.units import counted
 from .escaping import escaped, fenced, one_line

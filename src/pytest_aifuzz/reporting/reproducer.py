@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..core.arrays import npz_bytes, npz_key
-from ..core.case import Array, Case, format_of
+from ..core.case import Array, Case
 from ..core.finding import Finding
+from ..core.format import format_of
+from ..core.installation.built_ins import NO_TELEMETRY
 from ..core.outcome import Verdict
 
 _INLINE_ELEMENTS = 600
 
-_HEAD = '''\
+_HEAD = f'''\
 """Exits with status 1, or dies, while the bug is there, and with 0 once it is fixed."""
 
 import os
@@ -19,7 +21,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+os.environ.update({NO_TELEMETRY!r})
 '''
 
 _THROUGH_PYTEST = """

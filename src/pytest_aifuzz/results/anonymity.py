@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from ..core.case import Case, definition
 from ..core.files.private_paths import without_paths
 from ..core.finding import Finding
-
-if TYPE_CHECKING:
-    from ..core.case import Case
+from ..core.format import format_of, load_format
 
 
 def for_saving(finding: Finding, foreign: bool = False) -> Finding:
@@ -44,44 +42,18 @@ def anonymous(finding: Finding) -> Finding:
 
 
 def anonymous_case(case: Case) -> Case:
-    """Exporters leave stack traces in the notes of an ONNX model."""
-    if case.format != "onnx" or not any(_notes_with_paths(case.program)):
+    """Return the case without any path of this machine in its program."""
+    program = format_of(case).without_paths(definition(case))
+    if program is definition(case):
         return case
     cleaned = copy.copy(case)
-    cleaned.program = _cleaned(copy.deepcopy(case.program))
+    cleaned.program = program
     return cleaned
 
 
-def anonymous_files(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """As `anonymous_case`, for the files of a case."""
-    if "model.onnx" not in files:
-        return dict(files)
-    import onnx
-
-    return {
-        **files,
-        "model.onnx": _cleaned(onnx.ModelProto.FromString(files["model.onnx"])).SerializeToString(),
-    }
-
-
-def _cleaned(model: Any) -> Any:
-    for holder, name in list(_notes_with_paths(model)):
-        setattr(holder, name, without_paths(getattr(holder, name)))
-    return model
-
-
-def _notes_with_paths(message: Any) -> Iterator[tuple[Any, str]]:
-    """Each note that has a path, as the message that holds it and the name of its field."""
-    notes = []
-    for field, value in message.ListFields():
-        if field.name == "doc_string":
-            notes.append((message, "doc_string"))
-        elif field.name == "metadata_props":
-            notes += [(note, "value") for note in value]
-        elif field.message_type:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                yield from _notes_with_paths(part)
-    for holder, name in notes:
-        # Protobuf gives bytes for text that is not UTF-8.
-        if isinstance(text := getattr(holder, name), str) and without_paths(text) != text:
-            yield holder, name
+def anonymous_files(files: Mapping[str, bytes], format_name: str) -> dict[str, bytes]:
+    """Do what `anonymous_case` does to the files of a case."""
+    format = load_format(format_name)
+    program = format.decode(files[format.filename])
+    cleaned = format.without_paths(program)
+    return dict(files) if cleaned is program else {**files, format.filename: format.encode(cleaned)}

@@ -17,12 +17,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..core import notices, registry
+from ..core import notices
 from ..core.arrays import Packed, pack, unpack
-from ..core.case import Aim, Case, RecordedPattern, aim_of, definition, format_of, with_aim
+from ..core.case import Aim, Case, RecordedPattern, aim_of, definition, with_aim
 from ..core.errors import HarnessError
 from ..core.files import write_atomically
 from ..core.files.versioned import Versioned, require_known
+from ..core.format import format_of, load_format
 from ..core.messages import clip
 from ..core.settings import Selection
 
@@ -48,7 +49,7 @@ class _Program(msgspec.Struct):
 
     def case(self, name: str) -> Case:
         """It is screened like any other file of this format."""
-        format = registry.load_format(name)
+        format = load_format(name)
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, format.filename)
             path.write_bytes(self.program)

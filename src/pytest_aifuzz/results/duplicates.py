@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ..core.finding import Finding, Signature, Stored
 from ..reporting.summary import Run
 from ..triage.identity import Bug, same_bug
+from .layout import program_files
 from .statuses import Statuses
 
 
@@ -23,7 +24,7 @@ class Distinct(NamedTuple):
 
 def _size(stored: Stored) -> int:
     size = 0
-    for name in ("model.onnx", "program.json", "inputs.npz"):
+    for name in (*program_files(), "inputs.npz"):
         with suppress(OSError):
             size += Path(stored.path, name).stat().st_size
     return size
@@ -33,8 +34,8 @@ def _origin(stored: Stored) -> tuple[str, str, bytes] | None:
     """Blame is found only by shrinking, so a draft may share no more with its shrunk form than the drawn case."""
     digest, finding = hashlib.sha256(), stored.finding
     try:
-        programs = [*Path(stored.path).glob("original_*.onnx"), *Path(stored.path).glob("original_*.json")]
-        for path in (*programs, Path(stored.path, "original_inputs.npz")):
+        programs = (Path(stored.path, f"original_{name}") for name in sorted(program_files()))
+        for path in (*filter(Path.exists, programs), Path(stored.path, "original_inputs.npz")):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     except OSError:

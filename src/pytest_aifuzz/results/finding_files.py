@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import platform
-from importlib import import_module, metadata
+from importlib import metadata
 
-from ..core.case import Array, format_of
+from ..core.case import Array
 from ..core.files.private_paths import without_paths
 from ..core.finding import Finding, Signature
+from ..core.format import format_of
 from ..core.outcome import Verdict
-from ..core.registry import TVM_FORMATS
 from ..core.target import FuzzTarget
 from ..oracles.numerics import Bounds
 from ..oracles.outputs import allowed
@@ -65,10 +65,8 @@ def record(
     signature = label(case, failure, investigation.blame, target)
     files = {**case_files(case), **case_files(anonymous_case(investigation.original), "original_")}
     backend = target.backend if failure.site.compiler else None
-    libraries = () if case.format in TVM_FORMATS else (case.format,)
-    versions = {name: metadata.version(name) for name in (*libraries, "numpy", "pytest-aifuzz")}
-    if case.format in TVM_FORMATS and not backend:
-        versions = {"apache-tvm": import_module("tvm").__version__} | versions
+    versions = format.versions(with_compiler=backend is not None)
+    versions |= {name: metadata.version(name) for name in ("numpy", "pytest-aifuzz")}
     draft_id = f"{signature.id}-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
     finding = Finding(
         id=investigation.id if finished else draft_id,
@@ -111,7 +109,7 @@ def record(
     finding, runner = for_saving(finding), None
     if backend and (pipeline := failure.site.pipeline):
         runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
-    if runner:
+    if runner and format.script(case):
         files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, target))
     elif not target.test_arguments:
         files |= reproducer.through_command()

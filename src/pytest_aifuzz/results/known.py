@@ -108,7 +108,7 @@ class _Reproducer(msgspec.Struct):
 
 def pack(finding: Finding, files: dict[str, bytes]) -> str:
     """Empty if the case is too large to keep in a text file."""
-    data = msgspec.msgpack.encode(_Reproducer(anonymous(finding), anonymous_files(files)))
+    data = msgspec.msgpack.encode(_Reproducer(anonymous(finding), anonymous_files(files, finding.format)))
     return base64.b64encode(zlib.compress(data, 9)).decode() if len(data) < MAX_REPRODUCER_BYTES else ""
 
 

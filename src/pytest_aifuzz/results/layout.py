@@ -4,18 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from functools import cache
 from pathlib import Path
 
-_CASE_FILES = ("model.onnx", "program.json", "program.py", "inputs.npz")
-#: All that the folder of a finding may hold. Nothing else is copied with it.
-FINDING_FILES = frozenset(
-    (
-        *("finding.json", "issue.md", "repro.py", "expected.npz", "tolerance.npz"),
-        *(prefix + name for prefix in ("", "original_") for name in _CASE_FILES),
-    )
-)
+#: The program as text, in the formats that store that.
+SOURCE_FILE = "program.py"
 #: `aifuzz sample` writes `model.py`.
-_SCRIPTS = frozenset(("model.py", *(name for name in FINDING_FILES if name.endswith(".py"))))
+_SCRIPTS = frozenset(("model.py", "repro.py", SOURCE_FILE, f"original_{SOURCE_FILE}"))
 _FINDING_FOLDER = r"[0-9a-f]{10}(?:-[0-9a-f]+)?(?:\.[0-9a-f]{8})?|\.[0-9a-f]{32}"
 #: A name that ends in 32 digits is that of a file which is being written.
 _RESULT = re.compile(
@@ -28,6 +23,22 @@ _RESULT = re.compile(
     | covered\.json | report\.json | \.merge\.lock | (?:.*/)?\.[^/]+\.[0-9a-f]{{32}}""",
     re.VERBOSE,
 )
+
+
+@cache
+def program_files() -> frozenset[str]:
+    """Return the names that a program's file has in the installed formats."""
+    from ..core.installation.formats import format_entries
+
+    return frozenset(entry.filename for entry in format_entries().values())
+
+
+@cache
+def finding_files() -> frozenset[str]:
+    """Return the names of all that the folder of a finding may hold. Nothing else is copied with it."""
+    of_case = (*program_files(), SOURCE_FILE, "inputs.npz")
+    others = ("finding.json", "issue.md", "repro.py", "expected.npz", "tolerance.npz")
+    return frozenset((*others, *of_case, *(f"original_{name}" for name in of_case)))
 
 
 def is_result(relative_path: str) -> bool:

@@ -28,7 +28,7 @@ from ..stages.low.tir.pattern import Pattern
 from ..stages.low.tir.seed import Seed
 from . import corpus, history, index
 from .duplicates import Distinct, distinct
-from .layout import FINDING_FILES
+from .layout import finding_files
 from .statuses import Statuses
 from .store import Store, load_case
 
@@ -101,7 +101,7 @@ class Merger:
     def _is_sound(self, stored: Stored) -> bool:
         folder = Path(stored.path)
         try:
-            if odd := sorted(name for name in FINDING_FILES if (folder / name).is_symlink()):
+            if odd := sorted(name for name in finding_files() if (folder / name).is_symlink()):
                 raise UsageError(f"the finding {folder} is damaged: {odd[0]} is a link")
             if not (folder / "repro.py").is_file():
                 raise UsageError(f"the finding {folder} is damaged: it has no repro.py")
@@ -118,7 +118,7 @@ class Merger:
         try:
             draft.mkdir(parents=True)
             for path in sorted(Path(stored.path).iterdir()):
-                if path.name not in FINDING_FILES or not path.is_file():
+                if path.name not in finding_files() or not path.is_file():
                     self.warnings.append(f"{path} is left out, since it is no part of a finding")
                     continue
                 write_durably(draft / path.name, path.read_bytes())

@@ -14,14 +14,12 @@ from ..core.files.default_paths import DIRECTORY
 from ..core.finding import Stored
 from ..reporting.report import Report, read_runs
 from . import history, index
-from .layout import FINDING_FILES
+from .layout import finding_files
 
 #: A result directory has at least one of these.
 _MEMBERS = ("findings", "search", "patterns", "low", "corpus", history.FILE)
 #: Downloaded artifacts are a folder of folders, each with a result directory in it.
 _DEPTH = 2
-#: The files of a finding that are loaded. Whatever shows or copies the others refuses a link by itself.
-_DATA = sorted(name for name in FINDING_FILES if not name.endswith((".py", ".md")))
 
 
 def _is_report(path: Path) -> bool:
@@ -122,7 +120,9 @@ class Sources:
         return None
 
     def _read(self, folder: Path, top: Path) -> Stored | None:
-        if all(self._is_no_link(folder / name, top) for name in _DATA):
+        # Whatever shows or copies the other files refuses a link by itself.
+        loaded = sorted(name for name in finding_files() if not name.endswith((".py", ".md")))
+        if all(self._is_no_link(folder / name, top) for name in loaded):
             try:
                 return index.read_finding(folder.resolve())
             except UsageError as error:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core import registry
 from ..core.errors import UsageError
+from ..core.installation.formats import require_format
 from . import known
 from .known import Issue
 
@@ -69,7 +69,7 @@ def recognisable(compiler: str) -> tuple[Issue, ...]:
 def _without_foreign_program(issue: Issue) -> Issue:
     try:
         if issue.reproducer:
-            registry.require_format(known.unpack(issue).finding.format)
+            require_format(known.unpack(issue).finding.format)
     except UsageError:
         return replace(issue, reproducer="")
     return issue

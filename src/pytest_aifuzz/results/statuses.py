@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core.case import format_of
 from ..core.errors import UsageError
 from ..core.finding import Finding, Signature
+from ..core.format import format_of
 from ..reporting.report import Report
 from ..triage.identity import Bug, same_bug
 from . import known

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import msgspec
 
-from ..core import registry
 from ..core.arrays import npz_bytes, read_npz
-from ..core.case import Case, definition, format_of
+from ..core.case import Case, definition
 from ..core.errors import UsageError
 from ..core.files import discard, write_folder
 from ..core.finding import Finding, Stored
+from ..core.format import format_of, load_format
 from .gitignore import ignore_results
 from .index import folders, read_finding
+from .layout import SOURCE_FILE
 
 
 def check_writable(directory: Path) -> None:
@@ -31,26 +32,20 @@ def check_writable(directory: Path) -> None:
 
 def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
     format = format_of(case)
-    script = (
-        {f"{prefix}program.py": f"{format.render(case)}\n".encode()}
-        if case.format in registry.TVM_FORMATS
-        else {}
-    )
-    return script | {
-        prefix + format.filename: format.encode(definition(case)),
-        f"{prefix}inputs.npz": npz_bytes(case.inputs),
-    }
+    files = {SOURCE_FILE: f"{format.render(case)}\n".encode()} if format.stores_source else {}
+    files |= {format.filename: format.encode(definition(case)), "inputs.npz": npz_bytes(case.inputs)}
+    return {prefix + name: data for name, data in files.items()}
 
 
 def load_case(stored: Stored, prefix: str = "") -> Case:
     if stored.files:
         with tempfile.TemporaryDirectory() as scratch:
-            for name in (registry.load_format(stored.finding.format).filename, "inputs.npz"):
+            for name in (load_format(stored.finding.format).filename, "inputs.npz"):
                 Path(scratch, name).write_bytes(stored.files.get(name, b""))
             return load_case(Stored(stored.finding, scratch))
     folder, finding = Path(stored.path), stored.finding
     try:
-        format = registry.load_format(finding.format)
+        format = load_format(finding.format)
         program = format.read(folder / (prefix + format.filename))
         return format.bind(program, read_npz(folder / f"{prefix}inputs.npz"), finding.origin)
     except UsageError as error:

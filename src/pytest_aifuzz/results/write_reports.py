@@ -6,19 +6,19 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ..core.case import format_of
 from ..core.errors import UsageError
 from ..core.files import decode_text
 from ..core.files.private_paths import without_paths
 from ..core.finding import Stored
+from ..core.format import format_of
 from ..core.messages import headline
-from ..core.registry import TVM_FORMATS
 from ..reporting import markdown, output
 from ..reporting.description import program_text
 from ..reporting.exhibit import Exhibit
 from ..reporting.report import Report
 from ..reporting.reproducer import rootdir_in
 from .anonymity import shareable
+from .layout import SOURCE_FILE
 from .overview import Results
 from .store import load_case
 
@@ -51,8 +51,8 @@ def _fill(exhibit: Exhibit, stored: Stored | None, problems: list[str]) -> None:
     else:
         with suppress(OSError):
             exhibit.saved = (folder / "finding.json").stat().st_mtime
-        with suppress(ValueError):  # Only TVM can print some Relax programs anew.
-            source = _text(folder / "program.py").rstrip() if stored.finding.format in TVM_FORMATS else ""
+        with suppress(ValueError):  # Some programs can be printed anew only by their compiler.
+            source = _text(folder / SOURCE_FILE).rstrip()
         try:
             exhibit.reproducer = _text(folder / "repro.py")
             if os.path.isabs(root := rootdir_in(stored.finding.test_arguments)):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import pkgutil
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from ..core.errors import choose, choose_all
+from ..core.installation.formats import format_entries, format_entry
 from ..core.settings import Selection
 
 if TYPE_CHECKING:
@@ -18,16 +19,8 @@ if TYPE_CHECKING:
 
     from ..core.case import Case
 
-#: By stage and format, the module whose `source(format, directory)` generates the cases.
-STAGES = {
-    "load": dict.fromkeys(("onnx", "torch", "keras"), "pytest_aifuzz.stages.load.operators"),
-    "high": {
-        "onnx": "pytest_aifuzz.stages.high.onnx.graphs",
-        "relax": "pytest_aifuzz.stages.high.relax.source",
-    },
-    "low": {"tir": "pytest_aifuzz.stages.low.tir.source"},
-}
-FORMATS = sorted({format for formats in STAGES.values() for format in formats})
+STAGES = ("load", "high", "low")
+
 #: By operator, the ids of the recorded instances that a test has run.
 Covered = Mapping[str, Collection[int]]
 
@@ -87,8 +80,13 @@ class Generator(ABC):
         )
 
 
+def formats_of(stage: str) -> list[str]:
+    """Return the formats that have a generator for this stage, whether or not their libraries are installed."""
+    return [name for name, entry in format_entries().items() if stage in entry.generators]
+
+
 @cache
 def load_generator(stage: str, format: str, directory: Path | None = None) -> Generator:
-    """`directory` may hold what `aifuzz mine` has recorded."""
-    source: Generator = import_module(STAGES[stage][format]).source(format, directory)
-    return source
+    """Return the generator of one stage and format. `directory` may hold what `aifuzz mine` has recorded."""
+    generator: Generator = pkgutil.resolve_name(format_entry(format).generators[stage])(format, directory)
+    return generator

@@ -9,11 +9,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from ..core.backend import Build
-from ..core.case import Case, definition, format_of
+from ..core.case import Case, definition
 from ..core.context import PHASES
 from ..core.errors import Unevaluable
-from ..core.outcome import RIGHT, Outcome, Runner, RunOptions, Verdict
+from ..core.format import format_of
+from ..core.outcome import RIGHT, Outcome, Verdict
+from ..core.pipeline import Build
+from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
 from ..oracles.likeness import fail_alike, symptoms_alike
 from .dismissals import drop_if_environment

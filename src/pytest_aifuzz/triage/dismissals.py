@@ -6,9 +6,10 @@ import re
 from contextlib import suppress
 from enum import Enum
 
-from ..core.case import Case, format_of, known_outputs
+from ..core.case import Case, known_outputs
 from ..core.context import EXPORT, UNOPTIMISED_RUN
 from ..core.errors import Refused, Unevaluable
+from ..core.format import format_of
 from ..core.outcome import Failure, Outcome, Verdict
 from ..core.settings import Limits
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..core.finding import ANY_OPERATOR, Finding, Need, Signature, Trigger, digest
-from ..core.format import KINDS_OF_VALUE, SATURATED, properties
+from ..core.format import properties
+from ..core.format.value_classes import SATURATED, VALUE_CLASSES
 from ..core.outcome import Failure, Verdict
 
 #: Shrinking leaves this where a failure needs some node, but no particular one.
@@ -41,7 +42,7 @@ class Bug(NamedTuple):
 
     @property
     def is_kind_of_value(self) -> bool:
-        return self.signature.key in KINDS_OF_VALUE
+        return self.signature.key in VALUE_CLASSES
 
     @property
     def is_widespread(self) -> bool:

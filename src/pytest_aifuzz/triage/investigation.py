@@ -13,22 +13,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core.case import Case, format_of
+from ..core.case import Case
 from ..core.context import ALL_PASSES, PHASES
 from ..core.errors import ExportFailed
 from ..core.finding import Finding, Stored, Trigger
-from ..core.outcome import (
-    RIGHT,
-    WRONG_SHAPE,
-    Failure,
-    FailureSite,
-    Outcome,
-    Runner,
-    RunOptions,
-    Tolerance,
-    Verdict,
-)
-from ..core.registry import TVM_FORMATS, load_backend
+from ..core.format import format_of
+from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, FailureSite, Outcome, Tolerance, Verdict
+from ..core.registry import load_backend
+from ..core.run_options import Runner, RunOptions
 from ..oracles.likeness import outputs_alike
 from .blame import guilty
 from .dismissals import Dismissal, drop_if_environment, screened
@@ -190,10 +182,15 @@ class Investigation:
         self.flaky = True
         self._only_quick = (
             self.failure.verdict is not Verdict.HANG
-            and (self.case.format in TVM_FORMATS or self.failure.site.compiler == "tvm")
+            and self._depends_on_settings()
             and self.same(self.run(self.case))
         )
         return False
+
+    def _depends_on_settings(self) -> bool:
+        """Say whether the compiler that is involved builds in another way under fast settings."""
+        name = self.failure.site.compiler or format_of(self.case).owner
+        return bool(name) and load_backend(name)._has_fast_settings
 
     def confirm_past_cutoff(self) -> bool:
         cutoff, self._runner.cutoff = self._runner.cutoff, math.inf
@@ -284,7 +281,7 @@ class Investigation:
     def exported(self) -> Investigation | None:
         """The failure of the ONNX model that the compiler really got."""
         with suppress(ExportFailed):
-            return self._alone(format_of(self.case).to_onnx(self.case))
+            return self._alone(format_of(self.case).to_default_format(self.case))
         return None
 
     def find_in_subcases(self) -> Investigation | None:

@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
-from ..core.case import Case, format_of
+from ..core.case import Case
 from ..core.finding import Signature
-from ..core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, IRREGULAR_LOOPS, NARROWED_FLOATS, STEPPED_LOOPS
+from ..core.format import format_of
+from ..core.format.value_classes import (
+    EMPTY_CONSTANTS,
+    EMPTY_REDUCTION,
+    IRREGULAR_LOOPS,
+    NARROWED_FLOATS,
+    STEPPED_LOOPS,
+)
 from ..core.outcome import WRONG_SHAPE, Failure, Verdict
 from ..core.target import FuzzTarget
 

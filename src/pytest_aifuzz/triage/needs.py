@@ -7,8 +7,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ..core.case import Case, format_of
+from ..core.case import Case
 from ..core.finding import ANY_OPERATOR, Need, Trigger
+from ..core.format import format_of
 from ..core.format.properties import DTYPE, LARGE, NOT_FINITE, VALUES, Property
 from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
 from ..core.target import FuzzTarget

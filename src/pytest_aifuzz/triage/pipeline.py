@@ -21,10 +21,12 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
-from ..core.case import Case, format_of
+from ..core.case import Case
 from ..core.finding import Stored
+from ..core.format import format_of
 from ..core.format.fallback import falling_back_on
-from ..core.outcome import Outcome, Runner, RunOptions, Verdict
+from ..core.outcome import Outcome, Verdict
+from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
 from . import minimising, needs
 from .base import BaseComparison, BaseResult
@@ -242,7 +244,7 @@ class Triager:
         exported = (
             backend
             and investigation.failure.site.compiler
-            and investigation.case.format in backend.through_onnx
+            and backend._takes_exported(investigation.case.format)
         )
         return investigation.exported() if exported else investigation
 

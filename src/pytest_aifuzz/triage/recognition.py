@@ -9,10 +9,12 @@ from functools import cache, partial
 
 from msgspec.structs import replace
 
-from ..core.case import Case, format_of
+from ..core.case import Case
 from ..core.errors import UsageError
 from ..core.finding import Finding, Stored
-from ..core.outcome import Outcome, Runner
+from ..core.format import format_of
+from ..core.outcome import Outcome
+from ..core.run_options import Runner
 from ..core.target import FuzzTarget
 from ..oracles.likeness import outputs_alike
 from . import needs

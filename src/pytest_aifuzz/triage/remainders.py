@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..core.case import Case, format_of
+from ..core.case import Case
 from ..core.finding import Finding
+from ..core.format import format_of
 from ..core.format.properties import DTYPE
 from ..core.outcome import Failure
 from ..core.target import FuzzTarget

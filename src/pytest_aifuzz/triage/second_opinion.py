@@ -11,20 +11,21 @@ import numpy as np
 from ..core import registry
 from ..core.arrays import pack, unpack
 from ..core.backend import Backend
-from ..core.case import Array, Case, format_of
+from ..core.case import Array, Case
+from ..core.context import RunContext
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
+from ..core.format import format_of
+from ..core.installation.built_ins import SECOND_OPINION_ORDER
 from ..core.outcome import Failed, FailureSite, Tolerance, Verdict
 from ..core.target import FuzzTarget
-from ..oracles.compiler import Compiler
 from ..oracles.compiler_copy import CompilerCopy
 from ..oracles.likeness import arrays_alike, outputs_alike
 from ..oracles.outputs import compare
+from ..oracles.pipeline_runner import PipelineRunner
 from .investigation import Investigation
 from .shrink import Stop
 
 _SECONDS = 60
-#: Others follow by name. The first that sides with the reference ends the hearing, so the quick ones lead.
-_ORDER = ("onnxruntime", "openvino", "tvm")
 
 
 class SecondOpinion:
@@ -34,7 +35,9 @@ class SecondOpinion:
         #: The compiler under test once more.
         self.compiler_copy = CompilerCopy(target.backend)
         self._waiting = [
-            name for name in dict.fromkeys([*_ORDER, *registry.compiler_names()]) if name != target.name
+            name
+            for name in dict.fromkeys([*SECOND_OPINION_ORDER, *registry.compiler_names()])
+            if name != target.name
         ]
         self._target = target
         self._backends: list[Backend] = []
@@ -61,12 +64,14 @@ class SecondOpinion:
             investigation.steady
             and outputs
             and failure.site.pipeline
-            and investigation.case.format == "onnx"
+            and not failure.site.pipeline.export
             and self.compiler_copy.backend
         ):
             return investigation.steady
         with suppress(Failed, Unsupported, HarnessError, UsageError):
-            theirs = Compiler(self.compiler_copy.backend)._execute(investigation.case, failure.site.pipeline)
+            theirs = PipelineRunner(self.compiler_copy.backend, RunContext()).run(
+                investigation.case, failure.site.pipeline
+            )
             return outputs_alike(failure, outputs, [pack(np.asarray(y)) for y in theirs])
         return False
 
@@ -82,7 +87,7 @@ class SecondOpinion:
                     raise Stop
                 continue
             with suppress(Failed, Unevaluable):
-                compare(case, theirs, FailureSite(), Tolerance())
+                compare(case, theirs, FailureSite(), Tolerance(), RunContext())
                 return []
             if all(isinstance(y, np.ndarray) for y in theirs) and arrays_alike(theirs, outputs):
                 agreeing.append(backend.name)
@@ -104,7 +109,7 @@ class SecondOpinion:
         )
         with suppress(Failed, Unsupported, HarnessError, UsageError):
             if case.format in backend.formats and not narrowed and backend.pipelines(case)[0].runs:
-                return Compiler(backend)._baseline(case)
+                return PipelineRunner(backend, RunContext()).run_unoptimised(case)
         return None
 
     def close(self) -> None:

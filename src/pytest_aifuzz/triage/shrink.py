@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 from hypothesis.errors import Flaky
 
-from ..core.case import Case, definition, format_of
+from ..core.case import Case, definition
 from ..core.errors import HarnessError
-from ..core.format import Reducer
+from ..core.format import format_of
+from ..core.format.reductions import Reducer
 
 #: The time that Hypothesis takes over a mask grows much faster than its length.
 _MASK = 12
@@ -124,14 +125,14 @@ class Shrinker:
         self._tried: set[int] = set()
 
     def shrink_structure(self) -> None:
-        self.shrink_with(self._format.structural_reducers)
+        self.shrink_with(self._format.structural_reducers())
 
     def shrink_with(self, reducers: Sequence[Reducer]) -> None:
         while sum(self._reduce(reducer) for reducer in reducers):
             pass
 
     def shrink_details(self) -> None:
-        if sum(self._reduce(reducer) for reducer in self._format.cosmetic_reducers):
+        if sum(self._reduce(reducer) for reducer in self._format.cosmetic_reducers()):
             self.shrink_structure()
 
     def _reduce(self, reducer: Reducer) -> bool:

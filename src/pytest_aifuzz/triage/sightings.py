@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core.case import Case, definition, format_of
+from ..core.case import Case, definition
 from ..core.finding import Finding, Stored
+from ..core.format import format_of
 from .base import BaseResult
 from .identity import Bug, new_id, same_bug
 from .investigation import Investigation

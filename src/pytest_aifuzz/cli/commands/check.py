@@ -8,8 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from ...core.case import format_of
-from ...core.outcome import FAILURES, Outcome, RunOptions, Verdict
+from ...core.format import format_of
+from ...core.outcome import FAILURES, Outcome, Verdict
+from ...core.run_options import RunOptions
 from ...core.target import FuzzTarget
 from .. import arguments, cases
 from ..status import Status
@@ -32,6 +33,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Status:
     from ...engine.isolated_compiler import triaging
+    from ...oracles import verdicts
     from ...results import shipped_bugs
 
     named, backend = cases.read(options), arguments.backend(options.compiler, options)
@@ -42,9 +44,7 @@ def run(options: argparse.Namespace) -> Status:
     with TemporaryDirectory() as scratch, triaging(target, Path(scratch), issues) as (runner, triager):
         for case, sizes, notes, too_large in drawn:
             run_options = RunOptions(tolerance=tolerance)
-            first = (
-                Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, run_options)
-            )
+            first = verdicts.of_oversized_program(too_large) if too_large else runner.run(case, run_options)
             examined = triager.examine(case, first)
             result = _result(examined, target)
             result |= {"sizes": [sizes] if sizes else [], "notes": [*notes, *first.observations.notes]}
@@ -115,8 +115,7 @@ def _first_wrong(investigation: Investigation) -> dict[str, Any] | None:
     if investigation.first_wrong is None:
         return None
     _, index, tensor = investigation.first_wrong
-    makers = investigation.case.program.graph.node if investigation.case.format == "onnx" else ()
-    name = next((node.name for node in makers if tensor in node.output), "")
+    name = format_of(investigation.case).node_name(investigation.case, tensor)
     return {
         "tensor": tensor,
         "node": name,

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from ...core import registry
 from ...core.backend import Backend
 from ...core.errors import HarnessError, UsageError
+from ...core.format import load_format
 from ...core.installation.extras import pip_command
 from ...core.messages import printable
-from ...core.outcome import Outcome, RunOptions, Verdict
+from ...core.outcome import Outcome, Verdict
+from ...core.run_options import RunOptions
 from ...core.settings import Limits
 from .. import arguments
 from ..status import Status
@@ -47,7 +49,7 @@ def run(options: argparse.Namespace) -> Status:
 def _examine(backend: Backend) -> Iterator[tuple[bool, str]]:
     from ...engine import isolated_compiler
 
-    case = registry.load_format(backend.formats[0]).trivial()
+    case = load_format(backend.formats[0]).trivial()
     runs = backend.pipelines(case)[0].runs
     drills = [
         (

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
-from ...core import notices, registry
+from ...core import notices
 from ...core.errors import UsageError
+from ...core.installation.formats import require_format
 from ...core.messages import clip, printable
 from ...core.units import counted, parse_count, parse_duration
 from ...llm import constraint_store, constraints, mutants, patterns, seeds
@@ -184,6 +185,6 @@ def _harvest(options: argparse.Namespace) -> Status:
 
 
 def run(options: argparse.Namespace) -> Status:
-    registry.require_format("tir")
+    require_format("tir")
     check_writable(options.dir.absolute())
     return _constraints(options) if options.step == "constraints" else _harvest(options)

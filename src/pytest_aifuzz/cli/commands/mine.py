@@ -11,14 +11,15 @@ from typing import Any
 from ...core import notices, registry
 from ...core.errors import UsageError, choose
 from ...core.files.private_paths import without_paths
+from ...core.installation.formats import require_format
 from ...core.messages import printable
 from ...core.units import counted, parse_count, parse_duration
-from ...stages import STAGES
+from ...stages import formats_of
 from .. import arguments
 from ..status import Status
 from . import mine_models
 
-_LIBRARIES = (*STAGES["load"], "tvm", "onnxruntime")
+_LIBRARIES = (*formats_of("load"), "tvm", "onnxruntime")
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +54,7 @@ def run(options: argparse.Namespace) -> Status:
     from ...results.store import check_writable
 
     library = choose("library", options.library, _LIBRARIES)
-    registry.require_format("relax" if library == "tvm" else library)
+    require_format("relax" if library == "tvm" else library)
     compiler = choose("compiler", options.compiler, registry.compiler_names()) if options.compiler else ""
     jobs, timeout, directory = (
         parse_count(options.jobs),

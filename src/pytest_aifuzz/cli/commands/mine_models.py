@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from ...core import notices, registry
 from ...core.errors import UsageError
 from ...core.files.private_paths import without_paths
-from ...core.outcome import Runner
+from ...core.run_options import Runner
 from ...core.settings import Limits
 from ...core.units import counted, parse_count, parse_duration
 from ..status import Status

@@ -7,11 +7,11 @@ import itertools
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.case import format_of
 from ...core.errors import UsageError, choose
-from ...core.registry import require_format
+from ...core.format import format_of
+from ...core.installation.formats import require_format
 from ...core.units import counted, parse_count
-from ...stages import STAGES, load_generator
+from ...stages import STAGES, formats_of, load_generator
 from .. import arguments
 from ..status import Status
 
@@ -38,7 +38,7 @@ def run(options: argparse.Namespace) -> Status:
     from ...stages.draw import Stream
 
     stage = choose("stage", options.stage, STAGES)
-    format = choose("format", options.format or next(iter(STAGES[stage])), STAGES[stage])
+    format = choose("format", options.format or next(iter(formats_of(stage))), formats_of(stage))
     require_format(format)
     source = load_generator(stage, format, options.dir.absolute())
     count, seed = parse_count(options.n), parse_count(options.seed, least=0)
@@ -48,10 +48,8 @@ def run(options: argparse.Namespace) -> Status:
         folder = options.out / str(number)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            for name, data in case_files(case).items():
+            for name, data in (case_files(case) | format_of(case).sample_files(case)).items():
                 (folder / name).write_bytes(data)
-            if format in ("torch", "keras"):
-                (folder / "model.py").write_text(format_of(case).script(case) + "\n", encoding="utf-8")
         except OSError as error:
             raise UsageError(f"cannot write to {folder}: {error.strerror}") from error
     print(f"wrote {counted(count, 'case')} to {options.out}")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ...core import registry
 from ...core.errors import UsageError
-from ...core.format import Drawn
+from ...core.format.storage import Drawn
 from ...core.messages import printable
-from ...core.outcome import Outcome, RunOptions, Verdict
+from ...core.run_options import RunOptions
 from ...core.settings import Limits
 from ...core.units import parse_duration
 from ...results import index
@@ -30,6 +30,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Status:
     from ...core.target import FuzzTarget
     from ...engine.isolated_compiler import triaging
+    from ...oracles import verdicts
     from ...reporting.description import describe
     from ...results.store import check_writable, load_case
 
@@ -69,9 +70,7 @@ def run(options: argparse.Namespace) -> Status:
                 print(f"trying {printable(cases.spell(sizes))}")
             for note in notes:
                 print(f"note: {printable(note)}")
-            first = (
-                Outcome(Verdict.UNDEFINED, reason=too_large) if too_large else runner.run(case, run_options)
-            )
+            first = verdicts.of_oversized_program(too_large) if too_large else runner.run(case, run_options)
             declined = next(triager.newly_declined(case, first), None)
             outcome, sighting, _ = declined or triager.triage(case, first, run_options, draft)
             if sighting:

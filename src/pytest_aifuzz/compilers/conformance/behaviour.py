@@ -13,15 +13,17 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from ...core import registry
 from ...core.arrays import pack
-from ...core.backend import Backend, Pipeline, Setup
-from ...core.case import Array, Case, copy_for_test, definition, format_of
+from ...core.backend import Backend, Setup
+from ...core.case import Array, Case, copy_for_test, definition
 from ...core.context import EXPORT, PHASES, PastFocus, RunContext
 from ...core.errors import ExportFailed, Unsupported, UsageError
+from ...core.format import format_of, load_format
+from ...core.installation.formats import require_format
 from ...core.installation.telemetry import switch_off_telemetry
 from ...core.messages import headline
 from ...core.outcome import Failed, FailureSite, Tolerance
+from ...core.pipeline import Pipeline
 from ...oracles import exports
 from ...oracles.outputs import compare
 
@@ -115,15 +117,15 @@ def _messages(backend: Backend) -> None:
 def _cases(backend: Backend, format: str) -> list[Case]:
     """None for a format whose library is missing, or that reaches the backend as ONNX like the others."""
     try:
-        registry.require_format(format)
+        require_format(format)
     except UsageError:
         return []
     if format in backend.through_onnx and "onnx" in backend.formats:
         return []
     _call(backend, "prepare", format)
-    case = registry.load_format(format).trivial()
+    case = load_format(format).trivial()
     if format != "onnx":
-        return [exports.as_onnx(case, backend.name) if format in backend.through_onnx else case]
+        return [exports.exported_case(case, backend.name, RunContext()) if format in backend.through_onnx else case]
     inputs = {"y": np.arange(6, dtype="float32").reshape(2, 3), "x": np.array([-7, 11, -13], "float32")}
     return [
         case,
@@ -240,9 +242,9 @@ class _Trial:
         if not (isinstance(outputs, list) and all(isinstance(y, np.ndarray | np.generic) for y in outputs)):
             raise _Broken(f"{who} must return a list of NumPy arrays, but gave {outputs!r:.200}")
         try:
-            with RunContext().active():
+            with (context := RunContext()).active():
                 compare(
-                    self._case, outputs, FailureSite(self._backend.name, self._pipeline, "run"), Tolerance()
+                    self._case, outputs, FailureSite(self._backend.name, self._pipeline, "run"), Tolerance(), context
                 )
         except Failed as failed:
             raise _Broken(

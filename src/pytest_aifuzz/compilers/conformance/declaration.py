@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping
 from importlib import metadata
 from typing import Any
 
-from ...core import registry
 from ...core.backend import Backend
 from ...core.errors import UsageError
+from ...core.format import load_format
 
 _IMPORT_SECONDS = 300
 _IMPORTED = 3
@@ -44,7 +44,7 @@ def attributes(backend: Any) -> Iterator[str]:
         try:
             if format != format.lower():
                 yield f"write {format!r} in `formats` in lower case"
-            registry.load_format(format)
+            load_format(format)
         except (UsageError, AttributeError) as error:
             yield f"correct `formats`: {error}"
     if not set(backend.through_onnx) <= {"torch", "keras"}.intersection(backend.formats):

@@ -11,11 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...core.backend import Pipeline
 from ...core.case import Array, Case
 from ...core.context import RunContext
 from ...core.errors import HarnessError
-from ...core.registry import load_format
+from ...core.format import load_format
+from ...core.pipeline import Pipeline
 from ..driven import DrivenBackend
 from ..route import Route, phase
 from . import driver

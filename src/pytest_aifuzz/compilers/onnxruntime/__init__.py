@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from traceback import FrameSummary
 from types import MappingProxyType
@@ -13,10 +13,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...core.backend import Pipeline
-from ...core.case import Array, Case, format_of
-from ...core.context import RunContext, current_context
+from ...core.case import Array, Case
+from ...core.context import RunContext
 from ...core.errors import HarnessError, RemoteError, UsageError, choose_all
+from ...core.format import format_of
+from ...core.outcome import Tolerance
+from ...core.pipeline import Pipeline
+from ...core.run_options import RunOptions
 from ...core.units import parse_names
 from ...remote.interpreter import Died, Interpreter
 from ..driven import DrivenBackend, trivial_onnx
@@ -111,7 +114,6 @@ class OnnxRuntime(DrivenBackend):
     driver = driver
     broad_passes = BROAD
     pass_aliases = ALIASES
-    _saturates_products = True
     thin_python = True
     defaults = MappingProxyType({"levels": "all", "providers": "CPUExecutionProvider", "passes": ""})
 
@@ -157,8 +159,16 @@ class OnnxRuntime(DrivenBackend):
         ]
         return [self._pipeline("unoptimised", "ORT_DISABLE_ALL"), *optimised]
 
+    def _own_limit(self, case: Case, run: Callable[[Case], list[Array]], tolerance: Tolerance) -> str:
+        from . import limits
+
+        return limits.SATURATED_PRODUCTS if limits.follows_from_saturation(case, run, tolerance) else ""
+
     def further_pipelines(self, case: Case) -> Sequence[Pipeline]:
-        run_options, level = current_context().run_options, _LEVELS[self._levels()[-1]]
+        return self._further_pipelines_for(case, RunOptions())
+
+    def _further_pipelines_for(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
+        level = _LEVELS[self._levels()[-1]]
         stakes = at_stake(case.program)
         without = [name for name, c in stakes.items() if not c.setting]
         further = []

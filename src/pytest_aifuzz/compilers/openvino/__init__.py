@@ -12,11 +12,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...core.backend import Pipeline
 from ...core.case import Array, Case
 from ...core.context import RunContext
 from ...core.errors import choose
-from ...core.registry import load_format
+from ...core.format import load_format
+from ...core.pipeline import Pipeline
 from ...remote.interpreter import Interpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver

@@ -13,13 +13,14 @@ from types import MappingProxyType
 from typing import Any
 
 from ...core import notices
-from ...core.backend import Code, Pipeline
+from ...core.backend import Code
 from ...core.case import Array, Case
 from ...core.context import RunContext
 from ...core.errors import HarnessError, RemoteError, Unevaluable, choose
+from ...core.format import load_format
 from ...core.installation.extras import pip_command
 from ...core.messages import headline
-from ...core.registry import load_format
+from ...core.pipeline import Pipeline
 from ...remote.interpreter import Died, Interpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver, messages

@@ -15,10 +15,13 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from ...core.backend import Code, Pipeline
-from ...core.case import Array, Case, definition, format_of
+from ...core.backend import Code
+from ...core.case import Array, Case, definition
 from ...core.context import RunContext
 from ...core.errors import HarnessError, UsageError, choose_all
+from ...core.format import format_of
+from ...core.pipeline import Pipeline
+from ...core.run_options import RunOptions
 from ...core.units import parse_names
 from ..driven import DrivenBackend
 from . import driver
@@ -84,6 +87,7 @@ class Tvm(DrivenBackend):
     timeout = 30.0
     slow_builds = True
     idle_torch = True
+    _has_fast_settings = True
     broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})
     pass_aliases = MappingProxyType(
         {f"BF16{kind}Legalize": f"FP8{kind}Legalize" for kind in ("Compute", "Storage")}
@@ -117,12 +121,17 @@ class Tvm(DrivenBackend):
         self._call("self_test")
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
+        return self._pipelines_for(case, RunOptions())
+
+    def _pipelines_for(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
         if case.format == "relax":
-            routes = list(self._relax.pipelines(case, self.options["target"], self._named))
+            routes = list(self._relax.pipelines(case, self.options["target"], self._named, run_options))
             # In another interpreter that one takes a build too, and would be charged with the bugs of every build.
             return sorted(routes, key=lambda route: route.name == "normalize") if self._python else routes
         if case.format == "tir":
-            return list(self._tir.pipelines(case, self.options["target"], self._gpu, self._named_for_tir))
+            return list(
+                self._tir.pipelines(case, self.options["target"], self._gpu, self._named_for_tir, run_options)
+            )
         if case.format != "onnx":
             return self.route_pipelines(case.format, target=self.options["target"])
         plain = {"target": self.options["target"], "passes": [], "fuse": False}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core.outcome import RunOptions
+from ...core.run_options import RunOptions
 
 
 def target_for(target: str, run_options: RunOptions) -> Any:

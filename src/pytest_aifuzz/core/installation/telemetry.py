@@ -2,10 +2,10 @@
 
 import os
 
-_NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+from .built_ins import NO_TELEMETRY
 
 
 def switch_off_telemetry() -> None:
     """Vendors read these variables when they are imported."""
-    for name, value in _NO_TELEMETRY.items():
+    for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)

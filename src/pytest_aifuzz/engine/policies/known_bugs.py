@@ -5,8 +5,9 @@ from __future__ import annotations
 import random
 from collections import Counter
 
-from ...core.case import Case, format_of
+from ...core.case import Case
 from ...core.finding import Finding
+from ...core.format import format_of
 from ...triage.recognition import may_show
 from ...triage.remainders import without_operators
 

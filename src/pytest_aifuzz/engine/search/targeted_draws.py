@@ -12,8 +12,9 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from ...core.case import Case, format_of
+from ...core.case import Case
 from ...core.errors import UsageError
+from ...core.format import format_of
 from ...core.outcome import Observations
 from ...core.settings import Selection
 from ...stages import Cases, Generator

@@ -15,7 +15,7 @@ import msgspec
 from ...core.errors import UsageError
 from ...core.files import discard, write_atomically, write_folder
 from ...results.index import folders, read_finding
-from ...results.layout import FINDING_FILES
+from ...results.layout import finding_files
 
 #: What the cases are made from. It goes to a worker once, before collection.
 _SOURCES = ("patterns/*.jsonl", "corpus/*.zip", "low/*.jsonl")
@@ -102,10 +102,10 @@ class Exchange:
         if not all(re.fullmatch(_NAME, word) for word in (name, *files)):
             return
         if not self._folder(name).exists():
-            write_folder(self._folder(name), {file: files[file] for file in files if file in FINDING_FILES})
+            write_folder(self._folder(name), {file: files[file] for file in files if file in finding_files()})
         self._findings.add(name)
 
 
 def _contents(folder: Path) -> dict[str, bytes]:
-    files = (path for path in folder.iterdir() if path.name in FINDING_FILES and not path.is_symlink())
+    files = (path for path in folder.iterdir() if path.name in finding_files() and not path.is_symlink())
     return {path.name: path.read_bytes() for path in files}

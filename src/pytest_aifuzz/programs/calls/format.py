@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
-from importlib import util
+from importlib import metadata, util
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,14 +16,18 @@ from unittest import mock
 import msgspec
 import numpy as np
 
-from ...core import registry
 from ...core.case import Array, Case, definition
 from ...core.context import RunContext
 from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
 from ...core.files import read_text
-from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION, Drawn, Exporter, Reducer, Reduction, Undefined
+from ...core.format import Format, load_format
 from ...core.format.diagram import Diagram
-from ...core.format.properties import Property, Substitute
+from ...core.format.exports import Exporter
+from ...core.format.properties import Property
+from ...core.format.reductions import Reducer
+from ...core.format.reference import Undefined
+from ...core.format.value_classes import EMPTY_CONSTANTS, EMPTY_REDUCTION
+from ...core.installation.formats import FormatEntry
 from ...core.messages import clip, first_line
 from ..ranges import range_class, reduces_nothing
 from . import properties, reducers
@@ -64,34 +68,56 @@ def _no_monitor() -> AbstractContextManager[object]:
     return mock.patch("tqdm.tqdm.monitor_interval", 0) if util.find_spec("tqdm") else nullcontext()
 
 
-class Calls:
-    filename = "program.json"
-    structural_reducers: Sequence[Reducer] = reducers.STRUCTURAL
-    cosmetic_reducers: Sequence[Reducer] = reducers.COSMETIC
+class Calls(Format):
+    """What the formats of torch and Keras share. A program is one `Call`, and its library is the reference."""
 
-    def __init__(self, name: str, absolute: str) -> None:
-        """`absolute` is the library's function for the absolute value."""
-        self.cut: Reducer = lambda case: Reduction(1, lambda kept: case if kept else None)
-        self._name = name
-        self._absolute = absolute
-        self._library = library(name)
+    needs_export = True
+    #: The library's function for the absolute value.
+    absolute: str
+
+    def __init__(self, entry: FormatEntry) -> None:
+        super().__init__(entry)
+        self._library = library(self.name)
         self._prepared: set[str] = set()
 
     def _ask(self, function: str, case: Case, *arguments: Any) -> Any:
         program = definition(case)
         try:
             encoded = self.encode(program) if isinstance(program, Call) else program
-            return ask(function, self._name, encoded, case.inputs, *arguments)
+            return ask(function, self.name, encoded, case.inputs, *arguments)
         except InvalidProgram as error:
             raise _refusal(error) from error
         except LibraryError as error:
-            raise Unevaluable(f"{self._name} itself fails: {error}") from error
+            raise Unevaluable(f"{self.name} itself fails: {error}") from error
+
+    def structural_reducers(self) -> Sequence[Reducer]:
+        return reducers.STRUCTURAL
+
+    def cosmetic_reducers(self) -> Sequence[Reducer]:
+        return reducers.COSMETIC
+
+    def versions(self, with_compiler: bool) -> dict[str, str]:
+        return {self.name: metadata.version(self.name)}
+
+    def read_to_run(self, path: Path) -> Call:
+        program = self.read(path)
+        try:
+            self.validate(program)  # Only the library can say what is an operator.
+        except InvalidProgram as error:
+            raise UsageError(f"cannot run {path}: {error}") from error
+        return program
+
+    def sample_files(self, case: Case) -> dict[str, bytes]:
+        return {"model.py": f"{self.script(case)}\n".encode()}
+
+    def has_changed(self, case: Case, program: Any) -> bool:
+        return False  # A library's model has no structure that could be compared.
 
     def trivial(self) -> Case:
         tensors = {"x0": Tensor("float32", (2,))}
-        call = Call(target=self._absolute, args=[{"tensor": "x0"}], tensors=tensors, outputs=[Output()])
+        call = Call(target=self.absolute, args=[{"tensor": "x0"}], tensors=tensors, outputs=[Output()])
         x = np.array([-1, 2], "float32")
-        return Case(call, {"x0": x}, expected=[abs(x)], origin="a trivial call", format=self._name)
+        return Case(call, {"x0": x}, expected=[abs(x)], origin="a trivial call", format=self.name)
 
     def build(self, program: Any) -> Any:
         try:
@@ -116,19 +142,19 @@ class Calls:
             ):
                 self.undefined(case)
                 if export == "onnx":
-                    self.to_onnx(case)
+                    self.to_default_format(case)
                 elif export:
                     self.exporter(export).export(case.program, case.inputs)
 
     def exporter(self, name: str) -> Exporter:
         return self._library.EXPORTERS[name]
 
-    def to_onnx(self, case: Case) -> Case:
-        onnx = registry.load_format("onnx")
+    def to_default_format(self, case: Case) -> Case:
+        onnx = load_format("onnx")
         try:
             model = onnx.decode(self._ask("to_onnx", case))
         except Unevaluable as error:
-            raise ExportFailed(f"{self._name}'s export (onnx): {error.__cause__}") from error
+            raise ExportFailed(f"{self.name}'s export (onnx): {error.__cause__}") from error
         try:
             onnx.validate(model)
             # An exporter may leave out an input that only its shape is read from, or rename all.
@@ -139,10 +165,7 @@ class Calls:
             )
             return onnx.bind(model, inputs, f"{case.origin}, exported to ONNX")
         except (InvalidProgram, UsageError) as error:
-            raise ExportFailed(f"{self._name}'s export (onnx) is not valid: {first_line(error)}") from error
-
-    def unnested(self, case: Case) -> list[Case]:
-        return []
+            raise ExportFailed(f"{self.name}'s export (onnx) is not valid: {first_line(error)}") from error
 
     def subcases(self, case: Case) -> list[Case]:
         if self.ops(case)[0].startswith("torch.ops."):
@@ -151,7 +174,7 @@ class Calls:
             found = [(self.decode(program), inputs) for program, inputs in self._ask("parts", case)]
         except Unevaluable:
             return []
-        if [family(call.target) for call, _ in found] == self.families(case) and self._name == "torch":
+        if [family(call.target) for call, _ in found] == self.families(case) and self.name == "torch":
             return []
         cases = (accepted(call, arrays, f"a part of {case.origin}") for call, arrays in found)
         return list(itertools.islice(filter(None, cases), _MAX_PARTS))
@@ -159,7 +182,7 @@ class Calls:
     def encode(self, program: Any) -> bytes:
         if not isinstance(program, Call):
             raise UsageError(
-                f"only {self._name} cases from aifuzz.strategies.operators() can be stored and shrunk"
+                f"only {self.name} cases from aifuzz.strategies.operators() can be stored and shrunk"
             )
         return msgspec.json.encode(program)
 
@@ -174,13 +197,13 @@ class Calls:
 
     def validate(self, program: Any) -> None:
         if isinstance(program, Call):
-            ask("validate", self._name, self.encode(program), {})
+            ask("validate", self.name, self.encode(program), {})
         elif not self._library.is_model(program):
-            raise InvalidProgram(f"expected a {self._name} model, got {type(program).__name__}")
+            raise InvalidProgram(f"expected a {self.name} model, got {type(program).__name__}")
 
     def bind(self, program: Call, inputs: dict[str, Array] | None, origin: str) -> Case:
-        if program.library != self._name:
-            raise UsageError(f"{program.target} is not an operator of {self._name}")
+        if program.library != self.name:
+            raise UsageError(f"{program.target} is not an operator of {self.name}")
         wanted = {name: program.tensors[name] for name in program.inputs}
         if inputs is None:
             if sum(np.prod(t.shape, dtype=float) for t in wanted.values()) > MAX_INPUT_ELEMENTS:
@@ -199,15 +222,12 @@ class Calls:
                     f"the input {name!r} must be {tensor.dtype}{list(tensor.shape)}, but is {x.dtype}{list(x.shape)}"
                 )
         ordered = {name: inputs[name].astype(t.dtype, order="C") for name, t in wanted.items()}
-        return Case(program, ordered, origin=origin, format=self._name)
-
-    def draw(self, program: Call, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
-        return [Drawn(self.bind(program, None, origin), {})]
+        return Case(program, ordered, origin=origin, format=self.name)
 
     def rebind(self, case: Case, program: Any) -> Case:
-        after = Case(program, case.inputs, origin=case.origin, format=self._name)
+        after = Case(program, case.inputs, origin=case.origin, format=self.name)
         try:
-            return Case(program, case.inputs, expected=after.expected, origin=case.origin, format=self._name)
+            return Case(program, case.inputs, expected=after.expected, origin=case.origin, format=self.name)
         except Unevaluable as error:
             raise InvalidProgram(str(error.__cause__)) from error
 
@@ -232,9 +252,6 @@ class Calls:
     def families(self, case: Case, shapes: bool = False) -> list[str]:
         return [family(op) for op in self.ops(case)]
 
-    def operator_version(self, case: Case) -> str:
-        return ""
-
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         return case if {family(op) for op in ops} == set(self.families(case)) else None
 
@@ -248,9 +265,6 @@ class Calls:
 
     def names(self, case: Case) -> set[str]:
         return set(case.inputs)
-
-    def output_names(self, case: Case) -> list[str]:
-        return [f"y{index}" for index in range(len(case.expected))]
 
     def evaluate(self, case: Case) -> list[Array]:
         return list(self._ask("evaluate", case))
@@ -270,13 +284,6 @@ class Calls:
 
     def retyped(self, case: Case, old: str, new: str) -> Case | None:
         return properties.retyped(case, old, new)
-
-    def substitutes(self, case: Case) -> Iterable[Substitute]:
-        return ()
-
-    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
-        """The library that defines the operator is the reference."""
-        return True
 
     def value_class(self, case: Case) -> str:
         if any(tensor.data == b"" for tensor in getattr(definition(case), "tensors", {}).values()):

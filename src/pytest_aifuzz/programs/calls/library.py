@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from ...core.case import Array
 from ...core.errors import InvalidProgram
-from ...core.format import Exporter
+from ...core.format.exports import Exporter
 from .call import Call, check
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...core.case import Array, Case, definition
-from ...core.format import Reducer, Reduction
+from ...core.format.reductions import Reducer, Reduction
 from .call import Call, arrays_of
 from .cases import accepted
 

@@ -7,7 +7,7 @@ import tempfile
 from typing import Any
 
 from ...core.case import Array
-from ...core.format import Exporter
+from ...core.format.exports import Exporter
 from ..torch.exports import bare, quick_decomposition, quick_onnx_export
 
 Inputs = dict[str, Array]

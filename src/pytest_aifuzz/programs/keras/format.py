@@ -1,6 +1,9 @@
 """Keras as the engine sees it."""
 
-from ...core.format import Format
 from ..calls.format import Calls
 
-FORMAT: Format = Calls("keras", "keras.ops.abs")
+
+class Keras(Calls):
+    """The format of single calls of Keras."""
+
+    absolute = "keras.ops.abs"

@@ -9,7 +9,7 @@ import onnx
 
 from ...core.case import Array, Case
 from ...core.errors import TooLarge, Unevaluable
-from ...core.format import Drawn
+from ...core.format.storage import Drawn, InputSpec
 from . import containers, declarations
 from .graph import Graph
 from .size_search import SizeSearch
@@ -72,3 +72,17 @@ def _judgeable(case: Case, values: Mapping[str, Any], notes: list[str]) -> Drawn
         model = _copy(model)
         containers.unpack_outputs(model, values)
     return Drawn(Case(model, case.inputs, origin=case.origin), {}, tuple(notes))
+
+
+def input_specs(model: onnx.ModelProto) -> list[InputSpec]:
+    """Return the inputs that a model takes, each with the dtype of its tensors."""
+    defaulted, wanted = {tensor.name for tensor in model.graph.initializer}, []
+    for info in model.graph.input:
+        inner = info.type
+        while (kind := inner.WhichOneof("value")) in ("optional_type", "sequence_type"):
+            inner = getattr(inner, kind).elem_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(inner.tensor_type.elem_type or onnx.TensorProto.STRING)
+        wanted.append(
+            InputSpec(info.name, dtype, info.type.WhichOneof("value") or "", info.name in defaulted)
+        )
+    return wanted

@@ -5,23 +5,30 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 
 from ...core.case import Array, Case
 from ...core.errors import TooLarge, Unevaluable
-from ...core.format import Drawn, Exporter, Format, Latitude, Reducer, Undefined
+from ...core.format import Format
 from ...core.format.diagram import Diagram
 from ...core.format.properties import Property, Substitute
+from ...core.format.reductions import Reducer, Reduction
+from ...core.format.reference import Latitude, Undefined
+from ...core.format.storage import Drawn, InputSpec
 from . import (
     adoption,
     declarations,
     jitter,
     latitude,
+    notes,
     properties,
     reducers,
+    reference,
     standard,
     storage,
     substitution,
@@ -32,7 +39,7 @@ from .diagram import diagram
 from .graph import Graph, evaluated
 from .node import CONTROL, Node, attributes_of, schema
 from .reference import kernel
-from .structure import require_existing_opsets, require_same_interface
+from .structure import require_existing_opsets, require_same_interface, structure
 from .value_classes import value_class
 
 #: Operators that compilers import with the code of another.
@@ -55,13 +62,42 @@ def _inner_ops(node: Node) -> list[str]:
     return sorted({inner.op for inner in everywhere([node]) if inner is not node}) if node.nested else []
 
 
-class Onnx:
-    filename = "model.onnx"
-    structural_reducers: Sequence[Reducer] = reducers.STRUCTURAL
-    cosmetic_reducers: Sequence[Reducer] = reducers.COSMETIC
+class Onnx(Format):
+    """The format of ONNX models. A program is a `ModelProto`."""
 
-    def __init__(self) -> None:
-        self.cut: Reducer = reducers.cut
+    runtime = "onnxruntime"
+    borrows_nodes = True
+    reference_modules = (reference, jitter)
+
+    def cut(self, case: Case) -> Reduction:
+        return reducers.cut(case)
+
+    def structural_reducers(self) -> Sequence[Reducer]:
+        return reducers.STRUCTURAL
+
+    def cosmetic_reducers(self) -> Sequence[Reducer]:
+        return reducers.COSMETIC
+
+    def versions(self, with_compiler: bool) -> dict[str, str]:
+        return {"onnx": metadata.version("onnx")}
+
+    def without_paths(self, program: onnx.ModelProto) -> onnx.ModelProto:
+        return notes.without_paths_in_notes(program)
+
+    def input_specs(self, program: onnx.ModelProto) -> list[InputSpec]:
+        return adoption.input_specs(program)
+
+    def with_inputs(self, program: onnx.ModelProto, inputs: dict[str, Any], origin: str) -> Drawn:
+        return adoption.with_inputs(program, inputs, origin)
+
+    def node_name(self, case: Case, tensor: str) -> str:
+        return next((node.name for node in case.program.graph.node if tensor in node.output), "")
+
+    def has_changed(self, case: Case, program: Any) -> bool:
+        return type(program) is not type(case.program) or structure(program) != structure(case.program)
+
+    def new_trap(self, before: Case, after: Case) -> str:
+        return "" if any(self.undefined(before).outputs) else self.undefined(after).trap
 
     def trivial(self) -> Case:
         source = '<ir_version: 7, opset_import: ["": 13]> main (float[2] x) => (float[2] y) {y = Abs(x)}'
@@ -89,21 +125,6 @@ class Onnx:
 
     def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
         return standard.contradicts_declaration(case.program, outputs) or standard.fixes_values(case)
-
-    def build(self, program: onnx.ModelProto) -> onnx.ModelProto:
-        return program
-
-    def prepare(self, export: str) -> None:
-        pass
-
-    def exporter(self, name: str) -> Exporter | None:
-        return None
-
-    def to_onnx(self, case: Case) -> Case:
-        return case
-
-    def subcases(self, case: Case) -> list[Case]:
-        return []
 
     def unnested(self, case: Case) -> list[Case]:
         return reducers.unnested(case)
@@ -223,6 +244,3 @@ class Onnx:
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
         return jitter.jittered(evaluated(case), amplitude, single)
-
-
-FORMAT: Format = Onnx()

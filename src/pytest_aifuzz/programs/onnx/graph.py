@@ -13,7 +13,7 @@ from onnx import helper, inliner, numpy_helper
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
-from ...core.format import Undefined
+from ...core.format.reference import Undefined
 from .control import Decision, Unrolling
 from .node import Node
 from .quiet import quiet

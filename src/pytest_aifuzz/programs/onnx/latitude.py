@@ -11,7 +11,7 @@ import numpy as np
 from ...core.arrays import is_float
 from ...core.case import Array
 from ...core.errors import Unevaluable
-from ...core.format import Latitude
+from ...core.format.reference import Latitude
 from . import attainable
 from .graph import Graph
 from .node import Node

@@ -12,7 +12,7 @@ import onnx
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
-from ...core.format import Reducer, Reduction
+from ...core.format.reductions import Reducer, Reduction
 from . import bodies
 from .editing import constant_values, edited, leaves, set_leaves
 from .graph import Graph, evaluated

@@ -10,8 +10,8 @@ from onnx import helper
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
-from ...core.format import BEYOND_24_BITS, BEYOND_32_BITS, NO_WRAP_AROUND
 from ...core.format.properties import Substitute
+from ...core.format.value_classes import BEYOND_24_BITS, BEYOND_32_BITS, NO_WRAP_AROUND
 from .. import changes
 from . import mutable_operands
 from .editing import edited, leaves, set_leaves

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...core.format import EMPTY_CONSTANTS, EMPTY_REDUCTION
+from ...core.format.value_classes import EMPTY_CONSTANTS, EMPTY_REDUCTION
 from ..ranges import range_class, reduces_nothing
 from .graph import Graph
 from .node import Node

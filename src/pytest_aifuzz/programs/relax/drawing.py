@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable, UsageError
-from ...core.format import Drawn
+from ...core.format.storage import Drawn
 from ..tir.interpreter import steps_of
 from ..tir.nodes import variables
 from ..tir.scalars import DTYPES, evaluate

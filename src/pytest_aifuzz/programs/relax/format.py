@@ -15,16 +15,22 @@ import numpy as np
 from ...core.case import Array, Case, definition
 from ...core.context import current_context
 from ...core.errors import HarnessError, InvalidProgram, Unevaluable, Unsupported, UsageError
-from ...core.format import Drawn, Exporter, Format, Reducer, Undefined
+from ...core.format.contract import Promise
 from ...core.format.diagram import Diagram
 from ...core.format.properties import Property, Substitute
+from ...core.format.reductions import Reducer, Reduction
+from ...core.format.reference import Undefined
+from ...core.format.storage import Drawn
 from ...core.messages import headline, printable
+from ..tir import interpreter as tir_interpreter
+from ..tvmscript.format import TvmFormat
 from ..tvmscript.verbatim import assignment
 from . import (
     bad_operands,
     cases,
     contracts,
     drawing,
+    interpreter,
     judging,
     misprints,
     printer,
@@ -76,13 +82,23 @@ def _parsed(text: str) -> Any:
     return module
 
 
-class Relax:
-    filename = "program.json"
-    structural_reducers: Sequence[Reducer] = reducers.STRUCTURAL
-    cosmetic_reducers: Sequence[Reducer] = reducers.COSMETIC
+class Relax(TvmFormat):
+    """The format of Relax modules. A program is a tree of our own `nodes`."""
 
-    def __init__(self) -> None:
-        self.cut: Reducer = reducers.cut
+    reference_modules = (interpreter, tir_interpreter)
+
+    def cut(self, case: Case) -> Reduction:
+        return reducers.cut(case)
+
+    def structural_reducers(self) -> Sequence[Reducer]:
+        return reducers.STRUCTURAL
+
+    def cosmetic_reducers(self) -> Sequence[Reducer]:
+        return reducers.COSMETIC
+
+    def usual_promise(self, case: Case, name: str) -> Promise:
+        terms = contracts.contract(name)
+        return terms.promise if terms.applies(program_of(case)) else Promise.CRASH_ONLY
 
     def trivial(self) -> Case:
         type = n.Tensor((2,), "float32")
@@ -109,15 +125,6 @@ class Relax:
 
     def prepare(self, export: str) -> None:
         import_module(".builder", __package__)
-
-    def exporter(self, name: str) -> Exporter | None:
-        return None
-
-    def to_onnx(self, case: Case) -> Case:
-        raise Unsupported("a Relax program cannot be exported to ONNX")
-
-    def unnested(self, case: Case) -> list[Case]:
-        return []
 
     def subcases(self, case: Case) -> list[Case]:
         program = program_of(case)
@@ -206,9 +213,6 @@ class Relax:
     def families(self, case: Case, shapes: bool = False) -> list[str]:
         return [re.sub(r"[123]d$", "", op) for op in self.ops(case) if op not in ("alias", "item")]
 
-    def operator_version(self, case: Case) -> str:
-        return ""
-
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         if not set(ops) <= set(self.ops(case)):
             return None
@@ -222,12 +226,6 @@ class Relax:
             {index for index, found in enumerate(inside) if not found.isdisjoint(ops)}
         )
 
-    def tensors(self, case: Case) -> list[Array]:
-        return [*case.inputs.values(), *case.expected]
-
-    def support_keys(self, case: Case) -> list[str]:
-        return self.ops(case)
-
     def names(self, case: Case) -> set[str]:
         with suppress(Unevaluable):
             program = program_of(case)
@@ -240,9 +238,6 @@ class Relax:
                 *(b.name for b in program.bindings),
             }
         return set(case.inputs)
-
-    def output_names(self, case: Case) -> list[str]:
-        return [f"y{index}" for index in range(len(case.expected))]
 
     def evaluate(self, case: Case) -> list[Array]:
         return cases.outputs(program_of(case), case.inputs)
@@ -266,13 +261,3 @@ class Relax:
 
     def substitutes(self, case: Case) -> Iterable[Substitute]:
         return properties.substitutes(case)
-
-    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
-        """No other compiler takes Relax."""
-        return True
-
-    def value_class(self, case: Case) -> str:
-        return ""
-
-
-FORMAT: Format = Relax()

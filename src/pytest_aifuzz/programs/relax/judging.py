@@ -11,7 +11,7 @@ import numpy as np
 from ...core.arrays import epsilon, is_float
 from ...core.case import Array
 from ...core.errors import Unevaluable
-from ...core.format import Undefined
+from ...core.format.reference import Undefined
 from ..onnx.noise import NOISE, Noise
 from ..onnx.reference import Kernel
 from ..onnx.semantics import CASTS, EXACT, EXACT_OPERANDS

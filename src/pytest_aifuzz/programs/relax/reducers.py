@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ...core.arrays import pack
 from ...core.case import Case
 from ...core.errors import InvalidProgram, Unevaluable
-from ...core.format import Reducer, Reduction
+from ...core.format.reductions import Reducer, Reduction
 from ..onnx.tensors import Tensors
 from ..tir.scalars import BINARY, evaluate
 from . import nodes as n

@@ -1,1 +1,15 @@
 """TIR kernels and programs as data, so that they can be stored, printed and run without TVM."""
+
+from ...core.installation.formats import FormatEntry
+
+ENTRY = FormatEntry(
+    name="tir",
+    implementation="pytest_aifuzz.programs.tir.format:Tir",
+    generators={"low": "pytest_aifuzz.stages.low.tir.source:source"},
+    filename="program.json",
+    modules=("tvm",),
+    requirement="pytest-aifuzz[tvm]",
+    suffixes=(".py", ".json"),
+    detector="pytest_aifuzz.programs.detection:format_of_tvm_file",
+    pass_package="tvm",
+)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable, UsageError
-from ...core.format import Drawn
+from ...core.format.storage import Drawn
 from ..tvmscript.extents import Sizes, at_several_sizes
 from ..tvmscript.verbatim import too_much_work
 from . import cases, trees

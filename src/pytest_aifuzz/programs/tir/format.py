@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -15,13 +15,16 @@ import numpy as np
 from ...core.case import Array, Case, definition
 from ...core.context import EXPORT, current_context
 from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError
-from ...core.format import Drawn, Exporter, Format, Reducer, Reduction, Undefined
 from ...core.format.diagram import Diagram
-from ...core.format.properties import Property, Substitute
+from ...core.format.properties import Property
+from ...core.format.reductions import Reducer, Reduction
+from ...core.format.reference import Undefined
+from ...core.format.storage import Drawn
 from ...core.messages import headline, printable
 from ...core.outcome import FailureSite
+from ..tvmscript.format import TvmFormat
 from ..tvmscript.verbatim import assignment
-from . import cases, drawing, memory, properties, reading, reducers, scheduling, trees
+from . import cases, drawing, interpreter, memory, properties, reading, reducers, scheduling, trees
 from . import nodes as n
 from . import program as storage
 from .diagram import diagram
@@ -70,13 +73,19 @@ def _cut(case: Case) -> Reduction:
     return Reduction(first + reduction.parts, build)
 
 
-class Tir:
-    filename = "program.json"
-    structural_reducers: Sequence[Reducer] = reducers.STRUCTURAL
-    cosmetic_reducers: Sequence[Reducer] = reducers.COSMETIC
+class Tir(TvmFormat):
+    """The format of TIR functions. A program is a kernel with the schedule steps and settings to build it with."""
 
-    def __init__(self) -> None:
-        self.cut: Reducer = _cut
+    reference_modules = (interpreter,)
+
+    def cut(self, case: Case) -> Reduction:
+        return _cut(case)
+
+    def structural_reducers(self) -> Sequence[Reducer]:
+        return reducers.STRUCTURAL
+
+    def cosmetic_reducers(self) -> Sequence[Reducer]:
+        return reducers.COSMETIC
 
     def trivial(self) -> Case:
         return cases.case_of(
@@ -96,18 +105,6 @@ class Tir:
     def prepare(self, export: str) -> None:
         import_module("tvm.s_tir")
         import_module("tvm.script")
-
-    def exporter(self, name: str) -> Exporter | None:
-        return None
-
-    def to_onnx(self, case: Case) -> Case:
-        raise Unsupported("a TIR program cannot be exported to ONNX")
-
-    def subcases(self, case: Case) -> list[Case]:
-        return []
-
-    def unnested(self, case: Case) -> list[Case]:
-        return []
 
     def encode(self, program: Any) -> bytes:
         try:
@@ -182,21 +179,6 @@ class Tir:
         ops = self.ops(case)
         return [op for op in ops if op not in ("store", "update")] or ops
 
-    def operator_version(self, case: Case) -> str:
-        return ""
-
-    def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
-        own = self.ops(case)
-        return (
-            _cut(case).build({i for i, op in enumerate(own) if op in ops}) if set(ops) <= set(own) else None
-        )
-
-    def tensors(self, case: Case) -> list[Array]:
-        return [*case.inputs.values(), *case.expected]
-
-    def support_keys(self, case: Case) -> list[str]:
-        return self.ops(case)
-
     def names(self, case: Case) -> set[str]:
         kernel = program_of(case).kernel
         holders = [holder for s in trees.walk(kernel.body) for holder in (s, *getattr(s, "axes", ()))]
@@ -232,16 +214,6 @@ class Tir:
     def retyped(self, case: Case, old: str, new: str) -> Case | None:
         return properties.retyped(case, old, new)
 
-    def substitutes(self, case: Case) -> Iterable[Substitute]:
-        return ()
-
-    def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
-        """No other compiler takes TIR."""
-        return True
-
-    def value_class(self, case: Case) -> str:
-        return ""
-
 
 def _alike(these: Sequence[Array], those: Sequence[Array]) -> bool:
     return len(these) == len(those) and all(
@@ -257,6 +229,3 @@ def _must_be_right_before_the_pass(case: Case) -> None:
             if _alike(cases.outputs(lifted(case.program).kernel, case.inputs), case.expected):
                 return
         raise Unsupported("the scheduled program differs from its seed even before the pass")
-
-
-FORMAT: Format = Tir()

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, Unevaluable
-from ...core.format import Reducer, Reduction
+from ...core.format.reductions import Reducer, Reduction
 from . import cases, printer, steps, trees
 from . import nodes as n
 from .lifting import program_of

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 from ...core.case import Array
-from ...core.format import Exporter
+from ...core.format.exports import Exporter
 
 Inputs = dict[str, Array]
 

@@ -1,6 +1,9 @@
 """torch as the engine sees it."""
 
-from ...core.format import Format
 from ..calls.format import Calls
 
-FORMAT: Format = Calls("torch", "torch.abs")
+
+class Torch(Calls):
+    """The format of single calls of torch."""
+
+    absolute = "torch.abs"

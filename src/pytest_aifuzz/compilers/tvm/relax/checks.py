@@ -8,10 +8,12 @@ from functools import cache
 from msgspec.structs import replace
 
 from ....core import registry
-from ....core.case import Array, Case, definition, format_of, original_of
+from ....core.case import Array, Case, definition, original_of
+from ....core.context import current_context
 from ....core.errors import Unsupported, UsageError
+from ....core.format import format_of
 from ....oracles.compiler import Compiler
-from ....oracles.outputs import tolerance_of
+from ....oracles.differential import DifferentialCheck
 from ....programs.relax.nodes import Program
 
 _BUILDS = ("bytecode", "compiled", "fusing", "named")
@@ -36,12 +38,11 @@ def _without_passes(case: Case) -> Case:
 def _check(case: Case, compiler: Compiler | None, names: Collection[str], needs: str) -> None:
     __tracebackhide__ = True
     case, compiler = _without_passes(original_of(case)), compiler or _tvm()
-    routes = (
-        [p for p in compiler._backend.pipelines(case) if p.name in names] if case.format == "relax" else []
-    )
+    runner = compiler._runner(current_context())
+    routes = [p for p in runner.pipelines(case) if p.name in names] if case.format == "relax" else []
     if not routes:
         raise UsageError(f"this check needs {needs}, and got {case.origin}")
-    compiler._check_routes(case, routes, tolerance_of(None, None))
+    DifferentialCheck(runner, runner.context.run_options.tolerance).check_routes(case, routes)
 
 
 def check_types(case: Case, compiler: Compiler | None = None) -> None:

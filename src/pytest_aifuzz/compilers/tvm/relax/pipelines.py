@@ -15,13 +15,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ....core.backend import Backend, Pipeline
-from ....core.case import Array, Case, definition, format_of
+from ....core.backend import Backend
+from ....core.case import Array, Case, definition
 from ....core.context import RunContext, current_context
 from ....core.errors import RemoteError, Unsupported
+from ....core.format import format_of
 from ....core.format.contract import Promise
-from ....core.messages import clip, first_line, headline, normalise, raise_if_our_fault
+from ....core.messages import clip, first_line, headline, normalise
 from ....core.outcome import Failed, Failure, Verdict
+from ....core.pipeline import Pipeline
+from ....core.run_options import RunOptions
+from ....oracles.errors import raise_if_our_fault
 from ....programs.relax import bad_operands, cases, contracts
 from ....programs.relax import passes as relax_passes
 from ....programs.relax.editing import with_flat_parameters
@@ -52,7 +56,7 @@ def plainest(target: str) -> Pipeline:
     )
 
 
-def pipelines(case: Case, target: str, named: Sequence[str]) -> list[Pipeline]:
+def pipelines(case: Case, target: str, named: Sequence[str], run_options: RunOptions) -> list[Pipeline]:
     def static(name: str) -> Pipeline:
         return Pipeline(name, runs=False, export="relax")
 
@@ -64,28 +68,30 @@ def pipelines(case: Case, target: str, named: Sequence[str]) -> list[Pipeline]:
         return [static("rejection")]
     plain = plainest(target).options
     if ours and program.verbatim and (program.is_opaque or not program.steps):
-        return _for_script(program, plain, named)
+        return _for_script(program, plain, named, run_options)
     if ours and (program.steps or program.foreign):
-        return _for_steps(program, plain, named)
+        return _for_steps(program, plain, named, run_options)
     alone = ours and program.trials > 1 and bad_operands.only_call(program)
     return [
         static("types"),
         static("round trip"),
         Pipeline("normalize", plain, export="relax"),
         *([static("rejection")] if alone else []),
-        *_build_routes(program, plain, named),
+        *_build_routes(program, plain, named, run_options),
     ]
 
 
-def _for_script(program: Program, plain: dict[str, Any], named: Sequence[str]) -> list[Pipeline]:
+def _for_script(
+    program: Program, plain: dict[str, Any], named: Sequence[str], run_options: RunOptions
+) -> list[Pipeline]:
     """A user asks first of all about the builds, so no other check can hide their failure."""
     assert program.verbatim
     if is_for_a_gpu(program.verbatim.text) and plain["target"] == "llvm":
         raise Unsupported("the module is for a GPU, and the target is llvm")
     runs = not program.verbatim.unrunnable
-    routes = [replace(route, runs=runs) for route in _build_routes(program, plain, named)]
+    routes = [replace(route, runs=runs) for route in _build_routes(program, plain, named, run_options)]
     if program.steps:
-        routes = [replace(_for_steps(program, plain, named)[0], runs=False), *routes]
+        routes = [replace(_for_steps(program, plain, named, run_options)[0], runs=False), *routes]
     routes.append(Pipeline("round trip", runs=False, export="relax"))
     if not (program.is_opaque or program.kernels):
         routes.append(Pipeline("normalize", plain, export="relax"))
@@ -96,21 +102,24 @@ def _for_script(program: Program, plain: dict[str, Any], named: Sequence[str]) -
     ]
 
 
-def _lot(program: Any) -> int | None:
+def _lot(program: Any, run_options: RunOptions) -> int | None:
     """A number that decides which builds a program gets, or None if it gets them all."""
-    run_options = current_context().run_options
     hurried = isinstance(program, Program) and run_options.fast_settings and not run_options.focus
     return zlib.crc32(msgspec.json.encode(program.functions)) if hurried else None
 
 
-def _build_routes(program: Any, plain: dict[str, Any], named: Sequence[str]) -> list[Pipeline]:
+def _build_routes(
+    program: Any, plain: dict[str, Any], named: Sequence[str], run_options: RunOptions
+) -> list[Pipeline]:
     builds = [("bytecode", plain), ("compiled", plain | {"mode": "compiled"})]
     builds.append(("named", plain | {"passes": list(named)}) if named else ("fusing", plain | {"fuse": True}))
-    chosen = builds if (lot := _lot(program)) is None else [builds[lot % len(builds)]]
+    chosen = builds if (lot := _lot(program, run_options)) is None else [builds[lot % len(builds)]]
     return [Pipeline(name, options, export="relax") for name, options in chosen]
 
 
-def _for_steps(program: Program, plain: dict[str, Any], named: Sequence[str]) -> list[Pipeline]:
+def _for_steps(
+    program: Program, plain: dict[str, Any], named: Sequence[str], run_options: RunOptions
+) -> list[Pipeline]:
     """The passes with the interpreter, which is quick, and for some programs the passes and then a build."""
     plan = contracts.plan(program)
     terms = [contracts.contract(step.name) for step in plan]
@@ -125,9 +134,9 @@ def _for_steps(program: Program, plain: dict[str, Any], named: Sequence[str]) ->
     if (
         runs
         and all(contracts.builds(step.name, step.arguments) for step in plan)
-        and (lowers or (_lot(program) or 0) % _BUILT == 0)
+        and (lowers or (_lot(program, run_options) or 0) % _BUILT == 0)
     ):
-        routes += _build_routes(program, plain, named)
+        routes += _build_routes(program, plain, named, run_options)
     coarseness = max((each.coarseness for each in terms), default=1.0)
     return [replace(route, coarseness=coarseness) for route in routes]
 

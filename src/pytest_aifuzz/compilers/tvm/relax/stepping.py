@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ....core.backend import Pipeline
 from ....core.case import Array, Case, definition
 from ....core.context import RunContext
 from ....core.errors import Unevaluable, Unsupported
 from ....core.messages import headline
+from ....core.pipeline import Pipeline
 from ....programs.relax import contracts
 from ....programs.relax.passes import stepped
 from ....programs.relax.reader import read

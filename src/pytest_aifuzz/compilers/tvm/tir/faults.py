@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ....core.case import Case
 from ....core.errors import Unevaluable
-from ....core.format import IRREGULAR_LOOPS, STEPPED_LOOPS
+from ....core.format.value_classes import IRREGULAR_LOOPS, STEPPED_LOOPS
 from ....core.messages import headline
 from ....programs.tir import cases, memory, trees
 from ....programs.tir import nodes as n

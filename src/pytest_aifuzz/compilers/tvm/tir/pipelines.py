@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from ....core.backend import Pipeline
 from ....core.case import Case
 from ....core.context import current_context
+from ....core.pipeline import Pipeline
+from ....core.run_options import RunOptions
 from ....programs.tir import cases, steps, trees
 from ....programs.tir.lifting import program_of
 from ....programs.tir.nodes import BY_VALUE
@@ -54,9 +55,11 @@ def of_steps(program: Program) -> Pipeline:
     return Pipeline(STEPS, options, runs=on == "llvm", export="tir")
 
 
-def pipelines(case: Case, target: str, gpu: bool, named: Sequence[str]) -> list[Pipeline]:
+def pipelines(
+    case: Case, target: str, gpu: bool, named: Sequence[str], run_options: RunOptions
+) -> list[Pipeline]:
     """`target` is the user's choice, and `gpu` says whether that is one. `named` are passes to run by hand."""
-    program, run_options = program_of(case), current_context().run_options
+    program = program_of(case)
     focus, lot = run_options.focus and run_options.focus.pipeline, zlib.crc32(msgspec.json.encode(program))
     if focus and focus.name == STEPS:
         return [of_steps(program)]

@@ -10,12 +10,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ....core.backend import Backend, Pipeline
+from ....core.backend import Backend
 from ....core.case import Array, Case, definition
 from ....core.context import UNOPTIMISED_RUN, RunContext
 from ....core.errors import RemoteError, Unsupported
-from ....core.messages import failure_of, headline, raise_if_our_fault
+from ....core.messages import headline
 from ....core.outcome import Failed, Failure, FailureSite, Verdict
+from ....core.pipeline import Pipeline
+from ....oracles.errors import failure_of, raise_if_our_fault
 from ....programs.tir import cases, scheduling, steps
 from ....programs.tir.program import Program
 from .. import baseline

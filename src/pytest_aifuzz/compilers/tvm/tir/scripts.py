@@ -6,8 +6,9 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from ....core.backend import Pipeline
-from ....core.case import Case, format_of
+from ....core.case import Case
+from ....core.format import format_of
+from ....core.pipeline import Pipeline
 from ....programs.tir import intrinsics, scheduling, steps
 from ....programs.tir.lifting import program_of
 from ...route import source_of

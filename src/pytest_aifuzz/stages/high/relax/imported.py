@@ -10,10 +10,11 @@ from pathlib import Path
 import msgspec
 
 from ....core import notices
-from ....core.case import definition, format_of
+from ....core.case import definition
 from ....core.errors import InvalidProgram
 from ....core.files import write_atomically
 from ....core.files.cache import folder, making
+from ....core.format import format_of
 from ....core.settings import Selection
 from ....programs.aside import Aside, Lost
 from ....programs.relax import storage

@@ -1,0 +1,39 @@
+"""The part of a format that `check_pass` needs to judge what a user's pass has made of a program."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..case import Case
+from .contract import Promise
+
+
+class Passes:
+    """Compares the result of a pass with the program that it was given."""
+
+    #: The compiler that runs a result which the reference cannot, such as one with a vendor's operators.
+    runtime = ""
+    #: The reference can have that compiler run single nodes for it.
+    borrows_nodes = False
+    #: The compiler whose own format this is. A user's passes are built on it, and so fail with its messages.
+    owner = ""
+
+    def rebind(self, case: Case, program: Any) -> Case:
+        """Return `case` with the program that a pass has made of it.
+
+        Raise `UsageError` if that takes other inputs, `OtherOutputs` if it gives other outputs, and
+        `InvalidProgram` if it is plain already that it cannot be run.
+        """
+        return Case(program, case.inputs, origin=case.origin, format=case.format)
+
+    def has_changed(self, case: Case, program: Any) -> bool:
+        """Say whether the result of a pass has another structure than the case."""
+        return bool(program != case.program)
+
+    def usual_promise(self, case: Case, name: str) -> Promise:
+        """Return what the pass of this name promises for this case, if the test does not say."""
+        return Promise.KEEPS_VALUES
+
+    def new_trap(self, before: Case, after: Case) -> str:
+        """Say why the result may trap though the reference runs it, or return ""."""
+        return ""

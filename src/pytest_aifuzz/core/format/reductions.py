@@ -1,0 +1,63 @@
+"""The part of a format that makes a failing case smaller."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from ..case import Case
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Offers independent ways to simplify one case.
+
+    Args:
+        parts: How many there are.
+        build: Takes the parts, out of `range(parts)`, to leave as they are, and simplifies all others. It
+            returns None if the result is not a valid case.
+    """
+
+    parts: int
+    build: Callable[[Collection[int]], Case | None]
+
+
+#: Offers a reduction of whichever case is the smallest so far.
+Reducer = Callable[[Case], Reduction]
+
+
+class Reductions(ABC):
+    """Offers smaller cases. The shrinker runs them, and keeps those that still fail."""
+
+    @abstractmethod
+    def ops(self, case: Case) -> list[str]:
+        """Return the operator of each node, in running order."""
+
+    def cut(self, case: Case) -> Reduction:
+        """Offer to remove nodes. The parts are the nodes, in the order of `ops`. By default none can go."""
+        nodes = len(self.ops(case))
+        return Reduction(nodes, lambda kept: case if len(kept) == nodes else None)
+
+    def structural_reducers(self) -> Sequence[Reducer]:
+        """Return the reducers that make a program smaller. They are repeated for as long as one succeeds."""
+        return [self.cut]
+
+    def cosmetic_reducers(self) -> Sequence[Reducer]:
+        """Return the reducers that make a case easier to read. They run once, in order."""
+        return ()
+
+    def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
+        """Return the part of the case that is made of `ops`, or None unless it has all of them."""
+        own = self.ops(case)
+        if not set(ops) <= set(own):
+            return None
+        return self.cut(case).build({index for index, op in enumerate(own) if op in ops})
+
+    def subcases(self, case: Case) -> list[Case]:
+        """Return the simpler cases that are tried as part of this one, such as the operators inside a layer."""
+        return []
+
+    def unnested(self, case: Case) -> list[Case]:
+        """Return the case with each body of its control flow in that flow's place, if it has any."""
+        return []
