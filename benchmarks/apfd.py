@@ -15,7 +15,7 @@ from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.core.target import FuzzTarget
-from pytest_aifuzz.engine.isolated_compiler import triaging
+from pytest_aifuzz.engine.isolated_compiler import compiler_engine
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.load.corpus import Corpus
 from pytest_aifuzz.stages.load.diversity import Diversity
@@ -42,10 +42,11 @@ def find_bugs(compiler, format, folder):
     path = folder / f"{compiler}-{format}.json"
     if not path.exists():
         backend = registry.loaded(compiler)
-        subject, pool = FuzzTarget("load", Limits(backend.timeout), backend, format=format), pool_of(format)
+        target, pool = FuzzTarget("load", Limits(backend.timeout), backend, format=format), pool_of(format)
         bugs = dict.fromkeys(instance.id for instance in pool)
         make = load_generator("load", format).pool(Selection()).make
-        with triaging(subject, folder) as (runner, triager):
+        with compiler_engine(target, folder) as engine:
+            runner, triager = engine.runner, engine.triager
             for instance in pool:
                 if case := make(instance):
                     outcome = runner.run(case, RunOptions(skip_optimised=backend.slow_builds))

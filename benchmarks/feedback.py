@@ -20,13 +20,14 @@ import psutil
 
 TEST = """
 import aifuzz
-from pytest_aifuzz.engine.loop import Campaign
+from pytest_aifuzz.engine.loop import Loop
+from pytest_aifuzz.triage.pipeline import Result
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 
-assert Campaign._settle
-Campaign._settle = lambda self, case, outcome: (outcome, None)
-strategy = None if {guided} else load_source("high", {format!r}).strategy(Selection())
+assert Loop._triage
+Loop._triage = lambda self, case, outcome: Result(outcome)
+strategy = None if {guided} else load_generator("high", {format!r}).strategy(Selection())
 
 
 @aifuzz.stage("high", format={format!r}, compilers=[{compiler!r}], strategy=strategy)

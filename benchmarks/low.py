@@ -10,11 +10,11 @@ from measure import children_cpu
 import aifuzz
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.case import aim_of, definition
+from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.outcome import JUDGED
 from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
-from pytest_aifuzz.programs.tir.format import FORMAT
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.triage.dismissals import screened
@@ -54,7 +54,7 @@ print(f"most often missed: {', '.join(f'{name} {count}' for name, count in misse
 print(f"passes fired:      {len(fired)}")
 print(f"judged cases per CPU second, with drawing and isolation: {judged / seconds:.1f}")
 
-start, trivial = time.process_time(), FORMAT.trivial()
+start, trivial = time.process_time(), load_format("tir").trivial()
 for _ in range(20):
     library = tvm.tirx.build(tvm.script.from_source(definition(trivial).text), "llvm")
     library["main"](*map(tvm.runtime.tensor, (trivial.inputs["A"], trivial.expected[0])))

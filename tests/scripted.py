@@ -46,8 +46,8 @@ class Triage:
     def __init__(self, directory, script, issues=(), base=None, format="onnx"):
         self.runner = Scripted(script, base)
         self.store = Store(directory)
-        subject = FuzzTarget("high", Limits(), function="test_it", test="test_it", format=format)
-        self.triager = Triager(subject, self.runner, DirectoryRecords(subject, self.store, issues))
+        target = FuzzTarget("high", Limits(), function="test_it", test="test_it", format=format)
+        self.triager = Triager(target, self.runner, DirectoryRecords(target, self.store, issues))
 
     def result(self, case):
         return self.triager.triage(case, self.runner.run(case, RunOptions()))

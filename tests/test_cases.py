@@ -66,7 +66,7 @@ def verdicts(release, request, project):
             from pathlib import Path
 
             from hypothesis import strategies as st
-            from pytest_aifuzz.core.registry import load_format
+            from pytest_aifuzz.core.format import load_format
 
             def read(path):
                 onnx = load_format("onnx")

@@ -141,7 +141,7 @@ def test_a_subprocess_that_never_ends_is_a_hang(project, script):
     def test_it():
         job = child.Job(lambda case: subprocess.run(["sh", "-c", {script!r}]))
         with closing(runners.Isolated(job, settings.Limits(0.3), command=None, harmless_threads=0)) as runner:
-            assert runner.run(load_format("onnx").trivial(), outcome.Wishes()).verdict == "hang"
+            assert runner.run(load_format("onnx").trivial(), run_options.RunOptions()).verdict == "hang"
     """)
     project.run().assert_outcomes(passed=1)
 

@@ -36,7 +36,7 @@ native = pytest.mark.skipif(
 DIGITS = """
 import numpy as np, onnx, aifuzz
 from hypothesis import strategies as st
-from pytest_aifuzz.stages import load_source
+from pytest_aifuzz.stages import load_generator
 
 MODEL = onnx.parser.parse_model('<ir_version: 7, opset_import: ["": 13]> g (float[12] x) => (float[12] y) {y = Abs(x)}')
 
@@ -48,7 +48,7 @@ def mutate(self, case, rng, selection):
     digits[rng.randrange(12)] = rng.randrange(4)
     return case_of(digits)
 
-Source = type(load_source("high", "onnx"))
+Source = type(load_generator("high", "onnx"))
 Source.strategy = lambda self, selection: st.binary(min_size=12, max_size=12).map(lambda b: case_of([n % 4 for n in b]))
 Source.mutate, Source.dtypes = mutate, ()
 """
@@ -247,11 +247,13 @@ def test_a_failure_counts_as_it_is_without_probes(probed, plain, reported):
 
 
 def test_auto_says_what_it_does_without(warned):
-    subject = FuzzTarget("high", Limits(), function="test_it")
-    gauge = CoverageTracker(Feedback(), subject, Scripted(["traced"] * 6, [""] * 4), isolated=True)
+    target = FuzzTarget("high", Limits(), function="test_it")
+    gauge = CoverageTracker(Feedback(), target, Scripted(["traced"] * 6, [""] * 4), isolated=True)
     assert [gauge.run(numbered(0), RunOptions(), None).verdict for _ in range(4)] == [Verdict.PASS] * 4
     assert warned == ["probes are off for test_it, since only with them: traced"]
-    tally = Tally(coverage={"test_it": CoverageTracker(Feedback(), subject, None, isolated=False).news})
+    tally = Tally(
+        coverage={"test_it": CoverageTracker(Feedback(), target, None, isolated=False).take_unreported()}
+    )
     assert [*coverage_lines(tally, timed=True, verbose=False)][1:] == [
         "  without python feedback: probes need a child process, and isolation is off"
     ]
@@ -334,7 +336,7 @@ def test_time_goes_to_what_yields_most_for_it_and_mutants_keep_donors(tmp_path, 
         spent[way] += seconds
         guided.learn(case, Outcome(Verdict.PASS), {"native": int(counts[way] % 10 == 0)}, found=False)
         counts[way] += 1
-    assert guided.news().cases == counts
+    assert guided.take_unreported().cases == counts
     assert 0.62 < spent[cheap] / now[0] < 0.95
 
 

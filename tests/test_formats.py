@@ -13,9 +13,12 @@ import pytest_aifuzz
 from pytest_aifuzz.core import notices
 from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.format import format_of, load_format
+from pytest_aifuzz.core.installation.formats import format_entries
 from pytest_aifuzz.core.outcome import Outcome, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.core.target import FuzzTarget
+from pytest_aifuzz.engine.policies.policy import Attempt
 from pytest_aifuzz.engine.policies.quarantine import PatternQuarantine
 from pytest_aifuzz.llm import constraint_store as dossiers
 from pytest_aifuzz.llm.answers import Answers
@@ -25,7 +28,6 @@ from pytest_aifuzz.reporting.report import read_runs
 from pytest_aifuzz.results import history, index, known
 from pytest_aifuzz.results.corpus import Corpus
 from pytest_aifuzz.results.store import load_case
-from pytest_aifuzz.stages import FORMATS
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.high.relax.library import MinedPattern
 from pytest_aifuzz.stages.load import corpus
@@ -45,21 +47,21 @@ IDS = {
 }
 #: By the module that gives a format its version, the samples of it.
 WRITERS = {
-    "campaign/corpus.py": ["results/search/*/*.msgpack"],
-    "campaign/history.py": ["results/covered.json"],
-    "campaign/known.py": ["aifuzz-known.toml"],
-    "campaign/vetting.py": ["results/patterns/set-aside/*.json"],
-    "cli/check.py": ["check.json"],
+    "results/corpus.py": ["results/search/*/*.msgpack"],
+    "results/history.py": ["results/covered.json"],
+    "results/known.py": ["aifuzz-known.toml"],
+    "results/set_aside.py": ["results/patterns/set-aside/*.json"],
+    "cli/commands/check.py": ["check.json"],
     "core/finding.py": ["results/findings/*/finding.json"],
     "llm/answers.py": ["results/llm/answers/*.json"],
-    "llm/dossiers.py": ["results/llm/constraints/*.json"],
+    "llm/constraint_store.py": ["results/llm/constraints/*.json"],
     "programs/calls/call.py": [f"results/findings/{IDS[name]}/program.json" for name in ("torch", "keras")],
     "programs/relax/nodes.py": [f"results/findings/{IDS['relax']}/program.json"],
     "programs/tir/program.py": [f"results/findings/{IDS['tir']}/program.json"],
     "reporting/report.py": ["results/report.json", "joined.json"],
     "stages/high/mined.py": ["results/patterns/onnx-*.jsonl", "results/patterns/relax-*.jsonl"],
-    "stages/load/shelf.py": ["results/corpus/*.zip"],
-    "stages/low/shelf.py": [f"results/low/{name}.jsonl" for name in ("seeds", "patterns", "mutants")],
+    "stages/load/archive.py": ["results/corpus/*.zip"],
+    "stages/low/tir/llm_store.py": [f"results/low/{name}.jsonl" for name in ("seeds", "patterns", "mutants")],
 }
 
 
@@ -91,7 +93,7 @@ def test_the_current_version_of_every_format_has_a_sample():
     for module, version in versions.items():
         for pattern in WRITERS[module]:
             assert any(SAMPLES.glob(f"v{version}/{pattern}")), f"{module} has no sample of version {version}"
-    assert set(IDS) == set(FORMATS)
+    assert set(IDS) == set(format_entries())
 
 
 @pytest.mark.parametrize(
@@ -226,10 +228,10 @@ def test_the_corpus_of_a_search():
 def test_a_pattern_that_was_set_aside_is_tried_again(tmp_path):
     shutil.copytree(RESULTS / "patterns", tmp_path / "patterns")
     (reason,) = tmp_path.glob("patterns/set-aside/*")
-    subject, passed = FuzzTarget("high", Limits(), function="test_it.py::test_it"), Outcome(Verdict.PASS)
-    PatternQuarantine(subject, lambda case: passed, tmp_path, pytest.fail).review(
-        stored_case(RESULTS)[0], passed
-    )
+    target, passed = FuzzTarget("high", Limits(), function="test_it.py::test_it"), Outcome(Verdict.PASS)
+    runner = SimpleNamespace(run=lambda case, run_options: passed)
+    attempt = Attempt(0, 0, stored_case(RESULTS)[0], RunOptions())
+    PatternQuarantine(target, runner, tmp_path, skipping=True).review(attempt, passed)
     assert not reason.exists()
 
 

@@ -166,7 +166,7 @@ def test_every_worker_gets_a_shard_of_every_test_under_a_budget(project):
 
 def test_a_spent_budget_does_not_interrupt_the_cases_that_are_tried_to_get_one_judged(project):
     project.write("""
-    from pytest_aifuzz.campaign import budget
+    from pytest_aifuzz.engine import budget
 
     budget._GRACE_SECONDS = 0
     tried = []
@@ -183,7 +183,7 @@ def test_a_spent_budget_does_not_interrupt_the_cases_that_are_tried_to_get_one_j
 
 def test_progress_is_shown_while_an_item_runs(project):
     project.write("""
-    from pytest_aifuzz.plugin import coordinator
+    from pytest_aifuzz.plugin.distributed import coordinator
 
     coordinator._PROGRESS_SECONDS = (1, 60)
 

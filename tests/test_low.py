@@ -165,8 +165,9 @@ def test_a_real_wrong_result_has_a_reproducer_that_fails(command, tmp_path):
 
 
 OUTCOMES = """
-from pytest_aifuzz.core.outcome import Failed, Wishes
-from pytest_aifuzz.core.context import Trace
+from pytest_aifuzz.core.outcome import Failed
+from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.oracles.compiler import Compiler
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.programs.tir import format, program
@@ -175,7 +176,7 @@ import json, sys, aifuzz
 backend, results = registry.load_backend("tvm"), []
 backend.load()
 for text in json.load(sys.stdin):
-    case, trace = format.FORMAT.bind(program.from_text(text), None, ""), Trace(Wishes())
+    case, trace = load_format("tir").bind(program.from_text(text), None, ""), RunContext()
     try:
         with trace.active():
             Compiler(backend).check(case)

@@ -18,12 +18,13 @@ from pytest_aifuzz.cli.commands import mine
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.errors import choose
 from pytest_aifuzz.core.format import load_format
+from pytest_aifuzz.core.installation.formats import format_entries
 from pytest_aifuzz.core.units import parse_count, parse_duration
 from pytest_aifuzz.llm import notation
 from pytest_aifuzz.plugin import declarations, options
 from pytest_aifuzz.programs.tir import program as tir
 from pytest_aifuzz.results import known
-from pytest_aifuzz.stages import FORMATS, STAGES
+from pytest_aifuzz.stages import STAGES
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.low.tir import shipped
 
@@ -149,7 +150,7 @@ VALUES = {
     "compiler": partial(choose, "compiler", valid=registry.compiler_names()),
     "library": partial(choose, "library", valid=mine._LIBRARIES),
     "stage": partial(choose, "stage", valid=STAGES),
-    "format": partial(choose, "format", valid=FORMATS),
+    "format": partial(choose, "format", valid=format_entries()),
     "versions": known.check_versions,
     **dict.fromkeys(("n", "count", "jobs"), parse_count),
     **dict.fromkeys(("timeout", "budget"), parse_duration),

@@ -65,7 +65,7 @@ def test_an_old_release_is_blamed_through_the_switches_that_it_has(command, tmp_
 def test_a_switch_that_the_release_refuses_is_neither_offered_nor_sent(project):
     project.write(f"""
     from pytest_aifuzz.compilers.openvino import driver
-    from pytest_aifuzz.core import registry, trace
+    from pytest_aifuzz.core import registry, context
     from pytest_aifuzz.core.format import load_format
 
     def test_it():
@@ -74,7 +74,7 @@ def test_a_switch_that_the_release_refuses_is_neither_offered_nor_sent(project):
         (pipeline,) = backend.pipelines(case)
         assert backend.passes(pipeline) == ["GraphIterator", "{LOW_PRECISION}"]
         pipeline = aifuzz.Pipeline(pipeline.name, pipeline.options, ("GraphIterator", "Snippets"))
-        assert np.array_equal(backend.run(case, pipeline, trace.Trace()), case.expected)
+        assert np.array_equal(backend.run(case, pipeline, context.RunContext()), case.expected)
         assert "ONNX_ITERATOR" not in os.environ
     """)
     project.run().assert_outcomes(passed=1)

@@ -4,13 +4,18 @@ import json
 import random
 
 import pytest
+from models import sample
 
-from pytest_aifuzz.engine.policies.import_sweep import ImportSweepScheduler
+from pytest_aifuzz.core.outcome import Outcome, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
+from pytest_aifuzz.engine.policies.import_sweep import ImportSweep
+from pytest_aifuzz.engine.policies.policy import Attempt
 from pytest_aifuzz.stages.load import archive
 from pytest_aifuzz.stages.load.corpus import Corpus
 from pytest_aifuzz.stages.load.diversity import Diversity
 from pytest_aifuzz.stages.load.instance import Instance, subspace
 from pytest_aifuzz.stages.load.order import Order
+from pytest_aifuzz.triage.pipeline import Result
 
 
 def instances(op, *settings):
@@ -122,14 +127,16 @@ def test_a_budget_goes_on_where_the_last_one_ended(project):
 
 
 def test_a_sweep_runs_ahead_and_every_case_that_imports_comes_again(monkeypatch):
+    case = sample(1)[0]
     clock = [0.0]
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
-    turns, swept, whole = ImportSweepScheduler(range(300), sweeping=True), [], []
-    for index, sweep in turns:
+    policy, swept, whole = ImportSweep(), [], []
+    for index in policy.schedule(range(300)):
+        policy.prepare(attempt := Attempt(0, index, case, RunOptions()))
+        sweep = attempt.run_options.import_only
         clock[0] += 1 if sweep else 50
         (swept if sweep else whole).append(index)
-        if sweep and index % 2:
-            turns.revisit(index)
+        policy.learn(attempt, Result(Outcome(Verdict.IMPORTED if sweep and index % 2 else Verdict.PASS)))
         if len(whole) == 10 and not sweep:
             assert len(swept) > 150
     assert whole == sorted({*range(300)} - {index for index in swept if not index % 2})

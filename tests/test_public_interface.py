@@ -10,6 +10,7 @@ import pytest
 
 import aifuzz
 from pytest_aifuzz import cli, plugin
+from pytest_aifuzz.core.backend import Code
 from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.plugin import declarations, hookspecs
 
@@ -122,4 +123,4 @@ def test_a_backend_may_give_its_code_as_the_plain_pair_that_the_manual_asks_for(
         def code(self):
             return ("toy",), ("libtoy*.so",)
 
-    assert set(Toy()._probes().lines.packages) == {"toy"}
+    assert Code(*Toy().code()).packages == ("toy",)

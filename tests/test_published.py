@@ -21,7 +21,7 @@ SAMPLE = Path(__file__).parent / "samples/v1/aifuzz-known.toml"
 ID = "cd2e13d107"
 CONFTEST = """
 from pathlib import Path
-from pytest_aifuzz.campaign import published
+from pytest_aifuzz.results import shipped_bugs as published
 published.FOLDER = Path("bugs")
 """
 TEST = """

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.errors import InvalidProgram, UsageError
+from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.messages import normalise
 from pytest_aifuzz.programs.tir import cases, steps
 from pytest_aifuzz.programs.tir import program as programs
-from pytest_aifuzz.programs.tir.format import FORMAT
 from pytest_aifuzz.programs.tir.memory import Undefined
 
 SUM = """\
@@ -193,7 +193,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
     )
     for data in (typed.encode("utf-8-sig"), typed.encode("utf-16"), typed.replace("\n", "").encode()):
         (tmp_path / "program.py").write_bytes(data)
-        program = FORMAT.read(tmp_path / "program.py")
+        program = load_format("tir").read(tmp_path / "program.py")
         assert program == programs.from_text(SCHEDULED)
         assert (program.target, len(program.steps), program.passes) == ("c", 1, ("ConvertSSA",))
 
@@ -201,7 +201,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
 def test_a_newer_format_is_refused_by_name(tmp_path):
     (tmp_path / "program.json").write_text('{"schema": 2, "format": "tir", "source": 1}')
     with pytest.raises(UsageError, match="format 2, and needs a newer"):
-        FORMAT.read(tmp_path / "program.json")
+        load_format("tir").read(tmp_path / "program.json")
 
 
 def test_inputs_are_drawn_so_that_indices_stay_in_bounds():
@@ -214,7 +214,7 @@ def test_a_message_has_one_key_whatever_the_programs_names_are():
     def key(text, kind):
         case = cases.with_inputs(programs.from_text(text), random.Random(0), "")
         message = f"A buffer's loops are bound to `threadIdx.x`: Cannot treat type `prim.{kind}` as type `ir.IntImm`"
-        return normalise(registry.load_backend("tvm").summarise(message), FORMAT.names(case))
+        return normalise(registry.load_backend("tvm").summarise(message), load_format("tir").names(case))
 
     assert key(SUM, "Add") == key(re.sub(r"\bk\b", "s", re.sub(r"\bi\b", "x", SUM.replace("A", "B"))), "Mul")
 

@@ -10,7 +10,7 @@ from scripted import WRONG, Triage, dtypes, ops
 
 from pytest_aifuzz.core.arrays import pack
 from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, FailureSite, Observations, Outcome, Verdict
-from pytest_aifuzz.reporting.summary import Run
+from pytest_aifuzz.reporting.run import Run
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.duplicates import distinct, join_duplicates
 from pytest_aifuzz.results.statuses import Statuses

@@ -4,6 +4,7 @@ With AIFUZZ_PEER_MODELS, the models in that folder take the place of our generat
 oracle, shrinking, and the steering around bugs that are on record. It needs one process, and forked children.
 """
 
+import dataclasses
 import itertools
 import json
 import mmap
@@ -18,8 +19,8 @@ from pytest_aifuzz.compilers.driven import DrivenBackend
 from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.core.outcome import JUDGED
 from pytest_aifuzz.coverage.signals import Feedback
-from pytest_aifuzz.coverage.tracker import CoverageTracker
-from pytest_aifuzz.engine.loop import Campaign
+from pytest_aifuzz.engine.policies.policy import Policy
+from pytest_aifuzz.engine.run import Engine
 from pytest_aifuzz.isolation.runners import Isolated
 from pytest_aifuzz.programs.onnx import storage
 
@@ -89,36 +90,38 @@ def around(owner, name):
     return install
 
 
-@around(Campaign, "fuzz")
-def _(fuzz, campaign, cases, indices, time_slice, first_only, gauge):
-    if MODELS:
-        cases, indices, gauge = MODELS, MODELS.names(), None
-    gauge = gauge or CoverageTracker(
-        Feedback(("passes", "native"), True), campaign._subject, campaign._runner, True
-    )
-    start = time.monotonic()
-    fuzz(campaign, cases, indices, time_slice, first_only, gauge)
-    STAGES[campaign._subject.stage]["wall"] += time.monotonic() - start
-    for unit, places in gauge._seen.items():
+class Meter(Policy):
+    """Notes the size of each case that is judged, and when each finding is first met."""
+
+    def __init__(self, stage):
+        self.stage = STAGES[stage]
+
+    def schedule(self, indices):
+        return MODELS.names() if MODELS else indices
+
+    def learn(self, attempt, result):
+        """Nodes that the compiler declined do not count."""
+        case, outcome = attempt.case, result.outcome
+        if outcome.verdict in JUDGED:
+            self.stage["nodes"][len(format_of(case).ops(case)) - outcome.observations.trimmed] += 1
+            self.stage["elements"][max((np.size(x) for x in case.inputs.values()), default=0)] += 1
+
+    def note_finding(self, finding):
+        FOUND.setdefault(finding.id, MODELS.clock() if MODELS else time.monotonic() - START)
+
+
+@around(Engine, "fuzz")
+def _(fuzz, engine, settings, time_slice):
+    stage, start = engine.target.stage, time.monotonic()
+    feedback = settings.feedback
+    if MODELS or stage == "load":  # These would not be measured otherwise.
+        feedback = Feedback(("passes", "native"), named=True)
+    settings = dataclasses.replace(settings, cases=MODELS, feedback=feedback, policies=[Meter(stage)])
+    fuzz(engine, settings, time_slice)
+    STAGES[stage]["wall"] += time.monotonic() - start
+    for unit, places in engine.progress.tally.coverage[engine.target.name].reached.items():
         if unit.startswith("native:"):
             FUNCTIONS.update(f"{unit} {place}" for place in places)
-
-
-@around(Campaign, "_note_aim")
-def _(note_aim, campaign, case, outcome):
-    """It is called once for each case that was drawn and run. Nodes that the compiler declined do not count."""
-    if outcome.verdict in JUDGED:
-        stage = STAGES[campaign._subject.stage]
-        stage["nodes"][len(format_of(case).ops(case)) - outcome.observations.trimmed] += 1
-        stage["elements"][max((np.size(x) for x in case.inputs.values()), default=0)] += 1
-    note_aim(campaign, case, outcome)
-
-
-@around(Campaign, "_count")
-def _(count, campaign, outcome, met=None, drawn=True):
-    if met:
-        FOUND.setdefault(met.stored.finding.id, MODELS.clock() if MODELS else time.monotonic() - START)
-    count(campaign, outcome, met, drawn)
 
 
 @around(DrivenBackend, "_call")

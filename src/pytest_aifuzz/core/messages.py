@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from pathlib import Path
 
 from .files.private_paths import without_unusual_folders
 
+_PACKAGE = str(Path(__file__).parents[1])
 _MAX_KEY = 400
 _MAX_DETAIL = 6000
 _LIST = (r"[\[({][-_?:,.\s]*[\])}]", "_")
@@ -47,6 +49,11 @@ def normalise(message: str, names: Collection[str] = ()) -> str:
     for pattern, mask in _MASKS:
         text = pattern.sub(mask, text)
     return text.strip()[:_MAX_KEY]
+
+
+def is_ours(filename: str) -> bool:
+    """Say whether a file is part of this package."""
+    return filename.startswith(_PACKAGE)
 
 
 def printable(text: str) -> str:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from ..core import notices
 from ..core.case import Case
 from ..core.errors import UsageError
+from ..core.events import Coverage
 from ..core.outcome import Failure, Outcome, Verdict
 from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
-from ..reporting.tally import Coverage
 from .signals import CODE, PASSES, Feedback, kind_of
 
 #: After this many failures that only probes bring about, they stay out.
@@ -26,8 +26,7 @@ _RARE = ("gcov",)
 
 class CoverageTracker:
     def __init__(self, feedback: Feedback, target: FuzzTarget, runner: Runner, isolated: bool) -> None:
-        #: What has been learnt since the caller last replaced this.
-        self.news = Coverage()
+        self._unreported = Coverage()
         #: By kind, how many places the latest case was the first to reach.
         self.novelty: Counter[str] = Counter()
         self._feedback = feedback
@@ -46,10 +45,15 @@ class CoverageTracker:
             self._drop(CODE, "probes need a child process, and isolation is off")
 
     def run(self, case: Case, run_options: RunOptions, timeout: float | None) -> Outcome:
-        """A failure is one that the probes did not cause."""
+        """Run the case under probes. A failure is run again without them before it counts."""
         outcome = self._run(case, run_options, timeout)
         self.novelty = self._absorb(outcome)
         return outcome
+
+    def take_unreported(self) -> Coverage:
+        """Return what has been learnt since the last call."""
+        coverage, self._unreported = self._unreported, Coverage()
+        return coverage
 
     def _run(self, case: Case, run_options: RunOptions, timeout: float | None) -> Outcome:
         if not self._probes:
@@ -99,7 +103,7 @@ class CoverageTracker:
                     )
                 self._probes = tuple(other for other in self._probes if other != name)
                 if not quietly:
-                    self.news.missing[name] = reason
+                    self._unreported.missing[name] = reason
 
     def _absorb(self, outcome: Outcome) -> Counter[str]:
         reached: dict[str, Iterable[int | str]] = {**outcome.observations.reached}
@@ -111,6 +115,6 @@ class CoverageTracker:
             seen = self._seen.setdefault(unit, set())
             if new := set(places) - seen:
                 seen |= new
-                self.news.reached.setdefault(unit, set()).update(new)
+                self._unreported.reached.setdefault(unit, set()).update(new)
                 counts[kind_of(unit)] += len(new)
         return counts

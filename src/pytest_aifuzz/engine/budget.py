@@ -29,6 +29,11 @@ class TimeSlice:
         """No case is started after this."""
         return math.inf
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether the run has a budget."""
+        return self.end < math.inf
+
     def note(self, seconds: float, worth: float) -> None:
         """A case took this long, with all that followed from it."""
 

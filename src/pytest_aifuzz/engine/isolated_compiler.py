@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -26,9 +26,7 @@ from ..isolation.child import Job
 from ..isolation.runners import Isolated
 from ..oracles.compiler import Compiler
 from ..results.known import Issue
-from ..results.records import DirectoryRecords
-from ..results.store import Store
-from ..triage.pipeline import Triager
+from .run import Engine
 
 #: As a case's origin, these make the child fail on purpose after the compiler has run.
 CRASH, HANG, SELF_TEST = "doctor: crash", "doctor: hang", "doctor: self-test"
@@ -66,19 +64,11 @@ def isolated(
         yield runner
 
 
-@contextmanager
-def triaging(
-    target: FuzzTarget, directory: Path, issues: Sequence[Issue] = ()
-) -> Iterator[tuple[Isolated, Triager]]:
-    """A runner of the subject's compiler, and a triager that keeps its findings in `directory`."""
-    with ExitStack() as stack:
-
-        def new_runner() -> Isolated:
-            assert target.backend
-            return stack.enter_context(isolated(target.backend, target.limits, target.format))
-
-        runner, records = new_runner(), DirectoryRecords(target, Store(directory), issues)
-        yield runner, stack.enter_context(closing(Triager(target, runner, records, new_runner)))
+def compiler_engine(target: FuzzTarget, directory: Path, issues: Sequence[Issue] = ()) -> Engine:
+    """Return an engine that checks whole programs on the target's compiler, and keeps findings in `directory`."""
+    assert target.backend
+    new_runner = partial(isolated, target.backend, target.limits, target.format)
+    return Engine(target, new_runner, directory, issues=issues)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ import signal
 from collections.abc import Callable
 from traceback import FrameSummary
 
-from ..oracles.user_code import call_body, is_ours
+from ..core.messages import is_ours
+from ..oracles.user_code import call_body
 
 _FATAL = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 _SA_SIGINFO, _SA_ONSTACK = 0x4, 0x08000000

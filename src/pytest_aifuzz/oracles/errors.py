@@ -10,11 +10,10 @@ from ..core.backend import Backend
 from ..core.case import Case
 from ..core.errors import HarnessError, RemoteError, Unsupported
 from ..core.format import format_of
-from ..core.messages import clip, first_line, headline, normalise, printable
+from ..core.messages import clip, first_line, headline, is_ours, normalise, printable
 from ..core.outcome import CompilerDeclined, Failure, FailureSite, Verdict
 from ..core.registry import load_backend
 from ..remote.server import is_drivers_fault
-from .user_code import is_ours
 
 
 def _is_plumbing(filename: str) -> bool:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ..core.case import Case
+from ..core.messages import is_ours
 
 T = TypeVar("T")
 Body = Callable[[Case], object]
-
-_PACKAGE = str(Path(__file__).parents[1])
 
 
 def call_body(body: Body, case: Case) -> None:
@@ -25,11 +23,6 @@ def call_user(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -
     """Call a user's test, hook or pass. An error that comes out of it is the user's, and may be a finding."""
     __tracebackhide__ = True
     return function(*arguments, **keywords)
-
-
-def is_ours(filename: str) -> bool:
-    """Say whether a file is part of this package."""
-    return filename.startswith(_PACKAGE)
 
 
 def is_our_fault(error: BaseException) -> bool:

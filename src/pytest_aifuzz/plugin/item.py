@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -13,31 +13,24 @@ import pytest
 
 from ..core.case import copy_for_test
 from ..core.errors import HarnessError, UsageError
+from ..core.events import Event
 from ..core.finding import Stored
 from ..core.outcome import Verdict
-from ..core.run_options import Runner
-from ..core.settings import Limits, Selection
+from ..core.settings import Limits
 from ..core.shards import Shard
 from ..core.target import FuzzTarget
 from ..core.units import counted
-from ..coverage.tracker import CoverageTracker
 from ..engine.budget import TimeSlice
-from ..engine.loop import Campaign
-from ..engine.search.guided import GuidedSearch
+from ..engine.progress import Progress
+from ..engine.run import Engine
+from ..engine.settings import FuzzSettings
 from ..isolation.runners import InProcess, Isolated
 from ..reporting.description import describe
-from ..reporting.tally import Update
 from ..results import shipped_bugs
-from ..results.corpus import Corpus
 from ..results.known import Issue
-from ..results.records import DirectoryRecords
-from ..results.store import Store
-from ..stages import Cases, load_generator
-from ..stages.draw import Stream
-from ..triage.pipeline import Triager
 from . import child_pytest
 from .body import Body, job
-from .distributed.link import Begin, End, Progress, Reply
+from .distributed.link import Begin, End, Events, Reply
 from .execution import Execution
 from .fixtures import BACKEND
 from .interrupts import LostInterrupts
@@ -52,25 +45,25 @@ def run_item(execution: Execution, item: pytest.Function, params: ItemParams, bo
     __tracebackhide__ = True
     run = _Item(execution, item, params)
     try:
-        campaign, reply = run.execute(body)
+        progress, reply = run.execute(body)
     except (UsageError, HarnessError) as error:
         raise FuzzFailure(str(error)) from None
-    if campaign.new_findings and item.config.getoption("usepdb", False):
+    if progress.new_findings and item.config.getoption("usepdb", False):
         # Fail again on the shrunk case, so that the debugger opens in the test's own frames.
-        print(run.failure(campaign, reply).text)
-        body(copy_for_test(next(iter(campaign.new_findings.values())).case))
-    if campaign.new_findings or Verdict.ERROR in campaign.reasons:
-        raise run.failure(campaign, reply)
-    if not campaign.tally.judged and not campaign.findings:
+        print(run.failure(progress, reply).text)
+        body(copy_for_test(next(iter(progress.new_findings.values())).case))
+    if progress.new_findings or Verdict.ERROR in progress.reasons:
+        raise run.failure(progress, reply)
+    if not progress.tally.judged and not progress.findings:
         # The user did not choose this operator for this compiler, which may well lack it.
         _nothing_judged(
-            campaign, reply, excusable=params.stage == "load" and bool(params.part or execution.options.ops)
+            progress, reply, excusable=params.stage == "load" and bool(params.part or execution.options.ops)
         )
 
 
-def _nothing_judged(campaign: Campaign, reply: Reply, excusable: bool) -> None:
+def _nothing_judged(progress: Progress, reply: Reply, excusable: bool) -> None:
     __tracebackhide__ = True
-    outcomes, reasons = campaign.tally.outcomes, campaign.reasons
+    outcomes, reasons = progress.tally.outcomes, progress.reasons
     if Verdict.XFAILED in outcomes:
         pytest.xfail(reasons[Verdict.XFAILED])
     if set(outcomes) == {Verdict.SKIPPED}:
@@ -91,94 +84,77 @@ class _Item:
         self._params = params
         self._interrupts = LostInterrupts()
         self._test = test_of(item, params)
-        self._part = (self._options.machine or Shard()).divided(params.shard, params.shards)
         self._backend = item.stash.get(BACKEND, None)
         usual = self._backend.timeout if self._backend else Limits.timeout
         self._limits = Limits(self._options.timeout or usual, self._options.memory)
 
-    def execute(self, body: Body) -> tuple[Campaign, Reply]:
+    def execute(self, body: Body) -> tuple[Progress, Reply]:
         params, start = self._params, time.monotonic()
         time_slice = self._slice()
-        target = FuzzTarget(
-            params.stage,
-            self._limits,
-            self._backend,
-            self._options.tolerance,
-            self._options.setups,
-            function_of(self._item),
-            self._test,
-            self._arguments(),
-            params.format,
-            params.selection.passes,
-            params.selection.dtypes,
-        )
-        with self._interrupts, ExitStack() as stack:
-            runner = self._runner(body, stack)
-            store, timesheet = Store(self._options.directory, self._link.saved), self._execution.timesheet
-            records = DirectoryRecords(target, store, self._issues())
-            triager = stack.enter_context(
-                closing(Triager(target, runner, records, lambda: self._runner(body, stack)))
-            )
-            campaign = Campaign(target, runner, triager, store.directory, self._report, timesheet)
-            try:
-                if params.replay:
-                    with timesheet.doing("replaying"):
-                        campaign.replay(params.replay)
-                else:
-                    self._fuzz(campaign, time_slice, target, runner)
-            except KeyboardInterrupt:
-                with suppress(KeyboardInterrupt):  # The controller may be gone.
-                    campaign.flush()
-                raise
-        self._item.user_properties.append(("aifuzz_cases", campaign.tally.cases))
-        self._item.user_properties += [("aifuzz_finding", id) for id in campaign.new_findings]
+        with self._interrupts, self._engine(body) as engine:
+            if params.replay:
+                engine.replay(params.replay)
+            else:
+                engine.fuzz(self._settings(), time_slice)
+        progress = engine.progress
+        self._item.user_properties.append(("aifuzz_cases", progress.tally.cases))
+        self._item.user_properties += [("aifuzz_finding", id) for id in progress.new_findings]
         shards = 0 if params.replay else sum(test == self._test for _, _, test in self._plan())
         replays = {
-            id: renamed(self._item.nodeid, params, params.replay_id(id)) for id in campaign.new_findings
+            id: renamed(self._item.nodeid, params, params.replay_id(id)) for id in progress.new_findings
         }
-        return campaign, self._link.ask(
-            End(self._test, shards, time.monotonic() - start, campaign.tally.judged, replays)
+        return progress, self._link.ask(
+            End(self._test, shards, time.monotonic() - start, progress.tally.judged, replays)
         )
 
     def _issues(self) -> list[Issue]:
-        """The published bugs are not in the briefing: only a test of their compiler pays for reading them."""
+        """The published bugs are not in the run's configuration: only a test of their compiler pays for reading them."""
         own, opted_in = self._run_config.issues, self._options.known.published
         if self._backend and shipped_bugs.are_needed(own, opted_in):
             return shipped_bugs.in_force(own, shipped_bugs.recognisable(self._backend.name), opted_in)
         return own
 
-    def _fuzz(self, campaign: Campaign, time_slice: TimeSlice, target: FuzzTarget, runner: Runner) -> None:
-        params, config, feedback = self._params, self._item.config, self._options.feedback
-        # A fixed count must give the same cases on every run.
-        wanted = bool(feedback.signals) and params.examples is None
-        cases = self._cases(wanted)
-        gauge = None
-        if wanted and (feedback.named or isinstance(cases, GuidedSearch)):
-            gauge = CoverageTracker(feedback, target, runner, self._options.isolation != "none")
-        first_only = config.getoption("maxfail") == 1 or config.getoption("usepdb", False)
-        with self._execution.timesheet.doing("fuzzing"):
-            campaign.fuzz(cases, self._part.indices(params.examples), time_slice, first_only, gauge)
-
-    def _cases(self, guided: bool) -> Cases:
-        params, seed, directory = self._params, self._run_config.seed, self._options.directory
-        if params.strategy is not None:
-            return Stream(params.strategy, seed, self._test)
-        source = load_generator(params.stage, params.format, directory)
-        covered = self._run_config.covered.get(self._test, {})
-
-        def stream(selection: Selection) -> Cases:
-            ordered = source.ordered(selection, seed, params.compiler or "", covered)
-            return Stream(source.strategy(selection), seed, self._test) if ordered is None else ordered
-
-        if not (guided and source.guided):
-            return stream(params.selection)
-        corpus = Corpus(directory, self._test, params.format, params.selection)
-        return GuidedSearch(
-            source, params.selection, stream, corpus, f"{seed}/{self._test}/{self._part.first}"
+    def _engine(self, body: Body) -> Engine:
+        options, params = self._options, self._params
+        target = FuzzTarget(
+            stage=params.stage,
+            format=params.format,
+            limits=self._limits,
+            backend=self._backend,
+            tolerance=options.tolerance,
+            setups=options.setups,
+            function=function_of(self._item),
+            test=self._test,
+            test_arguments=self._arguments(),
+            passes=params.selection.passes,
+            dtypes=params.selection.dtypes,
+        )
+        return Engine(
+            target,
+            lambda: closing(self._runner(body)),
+            options.directory,
+            issues=self._issues(),
+            listener=self._report,
+            timesheet=self._execution.timesheet,
+            on_saved=self._link.saved,
         )
 
-    def _report(self, update: Update) -> bool:
-        reply = self._link.ask(Progress(update))
+    def _settings(self) -> FuzzSettings:
+        options, params, config = self._options, self._params, self._item.config
+        return FuzzSettings(
+            seed=self._run_config.seed,
+            examples=params.examples,
+            shard=(options.machine or Shard()).divided(params.shard, params.shards),
+            selection=params.selection,
+            strategy=params.strategy,
+            covered=self._run_config.covered.get(self._test, {}),
+            feedback=options.feedback,
+            isolated=options.isolation != "none",
+            stop_at_first_finding=config.getoption("maxfail") == 1 or config.getoption("usepdb", False),
+        )
+
+    def _report(self, batch: list[Event]) -> bool:
+        reply = self._link.ask(Events(batch))
         self._interrupts.deliver()
         return reply.go_on
 
@@ -206,14 +182,14 @@ class _Item:
         now = time.monotonic()
         return self._execution.budget.slice(deadline - now, len(mine) - place, now)
 
-    def _runner(self, body: Body, stack: ExitStack) -> Runner:
+    def _runner(self, body: Body) -> InProcess | Isolated:
         config, isolation = self._item.config, self._options.isolation
         if isolation == "none":
             return InProcess(job(self._item, body))
         watchdog = config.pluginmanager.has_plugin("faulthandler") and float(
             config.getini("faulthandler_timeout") or 0
         )
-        runner = Isolated(
+        return Isolated(
             job(self._item, body),
             self._limits,
             command=child_pytest.command(self._item, self._test, self._run_config, self._options.directory),
@@ -222,7 +198,6 @@ class _Item:
             harmless_threads=hasattr(config, "workerinput") + bool(watchdog) if isolation == "auto" else None,
             echo=config.getoption("capture") in ("no", "tee-sys"),
         )
-        return stack.enter_context(closing(runner))
 
     def _arguments(self) -> tuple[str, ...]:
         """What makes pytest collect the test, when it is started in the rootdir."""
@@ -252,20 +227,20 @@ class _Item:
             f"reproducer: {shlex.join(['python', f'{folder}/repro.py'])}",
         ]
 
-    def failure(self, campaign: Campaign, reply: Reply) -> FuzzFailure:
+    def failure(self, progress: Progress, reply: Reply) -> FuzzFailure:
         full, brief = [], []
-        for id, (stored, case) in campaign.new_findings.items():
+        for id, (stored, case) in progress.new_findings.items():
             if id in reply.shown:
                 brief.append(f"[{id}] {stored.finding.title} (shown in full by another item)")
             else:
                 full.append(describe(stored.finding, case, self._commands(stored)))
         headline = (
-            f"{counted(len(campaign.new_findings), 'finding')} in {counted(campaign.tally.cases, 'case')}"
+            f"{counted(len(progress.new_findings), 'finding')} in {counted(progress.tally.cases, 'case')}"
         )
-        if errors := campaign.tally.outcomes.get(Verdict.ERROR):
+        if errors := progress.tally.outcomes.get(Verdict.ERROR):
             problem = (
                 f"{counted(errors, 'case')} could not be judged, which is no fault of the code under test"
             )
-            full.append(f"{problem}:\n{campaign.reasons[Verdict.ERROR]}")
-            headline = headline if campaign.new_findings else "the fuzzer met an error"
+            full.append(f"{problem}:\n{progress.reasons[Verdict.ERROR]}")
+            headline = headline if progress.new_findings else "the fuzzer met an error"
         return FuzzFailure(headline, "\n\n".join([*full, "\n".join(brief)]), errors=bool(errors))

@@ -22,8 +22,7 @@ import numpy as np
 from ..core.case import Array
 from ..core.errors import UsageError, choose
 from ..core.format import load_format
-from ..core.messages import clip, headline
-from ..oracles.user_code import is_ours
+from ..core.messages import clip, headline, is_ours
 from ..remote.server import hide_torch
 from .aside import Aside, Lost
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator
 
+from ..core.events import Coverage
 from ..core.units import counted
 from ..coverage.signals import KINDS, kind_of
 from .escaping import one_line
-from .tally import Coverage, Tally
+from .tally import Tally
 
 #: Without -v, a run with a budget names this many passes that never fired, and one without a budget these.
 _LISTED, _LISTED_BRIEFLY = 40, 3

@@ -16,7 +16,8 @@ from ..core.files.versioned import require_known_json
 from ..core.finding import Stored
 from ..core.outcome import Verdict
 from .coverage import never_fired, reached
-from .summary import Run, by_title
+from .run import Run
+from .summary import by_title
 from .timeline import Count, Point, Timeline
 
 SCHEMA = 1

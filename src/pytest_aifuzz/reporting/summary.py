@@ -1,4 +1,4 @@
-"""A whole run, and its summary for the terminal."""
+"""Writes the summary of a run for the terminal."""
 
 from __future__ import annotations
 
@@ -6,62 +6,18 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-import msgspec
-
 from ..core.finding import Stored
 from ..core.units import counted, format_duration
 from .coverage import coverage_lines
 from .escaping import one_line
 from .operators import operator_lines
-from .tally import Tally
+from .run import Run
 
 #: Without -v, this many findings and warnings get a line each, and this many more findings are named by id.
 _LISTED, _WARNINGS, _NAMED = 15, 10, 90
 _WIDTH = 110
-#: A test that the budget stops before this many cases is named in the summary.
-_HANDFUL = 10
 #: What an incomplete run says where a complete one says that it has no findings.
 NOTHING_SO_FAR = "incomplete, with nothing found so far"
-
-
-class Run(msgspec.Struct):
-    seed: int
-    seconds: float = 0.0
-    tally: Tally = msgspec.field(default_factory=Tally)
-    findings: dict[str, Stored] = {}
-    #: The findings that have turned out to be one of those, each with the id of that one.
-    covered: dict[str, str] = {}
-    #: Saved findings that were replayed and passed.
-    fixed: list[str] = []
-    warnings: list[str] = []
-    #: The ids in the file of known issues.
-    known_ids: list[str] = []
-    #: It has a budget.
-    timed: bool = False
-    #: "I/N" if it is one of several machines'.
-    shard: str = ""
-    #: The tests that the budget has stopped.
-    out_of_time: set[str] = set()
-    #: How the run was cut short, and which fuzz tests ended in an error.
-    incomplete_because: list[str] = []
-
-    @property
-    def new(self) -> int:
-        return sum(stored.fails_the_run for stored in self.findings.values())
-
-    def covered_by(self, id: str) -> list[str]:
-        return sorted(other for other, wider in self.covered.items() if wider == id)
-
-    def sightings(self, id: str) -> int:
-        return sum(self.tally.sightings.get(each, 1) for each in (id, *self.covered_by(id)))
-
-    @property
-    def hardly_run(self) -> dict[str, int]:
-        """The number of cases of each test that the budget left with only a handful."""
-        cases = {
-            test: int(self.tally.tests.get(test, {}).get("cases", 0)) for test in sorted(self.out_of_time)
-        }
-        return {test: count for test, count in cases.items() if count < _HANDFUL}
 
 
 def _counts(counts: dict[str, int]) -> str:

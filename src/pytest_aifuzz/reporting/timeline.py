@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from .coverage import reached
-from .summary import Run
+from .run import Run
 
 _MOST_POINTS = 120
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]

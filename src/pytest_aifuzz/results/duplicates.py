@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.finding import Finding, Signature, Stored
-from ..reporting.summary import Run
+from ..reporting.run import Run
 from ..triage.identity import Bug, same_bug
 from .layout import program_files
 from .statuses import Statuses

@@ -19,14 +19,13 @@ from ..core.files import decode_text, link_on_the_way, write_atomically, write_d
 from ..core.files.versioned import Versioned, require_known, require_known_json
 from ..core.finding import Stored
 from ..core.messages import clip
-from ..engine.policies import quarantine
 from ..stages.high import mined
 from ..stages.load.archive import MAX_FILE_BYTES as MAX_ARCHIVE_BYTES
 from ..stages.load.archive import InstanceArchive
 from ..stages.low.tir import llm_store
 from ..stages.low.tir.pattern import Pattern
 from ..stages.low.tir.seed import Seed
-from . import corpus, history, index
+from . import corpus, history, index, set_aside
 from .duplicates import Distinct, distinct
 from .layout import finding_files
 from .statuses import Statuses
@@ -249,7 +248,7 @@ def _label(path: Path) -> mined.Label:
 
 
 def _check_reason(data: bytes) -> None:
-    require_known_json(decode_text(data), quarantine.SCHEMA)
+    require_known_json(decode_text(data), set_aside.SCHEMA)
 
 
 def _check_case(path: Path) -> int:

@@ -55,6 +55,11 @@ class Dismissal(Enum):
         return Outcome(verdict, reason=template.format(message=message, cause=cause))
 
 
+def disputed(outcome: Outcome) -> Outcome:
+    """Return the outcome of a mismatch that other compilers share. Its finding is saved, but fails no run."""
+    return Outcome(Verdict.DISPUTED, observations=outcome.observations)
+
+
 def drop_if_environment(case: Case, outcome: Outcome) -> Outcome:
     """Dismiss a failure of the machine, or of the library that the program comes from."""
     if (failure := outcome.failure) is None:

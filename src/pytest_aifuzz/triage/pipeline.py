@@ -21,6 +21,7 @@ from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
+from ..core import notices
 from ..core.case import Case
 from ..core.finding import Stored
 from ..core.format import format_of
@@ -30,7 +31,7 @@ from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
 from . import minimising, needs
 from .base import BaseComparison, BaseResult
-from .dismissals import Dismissal, needs_the_memory, screened
+from .dismissals import Dismissal, disputed, needs_the_memory, screened
 from .identity import PLACEHOLDER, Bug
 from .investigation import Investigation, rerun, run_options_of
 from .recognition import Recogniser, fails_as_recorded
@@ -81,7 +82,6 @@ class Triager:
         self.shrink_seconds = SHRINK_SECONDS
         #: Gives how long a case must run to count as a hang that has been seen already.
         self.patience: Callable[[], float] = lambda: target.limits.timeout
-        self.warnings: list[str] = []
         self._target = target
         self._runner = runner
         self._records = records
@@ -363,7 +363,7 @@ class Triager:
             return None
         outcome = dismissal.outcome(investigation.failure.message, investigation.failure.site.compiler)
         if investigation.failure.signal:
-            self.warnings.append(outcome.reason)
+            notices.warn(outcome.reason)
         return outcome
 
     def _last_checks(self, investigation: Investigation, confirmed: bool) -> Outcome | None:
@@ -401,5 +401,5 @@ def _result(outcome: Outcome, found: Sighting | Outcome, investigation: Investig
         found.observations = outcome.observations
         return Result(found)
     if found.stored.finding.disputed:
-        outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
+        outcome = disputed(outcome)
     return Result(outcome, found, investigation)

@@ -32,7 +32,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    from ...engine.isolated_compiler import triaging
+    from ...engine.isolated_compiler import compiler_engine
     from ...oracles import verdicts
     from ...results import shipped_bugs
 
@@ -41,7 +41,8 @@ def run(options: argparse.Namespace) -> Status:
     drawn = cases.cases(named, options, backend)
     target = FuzzTarget(cases.stage(drawn[0].case), limits, backend, tolerance, format=named.format)
     issues, results = shipped_bugs.recognisable(backend.name), []
-    with TemporaryDirectory() as scratch, triaging(target, Path(scratch), issues) as (runner, triager):
+    with TemporaryDirectory() as scratch, compiler_engine(target, Path(scratch), issues) as engine:
+        runner, triager = engine.runner, engine.triager
         for case, sizes, notes, too_large in drawn:
             run_options = RunOptions(tolerance=tolerance)
             first = verdicts.of_oversized_program(too_large) if too_large else runner.run(case, run_options)
@@ -76,6 +77,7 @@ def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, Any]:
     from ...results.finding_files import title
+    from ...triage.dismissals import disputed
     from ...triage.labels import label
 
     assert target.backend
@@ -83,7 +85,7 @@ def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, 
         (examined, None) if isinstance(examined, Outcome) else (examined.outcome, examined)
     )
     if investigation and investigation.disputed:
-        outcome = Outcome(Verdict.DISPUTED, observations=outcome.observations)
+        outcome = disputed(outcome)
     site = investigation.failure.site if investigation else None
     return {
         "schema": 1,

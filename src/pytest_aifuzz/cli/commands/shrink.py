@@ -29,7 +29,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Status:
     from ...core.target import FuzzTarget
-    from ...engine.isolated_compiler import triaging
+    from ...engine.isolated_compiler import compiler_engine
     from ...oracles import verdicts
     from ...reporting.description import describe
     from ...results.store import check_writable, load_case
@@ -62,7 +62,8 @@ def run(options: argparse.Namespace) -> Status:
         target = FuzzTarget(cases.stage(case), limits, backend, tolerance, format=case.format)
 
     run_options = RunOptions(tolerance=tolerance, must_accept=bool(stored and stored.finding.must_accept))
-    with triaging(target, directory) as (runner, triager):
+    with compiler_engine(target, directory) as engine:
+        runner, triager = engine.runner, engine.triager
         triager.shrink_seconds = budget
         draft = stored if stored and not stored.finding.shrunk else None
         for case, sizes, notes, too_large in drawn:
@@ -79,5 +80,5 @@ def run(options: argparse.Namespace) -> Status:
         print(f"nothing to shrink: {': '.join(filter(None, (outcome.verdict, outcome.reason)))}")
     else:
         place = f"saved in {sighting.stored.path}" if sighting.stored.path else "not saved"
-        print(describe(sighting.stored.finding, sighting.case, [*triager.warnings, place]))
+        print(describe(sighting.stored.finding, sighting.case, [place]))
     return Status.of(outcome.verdict)

@@ -125,7 +125,11 @@ def _cases(backend: Backend, format: str) -> list[Case]:
     _call(backend, "prepare", format)
     case = load_format(format).trivial()
     if format != "onnx":
-        return [exports.exported_case(case, backend.name, RunContext()) if format in backend.through_onnx else case]
+        return [
+            exports.exported_case(case, backend.name, RunContext())
+            if format in backend.through_onnx
+            else case
+        ]
     inputs = {"y": np.arange(6, dtype="float32").reshape(2, 3), "x": np.array([-7, 11, -13], "float32")}
     return [
         case,
@@ -244,7 +248,11 @@ class _Trial:
         try:
             with (context := RunContext()).active():
                 compare(
-                    self._case, outputs, FailureSite(self._backend.name, self._pipeline, "run"), Tolerance(), context
+                    self._case,
+                    outputs,
+                    FailureSite(self._backend.name, self._pipeline, "run"),
+                    Tolerance(),
+                    context,
                 )
         except Failed as failed:
             raise _Broken(

@@ -1,85 +1,65 @@
 """Keeps a mined pattern that fails by itself from becoming a finding.
 
-A test may be made of stubs, or show a meaning that its pass changes on purpose, or be older than the compiler.
+The test that it was mined from may be made of stubs, may show a meaning that its pass changes on purpose, or may be
+older than the compiler.
 """
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
+from ...core import notices
 from ...core.case import Case, RecordedPattern, aim_of
-from ...core.files import write_atomically
-from ...core.files.private_paths import without_paths
 from ...core.outcome import Outcome, Verdict
+from ...core.run_options import Runner, RunOptions
 from ...core.target import FuzzTarget
-from ...stages.high.mined import FOLDER
+from ...results.set_aside import SetAside
 from ...triage.dismissals import Dismissal
-
-SCHEMA = 1
-
-
-class Reason(msgspec.Struct, kw_only=True):
-    schema: int = SCHEMA
-    pattern: str
-    origin: str
-    #: The compiler, or the test.
-    subject: str
-    reason: str
+from .policy import Attempt, Policy
 
 
-class PatternQuarantine:
-    """A pattern is tried alone only once a case with it fails, and anew in each run."""
+class PatternQuarantine(Policy):
+    """Runs a mined pattern alone the first time that a case with it fails, and sets it aside if it fails too."""
 
-    def __init__(
-        self,
-        subject: FuzzTarget,
-        run: Callable[[Case], Outcome],
-        directory: Path,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._subject = subject.name
-        self._run = run
-        self._folder = directory / FOLDER / "set-aside"
-        self._warn = warn
-        #: By pattern, why it is set aside, or "".
+    def __init__(self, target: FuzzTarget, runner: Runner, directory: Path, skipping: bool) -> None:
+        """With `skipping`, later cases with such a pattern are not run at all."""
+        self._runner = runner
+        self._run_options = RunOptions(tolerance=target.tolerance)
+        self._set_aside = SetAside(directory, target.name)
+        self._skipping = skipping
+        #: By pattern that has been tried in this run, why it is set aside, or "".
         self._reasons: dict[str, str] = {}
 
-    def avoids(self, case: Case) -> bool:
-        return any(self._reasons.get(donor.id) for donor in aim_of(case).donors)
+    def skips(self, case: Case) -> bool:
+        return self._skipping and any(self._reasons.get(pattern.id) for pattern in aim_of(case).donors)
 
-    def review(self, case: Case, outcome: Outcome) -> Outcome:
-        suspect = outcome.failure is not None or outcome.verdict is Verdict.UNSUPPORTED
-        for donor in aim_of(case).donors:
-            if donor.id not in self._reasons and (suspect or self._path(donor).exists()):
-                if (alone := self._run(donor.case)).verdict is Verdict.INTERRUPTED:
+    def review(self, attempt: Attempt, outcome: Outcome) -> Outcome:
+        is_suspect = outcome.failure is not None or outcome.verdict is Verdict.UNSUPPORTED
+        for pattern in aim_of(attempt.case).donors:
+            # One that an earlier run has set aside is tried again, since the compiler may have been mended.
+            if pattern.id not in self._reasons and (is_suspect or self._set_aside.has(pattern)):
+                alone = self._runner.run(pattern.case, self._run_options)
+                if alone.verdict is Verdict.INTERRUPTED:
                     return alone
-                self._note(donor, alone)
-            if suspect and (reason := self._reasons[donor.id]):
-                return Dismissal.FAULTY_PATTERN.outcome(reason, donor.case.origin)
+                self._record(pattern, alone)
+            if is_suspect and (reason := self._reasons[pattern.id]):
+                return Dismissal.FAULTY_PATTERN.outcome(reason, pattern.case.origin)
         return outcome
 
-    def _path(self, donor: RecordedPattern) -> Path:
-        return self._folder / f"{donor.id}-{hashlib.sha256(self._subject.encode()).hexdigest()[:6]}.json"
-
-    def _note(self, donor: RecordedPattern, alone: Outcome) -> None:
-        declined = alone.reason if alone.verdict is Verdict.UNSUPPORTED else ""
-        reason = self._reasons[donor.id] = alone.failure.message if alone.failure else declined
+    def _record(self, pattern: RecordedPattern, alone: Outcome) -> None:
+        reason = ""
+        if alone.failure:
+            reason = alone.failure.message
+        elif alone.verdict is Verdict.UNSUPPORTED:
+            reason = alone.reason
+        self._reasons[pattern.id] = reason
         with suppress(OSError):
-            if not reason:
-                self._path(donor).unlink(missing_ok=True)
-                return
-            self._warn(
-                f"mined patterns that fail by themselves are set aside; the reasons are in {self._folder}"
-            )
-            record = Reason(
-                pattern=donor.id,
-                origin=donor.case.origin,
-                subject=self._subject,
-                reason=without_paths(reason),
-            )
-            write_atomically(self._path(donor), msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+            if reason:
+                folder = self._set_aside.folder
+                notices.warn(
+                    f"mined patterns that fail by themselves are set aside; the reasons are in {folder}"
+                )
+                self._set_aside.add(pattern, reason)
+            else:
+                self._set_aside.remove(pattern)

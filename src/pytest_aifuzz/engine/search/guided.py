@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ...core.case import Case, aim_of, with_aim
+from ...core.events import Coverage
 from ...core.outcome import Outcome, Verdict
 from ...core.settings import Selection
-from ...reporting.tally import Coverage
 from ...results.corpus import MAX_ENTRIES, Corpus
 from ...stages import Cases, Generator
 from .targeted_draws import DTYPE, PASS, TargetedDraws
@@ -172,7 +172,7 @@ class GuidedSearch:
             if parent:
                 parent.worth += worth
 
-    def news(self) -> Coverage:
+    def take_unreported(self) -> Coverage:
         """The size of the corpus, and the cases since the last call."""
         counts, self._counts = self._counts, Counter()
         return Coverage(corpora={self.corpus.folder.name: self.corpus.size}, cases=counts)

@@ -10,7 +10,8 @@ import pytest
 
 from ...core.files.private_paths import without_paths
 from ...reporting.escaping import one_line
-from ...reporting.summary import Run, by_title
+from ...reporting.run import Run
+from ...reporting.summary import by_title
 from ..outcomes import ending_of
 
 

@@ -15,7 +15,8 @@ from ...core.errors import UsageError
 from ...core.files import seen_from
 from ...core.messages import printable
 from ...reporting import output
-from ...reporting.summary import Run, summary_lines
+from ...reporting.run import Run
+from ...reporting.summary import summary_lines
 from ...reporting.timeline import Timeline
 from ...results import shipped_bugs
 from ...results.gitignore import ignore_results

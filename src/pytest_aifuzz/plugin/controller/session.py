@@ -11,7 +11,7 @@ import pytest
 from ...core.errors import UsageError
 from ...core.messages import printable
 from ...core.shards import Shard
-from ...reporting.summary import Run
+from ...reporting.run import Run
 from ...results import history, index, known
 from ..collection import USAGE
 from ..distributed.coordinator import Coordinator
@@ -121,7 +121,7 @@ class Controller:
             cache.set("cache/lastfailed", {**failed, **dict.fromkeys(self.coordinator.replays, True)})
 
     def save_history(self) -> None:
-        if self._options.budget and self.coordinator.covered:
-            history.add(
-                self._options.directory, self.coordinator.covered, self.coordinator.run.warnings.append
-            )
+        """Record which instances a run with a budget has covered, so that the next one starts with others."""
+        run = self.coordinator.run
+        if self._options.budget and run.instances:
+            history.add(self._options.directory, run.instances, run.warnings.append)

@@ -7,10 +7,10 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from ...reporting.summary import Run, progress_line
-from ...reporting.tally import Update
-from ...results import history
-from .link import Begin, End, Message, Notice, Progress, Reply
+from ...core.events import Event, FindingListed
+from ...reporting.run import Run
+from ...reporting.summary import progress_line
+from .link import Begin, End, Events, Message, Notice, Reply
 
 _PROGRESS_SECONDS = (10, 60)
 
@@ -24,7 +24,6 @@ class Coordinator:
         self.run = run
         #: Node ids that replay this run's findings.
         self.replays: set[str] = set()
-        self.covered: history.History = {}
         #: By test, its items that have begun and not ended.
         self.unfinished: Counter[str] = Counter()
         self.active = False
@@ -65,8 +64,8 @@ class Coordinator:
                 self.unfinished[message.test] += 1
                 if not message.replay and self._began is None:
                     self._began = self._said = time.monotonic()
-            elif isinstance(message, Progress):
-                self._absorb(message.update)
+            elif isinstance(message, Events):
+                self._absorb(message.batch)
             elif isinstance(message, End):
                 self._end(message, reply)
             reply.seconds_left = self._seconds_left()
@@ -90,32 +89,32 @@ class Coordinator:
         charged = start_up + min(self._replaying, (self._budget - start_up) / 2)
         return self._budget - charged - (time.monotonic() - self._began)
 
-    def _absorb(self, update: Update) -> None:
-        from ...results.duplicates import join_duplicates
-
+    def _absorb(self, batch: list[Event]) -> None:
         run, now = self.run, time.monotonic()
-        run.tally.add(update.tally)
-        run.fixed += update.fixed
-        run.out_of_time.update(update.out_of_time)
-        history.merge(self.covered, update.covered)
-        run.warnings += [text for text in dict.fromkeys(update.warnings) if text not in run.warnings]
         elapsed = 0 if self._began is None else now - self._began
         run.seconds = self._replaying + elapsed
-        for stored in (stored for stored in update.findings if stored.finding.id not in run.covered):
-            if (
-                stored.finding.id not in run.findings
-                and stored.fails_the_run
-                and self._budget
-                and self._began
-            ):
-                self._say(f"aifuzz: found {stored.finding.id}  {stored.finding.title}")
-            run.findings[stored.finding.id] = stored
-            join_duplicates(run, stored)
+        for event in batch:
+            if isinstance(event, FindingListed):
+                self._list_finding(event)
+            else:
+                run.apply(event)
         for observer in self.observers:
             observer(run)
         if self._began and now > self._said + _PROGRESS_SECONDS[elapsed > 120]:
             self._said = now
             self._say(progress_line(run, self._seconds_left()))
+
+    def _list_finding(self, event: FindingListed) -> None:
+        """Announce a finding that is new to the run, and join it with those that are the same bug."""
+        from ...results.duplicates import join_duplicates
+
+        run, finding = self.run, event.stored.finding
+        if finding.id in run.covered:
+            return
+        if finding.id not in run.findings and event.stored.fails_the_run and self._budget and self._began:
+            self._say(f"aifuzz: found {finding.id}  {finding.title}")
+        run.apply(event)
+        join_duplicates(run, event.stored)
 
     def _end(self, message: End, reply: Reply) -> None:
         self.unfinished -= Counter([message.test])

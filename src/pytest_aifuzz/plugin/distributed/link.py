@@ -15,9 +15,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from ...core.events import Event
 from ...core.files import seen_from
 from ...core.finding import Stored
-from ...reporting.tally import Update
 from ...results.known import Issue
 from .exchange import Exchange, FileBundle
 
@@ -59,8 +59,10 @@ class Begin(msgspec.Struct, tag=True):
     replay: bool
 
 
-class Progress(msgspec.Struct, tag=True):
-    update: Update
+class Events(msgspec.Struct, tag=True):
+    """What has happened in an item since its last message."""
+
+    batch: list[Event]
 
 
 class End(msgspec.Struct, tag=True):
@@ -87,7 +89,7 @@ class SyncRequest(msgspec.Struct, tag=True):
     last: bool
 
 
-Message = Begin | Progress | End | Notice | SyncRequest
+Message = Begin | Events | End | Notice | SyncRequest
 
 
 class Reply(msgspec.Struct):

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from ...core.events import FindingListed
 from ...core.finding import Stored
 from .coordinator import Coordinator
 from .exchange import Exchange
@@ -18,9 +19,9 @@ from .link import (
     CANCEL,
     CHANNEL,
     RUN_CONFIG,
+    Events,
     Message,
     Notice,
-    Progress,
     Reply,
     RunConfig,
     SyncRequest,
@@ -59,8 +60,10 @@ class Worker:
 
     def _answer(self, data: bytes) -> None:
         message = msgspec.msgpack.decode(data, type=Message)
-        if isinstance(message, Progress) and self._exchange:
-            message.update.findings = [*map(self._at_home, message.update.findings)]
+        if isinstance(message, Events) and self._exchange:
+            for event in message.batch:
+                if isinstance(event, FindingListed):
+                    event.stored = self._at_home(event.stored)
         reply = self._sync(message) if isinstance(message, SyncRequest) else self._coordinator.ask(message)
         with suppress(OSError):
             self._channel.send(msgspec.msgpack.encode(reply))

@@ -1,0 +1,166 @@
+"""Assembles the engine for one target, from plain settings. The plugin, the commands and the benchmarks all use it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from pathlib import Path
+
+from ..core.events import FindingFixed
+from ..core.finding import Stored
+from ..core.outcome import JUDGED, Verdict
+from ..core.run_options import Runner, RunOptions
+from ..core.settings import Selection
+from ..core.target import FuzzTarget
+from ..coverage.tracker import CoverageTracker
+from ..results.corpus import Corpus
+from ..results.known import Issue
+from ..results.records import DirectoryRecords
+from ..results.store import Store
+from ..stages import Cases, load_generator
+from ..stages.draw import Stream
+from ..triage.pipeline import Triager
+from .budget import Timesheet, TimeSlice
+from .loop import Loop, surviving_our_faults
+from .policies.baseline import BaselineSampling
+from .policies.deadline import Deadline
+from .policies.feedback import CoverageFeedback
+from .policies.hangs import HangPatience
+from .policies.hidden_bugs import HiddenBugs
+from .policies.import_sweep import ImportSweep, has_slow_builds
+from .policies.instances import InstanceReporting
+from .policies.known_bugs import KnownBugAvoider
+from .policies.pass_aims import PassAims
+from .policies.policy import Policy
+from .policies.quarantine import PatternQuarantine
+from .progress import Listener, Progress
+from .search.guided import GuidedSearch
+from .settings import FuzzSettings
+
+#: Makes a runner of the test body, which is closed when the context ends.
+RunnerFactory = Callable[[], AbstractContextManager[Runner]]
+
+
+class Engine:
+    """Fuzzes one target, or replays its findings. Use it in a `with` block, which ends its child processes."""
+
+    def __init__(
+        self,
+        target: FuzzTarget,
+        new_runner: RunnerFactory,
+        directory: Path,
+        *,
+        issues: Sequence[Issue] = (),
+        listener: Listener = lambda events: True,
+        timesheet: Timesheet | None = None,
+        on_saved: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Findings are kept in the result `directory`, and `on_saved` is called whenever those have changed."""
+        self.target = target
+        self._directory = directory
+        self.progress = Progress(target.test, listener, timesheet or Timesheet("starting"))
+        records = DirectoryRecords(target, Store(directory, on_saved), issues)
+        self._stack = stack = ExitStack()
+        self.runner = stack.enter_context(new_runner())
+        self.triager = Triager(target, self.runner, records, lambda: stack.enter_context(new_runner()))
+        stack.enter_context(closing(self.triager))
+
+    def __enter__(self) -> Engine:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with self._stack:
+            if kind and issubclass(kind, KeyboardInterrupt):
+                with suppress(KeyboardInterrupt):  # The listener may be gone.
+                    self.progress.flush()
+
+    def fuzz(self, settings: FuzzSettings, time_slice: TimeSlice | None = None) -> None:
+        """Run the cases that the settings select, for as long as `time_slice` allows."""
+        target, cases = self.target, self._cases(settings)
+        tracker = None
+        if _may_use_feedback(settings) and (settings.feedback.named or isinstance(cases, GuidedSearch)):
+            tracker = CoverageTracker(settings.feedback, target, self.runner, settings.isolated)
+        options = RunOptions(
+            tolerance=target.tolerance, skip_optimised=has_slow_builds(target), fast_settings=True
+        )
+        policies = [*self._policies(cases, tracker, options, time_slice or TimeSlice()), *settings.policies]
+        run_case = (tracker or self.runner).run
+        loop = Loop(
+            cases, run_case, options, self.triager, policies, self.progress, settings.stop_at_first_finding
+        )
+        with self.progress.timesheet.doing("fuzzing"):
+            loop.run(settings.shard.indices(settings.examples))
+            self.progress.flush()
+
+    def _policies(
+        self, cases: Cases, tracker: CoverageTracker | None, options: RunOptions, time_slice: TimeSlice
+    ) -> list[Policy]:
+        """List the heuristics of the loop, in the order in which each of their hooks is called.
+
+        A run with a fixed count must give the same cases whatever each worker has met before. So only a run with a
+        budget gets the policies that leave cases out.
+        """
+        target, runner, triager, progress = self.target, self.runner, self.triager, self.progress
+        search = cases if isinstance(cases, GuidedSearch) else None
+        policies: list[Policy] = []
+        if time_slice.is_limited:
+            policies.append(KnownBugAvoider())
+        if time_slice.is_limited and has_slow_builds(target):
+            policies.append(ImportSweep())
+        if search:
+            policies.append(BaselineSampling())
+        if tracker:
+            policies.append(CoverageFeedback(target, tracker, search, progress))
+        hangs = HangPatience(target, triager)
+        triager.patience = hangs.patience
+        return [
+            *policies,
+            hangs,
+            PassAims(target, progress),
+            PatternQuarantine(target, runner, self._directory, skipping=time_slice.is_limited),
+            Deadline(target, time_slice, runner, triager, progress),
+            InstanceReporting(target, progress),
+            HiddenBugs(target, runner, options, triager, time_slice),
+        ]
+
+    def _cases(self, settings: FuzzSettings) -> Cases:
+        """Choose where cases come from: the settings, the stage's generator, or a search that is built on that."""
+        target, seed = self.target, settings.seed
+        if settings.cases is not None:
+            return settings.cases
+        if settings.strategy is not None:
+            return Stream(settings.strategy, seed, target.test)
+        generator = load_generator(target.stage, target.format, self._directory)
+        compiler = target.backend.name if target.backend else ""
+
+        def stream(selection: Selection) -> Cases:
+            ordered = generator.ordered(selection, seed, compiler, settings.covered)
+            return Stream(generator.strategy(selection), seed, target.test) if ordered is None else ordered
+
+        if not (generator.guided and _may_use_feedback(settings)):
+            return stream(settings.selection)
+        corpus = Corpus(self._directory, target.test, target.format, settings.selection)
+        search_seed = f"{seed}/{target.test}/{settings.shard.first}"
+        return GuidedSearch(generator, settings.selection, stream, corpus, search_seed)
+
+    def replay(self, stored: Stored) -> None:
+        """Run a saved finding again, and emit whether it is still there."""
+        progress, finding = self.progress, stored.finding
+        self.triager.patience = HangPatience(self.target, self.triager).patience
+        with progress.timesheet.doing("replaying"):
+            with surviving_our_faults(progress.count_case):
+                outcome, sighting, _ = self.triager.replay(stored)
+                progress.count_case(outcome)
+                if sighting:
+                    progress.count_sighting(sighting)
+                # If its case now fails for another reason, that has been counted as what it is.
+                met_again = sighting is not None and sighting.stored.finding.id == finding.id
+                superseded = finding.shrunk and outcome.verdict in JUDGED and not met_again
+                if outcome.verdict is Verdict.PASS or superseded:
+                    progress.emit(FindingFixed(finding.id))
+            progress.flush()
+
+
+def _may_use_feedback(settings: FuzzSettings) -> bool:
+    """A fixed count must give the same cases on every run, so it is never guided."""
+    return bool(settings.feedback.signals) and settings.examples is None
