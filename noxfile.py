@@ -23,7 +23,9 @@ pathlib.Path(sysconfig.get_path("purelib"), "rare-collections.pth").write_text(l
 """
 #: These use every dependency, and do not rest on the bugs and passes of one release of a compiler.
 LOWEST_TESTS = """
-requirements items isolation faults machines incomplete sharing merge reports formats known_issues shrinking llm_endpoint
+project/test_requirements plugin/test_items plugin/test_faults plugin/test_incomplete plugin/distributed/test_machines
+isolation/test_runners results/test_sharing results/test_merge results/test_stored_formats results/test_known_issues
+reporting/test_reports triage/test_shrinking llm/test_endpoint
 """
 
 
@@ -104,7 +106,7 @@ def lowest(session: nox.Session) -> None:
     session.install("--no-compile", "--editable", ".[all,opencl,llm]", *lowest_versions(), *tools)
     session.run("python", "-c", RARE_COLLECTIONS, log=False)
     session.run("aifuzz", "doctor")
-    session.run("pytest", *(session.posargs or [f"tests/test_{name}.py" for name in LOWEST_TESTS.split()]))
+    session.run("pytest", *(session.posargs or [f"tests/{name}.py" for name in LOWEST_TESTS.split()]))
     fuzz_everything(session, "-n1", "--aifuzz-examples=5")
 
 

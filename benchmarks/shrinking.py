@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from models import long_model
 
 with tempfile.TemporaryDirectory() as folder:

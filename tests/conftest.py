@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pytest
 import warm
+from folders import SUPPORT
 
 PRELUDE = '''
 import ctypes, os, time
@@ -79,7 +80,7 @@ def libraries(request):
 def only_the_frameworks_that_it_needs(request, monkeypatch):
     """TVM imports torch if it can, which more than doubles what each of a test's processes costs to start."""
     if libraries(request) not in ("torch", "keras"):
-        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "without_torch"), prepend=os.pathsep)
+        monkeypatch.setenv("PYTHONPATH", str(SUPPORT / "without_torch"), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,11 @@
 """The requirements that pyproject.toml declares. `nox -s lowest` tests with their lower bounds."""
 
 import tomllib
-from pathlib import Path
 
+from folders import ROOT
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
 

@@ -1,10 +1,10 @@
 """Relax programs as data. None of this needs TVM."""
 
 import random
-from functools import cache
 
 import hypothesis
 import pytest
+from relax_cases import drawn, sample
 
 import aifuzz
 from pytest_aifuzz.core.case import definition
@@ -14,23 +14,12 @@ from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.relax import misprints, registry, storage
 from pytest_aifuzz.programs.relax import nodes as n
 from pytest_aifuzz.programs.tir.nodes import Arith
-from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high.relax import faults, solving
 from pytest_aifuzz.stages.high.relax.generator import Generator
 from pytest_aifuzz.stages.high.relax.policy import CONSTRUCTS
 from pytest_aifuzz.stages.high.relax.programs import programs, solvable
 
 Policy, Solution = aifuzz.relax.Policy, aifuzz.relax.Solution
-
-
-@cache
-def sample(policy, count):
-    return drawn(aifuzz.strategies.relax_programs(policy=policy), count)
-
-
-def drawn(strategy, count):
-    stream = Stream(strategy, 0, "tests")
-    return [case for index in range(count) if (case := stream.case(index))]
 
 
 def constructs(program):

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 
 import pytest
-from test_tir import SUM
+from kernels import SUM
 
 import aifuzz
 from pytest_aifuzz.compilers.tvm.messages import TIR_LIMITS

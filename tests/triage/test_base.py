@@ -9,11 +9,12 @@ from pathlib import Path
 
 import onnx
 import pytest
+from folders import TESTS
 from models import case_of
 
 import aifuzz
 
-CASES = Path(__file__).parent / "cases"
+CASES = TESTS / "cases"
 SUITE = [
     "--pyargs",
     "aifuzz.suite",

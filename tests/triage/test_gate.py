@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from folders import TESTS
 from models import case_of
 from msgspec.structs import replace
 
@@ -164,7 +165,7 @@ def test_four_bugs_of_one_fusion_each_come_out_as_themselves(command, tmp_path):
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize("with_reproducer", [True, False])
 def test_a_baseline_of_the_last_release_keeps_its_bug_green(project, command, with_reproducer):
-    (issue,) = known.read(Path(__file__).parent / "samples/v1/aifuzz-known.toml")
+    (issue,) = known.read(TESTS / "samples/v1/aifuzz-known.toml")
     Path("aifuzz-known.toml").write_text(
         known.text_of([issue if with_reproducer else replace(issue, reproducer="")])
     )

@@ -1,12 +1,12 @@
 """TensorRT's real parser on what it declines and what it gets wrong, and the run phase on a stand-in for a GPU."""
 
 import json
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from folders import SUPPORT
 from models import case_of
 
 from pytest_aifuzz.compilers import tensorrt
@@ -142,7 +142,7 @@ def test_without_isolation_the_cases_after_a_fault_are_no_findings(gpu, compiler
 
 
 def test_after_a_fault_on_the_gpu_the_next_case_gets_a_new_process(project):
-    project.pytester.makepyfile(fake_gpu=Path(__file__).with_name("fake_gpu.py").read_text())
+    project.pytester.makepyfile(fake_gpu=(SUPPORT / "fake_gpu.py").read_text())
     project.pytester.makeconftest("""
     import fake_gpu, pytest
     fake_gpu.Gpu().install(pytest.MonkeyPatch()).faulting = "Neg"

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from kernels import SUM
 
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.errors import InvalidProgram, UsageError
@@ -16,16 +17,6 @@ from pytest_aifuzz.programs.tir import cases, steps
 from pytest_aifuzz.programs.tir import program as programs
 from pytest_aifuzz.programs.tir.memory import Undefined
 
-SUM = """\
-@T.prim_func(s_tir=True)
-def main(A: T.Buffer((2, 3), "int32"), C: T.Buffer((2,), "int32")):
-    for i, k in T.grid(2, 3):
-        with T.sblock("C"):
-            vi, vk = T.axis.remap("SR", [i, k])
-            with T.init():
-                C[vi] = 0
-            C[vi] = C[vi] + A[vi, vk]
-"""
 A = np.array([[1, 2, 3], [-4, -5, -7]], "int32")
 SCHEDULED = f"# target: c\n# step: sch.unroll(sch.get_loops('C')[1])\n# passes: ConvertSSA\n{SUM}"
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)

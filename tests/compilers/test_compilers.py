@@ -3,13 +3,13 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import onnx
 import pytest
+from folders import TESTS
 from models import case_of
 
-CASES = Path(__file__).parent / "cases"
+CASES = TESTS / "cases"
 PLUGIN = """
 import ctypes
 import numpy as np

@@ -2,11 +2,11 @@
 
 import csv
 import json
-from pathlib import Path
 
 import pytest
+from folders import TESTS
 
-CASES = Path(__file__).parent / "cases"
+CASES = TESTS / "cases"
 MODULES = {"onnxruntime": "onnxruntime", "tvm": "tvm", "openvino": "openvino", "tensorrt": "tensorrt_rtx"}
 ROWS = list(csv.DictReader((CASES / "index.tsv").read_text().splitlines(), delimiter="\t"))
 FALSE_ALARMS = [CASES / f"{row['name']}.onnxtxt" for row in ROWS if row["kind"] == "false-alarm"]

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from folders import ROOT, TESTS
 
 import aifuzz
 from pytest_aifuzz import cli, plugin
@@ -14,7 +15,6 @@ from pytest_aifuzz.core.backend import Code
 from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.plugin import declarations, hookspecs
 
-HERE = Path(__file__).parent
 MODULES = (aifuzz, aifuzz.strategies, aifuzz.relax, aifuzz.testing)
 #: Members that are private though they have no underscore.
 PRIVATE = {
@@ -69,7 +69,7 @@ def for_pytest():
 
 
 def entry_points():
-    project = tomllib.loads((HERE.parent / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     groups = {
         "script": project["scripts"],
         "extra": project["optional-dependencies"],
@@ -96,7 +96,7 @@ def interface():
 
 
 def test_nothing_that_is_promised_changes_and_nothing_is_promised_by_accident():
-    assert set(interface()) == set((HERE / "public-interface.txt").read_text().splitlines())
+    assert set(interface()) == set((TESTS / "public-interface.txt").read_text().splitlines())
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)

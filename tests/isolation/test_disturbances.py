@@ -134,7 +134,7 @@ def test_a_subprocess_that_never_ends_is_a_hang(project, script):
     project.write(f"""
     from contextlib import closing
     import subprocess
-    from pytest_aifuzz.core import outcome, registry, settings
+    from pytest_aifuzz.core import registry, run_options, settings
     from pytest_aifuzz.core.format import load_format
     from pytest_aifuzz.isolation import child, runners
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+from folders import ROOT, TESTS
 from saved import aifuzz, chain, save
 
 from pytest_aifuzz.core import registry
@@ -17,7 +18,7 @@ from pytest_aifuzz.results import shipped_bugs as published
 from pytest_aifuzz.results.store import load_case
 
 #: It has one entry, for ONNX Runtime's DivMulFusion.
-SAMPLE = Path(__file__).parent / "samples/v1/aifuzz-known.toml"
+SAMPLE = TESTS / "samples/v1/aifuzz-known.toml"
 ID = "cd2e13d107"
 CONFTEST = """
 from pathlib import Path
@@ -168,7 +169,7 @@ def test_each_shipped_entry_has_a_case_that_opens_and_names_no_machine():
 
 
 def test_the_manual_lists_each_shipped_bug_once_with_its_ids():
-    page = (Path(__file__).parents[1] / "docs/bugs.md").read_text()
+    page = (ROOT / "docs/bugs.md").read_text()
     entries = re.findall(r"(?m)^\*\*(.*)\.\*\* (.*)", page)
     listed = [(reason, re.findall(r"`([0-9a-f]{10})`", facts)) for reason, facts in entries]
     assert sorted(listed) == sorted((bug.reason, [i.id for i in bug.issues]) for bug in published.bugs())

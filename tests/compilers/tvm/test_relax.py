@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from models import case_of
-from test_relax_generator import sample
+from relax_cases import sample
 
 import aifuzz
 from pytest_aifuzz.core.case import definition

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from folders import TESTS
 from models import case_of, long_model
 
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.programs.onnx import storage
 
-CASES = Path(__file__).parent / "cases"
+CASES = TESTS / "cases"
 RELU_CLIP = CASES / "ort_relu_clip_f64.onnxtxt"
 ORT = ("--compiler", "onnxruntime")
 pytestmark = pytest.mark.needs("onnxruntime")

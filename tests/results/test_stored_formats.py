@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from folders import TESTS
 from saved import aifuzz
 
 import pytest_aifuzz
@@ -35,7 +36,7 @@ from pytest_aifuzz.stages.low.tir import llm_store
 from pytest_aifuzz.stages.low.tir.pattern import Pattern
 from pytest_aifuzz.stages.low.tir.seed import Seed
 
-SAMPLES = Path(__file__).parent / "samples"
+SAMPLES = TESTS / "samples"
 V1 = SAMPLES / "v1"
 RESULTS = V1 / "results"
 IDS = {

@@ -2,12 +2,10 @@
 
 import re
 import shlex
-from pathlib import Path
 from typing import NamedTuple
 
+from folders import ROOT
 from markdown_it import MarkdownIt
-
-ROOT = Path(__file__).parents[1]
 
 
 class Block(NamedTuple):

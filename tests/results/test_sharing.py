@@ -9,6 +9,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from folders import TESTS
 from saved import aifuzz, chain, save, write_report
 
 from pytest_aifuzz.cli.commands import sample
@@ -18,7 +19,7 @@ from pytest_aifuzz.plugin.distributed.exchange import Exchange, FileBundle
 from pytest_aifuzz.results import index, known
 from pytest_aifuzz.results.layout import finding_files, is_result
 
-SAMPLES = Path(__file__).parent / "samples/v1/results"
+SAMPLES = TESTS / "samples/v1/results"
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b\r"
 
 
@@ -127,7 +128,7 @@ def test_no_file_of_a_run_has_a_path_of_the_machine(project, capsys, monkeypatch
 def test_a_standalone_reproducer_has_no_path_from_the_notes_of_a_model(command, tmp_path):
     import onnx
 
-    cases = Path(__file__).parent / "cases"
+    cases = TESTS / "cases"
     model = onnx.parser.parse_model((cases / "ort_relu_clip_f64.onnxtxt").read_text())
     model.ir_version, secret = 10, "/home/ann/my nets/net.py"
     onnx.helper.set_model_props(model, {"source": secret})
