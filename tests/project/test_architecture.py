@@ -35,14 +35,11 @@ ENGINE = {
 
 
 def words_of(tree):
-    """Its identifiers, imports and strings, but for docstrings and the texts of `--help`."""
-    prose = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    prose |= {
-        id(node.value) for node in ast.walk(tree) if isinstance(node, ast.keyword) and node.arg == "help"
-    }
+    """Its identifiers, imports and strings. A string of five words or more is prose, such as a docstring or help."""
     for node in ast.walk(tree):
-        if id(node) not in prose or not isinstance(node, ast.Constant):
-            yield from (value for _, value in ast.iter_fields(node) if isinstance(value, str))
+        for _, value in ast.iter_fields(node):
+            if isinstance(value, str) and len(value.split()) < 5:
+                yield value
 
 
 def named_in(tree):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ from .numerics import Bounds
 _SHOWN = 12
 _SHAPE_RUNS = 6
 _MAX_REPORTED_BYTES = 64 * 2**20
+
+
+class _Difference(NamedTuple):
+    """The first thing that is wrong with a list of outputs."""
+
+    output: str
+    message: str
+    detail: str
+    key: str = ""
 
 
 def as_arrays(case: Case, outputs: Any) -> list[Array]:
@@ -82,54 +91,75 @@ def compare(
 
     With `single`, float32's precision is enough. Elements may be wrong if they depend on values that `beyond` marks.
     """
-    expected = case.expected
-    names = format_of(case).output_names(case)
-
-    def mismatch(message: str, detail: str = "", key: str = "") -> Failed:
-        computed = not site.pipeline or site.pipeline.runs
-        tensors = all(isinstance(y, np.ndarray | np.generic) for y in actual)
-        if computed and tensors and sum(y.nbytes for y in actual) < _MAX_REPORTED_BYTES:
-            context.observations.outputs = [pack(y) for y in actual]
-        return Failed(Failure(Verdict.MISMATCH, site, message, key, clip(detail), blame))
-
-    if not all(isinstance(y, np.ndarray) for y in expected):
+    if not all(isinstance(y, np.ndarray) for y in case.expected):
         raise Unevaluable("outputs that are not tensors cannot be compared")
-    if len(actual) != len(expected):
-        raise mismatch("wrong number of outputs", f"expected {len(expected)}, got {len(actual)}")
-    for name, want, got in zip(names, expected, actual, strict=True):
-        context.observations.wrong_output = name
+    has_values = not site.pipeline or site.pipeline.runs
+    difference = _difference_in_form(case, actual)
+    if difference is None and has_values:
+        context.observations.elements += sum(y.size for y in case.expected)
+        if not all(
+            numerics.close(want, got, tolerance) for want, got in zip(case.expected, actual, strict=True)
+        ):
+            coarseness = site.pipeline.coarseness if site.pipeline else coarseness
+            bounds, reason = allowed(case, tolerance, actual, single, coarseness, beyond)
+            difference = _difference_in_values(case, actual, bounds, of_compiler=bool(site.compiler))
+            if difference is None:
+                _note_excuses(context, bounds, actual, tolerance, reason)
+    context.observations.wrong_output = difference.output if difference else ""
+    if difference is None:
+        return
+    are_tensors = all(isinstance(y, np.ndarray | np.generic) for y in actual)
+    if has_values and are_tensors and sum(y.nbytes for y in actual) < _MAX_REPORTED_BYTES:
+        context.observations.outputs = [pack(y) for y in actual]
+    raise Failed(
+        Failure(Verdict.MISMATCH, site, difference.message, difference.key, clip(difference.detail), blame)
+    )
+
+
+def _difference_in_form(case: Case, actual: Sequence[Array]) -> _Difference | None:
+    """Compare the number of outputs, and the kind, shape and dtype of each."""
+    if len(actual) != len(case.expected):
+        return _Difference("", "wrong number of outputs", f"expected {len(case.expected)}, got {len(actual)}")
+    names = format_of(case).output_names(case)
+    for name, want, got in zip(names, case.expected, actual, strict=True):
         if not isinstance(got, np.ndarray | np.generic):
             message = "an output is not a tensor"
-            raise mismatch(message, f"output {name}: got {type(got).__name__}", message)
+            return _Difference(name, message, f"output {name}: got {type(got).__name__}", key=message)
         if want.shape != got.shape:
             if not _shape_is_certain(case, names.index(name)):
                 raise Unevaluable(f"the shape of {name} depends on rounding or on undefined values")
-            raise mismatch(WRONG_SHAPE, f"output {name}: expected {list(want.shape)}, got {list(got.shape)}")
+            return _Difference(
+                name, WRONG_SHAPE, f"output {name}: expected {list(want.shape)}, got {list(got.shape)}"
+            )
         if want.dtype != got.dtype and {want.dtype.kind, got.dtype.kind} != {"O", "U"}:
-            raise mismatch("wrong dtype", f"output {name}: expected {want.dtype}, got {got.dtype}")
-    context.observations.wrong_output = ""
-    if site.pipeline and not site.pipeline.runs:
-        return
-    context.observations.elements += sum(y.size for y in expected)
-    if all(numerics.close(want, got, tolerance) for want, got in zip(expected, actual, strict=True)):
-        return
-    coarseness = site.pipeline.coarseness if site.pipeline else coarseness
-    bounds, reason = allowed(case, tolerance, actual, single, coarseness, beyond)
-    for name, limits, got in zip(names, bounds, actual, strict=True):
+            return _Difference(name, "wrong dtype", f"output {name}: expected {want.dtype}, got {got.dtype}")
+    return None
+
+
+def _difference_in_values(
+    case: Case, actual: Sequence[Array], bounds: Sequence[Bounds], of_compiler: bool
+) -> _Difference | None:
+    """Find the first output with an element outside its bounds."""
+    for name, limits, got in zip(format_of(case).output_names(case), bounds, actual, strict=True):
         if (wrong := limits.wrong(got)).any():
-            context.observations.wrong_output = name
-            if site.compiler and _saturated(limits.expected[wrong], got[wrong]):
-                raise mismatch(SATURATED, _difference(name, limits.expected, got, wrong), SATURATED)
+            detail = _describe_elements(name, limits.expected, got, wrong)
+            if of_compiler and _saturated(limits.expected[wrong], got[wrong]):
+                return _Difference(name, SATURATED, detail, key=SATURATED)
             unwritten = got.itemsize > 1 and set(got[wrong].tobytes()) == {POISON}
-            message = "the output is never written" if unwritten else WRONG_VALUES
-            raise mismatch(message, _difference(name, limits.expected, got, wrong))
+            return _Difference(name, "the output is never written" if unwritten else WRONG_VALUES, detail)
+    return None
+
+
+def _note_excuses(
+    context: RunContext, bounds: Sequence[Bounds], actual: Sequence[Array], tolerance: Tolerance, reason: str
+) -> None:
+    """Record how many elements differ only because nothing decides them, and why if a whole output is undefined."""
     if all(limits.free.all() for limits in bounds):
         reason = reason or "rounding leaves every element of the outputs undecided"
     context.undefined = context.undefined or reason
-    excused = (
-        b.free & Bounds.tight(b.expected, tolerance).wrong(y) for b, y in zip(bounds, actual, strict=True)
-    )
-    context.observations.undecided += sum(int(elements.sum()) for elements in excused)
+    for limits, got in zip(bounds, actual, strict=True):
+        excused = limits.free & Bounds.tight(limits.expected, tolerance).wrong(got)
+        context.observations.undecided += int(excused.sum())
 
 
 def _saturated(expected: Array, actual: Array) -> bool:
@@ -146,7 +176,7 @@ def _shape_is_certain(case: Case, index: int) -> bool:
     return not format.undefined(case).trap and all(run[index].shape == shape for run in runs if run)
 
 
-def _difference(name: str, expected: Array, actual: Array, wrong: Array) -> str:
+def _describe_elements(name: str, expected: Array, actual: Array, wrong: Array) -> str:
     positions = np.flatnonzero(wrong)
     want, got = expected.ravel(), actual.ravel()
     summary = f"output {name}: {len(positions)} of {want.size} elements are wrong"
