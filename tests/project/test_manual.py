@@ -100,7 +100,7 @@ def test_the_test_files_pass(project):
 
 
 def test_the_passes_to_copy_are_the_examples_whose_faults_are_shown_to_be_caught():
-    for block in PAGES[ROOT / "docs/your-pass.md"].blocks:
+    for block in PAGES[ROOT / "docs/getting-started/your-pass.md"].blocks:
         assert block.language != "python" or any(block.text in example for example in EXAMPLES), block.place
 
 
@@ -244,18 +244,18 @@ def test_the_table_of_options_has_all_and_no_page_has_others():
     parser = pytest.Parser(_ispytest=True)
     declarations.declare(parser)
     real = {name for option in parser.getgroup("aifuzz").options for name in option.names()}
-    table = re.findall(r"(?m)^\| `--aifuzz-[^|]*", (ROOT / "docs/tests.md").read_text())
+    table = re.findall(r"(?m)^\| `--aifuzz-[^|]*", (ROOT / "docs/guides/tests.md").read_text())
     assert set(re.findall(r"--aifuzz-[a-z]+", "".join(table))) == real
     assert set().union(*map(named, PAGES.values())) == real
 
 
 def test_the_table_of_commands_has_all():
     real = re.search(r"\{(\w+(?:,\w+)+)\}", cli.make_parser().format_usage())[1].split(",")
-    table = (ROOT / "docs/findings.md").read_text().partition("| command | job |")[2].partition("\n\n")[0]
+    table = (ROOT / "docs/guides/findings.md").read_text().partition("| command | job |")[2].partition("\n\n")[0]
     first_column = "".join(re.findall(r"(?m)^\|[^|]*", table))
     assert set(re.findall(r"(?:\| |, )`(\w+)", first_column)) >= set(real)
 
 
 def test_the_table_of_extras_has_all():
-    table = (ROOT / "docs/start.md").read_text().partition("| extra | adds |")[2].partition("\n\n")[0]
+    table = (ROOT / "docs/getting-started/first-run.md").read_text().partition("| extra | adds |")[2].partition("\n\n")[0]
     assert set(re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\|[^|]*", table)))) == set(EXTRAS)

@@ -1,4 +1,4 @@
-"""The hooks that a conftest.py or a plugin can implement. docs/extending.md describes them."""
+"""The hooks that a conftest.py or a plugin can implement. docs/guides/extending.md describes them."""
 
 from __future__ import annotations
 
