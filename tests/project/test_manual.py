@@ -251,11 +251,18 @@ def test_the_table_of_options_has_all_and_no_page_has_others():
 
 def test_the_table_of_commands_has_all():
     real = re.search(r"\{(\w+(?:,\w+)+)\}", cli.make_parser().format_usage())[1].split(",")
-    table = (ROOT / "docs/guides/findings.md").read_text().partition("| command | job |")[2].partition("\n\n")[0]
+    table = (
+        (ROOT / "docs/guides/findings.md").read_text().partition("| command | job |")[2].partition("\n\n")[0]
+    )
     first_column = "".join(re.findall(r"(?m)^\|[^|]*", table))
     assert set(re.findall(r"(?:\| |, )`(\w+)", first_column)) >= set(real)
 
 
 def test_the_table_of_extras_has_all():
-    table = (ROOT / "docs/getting-started/first-run.md").read_text().partition("| extra | adds |")[2].partition("\n\n")[0]
+    table = (
+        (ROOT / "docs/getting-started/first-run.md")
+        .read_text()
+        .partition("| extra | adds |")[2]
+        .partition("\n\n")[0]
+    )
     assert set(re.findall(r"`(\w+)`", "".join(re.findall(r"(?m)^\|[^|]*", table)))) == set(EXTRAS)

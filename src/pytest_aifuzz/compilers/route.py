@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import inspect
-import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +13,7 @@ from ..core.case import Array, Case
 from ..core.context import EXPORT, PHASES, RunContext, current_context
 from ..core.format import load_format
 from ..core.format.exports import Exporter
+from ..core.source import call_source, runner_source
 
 
 def phase(name: str) -> None:
@@ -59,40 +57,13 @@ class Route:
             return self.function(case.program if self.exports_itself else exported, case.inputs, **options)
 
     def script(self, options: Mapping[str, Any], phases: bool = False) -> str:
-        """Defines `run(model, inputs)`. With `phases`, it calls `phase`, which it does not define."""
-        export = self._exporter.export
-        functions = [*self.helpers, self.function]
-        lines = [f"phase({PHASES[0]!r})"] * phases
+        """Return a script that defines `run(model, inputs)`. With `phases`, it reports each phase."""
+        functions, lines = [*self.helpers, self.function], []
         if phases or not self.exports_itself:
-            functions.insert(0, export)
-            lines.insert(0, f"exported = {export.__name__}(model, inputs)")
-        keywords = "".join(f", {key}={value!r}" for key, value in options.items())
-        lines.append(
-            f"return {self.function.__name__}({'model' if self.exports_itself else 'exported'}, inputs{keywords})"
-        )
-        run = "def run(model, inputs):\n" + textwrap.indent("\n".join(lines), "    ")
-        return "\n\n\n".join([*(source_of(function, phases) for function in functions), run])
-
-
-class _Plain(ast.NodeTransformer):
-    def __init__(self, phases: bool) -> None:
-        self._phases = phases
-
-    def visit_arg(self, node: ast.arg) -> ast.arg:
-        return ast.arg(node.arg)
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.returns = None
-        return self.generic_visit(node)
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        assert node.value
-        return ast.copy_location(ast.Assign([node.target], node.value), node)
-
-    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
-        return None if ast.unparse(node).startswith("phase(") and not self._phases else node
-
-
-def source_of(function: Callable[..., Any], phases: bool = False) -> str:
-    """Without annotations, whose names a script would not have."""
-    return ast.unparse(_Plain(phases).visit(ast.parse(inspect.getsource(function))))
+            functions.insert(0, self._exporter.export)
+            lines.append(f"exported = {call_source(self._exporter.export, 'model', 'inputs')}")
+        if phases:
+            lines.append(f"phase({PHASES[0]!r})")
+        program = "model" if self.exports_itself else "exported"
+        lines.append(f"return {call_source(self.function, program, 'inputs', **options)}")
+        return runner_source(functions, lines, phases)

@@ -25,6 +25,7 @@ from ....core.messages import clip, first_line, headline, normalise
 from ....core.outcome import Failed, Failure, Verdict
 from ....core.pipeline import Pipeline
 from ....core.run_options import RunOptions
+from ....core.source import source_of
 from ....oracles.errors import raise_if_our_fault
 from ....programs.relax import bad_operands, cases, contracts
 from ....programs.relax import passes as relax_passes
@@ -34,7 +35,6 @@ from ....programs.relax.nodes import Program
 from ....programs.relax.reader import read
 from ....programs.tvmscript import without_stacks
 from ....programs.tvmscript.verbatim import is_for_a_gpu
-from ...route import source_of
 from .. import baseline, driver
 from ..messages import NOT_LOWERED, SCRIPT_FAULTS
 from ..targets import target_for

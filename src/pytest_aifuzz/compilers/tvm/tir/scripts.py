@@ -9,9 +9,9 @@ from typing import Any
 from ....core.case import Case
 from ....core.format import format_of
 from ....core.pipeline import Pipeline
+from ....core.source import source_of
 from ....programs.tir import intrinsics, scheduling, steps
 from ....programs.tir.lifting import program_of
-from ...route import source_of
 from .. import baseline
 from . import builds as builds
 from . import passes
