@@ -1,7 +1,7 @@
 """Fuzz AI compilers as ordinary pytest tests.
 
-The names in `__all__`, here and in `aifuzz.strategies`, `aifuzz.relax` and `aifuzz.testing`, are public. All
-others are private, as is the package `pytest_aifuzz`. Names that need NumPy or onnx are imported on first use.
+The names in `__all__`, here and in `aifuzz.strategies`, `aifuzz.relax`, `aifuzz.formats` and `aifuzz.testing`, are public.
+All others are private, as is the package `pytest_aifuzz`. Names that need NumPy or onnx are imported on first use.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pytest_aifuzz.oracles.checks import check_outputs, check_pass
     from pytest_aifuzz.oracles.compiler import Compiler
 
-    from . import relax, strategies, testing
+    from . import formats, relax, strategies, testing
 
 __all__ = [
     "Backend",
@@ -35,6 +35,7 @@ __all__ = [
     "Unsupported",
     "check_outputs",
     "check_pass",
+    "formats",
     "relax",
     "stage",
     "strategies",
@@ -82,7 +83,7 @@ def stage(
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("relax", "strategies", "testing"):
+    if name in ("formats", "relax", "strategies", "testing"):
         return import_module(f".{name}", __name__)
     if name in _LAZY:
         return getattr(import_module(_LAZY[name]), name)

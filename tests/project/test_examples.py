@@ -85,19 +85,56 @@ def test_the_hooks(project):
     project.run("--aifuzz-examples=10").assert_outcomes(passed=2)
 
 
+def install(folder, project, target, monkeypatch):
+    """Install an example's package with pip, and leave only its tests in the project."""
+    copy(folder, project)
+    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, f"--target={target}", "."], check=True)
+    for leftover in (project.path / "build", *project.path.glob("aifuzz_*")):
+        shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+    monkeypatch.setenv("PYTHONPATH", str(target), prepend=os.pathsep)
+
+
+@pytest.mark.needs("setuptools")
+def test_the_bug_of_the_toy_format_is_found_shrunk_explained_stored_and_replayed(
+    project, command, tmp_path, monkeypatch
+):
+    install("toy_format", project, tmp_path, monkeypatch)
+    project.run().assert_outcomes(passed=1, failed=1)
+    (finding,), (folder,) = project.findings, project.folders
+    assert (finding["ops"], finding["nodes"], finding["blame"]) == (["div"], 1, ["ReduceStrength"])
+    assert finding["needs"][:2] == [
+        "only with a negative input; a positive one is right",
+        "only with a power of two; another operand is right",
+    ]
+    assert re.fullmatch(r"div [248]\n", (folder / "program.chain").read_text())
+
+    def status(*arguments):
+        return command(*arguments, cwd=project.path).status
+
+    assert status("replay") == 1
+    assert (
+        status("check", folder / "program.chain", "--compiler=chainc", "--inputs", folder / "inputs.npz") == 1
+    )
+    assert status("merge", ".aifuzz", "--out=merged") == 1
+    assert (project.path / "merged/findings" / folder.name / "program.chain").exists()
+    assert status("report", "merged") == 0
+    assert "div" in (project.path / "aifuzz-report.html").read_text()
+    assert subprocess.run([sys.executable, folder / "repro.py"], capture_output=True).returncode == 1
+
+    assert status("known", "add", "--all") == 0
+    project.run("--aifuzz-seed=5").assert_outcomes(passed=3)
+
+    compiler = tmp_path / "aifuzz_toy/compiler.py"
+    compiler.write_text(compiler.read_text().replace("shifts.get(step, step)", "step"))
+    project.run().assert_outcomes(passed=3)
+    assert project.report["fixed"] == [finding["id"]]
+
+
 @pytest.mark.needs("onnxruntime", "onnx_ir", "setuptools")
 def test_the_compiler_plugin_once_installed(project, tmp_path, monkeypatch):
-    copy("compiler_plugin", project)
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
-    subprocess.run(
-        [sys.executable, "-m", "pip", "install", *offline, f"--target={tmp_path}", "."], check=True
-    )
-    source = project.path / "aifuzz_onnxir.py"
-    assert len(source.read_text().splitlines()) < 60
-    source.unlink()
-    for leftover in (project.path / "build", *project.path.glob("*.egg-info")):
-        shutil.rmtree(leftover)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    assert len((EXAMPLES / "compiler_plugin/aifuzz_onnxir.py").read_text().splitlines()) < 60
+    install("compiler_plugin", project, tmp_path, monkeypatch)
     project.run("--aifuzz-examples=15").assert_outcomes(passed=2)
     assert "IdentityEliminationPass" in project.report["passes_fired"]["onnxir"]
 

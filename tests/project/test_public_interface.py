@@ -15,10 +15,28 @@ from pytest_aifuzz.core.backend import Code
 from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.plugin import declarations, hookspecs
 
-MODULES = (aifuzz, aifuzz.strategies, aifuzz.relax, aifuzz.testing)
+MODULES = (aifuzz, aifuzz.strategies, aifuzz.relax, aifuzz.formats, aifuzz.testing)
 #: Members that are private though they have no underscore.
 PRIVATE = {
     "Pipeline": {"export"},
+    "FormatEntry": {"pass_package"},
+    "Property": {"value", "alternatives", "common", "of_operands", "stays_valid"},
+}
+#: Of these classes, only the members named here are public.
+ONLY = {
+    "Format": {
+        *("encode", "decode", "render", "ops", "evaluate", "trivial", "validate", "build", "bind", "script"),
+        *(
+            "jittered",
+            "cut",
+            "structural_reducers",
+            "cosmetic_reducers",
+            "properties",
+            "data_dtypes",
+            "retyped",
+        ),
+    },
+    "Generator": {"dtypes", "ops", "passes", "examples", "strategy"},
 }
 
 
@@ -38,10 +56,11 @@ def members(name, kind):
         yield name
         return
     private = PRIVATE.get(kind.__name__, ())
-    yield name + ("" if kind in (aifuzz.Backend, aifuzz.Compiler) else call(kind, private))
+    made_by_the_engine = kind in (aifuzz.Backend, aifuzz.Compiler) or kind.__name__ in ONLY
+    yield name + ("" if made_by_the_engine else call(kind, private))
     assigned = re.findall(r"self\.(\w+) = ", inspect.getsource(kind))
     for member in sorted({*dir(kind), *inspect.get_annotations(kind), *assigned}.difference(private)):
-        if member[0] != "_":
+        if member[0] != "_" and member in ONLY.get(kind.__name__, [member]):
             value = getattr(kind, member, None)
             yield f"{name}.{member}{call(value) if inspect.isfunction(value) else ''}"
 
