@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.results import known, shipped_bugs
-from pytest_aifuzz.results.store import load_case
+from pytest_aifuzz.results.findings.store import load_case
 
 PAGE = Path(__file__).parents[1] / "docs" / "bugs.md"
 START = "## The list\n"

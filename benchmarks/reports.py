@@ -17,7 +17,7 @@ import msgspec
 from measure import children_cpu, run_suite
 from msgspec.structs import replace
 
-from pytest_aifuzz.results import index
+from pytest_aifuzz.results.findings import index
 
 FINDINGS = 1000
 

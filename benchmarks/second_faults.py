@@ -18,7 +18,7 @@ from pathlib import Path
 
 from pytest_aifuzz.core.arrays import unpack
 from pytest_aifuzz.results import known, shipped_bugs
-from pytest_aifuzz.results.store import load_case
+from pytest_aifuzz.results.findings.store import load_case
 from pytest_aifuzz.stages import load_generator
 
 KINDS = (

@@ -17,7 +17,7 @@ from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
 from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.oracles.verdicts import judge
-from pytest_aifuzz.results.finding_files import FuzzTarget, record
+from pytest_aifuzz.results.findings.contents import FuzzTarget, record
 from pytest_aifuzz.triage.investigation import Investigation
 from pytest_aifuzz.triage.labels import label
 

@@ -31,7 +31,7 @@ from pytest_aifuzz.reporting.page.layout import MAX_BOXES, lay_out
 from pytest_aifuzz.reporting.reproducer import standalone
 from pytest_aifuzz.reporting.run import Run
 from pytest_aifuzz.reporting.timeline import Timeline
-from pytest_aifuzz.results import index
+from pytest_aifuzz.results.findings import index
 from pytest_aifuzz.stages.low.tir import shipped
 
 FORMATS = ("onnx", "relax", "tir", "torch", "keras")

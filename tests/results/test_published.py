@@ -15,7 +15,7 @@ from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.plugin import options
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results import shipped_bugs as published
-from pytest_aifuzz.results.store import load_case
+from pytest_aifuzz.results.findings.store import load_case
 
 #: It has one entry, for ONNX Runtime's DivMulFusion.
 SAMPLE = TESTS / "samples/v1/aifuzz-known.toml"

@@ -26,9 +26,10 @@ from pytest_aifuzz.llm.answers import Answers
 from pytest_aifuzz.llm.chat import Answer, Message, Request
 from pytest_aifuzz.programs.relax.nodes import Foreign, Step
 from pytest_aifuzz.reporting.report import read_runs
-from pytest_aifuzz.results import history, index, known
+from pytest_aifuzz.results import history, known
 from pytest_aifuzz.results.corpus import Corpus
-from pytest_aifuzz.results.store import load_case
+from pytest_aifuzz.results.findings import index
+from pytest_aifuzz.results.findings.store import load_case
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.high.relax.library import MinedPattern
 from pytest_aifuzz.stages.load import corpus

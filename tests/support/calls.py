@@ -4,7 +4,7 @@ import numpy as np
 
 from pytest_aifuzz.programs.calls.call import Call, Tensor
 from pytest_aifuzz.programs.calls.cases import accepted
-from pytest_aifuzz.results.store import case_files
+from pytest_aifuzz.results.findings.store import case_files
 
 
 def call_of(target, *args, init=None, **kwargs):

@@ -11,7 +11,7 @@ from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.finding import Finding, Signature, Trigger
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
-from pytest_aifuzz.results.store import Store, case_files
+from pytest_aifuzz.results.findings.store import Store, case_files
 
 
 def chain(*ops):

@@ -9,8 +9,8 @@ from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.results import known
-from pytest_aifuzz.results.records import DirectoryRecords
-from pytest_aifuzz.results.store import Store, case_files
+from pytest_aifuzz.results.findings.records import DirectoryRecords
+from pytest_aifuzz.results.findings.store import Store, case_files
 from pytest_aifuzz.triage.pipeline import Triager
 
 WRONG = Failure(Verdict.MISMATCH, FailureSite(), "wrong values", blame=("my_pass",))

@@ -12,8 +12,8 @@ from pytest_aifuzz.core.arrays import pack
 from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, FailureSite, Observations, Outcome, Verdict
 from pytest_aifuzz.reporting.run import Run
 from pytest_aifuzz.results import known
-from pytest_aifuzz.results.duplicates import distinct, join_duplicates
-from pytest_aifuzz.results.statuses import Statuses
+from pytest_aifuzz.results.findings.duplicates import distinct, join_duplicates
+from pytest_aifuzz.results.findings.statuses import Statuses
 
 CRASH = Failure(Verdict.CRASH, FailureSite(), "ValueError: no", "ValueError at lower: no")
 TYPES = {"float32": "float", "float16": "float16", "float64": "double"}

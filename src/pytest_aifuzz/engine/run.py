@@ -14,9 +14,9 @@ from ..core.settings import Selection
 from ..core.target import FuzzTarget
 from ..coverage.tracker import CoverageTracker
 from ..results.corpus import Corpus
+from ..results.findings.records import DirectoryRecords
+from ..results.findings.store import Store
 from ..results.known import Issue
-from ..results.records import DirectoryRecords
-from ..results.store import Store
 from ..stages import Cases, load_generator
 from ..stages.draw import Stream
 from ..triage.pipeline import Triager

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from ..core.installation.telemetry import switch_off_telemetry
-from ..results.layout import is_stored_code
+from ..results.findings.file_names import is_stored_code
 from . import declarations, hookspecs
 from .fixtures import case, compiler
 

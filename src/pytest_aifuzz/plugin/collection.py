@@ -59,7 +59,7 @@ class Collection:
     def _all_params(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> Iterator[ItemParams]:
         from hypothesis.strategies import SearchStrategy
 
-        from ..results.store import check_writable
+        from ..results.findings.store import check_writable
 
         function = metafunc.function
         if "case" not in inspect.signature(function).parameters:

@@ -22,7 +22,7 @@ class Recording:
     """Each process records for itself, and xdist's workers hand their records to the controller."""
 
     def __init__(self, config: pytest.Config, directory: Path) -> None:
-        from ..results.store import check_writable
+        from ..results.findings.store import check_writable
 
         try:
             require_format("relax")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..core.files import write_atomically
 from ..core.files.default_paths import DIRECTORY, KNOWN
-from .layout import is_result
+from .findings.file_names import is_result
 
 _NAME = ".gitignore"
 _TEXT = """\

@@ -25,7 +25,7 @@ from ..core.finding import SCHEMA as FINDING_SCHEMA
 from ..core.finding import Finding, Stored
 from ..core.messages import printable
 from ..core.outcome import FAILURES
-from .anonymity import anonymous, anonymous_files
+from .findings.anonymity import anonymous, anonymous_files
 from .gitignore import keep_in_git
 
 SCHEMA = 1

@@ -25,11 +25,12 @@ from ..stages.load.archive import InstanceArchive
 from ..stages.low.tir import llm_store
 from ..stages.low.tir.pattern import Pattern
 from ..stages.low.tir.seed import Seed
-from . import corpus, history, index, set_aside
-from .duplicates import Distinct, distinct
-from .layout import finding_files
-from .statuses import Statuses
-from .store import Store, load_case
+from . import corpus, history, set_aside
+from .findings import index
+from .findings.duplicates import Distinct, distinct
+from .findings.file_names import finding_files
+from .findings.statuses import Statuses
+from .findings.store import Store, load_case
 
 
 def _read(path: Path, limit: int) -> bytes:

@@ -14,9 +14,10 @@ from ..core.finding import Stored
 from ..reporting.exhibit import Exhibit, by_urgency, headline
 from ..reporting.report import Entry, Report
 from ..reporting.totals import joined, joined_entries
-from . import index, known
-from .duplicates import Distinct
-from .statuses import Statuses
+from . import known
+from .findings import index
+from .findings.duplicates import Distinct
+from .findings.statuses import Statuses
 
 
 @dataclass

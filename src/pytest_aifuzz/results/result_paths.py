@@ -13,8 +13,9 @@ from ..core.files import link_on_the_way
 from ..core.files.default_paths import DIRECTORY
 from ..core.finding import Stored
 from ..reporting.report import Report, read_runs
-from . import history, index
-from .layout import finding_files
+from . import history
+from .findings import index
+from .findings.file_names import finding_files
 
 #: A result directory has at least one of these.
 _MEMBERS = ("findings", "search", "patterns", "low", "corpus", history.FILE)

@@ -17,10 +17,10 @@ from ..reporting.description import program_text
 from ..reporting.exhibit import Exhibit
 from ..reporting.report import Report
 from ..reporting.reproducer import rootdir_in
-from .anonymity import shareable
-from .layout import SOURCE_FILE
+from .findings.anonymity import shareable
+from .findings.file_names import SOURCE_FILE
+from .findings.store import load_case
 from .overview import Results
-from .store import load_case
 
 MAX_SCRIPT_BYTES = 2**17
 

@@ -76,7 +76,7 @@ def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, Any]:
-    from ...results.finding_files import title
+    from ...results.findings.contents import title
     from ...triage.dismissals import disputed
     from ...triage.labels import label
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from ...core import registry
 from ...core.errors import UsageError
 from ...core.units import counted
-from ...results import index, known, shipped_bugs
+from ...results import known, shipped_bugs
+from ...results.findings import index
 from .. import arguments
 from ..status import Status
 from ..warnings import print_problems
@@ -65,7 +66,7 @@ def _export(options: argparse.Namespace) -> Status:
 
 
 def _add(options: argparse.Namespace) -> Status:
-    from ...results.store import case_files, load_case
+    from ...results.findings.store import case_files, load_case
 
     if options.all == bool(options.findings):
         raise UsageError("name the findings to add, or pass --all")

@@ -26,7 +26,7 @@ from ...llm.local import Local
 from ...llm.manuals import Manuals
 from ...programs.aside import Aside
 from ...programs.relax.registry import operators
-from ...results.store import check_writable
+from ...results.findings.store import check_writable
 from ...stages.low.tir import llm_store, shipped
 from ...stages.low.tir.llm_store import Mutant
 from ...stages.low.tir.pattern import Pattern

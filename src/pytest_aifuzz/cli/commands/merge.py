@@ -36,8 +36,8 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Status:
     from filelock import FileLock
 
+    from ...results.findings.store import check_writable
     from ...results.result_paths import Sources
-    from ...results.store import check_writable
 
     issues, sources = arguments.issues(options), Sources(options.sources)
     if not sources.directories and not sources.runs:
@@ -59,9 +59,9 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
     from ...reporting import output, tables
     from ...reporting.escaping import one_line
     from ...reporting.report import read_runs
+    from ...results.findings.statuses import Statuses
     from ...results.merging import Merger
     from ...results.overview import Results
-    from ...results.statuses import Statuses
 
     merger, target = Merger(sources.directories, out), options.report or options.out / "report.json"
     found, earlier, unreadable = sources.findings(), [], []

@@ -51,7 +51,7 @@ def run(options: argparse.Namespace) -> Status:
     if options.library.strip().casefold() == mine_models.COMPILER:
         return mine_models.run(options)
     from ...mining import test_suites
-    from ...results.store import check_writable
+    from ...results.findings.store import check_writable
 
     library = choose("library", options.library, _LIBRARIES)
     require_format("relax" if library == "tvm" else library)

@@ -28,7 +28,7 @@ def _runner(limits: Limits) -> Iterator[Runner]:
 def run(options: argparse.Namespace) -> Status:
     from ...mining import models
     from ...programs.onnx.storage import find_models
-    from ...results.store import check_writable
+    from ...results.findings.store import check_writable
     from ...stages.high import mined
 
     jobs, timeout = parse_count(options.jobs), parse_duration(options.timeout)

@@ -12,7 +12,7 @@ from ...core.errors import HarnessError, UsageError
 from ...core.files import seen_from
 from ...core.finding import Stored
 from ...core.settings import Limits
-from ...results import index
+from ...results.findings import index
 from .. import arguments
 from ..status import Status
 from ..warnings import print_problems
@@ -66,7 +66,7 @@ def _from_here(stored: Stored) -> tuple[str, ...]:
 
 def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
     from ...engine.isolated_compiler import isolated
-    from ...results.store import load_case
+    from ...results.findings.store import load_case
     from ...triage.investigation import rerun
 
     finding = stored.finding

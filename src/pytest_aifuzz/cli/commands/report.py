@@ -33,10 +33,10 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Status:
     from ...results import write_reports
-    from ...results.duplicates import distinct
+    from ...results.findings.duplicates import distinct
+    from ...results.findings.statuses import Statuses
     from ...results.overview import Results
     from ...results.result_paths import Sources
-    from ...results.statuses import Statuses
 
     paths = [*options.sources, *options.dir]
     if not paths and not _DIRECTORY.exists():

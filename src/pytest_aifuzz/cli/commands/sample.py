@@ -34,7 +34,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    from ...results.store import case_files
+    from ...results.findings.store import case_files
     from ...stages.draw import Stream
 
     stage = choose("stage", options.stage, STAGES)

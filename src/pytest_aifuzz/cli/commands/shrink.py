@@ -12,7 +12,7 @@ from ...core.messages import printable
 from ...core.run_options import RunOptions
 from ...core.settings import Limits
 from ...core.units import parse_duration
-from ...results import index
+from ...results.findings import index
 from .. import arguments, cases
 from ..status import Status
 
@@ -32,7 +32,7 @@ def run(options: argparse.Namespace) -> Status:
     from ...engine.isolated_compiler import compiler_engine
     from ...oracles import verdicts
     from ...reporting.description import describe
-    from ...results.store import check_writable, load_case
+    from ...results.findings.store import check_writable, load_case
 
     budget, directory = parse_duration(options.budget), options.dir.absolute()
     check_writable(directory)

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from ...core.errors import UsageError
 from ...core.messages import clip, first_line
-from ...results import index, shipped_bugs
+from ...results import shipped_bugs
+from ...results.findings import index
 from .. import declarations
 from ..options import Options
 from ..outcomes import Ended, ending_of
@@ -106,7 +107,7 @@ class Ending:
 
     def _adopt_unreported_findings(self) -> None:
         """List the findings that an item had saved, and was still shrinking when it was cut short."""
-        from ...results.statuses import Statuses
+        from ...results.findings.statuses import Statuses
 
         run, run_config = self._coordinator.run, self._controller.run_config
         listed = {*run.findings, *run.covered, *(stored.finding.id for stored in run_config.saved)}

@@ -12,7 +12,8 @@ from ...core.errors import UsageError
 from ...core.messages import printable
 from ...core.shards import Shard
 from ...reporting.run import Run
-from ...results import history, index, known
+from ...results import history, known
+from ...results.findings import index
 from ..collection import USAGE
 from ..distributed.coordinator import Coordinator
 from ..distributed.link import ControllerPaths, RunConfig

@@ -106,7 +106,7 @@ class Coordinator:
 
     def _list_finding(self, event: FindingListed) -> None:
         """Announce a finding that is new to the run, and join it with those that are the same bug."""
-        from ...results.duplicates import join_duplicates
+        from ...results.findings.duplicates import join_duplicates
 
         run, finding = self.run, event.stored.finding
         if finding.id in run.covered:

@@ -14,8 +14,8 @@ import msgspec
 
 from ...core.errors import UsageError
 from ...core.files import discard, write_atomically, write_folder
-from ...results.index import folders, read_finding
-from ...results.layout import finding_files
+from ...results.findings.file_names import finding_files
+from ...results.findings.index import folders, read_finding
 
 #: What the cases are made from. It goes to a worker once, before collection.
 _SOURCES = ("patterns/*.jsonl", "corpus/*.zip", "low/*.jsonl")

@@ -8,10 +8,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ..core.case import Case, definition
-from ..core.files.private_paths import without_paths
-from ..core.finding import Finding
-from ..core.format import format_of, load_format
+from ...core.case import Case, definition
+from ...core.files.private_paths import without_paths
+from ...core.finding import Finding
+from ...core.format import format_of, load_format
 
 
 def for_saving(finding: Finding, foreign: bool = False) -> Finding:

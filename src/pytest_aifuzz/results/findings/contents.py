@@ -6,17 +6,17 @@ import hashlib
 import platform
 from importlib import metadata
 
-from ..core.case import Array
-from ..core.files.private_paths import without_paths
-from ..core.finding import Finding, Signature
-from ..core.format import format_of
-from ..core.outcome import Verdict
-from ..core.target import FuzzTarget
-from ..oracles.numerics import Bounds
-from ..oracles.outputs import allowed
-from ..reporting import description, reproducer
-from ..triage.investigation import Investigation
-from ..triage.labels import label
+from ...core.case import Array
+from ...core.files.private_paths import without_paths
+from ...core.finding import Finding, Signature
+from ...core.format import format_of
+from ...core.outcome import Verdict
+from ...core.target import FuzzTarget
+from ...oracles.numerics import Bounds
+from ...oracles.outputs import allowed
+from ...reporting import description, reproducer
+from ...triage.investigation import Investigation
+from ...triage.labels import label
 from .anonymity import anonymous_case, for_saving, shareable
 from .store import case_files
 

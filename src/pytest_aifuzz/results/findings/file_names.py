@@ -28,7 +28,7 @@ _RESULT = re.compile(
 @cache
 def program_files() -> frozenset[str]:
     """Return the names that a program's file has in the installed formats."""
-    from ..core.installation.formats import format_entries
+    from ...core.installation.formats import format_entries
 
     return frozenset(entry.filename for entry in format_entries().values())
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.errors import UsageError
-from ..core.files.versioned import Versioned
-from ..core.finding import SCHEMA, Finding, Stored
+from ...core.errors import UsageError
+from ...core.files.versioned import Versioned
+from ...core.finding import SCHEMA, Finding, Stored
 
 _MAX_BYTES = 4 * 2**20
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.finding import Finding, Signature, Stored
-from ..reporting.run import Run
-from ..triage.identity import Bug, same_bug
-from .layout import program_files
+from ...core.finding import Finding, Signature, Stored
+from ...reporting.run import Run
+from ...triage.identity import Bug, same_bug
+from .file_names import program_files
 from .statuses import Statuses
 
 

@@ -7,13 +7,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from ..core import notices
-from ..core.case import Case
-from ..core.finding import Finding, Stored
-from ..core.target import FuzzTarget
-from ..triage.investigation import Investigation
-from . import known, shipped_bugs
-from .finding_files import record
+from ...core import notices
+from ...core.case import Case
+from ...core.finding import Finding, Stored
+from ...core.target import FuzzTarget
+from ...triage.investigation import Investigation
+from .. import known, shipped_bugs
+from .contents import record
 from .store import Store, load_case
 
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core.errors import UsageError
-from ..core.finding import Finding, Signature
-from ..core.format import format_of
-from ..reporting.report import Report
-from ..triage.identity import Bug, same_bug
-from . import known
+from ...core.errors import UsageError
+from ...core.finding import Finding, Signature
+from ...core.format import format_of
+from ...reporting.report import Report
+from ...triage.identity import Bug, same_bug
+from .. import known
 
 
 class Status(NamedTuple):
@@ -77,7 +77,7 @@ class Statuses:
 
 def _would_trigger(issue: known.Issue, bug: Bug) -> bool:
     """For an issue with no trigger on record: whether its case has the bug's label, kind of data and rare needs."""
-    from ..triage.needs import meeting, properties_of
+    from ...triage.needs import meeting, properties_of
     from .store import load_case
 
     stored = known.unpack(issue)

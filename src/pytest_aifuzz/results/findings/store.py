@@ -10,15 +10,15 @@ from pathlib import Path
 
 import msgspec
 
-from ..core.arrays import npz_bytes, read_npz
-from ..core.case import Case, definition
-from ..core.errors import UsageError
-from ..core.files import discard, write_folder
-from ..core.finding import Finding, Stored
-from ..core.format import format_of, load_format
-from .gitignore import ignore_results
+from ...core.arrays import npz_bytes, read_npz
+from ...core.case import Case, definition
+from ...core.errors import UsageError
+from ...core.files import discard, write_folder
+from ...core.finding import Finding, Stored
+from ...core.format import format_of, load_format
+from ..gitignore import ignore_results
+from .file_names import SOURCE_FILE
 from .index import folders, read_finding
-from .layout import SOURCE_FILE
 
 
 def check_writable(directory: Path) -> None:

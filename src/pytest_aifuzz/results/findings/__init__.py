@@ -1,0 +1,1 @@
+"""Saved findings: their folders, how they are read and written, and which of them are one bug."""
