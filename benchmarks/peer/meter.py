@@ -22,7 +22,7 @@ from pytest_aifuzz.coverage.signals import Feedback
 from pytest_aifuzz.engine.policies.policy import Policy
 from pytest_aifuzz.engine.run import Engine
 from pytest_aifuzz.isolation.runners import Isolated
-from pytest_aifuzz.programs.onnx import storage
+from pytest_aifuzz.programs.onnx.user_models import storage
 
 START = time.monotonic()
 #: Shared with the children: the seconds inside the compiler, and when the call in progress began.

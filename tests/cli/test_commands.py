@@ -13,7 +13,7 @@ from folders import TESTS
 from models import case_of, long_model
 
 from pytest_aifuzz.cli import main
-from pytest_aifuzz.programs.onnx import storage
+from pytest_aifuzz.programs.onnx.user_models import storage
 
 CASES = TESTS / "cases"
 RELU_CLIP = CASES / "ort_relu_clip_f64.onnxtxt"

@@ -98,7 +98,7 @@ def test_check_names_the_first_operator_that_fails_and_takes_tolerances(command,
 @pytest.mark.needs("onnxruntime", "openvino")
 def test_compilers_that_agree_against_the_reference_give_a_disputed_finding(project, command):
     project.pytester.makeconftest("""
-    from pytest_aifuzz.programs.onnx.corrections import CORRECTIONS
+    from pytest_aifuzz.programs.onnx.reference.corrections import CORRECTIONS
     CORRECTIONS["Abs"] = lambda opset, x: abs(x) + 1
     """)
     project.write("""

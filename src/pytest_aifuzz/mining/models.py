@@ -22,8 +22,9 @@ from ..core.outcome import Outcome, Verdict
 from ..core.run_options import Runner, RunOptions
 from ..core.settings import Limits
 from ..core.units import format_duration
-from ..programs.onnx import drawing, reducers, storage
-from ..programs.onnx.graph import Graph
+from ..programs.onnx.graph.graph import Graph
+from ..programs.onnx.reduction import reducers
+from ..programs.onnx.user_models import drawing, storage
 from ..stages.high.mined import Mined
 from ..stages.high.onnx.library import spliceable
 from ..triage.shrink import Shrinker, Stop

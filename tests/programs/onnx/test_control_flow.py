@@ -14,9 +14,9 @@ from pytest_aifuzz.core.outcome import Failed, Verdict
 from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.engine.isolated_compiler import isolated
-from pytest_aifuzz.programs.onnx.builder import Builder
-from pytest_aifuzz.programs.onnx.control import everywhere
-from pytest_aifuzz.programs.onnx.graph import Graph, evaluated
+from pytest_aifuzz.programs.onnx.generation.builder import Builder
+from pytest_aifuzz.programs.onnx.graph.graph import Graph, evaluated
+from pytest_aifuzz.programs.onnx.nodes.control import everywhere
 from pytest_aifuzz.stages.high.onnx.wrap_in_control_flow import enclosed
 from pytest_aifuzz.triage.shrink import Shrinker
 

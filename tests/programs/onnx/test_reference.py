@@ -11,7 +11,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 import aifuzz
 from pytest_aifuzz.core.errors import Unevaluable
-from pytest_aifuzz.programs.onnx.corrections import CORRECTIONS
+from pytest_aifuzz.programs.onnx.reference.corrections import CORRECTIONS
 
 
 def test_corrections_agree_with_the_node_cases_of_onnx():

@@ -27,7 +27,7 @@ def _runner(limits: Limits) -> Iterator[Runner]:
 
 def run(options: argparse.Namespace) -> Status:
     from ...mining import models
-    from ...programs.onnx.storage import find_models
+    from ...programs.onnx.user_models.storage import find_models
     from ...results.findings.store import check_writable
     from ...stages.high import mined
 

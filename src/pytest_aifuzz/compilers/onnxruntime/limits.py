@@ -12,7 +12,7 @@ from ...core.context import RunContext
 from ...core.errors import Unevaluable, Unsupported
 from ...core.outcome import Failed, FailureSite, Tolerance
 from ...oracles.outputs import compare
-from ...programs.onnx import saturation
+from ...programs.onnx.judging import saturation
 
 SATURATED_PRODUCTS = "on this processor, products of uint8 and int8 are added in 16 bits, and saturate"
 

@@ -20,27 +20,19 @@ from ...core.format.properties import Property, Substitute
 from ...core.format.reductions import Reducer, Reduction
 from ...core.format.reference import Latitude, Undefined
 from ...core.format.storage import Drawn, InputSpec
-from . import (
-    adoption,
-    declarations,
-    jitter,
-    latitude,
-    notes,
-    properties,
-    reducers,
-    reference,
-    standard,
-    storage,
-    substitution,
-    text,
-)
-from .control import everywhere
-from .diagram import diagram
-from .graph import Graph, evaluated
-from .node import CONTROL, Node, attributes_of, schema
-from .reference import kernel
-from .structure import require_existing_opsets, require_same_interface, structure
-from .value_classes import value_class
+from .graph.graph import Graph, evaluated
+from .graph.validation import validate
+from .judging import jitter, latitude, standard
+from .nodes.control import everywhere
+from .nodes.node import CONTROL, Node, attributes_of, schema
+from .printing import text
+from .printing.diagram import diagram
+from .reduction import properties, reducers, substitution
+from .reduction.value_classes import value_class
+from .reference import kernels
+from .reference.kernels import kernel
+from .user_models import adoption, declarations, notes, storage
+from .user_models.structure import require_existing_opsets, require_same_interface, structure
 
 #: Operators that compilers import with the code of another.
 _FAMILIES = {"CastLike": "Cast", "GRU": "RNN", "LSTM": "RNN", "LpPool": "AveragePool"}
@@ -67,7 +59,7 @@ class Onnx(Format):
 
     runtime = "onnxruntime"
     borrows_nodes = True
-    reference_modules = (reference, jitter)
+    reference_modules = (kernels, jitter)
 
     def cut(self, case: Case) -> Reduction:
         return reducers.cut(case)
@@ -144,7 +136,7 @@ class Onnx(Format):
         return storage.read(path)
 
     def validate(self, program: object) -> None:
-        storage.validate(program)
+        validate(program)
         assert isinstance(program, onnx.ModelProto)
         require_existing_opsets(program)
 

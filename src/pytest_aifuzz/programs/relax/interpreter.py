@@ -11,8 +11,8 @@ import numpy as np
 from ...core.arrays import unpack
 from ...core.case import Array
 from ...core.errors import Unevaluable
-from ..onnx.reference import is_half
-from ..onnx.semantics import CASTS, EXACT
+from ..onnx.reference.kernels import is_half
+from ..onnx.reference.semantics import CASTS, EXACT
 from ..tir import interpreter as tir
 from ..tir import trees
 from ..tir.memory import Undefined

@@ -12,10 +12,10 @@ from ...core.arrays import epsilon, is_float
 from ...core.case import Array
 from ...core.errors import Unevaluable
 from ...core.format.reference import Undefined
-from ..onnx.noise import NOISE, Noise
-from ..onnx.reference import Kernel
-from ..onnx.semantics import CASTS, EXACT, EXACT_OPERANDS
-from ..onnx.undefined import ambiguity, trap
+from ..onnx.judging.noise import NOISE, Noise
+from ..onnx.reference.kernels import Kernel
+from ..onnx.reference.semantics import CASTS, EXACT, EXACT_OPERANDS
+from ..onnx.reference.undefined import ambiguity, trap
 from ..tir.nodes import Arith, variables
 from ..tir.scalars import evaluate
 from .interpreter import (

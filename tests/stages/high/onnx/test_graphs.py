@@ -14,8 +14,8 @@ import aifuzz
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.programs.onnx.builder import Builder, Invalid
-from pytest_aifuzz.programs.onnx.node import Node
+from pytest_aifuzz.programs.onnx.generation.builder import Builder, Invalid
+from pytest_aifuzz.programs.onnx.nodes.node import Node
 from pytest_aifuzz.programs.onnx.operators import OPERATORS
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
@@ -87,7 +87,7 @@ def test_each_operator_can_be_asked_for_alone(op):
 )
 def test_a_huge_result_is_refused_before_it_is_computed(op, operands, monkeypatch):
     monkeypatch.setattr(
-        "pytest_aifuzz.programs.onnx.reference.Kernel.run", lambda *_: pytest.fail("it was computed")
+        "pytest_aifuzz.programs.onnx.reference.kernels.Kernel.run", lambda *_: pytest.fail("it was computed")
     )
     builder = Builder(random.Random(0), 17, Selection())
     with pytest.raises(Invalid):

@@ -18,8 +18,8 @@ from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.oracles.verdicts import judge
-from pytest_aifuzz.programs.onnx.builder import Builder
-from pytest_aifuzz.programs.onnx.seeds import OPSETS
+from pytest_aifuzz.programs.onnx.generation.builder import Builder
+from pytest_aifuzz.programs.onnx.generation.seeds import OPSETS
 from pytest_aifuzz.stages.high.onnx.patterns import PATTERNS, instantiate
 
 #: OpenVINO takes ten times as long to compile.

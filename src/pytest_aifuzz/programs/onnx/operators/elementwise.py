@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder, Invalid, Value
-from ..graph import element_type
-from ..node import FLOATS
+from ..generation.builder import Builder, Invalid, Value
+from ..nodes.node import FLOATS, element_type
 from .table import operator
 
 ATTRIBUTES: dict[str, dict[str, tuple[Any, ...]]] = {

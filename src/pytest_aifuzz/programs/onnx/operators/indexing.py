@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from ....core.case import Array
-from ..builder import Builder, Value
-from .computed_operands import steering
+from ..generation.builder import Builder, Value
+from .common.computed_operands import steering
 from .table import operator
 
 _FAR = 2**63 - 1

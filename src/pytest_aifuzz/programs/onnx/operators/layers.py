@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..builder import Builder, Invalid, Value
+from ..generation.builder import Builder, Invalid, Value
 from .table import operator
 
 _EPSILONS = (None, 1e-5, 1e-3, 0.1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..builder import Builder
+from ..generation.builder import Builder
 from .table import operator
 
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from onnx import numpy_helper
 
-from ..builder import Builder
-from ..graph import element_type
-from .computed_operands import steering
+from ..generation.builder import Builder
+from ..nodes.node import element_type
+from .common.computed_operands import steering
 from .table import operator
 
 

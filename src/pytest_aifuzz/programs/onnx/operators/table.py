@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ..builder import Builder
+from ..generation.builder import Builder
 
 Build = Callable[[Builder, str], object]
 B = TypeVar("B", bound=Build)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from ....core.case import Aim, Case
 from ....core.custom import Pattern, Seed, unusable
 from ....core.errors import InvalidProgram, Unevaluable
-from ....programs.onnx import storage
+from ....programs.onnx.graph.validation import validate
+from ....programs.onnx.user_models import storage
 from .library import Entry, Fixed, Piece, spliceable
 
 
@@ -16,7 +17,7 @@ def entry(given: Pattern | Seed) -> Entry:
         program, inputs = program.program, program.inputs
     try:
         model = storage.from_text(program) if isinstance(program, str) else program
-        storage.validate(model)
+        validate(model)
         graph = spliceable(storage.bind(model, inputs, given.name))
         if not graph.nodes:
             raise InvalidProgram("it has no operator")

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from ....core.case import Aim, Case, aim_of, with_aim
 from ....core.errors import UsageError
 from ....core.settings import Selection
-from ....programs.onnx import reducers
-from ....programs.onnx.node import DTYPES
+from ....programs.onnx.nodes.node import DTYPES
 from ....programs.onnx.operators import OPERATORS
+from ....programs.onnx.reduction import reducers
 from ... import Generator, custom
 from .. import mined
 from .custom import entry

@@ -14,9 +14,12 @@ from ....core.arrays import unpack
 from ....core.case import Aim, Case, RecordedPattern
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
 from ....core.settings import Selection
-from ....programs.onnx import seeds, storage, versions
-from ....programs.onnx.builder import Builder, Invalid
-from ....programs.onnx.graph import Graph
+from ....programs.onnx.generation import seeds
+from ....programs.onnx.generation.builder import Builder, Invalid
+from ....programs.onnx.graph import versions
+from ....programs.onnx.graph.graph import Graph
+from ....programs.onnx.graph.validation import validate
+from ....programs.onnx.user_models import storage
 from .. import mined
 from . import mutants
 from .patterns import PATTERNS, Pattern, instantiate
@@ -141,7 +144,7 @@ class _Mined:
         record = self._record
         try:
             model = onnx.ModelProto.FromString(record.program)
-            storage.validate(model)
+            validate(model)
             inputs = {name: unpack(packed) for name, packed in record.inputs.items()}
             case = storage.bind(model, inputs or None, record.origin)
             graph = spliceable(case)

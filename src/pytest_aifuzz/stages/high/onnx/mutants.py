@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.errors import InvalidProgram, Unevaluable
-from ....programs.onnx import mutable_operands
-from ....programs.onnx.builder import Builder, Invalid
-from ....programs.onnx.graph import Graph
-from ....programs.onnx.node import Node, schema
-from ....programs.onnx.storage import validate
+from ....programs.onnx.generation.builder import Builder, Invalid
+from ....programs.onnx.graph import mutable_operands
+from ....programs.onnx.graph.graph import Graph
+from ....programs.onnx.graph.validation import validate
+from ....programs.onnx.nodes.node import Node, schema
 
 #: For these, the reference refuses every value of a steering operand that the standard does.
 _FREELY_STEERED = ("Clip", "Expand", "Pad", "Range", "Reshape")

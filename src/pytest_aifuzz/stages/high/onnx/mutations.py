@@ -12,19 +12,21 @@ from onnx import helper, numpy_helper
 from ....core.case import Array
 from ....core.errors import Unevaluable
 from ....programs import changes
-from ....programs.onnx import mutable_operands, seeds, versions
-from ....programs.onnx.builder import Builder, Invalid, Value
-from ....programs.onnx.graph import Graph, element_type
-from ....programs.onnx.node import (
+from ....programs.onnx.generation import seeds
+from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.graph import mutable_operands, versions
+from ....programs.onnx.graph.graph import Graph
+from ....programs.onnx.nodes.node import (
     FLOATS,
     Node,
     attributes_of,
     defaults,
+    element_type,
     encode_attributes,
     operand_dtypes,
     with_attribute,
 )
-from ....programs.onnx.operators.computed_operands import computed
+from ....programs.onnx.operators.common.computed_operands import computed
 from . import mutants
 
 T = TypeVar("T")

@@ -13,12 +13,14 @@ from onnx import helper, numpy_helper
 from ....core import notices
 from ....core.case import Array
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
-from ....programs.onnx import mutable_operands, storage, versions
-from ....programs.onnx.builder import Builder, Invalid, Value
-from ....programs.onnx.graph import Graph
-from ....programs.onnx.node import DTYPES, FLOATS, Node, attributes_of, with_attribute
+from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.graph import mutable_operands, versions
+from ....programs.onnx.graph.graph import Graph
+from ....programs.onnx.graph.validation import validate
+from ....programs.onnx.nodes.node import DTYPES, FLOATS, Node, attributes_of, with_attribute
 from ....programs.onnx.operators import OPERATORS
-from ....programs.onnx.tensors import Shape
+from ....programs.onnx.operators.common.tensors import Shape
+from ....programs.onnx.user_models import storage
 from . import mutants
 
 BUNDLED = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -102,11 +104,11 @@ def _strip(model: onnx.ModelProto) -> dict[str, Array]:
 
 
 def _read(path: Path) -> _Outline:
-    model = storage.skip_baseline(path, MAX_BYTES)
+    model = storage.read_unchecked(path, MAX_BYTES)
     weights = {tensor.name for tensor in model.graph.initializer}
     variable = {info.name for info in model.graph.input} - weights
     small = _strip(model)
-    storage.validate(model, types=False)
+    validate(model, types=False)
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     types = {name: (x.dtype.name, x.shape) for name, x in small.items()}
     for info in (*inferred.input, *inferred.value_info):

@@ -11,12 +11,14 @@ from ....core.case import Aim, Case, RecordedPattern, aim_of, with_aim
 from ....core.errors import Unevaluable
 from ....core.settings import Selection
 from ....programs import changes
-from ....programs.onnx import bodies, mutable_operands, reducers, seeds
-from ....programs.onnx.builder import Builder, Invalid, Value
-from ....programs.onnx.control import everywhere
-from ....programs.onnx.graph import Graph, evaluated, symbolic_type
-from ....programs.onnx.node import schema
-from ....programs.onnx.quiet import quiet
+from ....programs.onnx.generation import seeds
+from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.graph import mutable_operands
+from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
+from ....programs.onnx.nodes.control import everywhere
+from ....programs.onnx.nodes.node import schema
+from ....programs.onnx.reduction import bodies, reducers
+from ....programs.onnx.reference.quiet import quiet
 from . import mutants
 from .library import Entry, Library, Piece
 from .mutations import MUTATIONS, mutated

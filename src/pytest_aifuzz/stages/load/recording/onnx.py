@@ -17,9 +17,10 @@ from ....core.arrays import pack, strings_as_objects
 from ....core.case import Case
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
 from ....core.files.spool import Spool
-from ....programs.onnx import reducers, storage
-from ....programs.onnx.graph import Graph, evaluated
-from ....programs.onnx.reference import kernel
+from ....programs.onnx.graph.graph import Graph, evaluated
+from ....programs.onnx.reduction import reducers
+from ....programs.onnx.reference.kernels import kernel
+from ....programs.onnx.user_models import storage
 from ..instance import EXTRA, Instance, data_dtypes, identify, keep, subspace, tensor_subspaces
 from .sequences import with_tensors_only
 

@@ -10,9 +10,9 @@ import onnx
 
 from ....core.case import Case
 from ....core.errors import Unevaluable
-from ....programs.onnx.graph import Graph
-from ....programs.onnx.node import Node
-from ....programs.onnx.storage import validate
+from ....programs.onnx.graph.graph import Graph
+from ....programs.onnx.graph.validation import validate
+from ....programs.onnx.nodes.node import Node
 
 
 def with_tensors_only(model: onnx.ModelProto, feed: Mapping[str, Any]) -> Case:

@@ -14,10 +14,10 @@ from ....core.arrays import strings_as_objects, unpack
 from ....core.case import Array, Case
 from ....core.errors import InvalidProgram, Unevaluable
 from ....programs import changes
-from ....programs.onnx import mutable_operands, versions
-from ....programs.onnx.graph import Graph, evaluated, symbolic_type
-from ....programs.onnx.node import DTYPES, attributes_of, schema, with_attribute
-from ....programs.onnx.storage import validate
+from ....programs.onnx.graph import mutable_operands, versions
+from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
+from ....programs.onnx.graph.validation import validate
+from ....programs.onnx.nodes.node import DTYPES, attributes_of, schema, with_attribute
 from ..instance import Instance, data_dtypes
 from . import Context
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from .....programs.onnx.builder import Value
+from .....programs.onnx.generation.builder import Value
 from .....programs.onnx.operators import elementwise
 from .template import NUMBERS, Template, pattern
 

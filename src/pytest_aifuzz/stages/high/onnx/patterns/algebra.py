@@ -6,10 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from .....programs.onnx.builder import Value
-from .....programs.onnx.graph import element_type
-from .....programs.onnx.node import DTYPES, FLOATS
-from .....programs.onnx.seeds import grow
+from .....programs.onnx.generation.builder import Value
+from .....programs.onnx.generation.seeds import grow
+from .....programs.onnx.nodes.node import DTYPES, FLOATS, element_type
 from .template import NUMBERS, Template, pattern
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .....programs.onnx.builder import Value
+from .....programs.onnx.generation.builder import Value
 from .template import Template, pattern
 
 _FLOAT = ("float32",)

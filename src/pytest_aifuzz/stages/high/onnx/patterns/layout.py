@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from .....programs.onnx.builder import Invalid, Value
-from .....programs.onnx.graph import element_type
+from .....programs.onnx.generation.builder import Invalid, Value
+from .....programs.onnx.generation.seeds import grow
+from .....programs.onnx.nodes.node import element_type
 from .....programs.onnx.operators import layers
-from .....programs.onnx.seeds import grow
 from .template import NUMBERS, Template, pattern
 
 _NAMING_AXES = (

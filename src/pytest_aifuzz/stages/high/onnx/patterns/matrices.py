@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .....programs.onnx.builder import Value
+from .....programs.onnx.generation.builder import Value
 from .....programs.onnx.operators import layers
 from .activations import activation
 from .template import NUMBERS, Template, pattern

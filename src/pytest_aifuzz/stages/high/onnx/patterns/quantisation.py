@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .....programs.onnx.builder import Invalid, Value
+from .....programs.onnx.generation.builder import Invalid, Value
+from .....programs.onnx.generation.seeds import grow
 from .....programs.onnx.operators import elementwise, layers
-from .....programs.onnx.seeds import grow
 from .template import Template, pattern
 
 _FLOAT = ("float32",)

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from .....programs.onnx.builder import Builder, Invalid, Value
-from .....programs.onnx.graph import Graph, element_type
-from .....programs.onnx.node import FLOATS, Node, encode_attributes
-from .....programs.onnx.tensors import Shape
+from .....programs.onnx.generation.builder import Builder, Invalid, Value
+from .....programs.onnx.graph.graph import Graph
+from .....programs.onnx.nodes.node import FLOATS, Node, element_type, encode_attributes
+from .....programs.onnx.operators.common.tensors import Shape
 
 NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
 #: The share of instances that may stray. The others keep to what their target accepts.

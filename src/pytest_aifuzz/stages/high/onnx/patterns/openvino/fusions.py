@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ......programs.onnx.builder import Value
+from ......programs.onnx.generation.builder import Value
 from ......programs.onnx.operators import elementwise, layers
 from .. import template
 from ..template import NUMBERS, Template

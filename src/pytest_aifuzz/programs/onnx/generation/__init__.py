@@ -1,0 +1,1 @@
+"""Builds random graphs that are valid and have one right answer."""

@@ -1,0 +1,202 @@
+"""A graph that knows the value of every tensor in it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import onnx
+from onnx import helper, inliner, numpy_helper
+
+from ....core.case import Array, Case
+from ....core.errors import Unevaluable
+from ....core.format.reference import Undefined
+from ..nodes.control import Decision, Unrolling
+from ..nodes.node import Node, element_type
+from ..reference.kernels import Opsets, evaluate, kernel, operands_of, results_of
+from ..reference.quiet import quiet
+from ..reference.rules import lacks_an_output
+from ..reference.undefined import ambiguity, trap
+
+
+@dataclass
+class Graph:
+    opsets: Opsets
+    nodes: list[Node] = field(default_factory=list)
+    inputs: dict[str, Array] = field(default_factory=dict)
+    constants: dict[str, Array] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    #: Every tensor that has been computed, inputs and constants too.
+    values: dict[str, Array] = field(default_factory=dict)
+    #: Types that a model declared with symbolic extents, which static ones must not replace.
+    symbolic: dict[str, onnx.TypeProto] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, case: Case) -> Graph:
+        """Only the inputs and constants have values until `evaluate` is called."""
+        model = inliner.inline_local_functions(case.program) if case.program.functions else case.program
+        graph = model.graph
+        if graph.sparse_initializer:
+            raise Unevaluable("the reference cannot read sparse initializers")
+        constants = {t.name: numpy_helper.to_array(t) for t in graph.initializer if t.name not in case.inputs}
+        return cls(
+            tuple(("" if o.domain == "ai.onnx" else o.domain, o.version) for o in model.opset_import),
+            [Node.of(node) for node in graph.node],
+            dict(case.inputs),
+            constants,
+            [output.name for output in graph.output],
+            {**constants, **case.inputs},
+            {
+                v.name: v.type
+                for v in (*graph.input, *graph.output)
+                if not all(d.HasField("dim_value") for d in v.type.tensor_type.shape.dim)
+            },
+        )
+
+    @property
+    def opset(self) -> int:
+        return dict(self.opsets).get("", 1)
+
+    def copy(self) -> Graph:
+        return replace(
+            self,
+            nodes=list(self.nodes),
+            inputs=dict(self.inputs),
+            constants=dict(self.constants),
+            outputs=list(self.outputs),
+            values=dict(self.values),
+        )
+
+    def evaluate(self) -> Graph:
+        self.values = {**self.constants, **self.inputs}
+        evaluate(self.nodes, self.values, self.opsets)
+        return self
+
+    def unrolled(self, forced: Sequence[int] = ()) -> tuple[Graph, list[Decision]]:
+        """An evaluated graph with the nodes that run in place of its control flow, and what decided on them."""
+        if not any(node.nested for node in self.nodes):
+            return self, []
+        flat = replace(self.copy(), values={**self.constants, **self.inputs})
+        unrolling = Unrolling(flat.values, self.opset, forced)
+        flat.nodes = evaluate(unrolling.plain(self.nodes), flat.values, self.opsets)
+        flat.constants.update(unrolling.constants)
+        return flat, unrolling.decisions
+
+    @quiet
+    def undefined(self, trusted: bool = False) -> Undefined:
+        """Follow each undefined value to the outputs. Evaluates too, unless the values are `trusted`."""
+        known, self.values = self.values if trusted else {}, {**self.constants, **self.inputs}
+        reasons: dict[str, str] = {}
+        unrolling = Unrolling(self.values, self.opset)
+        for node in unrolling.plain(self.nodes):
+            step, operands = kernel(node, self.opsets), operands_of(node, self.values)
+            if (
+                fatal := trap(step, operands)
+                or lacks_an_output(node)
+                or self._doubtful_operand(node, reasons)
+            ):
+                return Undefined((fatal,) * len(self.outputs), fatal)
+            recorded = trusted and all(name in known for name in node.outputs if name)
+            results = [known.get(name) for name in node.outputs] if recorded else step.run(operands)
+            self.values.update(results_of(node, results))
+            inherited = next((reasons[name] for name in node.reads if name in reasons), "")
+            if reason := inherited or ambiguity(step, operands, results):
+                reasons.update(dict.fromkeys(filter(None, node.outputs), reason))
+        if fatal := next((reasons[name] for name, _ in unrolling.decisions if name in reasons), ""):
+            return Undefined((fatal,) * len(self.outputs), fatal)
+        return Undefined(tuple(reasons.get(name, "") for name in self.outputs))
+
+    def _doubtful_operand(self, node: Node, reasons: dict[str, str]) -> str:
+        """An undefined integer after the first operand may be a divisor, an index or a shape."""
+        if node.op in ("Add", "Sub", "Mul", "Concat", "Where", "Min", "Max"):
+            return ""
+        doubtful = (n for n in node.inputs[1:] if n in reasons and self.values[n].dtype.kind in "iu")
+        return next((reasons[name] for name in doubtful), "")
+
+    def unused(self) -> list[str]:
+        """The first output of each node whose results go nowhere."""
+        read = self._read() - {""}
+        return [next(filter(None, node.outputs)) for node in self.nodes if read.isdisjoint(node.outputs)]
+
+    def prune(self) -> None:
+        """Remove the nodes that no output depends on."""
+        while dead := set(self.unused()):
+            self.nodes = [node for node in self.nodes if dead.isdisjoint(node.outputs)]
+
+    def _read(self) -> set[str]:
+        return {name for node in self.nodes for name in node.reads}.union(self.outputs)
+
+    def to_model(self) -> onnx.ModelProto:
+        """Inputs and constants that nothing reads are left out."""
+        read = self._read()
+        model = onnx.ModelProto(ir_version=_ir_version(self.opsets))
+        for domain, version in self.opsets:
+            model.opset_import.add(domain=domain, version=version)
+        graph = model.graph
+        graph.name = "main"
+        for node in self.nodes:
+            node.write(graph.node.add())
+        for name, array in self.constants.items():
+            if name in read:
+                graph.initializer.append(numpy_helper.from_array(array, name))
+        extents: dict[str, int] = {}
+        for name in filter(read.__contains__, self.inputs):
+            self._declare(graph.input.add(name=name), extents)
+        for name in self.outputs:
+            self._declare(graph.output.add(name=name), extents)
+        return model
+
+    def to_case(self, origin: str) -> Case:
+        read = self._read()
+        inputs = {name: array for name, array in self.inputs.items() if name in read}
+        case = Case(
+            self.to_model(), inputs, expected=[self.values[name] for name in self.outputs], origin=origin
+        )
+        constants = {name: array for name, array in self.constants.items() if name in read}
+        live = {*read, *(name for node in self.nodes for name in node.outputs)}
+        values = {name: value for name, value in self.values.items() if name in live}
+        _EVALUATED[case] = replace(self.copy(), inputs=dict(inputs), constants=constants, values=values)
+        return case
+
+    def _declare(self, info: onnx.ValueInfoProto, extents: dict[str, int]) -> None:
+        """`extents` holds what each symbol stands for. An axis that has come to differ loses its symbol."""
+        array = self.values[info.name]
+        if not isinstance(array, np.ndarray):
+            raise Unevaluable(f"{info.name} is not a tensor")
+        tensor = info.type.tensor_type
+        tensor.elem_type = element_type(array.dtype)
+        tensor.shape.SetInParent()
+        declared = self.symbolic[info.name].tensor_type.shape.dim if info.name in self.symbolic else ()
+        for axis, extent in enumerate(array.shape):
+            if len(declared) == array.ndim and not declared[axis].HasField("dim_value"):
+                symbol = declared[axis].dim_param
+                fits = symbol and extents.setdefault(symbol, extent) == extent
+                tensor.shape.dim.add(dim_param=symbol if fits else None)
+            else:
+                tensor.shape.dim.add(dim_value=extent)
+
+
+_EVALUATED: WeakKeyDictionary[Case, Graph] = WeakKeyDictionary()
+
+
+def evaluated(case: Case) -> Graph:
+    """The graph of `case` with all its values. It is shared, so copy it before changing it."""
+    if case not in _EVALUATED:
+        _EVALUATED[case] = Graph.of(case).evaluate()
+    return _EVALUATED[case]
+
+
+def symbolic_type(x: Array, symbols: dict[int, str] | None = None) -> onnx.TypeProto:
+    """For `Graph.symbolic`: with these symbols by axis, or else with no extent known."""
+    shape = [None if symbols is None else symbols.get(axis, n) for axis, n in enumerate(x.shape)]
+    return helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape)
+
+
+@cache
+def _ir_version(opsets: Opsets) -> int:
+    """The lowest, so that old releases read the model. Before 4, constants had to be inputs too."""
+    imports = [helper.make_opsetid(*opset) for opset in opsets]
+    return max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))

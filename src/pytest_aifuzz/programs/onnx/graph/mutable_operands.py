@@ -1,0 +1,220 @@
+"""What may change in an ONNX node. The reference broadcasts whatever it can, so it cannot be asked."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+import numpy as np
+import onnx
+
+from ..nodes.control import everywhere
+from ..nodes.node import Node, schema
+from ..reference.kernels import kernel
+from .graph import Graph
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+#: Operators that broadcast as NumPy does or have one data operand, and that take any extent, zero too.
+ANY_EXTENT = _names("""
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike
+    Ceil Celu Clip Concat Cos Cosh CumSum Div Dropout Elu Equal Erf Exp Expand Expm1 Flatten Floor Gelu Greater
+    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Log1p MatMul Max Mean
+    Min Mish Mod Mul Neg NonZero Not Or Pow Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
+    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round Selu Shape Shrink Sigmoid Sign Sin Sinh
+    Size Slice Softplus Softsign Sqrt Squeeze Sub Sum Swish Tan Tanh ThresholdedRelu Tile Transpose Trilu
+    Unsqueeze Where Xor
+""")
+#: Operators for which the checker knows all that the standard says about ranks.
+ANY_RANK = ANY_EXTENT | _names("""
+    ArgMax ArgMin CumProd Det DynamicQuantizeLinear Gather GlobalAveragePool GlobalLpPool GlobalMaxPool Hardmax
+    InstanceNormalization LogSoftmax LpNormalization OneHot Reshape Softmax Split TopK
+""")
+#: Formal operands that steer an operator, and are not data.
+PARAMETERS = _names("""
+    axes axis block_shape constant_value delta depth dft_length ends frame_length frame_step image_shape
+    iou_threshold k limit lower_edge_hertz max max_output_boxes_per_class min num_mel_bins output_shape pads ratio
+    repeats roi sample_rate scales score_threshold shape size sizes split start starts steps training_mode
+    upper_edge_hertz values
+""")
+#: Attributes that are 0 or 1.
+SWITCHES = _names("""
+    align_corners allowzero ceil_mode center_point_box count_include_pad detect_negative detect_positive
+    exclusive interleaved is_causal keepdims largest linear_before_reset noop_with_empty_axes periodic reverse
+    select_last_index sorted storage_order transA transB upper
+""")
+#: Formal operands that may hold any value.
+OPEN_OPERANDS = _names("A B C X Y data data_0 input inputs updates x")
+_CONSTRAINED = re.compile(r"_scale|zero_point|var$|indices|_lens|_ids")
+_ALL_CONSTRAINED = _names(
+    "ConstantOfShape ConvInteger DequantizeLinear If Loop MatMulInteger QLinearConv QLinearMatMul Scan"
+)
+
+#: For other operators, the axes of each operand. Those with one letter change together, "?" changes
+#: alone, and "_" stays. A final "*" repeats the mark before it, "#" ties axes of the same place, and "$"
+#: those that are equally far from the end.
+_AXES = {
+    "AffineGrid": "_*",
+    "Col2Im": "?_*",
+    "Attention": "n_* n_* n_* _* n_* n_* n",
+    "BatchNormalization": "?c?* c c c c",
+    "Conv": "?c?* mc_* m",
+    "ConvInteger": "?_?*",
+    "ConvTranspose": "?c?* c_*",
+    "DeformConv": "n_* _* n_* _ n_*",
+    "DFT": "??_*",
+    "Gather": "?* ?*",
+    "GatherElements": "#* #*",
+    "Gemm": "mk kn mn",
+    "GridSample": "n?* n?_*",
+    "GroupNormalization": "?_?*",
+    "GRU": "__i __i",
+    "InstanceNormalization": "?c?* c c",
+    "LayerNormalization": "$* $* $*",
+    "LSTM": "__i __i",
+    "MatMulInteger": "_k k_",
+    "NegativeLogLikelihoodLoss": "n_* n_*",
+    "NonMaxSuppression": "nb_ n?b",
+    "PRelu": "$* $*",
+    "QLinearConv": "?_?*",
+    "RMSNormalization": "$* $*",
+    "RNN": "__i __i",
+    "RoiAlign": "_?* r_ r",
+    "ScatterElements": "#* #* #*",
+    "SoftmaxCrossEntropyLoss": "n_* n_*",
+    "STFT": "?_*",
+}
+#: By operator, the opsets at which it came to mean something that the reference does not tell apart.
+_NEW_MEANING = {
+    "BatchNormalization": (14,),
+    "GridSample": (20,),
+    "GroupNormalization": (21,),
+    "Resize": (11, 13),
+    "RoiAlign": (16,),
+}
+
+
+@cache
+def _closed(op: str, opset: int, domain: str) -> tuple[frozenset[int], frozenset[int]]:
+    """The positions of the operands that steer, and of all whose values must have some property."""
+    rules = schema(op, opset, domain)
+    formal = list(enumerate(operand.name for operand in rules.inputs)) if rules else []
+    steering = frozenset(i for i, name in formal if name in PARAMETERS or (op, name) == ("TopK", "K"))
+    return steering, steering.union(i for i, name in formal if _CONSTRAINED.search(name))
+
+
+def data_operands(graph: Graph, node: Node) -> list[str]:
+    """The node's operands, with "" in place of shapes, axes, scales and the like."""
+    steering, _ = _closed(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
+    return ["" if index in steering else name for index, name in enumerate(node.inputs)]
+
+
+def open_operands(graph: Graph, node: Node) -> list[str]:
+    """The node's operands, with "" in place of those whose values must have some property.
+
+    A scale is positive, and 8-bit weights keep to 7 bits, past which x86 kernels saturate.
+    """
+    if node.op in _ALL_CONSTRAINED:
+        return [""] * len(node.inputs)
+    _, closed = _closed(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
+    return ["" if index in closed else name for index, name in enumerate(node.inputs)]
+
+
+def constrained(graph: Graph) -> set[str]:
+    """The values that some node, in a body too, reads as anything but an open operand.
+
+    So are those that a steering operand is computed from.
+    """
+    closed: set[str] = set()
+    steering: set[str] = set()
+    for node in reversed(list(everywhere(graph.nodes))):
+        closed.update(n for n, free in zip(node.inputs, open_operands(graph, node), strict=True) if not free)
+        steering.update(
+            n for n, data in zip(node.inputs, data_operands(graph, node), strict=True) if n and not data
+        )
+        if node.op not in ("Shape", "Size") and not steering.isdisjoint(node.outputs):
+            steering.update(filter(None, node.reads))
+    return (closed | steering) - {""}
+
+
+def _tensors(graph: Graph, node: Node) -> list[str]:
+    return [name for name in node.reads if isinstance(graph.values.get(name), np.ndarray)]
+
+
+def _shapes(graph: Graph, node: Node) -> list[tuple[int, ...] | None]:
+    return [getattr(graph.values.get(name), "shape", None) for name in data_operands(graph, node)]
+
+
+def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
+    """Whether the operands of a node that is in both graphs have changed only as they may."""
+    if node.nested:  # A body that does not run may not take what the other does.
+        return all(
+            np.shape(graph.values.get(n, ())) == np.shape(before.values.get(n, ()))
+            for n in _tensors(before, node)
+        )
+    old, new = _shapes(before, node), _shapes(graph, node)
+    if node.op in ANY_EXTENT or old == new:
+        return True
+    if [len(shape or ()) for shape in old] != [len(shape or ()) for shape in new]:
+        return node.op in ANY_RANK
+    extents = {(i, axis): n for i, shape in enumerate(new) for axis, n in enumerate(shape or ())}
+    changed = {(i, axis) for (i, axis), n in extents.items() if n != (old[i] or ())[axis]}
+    groups = [group for group in tied_axes(before, node) if len({extents[place] for place in group}) == 1]
+    return changed <= {place for group in groups for place in group}
+
+
+def tied_axes(graph: Graph, node: Node) -> list[list[tuple[int, int]]]:
+    """Groups of (operand, axis) that may take a new extent together."""
+    op, shapes = node.op, _shapes(graph, node)
+    alone = sum(shape is not None for shape in shapes) == 1
+    groups: dict[object, list[tuple[int, int]]] = {}
+    for operand, (marks, shape) in enumerate(zip(_AXES.get(op, "?*" * alone).split(), shapes, strict=False)):
+        if shape is None:
+            continue
+        marks = marks[:-1].ljust(len(shape), marks[-2]) if marks.endswith("*") else marks
+        for axis, mark in enumerate(marks[: len(shape)]):
+            key = {"?": (operand, axis), "#": axis, "$": axis - len(shape)}.get(mark, mark)
+            groups.setdefault(key, []).append((operand, axis))
+    extents = {
+        key: {(shapes[operand] or ())[axis] for operand, axis in group} for key, group in groups.items()
+    }
+    return [
+        group
+        for key, group in groups.items()
+        if key != "_" and len(extents[key]) == 1 and 0 not in extents[key]
+    ]
+
+
+def counts_from_end(description: str) -> bool:
+    return bool(re.search(r"[Nn]egative|\[-", description))
+
+
+def comparable(op: str, one: int, other: int) -> bool:
+    return all((one < opset) == (other < opset) for opset in _NEW_MEANING.get(op, ()))
+
+
+def documented(graph: Graph, node: Node, rules: onnx.defs.OpSchema) -> bool:
+    """Whether this version of the operator knows the node's modes, and lets it count from the end."""
+    attributes = {k: v for k, v in kernel(node, graph.opsets).attributes.items() if k in rules.attributes}
+    for name, value in attributes.items():
+        text = f"{rules.attributes[name].description} {rules.doc}"
+        if (
+            isinstance(value, str)
+            and name.endswith(("mode", "reduction"))
+            and not re.search(rf"\b{re.escape(value)}\b", text)
+        ):
+            return False
+    if graph.opset >= 11:
+        return True
+    given = {a.name for a in map(onnx.AttributeProto.FromString, node.attributes)}
+    axes = [attributes[name] for name in ("axis", "axes") if name in given and name in attributes]
+    leaves = graph.inputs | graph.constants
+    axes += [
+        leaves[x].tolist()
+        for f, x in zip(rules.inputs, node.inputs, strict=False)
+        if x and f.name in ("axes", "indices")
+    ]
+    return "-" not in str(axes)

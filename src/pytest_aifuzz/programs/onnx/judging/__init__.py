@@ -1,0 +1,1 @@
+"""How far a compiler's outputs may differ from the reference's without being wrong."""

@@ -1,0 +1,1 @@
+"""Shows a model to people, as text or as a diagram."""

@@ -1,0 +1,1 @@
+"""Shrinks a failing case, and varies it to learn what the bug needs."""

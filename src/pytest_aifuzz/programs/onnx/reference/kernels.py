@@ -1,0 +1,218 @@
+"""Evaluates one node at a time: onnx.reference, with corrections."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from ....core.arrays import strings_as_objects
+from ....core.case import Array
+from ....core.errors import Refused, Unevaluable
+from ....core.format.fallback import current_fallback
+from ..nodes.control import Unrolling
+from ..nodes.node import Node, defaults
+from . import foreign
+from .corrections import CORRECTIONS
+from .quiet import quiet
+from .semantics import CASTS, EXACT
+from .sizes import require_room
+
+#: Versions by domain, as pairs.
+Opsets = tuple[tuple[str, int], ...]
+Operands = Sequence[Any]
+#: Their attributes or operands say which results are wide.
+_OWN_PRECISION = {*CASTS, "BitCast", "DequantizeLinear", "LinearAttention"}
+_KNOWN_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
+#: Of `ai.onnx.ml`, the standard has examples of only these. For others, onnx.reference is untested and can be wrong.
+_TESTED_ML = ("ArrayFeatureExtractor", "Binarizer", "LabelEncoder", "TreeEnsemble")
+
+
+class Kernel:
+    """An operator with its attributes, ready to run on any operands."""
+
+    def __init__(self, node: Node, opsets: Opsets) -> None:
+        self.op = node.op
+        self.domain = node.domain
+        self.opset = dict(opsets).get(node.domain, 1)
+        self.results = len(node.outputs)
+        self._node = node
+        self._opsets = opsets
+        self._proto = node.write(onnx.NodeProto())
+        # onnx.reference takes the defaults of the newest opset, which are wrong for older ones.
+        given = {attribute.name for attribute in self._proto.attribute}
+        known = defaults(node.op, self.opset, node.domain)
+        self._proto.attribute.extend(a for name, a in known.items() if a is not None and name not in given)
+        values = {a.name: helper.get_attribute_value(a) for a in self._proto.attribute}
+        self.attributes: dict[str, Any] = {
+            k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()
+        }
+        self._correction = None if node.domain else CORRECTIONS.get(node.op)
+
+    def run(self, operands: Operands) -> list[Any]:
+        """Half precision is computed in float32 and rounded once."""
+        if self._node.nested and (self.op != "Scan" or self.opset >= 9):
+            values = dict(zip(self._node.reads, operands, strict=True))
+            evaluate(Unrolling(values, self.opset).once(self._node), values, self._opsets)
+            return [values[name] if name else None for name in self._node.outputs]
+        require_room(self._proto, self.opset, operands)
+        narrow = next((x.dtype for x in operands if is_half(x)), None)
+        if self.op.startswith("Reduce") and operands[0].dtype.kind in "iu":
+            # NumPy widens integer sums.
+            with np.errstate(invalid="ignore"):
+                return [self.run_as_given(operands)[0].astype(operands[0].dtype)]
+        if (
+            self.op == "GridSample"
+            and operands[0].dtype.kind in "iu"
+            and self.attributes["mode"] != "nearest"
+        ):
+            # onnx.reference keeps the weights in the data's type.
+            real = self.run_as_given([x.astype(np.float64) for x in operands])[0]
+            with np.errstate(invalid="ignore"):
+                return [real.astype(operands[0].dtype)]
+        if narrow is None or not self.rounds or self.op in _OWN_PRECISION or self._node.captures:
+            return self.run_as_given(operands)
+        results = self.run_as_given([x.astype(np.float32) if is_half(x) else x for x in operands])
+        if operands[0].dtype == np.float32:
+            return results
+        # LayerNormalization's statistics stay in float32.
+        count = 1 if self.op == "LayerNormalization" else len(results)
+        with np.errstate(over="ignore"):
+            rounded = [
+                y.astype(narrow) if getattr(y, "dtype", None) == np.float32 else y for y in results[:count]
+            ]
+        return rounded + results[count:]
+
+    @property
+    def rounds(self) -> bool:
+        return self.op not in EXACT
+
+    @quiet
+    def run_as_given(self, operands: Operands) -> list[Any]:
+        try:
+            if self.opset < 7 and self.attributes.get("broadcast") and "axis" in self.attributes:
+                operands = _aligned_at(self.attributes["axis"], *operands)
+            if self.op == "Attention" and not self.domain:
+                operands = _with_mask_for_each_query(operands)
+            results: Any = NotImplemented
+            if self._correction:
+                results = self._correction(self.opset, *operands, **self.attributes)
+            if results is NotImplemented:
+                results = self._run_upstream(operands)
+        except Unevaluable:
+            raise
+        except Exception as error:
+            raise Refused(f"the reference cannot run {self.op}: {error.__cause__ or error!r}") from error
+        results = results if isinstance(results, tuple) else (results,)
+        wanted = self.results
+        if len(results) < wanted:
+            raise Unevaluable(f"the reference does not give all {wanted} outputs of {self.op}")
+        arrays = [np.asarray(y) if isinstance(y, np.generic) else y for y in results[:wanted]]
+        return [strings_as_objects(y) if isinstance(y, np.ndarray) else y for y in arrays]
+
+    def _run_upstream(self, operands: Operands) -> tuple[Any, ...]:
+        if self._evaluator is None:
+            if fallback := current_fallback():
+                return foreign.run_alone(self._proto, self._opsets, operands, fallback)
+            raise Unevaluable(f"the reference lacks {'.'.join(filter(None, (self.domain, self.op)))}")
+        (step,) = self._evaluator.rt_nodes_
+        if step.need_context():
+            return tuple(self._evaluator.run(None, dict(zip(self._node.reads, operands, strict=True))))
+        return tuple(step.run(*operands))
+
+    @cached_property
+    def _evaluator(self) -> ReferenceEvaluator | None:
+        """None if onnx.reference lacks the operator."""
+        if self.domain not in _KNOWN_DOMAINS or not onnx.defs.has(self.op, self.opset, self.domain):
+            return None
+        if self.domain == "ai.onnx.ml" and self.op not in _TESTED_ML:
+            return None
+        nested = any(a.type == onnx.AttributeProto.GRAPH for a in self._proto.attribute)
+        graph = onnx.GraphProto(node=[self._proto])
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._node.outputs)
+        try:
+            return ReferenceEvaluator(graph, dict(self._opsets), new_ops=_corrected_ops() if nested else None)
+        except RuntimeError:  # Some operators lack only their oldest versions.
+            return None
+
+
+def _with_mask_for_each_query(operands: Operands) -> Operands:
+    """Broadcast the mask of `Attention`. onnx.reference sizes its causal and sliding windows by the mask's shape."""
+    if len(operands) < 4 or operands[3] is None:
+        return operands
+    query, key, value, mask, *rest = operands
+    shape = np.broadcast_shapes(mask.shape, (query.shape[-2], 1))
+    return [query, key, value, np.broadcast_to(mask, shape), *rest]
+
+
+def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:
+    """Before opset 7, the axes of the second operand stand for those of the first from `axis` on."""
+    return [a, b.reshape(*b.shape, *[1] * (a.ndim - axis % a.ndim - b.ndim))]
+
+
+def is_half(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.itemsize == 2 and value.dtype.kind in "fV"
+
+
+class _Corrected(OpRun):
+    """Brings the corrections into the subgraphs that onnx.reference runs itself."""
+
+    def _run(self, *operands: Any, **_: Any) -> tuple[Any, ...]:
+        opsets = tuple(self.run_params["opsets"].items())
+        return tuple(kernel(Node.of(self.onnx_node), opsets).run(operands))
+
+
+@cache
+def _corrected_ops() -> list[type[OpRun]]:
+    return [type(op, (_Corrected,), {}) for op in CORRECTIONS]
+
+
+def kernel(node: Node, opsets: Opsets) -> Kernel:
+    if node.nested:  # Names that stood for any operand would clash with those of a loop around it.
+        return _nested_kernel(node, opsets)
+    present = tuple(map(bool, node.inputs))
+    if node.op == "Constant":  # Its attribute may be a whole weight matrix.
+        return _kernel.__wrapped__(node.op, node.domain, node.attributes, present, 1, (), opsets)
+    return _kernel(node.op, node.domain, node.attributes, present, len(node.outputs), node.captures, opsets)
+
+
+_nested_kernel = lru_cache(maxsize=64)(Kernel)
+
+
+@lru_cache(maxsize=8192)
+def _kernel(
+    op: str,
+    domain: str,
+    attributes: tuple[bytes, ...],
+    present: tuple[bool, ...],
+    results: int,
+    captures: tuple[str, ...],
+    opsets: Opsets,
+) -> Kernel:
+    inputs = tuple(f"<in{i}>" if given else "" for i, given in enumerate(present))
+    outputs = tuple(f"<out{i}>" for i in range(results))
+    return Kernel(Node(op, inputs, outputs, attributes, domain, captures), opsets)
+
+
+@quiet
+def evaluate(nodes: Iterable[Node], values: dict[str, Any], opsets: Opsets) -> list[Node]:
+    """Add the results of each node to `values` before taking the next. Returns the nodes."""
+    done = []
+    for node in nodes:
+        values.update(results_of(node, kernel(node, opsets).run(operands_of(node, values))))
+        done.append(node)
+    return done
+
+
+def operands_of(node: Node, values: Mapping[str, Any]) -> list[Any]:
+    return [values[name] if name else None for name in node.reads]
+
+
+def results_of(node: Node, results: Operands) -> dict[str, Array]:
+    return {name: y for name, y in zip(node.outputs, results, strict=True) if name}

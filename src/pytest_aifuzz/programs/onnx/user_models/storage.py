@@ -1,0 +1,171 @@
+"""Reads and checks models and inputs that come from outside."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import external_data_helper
+
+from ....core.case import Array, Case
+from ....core.errors import InvalidProgram, UsageError
+from ....core.files import decode_text
+from ....core.files.kinds import what_it_is
+from ..graph.validation import validate
+from . import drawing, leniency
+from .size_search import SizeSearch
+
+#: Protocol buffers end at 2 GB. BERT-base takes 0.4.
+MAX_MODEL_BYTES = 1536 * 2**20
+MAX_TEXT_BYTES = 64 * 2**20
+MAX_NODES = 50_000
+MAX_NESTING = 64
+_TEXT_SUFFIXES = {".onnxtxt", ".onnxtext", ".txt"}
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
+
+
+def find_models(path: Path) -> list[Path]:
+    """A model, or those in a folder and below it. Raises `UsageError` if there are none."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise UsageError(f"{path} does not exist")
+    found = []
+    for folder, children, names in os.walk(path):
+        children[:] = [name for name in children if name[0] != "."]
+        found += [Path(folder, name) for name in names if Path(name).suffix.lower() in _MODEL_SUFFIXES]
+    if not (found := sorted(filter(Path.is_file, found))):
+        raise UsageError(f"{path} has no files that end in {' or '.join(_MODEL_SUFFIXES)}")
+    return found
+
+
+def read(path: Path, limit: int = MAX_MODEL_BYTES) -> onnx.ModelProto:
+    """Binary, with any external data beside it, or ONNX text."""
+    model = read_unchecked(path, limit)
+    with _reading(path):
+        _load_external_data(model, path, limit)
+        leniency.sort_nodes(model.graph)
+        try:
+            validate(model)
+        except InvalidProgram:
+            validate(*leniency.with_formalities(model))
+    return model
+
+
+def read_unchecked(path: Path, limit: int) -> onnx.ModelProto:
+    """The model without its external data, and unchecked."""
+    textual = path.suffix.lower() in _TEXT_SUFFIXES
+    with _reading(path):
+        _refuse_above(path.stat().st_size, min(limit, MAX_TEXT_BYTES) if textual else limit)
+        if kind := what_it_is(path):
+            raise ValueError(kind)
+        data = path.read_bytes()
+        model = _parse(data) if textual else onnx.ModelProto.FromString(data)
+        if not model.graph.output:
+            raise ValueError("it holds no graph with outputs")
+        if len(model.graph.node) > MAX_NODES:
+            raise ValueError(f"it has more than the limit of {MAX_NODES:,} nodes")
+    return model
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Protobuf, the parser and the checker each have their own types.
+        raise UsageError(f"cannot read {path} as an ONNX model: {_cause(error)}") from error
+
+
+def _refuse_above(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"it is larger than the limit of {limit >> 20:,} MB")
+
+
+def from_text(text: str) -> onnx.ModelProto:
+    """Unchecked. Raises `ValueError`."""
+    try:
+        return _parse(text.encode())
+    except (onnx.parser.ParseError, RuntimeError, IndexError) as error:
+        raise ValueError(f"it is not ONNX text: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> object:
+    return (
+        error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else error
+    )
+
+
+def _parse(data: bytes) -> onnx.ModelProto:
+    text = decode_text(data)
+    codes = np.frombuffer(text.encode(), np.uint8)
+    steps = np.isin(codes, list(b"({<")).astype(np.int8) - np.isin(codes, list(b")}>"))
+    # The parser recurses natively. "=>" closes a bracket that was never opened.
+    steps[1:] += (codes[1:] == ord(">")) & (codes[:-1] == ord("="))
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise ValueError(f"its brackets nest deeper than the limit of {MAX_NESTING}")
+    return onnx.parser.parse_model(text)
+
+
+def _load_external_data(model: onnx.ModelProto, path: Path, limit: int) -> None:
+    tensors = list(filter(external_data_helper.uses_external_data, model.graph.initializer))
+    locations = [external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors]
+    files = {location: _external_file(location, path) for location in locations}
+    _refuse_above(sum(file.stat().st_size for file in (path, *files.values())), limit)
+    for tensor, location in zip(tensors, locations, strict=True):
+        # ONNX follows no links, so it is told where they lead.
+        next(entry for entry in tensor.external_data if entry.key == "location").value = files[location].name
+        external_data_helper.load_external_data_for_tensor(tensor, str(files[location].parent))
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+    external_data_helper.load_external_data_for_model(model, str(path.parent.resolve()))
+
+
+def _external_file(location: str, model: Path) -> Path:
+    """It must lie in the model's folder. If both are links, as in Hugging Face's cache, they may lead into another."""
+    named = model.parent / location
+    folder, file = model.parent.resolve(), named.resolve()
+    linked_alike = named.parent.resolve().is_relative_to(folder) and file.parent == model.resolve().parent
+    if not (file.is_relative_to(folder) or linked_alike):
+        raise ValueError(f"its external data {location!r} lies outside the model's folder")
+    if "Git LFS" in (kind := what_it_is(file)):
+        raise ValueError(f"for its external data {location!r}: {kind}")
+    return file
+
+
+def bind(model: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
+    if inputs is None:
+        return Case(model, SizeSearch(model, {}).first().inputs, origin=origin)
+    declared = {info.name: info for info in model.graph.input}
+    needed = [info.name for info in drawing.free_inputs(model)]
+    if not set(needed) <= set(inputs) <= set(declared):
+        raise UsageError(f"the model takes the inputs {needed}, but those given are {list(inputs)}")
+    extents: dict[str, int] = {}
+    checked = {
+        name: _checked(info, inputs[name], extents) for name, info in declared.items() if name in inputs
+    }
+    return Case(model, checked, origin=origin)
+
+
+def _checked(info: onnx.ValueInfoProto, array: Array, extents: dict[str, int]) -> Array:
+    dtype = drawing.dtype_of(info)
+    if array.dtype.kind == "V" and dtype.isbuiltin == 2 and array.itemsize == dtype.itemsize:
+        array = array.view(dtype)  # The .npy format forgets bfloat16 and its kin.
+    if array.dtype.newbyteorder("=") == dtype or (array.dtype.kind, dtype.kind) == ("U", "O"):
+        array = array.astype(dtype, order="C", copy=False)
+    if array.dtype != dtype:
+        raise UsageError(f"the input {info.name!r} must be {dtype}, but is {array.dtype}")
+    dims = info.type.tensor_type.shape.dim
+    fits = len(dims) == array.ndim or not info.type.tensor_type.HasField("shape")
+    for dim, extent in zip(dims, array.shape, strict=False):
+        if dim.dim_param not in ("", "?"):
+            fits &= extents.setdefault(dim.dim_param, extent) == extent
+        elif dim.HasField("dim_value") and dim.dim_value >= 0:
+            fits &= dim.dim_value == extent
+    if not fits:
+        wanted = [extents.get(d.dim_param, d.dim_param) if d.dim_param else d.dim_value for d in dims]
+        raise UsageError(f"the input {info.name!r} must have the shape {wanted}, but has {list(array.shape)}")
+    return array
