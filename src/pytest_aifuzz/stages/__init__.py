@@ -26,40 +26,59 @@ Covered = Mapping[str, Collection[int]]
 
 
 class Cases(Protocol):
+    """A sequence of cases that can be read at any index, so that shards can share it out."""
+
     def case(self, index: int) -> Case | None:
-        """None if there is no case at this place."""
+        """Return the case with this index, or None if there is none at that place."""
 
 
 class Generator(ABC):
-    """A generator, with the names that can narrow it."""
+    """Makes the cases of one stage and format. `FormatEntry.generators` names a function that returns one.
 
-    dtypes: Collection[str]
+    A subclass must define `ops` and `strategy`. Everything else has a default:
+
+    - Set `dtypes` and `passes` to the names that users may narrow it by.
+    - Override `prepare` if the first case would be slow.
+    - Override `ordered` if some cases are worth running before others.
+    - Override `mutate`, and set `guided`, to have runs with a budget guided by coverage.
+
+    pytest makes a generator and reads its names while it collects tests, so those should not import a compiler.
+    """
+
+    #: The element types that `dtypes=` and `--aifuzz-dtype` may name.
+    dtypes: Collection[str] = ()
+    #: The passes that `passes=` and `--aifuzz-pass` may name.
     passes: Collection[str] = ()
     #: The number of cases when no option and no marker says otherwise.
     examples = 50
-    #: It has `mutate`, so a run with a budget is guided by coverage.
+    #: Whether it has `mutate`, so that a run with a budget is guided by coverage.
     guided = False
 
     @property
     @abstractmethod
-    def ops(self) -> Collection[str]: ...
+    def ops(self) -> Collection[str]:
+        """The operators that `ops=` and `--aifuzz-op` may name."""
 
     @abstractmethod
-    def strategy(self, selection: Selection) -> SearchStrategy[Case]: ...
+    def strategy(self, selection: Selection) -> SearchStrategy[Case]:
+        """Return a Hypothesis strategy of valid cases within `selection`. Raise `UsageError` if there are none.
+
+        All randomness must come from the strategy's draws, so that a seed gives the same cases in every process.
+        """
 
     def prepare(self) -> None:  # noqa: B027
         """Do now what is slow, and should not count against a budget."""
 
     def ordered(self, selection: Selection, seed: int, compiler: str, covered: Covered) -> Cases | None:
-        """The cases, the most promising first, if some order is better than drawing from `strategy`."""
+        """Return the cases with the most promising first, or None to have them drawn from `strategy`."""
         return None
 
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
-        """A valid relative of a case that reached something new, within `selection`. None if this try gave none."""
+        """Return a valid mutant of a case that reached new code, within `selection`. None if this try gave none."""
         return None
 
     def match(self, name: str) -> list[str]:
-        """The operators that a user may mean by `name`: in any letter case, and without leading packages."""
+        """Return the operators that a user may mean by `name`: in any letter case, and without leading packages."""
         for fold in (str, str.casefold):
             if found := [op for op in self.ops if fold(f".{op}").endswith(fold(f".{name.strip()}"))]:
                 return found
@@ -71,8 +90,11 @@ class Generator(ABC):
         dtypes: Collection[str] | None = None,
         passes: Collection[str] | None = None,
     ) -> Selection:
-        names = [ops] if isinstance(ops, str) else ops or ()
-        found = (op for name in names for op in self.match(str(name)) or [choose("operator", name, self.ops)])
+        """Return the selection that these names stand for. Raise `UsageError` for one that is unknown."""
+        names = [ops] if isinstance(ops, str) else ops
+        found: list[str] = []
+        for name in names or ():
+            found += self.match(str(name)) or [choose("operator", name, self.ops)]
         return Selection(
             tuple(dict.fromkeys(found)),
             choose_all("dtype", dtypes, self.dtypes),

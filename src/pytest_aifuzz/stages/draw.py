@@ -1,23 +1,76 @@
-"""Draws case i of a stream from a Hypothesis strategy, without the cases before it."""
+"""Connects the generators to Hypothesis: `seed_and_mask` makes a strategy, and `Stream` draws from one by index."""
 
 from __future__ import annotations
 
 import hashlib
+import random
+from collections.abc import Callable
 
-from hypothesis import HealthCheck, Verbosity, given, settings
-from hypothesis.strategies import SearchStrategy
+from hypothesis import HealthCheck, Verbosity, given, reject, settings
+from hypothesis import strategies as st
 
 from ..core.case import Case
 from ..core.errors import UsageError
 
 #: The most that Hypothesis reads for one example.
-_BUFFER = 8192
+_BUFFER_BYTES = 8192
+_SEED_BYTES = 8
+_MASK_BYTES = 32
+
+
+class Masks:
+    """Lets Hypothesis choose which parts of a case to keep. It draws a byte for each part, and zero removes it."""
+
+    def __init__(self, draw: st.DrawFn) -> None:
+        self._draw = draw
+
+    def kept(self, parts: int, length: int = _MASK_BYTES) -> set[int]:
+        """Draw a mask of `length` bytes, and return which of `range(parts)` stay. Parts beyond its end all stay.
+
+        The length is fixed by default, so that a change to one mask does not shift the bytes of the next.
+        """
+        mask = self._draw(st.binary(min_size=length, max_size=length))
+        return {index for index in range(parts) if index >= length or mask[index]}
+
+
+def seed_and_mask(
+    name: str,
+    generate: Callable[[random.Random], Case | None],
+    remove_parts: Callable[[Case, Masks], Case | None],
+) -> st.SearchStrategy[Case]:
+    """Return a strategy that generates a case from a random seed, and then removes the parts that a mask names.
+
+    To draw each of a generator's decisions from Hypothesis costs more than to compile the program. It also shrinks
+    badly, because deleting one decision shifts all later ones. Here most bytes of a mask are not zero, so most cases
+    stay whole, and Hypothesis shrinks a failure by setting more of them to zero.
+
+    Args:
+        name: What the strategy is called in Hypothesis's messages.
+        generate: Makes a whole case. None rejects the draw.
+        remove_parts: Returns what the masks that it draws leave of a case. None rejects the draw.
+    """
+
+    def cases(draw: st.DrawFn) -> Case:
+        seed = draw(st.binary(min_size=_SEED_BYTES, max_size=_SEED_BYTES))
+        whole = generate(random.Random(seed))
+        if whole is None:
+            reject()
+        case = remove_parts(whole, Masks(draw))
+        if case is None:
+            reject()
+        return case
+
+    cases.__name__ = name
+    return st.composite(cases)()
 
 
 class Stream:
-    """`@given` has no time limit and stops at a failure, so the loop is ours and Hypothesis only draws."""
+    """Draws case i of a seeded stream from a strategy, without the cases before it.
 
-    def __init__(self, strategy: SearchStrategy[Case], seed: int, name: str) -> None:
+    `@given` has no time limit and stops at a failure, so the loop is ours and Hypothesis only draws.
+    """
+
+    def __init__(self, strategy: st.SearchStrategy[Case], seed: int, name: str) -> None:
         self._prefix = f"{seed}/{name}/"
         self._drawn: list[object] = []
 
@@ -35,8 +88,8 @@ class Stream:
         self._draw = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
     def case(self, index: int) -> Case | None:
-        """None if the strategy rejected this draw."""
-        self._draw(hashlib.shake_256(f"{self._prefix}{index}".encode()).digest(_BUFFER))
+        """Return the case with this index, or None if the strategy rejected the draw."""
+        self._draw(hashlib.shake_256(f"{self._prefix}{index}".encode()).digest(_BUFFER_BYTES))
         if not self._drawn:
             return None
         case = self._drawn.pop()

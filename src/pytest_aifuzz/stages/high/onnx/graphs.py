@@ -7,7 +7,6 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-from hypothesis import reject
 from hypothesis import strategies as st
 
 from ....core.case import Aim, Case, aim_of, with_aim
@@ -17,6 +16,7 @@ from ....programs.onnx.nodes.node import DTYPES
 from ....programs.onnx.operators import OPERATORS
 from ....programs.onnx.reduction import reducers
 from ... import Generator, custom
+from ...draw import Masks, seed_and_mask
 from .. import mined
 from .custom import entry
 from .library import Library
@@ -25,23 +25,17 @@ from .wrap_in_control_flow import ENCLOSURES
 
 
 def _graphs(synthesis: Synthesis, focus: str | None) -> st.SearchStrategy[Case]:
-    # Drawing each decision costs more than compiling the graph, and shrinks badly because deleting one
-    # shifts all later ones. So Hypothesis draws a seed, and then a byte per node: zero removes the node.
-    @st.composite
-    def graphs(draw: st.DrawFn) -> Case:
-        case = synthesis.case(random.Random(draw(st.binary(min_size=8, max_size=8))))
-        if case is None:
-            reject()
-        size = len(case.program.graph.node)
-        mask = draw(st.binary(min_size=size, max_size=size))
+    """Return the strategy whose mask removes nodes, except those of the operator in focus."""
+
+    def remove_nodes(case: Case, masks: Masks) -> Case:
         ops = [node.op_type for node in case.program.graph.node]
-        kept = {index for index, byte in enumerate(mask) if byte or ops[index] == focus}
-        if len(kept) == size or (smaller := reducers.cut(case).build(kept or {0})) is None:
+        kept = masks.kept(len(ops), length=len(ops)) | {index for index, op in enumerate(ops) if op == focus}
+        if len(kept) == len(ops) or (smaller := reducers.cut(case).build(kept or {0})) is None:
             return case
         # What is left aims at nothing, but may still hold a mined pattern that fails by itself.
         return with_aim(smaller, Aim(donors=aim_of(case).donors))
 
-    return graphs()
+    return seed_and_mask("graphs", synthesis.case, remove_nodes)
 
 
 def _describe(selection: Selection) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 from collections.abc import Callable, Mapping, Sequence
 
-from hypothesis import reject
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -16,13 +15,13 @@ from ....programs.relax import misprints, reducers
 from ....programs.relax import nodes as n
 from ....programs.relax.cases import case_of, closed, draw_inputs, is_defined
 from ....programs.relax.registry import operators
+from ...draw import Masks, seed_and_mask
 from . import constructs, faults, solving
 from .generator import Generator, Scope
 from .policy import NAMED, Policy, weights
 
 _ATTEMPTS = 100
 _MAX_RESULTS = 4
-_MASK = 32
 #: One build is run on this many sets of inputs.
 _TRIALS = 3
 #: The stage's own strategy gives only well-typed programs, which any test of a pass can take.
@@ -103,23 +102,24 @@ def any_program(rng: random.Random, policies: Sequence[Policy], selection: Selec
     return case
 
 
-def maskable(make: Callable[[random.Random], Case | None], selection: Selection) -> st.SearchStrategy[Case]:
-    # As for ONNX graphs, Hypothesis draws a seed, and then a byte for each part: zero removes it.
-    @st.composite
-    def relax_programs(draw: st.DrawFn) -> Case:
-        case = whole = make(random.Random(draw(st.binary(min_size=8, max_size=8))))
-        if case is None or whole is None:
-            reject()
-        for reducer in () if selection.focus else reducers.UNNESTING:
-            # Masks have one length, so that changing one does not shift the next.
-            mask, reduction = draw(st.binary(min_size=_MASK, max_size=_MASK)), reducer(case)
-            if not all(mask[: reduction.parts]):
-                case = reduction.build({i for i in range(reduction.parts) if i >= _MASK or mask[i]})
-            if case is None:
-                reject()
-        return case if case is whole else with_aim(case, aim_of(whole)._replace(near_miss=True))
+def _remove_parts(whole: Case, masks: Masks) -> Case | None:
+    case = whole
+    for reducer in reducers.UNNESTING:
+        reduction = reducer(case)
+        kept = masks.kept(reduction.parts)
+        if len(kept) == reduction.parts:
+            continue
+        if (smaller := reduction.build(kept)) is None:
+            return None
+        case = smaller
+    return case if case is whole else with_aim(case, aim_of(whole)._replace(near_miss=True))
 
-    return relax_programs()
+
+def maskable(make: Callable[[random.Random], Case | None], selection: Selection) -> st.SearchStrategy[Case]:
+    """Return the strategy for the cases of `make`. With an operator in focus nothing is removed, lest that go."""
+    if selection.focus:
+        return seed_and_mask("relax_programs", make, lambda case, masks: case)
+    return seed_and_mask("relax_programs", make, _remove_parts)
 
 
 def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrategy[Case]:

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
-from hypothesis import reject
 from hypothesis import strategies as st
 
 from ....core.case import Case, aim_of, with_aim
@@ -15,10 +14,18 @@ from ....core.errors import UsageError
 from ....core.settings import Selection
 from ....programs.tir import reducers
 from ... import Generator
+from ...draw import Masks, seed_and_mask
 from .library import Library
 from .synthesis import DTYPE_WEIGHTS, Synthesiser
 
-_MASK = 32
+
+def _remove_steps(case: Case, masks: Masks) -> Case:
+    """Return the case without the schedule steps that a mask removes. Its pass then need not fire."""
+    reduction = reducers.unschedule(case)
+    kept = masks.kept(reduction.parts)
+    if len(kept) == reduction.parts:
+        return case
+    return with_aim(reduction.build(kept) or case, aim_of(case)._replace(near_miss=True))
 
 
 class _Programs(Generator):
@@ -42,21 +49,7 @@ class _Programs(Generator):
         if narrowed and not any(synthesiser.case(random.Random(seed)) for seed in range(3)):
             wanted = f" for {', '.join(selection.passes)}" * bool(selection.passes)
             raise UsageError(f"no TIR program{wanted} can be made from these operators, dtypes and targets")
-
-        # Hypothesis draws a seed, and then a byte for each schedule step: zero removes it.
-        @st.composite
-        def tir_programs(draw: st.DrawFn) -> Case:
-            if (case := synthesiser.case(random.Random(draw(st.binary(min_size=8, max_size=8))))) is None:
-                reject()
-            mask, reduction = draw(st.binary(min_size=_MASK, max_size=_MASK)), reducers.unschedule(case)
-            if all(mask[: reduction.parts]):
-                return case
-            smaller = reduction.build(
-                {index for index in range(reduction.parts) if index >= _MASK or mask[index]}
-            )
-            return with_aim(smaller or case, aim_of(case)._replace(near_miss=True))
-
-        return tir_programs()
+        return seed_and_mask("tir_programs", synthesiser.case, _remove_steps)
 
     def prepare(self) -> None:
         _ = self._library.legalised
