@@ -12,17 +12,18 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from pytest_aifuzz.llm import mutants, patterns, vocabulary
 from pytest_aifuzz.llm.answers import Answers
-from pytest_aifuzz.llm.chat import Answer
 from pytest_aifuzz.llm.dialogue import Dialogue
-from pytest_aifuzz.llm.gate import Gate
-from pytest_aifuzz.llm.harvest import Harvest
-from pytest_aifuzz.llm.manuals import Manuals
+from pytest_aifuzz.llm.models.chat import Answer
+from pytest_aifuzz.llm.prompts import edit_format
+from pytest_aifuzz.llm.sources.pass_docs import PassDocs
+from pytest_aifuzz.llm.steps import mutants, patterns
+from pytest_aifuzz.llm.task_runner import TaskRunner
+from pytest_aifuzz.llm.validation import Validator
 from pytest_aifuzz.stages.low.tir import llm_store, shipped
 from pytest_aifuzz.stages.low.tir.edits import Edit
-from pytest_aifuzz.stages.low.tir.pattern import Pattern
-from pytest_aifuzz.stages.low.tir.seed import Seed
+from pytest_aifuzz.stages.low.tir.pattern import TirPattern
+from pytest_aifuzz.stages.low.tir.seed import TirSeed
 
 
 def drawn(schema, rng):
@@ -49,27 +50,31 @@ class Copy:
 
     def answer(self, request):
         asked = [message.content for message in request.messages if "\nPattern for" in message.content][-1]
-        edits = vocabulary.written([Edit.of(text) for text in re.findall(r"(?m)^- (.*?):", asked)])
+        edits = edit_format.written([Edit.of(text) for text in re.findall(r"(?m)^- (.*?):", asked)])
         return Answer(json.dumps(json.loads(Chance().answer(request).text) | {"edits": edits}))
 
 
 def measure(model, kind, tasks, count, repairs):
     with tempfile.TemporaryDirectory() as folder:
-        harvest = Harvest(Dialogue(Answers(model, Path(folder)), repairs), Path(folder), kind, 0)
-        list(harvest.run(itertools.islice(tasks, count)))
-    print(f"{kind.__name__.lower()}s, {model.name}: {harvest.tally}", flush=True)
+        runner = TaskRunner(Dialogue(Answers(model, Path(folder)), repairs), Path(folder), kind, 0)
+        list(runner.run(itertools.islice(tasks, count)))
+    print(f"{kind.__name__.removeprefix('Tir').lower()}s, {model.name}: {runner.tally}", flush=True)
 
 
 def main(directory, pattern_count, mutant_count, repairs):
-    with closing(Gate()) as gate:
-        manuals = Manuals(None)
-        tasks = patterns.tasks(gate, manuals, patterns.usual_targets(manuals), shipped.seeds(), 1000, 0)
-        measure(Chance(), Pattern, tasks, pattern_count, repairs)
-        known = [*llm_store.read(directory, Pattern), *shipped.patterns()]
-        seeds = [*llm_store.read(directory, Seed), *shipped.seeds()]
+    with closing(Validator()) as validator:
+        docs = PassDocs(None)
+        tasks = patterns.tasks(validator, docs, patterns.usual_targets(docs), shipped.seeds(), 1000, 0)
+        measure(Chance(), TirPattern, tasks, pattern_count, repairs)
+        known = [*llm_store.read(directory, TirPattern), *shipped.patterns()]
+        seeds = [*llm_store.read(directory, TirSeed), *shipped.seeds()]
         for model in (Chance(), Copy()):
             measure(
-                model, llm_store.Mutant, mutants.tasks(gate, known, seeds, False, 0), mutant_count, repairs
+                model,
+                llm_store.Mutant,
+                mutants.tasks(validator, known, seeds, False, 0),
+                mutant_count,
+                repairs,
             )
 
 

@@ -12,7 +12,7 @@ from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failed
 from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.stages.draw import Stream
-from pytest_aifuzz.stages.high.relax.programs import solvable
+from pytest_aifuzz.stages.high.relax.typed.programs import solvable
 
 relax = aifuzz.relax
 TEN = relax.Policy(size=(10, 10))

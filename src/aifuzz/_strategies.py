@@ -14,7 +14,7 @@ from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.installation.formats import require_format
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
 from pytest_aifuzz.stages import formats_of, load_generator
-from pytest_aifuzz.stages.high.relax.policy import NAMED, Policy
+from pytest_aifuzz.stages.high.relax.typed.policy import NAMED, Policy
 
 
 def _absolute(path: str | os.PathLike[str] | None) -> Path | None:
@@ -87,7 +87,7 @@ def relax_programs(
         passes: In place of a policy: splice a pattern for one of these passes into each program.
         directory: Where patterns for `passes` have been recorded.
     """
-    from pytest_aifuzz.stages.high.relax.programs import USUAL, programs
+    from pytest_aifuzz.stages.high.relax.typed.programs import USUAL, programs
 
     if passes:
         if policy is not None:

@@ -12,7 +12,7 @@ from pytest_aifuzz.compilers.tvm.relax.checks import (
 )
 from pytest_aifuzz.programs.relax.nodes import Shape, Tensor
 from pytest_aifuzz.programs.relax.registry import Solution, solver
-from pytest_aifuzz.stages.high.relax.policy import Policy
+from pytest_aifuzz.stages.high.relax.typed.policy import Policy
 
 __all__ = [
     "Policy",

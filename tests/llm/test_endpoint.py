@@ -10,9 +10,9 @@ import pytest
 from llm_server import SILENCE, Reply, completion, error, llm, one_child, server, store  # noqa: F401
 
 from pytest_aifuzz.llm import constraint_store
-from pytest_aifuzz.llm.constraints import Constraints, installed
+from pytest_aifuzz.llm.steps.constraints import Constraints, installed
 from pytest_aifuzz.stages.low.tir import llm_store
-from pytest_aifuzz.stages.low.tir.seed import Seed
+from pytest_aifuzz.stages.low.tir.seed import TirSeed
 
 pytestmark = pytest.mark.needs("tvm", "openai")
 DIRECTORY = Path(".aifuzz")
@@ -56,7 +56,7 @@ def test_a_failure_loses_nothing_and_the_run_resumes(llm, server, replies, statu
     assert (run.status, len(server.requests)) == (status, 1 + len(replies))
     assert problem in run.err
     assert "the same command resumes" in run.err
-    assert len(llm_store.read(DIRECTORY, Seed)) == 1
+    assert len(llm_store.read(DIRECTORY, TirSeed)) == 1
     run = llm(TWO, OTHER)
     assert "accepted 2 of 2 seeds, 0 of them after a repair; 1 new" in run.out
     assert "1 more from the cache" in run.out
@@ -271,6 +271,6 @@ def test_a_killed_run_resumes(llm, server):
         while process.poll() is None and not server.waiting.wait(0.1):
             pass
         process.kill()
-    assert len(llm_store.read(DIRECTORY, Seed)) == 1
+    assert len(llm_store.read(DIRECTORY, TirSeed)) == 1
     assert "accepted 2 of 2 seeds" in llm(TWO, OTHER).out
-    assert (len(server.requests), len(llm_store.read(DIRECTORY, Seed))) == (3, 2)
+    assert (len(server.requests), len(llm_store.read(DIRECTORY, TirSeed))) == (3, 2)

@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
-from pytest_aifuzz.llm import constraint_store, notation, patterns
+from pytest_aifuzz.llm import constraint_store
+from pytest_aifuzz.llm.prompts import notation
+from pytest_aifuzz.llm.steps import patterns
 from pytest_aifuzz.stages.low.tir import llm_store
 
 pytestmark = pytest.mark.needs("tvm", "torch", "transformers", "llguidance")
@@ -16,7 +18,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PASS = f"""
 import functools, os, torch
 from pytest_aifuzz.cli import main
-from pytest_aifuzz.llm import local
+from pytest_aifuzz.llm.models import local
 from pytest_aifuzz.programs.aside import Aside
 
 local._Decoder, child = functools.cache(local._Decoder), Aside()

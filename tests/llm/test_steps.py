@@ -15,16 +15,18 @@ from llm_server import llm, one_child, server, store  # noqa: F401
 
 from pytest_aifuzz.core.errors import InvalidProgram
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.llm import constraint_store, notation, seeds, specifications
-from pytest_aifuzz.llm.claims import Claim, Fact
-from pytest_aifuzz.llm.constraints import cross_check
-from pytest_aifuzz.llm.copies import essence
-from pytest_aifuzz.llm.gate import Gate, Refused
+from pytest_aifuzz.llm import constraint_store
+from pytest_aifuzz.llm.duplicates import fingerprint
+from pytest_aifuzz.llm.prompts import notation, specifications
+from pytest_aifuzz.llm.sources.claims import Claim, Fact
+from pytest_aifuzz.llm.steps import seeds
+from pytest_aifuzz.llm.steps.constraints import cross_check
+from pytest_aifuzz.llm.validation import Refused, Validator
 from pytest_aifuzz.stages.low.tir import llm_store, shipped
-from pytest_aifuzz.stages.low.tir.library import Library
-from pytest_aifuzz.stages.low.tir.pattern import Pattern
-from pytest_aifuzz.stages.low.tir.seed import Seed
-from pytest_aifuzz.stages.low.tir.synthesis import Synthesiser
+from pytest_aifuzz.stages.low.tir.library import TirPatternLibrary
+from pytest_aifuzz.stages.low.tir.pattern import TirPattern
+from pytest_aifuzz.stages.low.tir.seed import TirSeed
+from pytest_aifuzz.stages.low.tir.synthesis import TirSynthesiser
 
 pytestmark = pytest.mark.needs("tvm", "openai")
 DIRECTORY = Path(".aifuzz")
@@ -140,7 +142,7 @@ def test_a_seed_is_repaired_with_the_reason_and_becomes_a_template(llm, server):
     assert "no scalar function" in server.question(1)
     assert "but sin(A) gives" in server.question(2)
     assert server.requests[0]["response_format"]["json_schema"]["strict"]
-    (seed,) = llm_store.read(DIRECTORY, Seed)
+    (seed,) = llm_store.read(DIRECTORY, TirSeed)
     assert (seed.operator, seed.model, seed.formula) == ("sin", "mock", "sin(A)")
     assert "M = T.int32()" in seed.source
     assert not Path("ran").exists()
@@ -150,15 +152,15 @@ def test_a_seed_is_repaired_with_the_reason_and_becomes_a_template(llm, server):
     assert "0 answers, 0 tokens in and 0 out; 3 more from the cache" in again.out
     copy = llm("seeds -n 1 --repairs 0", store("sin(A[{}])"), model="other")
     assert (copy.status, "refused: duplicate 1" in copy.out) == (125, True)
-    assert llm_store.read(DIRECTORY, Seed) == [seed]
+    assert llm_store.read(DIRECTORY, TirSeed) == [seed]
 
 
 @pytest.mark.usefixtures("one_child")
 def test_a_kernel_that_is_right_only_on_whole_numbers_is_refused():
-    parameters = dict.fromkeys("AY", notation.Buffer(("16",), "float32"))
-    source = notation.script([notation.Store("Y[i]", "none", "A[i]")], parameters)
-    with closing(Gate()) as gate, pytest.raises(Refused, match=r"but floor\(A\) gives"):
-        gate.seed(Seed(name="", operator="floor", source=source, formula="floor(A)"))
+    parameters = dict.fromkeys("AY", notation.BufferType(("16",), "float32"))
+    source = notation.script([notation.IndexStore("Y[i]", "none", "A[i]")], parameters)
+    with closing(Validator()) as validator, pytest.raises(Refused, match=r"but floor\(A\) gives"):
+        validator.seed(TirSeed(name="", operator="floor", source=source, formula="floor(A)"))
 
 
 def test_a_seed_in_free_text(llm, server):
@@ -184,17 +186,17 @@ def test_a_seed_in_free_text(llm, server):
     assert "the signature must be main(A: " in server.question(2)
     assert "response_format" not in server.requests[0]
     assert "Valid dtypes include float16, float32, float64." in server.question(0)
-    assert "T.exp" in llm_store.read(DIRECTORY, Seed)[0].source
+    assert "T.exp" in llm_store.read(DIRECTORY, TirSeed)[0].source
 
 
 @pytest.mark.usefixtures("one_child")
 def test_the_examples_of_the_notation_are_right():
-    with closing(Gate()) as gate:
+    with closing(Validator()) as validator:
         for wanted, answer in seeds.EXAMPLES:
             source = notation.script(answer.stores, wanted.parameters)
             assert (
                 "T.sblock"
-                in gate.seed(Seed(name="", operator="", source=source, formula=wanted.formula)).source
+                in validator.seed(TirSeed(name="", operator="", source=source, formula=wanted.formula)).source
             )
 
 
@@ -212,9 +214,12 @@ def test_the_examples_of_the_notation_are_right():
     ],
 )
 def test_bad_notation_is_refused_in_its_own_terms(fields, problem):
-    parameters = {"A": notation.Buffer(("M", "N"), "float32"), "Y": notation.Buffer(("M",), "float32")}
+    parameters = {
+        "A": notation.BufferType(("M", "N"), "float32"),
+        "Y": notation.BufferType(("M",), "float32"),
+    }
     with pytest.raises(InvalidProgram, match=problem.replace("[", r"\[")):
-        notation.script([notation.Store(*fields)], parameters)
+        notation.script([notation.IndexStore(*fields)], parameters)
 
 
 def test_no_example_computes_the_operator_that_is_asked_for(llm, server):
@@ -232,9 +237,14 @@ def test_a_seed_with_other_names_is_a_copy():
     def changed(old, new):
         source = re.sub(old, new, original.source)
         assert source != original.source
-        return essence(Seed(name="", operator="", source=source))
+        return fingerprint(TirSeed(name="", operator="", source=source))
 
-    assert changed(r"\bC\b", "Out") == changed("vk", "r") == essence(original) != changed(r"\] \* B", "] + B")
+    assert (
+        changed(r"\bC\b", "Out")
+        == changed("vk", "r")
+        == fingerprint(original)
+        != changed(r"\] \* B", "] + B")
+    )
 
 
 @pytest.mark.usefixtures("checkout")
@@ -254,7 +264,7 @@ def test_patterns_come_from_the_documentation_and_must_fire_their_pass(llm, serv
         ("unknown edit 'explode'", "UnrollLoop leaves the mutant", "exists already"), 1
     ):
         assert text in server.question(number)
-    (made,) = llm_store.read(DIRECTORY, Pattern)
+    (made,) = llm_store.read(DIRECTORY, TirPattern)
     assert (made.target, made.model) == ("UnrollLoop", "analyst")
     assert made.config == {"tirx.UnrollLoop": {"auto_max_step": 64}}
     assert 'vthread.x"' in server.prompt(0)
@@ -280,7 +290,7 @@ def test_a_mutant_is_repaired_and_then_fuzzed(llm, server):
     assert "a block of C" in server.question(1)
     assert "VectorizeLoop leaves the mutant as it is" in server.question(2)
     (mutant,) = llm_store.read(DIRECTORY, llm_store.Mutant)
-    synthesiser = Synthesiser(Selection(), Library(DIRECTORY))
+    synthesiser = TirSynthesiser(Selection(), TirPatternLibrary(DIRECTORY))
     origins = [getattr(synthesiser.case(random.Random(k)), "origin", "") for k in range(12)]
     assert any(f"the mutant {mutant.name}, by mock" in origin for origin in origins)
 

@@ -210,7 +210,7 @@ def test_tir_patterns_and_seeds_are_drawn(source, monkeypatch):
 def test_objects_and_scripts_of_tvm(source, monkeypatch):
     import tvm
 
-    from pytest_aifuzz.stages.high.relax import cutting
+    from pytest_aifuzz.stages.high.relax.recording import cutting
 
     monkeypatch.setattr(imported, "seeds", lambda models: [])
     monkeypatch.setattr(legalised, "seeds", list)

@@ -20,7 +20,7 @@ from pytest_aifuzz.core.errors import choose
 from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.installation.formats import format_entries
 from pytest_aifuzz.core.units import parse_count, parse_duration
-from pytest_aifuzz.llm import notation
+from pytest_aifuzz.llm.prompts import notation
 from pytest_aifuzz.plugin import declarations, options
 from pytest_aifuzz.programs.tir import program as tir
 from pytest_aifuzz.results import known

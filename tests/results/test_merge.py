@@ -17,7 +17,7 @@ from pytest_aifuzz.results import corpus, history, merging
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.load import archive as archives
 from pytest_aifuzz.stages.low.tir import llm_store, shipped
-from pytest_aifuzz.stages.low.tir.seed import Seed
+from pytest_aifuzz.stages.low.tir.seed import TirSeed
 
 
 @pytest.fixture
@@ -212,7 +212,7 @@ def test_all_that_runs_keep_is_joined_and_a_second_merge_changes_nothing(merge):
     assert sorted(case.program.graph.node[0].op_type for case in cases) == ["Abs", "Floor", "Neg"]
     assert history.read(out, pytest.fail) == {"test": {"Add": [0, 1, 2]}}
     assert sorted(pattern.program for pattern in mined.read(out, "onnx")) == [b"Abs", b"Neg", b"shared"]
-    assert llm_store.read(out, Seed) == list(shipped.seeds()[:3])
+    assert llm_store.read(out, TirSeed) == list(shipped.seeds()[:3])
     assert len([*out.glob("corpus/*.zip"), *out.glob("patterns/set-aside/*")]) == 4
     first = {path: data for path, (data, _) in snapshot(out).items()}
     assert "added to out: nothing" in merge("b", "a", "out")[1]

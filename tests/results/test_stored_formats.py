@@ -23,7 +23,7 @@ from pytest_aifuzz.engine.policies.policy import Attempt
 from pytest_aifuzz.engine.policies.quarantine import PatternQuarantine
 from pytest_aifuzz.llm import constraint_store as dossiers
 from pytest_aifuzz.llm.answers import Answers
-from pytest_aifuzz.llm.chat import Answer, Message, Request
+from pytest_aifuzz.llm.models.chat import Answer, Message, Request
 from pytest_aifuzz.programs.relax.nodes import Foreign, Step
 from pytest_aifuzz.reporting.report import read_runs
 from pytest_aifuzz.results import history, known
@@ -34,8 +34,8 @@ from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.high.relax.library import MinedPattern
 from pytest_aifuzz.stages.load import corpus
 from pytest_aifuzz.stages.low.tir import llm_store
-from pytest_aifuzz.stages.low.tir.pattern import Pattern
-from pytest_aifuzz.stages.low.tir.seed import Seed
+from pytest_aifuzz.stages.low.tir.pattern import TirPattern
+from pytest_aifuzz.stages.low.tir.seed import TirSeed
 
 SAMPLES = TESTS / "samples"
 V1 = SAMPLES / "v1"
@@ -239,7 +239,7 @@ def test_a_pattern_that_was_set_aside_is_tried_again(tmp_path):
 
 def test_what_models_wrote():
     (seed,), (pattern,), (mutant,) = (
-        llm_store.read(RESULTS, kind) for kind in (Seed, Pattern, llm_store.Mutant)
+        llm_store.read(RESULTS, kind) for kind in (TirSeed, TirPattern, llm_store.Mutant)
     )
     assert (seed.operator, seed.formula, seed.sizes) == ("multiply", "A * 3", {"N": (2, 4)})
     assert (pattern.target, pattern.requires) == ("UnrollLoop", ("elementwise",))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.errors import UsageError
 from ..core.files import decode_text, write_atomically
-from .chat import ANSWER_TOKENS, Answer, Message, Model, Request, digest
+from .models.chat import ANSWER_TOKENS, Answer, Message, Model, Request, digest
 
 SCHEMA = 1
 FOLDER = "llm"

@@ -12,7 +12,7 @@ from ..core.files import read_text, write_atomically
 from ..core.files.versioned import require_known
 from ..programs.relax.registry import operators
 from .answers import FOLDER
-from .constraints import Constraints, installed
+from .steps.constraints import Constraints, installed
 
 SCHEMA = 1
 MAX_BYTES = 2**20

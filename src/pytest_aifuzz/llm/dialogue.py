@@ -13,8 +13,8 @@ import msgspec
 from ..core.messages import clip
 from ..core.units import counted
 from .answers import Answers
-from .chat import ANSWER_TOKENS, Answer, Message, Request, Schema, TooLong, digest
-from .gate import Refused
+from .models.chat import ANSWER_TOKENS, Answer, Message, Request, Schema, TooLong, digest
+from .validation import Refused
 
 #: The checks beside the gate's.
 ANSWER, DUPLICATE = "answer", "duplicate"
@@ -32,7 +32,7 @@ class Question(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome(Generic[_Result]):
+class DialogueResult(Generic[_Result]):
     result: _Result | None
     repairs: int
     #: That of the last answer.
@@ -46,7 +46,9 @@ class Dialogue:
     max_tokens: int = ANSWER_TOKENS
     temperature: float = 0.7
 
-    def hold(self, question: Question, label: str, accept: Callable[[str], _Result]) -> Outcome[_Result]:
+    def hold(
+        self, question: Question, label: str, accept: Callable[[str], _Result]
+    ) -> DialogueResult[_Result]:
         """`accept` raises `Refused`. A question with another `label` gets other answers."""
         opening = [Message("system", question.instructions)]
         for asked, answered in question.examples:
@@ -59,10 +61,10 @@ class Dialogue:
                     Request(tuple(messages), question.schema, self.max_tokens, self.temperature, seed)
                 )
                 if final := _beyond_repair(answer):
-                    return Outcome(None, repairs, final)
-                return Outcome(accept(self._content(answer)), repairs)
+                    return DialogueResult(None, repairs, final)
+                return DialogueResult(accept(self._content(answer)), repairs)
             except TooLong as error:
-                return Outcome(
+                return DialogueResult(
                     None, repairs, Refused(ANSWER, f"the prompt is too long for the model: {error}")
                 )
             except Refused as refused:
@@ -73,7 +75,7 @@ class Dialogue:
                 Message("assistant", clip(answer.text, 6000).strip() or "(nothing)"),
                 Message("user", f"That is refused: {clip(str(refusal), 600)}\nGive a corrected answer."),
             ]
-        return Outcome(None, self.repairs, refusal)
+        return DialogueResult(None, self.repairs, refusal)
 
     def _content(self, answer: Answer) -> str:
         """Without the reasoning, and without the prose around a block of code."""

@@ -36,7 +36,7 @@ _MEMORY = 2**30
 Opener = Callable[[Limits], AbstractContextManager[Runner]]
 
 
-class Excerpts(NamedTuple):
+class ModelPatterns(NamedTuple):
     file: Path
     patterns: list[Mined]
     #: Why the model, or one of its passes, gave no pattern.
@@ -47,7 +47,9 @@ class _Unusable(Exception):
     pass
 
 
-def mine(root: Path, files: Sequence[Path], opener: Opener, jobs: int, timeout: float) -> Iterator[Excerpts]:
+def mine(
+    root: Path, files: Sequence[Path], opener: Opener, jobs: int, timeout: float
+) -> Iterator[ModelPatterns]:
     """In order. onnx's own code can crash on a damaged model too, so none is read in this process."""
     work = partial(_excerpts, root=root, opener=opener, timeout=timeout)
     waiting, alone = deque(files), False
@@ -62,14 +64,14 @@ def mine(root: Path, files: Sequence[Path], opener: Opener, jobs: int, timeout: 
         except BrokenProcessPool:
             # Any of the models that were under way may have done it.
             if alone:
-                yield Excerpts(waiting.popleft(), [], ["the process that read it died"])
+                yield ModelPatterns(waiting.popleft(), [], ["the process that read it died"])
             alone = not alone
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def _excerpts(file: Path, root: Path, opener: Opener, timeout: float) -> Excerpts:
-    found = Excerpts(file, [], [])
+def _excerpts(file: Path, root: Path, opener: Opener, timeout: float) -> ModelPatterns:
+    found = ModelPatterns(file, [], [])
     try:
         model = storage.read(file, MAX_BYTES)
         origin = file.name if file == root else file.relative_to(root).as_posix()
@@ -132,7 +134,7 @@ def _sound(
     raise _Unusable(reasons[0])
 
 
-def _cut_all(case: Case, passes: list[str], runner: Runner, found: Excerpts) -> None:
+def _cut_all(case: Case, passes: list[str], runner: Runner, found: ModelPatterns) -> None:
     for name in passes:
         small = _cut(case, name, runner)
         try:

@@ -22,7 +22,7 @@ from ..core.errors import UsageError
 from ..core.files import spool
 from ..core.units import format_duration
 from ..isolation.reaper import Reaper
-from ..stages.high.relax.records import Record
+from ..stages.high.relax.recording.pass_calls import PassCall
 from ..stages.load.instance import Instance
 
 _TEST_FILES = ("test_*.py", "*_test.py")
@@ -31,7 +31,7 @@ _SKIPPED_FOLDERS = {"__pycache__", "build", "node_modules", "site-packages", "th
 _RAN = (0, 1, 5)
 
 
-class Mined(NamedTuple):
+class FileRecords(NamedTuple):
     file: Path
     #: Operator instances, or for TVM calls of passes.
     records: list[Any]
@@ -40,9 +40,7 @@ class Mined(NamedTuple):
 
 
 def _recorder(library: str) -> str:
-    return (
-        f"pytest_aifuzz.stages.{'high.relax.recording' if library == 'tvm' else f'load.recording.{library}'}"
-    )
+    return f"pytest_aifuzz.stages.{'high.relax.recording.instrumentation' if library == 'tvm' else f'load.recording.{library}'}"
 
 
 def _tests_of_passes(checkout: Path) -> list[Path]:
@@ -120,7 +118,7 @@ def _problem(process: BaseProcess, log: Path, timeout: float) -> str:
     return f"it could not be run: {error.removeprefix('E').strip()[:200] or f'status {process.exitcode}'}"
 
 
-def mine(library: str, files: Sequence[Path], jobs: int, timeout: float) -> Iterator[Mined]:
+def mine(library: str, files: Sequence[Path], jobs: int, timeout: float) -> Iterator[FileRecords]:
     """A file that crashes or hangs keeps what it had recorded until then."""
     os.environ.update(KERAS_BACKEND="torch", OMP_NUM_THREADS="1", PYTHONDONTWRITEBYTECODE="1")
     context = multiprocessing.get_context("forkserver")
@@ -145,4 +143,6 @@ def mine(library: str, files: Sequence[Path], jobs: int, timeout: float) -> Iter
                     reaper.kill(process.pid or 0)
                     process.join()
                     del running[process]
-                    yield Mined(file, [*spool.read(path, Record if library == "tvm" else Instance)], problem)
+                    yield FileRecords(
+                        file, [*spool.read(path, PassCall if library == "tvm" else Instance)], problem
+                    )

@@ -12,7 +12,7 @@ from ..core.errors import UsageError
 from ..core.files import spool
 from ..core.installation.formats import require_format
 from ..core.messages import printable
-from ..stages.high.relax.records import Record, save
+from ..stages.high.relax.recording.pass_calls import PassCall, save
 from .controller.reports import shown
 
 _OUTPUT = "aifuzz_records"
@@ -29,7 +29,7 @@ class Recording:
             check_writable(directory)
         except UsageError as error:
             raise pytest.UsageError(f"--aifuzz-record: {error}") from None
-        from ..stages.high.relax.recording import record
+        from ..stages.high.relax.recording.instrumentation import record
 
         self._config = config
         self._directory = directory
@@ -50,7 +50,9 @@ class Recording:
             return
         root, directory = self._config.rootpath, Path(shown(self._directory, self._config))
         try:
-            self._lines = save(spool.read(self._path, Record), self._directory, root, root.name, partial=True)
+            self._lines = save(
+                spool.read(self._path, PassCall), self._directory, root, root.name, partial=True
+            )
         except UsageError as error:
             self._lines, session.exitstatus = [str(error)], session.exitstatus or pytest.ExitCode.USAGE_ERROR
         self._lines = [line.replace(str(self._directory), str(directory)) for line in self._lines]

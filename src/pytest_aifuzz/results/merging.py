@@ -23,8 +23,8 @@ from ..stages.high import mined
 from ..stages.load.archive import MAX_FILE_BYTES as MAX_ARCHIVE_BYTES
 from ..stages.load.archive import InstanceArchive
 from ..stages.low.tir import llm_store
-from ..stages.low.tir.pattern import Pattern
-from ..stages.low.tir.seed import Seed
+from ..stages.low.tir.pattern import TirPattern
+from ..stages.low.tir.seed import TirSeed
 from . import corpus, history, set_aside
 from .findings import index
 from .findings.duplicates import Distinct, distinct
@@ -211,8 +211,8 @@ class Merger:
 
     def _low(self) -> None:
         for source in self._sources:
-            self._entries(source, Seed)
-            self._entries(source, Pattern)
+            self._entries(source, TirSeed)
+            self._entries(source, TirPattern)
             self._entries(source, llm_store.Mutant)
 
     def _entries(self, source: Path, kind: type[llm_store.Entry]) -> None:

@@ -19,7 +19,7 @@ _Entry = TypeVar("_Entry", Pattern, Seed)
 _supplier: Supplier | None = None
 
 
-class Custom(NamedTuple):
+class CustomPrograms(NamedTuple):
     patterns: tuple[Pattern, ...] = ()
     seeds: tuple[Seed, ...] = ()
 
@@ -33,12 +33,14 @@ def supply(supplier: Supplier | None) -> Supplier | None:
     return before
 
 
-def read(directory: Path | None, format: str) -> Custom:
+def read(directory: Path | None, format: str) -> CustomPrograms:
     """A source without a directory has only what is shipped. The programs are for the stage to check."""
     if directory is None or _supplier is None:
-        return Custom()
+        return CustomPrograms()
     patterns = _entries(Pattern, _supplier, format)
-    return Custom(tuple(_aimed(pattern, format) for pattern in patterns), _entries(Seed, _supplier, format))
+    return CustomPrograms(
+        tuple(_aimed(pattern, format) for pattern in patterns), _entries(Seed, _supplier, format)
+    )
 
 
 def _entries(kind: type[_Entry], supplier: Supplier, format: str) -> tuple[_Entry, ...]:

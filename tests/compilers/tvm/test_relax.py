@@ -16,7 +16,7 @@ from pytest_aifuzz.core.errors import InvalidProgram
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.programs.relax import printer
 from pytest_aifuzz.programs.tvmscript.screen import screened
-from pytest_aifuzz.stages.high.relax import faults
+from pytest_aifuzz.stages.high.relax.typed import faults
 
 pytestmark = pytest.mark.needs("tvm")
 

@@ -14,25 +14,28 @@ from ...core.errors import UsageError
 from ...core.installation.formats import require_format
 from ...core.messages import clip, printable
 from ...core.units import counted, parse_count, parse_duration
-from ...llm import constraint_store, constraints, mutants, patterns, seeds
+from ...llm import constraint_store
 from ...llm.answers import Answers
-from ...llm.chat import ANSWER_TOKENS, REASONING_TOKENS, Model
-from ...llm.checkout import Checkout
 from ...llm.dialogue import Dialogue
-from ...llm.endpoint import Endpoint
-from ...llm.gate import Gate, Refused
-from ...llm.harvest import Harvest, Task
-from ...llm.local import Local
-from ...llm.manuals import Manuals
+from ...llm.models.chat import ANSWER_TOKENS, REASONING_TOKENS, Model
+from ...llm.models.endpoint import Endpoint
+from ...llm.models.local import LocalModel
+from ...llm.sources.checkout import Checkout
+from ...llm.sources.pass_docs import PassDocs
+from ...llm.steps import constraints, mutants, patterns, seeds
+from ...llm.task_runner import Task, TaskRunner
+from ...llm.validation import Refused, Validator
 from ...programs.aside import Aside
 from ...programs.relax.registry import operators
 from ...results.findings.store import check_writable
 from ...stages.low.tir import llm_store, shipped
 from ...stages.low.tir.llm_store import Mutant
-from ...stages.low.tir.pattern import Pattern
-from ...stages.low.tir.seed import Seed
+from ...stages.low.tir.pattern import TirPattern
+from ...stages.low.tir.seed import TirSeed
 from .. import arguments
 from ..status import Status
+
+_NOUNS = {TirSeed: "seed", TirPattern: "pattern", Mutant: "mutant"}
 
 
 def _temperature(text: str) -> float:
@@ -51,7 +54,7 @@ def _dialogue(options: argparse.Namespace) -> Dialogue:
     timeout, retries = parse_duration(options.timeout), parse_count(options.retries, 0)
     limit = None if options.max_tokens is None else parse_count(options.max_tokens)
     model: Model = (
-        Local(name)
+        LocalModel(name)
         if options.local
         else Endpoint(name, options.url, timeout, retries, may_lower_limit=limit is None)
     )
@@ -115,47 +118,47 @@ def _constraints(options: argparse.Namespace) -> Status:
     return Status.CLEAN if done else Status.CANNOT_JUDGE
 
 
-def _seeds(options: argparse.Namespace, gate: Gate, seed: int) -> Iterator[Task]:
+def _seeds(options: argparse.Namespace, validator: Validator, seed: int) -> Iterator[Task]:
     names, known = arguments.names("operator", options.ops, operators()), constraint_store.read(options.dir)
     if (missing := [name for name in names if name not in known]) or not known:
         raise UsageError(
             f"{options.dir} has no constraints for {', '.join(missing) or 'any operator'}; "
             "run `aifuzz llm constraints` first"
         )
-    return seeds.tasks(gate, [known[name] for name in names or known], options.free_text, seed)
+    return seeds.tasks(validator, [known[name] for name in names or known], options.free_text, seed)
 
 
-def _patterns(options: argparse.Namespace, gate: Gate, seed: int) -> Iterator[Task]:
+def _patterns(options: argparse.Namespace, validator: Validator, seed: int) -> Iterator[Task]:
     characters = parse_count(options.read)
-    manuals = Manuals(Checkout(options.checkout) if options.checkout else None)
-    targets = arguments.names("pass", options.passes, manuals.passes) or patterns.usual_targets(manuals)
-    return patterns.tasks(gate, manuals, targets, shipped.seeds(), characters, seed)
+    docs = PassDocs(Checkout(options.checkout) if options.checkout else None)
+    targets = arguments.names("pass", options.passes, docs.passes) or patterns.usual_targets(docs)
+    return patterns.tasks(validator, docs, targets, shipped.seeds(), characters, seed)
 
 
 def _material(options: argparse.Namespace, kind: Any, built_in: Sequence[Any], field: str) -> list[Any]:
     """The user's own seeds or patterns that are asked for, or else the shipped ones."""
-    noun, given = ("operator", options.ops) if kind is Seed else ("pass", options.passes)
+    noun, given = ("operator", options.ops) if kind is TirSeed else ("pass", options.passes)
     own = llm_store.read(options.dir, kind)
     names = arguments.names(noun, given, {getattr(entry, field) for entry in (*own, *built_in)})
     own, built_in = (
         [x for x in group if not names or getattr(x, field) in names] for group in (own, built_in)
     )
     built_in = built_in if options.shipped or not own else []
-    notices.say(f"{kind.__name__.lower()}s: {len(own):,} of your own and {len(built_in):,} shipped")
+    notices.say(f"{_NOUNS[kind]}s: {len(own):,} of your own and {len(built_in):,} shipped")
     return [*own, *built_in]
 
 
-def _mutants(options: argparse.Namespace, gate: Gate, seed: int) -> Iterator[Task]:
-    known = _material(options, Pattern, shipped.patterns(), "target")
-    kernels = _material(options, Seed, shipped.seeds(), "operator")
-    return mutants.tasks(gate, known, kernels, options.free_text, seed)
+def _mutants(options: argparse.Namespace, validator: Validator, seed: int) -> Iterator[Task]:
+    known = _material(options, TirPattern, shipped.patterns(), "target")
+    kernels = _material(options, TirSeed, shipped.seeds(), "operator")
+    return mutants.tasks(validator, known, kernels, options.free_text, seed)
 
 
-def _print_tally(harvest: Harvest, kind: Any, options: argparse.Namespace) -> None:
-    tally = harvest.tally
+def _print_tally(runner: TaskRunner, kind: Any, options: argparse.Namespace) -> None:
+    tally = runner.tally
     print(
         printable(
-            f"accepted {tally.at_once + tally.repaired:,} of {counted(tally.tasks, kind.__name__.lower())}, "
+            f"accepted {tally.at_once + tally.repaired:,} of {counted(tally.tasks, _NOUNS[kind])}, "
             f"{tally.repaired:,} of them after a repair; {tally.new:,} new in {llm_store.path_of(options.dir, kind)}"
         )
     )
@@ -163,28 +166,30 @@ def _print_tally(harvest: Harvest, kind: Any, options: argparse.Namespace) -> No
         print(f"refused: {', '.join(f'{check} {count:,}' for check, count in tally.refused.most_common())}")
 
 
-def _harvest(options: argparse.Namespace) -> Status:
-    kind, tasks = {"seeds": (Seed, _seeds), "patterns": (Pattern, _patterns), "mutate": (Mutant, _mutants)}[
-        options.step
-    ]
+def _run_tasks(options: argparse.Namespace) -> Status:
+    kind, tasks = {
+        "seeds": (TirSeed, _seeds),
+        "patterns": (TirPattern, _patterns),
+        "mutate": (Mutant, _mutants),
+    }[options.step]
     dialogue, count, seed = _dialogue(options), parse_count(options.count), parse_count(options.seed, 0)
-    harvest = Harvest(dialogue, options.dir, kind, seed)
-    with closing(Gate()) as gate:
+    runner = TaskRunner(dialogue, options.dir, kind, seed)
+    with closing(Validator()) as validator:
         try:
-            for task, outcome in harvest.run(itertools.islice(tasks(options, gate, seed), count)):
+            for task, outcome in runner.run(itertools.islice(tasks(options, validator, seed), count)):
                 repairs = f" after {counted(outcome.repairs, 'repair')}" * bool(outcome.repairs)
                 said = _refusal(outcome.refusal) if outcome.refusal else f"accepted{repairs}"
-                notices.say(f"[{harvest.tally.tasks}/{count}] {task.subject}: {said}{_tokens(dialogue)}")
+                notices.say(f"[{runner.tally.tasks}/{count}] {task.subject}: {said}{_tokens(dialogue)}")
         finally:
-            if harvest.tally.tasks:
-                _print_tally(harvest, kind, options)
+            if runner.tally.tasks:
+                _print_tally(runner, kind, options)
                 _print_spending(dialogue)
-            if 0 < harvest.tally.tasks < count:
+            if 0 < runner.tally.tasks < count:
                 notices.say("stopped early; what was accepted is kept, and the same command resumes")
-    return Status.CLEAN if harvest.tally.at_once + harvest.tally.repaired else Status.CANNOT_JUDGE
+    return Status.CLEAN if runner.tally.at_once + runner.tally.repaired else Status.CANNOT_JUDGE
 
 
 def run(options: argparse.Namespace) -> Status:
     require_format("tir")
     check_writable(options.dir.absolute())
-    return _constraints(options) if options.step == "constraints" else _harvest(options)
+    return _constraints(options) if options.step == "constraints" else _run_tasks(options)

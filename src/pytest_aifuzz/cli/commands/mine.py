@@ -72,7 +72,7 @@ def run(options: argparse.Namespace) -> Status:
             notices.warn(f"{mined.file}: {mined.problem}")
     records = [record for file in files for record in found[file]]
     if library == "tvm":
-        from ...stages.high.relax.records import save
+        from ...stages.high.relax.recording.pass_calls import save
 
         lines = save(records, options.dir, options.path.resolve(), without_paths(str(options.path)))
     else:

@@ -7,7 +7,7 @@ ENTRY = FormatEntry(
     implementation="pytest_aifuzz.programs.onnx.format:Onnx",
     filename="model.onnx",
     generators={
-        "load": "pytest_aifuzz.stages.load.operators:source",
+        "load": "pytest_aifuzz.stages.load.generator:generator",
         "high": "pytest_aifuzz.stages.high.onnx.graphs:source",
     },
 )

@@ -5,7 +5,7 @@ from ...core.installation.formats import FormatEntry
 ENTRY = FormatEntry(
     name="relax",
     implementation="pytest_aifuzz.programs.relax.format:Relax",
-    generators={"high": "pytest_aifuzz.stages.high.relax.source:source"},
+    generators={"high": "pytest_aifuzz.stages.high.relax.generator:generator"},
     filename="program.json",
     modules=("tvm",),
     requirement="pytest-aifuzz[tvm]",

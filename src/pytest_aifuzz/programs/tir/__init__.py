@@ -5,7 +5,7 @@ from ...core.installation.formats import FormatEntry
 ENTRY = FormatEntry(
     name="tir",
     implementation="pytest_aifuzz.programs.tir.format:Tir",
-    generators={"low": "pytest_aifuzz.stages.low.tir.source:source"},
+    generators={"low": "pytest_aifuzz.stages.low.tir.generator:generator"},
     filename="program.json",
     modules=("tvm",),
     requirement="pytest-aifuzz[tvm]",

@@ -19,7 +19,7 @@ _MAX_KEPT_ELEMENTS = 2048
 _MAX_SKETCHED_ELEMENTS = 2**22
 
 
-class Sketch(msgspec.Struct, frozen=True):
+class TensorRange(msgspec.Struct, frozen=True):
     """A large tensor, of whose values only the range matters."""
 
     dtype: str
@@ -32,7 +32,7 @@ class Instance(msgspec.Struct, frozen=True, omit_defaults=True):
     op: str
     #: The single-operator program, encoded by its format.
     program: bytes
-    inputs: dict[str, Packed | Sketch]
+    inputs: dict[str, Packed | TensorRange]
     #: By parameter, the class of its value. A parameter that was left out has no entry.
     subspaces: dict[str, str]
     #: The element types of its data.
@@ -52,14 +52,14 @@ def identify(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:5])
 
 
-def keep(x: Array, whole: bool = False) -> Packed | Sketch:
+def keep(x: Array, whole: bool = False) -> Packed | TensorRange:
     if whole or x.size <= _MAX_KEPT_ELEMENTS or x.dtype.kind not in "fiub" or not np.isfinite(x).all():
         return pack(x)
-    return Sketch(x.dtype.name, x.shape, float(x.min()), float(x.max()))
+    return TensorRange(x.dtype.name, x.shape, float(x.min()), float(x.max()))
 
 
-def _restore(x: Packed | Sketch, seed: int) -> Array:
-    if not isinstance(x, Sketch):
+def _restore(x: Packed | TensorRange, seed: int) -> Array:
+    if not isinstance(x, TensorRange):
         return unpack(x)
     if math.prod(x.shape) > _MAX_SKETCHED_ELEMENTS:
         raise ValueError(f"a tensor has more than the limit of {_MAX_SKETCHED_ELEMENTS:,} elements")

@@ -14,10 +14,10 @@ from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.relax import misprints, registry, storage
 from pytest_aifuzz.programs.relax import nodes as n
 from pytest_aifuzz.programs.tir.nodes import Arith
-from pytest_aifuzz.stages.high.relax import faults, solving
-from pytest_aifuzz.stages.high.relax.generator import Generator
-from pytest_aifuzz.stages.high.relax.policy import CONSTRUCTS
-from pytest_aifuzz.stages.high.relax.programs import programs, solvable
+from pytest_aifuzz.stages.high.relax.typed import faults, solving
+from pytest_aifuzz.stages.high.relax.typed.generator import TypedGenerator
+from pytest_aifuzz.stages.high.relax.typed.policy import CONSTRUCTS
+from pytest_aifuzz.stages.high.relax.typed.programs import programs, solvable
 
 Policy, Solution = aifuzz.relax.Policy, aifuzz.relax.Solution
 
@@ -73,7 +73,7 @@ def test_every_operator_and_construct_is_generated():
 @pytest.mark.parametrize("name", solvable())
 def test_a_solver_gives_what_its_reference_computes(name):
     g, operator, solved = (
-        Generator(random.Random(0), Policy(shapes="symbolic"), {}, ()),
+        TypedGenerator(random.Random(0), Policy(shapes="symbolic"), {}, ()),
         registry.operators()[name],
         0,
     )

@@ -28,7 +28,7 @@ from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.high.relax.mutation import MUTATIONS, mutated
 from pytest_aifuzz.stages.high.relax.patterns import PATTERNS, instantiate
-from pytest_aifuzz.stages.high.relax.programs import solvable
+from pytest_aifuzz.stages.high.relax.typed.programs import solvable
 
 pytestmark = pytest.mark.needs("tvm")
 BY_NAME = {pattern.name: pattern for pattern in PATTERNS}

@@ -15,13 +15,13 @@ from pytest_aifuzz.compilers.tvm.messages import TIR_LIMITS
 from pytest_aifuzz.compilers.tvm.tir.tools import has_pocl
 from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.llm.gate import Gate, Refused
+from pytest_aifuzz.llm.validation import Refused, Validator
 from pytest_aifuzz.programs.tir import program as programs
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.low.tir import llm_store, shipped
 from pytest_aifuzz.stages.low.tir.edits import VERBS
-from pytest_aifuzz.stages.low.tir.seed import Seed
+from pytest_aifuzz.stages.low.tir.seed import TirSeed
 
 pytestmark = pytest.mark.needs("tvm")
 SPLIT = "# step: sch.split(sch.get_loops('C')[0], [None, 3])\n"
@@ -41,16 +41,16 @@ def refusals(check, entries):
 
 def test_every_shipped_seed_passes_the_gate():
     assert len({seed.source for seed in shipped.seeds()}) >= 100
-    with closing(Gate()) as gate:
-        assert refusals(gate.seed, shipped.seeds()) == {}
-        wrong = Seed(name="wrong", operator="sum", source=SUM, formula="max(A, [1], False)")
-        assert refusals(gate.seed, [wrong])["wrong"].startswith("reference: ")
+    with closing(Validator()) as validator:
+        assert refusals(validator.seed, shipped.seeds()) == {}
+        wrong = TirSeed(name="wrong", operator="sum", source=SUM, formula="max(A, [1], False)")
+        assert refusals(validator.seed, [wrong])["wrong"].startswith("reference: ")
 
 
 def test_every_shipped_pattern_passes_the_gate():
     assert len(shipped.patterns()) >= 40
-    with closing(Gate()) as gate:
-        assert refusals(lambda pattern: gate.pattern(pattern, shipped.seeds()), shipped.patterns()) == {}
+    with closing(Validator()) as validator:
+        assert refusals(lambda pattern: validator.pattern(pattern, shipped.seeds()), shipped.patterns()) == {}
 
 
 def drawn(count, **options):
@@ -85,8 +85,8 @@ def test_options_narrow_the_cases():
 
 
 def test_what_a_model_has_made_is_fuzzed_and_a_damaged_line_is_set_aside(tmp_path, capsys):
-    llm_store.add(tmp_path, Seed(name="mine", operator="my_sum", source=SUM, model="my-model"))
-    path = llm_store.path_of(tmp_path, Seed)
+    llm_store.add(tmp_path, TirSeed(name="mine", operator="my_sum", source=SUM, model="my-model"))
+    path = llm_store.path_of(tmp_path, TirSeed)
     path.write_bytes(
         b"\xef\xbb\xbf\r\n" + path.read_bytes().replace(b"A[vi", b"open(A)[vi") + path.read_bytes()
     )

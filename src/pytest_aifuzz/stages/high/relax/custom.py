@@ -14,41 +14,41 @@ from ....programs.aside import Aside, Lost
 from ....programs.relax import storage
 from ....programs.relax.nodes import Program
 from ....programs.tvmscript.screen import screened
-from ...custom import Custom
+from ...custom import CustomPrograms
 
 
-class Named(NamedTuple):
+class NamedProgram(NamedTuple):
     name: str
     program: Program
 
 
-class Converted(NamedTuple):
+class ConvertedPrograms(NamedTuple):
     #: By pass.
-    patterns: dict[str, list[Named]]
-    seeds: list[Named]
+    patterns: dict[str, list[NamedProgram]]
+    seeds: list[NamedProgram]
 
 
-def convert(custom: Custom) -> Converted:
+def convert(custom: CustomPrograms) -> ConvertedPrograms:
     """Raises `UsageError`. TVM reads them in a process of its own, since it may crash."""
-    patterns: dict[str, list[Named]] = {}
+    patterns: dict[str, list[NamedProgram]] = {}
     with closing(Aside()) as tvm:
         for pattern in custom.patterns:
             for name in pattern.passes:
                 patterns.setdefault(name, []).append(_named(pattern, name, tvm))
-        return Converted(patterns, [_named(seed, "", tvm) for seed in custom.seeds])
+        return ConvertedPrograms(patterns, [_named(seed, "", tvm) for seed in custom.seeds])
 
 
-def _named(given: Pattern | Seed, target: str, tvm: Aside) -> Named:
+def _named(given: Pattern | Seed, target: str, tvm: Aside) -> NamedProgram:
     try:
         scripted = isinstance(given.program, str)
         text = screened(given.program) if scripted else _saved(given.program)
         program = msgspec.json.decode(
-            tvm.call(f"{__package__}.cutting", "given", text, scripted, target), type=Program
+            tvm.call(f"{__package__}.recording.cutting", "given", text, scripted, target), type=Program
         )
         storage.check(program)
     except (InvalidProgram, Lost) as error:
         raise unusable(given, "relax", error) from error
-    return Named(given.name, program)
+    return NamedProgram(given.name, program)
 
 
 def _saved(program: object) -> str:

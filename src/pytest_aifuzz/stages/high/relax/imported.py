@@ -55,7 +55,9 @@ def _import(models: Path | None) -> list[Program]:
             with suppress(Lost):  # The stages for ONNX find what the importer gets wrong.
                 if start := reduction.build(range(_MAX_NODES)):
                     data = tvm.call(
-                        f"{__package__}.cutting", "imported", format_of(start).encode(definition(start))
+                        f"{__package__}.recording.cutting",
+                        "imported",
+                        format_of(start).encode(definition(start)),
                     )
                     program = msgspec.json.decode(data, type=Program)
                     programs += [program] * (len(program.bindings) <= _MAX_BINDINGS)

@@ -16,7 +16,7 @@ from ....programs.relax.cases import case_of, draw_inputs
 from ... import custom
 from .. import mined
 from . import imported
-from .custom import Converted, convert
+from .custom import ConvertedPrograms, convert
 from .patterns import PATTERNS
 
 
@@ -44,7 +44,7 @@ class MinedPattern:
         return self._donor
 
 
-class Library:
+class RelaxPatternLibrary:
     def __init__(self, directory: Path | None) -> None:
         self._directory = directory
         self._given = custom.read(directory, "relax")
@@ -60,7 +60,7 @@ class Library:
         return found
 
     @cached_property
-    def custom(self) -> Converted:
+    def custom(self) -> ConvertedPrograms:
         """Raises `UsageError`. It takes TVM, so collection does without it."""
         return convert(self._given)
 

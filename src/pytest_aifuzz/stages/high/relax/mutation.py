@@ -18,10 +18,10 @@ from ....programs.relax import nodes as n
 from ....programs.relax.cases import closed, draw
 from ....programs.relax.registry import operators
 from ....programs.relax.retyping import retyped
-from . import solving
-from .generator import Generator, Scope
-from .policy import Policy
-from .splice import Writer
+from .splice import BindingWriter
+from .typed import solving
+from .typed.generator import Scope, TypedGenerator
+from .typed.policy import Policy
 
 T = TypeVar("T")
 _BROADCASTING = {"add", "subtract", "multiply", "divide", "maximum", "minimum"}
@@ -52,7 +52,7 @@ class _Change:
     """One binding of `main` is chosen, and the change is made there."""
 
     def __init__(self, program: n.Program, rng: random.Random) -> None:
-        self.program, self.rng, self.w = program, rng, Writer(program)
+        self.program, self.rng, self.w = program, rng, BindingWriter(program)
         self.parameters = dict(program.main.parameters)
         self.index = rng.randrange(len(program.main.body.bindings))
         self.binding = program.main.body.bindings[self.index]
@@ -195,7 +195,7 @@ def _attributes(c: _Change) -> n.Program:
         return c.done(replace(call, attributes={"axes": c.rng.choice(orders)}))
     spare = [(part, type) for part in n.parts(call) if (type := c.type(part))]
 
-    class Reusing(Generator):
+    class Reusing(TypedGenerator):
         def solve(self, goal: n.Type, scope: Scope) -> n.Expr:
             if not isinstance(goal, n.Tensor):
                 return n.Shape(tuple(n.dims_of(goal)))

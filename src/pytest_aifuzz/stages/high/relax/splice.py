@@ -23,7 +23,7 @@ def _size(type: n.Tensor) -> int:
     return math.prod(d if isinstance(d, int) else 0 for d in type.shape)
 
 
-class Writer:
+class BindingWriter:
     """Appends bindings under names that the programs do not use."""
 
     def __init__(self, *programs: n.Program) -> None:
@@ -78,7 +78,7 @@ def _is_pinned(pattern: n.Program) -> bool:
 
 
 def _feed(
-    w: Writer,
+    w: BindingWriter,
     wanted: n.Type,
     edges: dict[str, n.Tensor],
     near: Collection[str],
@@ -103,7 +103,7 @@ def splice(
     seed: n.Program, pattern: n.Program, rng: random.Random, near: Collection[str] = (), bridges: bool = True
 ) -> n.Program:
     """The result has the pattern's steps and names. The values `near` feed the pattern if they can."""
-    w = Writer(seed, pattern)
+    w = BindingWriter(seed, pattern)
     new = {name: w.name() for name in sorted(names(seed) & names(pattern))}
     seed, near = renamed(seed, new), {new.get(name, name) for name in near}
     outer, inner = seed.main.body, pattern.main.body

@@ -18,13 +18,13 @@ from ....programs.relax import nodes as n
 from ....programs.relax.cases import case_of, draw_inputs, is_defined
 from ....programs.relax.editing import tensors
 from ....programs.relax.lifting import program_of
-from .custom import Named
-from .library import Library, MinedPattern
+from .custom import NamedProgram
+from .library import MinedPattern, RelaxPatternLibrary
 from .mutation import mutated
-from .patterns import PATTERNS, Pattern, instantiate
-from .policy import CONSTRUCTS, Policy
-from .programs import generate, operator_weights
+from .patterns import PATTERNS, RelaxPattern, instantiate
 from .splice import splice
+from .typed.policy import CONSTRUCTS, Policy
+from .typed.programs import generate, operator_weights
 
 _ATTEMPTS = 60
 _NEAR_MISS = 0.45
@@ -55,8 +55,8 @@ def _companions() -> list[str]:
     ]
 
 
-class Synthesiser:
-    def __init__(self, selection: Selection, library: Library) -> None:
+class RelaxSynthesiser:
+    def __init__(self, selection: Selection, library: RelaxPatternLibrary) -> None:
         self._selection = selection
         self._library = library
         self._weights = operator_weights(_SEEDS[0], selection)
@@ -74,7 +74,7 @@ class Synthesiser:
         names = list(self._makers)
         return rng.choices(names, [0.25 if contracts.contract(name).in_builds else 1 for name in names])[0]
 
-    def _written(self, pattern: Pattern, target: str, rng: random.Random) -> _Piece:
+    def _written(self, pattern: RelaxPattern, target: str, rng: random.Random) -> _Piece:
         program = instantiate(pattern, target, rng, self._selection, list(self._weights))
         return _Piece(program, f"the pattern {pattern.name}")
 
@@ -82,7 +82,7 @@ class Synthesiser:
         donor = pattern.donor
         return _Piece(definition(donor.case), donor.case.origin, pattern.near_miss, (donor,))
 
-    def _given(self, pattern: Named, rng: random.Random) -> _Piece:
+    def _given(self, pattern: NamedProgram, rng: random.Random) -> _Piece:
         return _Piece(pattern.program, f"the pattern {pattern.name}")
 
     def _piece(self, target: str, rng: random.Random) -> _Piece:

@@ -20,7 +20,7 @@ __all__ = ["DTYPES", "WEIGHTS", "dtypes", "template", "vary"]
 
 Arrays = dict[str, Array]
 #: An argument's place: the field of the call, and the index or keyword in it.
-FailureSite = tuple[str, Any]
+Place = tuple[str, Any]
 
 
 def template(instance: Instance) -> Case | None:
@@ -53,9 +53,9 @@ def vary(case: Case, name: str, context: Context) -> Case | None:
     return varied
 
 
-def _settings(call: Call) -> dict[FailureSite, calls.Value]:
+def _settings(call: Call) -> dict[Place, calls.Value]:
     """The arguments that hold no tensor."""
-    found: dict[FailureSite, calls.Value] = {}
+    found: dict[Place, calls.Value] = {}
     for field in ("init_args", "init_kwargs", "args", "kwargs"):
         values = getattr(call, field) or ()
         found |= {
@@ -64,7 +64,7 @@ def _settings(call: Call) -> dict[FailureSite, calls.Value]:
     return {place: value for place, value in found.items() if not has_tensor(value)}
 
 
-def _set(call: Call, place: FailureSite, value: calls.Value) -> Call:
+def _set(call: Call, place: Place, value: calls.Value) -> Call:
     field, key = place
     values = getattr(call, field)
     if isinstance(values, dict):

@@ -8,24 +8,24 @@ from collections.abc import Sequence
 from ....programs.tir import nodes as n
 from ....programs.tir import trees
 from ....programs.tir.parser import SCOPES
-from .edits import Edit, Unfit, verb
-from .sketch import SPATIAL, Block, Sketch, above, branch_of
+from .edits import Edit, NotApplicable, verb
+from .schedule_model import SPATIAL, BlockNode, ScheduleModel, above, branch_of
 
 
-def _one(s: Sketch, blocks: Sequence[Block], needs: str) -> Block:
+def _one(s: ScheduleModel, blocks: Sequence[BlockNode], needs: str) -> BlockNode:
     """The latest cache if it will do."""
     if not blocks:
-        raise Unfit(f"it needs {needs}")
+        raise NotApplicable(f"it needs {needs}")
     return s.cache if s.cache and s.cache in blocks else s.rng.choice(blocks)
 
 
-def _copy(s: Sketch, buffer: str, suffix: str, reads: bool) -> None:
+def _copy(s: ScheduleModel, buffer: str, suffix: str, reads: bool) -> None:
     """Follow a step that puts a copy of a buffer before or after the focus."""
     block, new = s.focus, f"{buffer}_{suffix}"
     s.shapes[new] = shape = s.shapes[buffer]
     s.dtypes[new] = s.dtypes[buffer]
     source, target = (buffer, new) if reads else (new, buffer)
-    s.cache = Block(f"{buffer}_{suffix}", SPATIAL * len(shape), [source], [target])
+    s.cache = BlockNode(f"{buffer}_{suffix}", SPATIAL * len(shape), [source], [target])
     s.nest(s.cache, shape, s.cache.kinds, s.root, branch_of(block, s.root) + (not reads))
     block.reads, block.writes = (
         [new if x == buffer else x for x in own] for own in (block.reads, block.writes)
@@ -33,15 +33,15 @@ def _copy(s: Sketch, buffer: str, suffix: str, reads: bool) -> None:
     block.source = None
 
 
-def _scope(s: Sketch, edit: Edit) -> str:
+def _scope(s: ScheduleModel, edit: Edit) -> str:
     if edit.word not in ("", "global", "local") and not s.gpu:
-        raise Unfit(f"it needs a GPU for {edit.word} memory")
+        raise NotApplicable(f"it needs a GPU for {edit.word} memory")
     return edit.word or ("global" if s.gpu else s.rng.choice(("global", "local")))
 
 
-def _read(s: Sketch) -> str:
+def _read(s: ScheduleModel) -> str:
     if not s.focus.reads:
-        raise Unfit("it needs a block that reads a buffer")
+        raise NotApplicable("it needs a block that reads a buffer")
     fresh = [
         name for name in s.focus.reads if not name.endswith(("global", "local", "shared", "dyn", "warp"))
     ]
@@ -49,7 +49,7 @@ def _read(s: Sketch) -> str:
 
 
 @verb(SCOPES, weight=4)
-def cache_read(s: Sketch, edit: Edit) -> None:
+def cache_read(s: ScheduleModel, edit: Edit) -> None:
     """Copy a buffer that the block reads into a cache."""
     buffer, scope = _read(s), _scope(s, edit)
     shared = sum(buffer in block.reads for block in s.blocks) > 1
@@ -58,7 +58,7 @@ def cache_read(s: Sketch, edit: Edit) -> None:
 
 
 @verb(SCOPES, weight=3)
-def cache_write(s: Sketch, edit: Edit) -> None:
+def cache_write(s: ScheduleModel, edit: Edit) -> None:
     """Write the block's result to a cache, and copy it out."""
     buffer, scope = s.rng.choice(s.focus.writes), _scope(s, edit)
     s.step("cache_write", s.focus, buffer, scope)
@@ -66,7 +66,7 @@ def cache_write(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=1)
-def reindex(s: Sketch, edit: Edit) -> None:
+def reindex(s: ScheduleModel, edit: Edit) -> None:
     """Copy a buffer so that the block can index it by its axes alone."""
     reads = bool(s.focus.reads) and s.rng.random() < 0.7
     buffer = _read(s) if reads else s.focus.writes[0]
@@ -75,17 +75,17 @@ def reindex(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=0.4)
-def cache_index(s: Sketch, edit: Edit) -> None:
+def cache_index(s: ScheduleModel, edit: Edit) -> None:
     """Compute the block's index arithmetic beforehand, into tables."""
     if s.gpu:
-        raise Unfit("it needs a CPU")
+        raise NotApplicable("it needs a CPU")
     s.step("cache_index", s.focus, "global", s.rng.randint(0, 2))
 
 
-def _move(s: Sketch, name: str, block: Block, edit: Edit, after: bool) -> None:
+def _move(s: ScheduleModel, name: str, block: BlockNode, edit: Edit, after: bool) -> None:
     loop = s.loop(edit, "spatial" if after else "any", free=False)
     if any(other.mark == "vectorize" for other in (*above(loop), loop)) or loop in above(block):
-        raise Unfit("it needs a loop that is not vectorized, and does not hold the block yet")
+        raise NotApplicable("it needs a loop that is not vectorized, and does not hold the block yet")
     keep = s.gpu or s.rng.random() < 0.5
     s.step(name, block, loop, **({"preserve_unit_loops": True} if keep else {}))
     s.remove(block)
@@ -95,19 +95,19 @@ def _move(s: Sketch, name: str, block: Block, edit: Edit, after: bool) -> None:
 
 
 @verb(weight=6)
-def compute_at(s: Sketch, edit: Edit) -> None:
+def compute_at(s: ScheduleModel, edit: Edit) -> None:
     """Compute a producer, or the latest cache, inside a loop of the block."""
     _move(s, "compute_at", _one(s, s.producers(), "a producer, or cache_read first"), edit, False)
 
 
 @verb(weight=4)
-def reverse_compute_at(s: Sketch, edit: Edit) -> None:
+def reverse_compute_at(s: ScheduleModel, edit: Edit) -> None:
     """Compute a consumer, or the latest cache, inside a loop of the block."""
     _move(s, "reverse_compute_at", _one(s, s.consumers(), "a consumer, or cache_write first"), edit, True)
 
 
 @verb(weight=2)
-def inline(s: Sketch, edit: Edit) -> None:
+def inline(s: ScheduleModel, edit: Edit) -> None:
     """Inline a producer into the block."""
     block = _one(s, [b for b in s.producers() if set(b.kinds) <= {SPATIAL}], "an elementwise producer")
     s.step("compute_inline", block)
@@ -118,7 +118,7 @@ def inline(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=2)
-def reverse_inline(s: Sketch, edit: Edit) -> None:
+def reverse_inline(s: ScheduleModel, edit: Edit) -> None:
     """Inline a consumer into the block. For a reduction, fuse its epilogue."""
     block = _one(s, [b for b in s.consumers() if set(b.kinds) <= {SPATIAL}], "an elementwise consumer")
     s.step(
@@ -128,9 +128,9 @@ def reverse_inline(s: Sketch, edit: Edit) -> None:
     s.focus.writes, s.focus.source = block.writes, None
 
 
-def _index_map(s: Sketch, rank: int, factor: int, kinds: str = "") -> str:
+def _index_map(s: ScheduleModel, rank: int, factor: int, kinds: str = "") -> str:
     if not 0 < rank <= 10:
-        raise Unfit("it needs from one to ten axes")
+        raise NotApplicable("it needs from one to ten axes")
     names = [f"i{place}" for place in range(rank)]
     parts, place = list(names), s.rng.randrange(rank)
     factor, way = factor or s.rng.randint(2, 4), s.rng.randrange(4)
@@ -143,14 +143,14 @@ def _index_map(s: Sketch, rank: int, factor: int, kinds: str = "") -> str:
     return f"lambda {', '.join(names)}: ({', '.join(parts)},)"
 
 
-def _temporary(s: Sketch) -> Block:
+def _temporary(s: ScheduleModel) -> BlockNode:
     """A block that writes a buffer of the kernel's own. Those of its signature must stay as they are."""
     blocks = [block for block in (s.focus, *s.producers()) if block.writes[0] not in s.parameters]
     return _one(s, blocks, "a temporary buffer, or cache_read first")
 
 
 @verb(("padded",), weight=2)
-def layout(s: Sketch, edit: Edit) -> None:
+def layout(s: ScheduleModel, edit: Edit) -> None:
     """Change the layout of a temporary buffer."""
     block = _temporary(s)
     shape = s.shapes[block.writes[0]]
@@ -159,7 +159,7 @@ def layout(s: Sketch, edit: Edit) -> None:
     extent = shape[int(cut[1])] if cut else None
     padded = bool(cut and (cut[2] or not (isinstance(extent, int) and extent and extent % int(cut[3]) == 0)))
     if (edit.word and not padded) or (padded and s.gpu):
-        raise Unfit("it needs a CPU, and an extent that the factor does not divide, to pad")
+        raise NotApplicable("it needs a CPU, and an extent that the factor does not divide, to pad")
     zero = 0.0 if "float" in s.dtypes[block.writes[0]] else 0
     s.step("transform_layout", block, block.writes[0], mapping, **({"pad_value": zero} if padded else {}))
     s.shapes[block.writes[0]] = (0,) * (mapping.partition(":")[2].count(","))
@@ -167,26 +167,26 @@ def layout(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=0.7)
-def block_layout(s: Sketch, edit: Edit) -> None:
+def block_layout(s: ScheduleModel, edit: Edit) -> None:
     """Change the axes of the block, and its loops with them. No schedule step can follow."""
     if s.gpu:
-        raise Unfit("it needs a CPU")
+        raise NotApplicable("it needs a CPU")
     s.step("transform_block_layout", s.focus, _index_map(s, len(s.focus.kinds), edit.factor, s.focus.kinds))
     s.sealed = True
 
 
 @verb(weight=1)
-def align(s: Sketch, edit: Edit) -> None:
+def align(s: ScheduleModel, edit: Edit) -> None:
     """Pad the rows of a temporary buffer to a stride."""
     block = _temporary(s)
     if (rank := len(s.shapes[block.writes[0]])) < 2:
-        raise Unfit("it needs a temporary buffer with two axes")
+        raise NotApplicable("it needs a temporary buffer with two axes")
     factor = edit.factor or s.rng.choice((2, 4, 8, 32))
     s.step("storage_align", block, 0, s.rng.randrange(rank - 1), factor, s.rng.randrange(factor))
 
 
 @verb(SCOPES, weight=0.5)
-def set_scope(s: Sketch, edit: Edit) -> None:
+def set_scope(s: ScheduleModel, edit: Edit) -> None:
     """Move a temporary buffer to another kind of memory."""
     s.step("set_scope", _temporary(s), 0, _scope(s, edit))
 
@@ -195,35 +195,35 @@ _BLOCK_NOTES = ("double_buffer_scope", "tirx.manifest_shared_memory_local_stage"
 
 
 @verb(_BLOCK_NOTES, weight=0)
-def mark_cache(s: Sketch, edit: Edit) -> None:
+def mark_cache(s: ScheduleModel, edit: Edit) -> None:
     """Annotate the latest cache: for double buffering, or for staging through registers."""
     key = edit.word or _BLOCK_NOTES[0]
     if not s.cache or s.cache not in s.blocks or (key != _BLOCK_NOTES[0] and "shared" not in s.cache.name):
-        raise Unfit("it needs cache_read first, into shared memory for all but double buffering")
+        raise NotApplicable("it needs cache_read first, into shared memory for all but double buffering")
     s.step("annotate", s.cache, key, int(key != _BLOCK_NOTES[0]))
 
 
 @verb(weight=0)
-def read_at(s: Sketch, edit: Edit) -> None:
+def read_at(s: ScheduleModel, edit: Edit) -> None:
     """Have TVM copy what the threads of a GPU block read into shared memory. No schedule step can follow."""
     thread = next((loop for loop in above(s.focus) if loop.mark == "threadIdx.x"), None)
     if not thread:
-        raise Unfit("it needs launch first")
+        raise NotApplicable("it needs launch first")
     s.step("read_at", thread, s.focus, s.focus.reads.index(_read(s)), "shared")
     s.sealed = True
 
 
 @verb(weight=0.7)
-def rolling_buffer(s: Sketch, edit: Edit) -> None:
+def rolling_buffer(s: ScheduleModel, edit: Edit) -> None:
     """Keep only a moving window of a producer that was moved inside. No schedule step can follow."""
     marked = any(loop.mark for loop in above(s.focus))
     if not s.cache or s.cache not in s.producers() or "moved to" not in s.named or marked:
-        raise Unfit("it needs compute_at first, in plain loops")
+        raise NotApplicable("it needs compute_at first, in plain loops")
     s.step("rolling_buffer", s.cache, 0)
     s.sealed = True
 
 
-def slides(block: Block, s: Sketch) -> bool:
+def slides(block: BlockNode, s: ScheduleModel) -> bool:
     """It reads a producer at the sum of its first axis and another."""
     made = {name for other in s.blocks if other is not block for name in other.writes}
     loads = [t for t in trees.all_terms(block.source.body if block.source else ()) if t.op == "load"]
@@ -232,34 +232,34 @@ def slides(block: Block, s: Sketch) -> bool:
     return any(axes[0] in (names := set(n.variables(x))) and len(names) > 1 for x in sums)
 
 
-def pads(block: Block) -> bool:
+def pads(block: BlockNode) -> bool:
     body = block.source.body if block.source else ()
     return any(isinstance(s, n.Store) and getattr(s.value, "op", "") == "select" for s in body)
 
 
 @verb(weight=1.5)
-def decompose_padding(s: Sketch, edit: Edit) -> None:
+def decompose_padding(s: ScheduleModel, edit: Edit) -> None:
     """Fill the padding of a buffer in a block of its own."""
     s.focus = block = _one(s, [block for block in s.blocks if pads(block)], "a block that pads")
     loop = s.loop(edit)
     s.step("decompose_padding", block, loop)
     extents = [other.extent for other in above(block)[len(above(loop)) :]]
     assert loop.parent
-    filler = Block(f"{block.name}_pad_const", block.kinds, [], block.writes)
+    filler = BlockNode(f"{block.name}_pad_const", block.kinds, [], block.writes)
     s.nest(filler, extents, SPATIAL * len(extents), loop.parent, loop.parent.children.index(loop))
     block.source = None
 
 
 @verb(weight=0.7)
-def pad_einsum(s: Sketch, edit: Edit) -> None:
+def pad_einsum(s: ScheduleModel, edit: Edit) -> None:
     """Round the extents of a contraction up to a multiple. No schedule step can follow."""
     if not s.focus.init or s.gpu:
-        raise Unfit("it needs a reduction on a CPU")
+        raise NotApplicable("it needs a reduction on a CPU")
     s.step("pad_einsum", s.focus, [edit.factor or s.rng.choice((1, 2, 4)) for _ in s.focus.kinds])
     s.sealed = True
 
 
 @verb(weight=3)
-def refocus(s: Sketch, edit: Edit) -> None:
+def refocus(s: ScheduleModel, edit: Edit) -> None:
     """Go on with the latest cache, or else with another block."""
     s.focus, s.cache = s.cache, None

@@ -12,7 +12,7 @@ from ....programs.tir import cases, steps
 from ....programs.tir.lifting import lifted
 from ....programs.tir.program import Program, from_text
 from .llm_store import Mutant
-from .seed import Seed, instance
+from .seed import TirSeed, instance
 
 
 def _read(program: object) -> Program:
@@ -23,13 +23,15 @@ def _read(program: object) -> Program:
     return lifted(program)
 
 
-def seed(given: custom.Seed) -> Seed:
+def seed(given: custom.Seed) -> TirSeed:
     """Raises `UsageError`."""
     rng = random.Random(0)
     try:
         if (program := _read(given.program)) != program.plain:
             raise InvalidProgram("only a pattern can have steps, passes, a config or a target")
-        made = Seed(name=given.name, operator=given.name, source=program.source, model="pytest_aifuzz_seeds")
+        made = TirSeed(
+            name=given.name, operator=given.name, source=program.source, model="pytest_aifuzz_seeds"
+        )
         cases.with_inputs(instance(made, rng), rng, given.name, thorough=True)
     except (InvalidProgram, Unevaluable) as error:
         raise custom.unusable(given, "tir", error) from error

@@ -15,7 +15,7 @@ MAX_FACTOR = 64
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Unfit(Exception):
+class NotApplicable(Exception):
     """The edit has no place in this program. The message says what it needs."""
 
 

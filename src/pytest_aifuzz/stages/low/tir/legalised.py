@@ -19,7 +19,7 @@ from ....programs.relax import calls
 from ....programs.relax.registry import operators
 from ....programs.tir import cases
 from ....programs.tir.program import from_text
-from .seed import Seed
+from .seed import TirSeed
 
 _EACH = 2
 
@@ -37,7 +37,7 @@ def _kernels(program: bytes) -> list[str]:
     ]
 
 
-def _make() -> Iterator[Seed]:
+def _make() -> Iterator[TirSeed]:
     notices.say("legalising Relax operators as seeds for TIR, once")
     rng = random.Random(0)
     with closing(Aside()) as tvm:
@@ -49,7 +49,7 @@ def _make() -> Iterator[Seed]:
                         __name__, _kernels.__name__, msgspec.json.encode(calls.draw(name, rng).program)
                     ):
                         cases.with_inputs(program := from_text(text), rng, "", thorough=True)
-                        yield Seed(
+                        yield TirSeed(
                             name=f"legalised {name} {number + 1}",
                             operator=name,
                             source=program.source,
@@ -57,12 +57,12 @@ def _make() -> Iterator[Seed]:
                         )
 
 
-def seeds() -> list[Seed]:
+def seeds() -> list[TirSeed]:
     key = repr([metadata.version(name) for name in ("pytest-aifuzz", "apache-tvm")])
     path = folder() / f"tir-seeds-{hashlib.sha256(key.encode()).hexdigest()[:12]}.json"
     with making(path):
         with suppress(OSError, RecursionError, msgspec.MsgspecError):
-            return msgspec.json.decode(path.read_bytes(), type=list[Seed])
+            return msgspec.json.decode(path.read_bytes(), type=list[TirSeed])
         made = list(_make())
         with suppress(OSError):
             write_atomically(path, msgspec.json.encode(made))

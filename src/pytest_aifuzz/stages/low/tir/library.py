@@ -9,18 +9,18 @@ from ... import custom
 from . import legalised, llm_store, shipped
 from .custom import mutants, seed
 from .llm_store import Mutant
-from .pattern import Pattern
-from .seed import Seed
+from .pattern import TirPattern
+from .seed import TirSeed
 
 
-class Library:
+class TirPatternLibrary:
     def __init__(self, directory: Path | None) -> None:
         self.shipped_seeds = shipped.seeds()
         given = custom.read(directory, "tir")
-        self.own_seeds = [*llm_store.read(directory, Seed), *map(seed, given.seeds)]
-        self.patterns = [*shipped.patterns(), *llm_store.read(directory, Pattern)]
+        self.own_seeds = [*llm_store.read(directory, TirSeed), *map(seed, given.seeds)]
+        self.patterns = [*shipped.patterns(), *llm_store.read(directory, TirPattern)]
         self.mutants = [*llm_store.read(directory, Mutant), *(m for p in given.patterns for m in mutants(p))]
 
     @cached_property
-    def legalised(self) -> list[Seed]:
+    def legalised(self) -> list[TirSeed]:
         return legalised.seeds()

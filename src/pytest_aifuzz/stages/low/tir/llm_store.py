@@ -15,8 +15,8 @@ from ....core.files import decode_text, read_text, write_atomically
 from ....programs.tir import program as programs
 from ....programs.tir.program import Program
 from . import pattern
-from .pattern import Pattern
-from .seed import Seed
+from .pattern import TirPattern
+from .seed import TirSeed
 
 SCHEMA = 1
 FOLDER = "low"
@@ -33,8 +33,8 @@ class Mutant(msgspec.Struct, frozen=True, kw_only=True):
     model: str
 
 
-Entry = TypeVar("Entry", Seed, Pattern, Mutant)
-_NAMES = {Seed: "seeds", Pattern: "patterns", Mutant: "mutants"}
+Entry = TypeVar("Entry", TirSeed, TirPattern, Mutant)
+_NAMES = {TirSeed: "seeds", TirPattern: "patterns", Mutant: "mutants"}
 
 
 class _Line(msgspec.Struct):
@@ -48,7 +48,7 @@ def path_of(directory: Path, kind: type[Entry]) -> Path:
 
 def _checked(entry: Any) -> Any:
     """Whoever wrote the file, nothing in it is trusted."""
-    if isinstance(entry, Pattern):
+    if isinstance(entry, TirPattern):
         pattern.check(entry)
     elif isinstance(entry, Mutant):
         return msgspec.structs.replace(entry, program=programs.checked(entry.program))

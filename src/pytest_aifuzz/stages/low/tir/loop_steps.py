@@ -8,18 +8,28 @@ from collections.abc import Sequence
 
 from ....programs.tir import intrinsics
 from ....programs.tir.parser import THREADS
-from .edits import Edit, Unfit, verb
-from .sketch import REDUCE, SPATIAL, Block, Loop, Sketch, above, adopt, blocks_in, branch_of
+from .edits import Edit, NotApplicable, verb
+from .schedule_model import (
+    REDUCE,
+    SPATIAL,
+    BlockNode,
+    LoopNode,
+    ScheduleModel,
+    above,
+    adopt,
+    blocks_in,
+    branch_of,
+)
 
 
-def _divisors(loop: Loop) -> list[int]:
+def _divisors(loop: LoopNode) -> list[int]:
     return [factor for factor in range(2, 17) if loop.extent and loop.extent % factor == 0]
 
 
-def _divide(s: Sketch, loop: Loop, factor: int, outer: bool = False) -> tuple[Loop, Loop]:
+def _divide(s: ScheduleModel, loop: LoopNode, factor: int, outer: bool = False) -> tuple[LoopNode, LoopNode]:
     s.step("split", loop, [factor, None] if outer else [None, factor])
     rest = loop.extent and -(-loop.extent // factor)
-    inner = Loop(rest if outer else factor, loop.kind)
+    inner = LoopNode(rest if outer else factor, loop.kind)
     adopt(inner, loop.children)
     loop.extent, loop.axis, loop.children = factor if outer else rest, "", []
     adopt(loop, [inner])
@@ -27,7 +37,7 @@ def _divide(s: Sketch, loop: Loop, factor: int, outer: bool = False) -> tuple[Lo
     return loop, inner
 
 
-def _join(s: Sketch, loops: Sequence[Loop]) -> Loop:
+def _join(s: ScheduleModel, loops: Sequence[LoopNode]) -> LoopNode:
     if len(loops) > 1:
         s.step("fuse", *loops)
         extents, children = [loop.extent for loop in loops], loops[-1].children
@@ -37,7 +47,7 @@ def _join(s: Sketch, loops: Sequence[Loop]) -> Loop:
     return loops[0]
 
 
-def _arrange(s: Sketch, order: Sequence[Loop]) -> None:
+def _arrange(s: ScheduleModel, order: Sequence[LoopNode]) -> None:
     """The loops must be a chain."""
     old = sorted(order, key=lambda loop: len(above(loop)))
     if list(order) == old:
@@ -54,12 +64,12 @@ def _arrange(s: Sketch, order: Sequence[Loop]) -> None:
     adopt(parent, children)
 
 
-def _alike(s: Sketch, loop: Loop) -> list[Loop]:
+def _alike(s: ScheduleModel, loop: LoopNode) -> list[LoopNode]:
     return list(itertools.takewhile(lambda other: other.kind == loop.kind and not other.mark, s.chain(loop)))
 
 
 @verb(("even", "uneven"), weight=8)
-def split(s: Sketch, edit: Edit) -> None:
+def split(s: ScheduleModel, edit: Edit) -> None:
     """Split a loop into an outer one and an inner one of `factor` iterations."""
     loop, word = s.loop(edit), edit.word or s.rng.choice(("even", ""))
     divisors = _divisors(loop)
@@ -72,128 +82,128 @@ def split(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=3)
-def fuse(s: Sketch, edit: Edit) -> None:
+def fuse(s: ScheduleModel, edit: Edit) -> None:
     """Fuse neighbouring loops into one."""
     chains = [chain for loop in above(s.focus) if len(chain := _alike(s, loop)) > 1]
     if not chains:
-        raise Unfit("it needs two nested loops of one kind")
+        raise NotApplicable("it needs two nested loops of one kind")
     chain = s.rng.choice(chains)
     s.named = {"outer": (fused := _join(s, chain[: s.rng.randint(2, len(chain))])), "inner": fused}
 
 
 @verb(weight=4)
-def reorder(s: Sketch, edit: Edit) -> None:
+def reorder(s: ScheduleModel, edit: Edit) -> None:
     """Shuffle nested loops. The loop that is named becomes the innermost."""
     chains = [chain for loop in above(s.focus) if len(chain := s.chain(loop)) > 1]
     if not chains:
-        raise Unfit("it needs two nested loops")
+        raise NotApplicable("it needs two nested loops")
     chain = max(chains, key=len)
     last = s.loop(edit, free=False) if edit.loop else None
     _arrange(s, sorted(chain, key=lambda loop: loop is last) if last else s.rng.sample(chain, len(chain)))
 
 
 @verb(weight=2)
-def tile(s: Sketch, edit: Edit) -> None:
+def tile(s: ScheduleModel, edit: Edit) -> None:
     """Split several loops, and move all the inner halves inwards."""
     chain = s.chain(s.loop(Edit(""), "outermost"))[-3:]
     halves = [_divide(s, loop, edit.factor or s.rng.randint(2, 4)) for loop in chain if not loop.mark]
     if len(halves) < len(chain):
-        raise Unfit("it needs loops that are not bound or annotated yet")
+        raise NotApplicable("it needs loops that are not bound or annotated yet")
     _arrange(s, [half[side] for side in (0, 1) for half in halves])
 
 
 @verb(weight=0.7)
-def partition(s: Sketch, edit: Edit) -> None:
+def partition(s: ScheduleModel, edit: Edit) -> None:
     """Cut a loop into consecutive loops. No schedule step can follow."""
     loop = s.loop(edit)
     if not loop.extent or loop.extent < 2 or s.gpu:
-        raise Unfit("it needs a constant loop of two iterations, on a CPU")
+        raise NotApplicable("it needs a constant loop of two iterations, on a CPU")
     s.step("loop_partition", loop, [min(edit.factor or s.rng.randint(1, 4), loop.extent - 1), None])
     s.sealed = True
 
 
 @verb(weight=0.5)
-def unit_loop(s: Sketch, edit: Edit) -> None:
+def unit_loop(s: ScheduleModel, edit: Edit) -> None:
     """Add a loop of one iteration."""
-    nodes: list[Loop | Block] = [s.focus, *above(s.focus)]
+    nodes: list[LoopNode | BlockNode] = [s.focus, *above(s.focus)]
     _wrap(s, s.rng.choice(nodes))
 
 
-def _wrap(s: Sketch, node: Loop | Block) -> Loop:
+def _wrap(s: ScheduleModel, node: LoopNode | BlockNode) -> LoopNode:
     s.step("add_unit_loop", node)
     parent = node.parent
     assert parent
     place = parent.children.index(node)
     del parent.children[place]
-    adopt(parent, [loop := Loop(1, SPATIAL)], place)
+    adopt(parent, [loop := LoopNode(1, SPATIAL)], place)
     adopt(loop, [node])
     return loop
 
 
 @verb(weight=0.7)
-def merge(s: Sketch, edit: Edit) -> None:
+def merge(s: ScheduleModel, edit: Edit) -> None:
     """Merge the outermost loops of two blocks."""
-    tops = [child for child in s.root.children if isinstance(child, Loop)]
+    tops = [child for child in s.root.children if isinstance(child, LoopNode)]
     pairs = [(a, b) for a, b in itertools.pairwise(tops) if a.extent == b.extent and not (a.mark or b.mark)]
     if not pairs:
-        raise Unfit("it needs two loop nests that start alike")
+        raise NotApplicable("it needs two loop nests that start alike")
     first, second = s.rng.choice(pairs)
     s.step("merge", first, second)
     s.root.children.remove(second)
     adopt(first, second.children, len(first.children))
 
 
-def _mark(s: Sketch, name: str, loop: Loop, *arguments: str) -> None:
+def _mark(s: ScheduleModel, name: str, loop: LoopNode, *arguments: str) -> None:
     s.step(name, loop, *arguments)
     loop.mark = arguments[0] if arguments else name
 
 
-def _constant(loop: Loop) -> Loop:
+def _constant(loop: LoopNode) -> LoopNode:
     if loop.extent in (None, 1):
-        raise Unfit("it needs a loop with a constant extent of two or more")
+        raise NotApplicable("it needs a loop with a constant extent of two or more")
     return loop
 
 
-def _holds(loop: Loop, mark: str) -> bool:
+def _holds(loop: LoopNode, mark: str) -> bool:
     around = (other for block in blocks_in(loop) for other in above(block))
     return any(other.mark.startswith(mark) for other in around)
 
 
 @verb(weight=1.5)
-def parallel(s: Sketch, edit: Edit) -> None:
+def parallel(s: ScheduleModel, edit: Edit) -> None:
     """Run a loop on several threads of the CPU."""
     loop = s.loop(edit, "spatial")
     if s.gpu or _holds(loop, "parallel") or _holds(loop, "vectorize"):
-        raise Unfit("it needs a CPU, and a nest that is neither parallel nor vectorized")
+        raise NotApplicable("it needs a CPU, and a nest that is neither parallel nor vectorized")
     _mark(s, "parallel", loop)
 
 
 @verb(weight=3)
-def vectorize(s: Sketch, edit: Edit) -> None:
+def vectorize(s: ScheduleModel, edit: Edit) -> None:
     """Vectorize a spatial loop."""
     loop = _constant(s.loop(edit, "spatial" if s.rng.random() < 0.5 else "innermost"))
     if loop.kind != SPATIAL or _holds(loop, "vectorize") or (s.gpu and (loop.extent or 9) > 4):
-        raise Unfit("it needs a spatial loop in a nest that is not vectorized, of at most 4 on a GPU")
+        raise NotApplicable("it needs a spatial loop in a nest that is not vectorized, of at most 4 on a GPU")
     if any(other.mark for block in blocks_in(loop) for other in above(block)[len(above(loop)) :]):
-        raise Unfit("it needs plain loops inside")
+        raise NotApplicable("it needs plain loops inside")
     _mark(s, "vectorize", loop)
 
 
 @verb(weight=2)
-def unroll(s: Sketch, edit: Edit) -> None:
+def unroll(s: ScheduleModel, edit: Edit) -> None:
     """Unroll a loop."""
     _mark(s, "unroll", _constant(s.loop(edit)))
 
 
 @verb(THREADS, weight=1.5)
-def bind(s: Sketch, edit: Edit) -> None:
+def bind(s: ScheduleModel, edit: Edit) -> None:
     """Bind a loop to a virtual thread, or to a thread of a GPU."""
     thread = edit.word or s.rng.choice(("vthread.x", "vthread.y"))
     loop = s.loop(edit, "spatial")
     if any(other.mark in (thread, "vectorize") for other in above(s.focus)) or not (
         s.gpu or thread[0] == "v"
     ):
-        raise Unfit(f"it needs a nest that is not vectorized, and a target with {thread} to spare")
+        raise NotApplicable(f"it needs a nest that is not vectorized, and a target with {thread} to spare")
     _mark(s, "bind", loop if thread[0] == "b" else _constant(loop), thread)
 
 
@@ -201,7 +211,7 @@ _LOOP_NOTES = ("pragma_auto_unroll_max_step", "pragma_loop_partition_hint")
 
 
 @verb(_LOOP_NOTES, weight=1.5)
-def pragma(s: Sketch, edit: Edit) -> None:
+def pragma(s: ScheduleModel, edit: Edit) -> None:
     """Ask for a loop to be unrolled automatically, or partitioned at its boundary."""
     loop, key = s.loop(edit, free=False), edit.word or s.rng.choice(_LOOP_NOTES)
     s.step("annotate", loop, key, 1 if "hint" in key else edit.factor or s.rng.choice((8, 16, 64)))
@@ -211,11 +221,11 @@ def pragma(s: Sketch, edit: Edit) -> None:
 
 
 @verb(("async",), weight=1)
-def pipeline(s: Sketch, edit: Edit) -> None:
+def pipeline(s: ScheduleModel, edit: Edit) -> None:
     """Overlap the iterations of the loop that a producer was moved to, as a software pipeline."""
     loop = s.named.get("moved to")
     if not loop or loop not in above(s.focus) or loop.mark or len(loop.children) < 2 or loop.kind not in "SR":
-        raise Unfit("it needs compute_at first, at a loop that is not bound or annotated")
+        raise NotApplicable("it needs compute_at first, at a loop that is not bound or annotated")
     consumer = max(branch_of(s.focus, loop), 1)
     lag = edit.factor or s.rng.choice((1, 1, 1, 2, 3))
     stages = [0 if place < consumer else lag + (place > consumer) for place in range(len(loop.children))]
@@ -227,33 +237,33 @@ def pipeline(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=2)
-def decompose_reduction(s: Sketch, edit: Edit) -> None:
+def decompose_reduction(s: ScheduleModel, edit: Edit) -> None:
     """Give the initialisation of a reduction a block of its own."""
     loops = above(s.focus)
     if not s.focus.init or not (first := next((loop for loop in loops if loop.kind == REDUCE), None)):
-        raise Unfit("it needs a reduction")
+        raise NotApplicable("it needs a reduction")
     _decompose(s, s.rng.choice([loop for loop in loops[: loops.index(first)] if not loop.mark] + [first]))
 
 
-def _decompose(s: Sketch, loop: Loop) -> None:
+def _decompose(s: ScheduleModel, loop: LoopNode) -> None:
     block = s.focus
     s.step("decompose_reduction", block, loop)
     spatial = [other.extent for other in above(block)[len(above(loop)) :] if other.kind == SPATIAL]
-    init = Block(f"{block.name}_init", block.kinds.replace(REDUCE, ""), [], block.writes)
+    init = BlockNode(f"{block.name}_init", block.kinds.replace(REDUCE, ""), [], block.writes)
     assert loop.parent
     s.nest(init, spatial, SPATIAL * len(spatial), loop.parent, loop.parent.children.index(loop))
     block.name, block.init = f"{block.name}_update", False
 
 
 @verb(weight=1.5)
-def rfactor(s: Sketch, edit: Edit) -> None:
+def rfactor(s: ScheduleModel, edit: Edit) -> None:
     """Compute partial results of a reduction, one for each iteration of a reducing loop."""
     block, loop = s.focus, s.loop(edit, "reduce")
     if not block.init or loop.kind != REDUCE or len(s.chain(above(block)[0])) < len(above(block)):
-        raise Unfit("it needs a reduction that is alone in its loops")
+        raise NotApplicable("it needs a reduction that is alone in its loops")
     s.step("rfactor", loop, s.rng.choice((0, 0, -1)))
     loops, buffers = above(block), [f"{name}.rf" for name in block.writes]
-    partial = Block(f"{block.name}_rf", block.kinds + SPATIAL, block.reads, buffers, True)
+    partial = BlockNode(f"{block.name}_rf", block.kinds + SPATIAL, block.reads, buffers, True)
     kinds = "".join(SPATIAL if other is loop else other.kind for other in loops)
     place, kept = (
         branch_of(block, s.root),
@@ -268,15 +278,15 @@ def rfactor(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=0.7)
-def blockize(s: Sketch, edit: Edit) -> None:
+def blockize(s: ScheduleModel, edit: Edit) -> None:
     """Make a block of a loop and all that is inside it."""
     loop = s.loop(edit)
     if list(blocks_in(loop)) != [s.focus]:
-        raise Unfit("it needs a loop that holds one block")
+        raise NotApplicable("it needs a loop that holds one block")
     _enclose(s, loop, "blockize")
 
 
-def _enclose(s: Sketch, loop: Loop, name: str, *arguments: str) -> None:
+def _enclose(s: ScheduleModel, loop: LoopNode, name: str, *arguments: str) -> None:
     s.step(name, loop, *arguments)
     parent = loop.parent
     assert parent
@@ -285,7 +295,7 @@ def _enclose(s: Sketch, loop: Loop, name: str, *arguments: str) -> None:
 
 
 @verb(weight=1)
-def tensorize(s: Sketch, edit: Edit) -> None:
+def tensorize(s: ScheduleModel, edit: Edit) -> None:
     """Map a tile of the innermost loops to a tensor intrinsic."""
     block = s.focus
     chain = s.chain(above(block)[0]) if above(block) else []
@@ -293,7 +303,7 @@ def tensorize(s: Sketch, edit: Edit) -> None:
         itertools.takewhile(lambda loop: loop.axis and _divisors(loop) and not loop.mark, chain[::-1])
     )
     if not (block.source and intrinsics.fits(block.source) and loops and chain == above(block)):
-        raise Unfit("it needs a block with plain indices, whose innermost loop has a constant extent")
+        raise NotApplicable("it needs a block with plain indices, whose innermost loop has a constant extent")
     tile = {loop.axis: s.rng.choice(_divisors(loop)[:3]) for loop in loops[: s.rng.randint(1, 3)][::-1]}
     halves = [_divide(s, loop, tile[loop.axis]) for loop in chain[-len(tile) :]]
     _arrange(s, [half[side] for side in (0, 1) for half in halves])
@@ -304,10 +314,10 @@ def tensorize(s: Sketch, edit: Edit) -> None:
 
 
 @verb(weight=0)
-def launch(s: Sketch, edit: Edit) -> None:
+def launch(s: ScheduleModel, edit: Edit) -> None:
     """Spread the spatial loops over the blocks and threads of a GPU, with `factor` threads in a block."""
     if not s.gpu:
-        raise Unfit("it needs a GPU as the target")
+        raise NotApplicable("it needs a GPU as the target")
     loops = above(s.focus)
     if any("Idx" in loop.mark for loop in loops):
         return
@@ -319,7 +329,7 @@ def launch(s: Sketch, edit: Edit) -> None:
 
 
 @verb(("vectorized",), weight=0)
-def cooperate(s: Sketch, edit: Edit) -> None:
+def cooperate(s: ScheduleModel, edit: Edit) -> None:
     """Let the threads of a GPU block share the copying into shared memory."""
     thread = next((loop for loop in above(s.focus) if loop.mark == "threadIdx.x"), None)
     own = (
@@ -328,7 +338,7 @@ def cooperate(s: Sketch, edit: Edit) -> None:
         else []
     )
     if not (thread and thread.extent and own) or any(loop.mark for loop in own):
-        raise Unfit("it needs launch, cache_read and compute_at first")
+        raise NotApplicable("it needs launch, cache_read and compute_at first")
     loop = _join(s, own)
     lanes = _divide(s, loop, s.rng.choice((2, 4)))[1] if edit.word else None
     _mark(s, "bind", _divide(s, loop, thread.extent)[1], "threadIdx.x")

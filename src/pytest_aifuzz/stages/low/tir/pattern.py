@@ -15,31 +15,35 @@ from ....core.errors import InvalidProgram
 from ....programs.tir import intrinsics, printer, steps
 from ....programs.tir.program import Program
 from . import block_steps, edits, loop_steps, rewrites
-from .edits import VERBS, Edit, Unfit
-from .sketch import SPATIAL, Block, Sketch, above
+from .edits import VERBS, Edit, NotApplicable
+from .schedule_model import SPATIAL, BlockNode, ScheduleModel, above
 
-__all__ = ["FEATURES", "MAX_EDITS", "VERBS", "Pattern", "apply", "check", "may_fit", "rewrites"]
+__all__ = ["FEATURES", "MAX_EDITS", "VERBS", "TirPattern", "apply", "check", "may_fit", "rewrites"]
 
 MAX_EDITS = 16
 _KEEP_THE_BLOCKS = ("split", "fuse", "unroll", "vectorize", "pragma", "align", "layout", "refocus")
 #: What a pattern can ask of the block that it works on.
-FEATURES: dict[str, Callable[[Block, Sketch], bool]] = {
+FEATURES: dict[str, Callable[[BlockNode, ScheduleModel], bool]] = {
     "reduction": lambda block, _: block.init and SPATIAL in block.kinds and "O" not in block.kinds,
     "elementwise": lambda block, _: set(block.kinds) == {SPATIAL},
     "nested loops": lambda block, _: len(above(block)) > 1,
-    "one loop": lambda block, sketch: len(above(block)) == 1 and len(sketch.blocks) == 1,
+    "one loop": lambda block, schedule: len(above(block)) == 1 and len(schedule.blocks) == 1,
     "static extents": lambda block, _: all(loop.extent for loop in above(block)),
     "reads": lambda block, _: bool(block.reads),
     "two reads": lambda block, _: len(block.reads) > 1,
-    "producer": lambda block, sketch: any(set(other.writes) & set(block.reads) for other in sketch.blocks),
-    "consumer": lambda block, sketch: any(set(other.reads) & set(block.writes) for other in sketch.blocks),
+    "producer": lambda block, schedule: any(
+        set(other.writes) & set(block.reads) for other in schedule.blocks
+    ),
+    "consumer": lambda block, schedule: any(
+        set(other.reads) & set(block.writes) for other in schedule.blocks
+    ),
     "sliding window": block_steps.slides,
     "padding": lambda block, _: block_steps.pads(block),
     "plain indices": lambda block, _: block.source is not None and intrinsics.fits(block.source),
 }
 
 
-class Pattern(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+class TirPattern(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     name: str
     #: The pass that must then change the module.
     target: str
@@ -55,7 +59,7 @@ class Pattern(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     model: str = ""
 
 
-def check(pattern: Pattern) -> None:
+def check(pattern: TirPattern) -> None:
     """Raises `InvalidProgram`."""
     if not re.fullmatch(r"[A-Z]\w{1,60}", pattern.target, re.ASCII) or len(pattern.edits) > MAX_EDITS:
         raise InvalidProgram(
@@ -76,7 +80,7 @@ def check(pattern: Pattern) -> None:
         edits.check(edit)
 
 
-def may_fit(pattern: Pattern, source: str) -> bool:
+def may_fit(pattern: TirPattern, source: str) -> bool:
     """A quick look at a seed, before it has sizes or is edited."""
     if any(edit.do in ("producer", "consumer", "select") for edit in pattern.edits):
         return True
@@ -87,10 +91,10 @@ def may_fit(pattern: Pattern, source: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _features(source: str) -> list[set[str]]:
-    sketch = Sketch(Program(source=source).template, random.Random(0), gpu=False)
+    schedule = ScheduleModel(Program(source=source).template, random.Random(0), gpu=False)
     return [
-        {"static extents", *(name for name, holds in FEATURES.items() if holds(block, sketch))}
-        for block in sketch.blocks
+        {"static extents", *(name for name, holds in FEATURES.items() if holds(block, schedule))}
+        for block in schedule.blocks
     ]
 
 
@@ -99,20 +103,20 @@ def _rewrite(program: Program, edit: Edit, rng: random.Random) -> Program:
         result: Program = VERBS[edit.do].function(program, edit, rng)
         return replace(result, source=printer.script(result.template))
     except InvalidProgram as error:
-        raise Unfit(f"{edit.do} does not fit: {error}") from error
+        raise NotApplicable(f"{edit.do} does not fit: {error}") from error
 
 
-def _schedule(sketch: Sketch, edit: Edit) -> None:
-    if sketch.sealed or (sketch.pipelined and edit.do not in _KEEP_THE_BLOCKS):
-        raise Unfit(f"{edit.do} cannot follow {steps.name_of(sketch.steps[-1])}")
+def _schedule(schedule: ScheduleModel, edit: Edit) -> None:
+    if schedule.sealed or (schedule.pipelined and edit.do not in _KEEP_THE_BLOCKS):
+        raise NotApplicable(f"{edit.do} cannot follow {steps.name_of(schedule.steps[-1])}")
     try:
-        VERBS[edit.do].function(sketch, edit)
-    except Unfit as error:
-        raise Unfit(f"{edit.do} does not fit: {error}") from error
+        VERBS[edit.do].function(schedule, edit)
+    except NotApplicable as error:
+        raise NotApplicable(f"{edit.do} does not fit: {error}") from error
 
 
 def apply(
-    pattern: Pattern,
+    pattern: TirPattern,
     program: Program,
     rng: random.Random,
     target: str = "",
@@ -120,7 +124,7 @@ def apply(
     after: Sequence[Edit] = (),
     block: str = "",
 ) -> Program:
-    """Raises `Unfit`. The edits `before` and `after` are left out where they do not fit.
+    """Raises `NotApplicable`. The edits `before` and `after` are left out where they do not fit.
 
     `block` is the one to work on, if that is not to be drawn. Steps that the program has are dropped.
     """
@@ -131,28 +135,30 @@ def apply(
         *((edit, True) for edit in after),
     ]
     for edit, optional in (pair for pair in loose if VERBS[pair[0].do].rewrites):
-        with suppress(*[Unfit] * optional):
+        with suppress(*[NotApplicable] * optional):
             program = _rewrite(program, edit, rng)
     try:
-        sketch = Sketch(program.kernel, rng, target in steps.GPU_TARGETS)
+        schedule = ScheduleModel(program.kernel, rng, target in steps.GPU_TARGETS)
     except InvalidProgram as error:
-        raise Unfit(str(error)) from error
-    fitting = [b for b in sketch.blocks if all(FEATURES[feature](b, sketch) for feature in pattern.requires)]
+        raise NotApplicable(str(error)) from error
+    fitting = [
+        b for b in schedule.blocks if all(FEATURES[feature](b, schedule) for feature in pattern.requires)
+    ]
     if not (fitting := [b for b in fitting if b.name == block] or fitting) and (
-        pattern.requires or sketch.gpu
+        pattern.requires or schedule.gpu
     ):
-        raise Unfit(f"no block has all of: {', '.join(pattern.requires) or 'a store'}")
-    sketch.focus = rng.choices(fitting, [1 + len(b.kinds) ** 2 for b in fitting])[0] if fitting else None
+        raise NotApplicable(f"no block has all of: {', '.join(pattern.requires) or 'a store'}")
+    schedule.focus = rng.choices(fitting, [1 + len(b.kinds) ** 2 for b in fitting])[0] if fitting else None
     for edit, optional in (pair for pair in loose if not VERBS[pair[0].do].rewrites):
-        with suppress(*[Unfit] * optional):
-            _schedule(sketch, edit)
-    if sketch.gpu and "DefaultGPUSchedule" not in pattern.passes:
-        for each in sketch.blocks:
-            sketch.focus = each
-            loop_steps.launch(sketch, Edit("launch"))
+        with suppress(*[NotApplicable] * optional):
+            _schedule(schedule, edit)
+    if schedule.gpu and "DefaultGPUSchedule" not in pattern.passes:
+        for each in schedule.blocks:
+            schedule.focus = each
+            loop_steps.launch(schedule, Edit("launch"))
     return replace(
         program,
-        steps=tuple(map(steps.checked, sketch.steps)),
+        steps=tuple(map(steps.checked, schedule.steps)),
         passes=pattern.passes,
         config=pattern.config,
         target=target,

@@ -17,7 +17,7 @@ from ....programs.tir import printer, trees
 from ....programs.tir.parser import parse
 from ....programs.tir.program import Program
 from ....programs.tir.scalars import DTYPES
-from .edits import Edit, Unfit, verb
+from .edits import Edit, NotApplicable, verb
 
 _Item = TypeVar("_Item")
 Rng = random.Random
@@ -25,7 +25,7 @@ Rng = random.Random
 
 def _one(items: Iterable[_Item], rng: Rng, needs: str) -> _Item:
     if not (found := list(items)):
-        raise Unfit(f"it needs {needs}")
+        raise NotApplicable(f"it needs {needs}")
     return rng.choice(found)
 
 
@@ -123,7 +123,7 @@ def retyped(program: Program, dtype: str) -> Program:
 def retype(program: Program, edit: Edit, rng: Rng) -> Program:
     """Use another dtype in place of float32."""
     if "float32" not in program.source:
-        raise Unfit("it needs float32 data")
+        raise NotApplicable("it needs float32 data")
     return retyped(program, edit.word or rng.choice(DTYPES[1:6]))
 
 
@@ -380,7 +380,7 @@ def while_(program: Program, edit: Edit, rng: Rng) -> Program:
         n.Buffer(_fresh(program, "count"), (1,), program.template.index, "local"),
     )
     if any(isinstance(s, n.Jump) for s in trees.walk(loop.body)):
-        raise Unfit("it needs a loop without break or continue")
+        raise NotApplicable("it needs a loop without break or continue")
     now = _load(counter.name, 0)
     body = (*trees.substituted(loop.body, {loop.name: now}), n.Store(counter.name, (0,), _op("+", now, 1)))
     return _swap(

@@ -22,7 +22,7 @@ _EXTENTS = (1, 2, 2, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 8, 9, 12, 16, 16, 17, 32)
 _STORES = 700
 
 
-class Seed(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+class TirSeed(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     name: str
     #: What `ops=` knows it by.
     operator: str
@@ -53,7 +53,7 @@ def _typed(source: str, dtype: str) -> Program:
     return retyped(program, dtype) if dtype != "float32" else program.with_template(program.template)
 
 
-def instance(seed: Seed, rng: random.Random, dtype: str = "float32") -> Program:
+def instance(seed: TirSeed, rng: random.Random, dtype: str = "float32") -> Program:
     """Raises `InvalidProgram`, as when it has a function that the dtype lacks."""
     program = _typed(seed.source, dtype)
     choices = {name: seed.sizes.get(name, _EXTENTS) for name in trees.symbols(program.template)}

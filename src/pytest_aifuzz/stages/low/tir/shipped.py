@@ -11,14 +11,14 @@ import msgspec
 
 from ....programs.tir.steps import GPU_TARGETS
 from .edits import Edit
-from .pattern import Pattern
-from .seed import Seed
+from .pattern import TirPattern
+from .seed import TirSeed
 
 MODEL = "Claude"
 _FILES = resources.files(__package__)
 
 
-def _seed(text: str) -> Seed:
+def _seed(text: str) -> TirSeed:
     """Comments say what it is: `# matmul_bias (matmul): A @ B + C`, and perhaps `# R in 2 3` or `# N is symbolic`."""
     head = re.match(r"# (\w+) \(([\w.]+)\): (.*)", text)
     assert head, text
@@ -26,22 +26,22 @@ def _seed(text: str) -> Seed:
         name: tuple(map(int, values.split()))
         for name, values in re.findall(r"(?m)^# (\w+) (?:in|is symbolic)(.*)", text)
     }
-    return Seed(name=head[1], operator=head[2], formula=head[3], source=text, sizes=sizes, model=MODEL)
+    return TirSeed(name=head[1], operator=head[2], formula=head[3], source=text, sizes=sizes, model=MODEL)
 
 
 @cache
-def seeds() -> list[Seed]:
+def seeds() -> list[TirSeed]:
     files = sorted(_FILES.joinpath("seeds").iterdir(), key=lambda file: file.name)
     return [_seed(text) for file in files for text in file.read_text("utf-8").strip().split("\n\n\n")]
 
 
 @cache
-def patterns() -> list[Pattern]:
+def patterns() -> list[TirPattern]:
     found = []
     for name, table in tomllib.loads(_FILES.joinpath("patterns.toml").read_text("utf-8")).items():
         table["edits"] = [
             msgspec.to_builtins(Edit.of(text)) for text in table.get("edits", "").split(";") if text
         ]
         table |= {"targets": GPU_TARGETS} if table.get("targets") == "gpu" else {}
-        found.append(msgspec.convert({"name": name, "model": MODEL, **table}, Pattern))
+        found.append(msgspec.convert({"name": name, "model": MODEL, **table}, TirPattern))
     return found

@@ -14,11 +14,11 @@ from ....core.settings import Selection
 from ....programs.tir import cases, steps, trees
 from ....programs.tir.lifting import program_of
 from ....programs.tir.program import Program
-from .edits import VERBS, Edit, Unfit
-from .library import Library
+from .edits import VERBS, Edit, NotApplicable
+from .library import TirPatternLibrary
 from .llm_store import Mutant
-from .pattern import Pattern, apply, may_fit
-from .seed import Seed, instance
+from .pattern import TirPattern, apply, may_fit
+from .seed import TirSeed, instance
 
 DTYPE_WEIGHTS = {
     "float32": 24.0,
@@ -36,7 +36,7 @@ DTYPE_WEIGHTS = {
 }
 #: A program in C waits for the system's compiler, which takes five times as long as LLVM.
 _TARGET_WEIGHTS = {"llvm": 24.0, "c": 1.0, "cuda": 3.0, "opencl": 3.0, "metal": 1.0, "webgpu": 1.0}
-_ANY = Pattern(name="random edits", target="")
+_ANY = TirPattern(name="random edits", target="")
 _ATTEMPTS = 40
 #: The shares of cases that aim at nothing, that come from the user's models, and that start from a legalised operator.
 _AIMLESS, _MINE, _LEGALISED = 0.25, 0.25, 0.15
@@ -73,15 +73,15 @@ def _edits(weights: dict[str, float], rng: random.Random, counts: Sequence[int])
     return [Edit(name) for name in _pick(weights, rng, rng.choice(counts))]
 
 
-class Synthesiser:
-    def __init__(self, selection: Selection, library: Library) -> None:
+class TirSynthesiser:
+    def __init__(self, selection: Selection, library: TirPatternLibrary) -> None:
         self._selection = selection
         self._library = library
         # Only a compiler can do anything with a schedule for a GPU.
         wide = selection.compiler or selection.passes
         self._targets = selection.targets or (*steps.CPU_TARGETS, *(steps.GPU_TARGETS if wide else ()))
         self._dtypes = {name: DTYPE_WEIGHTS[name] for name in selection.dtypes or DTYPE_WEIGHTS}
-        self._patterns: dict[str, list[Pattern]] = {}
+        self._patterns: dict[str, list[TirPattern]] = {}
         for pattern in library.patterns:
             if self._aims_at(pattern.target) and not set(pattern.targets).isdisjoint(self._targets):
                 self._patterns.setdefault(pattern.target, []).append(pattern)
@@ -94,20 +94,20 @@ class Synthesiser:
     def _aims_at(self, name: str) -> bool:
         return name in (self._selection.passes or [name])
 
-    def _has(self, entry: Seed | Mutant) -> bool:
+    def _has(self, entry: TirSeed | Mutant) -> bool:
         selection = self._selection
         return entry.operator in ([selection.focus] if selection.focus else selection.ops or [entry.operator])
 
-    def _seed(self, pattern: Pattern, rng: random.Random) -> Seed:
+    def _seed(self, pattern: TirPattern, rng: random.Random) -> TirSeed:
         library, lot = self._library, rng.random()
         groups = [library.own_seeds] * (lot < _MINE) + [library.legalised] * (lot > 1 - _LEGALISED)
         for group in (*groups, library.shipped_seeds, [*library.own_seeds, *library.legalised]):
             if seeds := [seed for seed in group if self._has(seed)]:
                 tried = rng.choices(seeds, k=_ATTEMPTS)
                 return next((seed for seed in tried if may_fit(pattern, seed.source)), tried[0])
-        raise Unfit("there is no seed for these operators")
+        raise NotApplicable("there is no seed for these operators")
 
-    def _target(self, pattern: Pattern, rng: random.Random) -> str:
+    def _target(self, pattern: TirPattern, rng: random.Random) -> str:
         names = [
             name
             for name in (pattern.targets if pattern is not _ANY else self._targets)
@@ -120,7 +120,7 @@ class Synthesiser:
         }
         return _pick(weights, rng)[0]
 
-    def _edited(self, pattern: Pattern, program: Program, rng: random.Random) -> Program:
+    def _edited(self, pattern: TirPattern, program: Program, rng: random.Random) -> Program:
         target = self._target(pattern, rng)
         gpu = target in steps.GPU_TARGETS
         before = _edits(
@@ -144,7 +144,7 @@ class Synthesiser:
         if dtypes := self._selection.dtypes:
             data = {buffer.dtype for buffer in program.kernel.parameters} - {"bool"}
             if not data <= set(dtypes):
-                raise Unfit("it has other dtypes")
+                raise NotApplicable("it has other dtypes")
         return with_aim(cases.with_inputs(program, rng, origin), aim)
 
     def _from_mutant(self, mutant: Mutant, rng: random.Random) -> Case:
@@ -155,7 +155,7 @@ class Synthesiser:
     def case(self, rng: random.Random) -> Case | None:
         pattern = _ANY
         for attempt in range(_ATTEMPTS):
-            with suppress(Unfit, InvalidProgram, Unevaluable):
+            with suppress(NotApplicable, InvalidProgram, Unevaluable):
                 if self._mutants and (rng.random() < _MINE * (attempt == 0) or not self._patterns):
                     return self._from_mutant(rng.choice(self._mutants), rng)
                 # A pattern that few seeds fit gets several, or it would be crowded out.
@@ -183,7 +183,7 @@ class Synthesiser:
         """An earlier case with other sizes, an edit of its text, other settings, fewer steps, or more."""
         program = program_of(case)
         way, gpu = rng.randrange(6), program.target in steps.GPU_TARGETS
-        with suppress(Unfit, InvalidProgram, Unevaluable):
+        with suppress(NotApplicable, InvalidProgram, Unevaluable):
             if way == 0 and program.sizes:
                 name = rng.choice(list(program.sizes))
                 size = max(1, program.sizes[name] + rng.choice((-2, -1, 1, 2, 4)))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from .....programs.relax import nodes as n
 from .....programs.relax.cases import INPUTS
-from .. import constructs
-from ..generator import Scope
+from ..typed import constructs
+from ..typed.generator import Scope
 from .template import NUMBERS, Template, pattern
 
 

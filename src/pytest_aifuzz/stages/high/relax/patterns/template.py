@@ -15,9 +15,9 @@ from .....programs.relax import nodes as n
 from .....programs.relax.cases import closed
 from .....programs.relax.editing import tuple_of
 from .....programs.relax.retyping import retyped
-from .. import solving
-from ..generator import Generator, Scope
-from ..policy import Policy
+from ..typed import solving
+from ..typed.generator import Scope, TypedGenerator
+from ..typed.policy import Policy
 
 T = TypeVar("T")
 #: Gives an expression of a type, or None if it cannot.
@@ -27,7 +27,7 @@ NUMBERS = (*FLOATS, "int32", "int64")
 _ATTEMPTS = 30
 
 
-class Template(Generator):
+class Template(TypedGenerator):
     """Builds one instance, operands first. The types of its bindings are found afterwards, by running it."""
 
     def __init__(
@@ -140,7 +140,7 @@ Build = Callable[[Template], Any]
 
 
 @dataclass(frozen=True)
-class Pattern:
+class RelaxPattern:
     name: str
     #: Each instance aims at one of these.
     targets: tuple[str, ...]
@@ -150,19 +150,19 @@ class Pattern:
     symbolic: bool | None
 
 
-PATTERNS: list[Pattern] = []
+PATTERNS: list[RelaxPattern] = []
 
 
 def pattern(*targets: str, symbolic: bool | None = None) -> Callable[[Build], Build]:
     def register(build: Build) -> Build:
-        PATTERNS.append(Pattern(build.__name__, targets, build, symbolic))
+        PATTERNS.append(RelaxPattern(build.__name__, targets, build, symbolic))
         return build
 
     return register
 
 
 def instantiate(
-    pattern: Pattern, target: str, rng: random.Random, selection: Selection, operators: Sequence[str]
+    pattern: RelaxPattern, target: str, rng: random.Random, selection: Selection, operators: Sequence[str]
 ) -> n.Program:
     """One instance, with the target as its step. Raises `Unevaluable` if this draw gives no valid one."""
     t = Template(

@@ -1,0 +1,1 @@
+"""The parts that prompts are made of, and the forms in which a model answers."""

@@ -1,0 +1,1 @@
+"""The four steps of `aifuzz llm`, in order: constraints, seeds, patterns and mutants."""

@@ -1,0 +1,167 @@
+"""Step 4: a code model makes a light change to a seed, by a pattern."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from ...core import notices
+from ...core.errors import InvalidProgram, UsageError
+from ...programs.tir import nodes as n
+from ...programs.tir import steps, trees
+from ...programs.tir.program import Program, from_text, render
+from ...stages.low.tir import pattern as patterns
+from ...stages.low.tir.edits import Edit, NotApplicable
+from ...stages.low.tir.llm_store import Mutant
+from ...stages.low.tir.pattern import MAX_EDITS, VERBS, TirPattern
+from ...stages.low.tir.seed import TirSeed, instance
+from ..dialogue import Question, decoded, encoded, fenced
+from ..models import chat
+from ..prompts import edit_format
+from ..prompts.examples import Examples
+from ..task_runner import Task, rounds
+from ..validation import FIT, Refused, Validator, checking
+from .seeds import DIALECT
+
+#: A mutant may have this many edits more than its pattern.
+_MORE_EDITS = 2
+#: The verbs that are offered beside the pattern's own.
+_GENERAL = ("split", "fuse", "reorder", "tile", "unroll", "inline", "cache_read", "cache_write", "compute_at")
+_SEEDS_TRIED, _BUILDS = 60, 6
+_AS_EDITS = (
+    "You make a light change to a TVM kernel so that a compiler pass has work to do. Follow the pattern, and answer "
+    "in JSON with the block to work on and the edits, with loops and factors that suit this kernel. "
+)
+_AS_TEXT = f"""You make a light change to a TVM kernel so that a compiler pass has work to do. Follow the pattern, \
+keep the parameters, and answer with the whole kernel in one block of code. Edit the text, or put schedule steps \
+above it, each in a comment `# step: sch.NAME(...)` whose arguments are literals, sch.get_sblock("B") or \
+sch.get_loops("B")[i]. The steps are {", ".join(steps.PRIMITIVES)}. {DIALECT}"""
+
+
+class _Edits(msgspec.Struct):
+    block: str
+    edits: list[Edit]
+
+
+class Pairing(NamedTuple):
+    """The pattern fits the seed, and its pass leaves the seed as it is."""
+
+    pattern: TirPattern
+    seed: TirSeed
+    program: Program
+
+
+def _blocks(program: Program) -> list[str]:
+    return [s.name for s in trees.walk(program.kernel.body) if isinstance(s, n.Block)] or [""]
+
+
+def _asking(pattern: TirPattern, program: Program) -> str:
+    edits = "".join(f"\n- {edit}: {VERBS[edit.do].meaning}" for edit in pattern.edits)
+    needs = f", on a block with {', '.join(pattern.requires)}" * bool(pattern.requires)
+    return f"{fenced(program.text)}\nPattern for the pass {pattern.target}{needs}:{edits or ' any edit'}"
+
+
+def _question(pairing: Pairing, examples: Examples, free: bool) -> Question:
+    pattern, _, program = pairing
+    shots = [
+        (
+            _asking(each.pattern, each.seed),
+            fenced(render(each.mutant))
+            if free
+            else encoded({"block": _blocks(each.seed)[0], "edits": edit_format.written(each.pattern.edits)}),
+        )
+        for each in examples.besides(pattern.target, 2)
+    ]
+    if free:
+        return Question(_AS_TEXT, shots, _asking(pattern, program), None)
+    verbs = [*(edit.do for edit in pattern.edits), *_GENERAL]
+    schema = chat.record(
+        block=chat.one_of(*_blocks(program)), edits=edit_format.schema(_most(pattern), 1, verbs)
+    )
+    return Question(
+        _AS_EDITS + edit_format.describe_edits(_GENERAL), shots, _asking(pattern, program), schema
+    )
+
+
+def _most(pattern: TirPattern) -> int:
+    return min(len(pattern.edits) + _MORE_EDITS, MAX_EDITS)
+
+
+def _from_edits(pairing: Pairing, text: str) -> tuple[Program, Sequence[Edit]]:
+    pattern, _, program = pairing
+    answer = decoded(text, _Edits)
+    if answer.block not in _blocks(program) or len(answer.edits) > _most(pattern):
+        raise NotApplicable(
+            f"give at most {_most(pattern)} edits, and a block of {', '.join(_blocks(program))}"
+        )
+    patterns.check(chosen := replace(pattern, edits=tuple(answer.edits)))
+    return patterns.apply(chosen, program, random.Random(0), block=answer.block), answer.edits
+
+
+def _from_text(pairing: Pairing, text: str) -> tuple[Program, Sequence[Edit]]:
+    pattern, _, program = pairing
+    mutant = from_text(text)
+    names = [buffer.name for buffer in program.kernel.parameters]
+    if [buffer.name for buffer in mutant.kernel.parameters] != names:
+        raise Refused(FIT, f"a light change keeps the parameters {', '.join(names)}")
+    mutant = replace(
+        mutant,
+        sizes={k: v for k, v in program.sizes.items() if k not in trees.symbols(mutant.template)},
+        passes=mutant.passes or pattern.passes,
+        config=pattern.config | mutant.config,
+        target=mutant.target if mutant.target in pattern.targets else pattern.targets[0],
+    )
+    return mutant, pattern.edits
+
+
+def _accept(validator: Validator, pairing: Pairing, free: bool, text: str, name: str, model: str) -> Mutant:
+    pattern, seed, program = pairing
+    with checking():
+        mutant, edits = (_from_text if free else _from_edits)(pairing, text)
+    # A rewrite may change what the kernel computes. A schedule may not.
+    formula = "" if any(VERBS[edit.do].rewrites for edit in edits) else seed.formula
+    validator.mutant(program, mutant, pattern.target, formula)
+    return Mutant(name=name, operator=seed.operator, target=pattern.target, program=mutant, model=model)
+
+
+def pair(
+    validator: Validator, pattern: TirPattern, seeds: Sequence[TirSeed], rng: random.Random
+) -> Pairing | None:
+    builds = 0
+    for seed in rng.choices(seeds, k=_SEEDS_TRIED):
+        with suppress(NotApplicable, InvalidProgram, Refused):
+            patterns.apply(pattern, program := instance(seed, rng), rng)
+            builds += 1
+            if pattern.target not in validator.fired(program):
+                return Pairing(pattern, seed, program)
+        if builds == _BUILDS:
+            break
+    return None
+
+
+def task(validator: Validator, pairing: Pairing, examples: Examples, free: bool) -> Task:
+    return Task(
+        pairing.pattern.target, _question(pairing, examples, free), partial(_accept, validator, pairing, free)
+    )
+
+
+def tasks(
+    validator: Validator, known: Sequence[TirPattern], seeds: Sequence[TirSeed], free: bool, seed: int
+) -> Iterator[Task]:
+    """Without end. Raises `UsageError` if no pattern fits a seed."""
+    examples = Examples(validator)
+
+    def for_pattern(pattern: TirPattern, rng: random.Random) -> Task | None:
+        if pairing := pair(validator, pattern, seeds, rng):
+            return task(validator, pairing, examples, free)
+        notices.say(f"skipped: no seed was found for the pattern {pattern.name}")
+        return None
+
+    yield from rounds(known, for_pattern, seed)
+    raise UsageError("none of these patterns fits one of these seeds; add the shipped ones with --shipped")

@@ -1,0 +1,1 @@
+"""The typed generator, which writes well-typed Relax programs backwards from the types of their results."""

@@ -1,0 +1,129 @@
+"""The strategy for the programs of the typed generator."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from .....core.case import Case, aim_of, with_aim
+from .....core.errors import UsageError
+from .....core.settings import Selection
+from .....programs.relax import misprints, reducers
+from .....programs.relax import nodes as n
+from .....programs.relax.cases import case_of, closed, draw_inputs, is_defined
+from .....programs.relax.registry import operators
+from ....draw import Masks, seed_and_mask
+from . import constructs, faults, solving
+from .generator import Scope, TypedGenerator
+from .policy import NAMED, Policy, weights
+
+_ATTEMPTS = 100
+_MAX_RESULTS = 4
+#: One build is run on this many sets of inputs.
+_TRIALS = 3
+#: The stage's own strategy gives only well-typed programs, which any test of a pass can take.
+USUAL = [NAMED[name] for name in ("static", "static", "static", "symbolic", "symbolic", "fallible")]
+
+
+def solvable() -> list[str]:
+    return sorted(name for name, operator in operators().items() if operator.solvers)
+
+
+def operator_weights(policy: Policy, selection: Selection) -> dict[str, float]:
+    given = weights("operator", policy.operators, solvable())
+    found = {name: weight for name in selection.ops or solvable() if (weight := given.get(name, 1.0))}
+    if not found:
+        raise UsageError("the weights leave no operator")
+    return found
+
+
+def _main(g: TypedGenerator, focus: str | None) -> n.Function | None:
+    scope, results = Scope({}), []
+    assert scope.parameters is not None
+    if g.policy.fault == "ill-typed":
+        return n.Function(scope.parameters, faults.inject(g, scope, g.rng.choice(list(faults.FAULTS))))
+    if focus:
+        g.left -= 1
+        found = (solving.operator(g, g.goal(), scope, focus) for _ in range(_ATTEMPTS))
+        if (first := next(filter(None, found), None)) is None:
+            return None
+        results.append(first)
+    while g.left > 0 and len(results) < _MAX_RESULTS:
+        results.append(g.solve(constructs.any_type(g) if results else g.goal(), scope))
+    return n.Function(
+        scope.parameters, g.body(scope, results[0] if len(results) == 1 else n.Tuple(tuple(results)))
+    )
+
+
+def generate(
+    rng: random.Random, policy: Policy, weighted: Mapping[str, float], selection: Selection
+) -> Case | None:
+    for _ in range(_ATTEMPTS):
+        g = TypedGenerator(rng, policy, weighted, selection.dtypes)
+        # Alone, an operator that fits few goals would seldom be chosen.
+        focus = selection.focus or (
+            rng.choices(list(weighted), list(weighted.values()))[0]
+            if g.left == 1 and g.weights["operator"]
+            else None
+        )
+        if (main := _main(g, focus)) is None or not main.body.bindings:
+            continue
+        program, _ = closed(n.Program(functions={**g.functions, "main": main}, kernels=g.kernels), {})
+        if not program.bindings:
+            continue
+        inputs = draw_inputs(program, rng)
+        if policy.fault == "misprinted":
+            kind = rng.choice(list(misprints.KINDS))
+            names = (
+                list(program.functions) if kind == "wrong definition" else [b.name for b in program.bindings]
+            )
+            program = replace(program, misprint=n.Misprint(kind, rng.choice(names), rng.getrandbits(16)))
+        elif not program.fault:
+            if not is_defined(program, inputs):
+                continue
+            program = replace(program, trials=_TRIALS)
+        fault = program.fault or (program.misprint and program.misprint.kind)
+        return case_of(
+            program,
+            inputs,
+            f"a program with the fault '{fault}'" if fault else f"a program with {policy.shapes} shapes",
+        )
+    return None
+
+
+def any_program(rng: random.Random, policies: Sequence[Policy], selection: Selection) -> Case | None:
+    policy = rng.choice(policies)
+    case = generate(rng, policy, operator_weights(policy, selection), selection)
+    if case is None and (selection.ops or selection.focus):
+        raise UsageError("no program can be made from these operators and dtypes")
+    return case
+
+
+def _remove_parts(whole: Case, masks: Masks) -> Case | None:
+    case = whole
+    for reducer in reducers.UNNESTING:
+        reduction = reducer(case)
+        kept = masks.kept(reduction.parts)
+        if len(kept) == reduction.parts:
+            continue
+        if (smaller := reduction.build(kept)) is None:
+            return None
+        case = smaller
+    return case if case is whole else with_aim(case, aim_of(whole)._replace(near_miss=True))
+
+
+def maskable(make: Callable[[random.Random], Case | None], selection: Selection) -> st.SearchStrategy[Case]:
+    """Return the strategy for the cases of `make`. With an operator in focus nothing is removed, lest that go."""
+    if selection.focus:
+        return seed_and_mask("relax_programs", make, lambda case, masks: case)
+    return seed_and_mask("relax_programs", make, _remove_parts)
+
+
+def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrategy[Case]:
+    """Solvers that are registered before the first draw take part."""
+    for policy in policies:
+        operator_weights(policy, selection)
+    return maskable(lambda rng: any_program(rng, policies, selection), selection)

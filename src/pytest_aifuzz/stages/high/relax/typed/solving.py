@@ -1,0 +1,100 @@
+"""Asks the solvers for an operator that gives a goal, and holds them to their word."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from .....core.arrays import pack
+from .....core.errors import SolverError, Unevaluable
+from .....core.messages import headline
+from .....programs.relax import nodes as n
+from .....programs.relax.cases import draw
+from .....programs.relax.interpreter import Interpreter, ShapeValue, flat
+from .....programs.relax.printer import type_text
+from .....programs.relax.registry import Operator, Solution, operators
+from .....programs.tir.nodes import const
+from .....programs.tir.scalars import evaluate
+
+if TYPE_CHECKING:
+    from .generator import Scope, TypedGenerator
+
+_ATTEMPTS = 12
+#: For trying a solution out. They differ from each other, and from the extents that solvers choose.
+_SYMBOLS = {"n": 5, "m": 7}
+
+
+def primitive(value: float) -> n.Prim:
+    return n.Prim(const(value, "float64") if isinstance(value, float) else int(value))
+
+
+def operator(g: TypedGenerator, goal: n.Tensor, scope: Scope, only: str | None = None) -> n.Expr | None:
+    for name in (
+        [only] * 3 if only else g.rng.choices(list(g.operators), list(g.operators.values()), k=_ATTEMPTS)
+    ):
+        entry = operators()[name]
+        solve, label = g.rng.choice(entry.solvers)
+        try:
+            solution = solve(goal.like(), g.rng)
+            if solution is not None and label:
+                verify(g, entry, solution, goal)
+        except Exception as error:
+            problem = str(error) if isinstance(error, Unevaluable) else headline(error)
+            raise SolverError(
+                label or f"built in for {name}", f"for the goal {type_text(goal)}, {problem}"
+            ) from error
+        if solution is not None and _has_allowed_dtypes(g, solution):
+            call = n.Op(name, tuple(_operand(g, x, scope) for x in solution._operands), solution._attributes)
+            if solution._results is None:
+                return g.emit(scope, call, goal, label)
+            index, results = solution._results
+            return g.emit(scope, n.Item(g.emit(scope, call, n.TupleType(results), label), index), goal)
+    return None
+
+
+def _has_allowed_dtypes(g: TypedGenerator, solution: Solution) -> bool:
+    """Indices and conditions keep their types."""
+    data = next((x for x in solution._operands if isinstance(x, n.Tensor) and x.dtype != "bool"), None)
+    return data is None or data.dtype in g.dtypes
+
+
+def _operand(g: TypedGenerator, operand: Any, scope: Scope) -> n.Expr:
+    if isinstance(operand, n.Tensor | n.ShapeType):
+        return g.solve(operand, scope)
+    if isinstance(operand, list | tuple):
+        return n.Tuple(tuple(_operand(g, part, scope) for part in operand))
+    if isinstance(operand, np.ndarray):
+        return n.Const(pack(operand))
+    return n.Shape(tuple(operand.dims)) if isinstance(operand, n.Shape) else primitive(operand)
+
+
+def _sample(g: TypedGenerator, operand: Any) -> Any:
+    if isinstance(operand, n.Tensor):
+        msgspec.convert(msgspec.to_builtins(operand), n.Tensor)
+        return draw(operand, _SYMBOLS, g.tensors)
+    if isinstance(operand, n.Shape | n.ShapeType):
+        return ShapeValue(evaluate(d, _SYMBOLS) for d in operand.dims)
+    if isinstance(operand, list | tuple):
+        return tuple(map(functools.partial(_sample, g), operand))
+    if not isinstance(operand, np.ndarray | int | float):
+        raise Unevaluable(f"{operand!r} cannot be an operand")
+    return operand if isinstance(operand, np.ndarray) else np.asarray(operand)[()]
+
+
+def verify(g: TypedGenerator, entry: Operator, solution: Solution, goal: n.Tensor) -> None:
+    """Raise `Unevaluable` unless the reference turns the solution's operands into the goal."""
+    if not isinstance(solution, Solution):
+        raise Unevaluable(f"it returned {solution!r}, and not a Solution or None")
+    msgspec.json.encode(solution._attributes)
+    with np.errstate(all="ignore"):
+        result = Interpreter(n.Program(functions={})).apply(
+            entry, [_sample(g, x) for x in solution._operands], solution._attributes
+        )
+    index, types = solution._results or (0, (goal,))
+    wanted = [(tuple(evaluate(d, _SYMBOLS) for d in type.shape), type.dtype) for type in types]
+    given = [(y.shape, y.dtype.name) for y in flat([result])]
+    if given != wanted or types[index].like() != goal.like():
+        raise Unevaluable(f"its solution gives {given}, and not {wanted}, where n is 5 and m is 7")

@@ -1,0 +1,163 @@
+"""The cases of stage `load`: recorded instances, as they are and varied."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from importlib import import_module
+from pathlib import Path
+
+from hypothesis import reject
+from hypothesis import strategies as st
+
+from ...core.case import Case, Lineage, with_lineage
+from ...core.errors import HarnessError, UsageError
+from ...core.settings import Selection
+from .. import Cases, Covered, Generator
+from .corpus import Corpus
+from .instance import Instance
+from .order import Order
+from .variation import Context, Variations
+
+#: The share of cases that are varied, while there are recorded instances left to run.
+_VARIED = 0.4
+_ATTEMPTS = 4
+_MAX_CHANGES = 3
+
+#: The name of a variation, and the seed for its choices.
+Change = tuple[str, int]
+
+
+class _Pool:
+    """The instances that a selection allows."""
+
+    def __init__(self, corpus: Corpus, variations: Variations, selection: Selection) -> None:
+        self.variations = variations
+        self.vary = selection.vary
+        self._corpus = corpus
+        self._dtypes = selection.dtypes
+        self.ops = [selection.focus] if selection.focus else list(selection.ops or corpus.counts)
+        #: The operators with instances that can run as they are.
+        self.counts = {op: corpus.counts[op] for op in self.ops}
+        if selection.dtypes:
+            likely = (op for op in self.ops if not corpus.dtypes[op].isdisjoint(selection.dtypes))
+            self.counts = {op: count for op in likely if (count := len(self.fitting(op)))}
+        if not self.vary:
+            self.ops = list(self.counts)
+        if not self.ops:
+            raise UsageError(f"no recorded instance has the dtypes {', '.join(selection.dtypes)}")
+
+    def _fits(self, dtypes: Collection[str]) -> bool:
+        return not self._dtypes or (bool(dtypes) and set(dtypes) <= set(self._dtypes))
+
+    def fitting(self, op: str) -> list[Instance]:
+        return [i for i in self._corpus.instances(op) if self._fits(i.dtypes)]
+
+    def bases(self, op: str) -> list[Instance]:
+        """One of another dtype is given a selected one when it is varied."""
+        return self.fitting(op) or self._corpus.instances(op)
+
+    def make(self, instance: Instance, changes: Sequence[Change] = ()) -> Case | None:
+        """A change that would make the instance invalid is left out."""
+        if (case := self.variations.template(instance)) is None:
+            return None
+        made: list[str] = []
+        for name, seed in [("dtype", instance.id)] * (not self._fits(instance.dtypes)) + list(changes):
+            context = Context(random.Random(seed), self._corpus.instances(instance.op), self._dtypes)
+            for _ in range(_ATTEMPTS):
+                if (varied := self.variations.vary(case, name, context)) and self._fits(
+                    self.variations.dtypes(varied)
+                ):
+                    case = varied
+                    made += [name] * (name not in made)
+                    break
+        if not (made or self._fits(instance.dtypes)):
+            return None
+        origin = instance.test + f", varied in {' and '.join(made)}" * bool(made)
+        return with_lineage(case, origin, Lineage(instance.op, instance.id, bool(made)))
+
+
+class _Ordered:
+    """Recorded instances in their order, with varied ones between and after them."""
+
+    def __init__(self, pool: _Pool, order: Order, seed: int) -> None:
+        self._pool = pool
+        self._order = order
+        self._seed = seed
+        self._rng = random.Random(f"{seed}/kinds")
+        #: For each index, its place in the order, or None for a varied case.
+        self._places: list[int | None] = []
+        self._recorded = 0
+
+    def case(self, index: int) -> Case | None:
+        while len(self._places) <= index:
+            recorded = self._rng.random() >= _VARIED and self._order.reaches(self._recorded)
+            self._places.append(self._recorded if recorded else None)
+            self._recorded += recorded
+        if (place := self._places[index]) is not None and (instance := self._order.at(place)):
+            return self._pool.make(instance)
+        rng, pool, case = random.Random(f"{self._seed}/{index}"), self._pool, None
+        for _ in range(_ATTEMPTS):
+            if bases := pool.bases(rng.choice(pool.ops)):
+                names = rng.choices(
+                    *zip(*pool.variations.WEIGHTS.items(), strict=True), k=rng.randint(1, _MAX_CHANGES)
+                )
+                case = pool.make(rng.choice(bases), [(name, rng.getrandbits(32)) for name in names]) or case
+            if case and case._lineage and case._lineage.varied:
+                break
+        return case
+
+
+class OperatorGenerator(Generator):
+    def __init__(self, library: str, directory: Path | None) -> None:
+        self._library = library
+        self._directory = directory
+        self._variations: Variations = import_module(
+            f".variation.{'onnx' if library == 'onnx' else 'calls'}", __package__
+        )
+        self.dtypes = self._variations.DTYPES
+        self.examples = Generator.examples if library == "onnx" else 10
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus.load(self._library, self._directory)
+
+    @property
+    def ops(self) -> Collection[str]:
+        return self.corpus.counts
+
+    def prepare(self) -> None:
+        if not self.corpus.counts:
+            raise HarnessError(f"no instance of {self._library} could be recorded; the warnings say why")
+
+    def pool(self, selection: Selection) -> _Pool:
+        self.prepare()
+        return _Pool(self.corpus, self._variations, selection)
+
+    def ordered(self, selection: Selection, seed: int, compiler: str, covered: Covered) -> Cases:
+        pool = self.pool(selection)
+        return _Ordered(
+            pool, Order(pool.counts, pool.fitting, seed, self.corpus.tested_by(compiler), covered), seed
+        )
+
+    def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
+        pool = self.pool(selection)
+        change = st.tuples(st.sampled_from(list(pool.variations.WEIGHTS)), st.integers(0, 2**16))
+
+        # The operator comes first, because a few operators have most of the instances.
+        @st.composite
+        def operators(draw: st.DrawFn) -> Case:
+            if not (bases := pool.bases(draw(st.sampled_from(pool.ops)))):
+                reject()
+            instance = bases[draw(st.sampled_from(range(len(bases))))]
+            case = pool.make(instance, draw(st.lists(change, max_size=_MAX_CHANGES)) if pool.vary else ())
+            if case is None:
+                reject()
+            return case
+
+        return operators()
+
+
+def generator(format: str, directory: Path | None) -> Generator:
+    return OperatorGenerator(format, directory)

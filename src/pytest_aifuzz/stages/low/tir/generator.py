@@ -1,0 +1,62 @@
+"""The cases of stage low."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Collection
+from functools import cache
+from pathlib import Path
+
+from hypothesis import strategies as st
+
+from ....core.case import Case, aim_of, with_aim
+from ....core.errors import UsageError
+from ....core.settings import Selection
+from ....programs.tir import reducers
+from ... import Generator
+from ...draw import Masks, seed_and_mask
+from .library import TirPatternLibrary
+from .synthesis import DTYPE_WEIGHTS, TirSynthesiser
+
+
+def _remove_steps(case: Case, masks: Masks) -> Case:
+    """Return the case without the schedule steps that a mask removes. Its pass then need not fire."""
+    reduction = reducers.unschedule(case)
+    kept = masks.kept(reduction.parts)
+    if len(kept) == reduction.parts:
+        return case
+    return with_aim(reduction.build(kept) or case, aim_of(case)._replace(near_miss=True))
+
+
+class TirGenerator(Generator):
+    dtypes = tuple(DTYPE_WEIGHTS)
+    examples = 20
+    guided = True
+
+    def __init__(self, directory: Path | None) -> None:
+        self._library = library = TirPatternLibrary(directory)
+        self._synthesiser = cache(lambda selection: TirSynthesiser(selection, self._library))
+        self.passes = sorted({*(p.target for p in library.patterns), *(m.target for m in library.mutants)})
+
+    @property
+    def ops(self) -> Collection[str]:
+        """Legalised operators are not listed, since that would take TVM at collection."""
+        return sorted({seed.operator for seed in (*self._library.shipped_seeds, *self._library.own_seeds)})
+
+    def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
+        synthesiser = self._synthesiser(selection)
+        narrowed = selection.passes or selection.ops or selection.dtypes
+        if narrowed and not any(synthesiser.case(random.Random(seed)) for seed in range(3)):
+            wanted = f" for {', '.join(selection.passes)}" * bool(selection.passes)
+            raise UsageError(f"no TIR program{wanted} can be made from these operators, dtypes and targets")
+        return seed_and_mask("tir_programs", synthesiser.case, _remove_steps)
+
+    def prepare(self) -> None:
+        _ = self._library.legalised
+
+    def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
+        return self._synthesiser(selection).relative(case, rng)
+
+
+def generator(format: str, directory: Path | None) -> Generator:
+    return TirGenerator(directory)
