@@ -28,10 +28,11 @@ from pytest_aifuzz.core.outcome import FAILURES, Verdict
 from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
-from pytest_aifuzz.programs.aside import Aside, Lost
 from pytest_aifuzz.programs.relax import storage
 from pytest_aifuzz.programs.tir import reading
+from pytest_aifuzz.programs.tvm_process import tvm_process
 from pytest_aifuzz.programs.tvmscript.verbatim import format_of_script
+from pytest_aifuzz.remote.helper import HelperFailed
 from pytest_aifuzz.triage.dismissals import screened
 
 FILES = (
@@ -124,17 +125,17 @@ def main():
     options = parser.parse_args()
 
     rows, programs = [], []
-    with closing(Aside()) as tvm:
+    with closing(tvm_process()) as tvm:
         for place, name, text in scripts(options.checkout):
             rows.append(row := {"place": place, "format": format_of_script(text), "text": text})
             row["excluded"] = "TVM does not parse it"
-            with suppress(Lost):
+            with suppress(HelperFailed):
                 row["excluded"] = tvm.call(Path(__file__).stem, exclusion.__name__, name, text)
             try:
                 if not row["excluded"]:
                     reader = storage if row["format"] == "relax" else reading
                     programs.append((row, reader.from_script(text, tvm)))
-            except (InvalidProgram, Lost) as error:
+            except (InvalidProgram, HelperFailed) as error:
                 row["refused"] = str(error)
     print(
         f"{len(rows)} modules; excluded: {dict(Counter(row['excluded'] for row in rows if row['excluded']))}"

@@ -174,7 +174,7 @@ def test_a_gpu_that_runs_no_trivial_model_is_named_and_not_used(monkeypatch):
             return True
 
     monkeypatch.setattr(tensorrt, "CDLL", lambda name: None)
-    monkeypatch.setattr(tensorrt, "Interpreter", Elsewhere)
+    monkeypatch.setattr(tensorrt, "RemoteInterpreter", Elsewhere)
     heard = []
     with notices.heard_by(lambda text, warning: heard.append(text)):
         (pipeline,) = registry.loaded("tensorrt").pipelines(NEG)

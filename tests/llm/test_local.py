@@ -19,10 +19,11 @@ PASS = f"""
 import functools, os, torch
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.llm.models import local
-from pytest_aifuzz.programs.aside import Aside
+from pytest_aifuzz.programs.tvm_process import tvm_process
+from pytest_aifuzz.remote.helper import HelperProcess
 
-local._Decoder, child = functools.cache(local._Decoder), Aside()
-Aside.call = staticmethod(child.call)
+local._Decoder, child = functools.cache(local._Decoder), tvm_process()
+HelperProcess.call = staticmethod(child.call)
 
 def llm(line, model={MODEL!r}):
     print("status", main(["llm", *line.split(), "--local", "--model", model, "--repairs=0", "--temperature=0"]))

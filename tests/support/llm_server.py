@@ -9,7 +9,8 @@ from typing import NamedTuple
 import pytest
 
 from pytest_aifuzz import cli
-from pytest_aifuzz.programs.aside import Aside
+from pytest_aifuzz.programs.tvm_process import tvm_process
+from pytest_aifuzz.remote.helper import HelperProcess
 
 SILENCE = object()
 
@@ -96,9 +97,13 @@ def server():
 @pytest.fixture(scope="module")
 def one_child():
     """All commands of a module share the process that has imported TVM."""
-    shared, call = Aside(), Aside.call
+    shared, call = tvm_process(), HelperProcess.call
+
+    def call_shared(helper, *arguments):
+        return call(shared if helper.name == shared.name else helper, *arguments)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Aside, "call", lambda _, *arguments: call(shared, *arguments))
+        patch.setattr(HelperProcess, "call", call_shared)
         yield
     shared.close()
 

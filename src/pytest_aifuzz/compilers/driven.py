@@ -18,7 +18,7 @@ from ..core.context import EXPORT, RunContext
 from ..core.errors import HarnessError, RemoteError, UsageError
 from ..core.format import format_of, load_format
 from ..core.pipeline import Build, Pipeline
-from ..remote.interpreter import Died, Interpreter
+from ..remote.interpreter import InterpreterDied, RemoteInterpreter
 from .route import Route
 
 _START_SECONDS = 300
@@ -43,10 +43,10 @@ class DrivenBackend(Backend):
     #: The ways in for programs that are neither ONNX nor exported to it.
     routes: Sequence[Route] = ()
     _other_interpreters = True
-    #: It imports torch wherever that is installed, but needs none for ONNX.
-    idle_torch = False
+    #: Slow modules that the compiler imports wherever they are installed, but does not need for ONNX.
+    unneeded_modules: Sequence[str] = ()
 
-    _interpreter: Interpreter | None = None
+    _interpreter: RemoteInterpreter | None = None
     _versions: dict[str, str] | None = None
     _call_timeout: float | None = None
 
@@ -64,7 +64,7 @@ class DrivenBackend(Backend):
             if self._python is None:
                 return getattr(self.driver, function)(*arguments)
             with closing(
-                Interpreter(self._python, self.driver, self._call_timeout or _START_SECONDS)
+                RemoteInterpreter(self._python, self.driver, self._call_timeout or _START_SECONDS)
             ) as interpreter:
                 return interpreter.call(function, *arguments)
         except Exception as error:
@@ -97,9 +97,9 @@ class DrivenBackend(Backend):
 
     def start(self) -> None:
         if self._python and self._interpreter is None:
-            self._interpreter = Interpreter(self._python, self.driver, self._call_timeout)
-            if self._call_timeout and self.idle_torch:  # It is only ever asked about ONNX.
-                self._call("hide_torch")
+            self._interpreter = RemoteInterpreter(self._python, self.driver, self._call_timeout)
+            if self._call_timeout and self.unneeded_modules:  # It is only ever asked about ONNX.
+                self._call("hide_modules", self.unneeded_modules)
             self._call("load")
 
     def close(self) -> None:
@@ -168,7 +168,7 @@ class DrivenBackend(Backend):
         assert self._interpreter
         try:
             return self._interpreter.call(function, *arguments, trace=trace)
-        except Died as died:
+        except InterpreterDied as died:
             self.close()
             if self._call_timeout:
                 raise RemoteError(str(died)) from died

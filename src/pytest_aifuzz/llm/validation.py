@@ -20,10 +20,11 @@ from ..core.context import RunContext
 from ..core.errors import InvalidProgram, Unevaluable, Unsupported
 from ..core.outcome import Failed, FailureSite
 from ..core.run_options import RunOptions
-from ..programs.aside import Aside, Lost
 from ..programs.tir import cases, formulas, printer, trees
 from ..programs.tir import program as programs
 from ..programs.tir.program import Program
+from ..programs.tvm_process import tvm_process
+from ..remote.helper import HelperFailed
 from ..stages.low.tir import pattern as patterns
 from ..stages.low.tir.edits import NotApplicable
 from ..stages.low.tir.pattern import TirPattern
@@ -98,7 +99,7 @@ class Validator:
     """Each check raises `Refused`. Close it to end the child."""
 
     def __init__(self) -> None:
-        self._tvm = Aside(_SECONDS)
+        self._tvm = tvm_process(_SECONDS)
         self._builds: dict[bytes, _Build] = {}
 
     def close(self) -> None:
@@ -110,7 +111,7 @@ class Validator:
             if parse_only or data not in self._builds:
                 build = _Build(*self._tvm.call(__name__, _build.__name__, data, parse_only))
                 return build if parse_only else self._builds.setdefault(data, build)
-        except Lost as error:
+        except HelperFailed as error:
             raise Refused(TVM, str(error)[:600]) from error
         return self._builds[data]
 

@@ -23,8 +23,8 @@ from ..core.case import Array
 from ..core.errors import UsageError, choose
 from ..core.format import load_format
 from ..core.messages import clip, headline, is_ours
-from ..remote.server import hide_torch
-from .aside import Aside, Lost
+from ..remote.helper import HelperFailed, HelperProcess
+from ..remote.server import hide_modules
 
 #: By library, the module that knows its objects. That has:
 #: `KINDS`, which names them for people; `watching()`, a context around the import; `takes(object)`;
@@ -44,10 +44,10 @@ def load(path: Path, name: str, with_examples: bool) -> Imported:
     """Raises `UsageError`. The file runs in a process of its own, so that neither its output nor a crash reaches this one."""
     if not path.is_file():
         raise UsageError(f"cannot import {path}: there is no such file")
-    with closing(Aside(runs="it", with_torch=True)) as aside:
+    with closing(HelperProcess("it")) as helper:
         try:
-            format, program, inputs = aside.call(__name__, _load.__name__, str(path), name, with_examples)
-        except Lost as error:
+            format, program, inputs = helper.call(__name__, _load.__name__, str(path), name, with_examples)
+        except HelperFailed as error:
             raise UsageError(f"cannot take {name} from {path}: {clip(str(error), 2000)}") from error
     return Imported(format, load_format(format).decode(program), inputs)
 
@@ -84,7 +84,7 @@ def _load(path: str, name: str, with_examples: bool) -> list[Any]:
 def _converters(wants_torch: bool) -> list[ModuleType]:
     """Those of the installed libraries. TVM imports torch wherever it can, which takes longer than all the rest."""
     if not wants_torch:
-        hide_torch()
+        hide_modules(["torch"])
     try:
         return [
             importlib.import_module(ours)

@@ -1,1 +1,6 @@
-"""Calls a compiler's driver in another Python interpreter."""
+"""Calls functions in another Python interpreter.
+
+- `interpreter.py` is our end of the connection, and `server.py` is the program at the other end. It serves a
+  *driver*: a module that is sent as text, so that the interpreter needs nothing of ours installed.
+- `helper.py` builds on that to run functions of this package in a process that may crash.
+"""

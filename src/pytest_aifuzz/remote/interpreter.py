@@ -1,4 +1,4 @@
-"""Our side of a driver that runs in another interpreter."""
+"""Our end of the connection to a driver that runs in another interpreter."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ import os
 import subprocess
 import tempfile
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from traceback import FrameSummary
 from types import ModuleType
 from typing import Any
 
 from ..core.context import RunContext
 from ..core.errors import RemoteError
-from . import server as remote_main
+from . import server
+
+_MAX_OUTPUT_BYTES = 2000
 
 
-class Died(Exception):
+class InterpreterDied(Exception):
     """The interpreter is gone. `status` is negative for a signal."""
 
     def __init__(self, status: int, output: str) -> None:
@@ -25,9 +28,14 @@ class Died(Exception):
         self.status = status
 
 
-class Interpreter:
+class RemoteInterpreter:
+    """A process of the interpreter `python`, in which the functions of the module `driver` can be called.
+
+    Without a `timeout` it is the compiler under test: the caller is being watched for hangs, and shares its
+    output. With one it only assists: a call is cut off after that time, and what it prints is kept to itself.
+    """
+
     def __init__(self, python: str, driver: ModuleType, timeout: float | None = None) -> None:
-        """With a `timeout` it is a bystander: calls are cut off then, and what it prints is kept to itself."""
         (theirs_in, ours_out), (ours_in, theirs_out) = os.pipe(), os.pipe()
         self._requests, self._replies = open(ours_out, "wb"), open(ours_in, "rb")  # noqa: SIM115
         self._log = tempfile.TemporaryFile() if timeout else None  # noqa: SIM115
@@ -35,7 +43,7 @@ class Interpreter:
         try:
             # -I keeps this environment's packages out of that one.
             self._process = subprocess.Popen(
-                [python, "-I", "-c", inspect.getsource(remote_main), str(theirs_in), str(theirs_out)],
+                [python, "-I", "-c", inspect.getsource(server), str(theirs_in), str(theirs_out)],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -48,39 +56,72 @@ class Interpreter:
             os.close(theirs_in)
             os.close(theirs_out)
         with suppress(BrokenPipeError):
-            remote_main.send(self._requests, inspect.getsource(driver))
+            server.send(self._requests, inspect.getsource(driver))
 
     def call(self, function: str, *arguments: Any, trace: RunContext | None = None) -> Any:
-        timer = threading.Timer(self.timeout, self._process.kill) if self.timeout else None
-        if timer:
-            timer.start()
+        """Call a function of the driver. With a `trace`, it gets a stand-in for that as its last argument.
+
+        Raises `InterpreterDied`, or a `RemoteError` that has the name of the error there.
+        """
         try:
-            remote_main.send(self._requests, [function, arguments, trace is not None])
-            while (reply := remote_main.receive(self._replies))[0] in ("phase", "fired"):
-                if trace and reply[0] == "phase":
-                    trace.phase(reply[1], stoppable=False)
-                elif trace:
-                    trace.fired(reply[1])
+            with self._time_limit():
+                server.send(self._requests, [function, arguments, trace is not None])
+                kind, content = self._final_reply(trace)
         except (EOFError, BrokenPipeError):
-            status = self._process.wait()
-            output = os.pread(self._log.fileno(), 2000, 0).decode(errors="replace") if self._log else ""
-            raise Died(status, output) from None
-        finally:
-            if timer:
-                timer.cancel()
-                timer.join()
-        if reply[0] == "error":
-            kind, text, frames, fields = reply[1]
-            fields["frames"] = [FrameSummary(*frame[:3], line=frame[3]) for frame in frames]
-            raise type(kind, (RemoteError,), {**fields, "__module__": "builtins"})(text)
-        return reply[1]
+            raise InterpreterDied(self._process.wait(), self._output()) from None
+        if kind == server.ERROR:
+            raise _remote_error(*content)
+        return content
 
     def close(self) -> None:
+        """Kill the process, and wait for it."""
         self._process.kill()
         self._process.wait()
         self._close_files()
+
+    def _final_reply(self, trace: RunContext | None) -> tuple[str, Any]:
+        """Pass the driver's reports on to `trace`, until its result or its error arrives."""
+        while True:
+            kind, content = server.receive(self._replies)
+            if kind in (server.RESULT, server.ERROR):
+                return kind, content
+            if trace and kind == server.PHASE:
+                trace.phase(content, stoppable=False)
+            elif trace:
+                trace.fired(content)
+
+    @contextmanager
+    def _time_limit(self) -> Iterator[None]:
+        """Kill the process if the block outlasts the timeout."""
+        if not self.timeout:
+            yield
+            return
+        timer = threading.Timer(self.timeout, self._process.kill)
+        timer.start()
+        try:
+            yield
+        except (EOFError, BrokenPipeError):
+            self._process.wait()  # It may have closed its pipes and still hang, so the limit must still hold.
+            raise
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _output(self) -> str:
+        if not self._log:
+            return ""
+        return os.pread(self._log.fileno(), _MAX_OUTPUT_BYTES, 0).decode(errors="replace")
 
     def _close_files(self) -> None:
         for file in filter(None, (self._requests, self._replies, self._log)):
             with suppress(BrokenPipeError):
                 file.close()
+
+
+def _remote_error(name: str, text: str, frames: list[Any], fields: dict[str, Any]) -> Exception:
+    """Return an error whose class has the name of the one that the server describes."""
+    summaries = [FrameSummary(file, number, function, line=line) for file, number, function, line in frames]
+    kind: type[Exception] = type(
+        name, (RemoteError,), {**fields, "frames": summaries, "__module__": "builtins"}
+    )
+    return kind(text)

@@ -20,10 +20,12 @@ import struct
 import sys
 import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import IO, Any
 
+#: The kinds of reply. Any number of the first two come before one of the last two.
+PHASE, FIRED, RESULT, ERROR = "phase", "fired", "result", "error"
 _LENGTH = struct.Struct("<Q")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 _PR_SET_PDEATHSIG = 1
@@ -158,10 +160,10 @@ class _Trace:
         self._file = file
 
     def phase(self, name: str) -> None:
-        send(self._file, ["phase", name])
+        send(self._file, [PHASE, name])
 
     def fired(self, passes: Any) -> None:
-        send(self._file, ["fired", list(passes)])
+        send(self._file, [FIRED, list(passes)])
 
 
 def run_script(source: str, inputs: dict[str, Any], trace: Any) -> Any:
@@ -187,9 +189,10 @@ def _description(error: Exception) -> list[Any]:
     return [type(error).__name__, str(error), [f for f in frames if ours or f[0] not in _OUR_FILES], fields]
 
 
-def hide_torch() -> None:
-    """TVM imports torch wherever it is installed, which takes twice as long as TVM itself."""
-    sys.modules["torch"] = None  # type: ignore[assignment]
+def hide_modules(names: Iterable[str]) -> None:
+    """Make importing these modules fail, for a library that imports slow ones wherever they are installed."""
+    for name in names:
+        sys.modules[name] = None  # type: ignore[assignment]
 
 
 def _probes(path: str, code: Any) -> Any:
@@ -212,14 +215,14 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         driver.update(watch_probes=probes.watch, collect_probes=probes.collect)
 
     driver: dict[str, Any] = {"__name__": "driver"}
-    driver.update(run_script=run_script, load_probes=load_probes, hide_torch=hide_torch)
+    driver.update(run_script=run_script, load_probes=load_probes, hide_modules=hide_modules)
     _execute(receive(requests), "<driver>", driver)
     while True:
         function, arguments, traced = receive(requests)
         try:
-            reply = ["result", driver[function](*arguments, *[_Trace(replies)] * traced)]
+            reply = [RESULT, driver[function](*arguments, *[_Trace(replies)] * traced)]
         except Exception as error:
-            reply = ["error", _description(error)]
+            reply = [ERROR, _description(error)]
         send(replies, reply)
 
 

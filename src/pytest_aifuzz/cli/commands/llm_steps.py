@@ -25,8 +25,8 @@ from ...llm.sources.pass_docs import PassDocs
 from ...llm.steps import constraints, mutants, patterns, seeds
 from ...llm.task_runner import Task, TaskRunner
 from ...llm.validation import Refused, Validator
-from ...programs.aside import Aside
 from ...programs.relax.registry import operators
+from ...programs.tvm_process import tvm_process
 from ...results.findings.store import check_writable
 from ...stages.low.tir import llm_store, shipped
 from ...stages.low.tir.llm_store import Mutant
@@ -88,7 +88,7 @@ def _constraints(options: argparse.Namespace) -> Status:
     names = arguments.names("operator", options.ops, operators()) or sorted(operators())
     tests = Checkout(options.checkout).claims(names) if options.checkout else {}
     kept, dropped, done = Counter[str](), Counter[str](), 0
-    with closing(Aside()) as tvm:
+    with closing(tvm_process()) as tvm:
         for number, name in enumerate(names, 1):
             if not (collected := constraints.collect(name, tvm, tests.get(name, ()), dialogue)):
                 notices.warn(f"the installed TVM has no operator {name}")

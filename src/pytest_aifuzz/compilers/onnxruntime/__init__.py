@@ -21,7 +21,7 @@ from ...core.outcome import Tolerance
 from ...core.pipeline import Pipeline
 from ...core.run_options import RunOptions
 from ...core.units import parse_names
-from ...remote.interpreter import Died, Interpreter
+from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver
 from .contracts import CONTRACTS, Promise, at_stake, survives_other_values
@@ -140,9 +140,9 @@ class OnnxRuntime(DrivenBackend):
         python = self._python or sys.executable
         try:
             # A process that has started CUDA cannot fork, so it is done elsewhere.
-            with closing(Interpreter(python, driver, timeout=_START_SECONDS)) as elsewhere:
+            with closing(RemoteInterpreter(python, driver, timeout=_START_SECONDS)) as elsewhere:
                 started = elsewhere.call("started", trivial_onnx(), list(self._providers))
-        except (RemoteError, Died) as error:
+        except (RemoteError, InterpreterDied) as error:
             raise UsageError(f"onnxruntime cannot start {', '.join(self._providers)}: {error}") from error
         if missing := [name for name in self._providers if name not in started]:
             raise UsageError(

@@ -17,7 +17,7 @@ from ...core.context import RunContext
 from ...core.errors import choose
 from ...core.format import load_format
 from ...core.pipeline import Pipeline
-from ...remote.interpreter import Interpreter
+from ...remote.interpreter import RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver
 from .messages import UNSUPPORTED
@@ -66,7 +66,7 @@ class OpenVino(DrivenBackend):
         super().load()
         if self.options["device"] != "CPU":
             # Listing devices starts threads, so it is done elsewhere.
-            with closing(Interpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
+            with closing(RemoteInterpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
                 present = elsewhere.call("devices")
             names = {*present, *(name.partition(".")[0] for name in present)}
             self.options["device"] = choose("device", self.options["device"], names)

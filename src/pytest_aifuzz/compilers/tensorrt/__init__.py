@@ -21,7 +21,7 @@ from ...core.format import load_format
 from ...core.installation.extras import pip_command
 from ...core.messages import headline
 from ...core.pipeline import Pipeline
-from ...remote.interpreter import Died, Interpreter
+from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver, messages
 
@@ -89,12 +89,12 @@ class TensorRt(DrivenBackend):
         inputs = load_format("onnx").trivial().inputs
         options = {"library": self._library, "execute": True}
         # Asking starts CUDA, which children could then not use, so it is done elsewhere.
-        with closing(Interpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
+        with closing(RemoteInterpreter(self._python or sys.executable, driver, timeout=120)) as elsewhere:
             try:
                 if not elsewhere.call("has_gpu"):
                     return False
                 elsewhere.call("run", trivial_onnx(), inputs, options, (), trace=RunContext())
-            except (RemoteError, Died) as error:
+            except (RemoteError, InterpreterDied) as error:
                 notices.warn(f"{self._library} cannot use this GPU, so no engine is run: {headline(error)}")
                 return False
         return True

@@ -86,7 +86,7 @@ class Tvm(DrivenBackend):
     routes = ROUTES
     timeout = 30.0
     slow_builds = True
-    idle_torch = True
+    unneeded_modules = ("torch",)
     _has_fast_settings = True
     broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})
     pass_aliases = MappingProxyType(

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from contextlib import closing
 
 from ...core.errors import HarnessError
-from ...programs.aside import Aside, Lost
 from ...programs.tir import steps
+from ...programs.tvm_process import tvm_process
+from ...remote.helper import HelperFailed
 from ..dialogue import fenced
 from .checkout import Checkout
 
@@ -46,9 +47,9 @@ class PassDocs:
     def __init__(self, checkout: Checkout | None) -> None:
         self._checkout = checkout
         try:
-            with closing(Aside()) as tvm:
+            with closing(tvm_process()) as tvm:
                 self.passes, self._primitives = tvm.call(__name__, _docstrings.__name__)
-        except Lost as error:
+        except HelperFailed as error:
             raise HarnessError(f"the installation of TVM is broken: {error}") from error
 
     def summary(self, name: str) -> str:

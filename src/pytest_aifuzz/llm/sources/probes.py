@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from ...core.errors import HarnessError, Unevaluable
 from ...core.messages import clip, first_line
-from ...programs.aside import Aside, Lost
 from ...programs.relax import calls
 from ...programs.relax import nodes as n
+from ...remote.helper import HelperFailed, HelperProcess
 from .claims import Fact, Interface, literal
 
 _CALLS = 24
@@ -100,7 +100,7 @@ def _variants(fact: Fact, drawn: Sequence[calls.Call], interface: Interface) -> 
 
 
 class OperatorProbe:
-    def __init__(self, tvm: Aside, operator: str) -> None:
+    def __init__(self, tvm: HelperProcess, operator: str) -> None:
         self._tvm = tvm
         #: Those of the operator, and of the TOPI function of its name. None if there is none.
         self.relax, self.topi = (self._interface(module, operator) for module in ("relax.op", "topi"))
@@ -113,7 +113,7 @@ class OperatorProbe:
     def _interface(self, module: str, operator: str) -> Interface | None:
         try:
             data = self._tvm.call(__name__, _interface.__name__, module, operator)
-        except Lost as error:
+        except HelperFailed as error:
             raise HarnessError(f"the installation of TVM is broken: {error}") from error
         found: Interface | None = msgspec.json.decode(data, type=Interface | None)
         return found
@@ -135,5 +135,5 @@ class OperatorProbe:
             return None
         try:
             return clip(self._tvm.call(__name__, _refusal.__name__, programs), 300)
-        except Lost as error:
+        except HelperFailed as error:
             return clip(first_line(error), 300)

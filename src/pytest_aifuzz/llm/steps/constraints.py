@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...programs.aside import Aside
 from ...programs.relax.calls import Call
 from ...programs.relax.nodes import DTYPES
+from ...remote.helper import HelperProcess
 from ..dialogue import ANSWER, Dialogue, Question, decoded, encoded
 from ..models import chat
 from ..sources import claims, probes
@@ -143,7 +143,9 @@ def cross_check(
     return kept, dropped
 
 
-def collect(operator: str, tvm: Aside, tests: Sequence[Claim], dialogue: Dialogue | None) -> Collected | None:
+def collect(
+    operator: str, tvm: HelperProcess, tests: Sequence[Claim], dialogue: Dialogue | None
+) -> Collected | None:
     """None if the installed TVM has no such operator."""
     probe = probes.OperatorProbe(tvm, operator)
     if not (relax := probe.relax):

@@ -9,6 +9,7 @@ import msgspec
 from ...core import notices
 from ...core.case import Array, Case
 from ...core.errors import InvalidProgram
+from . import reference
 from .call import Call, check, with_arrays
 from .helper import LibraryDied, ask
 from .library import LibraryError
@@ -22,7 +23,7 @@ def accepted(call: Call, arrays: Mapping[str, Array], origin: str = "") -> Case 
     except InvalidProgram:
         return None
     try:
-        program, outputs = ask("try_out", call.library, msgspec.json.encode(call), inputs)
+        program, outputs = ask(reference.try_out, call.library, msgspec.json.encode(call), inputs)
     except LibraryDied as died:
         operands = ", ".join(f"{t.dtype}{list(t.shape)}" for t in call.tensors.values())
         notices.warn(f"{died} on {call.target} of {operands}, which is no compiler's fault")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from importlib import metadata, util
@@ -30,12 +30,12 @@ from ...core.format.value_classes import EMPTY_CONSTANTS, EMPTY_REDUCTION
 from ...core.installation.formats import FormatEntry
 from ...core.messages import clip, first_line
 from ..ranges import range_class, reduces_nothing
-from . import properties, reducers
+from . import properties, reducers, reference
 from .call import Call, Output, Tensor, arrays_of, check
 from .cases import accepted
 from .diagram import diagram
 from .helper import ask
-from .library import LibraryError, build, library
+from .library import LibraryError, adapter_of, build
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_INPUT_ELEMENTS = 2**27
@@ -77,10 +77,10 @@ class Calls(Format):
 
     def __init__(self, entry: FormatEntry) -> None:
         super().__init__(entry)
-        self._library = library(self.name)
+        self._adapter = adapter_of(self.name)
         self._prepared: set[str] = set()
 
-    def _ask(self, function: str, case: Case, *arguments: Any) -> Any:
+    def _ask(self, function: Callable[..., Any], case: Case, *arguments: Any) -> Any:
         program = definition(case)
         try:
             encoded = self.encode(program) if isinstance(program, Call) else program
@@ -132,7 +132,7 @@ class Calls(Format):
             self._prepared.add(export)
             case = self.trivial()
             with warnings.catch_warnings(action="ignore"):
-                self._library.load()
+                self._adapter.load()
             # If something is wrong, the first case says so.
             with (
                 suppress(Exception),
@@ -147,12 +147,12 @@ class Calls(Format):
                     self.exporter(export).export(case.program, case.inputs)
 
     def exporter(self, name: str) -> Exporter:
-        return self._library.EXPORTERS[name]
+        return self._adapter.EXPORTERS[name]
 
     def to_default_format(self, case: Case) -> Case:
         onnx = load_format("onnx")
         try:
-            model = onnx.decode(self._ask("to_onnx", case))
+            model = onnx.decode(self._ask(reference.to_onnx, case))
         except Unevaluable as error:
             raise ExportFailed(f"{self.name}'s export (onnx): {error.__cause__}") from error
         try:
@@ -171,7 +171,9 @@ class Calls(Format):
         if self.ops(case)[0].startswith("torch.ops."):
             return []
         try:
-            found = [(self.decode(program), inputs) for program, inputs in self._ask("parts", case)]
+            found = [
+                (self.decode(program), inputs) for program, inputs in self._ask(reference.aten_calls, case)
+            ]
         except Unevaluable:
             return []
         if [family(call.target) for call, _ in found] == self.families(case) and self.name == "torch":
@@ -197,8 +199,8 @@ class Calls(Format):
 
     def validate(self, program: Any) -> None:
         if isinstance(program, Call):
-            ask("validate", self.name, self.encode(program), {})
-        elif not self._library.is_model(program):
+            ask(reference.validate, self.name, self.encode(program), {})
+        elif not self._adapter.is_model(program):
             raise InvalidProgram(f"expected a {self.name} model, got {type(program).__name__}")
 
     def bind(self, program: Call, inputs: dict[str, Array] | None, origin: str) -> Case:
@@ -235,12 +237,12 @@ class Calls(Format):
         if not isinstance(program := definition(case), Call):
             return clip(repr(program))
         shapes = "".join(f"# {name}: {x.dtype}{list(x.shape)}\n" for name, x in case.inputs.items())
-        body = re.sub(r"(?m)^(import .*|os\.environ.*|)\n", "", self._library.source(program))
+        body = re.sub(r"(?m)^(import .*|os\.environ.*|)\n", "", self._adapter.source(program))
         return clip(shapes + body.strip())
 
     def script(self, case: Case) -> str:
-        self._ask("validate", case)
-        return self._library.source(definition(case)).rstrip()
+        self._ask(reference.validate, case)
+        return self._adapter.source(definition(case)).rstrip()
 
     def diagram(self, case: Case) -> Diagram:
         return diagram(definition(case))
@@ -267,14 +269,14 @@ class Calls(Format):
         return set(case.inputs)
 
     def evaluate(self, case: Case) -> list[Array]:
-        return list(self._ask("evaluate", case))
+        return list(self._ask(reference.evaluate, case))
 
     def undefined(self, case: Case) -> Undefined:
         """A library raises an error where a compiler may trap, so such a call never becomes a case."""
-        return Undefined(tuple(self._ask("why_undefined", case)[0]))
+        return Undefined(tuple(self._ask(reference.why_undefined, case)[0]))
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
-        return (self._ask("jittered", case, run, amplitude, single) for run in itertools.count())
+        return (self._ask(reference.jittered, case, run, amplitude, single) for run in itertools.count())
 
     def properties(self, case: Case) -> list[Property]:
         return properties.properties(case)
@@ -291,6 +293,6 @@ class Calls(Format):
         try:
             if reduces_nothing(self.tensors(case), case.expected):
                 return EMPTY_REDUCTION
-            return range_class(self.tensors(case), lambda: self._ask("why_undefined", case)[1])
+            return range_class(self.tensors(case), lambda: self._ask(reference.why_undefined, case)[1])
         except Unevaluable:
             return ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import linecache
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any, Protocol
 
 from ...core.case import Array
@@ -17,10 +16,12 @@ class LibraryError(Exception):
     """The library refuses a call, or fails on it."""
 
 
-class Library(Protocol):
+class LibraryAdapter(Protocol):
     """The module `template` of a format."""
 
-    EXPORTERS: Mapping[str, Exporter]
+    @property
+    def EXPORTERS(self) -> Mapping[str, Exporter]:
+        """The library's exporters, by name."""
 
     def load(self) -> None:
         """Import the library."""
@@ -38,24 +39,31 @@ class Library(Protocol):
     def to_onnx(self, model: Any, inputs: dict[str, Array]) -> bytes: ...
 
 
-def library(name: str) -> Library:
-    found: Library = import_module(f"pytest_aifuzz.programs.{name}.template")
-    return found
+def adapter_of(library: str) -> LibraryAdapter:
+    """Return the adapter of torch or of Keras."""
+    from ..keras import template as keras_template
+    from ..torch import template as torch_template
+
+    adapters: dict[str, LibraryAdapter] = {"torch": torch_template, "keras": keras_template}
+    return adapters[library]
+
+
+library = adapter_of
 
 
 def screen(call: Call) -> None:
     """A call may come from a file, so nothing is run but what the library's allow-list has."""
     check(call)
-    rules = library(call.library)
-    rules.load()
+    adapter = adapter_of(call.library)
+    adapter.load()
     for name in call.names():
-        if name.partition(".")[0] != call.library or not rules.allowed(name):
+        if name.partition(".")[0] != call.library or not adapter.allowed(name):
             raise InvalidProgram(f"{name} is not an operator of the installed {call.library}")
 
 
 def build(call: Call) -> Any:
     screen(call)
-    source = library(call.library).source(call)
+    source = adapter_of(call.library).source(call)
     # Tracers ask for the source of what they trace.
     filename = f"<{call.library} program>"
     linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)

@@ -1,7 +1,7 @@
-"""Runs calls with their own library. Importing this imports torch.
+"""Runs calls with their own library. torch is imported only once one of these functions is called.
 
 A `program` is an encoded call or, for what a user's pass returned, a model. Arguments and results are
-plain data, because the functions may run in another process.
+plain data, because `helper.ask` may run the functions in another process.
 """
 
 from __future__ import annotations
@@ -12,20 +12,18 @@ import io
 import traceback
 import warnings
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 import msgspec
 import numpy as np
-import torch
 from msgspec.structs import replace
 
 from ...core.case import Array
 from ...core.errors import HarnessError, InvalidProgram
 from ...core.messages import headline
-from ..torch import aten, jitter, undefined
-from ..torch.values import to_numpy
 from .call import Call, Output
-from .library import LibraryError, build, library, screen
+from .library import LibraryError, adapter_of, build, screen
 
 _MAX_OUTPUT_ELEMENTS = 2**20
 _MAX_OUTPUTS = 32
@@ -33,16 +31,27 @@ _MAX_OUTPUTS = 32
 Inputs = dict[str, Array]
 
 
+def load() -> list[ModuleType]:
+    """Import torch, and return our modules that hook into its dispatcher."""
+    from ..torch import aten, jitter, undefined
+
+    return [aten, jitter, undefined]
+
+
 def _is_ours(error: Exception) -> bool:
-    """Our dispatch modes run inside the library's call. Only their own calls of `func` are the library's."""
+    """Return whether an error has started in one of our dispatch modes, which run inside the library's call.
+
+    They call the operators themselves through `semantics.run_operator`, so an operator's error never starts there.
+    """
     last = traceback.extract_tb(error.__traceback__)[-1]
-    return last.filename in (undefined.__file__, jitter.__file__, aten.__file__) and "func(" not in (
-        last.line or ""
-    )
+    return any(last.filename == module.__file__ for module in load())
 
 
 @contextlib.contextmanager
 def _in_library(seed: int = 0) -> Iterator[None]:
+    """Run a block quietly and reproducibly, and turn the library's errors in it into `LibraryError`."""
+    import torch
+
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), torch.random.fork_rng(devices=()):
         torch.default_generator.manual_seed(seed)
         try:
@@ -65,28 +74,69 @@ def _built(program: bytes) -> Any:
         return build(msgspec.json.decode(program, type=Call))
 
 
-def _run(name: str, program: Any, inputs: Inputs, mode: Any = None, seed: int = 0) -> list[Array]:
+def _run(library: str, program: Any, inputs: Inputs, mode: Any = None, seed: int = 0) -> list[Array]:
+    """Return the outputs of a run, under one of torch's dispatch modes if `mode` is given."""
+    import torch
+
+    from ..torch.values import to_numpy
+
     model = _built(program) if isinstance(program, bytes) else program
     tensors = [torch.from_numpy(x.copy()) for x in inputs.values()]
     with _in_library(seed), mode or contextlib.nullcontext():
-        result = library(name).invoke(model, tensors)
+        result = adapter_of(library).invoke(model, tensors)
     with _in_library():
         return to_numpy(result)
 
 
-def validate(name: str, program: bytes, inputs: Inputs) -> None:
+def validate(library: str, program: bytes, inputs: Inputs) -> None:
+    """Raise `InvalidProgram` unless the call names only operators that may be run."""
     screen(msgspec.json.decode(program, type=Call))
 
 
-def evaluate(name: str, program: Any, inputs: Inputs) -> list[Array]:
-    return _run(name, program, inputs)
+def evaluate(library: str, program: Any, inputs: Inputs) -> list[Array]:
+    """Return the outputs that the library itself computes."""
+    return _run(library, program, inputs)
+
+
+def try_out(library: str, program: bytes, inputs: Inputs) -> tuple[bytes, list[Array]]:
+    """Run a call for the first time. Return it, completed with what the run has shown, and its outputs."""
+    if library == "torch":
+        program = msgspec.json.encode(_with_effects(msgspec.json.decode(program, type=Call), inputs))
+    outputs = _run(library, program, inputs)
+    if not 0 < len(outputs) <= _MAX_OUTPUTS or sum(y.size for y in outputs) > _MAX_OUTPUT_ELEMENTS:
+        raise InvalidProgram("it has no outputs, or too many")
+    return program, outputs
+
+
+def _with_effects(call: Call, inputs: Inputs) -> Call:
+    """Return a torch call that says where the tensors in its result are, and which operands it writes to."""
+    import torch
+
+    with _in_library():
+        model = build(replace(call, outputs=None))
+        tensors = {name: torch.from_numpy(x.copy()) for name, x in inputs.items()}
+        watched = tensors | dict(model.named_buffers(recurse=False))
+        before = {name: (x._version, x.clone()) for name, x in watched.items()}
+        found = list(_outputs(model(*tensors.values())))
+        written = {
+            name
+            for name, (version, x) in before.items()
+            if watched[name]._version != version or watched[name].numpy().tobytes() != x.numpy().tobytes()
+        }
+    kept = [output for output in found if output in (call.outputs or ())] or found
+    described = {name: replace(t, written=t.written or name in written) for name, t in call.tensors.items()}
+    return replace(call, outputs=kept, tensors=described)
 
 
 def _outputs(result: Any, path: tuple[int, ...] = ()) -> Iterator[Output]:
+    """Yield each tensor's place in a result, however nested."""
+    import torch
+
     if isinstance(result, torch.Tensor):
-        yield Output(
-            path, "complex" if result.is_complex() else "bfloat16" * (result.dtype == torch.bfloat16)
-        )
+        if result.is_complex():
+            yield Output(path, "complex")
+        else:
+            yield Output(path, "bfloat16" if result.dtype == torch.bfloat16 else "")
     elif isinstance(result, list | tuple):
         for index, item in enumerate(result):
             yield from _outputs(item, (*path, index))
@@ -94,60 +144,48 @@ def _outputs(result: Any, path: tuple[int, ...] = ()) -> Iterator[Output]:
         raise InvalidProgram(f"it returns {type(result).__name__}, and no tensor")
 
 
-def try_out(name: str, program: bytes, inputs: Inputs) -> tuple[bytes, list[Array]]:
-    """The call, with what a torch template must know of its results and writes, and its outputs."""
-    call = msgspec.json.decode(program, type=Call)
-    if name == "torch":
-        with _in_library():
-            model = build(replace(call, outputs=None))
-            tensors = {key: torch.from_numpy(x.copy()) for key, x in inputs.items()}
-            watched = tensors | dict(model.named_buffers(recurse=False))
-            before = {key: (x._version, x.clone()) for key, x in watched.items()}
-            found = list(_outputs(model(*tensors.values())))
-            written = {
-                key
-                for key, (version, x) in before.items()
-                if watched[key]._version != version or watched[key].numpy().tobytes() != x.numpy().tobytes()
-            }
-        kept = [output for output in found if output in (call.outputs or ())] or found
-        described = {key: replace(t, written=t.written or key in written) for key, t in call.tensors.items()}
-        program = msgspec.json.encode(replace(call, outputs=kept, tensors=described))
-    outputs = _run(name, program, inputs)
-    if not 0 < len(outputs) <= _MAX_OUTPUTS or sum(y.size for y in outputs) > _MAX_OUTPUT_ELEMENTS:
-        raise InvalidProgram("it has no outputs, or too many")
-    return program, outputs
+def why_undefined(library: str, program: Any, inputs: Inputs) -> tuple[list[str], bool]:
+    """Return for each output why it has no single right answer, and whether unsigned arithmetic wraps."""
+    from ..torch.undefined import UndefinedDetector
 
+    detector = UndefinedDetector(filler=1)
+    outputs = _run(library, program, inputs, detector)
+    again = _run(library, program, inputs, UndefinedDetector(filler=0), seed=1)
 
-def why_undefined(name: str, program: Any, inputs: Inputs) -> tuple[list[str], bool]:
-    """For each output why it has no single right answer, and whether unsigned arithmetic wraps."""
-    watch, other = undefined.Watch(filler=1), undefined.Watch(filler=0)
-    outputs, again = _run(name, program, inputs, watch), _run(name, program, inputs, other, seed=1)
-    reasons = [
-        watch.reason
-        or (watch.tie if y.dtype.kind in "iu" else "")
-        or ("it is random, or never written" if y.tobytes() != z.tobytes() else "")
-        for y, z in zip(outputs, again, strict=True)
-    ]
-    return reasons, watch.wraps
+    def reason(y: Array, second: Array) -> str:
+        if detector.reason:
+            return detector.reason
+        if detector.tie and y.dtype.kind in "iu":
+            return detector.tie
+        return "it is random, or never written" if y.tobytes() != second.tobytes() else ""
+
+    return [reason(y, second) for y, second in zip(outputs, again, strict=True)], detector.wraps
 
 
 def jittered(
-    name: str, program: Any, inputs: Inputs, run: int, amplitude: float, single: bool
+    library: str, program: Any, inputs: Inputs, run: int, amplitude: float, single: bool
 ) -> list[Array]:
+    """Return the outputs of a run with rounding noise, or none if the noise has left an operator's domain."""
+    from ..torch import jitter
+
     try:
-        outputs = _run(name, program, inputs, jitter.Noise(run, amplitude, single))
-    except LibraryError:  # The noise took a value out of the operator's domain.
+        outputs = _run(library, program, inputs, jitter.RoundingNoise(run, amplitude, single))
+    except LibraryError:
         return []
     return [jitter.unsettled(y, np.random.default_rng(run)) for y in outputs]
 
 
-def parts(name: str, program: Any, inputs: Inputs) -> list[tuple[bytes, Inputs]]:
-    recorder = aten.Recorder()
-    _run(name, program, inputs, recorder)
+def aten_calls(library: str, program: Any, inputs: Inputs) -> list[tuple[bytes, Inputs]]:
+    """Return the ATen operators that a run calls, each as an encoded call with the values of its tensors."""
+    from ..torch.aten import AtenRecorder
+
+    recorder = AtenRecorder()
+    _run(library, program, inputs, recorder)
     return [(msgspec.json.encode(call), arrays) for call, arrays in recorder.calls]
 
 
-def to_onnx(name: str, program: Any, inputs: Inputs) -> bytes:
+def to_onnx(library: str, program: Any, inputs: Inputs) -> bytes:
+    """Return the model as the library exports it to ONNX."""
     with _in_library(), contextlib.redirect_stdout(io.StringIO()):
         model = build(msgspec.json.decode(program, type=Call)) if isinstance(program, bytes) else program
-        return library(name).to_onnx(model, inputs)
+        return adapter_of(library).to_onnx(model, inputs)

@@ -1,4 +1,4 @@
-"""TVM's own parser and printer, for an `Aside`. Importing this imports TVM."""
+"""TVM's own parser and printer, for a `HelperProcess`. Importing this imports TVM."""
 
 from __future__ import annotations
 

@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from ...core.errors import InvalidProgram, UsageError
 from ...core.files import read_text
 from ...core.messages import clip
-from ..aside import Aside, Lost
+from ...remote.helper import HelperFailed, HelperProcess
+from ..tvm_process import tvm_process
 from ..tvmscript.directives import directives
 from ..tvmscript.screen import screened
 from ..tvmscript.verbatim import IMPORT_HINT, with_main
@@ -38,14 +39,14 @@ def read(path: Path) -> Program:
         if path.suffix.lower() == ".json":
             check(program := msgspec.json.decode(text, type=Program))
             return program
-        with closing(Aside()) as tvm:
+        with closing(tvm_process()) as tvm:
             return from_script(text, tvm)
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError, InvalidProgram, Lost) as error:
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError, InvalidProgram, HelperFailed) as error:
         raise UsageError(f"cannot read {path} as a Relax program: {clip(str(error), 1000)}") from error
 
 
-def from_script(text: str, tvm: Aside) -> Program:
-    """TVM parses it in a process of its own, since it may crash. Raises `InvalidProgram` or `Lost`."""
+def from_script(text: str, tvm: HelperProcess) -> Program:
+    """TVM parses it in a process of its own, since it may crash. Raises `InvalidProgram` or `HelperFailed`."""
     try:
         typed = screened(text, operators())
         verbatim = with_main(typed, "relax")
@@ -86,8 +87,8 @@ class Printed(NamedTuple):
 
 
 @functools.cache
-def _printer() -> Aside:
-    atexit.register((tvm := Aside()).close)
+def _printer() -> HelperProcess:
+    atexit.register((tvm := tvm_process()).close)
     return tvm
 
 
@@ -95,7 +96,7 @@ def _printer() -> Aside:
 def _printed(program: bytes) -> Printed:
     try:
         return Printed(*_printer().call(_SCRIPTS, "show", program))
-    except Lost:
+    except HelperFailed:
         return Printed(*[printer.script(msgspec.json.decode(program, type=Program))] * 2)
 
 

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from ...core.errors import InvalidProgram, UsageError
 from ...core.files import read_text
 from ...core.messages import clip
-from ..aside import Aside, Lost
+from ...remote.helper import HelperFailed, HelperProcess
+from ..tvm_process import tvm_process
 from ..tvmscript.directives import directives
 from ..tvmscript.screen import screened
 from ..tvmscript.verbatim import IMPORT_HINT, with_main
@@ -30,16 +31,16 @@ def read(path: Path) -> Program:
         text = read_text(path, _MAX_FILE_BYTES)
         if path.suffix.lower() == ".json":
             return decode(text)
-        with closing(Aside()) as tvm:
+        with closing(tvm_process()) as tvm:
             return from_script(text, tvm)
-    except (OSError, ValueError, InvalidProgram, Lost) as error:
+    except (OSError, ValueError, InvalidProgram, HelperFailed) as error:
         raise UsageError(f"cannot read {path} as a TIR program: {clip(str(error), 1000)}") from error
 
 
-def from_script(text: str, tvm: Aside) -> Program:
+def from_script(text: str, tvm: HelperProcess) -> Program:
     """The script as TVM parses it, or else as our own parser does, which also knows outdated names.
 
-    Raises `InvalidProgram` or `Lost`.
+    Raises `InvalidProgram` or `HelperFailed`.
     """
     text = re.sub(r"\r\n?", "\n", text)
     names_a_target = "target" in {directive.key for directive in directives(text)}
@@ -53,7 +54,7 @@ def from_script(text: str, tvm: Aside) -> Program:
         if not ours:
             raise InvalidProgram(f"{error}{IMPORT_HINT}") from error
         program = Program(source=ours)
-    except Lost:
+    except HelperFailed:
         if not ours:
             raise
         program = Program(source=ours)
@@ -61,7 +62,7 @@ def from_script(text: str, tvm: Aside) -> Program:
     return program if names_a_target else on_its_target(program)
 
 
-def _parsed_by_tvm(text: str, ours: str, tvm: Aside) -> Program:
+def _parsed_by_tvm(text: str, ours: str, tvm: HelperProcess) -> Program:
     typed = screened(text)
     if ours and ast.dump(ast.parse(typed)) == ast.dump(ast.parse(ours)):
         return Program(source=ours)

@@ -1,4 +1,4 @@
-"""From a user's script to a kernel, through TVM's parser, for an `Aside`. Importing this imports TVM."""
+"""From a user's script to a kernel, through TVM's parser, for a `HelperProcess`. Importing this imports TVM."""
 
 from __future__ import annotations
 

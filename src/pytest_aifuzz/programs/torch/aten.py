@@ -24,7 +24,7 @@ _IDLE = {
 }
 
 
-class Recorder(TorchDispatchMode):  # type: ignore[misc]
+class AtenRecorder(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self._found: dict[str, tuple[bool, Call, dict[str, Array]]] = {}
@@ -43,4 +43,4 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
                 call, arrays = Encoder().call(f"torch.ops.{func}", args, kwargs)
                 kind = f"{func} {[(x.dtype.name, x.ndim) for x in arrays.values()]}"
                 self._found.setdefault(kind, (func.is_view or name in semantics.MOVEMENT, call, arrays))
-        return func(*args, **kwargs)
+        return semantics.run_operator(func, args, kwargs)

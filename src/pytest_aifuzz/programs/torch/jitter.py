@@ -25,7 +25,7 @@ def unsettled(y: Array, rng: np.random.Generator) -> Array:
     return np.asarray(np.where(np.isfinite(y), y, rng.choice(_ANYTHING, y.shape)), y.dtype)
 
 
-class Noise(TorchDispatchMode):  # type: ignore[misc]
+class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, run: int, amplitude: float, single: bool) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(run)
@@ -34,13 +34,17 @@ class Noise(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = semantics.name_of(func), kwargs or {}
-        if name == "to_copy" and self._rounds(args[0]) and self._rounds(cast := func(*args, **kwargs)):
+        if (
+            name == "to_copy"
+            and self._rounds(args[0])
+            and self._rounds(cast := semantics.run_operator(func, args, kwargs))
+        ):
             # A compiler may keep the finer value, or round it the other way.
             return (
                 self._perturb(cast) if torch.finfo(cast.dtype).eps > torch.finfo(args[0].dtype).eps else cast
             )
         if func.is_view or name in semantics.EXACT or name in semantics.UNWRITTEN:
-            return func(*args, **kwargs)
+            return semantics.run_operator(func, args, kwargs)
         # An exponent is left alone, since a negative base needs a whole one. So is what is written to.
         exact = {1} if name == "pow" else set()
         exact |= {i for i, a in enumerate(func._schema.arguments) if a.alias_info and a.alias_info.is_write}
@@ -48,9 +52,9 @@ class Noise(TorchDispatchMode):  # type: ignore[misc]
             x if i in exact else tree_map_only(torch.Tensor, self._perturb, x) for i, x in enumerate(args)
         ]
         try:
-            result = func(*noisy, **kwargs)
+            result = semantics.run_operator(func, noisy, kwargs)
         except RuntimeError:  # An operand was at the edge of the operator's domain.
-            result = func(*args, **kwargs)
+            result = semantics.run_operator(func, args, kwargs)
         operands = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
         for y in tree_leaves(result):
             if isinstance(y, torch.Tensor) and y.numel() and self._rounds(y):

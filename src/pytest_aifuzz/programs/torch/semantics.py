@@ -8,7 +8,13 @@ def _names(text: str) -> frozenset[str]:
 
 
 def name_of(operator: Any) -> str:
+    """Return the name under which the tables below know an ATen operator."""
     return str(operator.overloadpacket.__name__).strip("_")
+
+
+def run_operator(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Call an ATen operator for one of our dispatch modes, whose own files then show only their own errors."""
+    return operator(*args, **kwargs)
 
 
 #: Copy or select elements, or read only shapes. So do all views.

@@ -23,7 +23,7 @@ def _is_integer(x: torch.Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
 
 
-class Watch(TorchDispatchMode):  # type: ignore[misc]
+class UndefinedDetector(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, filler: int) -> None:
         """Memory that nothing writes is set to `filler`, so that two runs tell whether it is read."""
         super().__init__()
@@ -35,10 +35,10 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = semantics.name_of(func), kwargs or {}
         if func.is_view:
-            return func(*args, **kwargs)
+            return semantics.run_operator(func, args, kwargs)
         before = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
         state = torch.get_rng_state()
-        result = func(*args, **kwargs)
+        result = semantics.run_operator(func, args, kwargs)
         if name in semantics.UNWRITTEN:
             return result.fill_(self._filler)
         # The tag alone would take in attention without dropout.
@@ -64,7 +64,9 @@ class Watch(TorchDispatchMode):  # type: ignore[misc]
             return ""
         args, kwargs = tree_map_only(torch.Tensor, torch.Tensor.double, arguments)
         try:
-            exact = func(*args, **{key: value for key, value in kwargs.items() if key != "dtype"})
+            exact = semantics.run_operator(
+                func, args, {key: value for key, value in kwargs.items() if key != "dtype"}
+            )
         except RuntimeError:
             return ""
         if name == "pow" and (exact != exact.trunc()).any():

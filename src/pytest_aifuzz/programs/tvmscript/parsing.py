@@ -1,4 +1,4 @@
-"""TVM's own parser on a user's script, for an `Aside`. Importing this imports TVM."""
+"""TVM's own parser on a user's script, for a `HelperProcess`. Importing this imports TVM."""
 
 from __future__ import annotations
 

@@ -10,10 +10,11 @@ import msgspec
 
 from ....core.custom import Pattern, Seed, unusable
 from ....core.errors import InvalidProgram
-from ....programs.aside import Aside, Lost
 from ....programs.relax import storage
 from ....programs.relax.nodes import Program
+from ....programs.tvm_process import tvm_process
 from ....programs.tvmscript.screen import screened
+from ....remote.helper import HelperFailed, HelperProcess
 from ...custom import CustomPrograms
 
 
@@ -31,14 +32,14 @@ class ConvertedPrograms(NamedTuple):
 def convert(custom: CustomPrograms) -> ConvertedPrograms:
     """Raises `UsageError`. TVM reads them in a process of its own, since it may crash."""
     patterns: dict[str, list[NamedProgram]] = {}
-    with closing(Aside()) as tvm:
+    with closing(tvm_process()) as tvm:
         for pattern in custom.patterns:
             for name in pattern.passes:
                 patterns.setdefault(name, []).append(_named(pattern, name, tvm))
         return ConvertedPrograms(patterns, [_named(seed, "", tvm) for seed in custom.seeds])
 
 
-def _named(given: Pattern | Seed, target: str, tvm: Aside) -> NamedProgram:
+def _named(given: Pattern | Seed, target: str, tvm: HelperProcess) -> NamedProgram:
     try:
         scripted = isinstance(given.program, str)
         text = screened(given.program) if scripted else _saved(given.program)
@@ -46,7 +47,7 @@ def _named(given: Pattern | Seed, target: str, tvm: Aside) -> NamedProgram:
             tvm.call(f"{__package__}.recording.cutting", "given", text, scripted, target), type=Program
         )
         storage.check(program)
-    except (InvalidProgram, Lost) as error:
+    except (InvalidProgram, HelperFailed) as error:
         raise unusable(given, "relax", error) from error
     return NamedProgram(given.name, program)
 

@@ -16,9 +16,10 @@ from ....core.files import write_atomically
 from ....core.files.cache import folder, making
 from ....core.format import format_of
 from ....core.settings import Selection
-from ....programs.aside import Aside, Lost
 from ....programs.relax import storage
 from ....programs.relax.nodes import Program
+from ....programs.tvm_process import tvm_process
+from ....remote.helper import HelperFailed
 from ... import load_generator
 from ...draw import Stream
 
@@ -49,10 +50,10 @@ def _import(models: Path | None) -> list[Program]:
     notices.say("importing ONNX graphs as seeds for Relax, once")
     graphs = Stream(load_generator("high", "onnx").strategy(Selection(models=models)), 0, "seeds")
     programs: list[Program] = []
-    with closing(Aside()) as tvm:
+    with closing(tvm_process()) as tvm:
         for case in filter(None, map(graphs.case, range(_DRAWS))):
             reduction = format_of(case).cut(case)
-            with suppress(Lost):  # The stages for ONNX find what the importer gets wrong.
+            with suppress(HelperFailed):  # The stages for ONNX find what the importer gets wrong.
                 if start := reduction.build(range(_MAX_NODES)):
                     data = tvm.call(
                         f"{__package__}.recording.cutting",

@@ -14,11 +14,12 @@ from ....core import notices
 from ....core.errors import InvalidProgram, Unevaluable
 from ....core.files import write_atomically
 from ....core.files.cache import folder, making
-from ....programs.aside import Aside, Lost
 from ....programs.relax import calls
 from ....programs.relax.registry import operators
 from ....programs.tir import cases
 from ....programs.tir.program import from_text
+from ....programs.tvm_process import tvm_process
+from ....remote.helper import HelperFailed
 from .seed import TirSeed
 
 _EACH = 2
@@ -40,11 +41,11 @@ def _kernels(program: bytes) -> list[str]:
 def _make() -> Iterator[TirSeed]:
     notices.say("legalising Relax operators as seeds for TIR, once")
     rng = random.Random(0)
-    with closing(Aside()) as tvm:
+    with closing(tvm_process()) as tvm:
         for name in sorted(operators()):
             for number in range(_EACH):
                 # Stage high finds what legalising gets wrong. Here a kernel need only have a meaning.
-                with suppress(Lost, InvalidProgram, Unevaluable):
+                with suppress(HelperFailed, InvalidProgram, Unevaluable):
                     for text in tvm.call(
                         __name__, _kernels.__name__, msgspec.json.encode(calls.draw(name, rng).program)
                     ):

@@ -1,4 +1,4 @@
-"""From one recorded call of a pass to patterns, for an `Aside`. Importing this imports TVM."""
+"""From one recorded call of a pass to patterns, for a `HelperProcess`. Importing this imports TVM."""
 
 from __future__ import annotations
 

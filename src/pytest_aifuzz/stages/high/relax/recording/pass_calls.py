@@ -15,7 +15,8 @@ import msgspec
 from .....core import notices
 from .....core.errors import UsageError
 from .....core.units import counted
-from .....programs.aside import Aside, Lost
+from .....programs.tvm_process import tvm_process
+from .....remote.helper import HelperFailed
 from ... import mined
 
 _PROGRESS = 200
@@ -46,7 +47,7 @@ def save(
     """
     patterns: list[mined.Mined] = []
     lost: Counter[str] = Counter()
-    with closing(Aside()) as tvm:
+    with closing(tvm_process()) as tvm:
         distinct = {record.id: record for record in records}
         for done, record in enumerate(distinct.values(), 1):
             if done % _PROGRESS == 0:
@@ -54,7 +55,7 @@ def save(
             try:
                 cut = tvm.call(f"{__package__}.cutting", "patterns", msgspec.msgpack.encode(record))
                 patterns += msgspec.msgpack.decode(cut, type=list[mined.Mined])
-            except Lost as error:
+            except HelperFailed as error:
                 lost[str(error)[:100]] += 1
     if not patterns:
         return []
