@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
-from ..onnx.operators.common.tensors import Tensors
+from ..onnx.nodes.tensors import Tensors
 from ..tir.nodes import variables
 from ..tir.scalars import evaluate
 from . import nodes as n

@@ -16,7 +16,7 @@ from ...core.arrays import pack
 from ...core.case import Case
 from ...core.errors import InvalidProgram, Unevaluable
 from ...core.format.reductions import Reducer, Reduction
-from ..onnx.operators.common.tensors import Tensors
+from ..onnx.nodes.tensors import Tensors
 from ..tir.scalars import BINARY, evaluate
 from . import nodes as n
 from . import storage

@@ -16,7 +16,7 @@ from ....core.settings import Selection
 from ..graph.graph import Graph
 from ..nodes.control import Unrolling
 from ..nodes.node import DTYPES, Node, defaults, encode_attributes, operand_dtypes, schema, tied_operands
-from ..operators.common.tensors import Shape, Tensors
+from ..nodes.tensors import Shape, Tensors
 from ..reference.kernels import kernel, results_of
 from ..reference.undefined import ambiguity, trap
 

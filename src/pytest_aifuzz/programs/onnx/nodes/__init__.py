@@ -1,1 +1,1 @@
-"""Single nodes, their schemas and the bodies of control flow. Nothing here computes a value."""
+"""The parts of a graph: nodes, their schemas, the bodies of control flow, and random tensors."""

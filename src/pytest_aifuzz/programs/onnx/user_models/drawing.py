@@ -13,7 +13,7 @@ from onnx import helper
 from ....core.case import Array
 from ....core.errors import UsageError
 from ..nodes.node import DTYPES
-from ..operators.common.tensors import Tensors
+from ..nodes.tensors import Tensors
 from . import symbols
 
 MAX_INPUT_ELEMENTS = 2**27

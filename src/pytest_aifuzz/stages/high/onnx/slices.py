@@ -18,8 +18,8 @@ from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.graph.validation import validate
 from ....programs.onnx.nodes.node import DTYPES, FLOATS, Node, attributes_of, with_attribute
+from ....programs.onnx.nodes.tensors import Shape
 from ....programs.onnx.operators import OPERATORS
-from ....programs.onnx.operators.common.tensors import Shape
 from ....programs.onnx.user_models import storage
 from . import mutants
 

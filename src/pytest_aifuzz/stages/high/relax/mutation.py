@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ....core.arrays import pack, unpack
 from ....core.errors import Unevaluable
-from ....programs.onnx.operators.common.tensors import Tensors
+from ....programs.onnx.nodes.tensors import Tensors
 from ....programs.relax import editing
 from ....programs.relax import nodes as n
 from ....programs.relax.cases import closed, draw

@@ -12,7 +12,7 @@ import onnx
 from .....programs.onnx.generation.builder import Builder, Invalid, Value
 from .....programs.onnx.graph.graph import Graph
 from .....programs.onnx.nodes.node import FLOATS, Node, element_type, encode_attributes
-from .....programs.onnx.operators.common.tensors import Shape
+from .....programs.onnx.nodes.tensors import Shape
 
 NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
 #: The share of instances that may stray. The others keep to what their target accepts.

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from .....core.arrays import pack
-from .....programs.onnx.operators.common.tensors import Tensors
+from .....programs.onnx.nodes.tensors import Tensors
 from .....programs.relax import nodes as n
 from .....programs.relax.cases import draw
 from .....programs.tir.nodes import Arith, Kernel

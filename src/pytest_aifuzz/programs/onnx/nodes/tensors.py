@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from .....core.case import Array
+from ....core.case import Array
 
 Shape = tuple[int, ...]
 
