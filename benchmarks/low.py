@@ -17,7 +17,7 @@ from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
 from pytest_aifuzz.stages.draw import Stream
-from pytest_aifuzz.triage.dismissals import screened
+from pytest_aifuzz.triage.dismissals import drop_if_undefined
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("-n", type=int, default=1000)
@@ -39,7 +39,7 @@ with isolated(backend, Limits(timeout=backend.timeout), "tir") as runner:
             continue
         outcome = runner.run(case, RunOptions(fast_settings=True))
         passes, aim = outcome.observations.fired.get("tvm", []), aim_of(case)
-        verdicts[screened(case, outcome).verdict] += 1
+        verdicts[drop_if_undefined(case, outcome).verdict] += 1
         fired.update(passes)
         if aim.passes:
             aimed += 1

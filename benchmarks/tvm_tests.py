@@ -33,7 +33,7 @@ from pytest_aifuzz.programs.tir import reading
 from pytest_aifuzz.programs.tvm_process import tvm_process
 from pytest_aifuzz.programs.tvmscript.verbatim import format_of_script
 from pytest_aifuzz.remote.helper import HelperFailed
-from pytest_aifuzz.triage.dismissals import screened
+from pytest_aifuzz.triage.dismissals import drop_if_undefined
 
 FILES = (
     "relax/test_transform*.py",
@@ -96,7 +96,7 @@ def judged(drawn, runner):
     """As `aifuzz check` does, but a failure is neither confirmed nor blamed."""
     outcomes = []
     for case, *_ in drawn:
-        outcomes.append(outcome := screened(case, runner.run(case, RunOptions())))
+        outcomes.append(outcome := drop_if_undefined(case, runner.run(case, RunOptions())))
         if outcome.failure:
             break
     outcome = min(outcomes, key=lambda x: (x.verdict not in FAILURES, x.verdict is not Verdict.PASS))

@@ -13,7 +13,8 @@ Listener = Callable[[str, bool], None]
 def _print(text: str, warning: bool) -> None:
     from .messages import printable
 
-    print(f"aifuzz: {'warning: ' * warning}{printable(text)}", file=sys.stderr, flush=True)
+    prefix = "aifuzz: warning:" if warning else "aifuzz:"
+    print(f"{prefix} {printable(text)}", file=sys.stderr, flush=True)
 
 
 _listeners: list[Listener] = [_print]

@@ -1,4 +1,4 @@
-"""Registers the plugins that this process needs to fuzz."""
+"""Registers the plugins that this process needs to fuzz. Which those are depends on its role."""
 
 from __future__ import annotations
 
@@ -13,44 +13,57 @@ from .controller.junit import JUnit
 from .controller.reports import Reports
 from .controller.session import Controller
 from .custom_programs import CustomPrograms
-from .distributed.link import Link, Notice, WorkerLink
+from .distributed.link import Link, Notice, RunConfig, WorkerLink
 from .execution import Execution
 
 
 def activate(config: pytest.Config, collecting: bool) -> None:
-    orders = child_pytest.orders(config)
-    link = WorkerLink(config) if hasattr(config, "workerinput") and not orders else None
-    directory = Path(orders.directory) if orders else link.directory if link else None
+    """Set this process up as a child pytest, an xdist worker, or the controller, which may run items too.
+
+    `collecting` says that collection has begun already, because only a marked test showed that the project fuzzes.
+    """
     plugins = config.pluginmanager
     if not collecting:
-        plugins.register(CustomPrograms(config, collecting), "aifuzz-supply")
-    config.stash[options.OPTIONS] = chosen = options.read(config, directory)
-    reporter: Link | None = link
-    if orders:
-        run_config = orders.run_config
-        plugins.register(child_pytest.ChildPytest(), "aifuzz-stand-in")
-    elif link:
-        run_config = link.run_config
-        plugins.register(Execution(chosen, run_config, link), "aifuzz-execution")
+        plugins.register(CustomPrograms(config, collecting), "aifuzz-custom-programs")
+    link: Link | None = None
+    if child := child_pytest.child_config(config):
+        chosen, run_config = _read_options(config, Path(child.directory)), child.run_config
+        plugins.register(child_pytest.ChildPytest(), "aifuzz-child")
+    elif hasattr(config, "workerinput"):
+        link = worker = WorkerLink(config)
+        chosen, run_config = _read_options(config, worker.directory), worker.run_config
     else:
-        controller = Controller(config, chosen)
-        run_config, reporter = controller.run_config, controller.coordinator
-        plugins.register(controller, "aifuzz-controller")
-        plugins.register(Ending(config, chosen, controller), "aifuzz-ending")
-        plugins.register(Reports(config, chosen, controller.coordinator), "aifuzz-reports")
-        if config.getoption("xmlpath", None):
-            plugins.register(JUnit(config, controller.coordinator.run), "aifuzz-junit")
-        plugins.register(Execution(chosen, run_config, controller.coordinator), "aifuzz-execution")
+        chosen = _read_options(config, None)
+        run_config, link = _register_controller(config, chosen)
+    execution = Execution(chosen, run_config, link) if link else None
+    if execution:
+        plugins.register(execution, "aifuzz-execution")
     if chosen.record:
         from .recording import Recording
 
         plugins.register(Recording(config, chosen.directory), "aifuzz-recording")
 
-    def misuse(text: str) -> None:
-        if reporter:
-            reporter.ask(Notice(text, warning=False, misuse=True))
+    def report_misuse(text: str) -> None:
+        if link:
+            link.ask(Notice(text, warning=False, misuse=True))
 
-    plugins.register(Collection(chosen, run_config, misuse), "aifuzz-collection")
-    if collecting:
-        plugins.get_plugin("aifuzz-execution").listen()  # type: ignore[union-attr]
-        plugins.register(CustomPrograms(config, collecting), "aifuzz-supply")
+    plugins.register(Collection(chosen, run_config, report_misuse), "aifuzz-collection")
+    if collecting and execution:
+        execution.listen()
+        plugins.register(CustomPrograms(config, collecting), "aifuzz-custom-programs")
+
+
+def _read_options(config: pytest.Config, directory: Path | None) -> options.Options:
+    config.stash[options.OPTIONS] = options.read(config, directory)
+    return config.stash[options.OPTIONS]
+
+
+def _register_controller(config: pytest.Config, chosen: options.Options) -> tuple[RunConfig, Link]:
+    """Register the hooks that start and end the run and write its reports."""
+    plugins, controller = config.pluginmanager, Controller(config, chosen)
+    plugins.register(controller, "aifuzz-controller")
+    plugins.register(Ending(config, chosen, controller), "aifuzz-ending")
+    plugins.register(Reports(config, chosen, controller.coordinator), "aifuzz-reports")
+    if config.getoption("xmlpath", None):
+        plugins.register(JUnit(config, controller.coordinator.run), "aifuzz-junit")
+    return controller.run_config, controller.coordinator

@@ -52,8 +52,8 @@ def command(item: pytest.Function, test: str, run_config: RunConfig, directory: 
     from ..isolation.fork_server import Command
 
     path = SUITE if item.module.__name__ == SUITE else str(item.path)
-    orders = ChildConfig(RunConfig(run_config.seed, 1, run_config.home), path, str(directory))
-    environment = {**os.environ, CHILD_CONFIG: msgspec.json.encode(orders).decode()}
+    config = ChildConfig(RunConfig(run_config.seed, 1, run_config.home), path, str(directory))
+    environment = {**os.environ, CHILD_CONFIG: msgspec.json.encode(config).decode()}
     environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, sys.path)))
     environment.pop("PYTEST_CURRENT_TEST", None)
     start = item.config.invocation_params
@@ -74,7 +74,7 @@ def prepare(config: pytest.Config) -> None:
         config.args = [given.path]
 
 
-def orders(config: pytest.Config) -> ChildConfig | None:
+def child_config(config: pytest.Config) -> ChildConfig | None:
     return config.stash.get(_KEY, None)
 
 

@@ -15,7 +15,7 @@ from ..core.shards import Shard
 from . import fixtures
 from .distributed.link import RunConfig
 from .item_params import ItemParams, function_of, params_of, test_of
-from .marker import all_params
+from .marker import all_params, read_marker
 from .options import Options
 
 #: Starts the text of a collection error that is a usage error.
@@ -70,20 +70,19 @@ class Collection:
             raise UsageError("strategy= must be a Hypothesis strategy, such as aifuzz.strategies.graphs()")
         check_writable(self._options.directory)
         try:
-            call = inspect.signature(all_params).bind(
-                self._options, fixtures.uses_compiler(metafunc), *marker.args, **marker.kwargs
-            )
+            inspect.signature(read_marker).bind(*marker.args, **marker.kwargs)
         except TypeError as error:
             raise UsageError(f"bad marker: {error}") from None
+        arguments = read_marker(*marker.args, **marker.kwargs)
         name = function_of(metafunc.definition)
         saved = [s for s in self._run_config.saved if s.finding.test.partition("[")[0] == name]
         # One shard that passes would fail a test that is strictly expected to fail.
         workers = 1 if metafunc.definition.get_closest_marker("xfail") else self._run_config.shards
-        for params in all_params(*call.args, **call.kwargs):
+        for params in all_params(arguments, self._options, fixtures.uses_compiler(metafunc)):
             yield from (
                 replace(params, replay=stored) for stored in saved if params.name in stored.finding.test
             )
-            cases = (self._options.machine or Shard()).size(params.examples) if params.examples else workers
+            cases = (self._options.shard or Shard()).size(params.examples) if params.examples else workers
             shards = 1 if params.missing else min(workers, cases)
             yield from (replace(params, shard=shard, shards=shards) for shard in range(shards))
             if not shards:
@@ -104,7 +103,7 @@ class Collection:
         if unwanted:
             config.hook.pytest_deselected(items=unwanted)
         self._require_a_fuzz_test(config, [params for item in items if (params := params_of(item))])
-        items[:] = sorted((item for item in items if self._wanted(params_of(item))), key=self._turn)
+        items[:] = sorted((item for item in items if self._wanted(params_of(item))), key=self._sort_key)
         if self._options.long_run and config.pluginmanager.has_plugin("timeout"):
             # A suite's limit for one test is not meant for a share of the budget, and each case has its own.
             for item in items:
@@ -140,10 +139,14 @@ class Collection:
             return params is not None and params.replay is not None
         return params is None or not (params.filtered_out or params.elsewhere)
 
-    def _turn(self, item: pytest.Item) -> int:
+    def _sort_key(self, item: pytest.Item) -> int:
         """Replays come first. In a long run fuzzing comes last, so that no other test eats its time."""
         params = params_of(item)
-        return 0 if params is None else -1 if params.replay else int(self._options.long_run)
+        if params is None:
+            return 0
+        if params.replay:
+            return -1
+        return 1 if self._options.long_run else 0
 
 
 def _belongs(item: Any) -> bool:

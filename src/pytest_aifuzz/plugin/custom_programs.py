@@ -50,12 +50,10 @@ class CustomPrograms:
     def _ask(self, kind: str, format: str) -> list[object]:
         name = f"pytest_aifuzz_{kind}"
         try:
-            answers = getattr(self._config.hook, name)(format=format)
-            return [
-                entry
-                for answer in answers
-                for entry in (answer if isinstance(answer, Iterable) else [answer])
-            ]
+            entries: list[object] = []
+            for answer in getattr(self._config.hook, name)(format=format):
+                entries += answer if isinstance(answer, Iterable) else [answer]
+            return entries
         except Exception as error:
             frames = traceback.extract_tb(error.__traceback__)[1:]
             own = next((frame for frame in frames if frame.name == name), frames[-1] if frames else None)

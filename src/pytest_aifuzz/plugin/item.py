@@ -57,7 +57,9 @@ def run_item(execution: Execution, item: pytest.Function, params: ItemParams, bo
     if not progress.tally.judged and not progress.findings:
         # The user did not choose this operator for this compiler, which may well lack it.
         _nothing_judged(
-            progress, reply, excusable=params.stage == "load" and bool(params.part or execution.options.ops)
+            progress,
+            reply,
+            excusable=params.stage == "load" and bool(params.split_value or execution.options.ops),
         )
 
 
@@ -144,7 +146,7 @@ class _Item:
         return FuzzSettings(
             seed=self._run_config.seed,
             examples=params.examples,
-            shard=(options.machine or Shard()).divided(params.shard, params.shards),
+            shard=(options.shard or Shard()).divided(params.shard, params.shards),
             selection=params.selection,
             strategy=params.strategy,
             covered=self._run_config.covered.get(self._test, {}),
@@ -219,9 +221,8 @@ class _Item:
         settings = []
         for name in ("timeout", "memory", "rtol", "atol", "python", "base", "option"):
             given = config.getoption(f"aifuzz_{name}") or []
-            settings += [
-                f"--aifuzz-{name}={text}" for text in (given if isinstance(given, list) else [given])
-            ]
+            texts = given if isinstance(given, list) else [given]
+            settings += [f"--aifuzz-{name}={text}" for text in texts]
         return [
             f"replay:     {shlex.join(['pytest', *test, f'--aifuzz-replay={folder}', *settings])}",
             f"reproducer: {shlex.join(['python', f'{folder}/repro.py'])}",

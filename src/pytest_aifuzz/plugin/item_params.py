@@ -32,7 +32,7 @@ class ItemParams:
     #: None if only the budget ends the test.
     examples: int | None
     #: The operator or pass that the test was split by.
-    part: str | None = None
+    split_value: str | None = None
     #: A filter option excludes it.
     filtered_out: bool = False
     #: Why it cannot run here.
@@ -45,7 +45,7 @@ class ItemParams:
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, (self.compiler, self.format, self.part)))
+        return "-".join(filter(None, (self.compiler, self.format, self.split_value)))
 
     @property
     def id(self) -> str:

@@ -1,13 +1,12 @@
-"""From a marker to the items that it stands for."""
+"""Works out the items that a marker stands for: one for each format, compiler, and operator or pass to split by."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..core import registry
-from ..core.backend import Setup
 from ..core.errors import UsageError, choose, choose_all
 from ..core.installation.formats import require_format
 from ..core.settings import Selection
@@ -21,87 +20,22 @@ if TYPE_CHECKING:
     from ..core.case import Case
 
 
-def _filtered(own: Selection, options: Options, source: Generator) -> Selection | None:
-    """What both the marker and the filters allow, or None if that is nothing."""
-    passes = tuple(name for name in options.passes if name in (own.passes or source.passes))
-    if options.passes and not passes:
-        return None
-    ops = tuple(op for name in options.ops for op in source.match(name) if not own.ops or op in own.ops)
-    return None if options.ops and not ops else replace(own, ops=ops or own.ops, passes=passes or own.passes)
+@dataclass(frozen=True)
+class Marker:
+    """The arguments of `aifuzz.stage`, which documents them."""
+
+    stage: str
+    format: str | None
+    compilers: tuple[str, ...]
+    ops: tuple[str, ...]
+    dtypes: Collection[str] | None
+    passes: Collection[str] | None
+    split: str | None
+    strategy: SearchStrategy[Case] | None
+    examples: int | None
 
 
-def _formats(
-    stage: str, asked: str | None, compilers: Collection[str] | None, own_strategy: bool
-) -> list[str]:
-    """Unless one is asked for: those whose library is installed, and that a named compiler takes."""
-    if asked is not None:
-        return list(choose_all("format", asked, formats_of(stage)))
-    backends = map(registry.load_backend, choose_all("compiler", compilers, registry.compiler_names()))
-    taken = {format for backend in backends for format in backend.formats}
-    names = [name for name in formats_of(stage) if name in taken] or list(formats_of(stage))
-    present = [name for name in names if not _missing(name)] or names
-    return present[:1] if own_strategy else present
-
-
-def _missing(format: str) -> str:
-    try:
-        require_format(format)
-    except UsageError as error:
-        return str(error)
-    return ""
-
-
-def _names(given: Collection[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
-
-
-def _selections(
-    sources: dict[str, Generator],
-    ops: Collection[str] | None,
-    dtypes: Collection[str] | None,
-    passes: Collection[str] | None,
-    wanted: Collection[str],
-) -> Iterator[tuple[str, Generator, Selection]]:
-    """With several formats, each gets those of the names that it has, and is left out if it has none."""
-    dtypes = choose_all("dtype", dtypes, {name for source in sources.values() for name in source.dtypes})
-    passes = choose_all("pass", passes, {name for source in sources.values() for name in source.passes})
-    for format, source in sources.items():
-        # Asking for its operators could mean recording a corpus for nothing.
-        if format not in wanted and ops:
-            yield format, source, Selection()
-            continue
-        own = (
-            [name for name in _names(ops) if source.match(str(name))],
-            [name for name in dtypes if name in source.dtypes],
-            [name for name in passes if name in source.passes],
-        )
-        if all(found or not asked for found, asked in zip(own, (ops, dtypes, passes), strict=True)):
-            yield format, source, source.select(*own)
-
-
-def _compilers(
-    asked: Collection[str] | None, format: str, setups: dict[str, Setup], strict: bool
-) -> Iterator[tuple[str, str]]:
-    """Each compiler to test, with the reason if it is missing. If `strict`, each must take the format."""
-    names = choose_all("compiler", asked, registry.compiler_names())
-    found, hints = [], []
-    for name in names or registry.compiler_names():
-        backend = registry.load_backend(name, setups.get(name))
-        if format in backend.formats:
-            try:
-                found.append((registry.require(backend).name, ""))
-            except UsageError as error:
-                hints.append((backend.name, str(error)))
-        elif names and strict:
-            raise UsageError(
-                f"{backend.name} does not take {format}; valid choices: {', '.join(backend.formats)}"
-            )
-    yield from found + hints if names or not found else found
-
-
-def all_params(
-    options: Options,
-    with_compiler: bool,
+def read_marker(
     stage: str = "",
     *,
     format: str | None = None,
@@ -112,55 +46,178 @@ def all_params(
     split: str | None = None,
     strategy: SearchStrategy[Case] | None = None,
     examples: int | None = None,
-) -> Iterator[ItemParams]:
-    """One unsharded slot for each format, compiler and part. The keywords are the marker's."""
+) -> Marker:
+    """Check what can be checked of a marker's arguments without a generator, or raise `UsageError`."""
     stage = choose("stage", stage, STAGES)
-    split = split and choose("split", split, ("op", "pass"))
+    if split:
+        split = choose("split", split, ("op", "pass"))
     if examples is not None and (type(examples) is not int or examples < 1):
         raise UsageError(f"examples must be a whole number, 1 or more, not {examples!r}")
     if strategy is not None and (ops or dtypes or passes or split):
         raise UsageError(
             "ops, dtypes, passes and split steer the stage's own strategy, so they cannot go with another"
         )
-    if compilers and not with_compiler:
+    operators = (ops,) if isinstance(ops, str) else tuple(ops or ())
+    chosen = choose_all("compiler", compilers, registry.compiler_names())
+    return Marker(stage, format, chosen, operators, dtypes, passes, split, strategy, examples)
+
+
+def all_params(marker: Marker, options: Options, with_compiler: bool) -> Iterator[ItemParams]:
+    """Yield the parameters of each item before it is sharded, including the items that are skipped or deselected."""
+    if marker.compilers and not with_compiler:
         raise UsageError("compilers= needs the test to take the `compiler` fixture")
-    formats = _formats(stage, format, compilers, strategy is not None)
-    if missing := _missing(formats[0]):
-        yield ItemParams(stage, formats[0], None, Selection(), strategy, 1, missing=missing)
+    formats = _formats(marker)
+    skipped = ItemParams(marker.stage, formats[0], None, Selection(), marker.strategy, examples=1)
+    if missing := _why_missing(formats[0]):
+        yield replace(skipped, missing=missing)
         return
-    sources = {name: load_generator(stage, name, options.directory) for name in formats}
-    if split == "pass" and not any(source.passes for source in sources.values()):
-        raise UsageError(f'these cases of the stage {stage} aim at no pass, so they cannot have split="pass"')
-    absent = [problem for name in formats_of(stage) if format is None and (problem := _missing(name))]
-    wanted = [n for n in sources if stage in (options.stages or (stage,)) and n in (options.formats or (n,))]
-    for op in _names(ops) if len(wanted) == len(sources) else ():
-        if not any(source.match(str(op)) for source in sources.values()):
-            if not absent:
-                choose("operator", op, {known for source in sources.values() for known in source.ops})
-            missing = f"no installed library has the operator {op!r}, and {absent[0]}"
-            yield ItemParams(stage, formats[0], None, Selection(), strategy, 1, str(op), missing=missing)
-    for name, source, own in _selections(sources, ops, dtypes, passes, wanted):
-        count = options.examples if options.long_run else examples or source.examples
-        targets = (
-            [*_compilers(compilers, name, options.setups, len(formats) == 1)]
-            if with_compiler
-            else [(None, "")]
+    generators = {name: load_generator(marker.stage, name, options.directory) for name in formats}
+    if marker.split == "pass" and not any(generator.passes for generator in generators.values()):
+        raise UsageError(
+            f'these cases of the stage {marker.stage} aim at no pass, so they cannot have split="pass"'
         )
-        chosen = {c for c, _ in targets if name in wanted and (c is None or c in (options.compilers or (c,)))}
-        selection = _filtered(replace(own, models=options.models), options, source) if chosen else None
-        for compiler, missing in targets:
-            allowed = selection is not None and compiler in chosen
-            for part, narrowed in _parts(split, own, selection, source).items():
-                narrowed = replace(narrowed, compiler=compiler or "")
-                yield ItemParams(stage, name, compiler, narrowed, strategy, count, part, not allowed, missing)
+    wanted = [
+        name for name in formats if _allows(options.stages, marker.stage) and _allows(options.formats, name)
+    ]
+    if wanted == formats:
+        for op, missing in _missing_operators(marker, generators):
+            yield replace(skipped, split_value=op, missing=missing)
+    for format, selection in _selections(marker, generators, wanted):
+        compilers: Mapping[str | None, str] = {None: ""}
+        if with_compiler:
+            compilers = _compilers(marker, format, options, strict=len(formats) == 1)
+        yield from _of_format(marker, options, format, selection, compilers, is_wanted=format in wanted)
 
 
-def _parts(
-    split: str | None, own: Selection, filtered: Selection | None, source: Generator
+def _allows(filter: Collection[str], name: str) -> bool:
+    """Say whether a filter option lets a name through. An empty one lets all through."""
+    return not filter or name in filter
+
+
+def _why_missing(format: str) -> str:
+    """Return the message that a format's library is not installed, or "" if it is."""
+    try:
+        require_format(format)
+    except UsageError as error:
+        return str(error)
+    return ""
+
+
+def _formats(marker: Marker) -> list[str]:
+    """Return the format that the marker names, or else those that are installed and that its compilers take."""
+    of_stage = formats_of(marker.stage)
+    if marker.format is not None:
+        return list(choose_all("format", marker.format, of_stage))
+    taken = {format for name in marker.compilers for format in registry.load_backend(name).formats}
+    fitting = [name for name in of_stage if name in taken] or of_stage
+    installed = [name for name in fitting if not _why_missing(name)] or fitting
+    return installed if marker.strategy is None else installed[:1]
+
+
+def _missing_operators(marker: Marker, generators: Mapping[str, Generator]) -> Iterator[tuple[str, str]]:
+    """Yield each operator that only a missing library could have, with the reason. Any other unknown one is an error."""
+    absent = []
+    if marker.format is None:
+        absent = [problem for name in formats_of(marker.stage) if (problem := _why_missing(name))]
+    for op in marker.ops:
+        if any(generator.match(str(op)) for generator in generators.values()):
+            continue
+        if not absent:
+            choose("operator", op, {known for generator in generators.values() for known in generator.ops})
+        yield str(op), f"no installed library has the operator {op!r}, and {absent[0]}"
+
+
+def _selections(
+    marker: Marker, generators: Mapping[str, Generator], wanted: Collection[str]
+) -> Iterator[tuple[str, Selection]]:
+    """Give each format those of the marker's names that it has. One that has none of some kind is left out."""
+    dtypes = choose_all(
+        "dtype", marker.dtypes, {name for each in generators.values() for name in each.dtypes}
+    )
+    passes = choose_all("pass", marker.passes, {name for each in generators.values() for name in each.passes})
+    for format, generator in generators.items():
+        if marker.ops and format not in wanted:
+            # Asking for its operators could mean recording a corpus for nothing.
+            yield format, Selection()
+            continue
+        own_ops = [name for name in marker.ops if generator.match(str(name))]
+        own_dtypes = [name for name in dtypes if name in generator.dtypes]
+        own_passes = [name for name in passes if name in generator.passes]
+        if (own_ops or not marker.ops) and (own_dtypes or not dtypes) and (own_passes or not passes):
+            yield format, generator.select(own_ops, own_dtypes, own_passes)
+
+
+def _compilers(marker: Marker, format: str, options: Options, strict: bool) -> dict[str | None, str]:
+    """Return the compilers to test, each with why it is missing or "". If `strict`, all named ones must take the format.
+
+    A missing compiler is listed only if the marker names it, or if none is installed.
+    """
+    installed: dict[str | None, str] = {}
+    missing: dict[str | None, str] = {}
+    for name in marker.compilers or registry.compiler_names():
+        backend = registry.load_backend(name, options.setups.get(name))
+        if format in backend.formats:
+            try:
+                installed[registry.require(backend).name] = ""
+            except UsageError as error:
+                missing[backend.name] = str(error)
+        elif marker.compilers and strict:
+            raise UsageError(
+                f"{backend.name} does not take {format}; valid choices: {', '.join(backend.formats)}"
+            )
+    return installed | missing if marker.compilers or not installed else installed
+
+
+def _of_format(
+    marker: Marker,
+    options: Options,
+    format: str,
+    own: Selection,
+    compilers: Mapping[str | None, str],
+    is_wanted: bool,
+) -> Iterator[ItemParams]:
+    """Yield the parameters for one format. `own` is what the marker selects, before the filter options."""
+    generator = load_generator(marker.stage, format, options.directory)
+    examples = options.examples if options.long_run else marker.examples or generator.examples
+    chosen = [name for name in compilers if name is None or _allows(options.compilers, name)]
+    filtered = None
+    if is_wanted and chosen:
+        filtered = _filtered(replace(own, models=options.models), options, generator)
+    for compiler, missing in compilers.items():
+        for split_value, selection in _split(marker.split, own, filtered, generator).items():
+            yield ItemParams(
+                stage=marker.stage,
+                format=format,
+                compiler=compiler,
+                selection=replace(selection, compiler=compiler or ""),
+                strategy=marker.strategy,
+                examples=examples,
+                split_value=split_value,
+                filtered_out=filtered is None or compiler not in chosen,
+                missing=missing,
+            )
+
+
+def _filtered(own: Selection, options: Options, generator: Generator) -> Selection | None:
+    """Return what both the marker and the filter options allow, or None if that is nothing."""
+    passes = tuple(name for name in options.passes if name in (own.passes or generator.passes))
+    if options.passes and not passes:
+        return None
+    ops = tuple(op for name in options.ops for op in generator.match(name) if _allows(own.ops, op))
+    if options.ops and not ops:
+        return None
+    return replace(own, ops=ops or own.ops, passes=passes or own.passes)
+
+
+def _split(
+    split: str | None, own: Selection, filtered: Selection | None, generator: Generator
 ) -> dict[str | None, Selection]:
-    """A test that the filters exclude is not split, which could mean recording a corpus for nothing."""
+    """Return the selection for each operator or pass.
+
+    A test that the filters exclude is not split, since that could mean recording a corpus for nothing.
+    """
     if filtered and split == "op":
-        return {op: replace(filtered, ops=own.ops, focus=op) for op in filtered.ops or sorted(source.ops)}
+        return {op: replace(filtered, ops=own.ops, focus=op) for op in filtered.ops or sorted(generator.ops)}
     if filtered and split == "pass":
-        return {one: replace(filtered, passes=(one,)) for one in filtered.passes or source.passes}
+        return {name: replace(filtered, passes=(name,)) for name in filtered.passes or generator.passes}
     return {None: filtered or own}

@@ -48,7 +48,7 @@ class Options:
     html: Path | None
     markdown: Path | None
     #: This run's part of the cases, if several machines share them.
-    machine: Shard | None
+    shard: Shard | None
     replay: str | None
     record: bool
     stages: tuple[str, ...]
@@ -77,15 +77,15 @@ class _Reader:
 
     def value(self, name: str, parse: Callable[[str], T]) -> T | None:
         text = self._config.getoption(f"aifuzz_{name}")
-        source = f"--aifuzz-{name}"
+        origin = f"--aifuzz-{name}"
         if text is None:
-            source = f"aifuzz_{name} in {self._config.inipath or 'the configuration'}"
+            origin = f"aifuzz_{name} in {self._config.inipath or 'the configuration'}"
             if (text := self._ini(name)) in (None, "", []):
                 return None
         try:
             return parse(",".join(text) if isinstance(text, list) else str(text))
         except UsageError as error:
-            raise pytest.UsageError(f"{source}: {error}") from None
+            raise pytest.UsageError(f"{origin}: {error}") from None
 
     def names(self, name: str, kind: str, valid: Callable[[], Collection[str]]) -> tuple[str, ...]:
         return self.value(name, lambda text: choose_all(kind, parse_names(text), valid())) or ()
@@ -106,7 +106,7 @@ class _Reader:
         return (typed if typed.named else usual)._replace(published=typed.published or usual.published)
 
 
-def _sources(stages: Collection[str], formats: Collection[str], directory: Path) -> Iterator[Generator]:
+def _generators(stages: Collection[str], formats: Collection[str], directory: Path) -> Iterator[Generator]:
     """Yield the installed generators. The default format comes first, since others may have a corpus to record."""
     for format in sorted(formats or format_entries(), key=lambda name: name != DEFAULT_FORMAT):
         for stage in sorted(stages or STAGES):
@@ -114,14 +114,15 @@ def _sources(stages: Collection[str], formats: Collection[str], directory: Path)
                 require_format(format)
             except UsageError:
                 continue
-            yield from [load_generator(stage, format, directory)] if format in formats_of(stage) else ()
+            if format in formats_of(stage):
+                yield load_generator(stage, format, directory)
 
 
-def _operators(text: str, sources: Callable[[], Iterator[Generator]]) -> tuple[str, ...]:
+def _operators(text: str, generators: Callable[[], Iterator[Generator]]) -> tuple[str, ...]:
     """As they were typed, because a name can mean another operator in each format."""
     for name in parse_names(text):
-        if not any(source.match(name) for source in sources()):
-            choose("operator", name, {op for source in sources() for op in source.ops})
+        if not any(generator.match(name) for generator in generators()):
+            choose("operator", name, {op for generator in generators() for op in generator.ops})
     return tuple(parse_names(text))
 
 
@@ -138,14 +139,21 @@ def _setups(config: pytest.Config, in_charge: bool) -> dict[str, Setup]:
                     new.python or old.python, old.options | new.options, new.base or old.base
                 )
         # Checking may take seconds, so processes that work for another leave it to the controller.
-        for name, setup in setups.items() if in_charge else ():
-            backend = registry.load_backend(name, setup)
-            if setup.base or config.getoption("aifuzz_python") or config.getoption("aifuzz_option"):
-                registry.require(backend).load()
-            registry.check_base(backend)
+        if in_charge:
+            _check_setups(config, setups)
     except (UsageError, HarnessError) as error:
         raise pytest.UsageError(f"aifuzz: {error}") from None
     return setups
+
+
+def _check_setups(config: pytest.Config, setups: dict[str, Setup]) -> None:
+    """Raise `UsageError` now for an interpreter, an option or a base that does not work."""
+    typed = config.getoption("aifuzz_python") or config.getoption("aifuzz_option")
+    for name, setup in setups.items():
+        backend = registry.load_backend(name, setup)
+        if setup.base or typed:
+            registry.require(backend).load()
+        registry.check_base(backend)
 
 
 def _present(text: str) -> tuple[str, ...]:
@@ -168,7 +176,7 @@ def read(config: pytest.Config, directory: Path | None) -> Options:
     debugging = config.getoption("usepdb", False) or config.getoption("trace", False)
     directory = directory or get.path("dir") or config.rootpath / DIRECTORY
     stages, formats = get.names("stage", "stage", lambda: STAGES), get.value("format", _present) or ()
-    sources = partial(_sources, stages, formats, directory)
+    generators = partial(_generators, stages, formats, directory)
     if (models := get.path("models")) and not models.is_dir():
         raise pytest.UsageError(f"--aifuzz-models: {models} is not a folder")
     return Options(
@@ -187,12 +195,14 @@ def read(config: pytest.Config, directory: Path | None) -> Options:
         report=get.path("report"),
         html=get.path("html"),
         markdown=get.path("markdown"),
-        machine=get.value("shard", Shard.parse),
+        shard=get.value("shard", Shard.parse),
         record=config.getoption("aifuzz_record") or config.getini("aifuzz_record"),
         replay=get.value("replay", str),
         stages=stages,
         formats=formats,
         compilers=get.value("compiler", lambda text: _installed(text, setups)) or (),
-        ops=get.value("op", lambda text: _operators(text, sources)) or (),
-        passes=get.names("pass", "pass", lambda: {name for source in sources() for name in source.passes}),
+        ops=get.value("op", lambda text: _operators(text, generators)) or (),
+        passes=get.names(
+            "pass", "pass", lambda: {name for generator in generators() for name in generator.passes}
+        ),
     )

@@ -145,15 +145,15 @@ class BaseComparison:
     def confirmed_result(self, investigation: Investigation) -> BaseResult:
         """The standing of the study's case over several runs of a new process."""
         self._restart()
-        standings = set()
+        results = set()
         for _ in range(FLAKY_TRIES if investigation.flaky else _CONFIRMATIONS):
-            standings.add(
+            results.add(
                 self.base_result(investigation.case, investigation.outcome, investigation.run_options)
             )
             # If the base is right only now and then, it has a bug of its own here that comes and goes.
-            if BaseResult.OLD in standings or len(standings) > 1:
+            if BaseResult.OLD in results or len(results) > 1:
                 return BaseResult.OLD
-        return standings.pop()
+        return results.pop()
 
     def newly_declined(self, case: Case, outcome: Outcome, run_options: RunOptions) -> Iterator[Case]:
         """The case, or each of its nodes, that the change has declined and the base gets right."""

@@ -73,7 +73,7 @@ def drop_if_environment(case: Case, outcome: Outcome) -> Outcome:
     return outcome
 
 
-def screened(case: Case, outcome: Outcome) -> Outcome:
+def drop_if_undefined(case: Case, outcome: Outcome) -> Outcome:
     """Dismiss all that can be without another run: `drop_if_environment`, and a program that may rightly trap."""
     outcome = drop_if_environment(case, outcome)
     if (failure := outcome.failure) is None:

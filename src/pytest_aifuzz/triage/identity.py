@@ -16,7 +16,7 @@ from ..core.outcome import Failure, Verdict
 #: Shrinking leaves this where a failure needs some node, but no particular one.
 PLACEHOLDER = "Identity"
 #: Of a weakness with a kind of value, all other needs are those of the operator that happened to show it.
-_NEEDS_OF_A_KIND = (properties.EMPTY, properties.LARGE)
+_NEEDS_OF_A_VALUE_CLASS = (properties.EMPTY, properties.LARGE)
 
 
 class Bug(NamedTuple):
@@ -41,13 +41,13 @@ class Bug(NamedTuple):
         )
 
     @property
-    def is_kind_of_value(self) -> bool:
+    def is_value_class(self) -> bool:
         return self.signature.key in VALUE_CLASSES
 
     @property
     def is_widespread(self) -> bool:
         """Whether it is a weakness with a kind of value that several operators have been seen to share."""
-        return self.is_kind_of_value and any(ANY_OPERATOR in group for group in self.trigger.operators)
+        return self.is_value_class and any(ANY_OPERATOR in group for group in self.trigger.operators)
 
     def spares(self, dtypes: Iterable[str]) -> bool:
         """Whether its case is right with one of these dtypes. For a widespread weakness, one case proves too little."""
@@ -104,8 +104,12 @@ class Bug(NamedTuple):
         """Those that a sighting must share."""
         if self.folding_needs:
             return self.folding_needs
-        if self.is_kind_of_value:
-            names = _NEEDS_OF_A_KIND if self.is_widespread else (*_NEEDS_OF_A_KIND, properties.DTYPE)
+        if self.is_value_class:
+            names = (
+                _NEEDS_OF_A_VALUE_CLASS
+                if self.is_widespread
+                else (*_NEEDS_OF_A_VALUE_CLASS, properties.DTYPE)
+            )
             return [need for need in self.trigger.needs if need.name in names]
         return self.rare_needs if self.is_located or self.is_specific else list(self.trigger.needs)
 
@@ -152,7 +156,7 @@ def same_bug(earlier: Bug, later: Bug) -> bool:
     if earlier.is_located:
         others = _own_operators(later).difference(*earlier.trigger.operators)
         return not (others and others <= set(earlier.trigger.spared))
-    if earlier.is_kind_of_value:
+    if earlier.is_value_class:
         return _operators_fit(earlier, later)
     further = _names(later.rare_needs) - _names(earlier.trigger.needs)
     if further and not earlier.is_specific:

@@ -23,7 +23,7 @@ from ..core.registry import load_backend
 from ..core.run_options import Runner, RunOptions
 from ..oracles.likeness import outputs_alike
 from .blame import guilty
-from .dismissals import Dismissal, drop_if_environment, screened
+from .dismissals import Dismissal, drop_if_environment, drop_if_undefined
 from .shrink import Shrinker, Stop
 
 _CONFIRMATIONS = 5
@@ -106,7 +106,7 @@ class Investigation:
         self.overshadowed: list[Stored] = []
         #: A further test that a case with the same symptom must pass, to count as the same failure.
         self.admits: Callable[[Case, Outcome], bool] = lambda case, outcome: True
-        self._only_quick = False
+        self._only_with_fast_settings = False
         self._runner = runner
         self._patience = patience
         self._timeout = patience if self.failure.verdict is Verdict.HANG else None
@@ -180,7 +180,7 @@ class Investigation:
                 self.steady = not self.flaky and outputs_alike(self.failure, *seen)
                 return True
         self.flaky = True
-        self._only_quick = (
+        self._only_with_fast_settings = (
             self.failure.verdict is not Verdict.HANG
             and self._depends_on_settings()
             and self.same(self.run(self.case))
@@ -204,7 +204,7 @@ class Investigation:
         failure = self.failure
         if failure.verdict in (Verdict.HANG, Verdict.MEMORY) or failure.signal == signal.SIGKILL:
             return Dismissal.LIMIT_PASSED_ONCE
-        if self._only_quick:
+        if self._only_with_fast_settings:
             return Dismissal.ONLY_FAST_SETTINGS
         if failure.site.compiler and failure.signal:
             return Dismissal.DAMAGED_PROCESS
@@ -237,43 +237,49 @@ class Investigation:
         return guilty(passes, lambda disabled: self.cured_without(disabled, case))
 
     def find_earlier_failure(self) -> Investigation | None:
-        """A node with a wrong shape or dtype makes errors of all kinds in the next one. This finds it alone.
-
-        A body of control flow changes how a bug shows, too.
-        """
-        format = format_of(self.case)
-        of_compiler = bool(self.failure.site.compiler)
+        """A node with a wrong shape or dtype makes errors of all kinds in the next one. This finds it alone."""
         if self.run_options.must_accept:
             return None
-        for flat in format.unnested(self.case) if of_compiler else ():
+        return self._find_in_unnested() or self._find_before_last_node()
+
+    def _find_in_unnested(self) -> Investigation | None:
+        """Return the failure of a body of control flow by itself, since nesting changes how a bug shows."""
+        if not self.failure.site.compiler:
+            return None
+        format = format_of(self.case)
+        for flat in format.unnested(self.case):
             outcome = self.run(flat, patient=True)
-            # A weakness with some kind of value would show in the flat case whatever the bug is.
+            # A weakness with some class of values would show in the flat case whatever the bug is.
             weakness = outcome.verdict is Verdict.MISMATCH and format.value_class(flat)
             if outcome.verdict in (Verdict.CRASH, Verdict.MISMATCH) and not weakness:
-                return Investigation(flat, outcome, self._runner, self.run_options, self._patience)
-        cut = format.cut(self.case)
-        if (
-            self.failure.verdict is Verdict.CRASH
-            and cut.parts > 1
-            and (start := cut.build(range(cut.parts - 1)))
-        ):
-            outcome = self.run(start, patient=True)
-            # A pass can have two errors of its own, so then only a wrong result of it counts as the cause.
-            wrong_result = (
-                outcome.failure
-                and outcome.verdict is Verdict.MISMATCH
-                and (of_compiler or outcome.failure.blame)
-            )
-            if wrong_result or (outcome.verdict is Verdict.CRASH and of_compiler and not self.blame):
-                return Investigation(start, outcome, self._runner, self.run_options, self._patience)
+                return self._of(flat, outcome)
         return None
 
-    def _alone(self, case: Case) -> Investigation | None:
+    def _find_before_last_node(self) -> Investigation | None:
+        """Return the failure of the case without its last node, if that can be why the whole crashes."""
+        cut = format_of(self.case).cut(self.case)
+        if self.failure.verdict is not Verdict.CRASH or cut.parts < 2:
+            return None
+        if (start := cut.build(range(cut.parts - 1))) is None:
+            return None
+        outcome, of_compiler = self.run(start, patient=True), bool(self.failure.site.compiler)
+        # A pass can have two errors of its own, so then only a wrong result of it counts as the cause.
+        if outcome.failure and outcome.verdict is Verdict.MISMATCH and (of_compiler or outcome.failure.blame):
+            return self._of(start, outcome)
+        if outcome.verdict is Verdict.CRASH and of_compiler and not self.blame:
+            return self._of(start, outcome)
+        return None
+
+    def _of(self, case: Case, outcome: Outcome) -> Investigation:
+        """Start another investigation with the same runner and options."""
+        return Investigation(case, outcome, self._runner, self.run_options, self._patience)
+
+    def _without_test_body(self, case: Case) -> Investigation | None:
         """The failure of a case that was found inside this one."""
         outer, self.run_options = self.run_options, replace(self.run_options, bypass_test_body=True)
         try:
-            if (outcome := screened(case, self.run(case, patient=True))).failure:
-                return Investigation(case, outcome, self._runner, self.run_options, self._patience)
+            if (outcome := drop_if_undefined(case, self.run(case, patient=True))).failure:
+                return self._of(case, outcome)
             return None
         finally:
             self.run_options = outer
@@ -281,13 +287,15 @@ class Investigation:
     def exported(self) -> Investigation | None:
         """The failure of the ONNX model that the compiler really got."""
         with suppress(ExportFailed):
-            return self._alone(format_of(self.case).to_default_format(self.case))
+            return self._without_test_body(format_of(self.case).to_default_format(self.case))
         return None
 
     def find_in_subcases(self) -> Investigation | None:
         """The same failure in one of the operators that the case's operator is made of."""
-        for part in format_of(self.case).subcases(self.case) if self.failure.site.compiler else ():
-            inner = self._alone(part)
+        if not self.failure.site.compiler:
+            return None
+        for part in format_of(self.case).subcases(self.case):
+            inner = self._without_test_body(part)
             # Wrong results have no key, and only their message tells a wrong dtype from wrong values.
             if (
                 inner

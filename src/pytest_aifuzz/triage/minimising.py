@@ -8,7 +8,7 @@ from contextlib import suppress
 from ..core.case import Case
 from .identity import Bug, shows_alike
 from .investigation import Investigation
-from .needs import cures, meeting, properties_of
+from .needs import goes_without_needs, properties_meeting, properties_of
 from .shrink import Shrinker, Stop
 
 
@@ -50,11 +50,11 @@ def shrink_details(investigation: Investigation, bug: Bug, until: float) -> None
     """
     case, outcome = investigation.case, investigation.outcome
     had, present = _rare_properties(case, of_operands=True), properties_of(case)
-    needs = [need for need in bug.trigger.needs if meeting(bug, need, present)]
+    needs = [need for need in bug.trigger.needs if properties_meeting(bug, need, present)]
 
     def allowed(candidate: Case) -> bool:
         present = properties_of(candidate)
-        kept = all(meeting(bug, need, present) for need in needs)
+        kept = all(properties_meeting(bug, need, present) for need in needs)
         return kept and _rare_properties(candidate, of_operands=True) <= had
 
     same_cause = False
@@ -63,7 +63,7 @@ def shrink_details(investigation: Investigation, bug: Bug, until: float) -> None
         searched = investigation.blame != investigation.failure.blame
         same_cause = investigation.case is case or (
             shows_alike(investigation.failure, outcome.failure)
-            and cures(investigation, bug, bug.needs, investigation.case)
+            and goes_without_needs(investigation, bug, bug.needs, investigation.case)
             and (not searched or investigation.cured_without(investigation.blame))
         )
     if not same_cause:

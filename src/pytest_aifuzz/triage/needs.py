@@ -65,7 +65,7 @@ def _with_ordinary_dtype(case: Case, dtype: str) -> list[Case]:
     return _ordinary_dtype(case, dtype)[1]
 
 
-def meeting(bug: Bug, need: Need, properties: Iterable[Property]) -> list[Property]:
+def properties_meeting(bug: Bug, need: Need, properties: Iterable[Property]) -> list[Property]:
     """Those of the properties that are what the need asks for."""
     return [found for found in properties if found.name == need.name and bug.takes(need, found.value)]
 
@@ -82,10 +82,10 @@ def take_away(investigation: Investigation, unusual: Property) -> tuple[Effect, 
     return result
 
 
-def cures(investigation: Investigation, bug: Bug, needs: Iterable[Need], case: Case) -> bool:
+def goes_without_needs(investigation: Investigation, bug: Bug, needs: Iterable[Need], case: Case) -> bool:
     """Whether the case has each of the needs, and the failure goes when any one of them is taken away."""
     present = properties_of(case)
-    wanted = [meeting(bug, need, present) for need in needs]
+    wanted = [properties_meeting(bug, need, present) for need in needs]
     return all(wanted) and all(
         any(take_away(investigation, found)[0] in (Effect.RIGHT, Effect.OTHER) for found in options)
         for options in wanted
@@ -210,9 +210,7 @@ def _effect_on(investigation: Investigation, bug: Bug, variant: Case) -> Effect:
     """What another dtype or operator does. A variant that has lost one of the needs says nothing about that."""
     format, present = format_of(variant), {found.name: found for found in properties_of(variant)}
     lost = any(need.name not in present for need in bug.needs if not need.common and need.name != DTYPE)
-    if lost or (
-        bug.is_kind_of_value and format.value_class(variant) != format.value_class(investigation.case)
-    ):
+    if lost or (bug.is_value_class and format.value_class(variant) != format.value_class(investigation.case)):
         return Effect.UNCLEAR
     effect = investigation.attempt(variant)[0]
     # Values that were shrunk to show the failure in one dtype or operator may hide it in another.
@@ -251,7 +249,7 @@ def _with_other_values(investigation: Investigation, bug: Bug, need: Need) -> Ne
     """The need with the other modes that meet it too."""
     others = {
         value: case
-        for found in meeting(bug, need, properties_of(investigation.case))
+        for found in properties_meeting(bug, need, properties_of(investigation.case))
         for value, case in found.alternatives().items()
     }
     failing = [value for value, case in others.items() if investigation.attempt(case)[0] is Effect.SAME]
@@ -273,7 +271,7 @@ def _dtype_words(failing: Sequence[str], spared: Sequence[str]) -> str:
 
 def _try_operators(investigation: Investigation, bug: Bug) -> tuple[list[tuple[str, ...]], list[str]]:
     """The trigger's operators with the substitutes that fail too, and the substitutes that are spared."""
-    thorough = bug.is_kind_of_value or not investigation.failure.site.compiler
+    thorough = bug.is_value_class or not investigation.failure.site.compiler
     own = set(_families(investigation, investigation.case))
     effects: dict[str, dict[str, Effect]] = {}
     for substitute in format_of(investigation.case).substitutes(investigation.case):
@@ -294,7 +292,7 @@ def _try_operators(investigation: Investigation, bug: Bug) -> tuple[list[tuple[s
         tried = effects.get(name) or (next(iter(effects.values()), {}) if len(own) == 1 else {})
         failing = [op for op, effect in tried.items() if effect is Effect.SAME]
         right = [op for op, effect in tried.items() if effect is Effect.RIGHT]
-        everywhere = len(failing) >= _WIDESPREAD and (bug.is_kind_of_value or not right)
+        everywhere = len(failing) >= _WIDESPREAD and (bug.is_value_class or not right)
         groups.append((name, *failing, *([ANY_OPERATOR] if everywhere else ())))
         spared.update(right)
     return groups, sorted(spared.difference(*groups))

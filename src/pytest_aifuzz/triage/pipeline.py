@@ -31,7 +31,7 @@ from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
 from . import minimising, needs
 from .base import BaseComparison, BaseResult
-from .dismissals import Dismissal, disputed, needs_the_memory, screened
+from .dismissals import Dismissal, disputed, drop_if_undefined, needs_the_memory
 from .identity import PLACEHOLDER, Bug
 from .investigation import Investigation, rerun, run_options_of
 from .recognition import Recogniser, fails_as_recorded
@@ -104,7 +104,7 @@ class Triager:
         self, case: Case, outcome: Outcome, run_options: RunOptions | None = None, draft: Stored | None = None
     ) -> Result:
         """Follow a case's outcome to its finding. `draft` is the unshrunk form of that, if one is saved."""
-        if not (outcome := screened(case, outcome)).failure:
+        if not (outcome := drop_if_undefined(case, outcome)).failure:
             return Result(outcome)
         investigation = Investigation(
             case, outcome, self._runner, run_options or self._run_options, self.patience()
@@ -116,7 +116,7 @@ class Triager:
                 return Result(Dismissal.OUT_OF_TIME.outcome())
             if exported is None:
                 return Result(Dismissal.NOT_WHEN_EXPORTED_AGAIN.outcome(investigation.failure.message))
-            found = self._follow(exported, draft)
+            found = self._find_or_make_finding(exported, draft)
         return _result(outcome, found, exported)
 
     @_with_fallback
@@ -126,7 +126,7 @@ class Triager:
         for declined in self._base.newly_declined(case, outcome, run_options):
             run_options = replace(run_options, must_accept=True)
             outcome = self._runner.run(declined, run_options)
-        if not (outcome := screened(case, outcome)).failure:
+        if not (outcome := drop_if_undefined(case, outcome)).failure:
             return outcome
         investigation = Investigation(case, outcome, self._runner, run_options, self.patience())
         if old := self._compare_with_base(investigation):
@@ -153,7 +153,7 @@ class Triager:
             investigation = outcome.failure and Investigation(
                 case, outcome, self._runner, examined.run_options, self.patience()
             )
-            found = investigation and self._follow(investigation)
+            found = investigation and self._find_or_make_finding(investigation)
         finally:
             self._runner.cutoff = math.inf
         return found.stored.finding.id if isinstance(found, Sighting) and found.stored.known else ""
@@ -172,7 +172,7 @@ class Triager:
         if base_result is BaseResult.REGRESSION:
             investigation.flaky = finding.flaky
             base_result = self._base.confirmed_result(investigation)
-        self._recogniser.vouch(finding, base_result)
+        self._recogniser.note_still_failing(finding, base_result)
         if base_result is BaseResult.OLD:
             old = replace(stored, finding=replace(finding, regression=False), known=True, files={})
             return Result(Dismissal.OLD.outcome(investigation.failure.message), Sighting(old, case))
@@ -248,7 +248,9 @@ class Triager:
         )
         return investigation.exported() if exported else investigation
 
-    def _follow(self, investigation: Investigation, draft: Stored | None = None) -> Sighting | Outcome:
+    def _find_or_make_finding(
+        self, investigation: Investigation, draft: Stored | None = None
+    ) -> Sighting | Outcome:
         until = time.monotonic() + self.shrink_seconds
         if draft:
             investigation.original = self._records.case_of(draft, original=True)
@@ -289,12 +291,16 @@ class Triager:
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
         if investigation.failure.verdict is not Verdict.HANG and not investigation.repeats():
             return self._last_checks(investigation, confirmed=False) or self._identify(investigation)
-        if (inner := investigation.find_in_subcases()) and (found := self._through(inner, investigation)):
+        if (inner := investigation.find_in_subcases()) and (
+            found := self._triage_root_cause(inner, investigation)
+        ):
             return found
         minimising.shrink_structure(investigation, until)
         if old := self._compare_with_base(investigation):
             return old
-        if (cause := investigation.find_earlier_failure()) and (found := self._through(cause, investigation)):
+        if (cause := investigation.find_earlier_failure()) and (
+            found := self._triage_root_cause(cause, investigation)
+        ):
             return found
         if not investigation.flaky:
             self._find_needs(investigation)
@@ -322,9 +328,9 @@ class Triager:
                 blame if investigation.case is shrunk else investigation.guilty_passes(investigation.case)
             )
 
-    def _through(self, cause: Investigation, investigation: Investigation) -> Sighting | None:
+    def _triage_root_cause(self, cause: Investigation, investigation: Investigation) -> Sighting | None:
         """The finding for the failure that this one follows from. Only a regression can account for a regression."""
-        found = self._follow(cause)
+        found = self._find_or_make_finding(cause)
         if isinstance(found, Outcome) or (investigation.regression and not found.stored.finding.regression):
             return None
         if found.stored.finding.shrunk and not investigation.flaky:

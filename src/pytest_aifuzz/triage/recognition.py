@@ -71,7 +71,7 @@ class Recogniser:
         #: Other shrunk forms in which a bug has shown, so that each costs only one shrink.
         self._aliases: deque[Bug] = deque(maxlen=_MAX_ALIASES)
 
-    def vouch(self, finding: Finding, base_result: BaseResult) -> None:
+    def note_still_failing(self, finding: Finding, base_result: BaseResult) -> None:
         """Note that the finding's case has just failed."""
         self._earlier.setdefault(finding.id, _Earlier(base_result, Bug.of(finding)))
 
@@ -140,12 +140,12 @@ class Recogniser:
 
     def _is_eligible(self, stored: Stored, regression: bool) -> bool:
         """Whether its case still fails, and compares with the base as the sighting's does."""
-        base_result = self._learn(stored).base_result
+        base_result = self._rerun_once(stored).base_result
         if regression:
             return base_result is BaseResult.REGRESSION
         return base_result is BaseResult.OPEN or (base_result is BaseResult.OLD and stored.known)
 
-    def _learn(self, stored: Stored) -> _Earlier:
+    def _rerun_once(self, stored: Stored) -> _Earlier:
         if stored.finding.id not in self._earlier:
             investigation = self._run_again(stored)
             base_result = (
@@ -180,7 +180,7 @@ class Recogniser:
 
     def _bug(self, stored: Stored) -> Bug | None:
         """None if its case no longer fails. Needs that are not on record are learnt from the build at hand."""
-        earlier = self._learn(stored)
+        earlier = self._rerun_once(stored)
         if earlier.bug is None and earlier.base_result and (investigation := self._run_again(stored)):
             earlier.bug = self._published_twin(stored.finding, investigation.case)
             if earlier.bug is None and not stored.finding.flaky:
@@ -194,21 +194,21 @@ class Recogniser:
         present = needs.properties_of(case)
         for twin in filter(None, map(Bug.of, self._records.published())):
             same_entry = twin.id == finding.id and twin.ops == finding.ops and twin.rare_needs
-            if same_entry and all(needs.meeting(twin, need, present) for need in twin.rare_needs):
+            if same_entry and all(needs.properties_meeting(twin, need, present) for need in twin.rare_needs):
                 return twin._replace(failure=finding.failure, blame=finding.blame)
         return None
 
 
 def _explains(stored: Stored, bug: Bug, investigation: Investigation, part: Case) -> bool:
     """Whether a failing part of the case stops failing without what the bug needs, and needs nothing else."""
-    if bug.needs and not needs.cures(investigation, bug, bug.needs, part):
+    if bug.needs and not needs.goes_without_needs(investigation, bug, bug.needs, part):
         # Its own case still gives the very outputs on record, so the bug is there beside whatever remains.
         if stored.known and bug.trigger.outputs and bug.rare_needs and not investigation.regression:
             investigation.overshadowed.append(stored)
         return False
     if bug.blame != bug.failure.blame and not investigation.cured_without(bug.blame, part):
         return False
-    if bug.is_located or bug.is_kind_of_value or bug.is_specific:
+    if bug.is_located or bug.is_value_class or bug.is_specific:
         return True
     plain = _without_other_properties(bug, part)
     effect, outcome = (
@@ -249,13 +249,13 @@ def _part_for(bug: Bug, case: Case, isolated: Callable[[tuple[str, ...]], Case |
     if part is None or bug.spares(format.data_dtypes(part)):
         return None
     if (
-        bug.is_kind_of_value
+        bug.is_value_class
         and bug.signature.key != bug.failure.key
         and format.value_class(part) != bug.signature.key
     ):
         return None
     present = needs.properties_of(part)
-    return part if all(needs.meeting(bug, need, present) for need in bug.needs) else None
+    return part if all(needs.properties_meeting(bug, need, present) for need in bug.needs) else None
 
 
 def may_show(finding: Finding, case: Case) -> bool:

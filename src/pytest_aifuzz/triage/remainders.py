@@ -12,7 +12,7 @@ from ..core.format.properties import DTYPE
 from ..core.outcome import Failure
 from ..core.target import FuzzTarget
 from .identity import Bug
-from .needs import ORDINARY_DTYPE, meeting, properties_of
+from .needs import ORDINARY_DTYPE, properties_meeting, properties_of
 
 
 class Remainder(NamedTuple):
@@ -42,7 +42,7 @@ def remainders(case: Case, finding: Finding, target: FuzzTarget) -> Iterator[Rem
     if target.dtypes and ORDINARY_DTYPE not in target.dtypes:
         rare = [need for need in rare if need.name != DTYPE]
     present = properties_of(case) if rare else []
-    for unusual in (found for need in rare if bug for found in meeting(bug, need, present)):
+    for unusual in (found for need in rare if bug for found in properties_meeting(bug, need, present)):
         if variants := unusual.remove():
             yield Remainder(variants[0], as_drawn=False, valid=unusual.stays_valid)
             break

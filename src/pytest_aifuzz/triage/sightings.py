@@ -66,7 +66,7 @@ class Sightings:
     def _save(self, investigation: Investigation) -> Sighting:
         stored = self._records.save(investigation, finished=True)
         self.discoveries += 1
-        self._recogniser.vouch(
+        self._recogniser.note_still_failing(
             stored.finding, BaseResult.REGRESSION if investigation.regression else BaseResult.OPEN
         )
         return self.of_stored(stored, investigation.regression)

@@ -130,7 +130,8 @@ def _text(result: dict[str, Any]) -> str:
     lines = [": ".join(filter(None, (result["verdict"], result["title"])))]
     lines += [f"with {cases.spell(sizes)}" for sizes in result["sizes"]]
     if result["pipeline"]:
-        lines.append(f"{result['pipeline']} pipeline, {result['phase']} phase{', flaky' * result['flaky']}")
+        flaky = ", flaky" if result["flaky"] else ""
+        lines.append(f"{result['pipeline']} pipeline, {result['phase']} phase{flaky}")
     if result["blame"]:
         lines.append(f"blamed on {', '.join(result['blame'])}")
     elif result["operator"]:

@@ -177,7 +177,7 @@ def _run_tasks(options: argparse.Namespace) -> Status:
     with closing(Validator()) as validator:
         try:
             for task, outcome in runner.run(itertools.islice(tasks(options, validator, seed), count)):
-                repairs = f" after {counted(outcome.repairs, 'repair')}" * bool(outcome.repairs)
+                repairs = f" after {counted(outcome.repairs, 'repair')}" if outcome.repairs else ""
                 said = _refusal(outcome.refusal) if outcome.refusal else f"accepted{repairs}"
                 notices.say(f"[{runner.tally.tasks}/{count}] {task.subject}: {said}{_tokens(dialogue)}")
         finally:

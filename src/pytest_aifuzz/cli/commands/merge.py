@@ -83,7 +83,8 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
         try:
             output.write(target, results.report.shareable(Path.cwd()).encode())
             lines.append(f"{target}: {tables.pace(results.report)}")
-            lines += [tables.LOWER_BOUND] * tables.is_lower_bound(results.report)
+            if tables.is_lower_bound(results.report):
+                lines.append(tables.LOWER_BOUND)
         except UsageError as error:
             problems.append(str(error))
     elif writable:

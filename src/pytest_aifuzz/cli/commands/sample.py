@@ -40,10 +40,12 @@ def run(options: argparse.Namespace) -> Status:
     stage = choose("stage", options.stage, STAGES)
     format = choose("format", options.format or next(iter(formats_of(stage))), formats_of(stage))
     require_format(format)
-    source = load_generator(stage, format, options.dir.absolute())
+    generator = load_generator(stage, format, options.dir.absolute())
     count, seed = parse_count(options.n), parse_count(options.seed, least=0)
-    selection = replace(source.select(options.op, options.dtype, options.passes), models=options.models)
-    stream = source.ordered(selection, seed, "", {}) or Stream(source.strategy(selection), seed, "sample")
+    selection = replace(generator.select(options.op, options.dtype, options.passes), models=options.models)
+    stream = generator.ordered(selection, seed, "", {}) or Stream(
+        generator.strategy(selection), seed, "sample"
+    )
     for number, case in zip(range(count), filter(None, map(stream.case, itertools.count())), strict=False):
         folder = options.out / str(number)
         try:

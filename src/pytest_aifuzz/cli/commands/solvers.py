@@ -38,5 +38,6 @@ def run(options: argparse.Namespace) -> Status:
     print(
         f"{len(installed) - len(missing)} of {len(installed)} Relax operators have a solver. These have none:"
     )
-    print("\n".join(name + "  (has a reference)" * (name in operators()) for name in missing))
+    for name in missing:
+        print(f"{name}  (has a reference)" if name in operators() else name)
     return Status.CLEAN

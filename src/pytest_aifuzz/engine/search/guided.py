@@ -29,7 +29,7 @@ _MEMORY, _LEAST_MEMORY = 0.25, 40
 #: A failure is charged up to this many times a usual case. Beyond that it is being shrunk, which happens only once.
 _MOST_CHARGE = 20
 _TRIES = 8
-_BROOD = 4
+_PARENTS_AT_ONCE = 4
 _SYNC_SECONDS = 5.0
 
 
@@ -61,7 +61,7 @@ class _Parent:
 class GuidedSearch:
     def __init__(
         self,
-        source: Generator,
+        generator: Generator,
         selection: Selection,
         stream: Callable[[Selection], Cases],
         corpus: Corpus,
@@ -70,14 +70,14 @@ class GuidedSearch:
         """`stream` gives the fresh draws for a selection."""
         self.corpus = corpus
         self._counts: Counter[str] = Counter()
-        self._source = source
+        self._generator = generator
         self._selection = selection
         self._fresh = stream(selection)
-        self._targeted = TargetedDraws(source, selection, stream)
+        self._targeted = TargetedDraws(generator, selection, stream)
         self._rng = random.Random(seed)
         self._arms = {name: _Arm() for name in _LEAST_SHARES}
         self._parents: list[_Parent] = []
-        self._brood: list[_Parent] = []
+        self._next_parents: list[_Parent] = []
         self._unread: list[str] = []
         self._synced = -math.inf
         self._total = 0
@@ -131,10 +131,12 @@ class GuidedSearch:
         return entry[0]
 
     def _mutant(self) -> Case | None:
-        if not self._brood:
-            self._brood = self._rng.choices(self._parents, [p.promise for p in self._parents], k=_BROOD)
-        self._parent = parent = self._brood.pop()
-        if not (case := self._source.mutate(parent.case, self._rng, self._selection)):
+        if not self._next_parents:
+            self._next_parents = self._rng.choices(
+                self._parents, [p.promise for p in self._parents], k=_PARENTS_AT_ONCE
+            )
+        self._parent = parent = self._next_parents.pop()
+        if not (case := self._generator.mutate(parent.case, self._rng, self._selection)):
             return None
         donors = {donor.id: donor for donor in (*aim_of(parent.case).donors, *aim_of(case).donors)}
         return with_aim(case, aim_of(case)._replace(donors=tuple(donors.values())))

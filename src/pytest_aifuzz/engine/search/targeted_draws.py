@@ -27,13 +27,15 @@ _PRIOR_GAIN, _FADE = 3.0, 0.95
 
 
 class TargetedDraws:
-    def __init__(self, source: Generator, selection: Selection, stream: Callable[[Selection], Cases]) -> None:
+    def __init__(
+        self, generator: Generator, selection: Selection, stream: Callable[[Selection], Cases]
+    ) -> None:
         self._selection = selection
         self._stream = stream
         self._streams: dict[Selection, Cases] = {}
-        self._passes = _choice(selection.passes or source.passes)
+        self._passes = _choice(selection.passes or generator.passes)
         #: By way, the names that it can draw for. Which passes the compiler reports is not known yet.
-        self.names = {DTYPE: _choice(selection.dtypes or source.dtypes), PASS: []}
+        self.names = {DTYPE: _choice(selection.dtypes or generator.dtypes), PASS: []}
         self._yields = dict.fromkeys(self.names[DTYPE], (_PRIOR_GAIN, 1.0))
         self._fired: Counter[str] = Counter()
         self._tried: Counter[str] = Counter()
@@ -45,26 +47,26 @@ class TargetedDraws:
         #: Seconds spent on setting generators up.
         self.set_up = 0.0
 
-    def _narrowed(self, way: str, name: str) -> Selection:
-        if way == PASS:
+    def _narrowed(self, approach: str, name: str) -> Selection:
+        if approach == PASS:
             return replace(self._selection, passes=(name,))
         return replace(self._selection, dtypes=(name,), hasty=not self._selection.passes)
 
-    def _weight(self, way: str, name: str) -> float:
-        if way == PASS:
+    def _weight(self, approach: str, name: str) -> float:
+        if approach == PASS:
             return 1 / (1 + self._fired[name] + self._tried[name]) ** 3
         gain, cases = self._yields[name]
         return (max(gain, 0.1) / cases) ** 2
 
-    def case(self, way: str, rng: random.Random) -> Case | None:
-        names, start = self.names[way], time.monotonic()
+    def case(self, approach: str, rng: random.Random) -> Case | None:
+        names, start = self.names[approach], time.monotonic()
         if self.set_up > _SET_UP_SHARE * (start - self._born):
-            names = [name for name in names if self._narrowed(way, name) in self._streams]
+            names = [name for name in names if self._narrowed(approach, name) in self._streams]
         if not names:
             return None
-        self._last = name = rng.choices(names, [self._weight(way, name) for name in names])[0]
+        self._last = name = rng.choices(names, [self._weight(approach, name) for name in names])[0]
         self._tried[name] += 1
-        selection = self._narrowed(way, name)
+        selection = self._narrowed(approach, name)
         try:
             if selection not in self._streams:
                 try:
@@ -73,9 +75,9 @@ class TargetedDraws:
                     self.set_up += time.monotonic() - start
             case = self._streams[selection].case(rng.getrandbits(48))
         except UsageError:  # Nothing can be made from it.
-            self.names[way].remove(name)
+            self.names[approach].remove(name)
             return None
-        return case if case is None or way == PASS or self._unusual(name, case) else None
+        return case if case is None or approach == PASS or self._unusual(name, case) else None
 
     def _unusual(self, dtype: str, case: Case) -> bool:
         """Running costs more than drawing, so only cases whose operators are rarer than usual in this dtype are run."""
@@ -87,13 +89,13 @@ class TargetedDraws:
             counts.update(ops)
         return rarity >= usual
 
-    def learn(self, way: str, seen: Observations, gain: float) -> None:
+    def learn(self, approach: str, seen: Observations, gain: float) -> None:
         """About every case of the search, whichever way it came."""
         if seen.watched is not None:
             self.names[PASS] = [name for name in self._passes if name in seen.watched]
         for names in seen.fired.values():
             self._fired.update(names)
-        if way == DTYPE:
+        if approach == DTYPE:
             total, cases = self._yields[self._last]
             self._yields[self._last] = total * _FADE + gain, cases * _FADE + 1
 

@@ -76,7 +76,6 @@ def _cut(text: str, room: int) -> tuple[str, int]:
     kept = [match[0] for match in matches if match[1]][:room]
     headline, _, errors = _FINDING.sub("", text).partition("\n")
     rest = len(matches) - len(kept)
-    note = f"and {rest:,} more, in the summary below; -v shows every finding in full" * bool(rest)
-    return "\n\n".join(filter(None, (part.strip("\n") for part in (headline, *kept, note, errors)))), len(
-        kept
-    )
+    note = f"and {rest:,} more, in the summary below; -v shows every finding in full" if rest else ""
+    parts = [part.strip("\n") for part in (headline, *kept, note, errors)]
+    return "\n\n".join(filter(None, parts)), len(kept)

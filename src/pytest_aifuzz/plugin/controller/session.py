@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from ...core.errors import UsageError
+from ...core.finding import Stored
 from ...core.messages import printable
 from ...core.shards import Shard
 from ...reporting.run import Run
@@ -30,6 +31,21 @@ def _shards(config: pytest.Config) -> int:
     return sum(int(count) if count.isdecimal() else 1 for count in counts)
 
 
+def _findings_to_replay(
+    config: pytest.Config, options: Options, issues: list[known.Issue]
+) -> tuple[list[Stored], list[str]]:
+    """Return the saved findings and this machine's share of the known issues, and what could not be read."""
+    if options.replay:
+        return [index.find(options.replay, options.directory, config.invocation_params.dir)], []
+    saved, problems = index.read_all(options.directory)
+    on_disk = {stored.finding.id for stored in saved}
+    on_file = {issue.id: known.unpack(issue) for issue in issues if issue.reproducer}
+    # Every machine has the same known issues, but findings of its own.
+    ids = sorted(on_file)
+    mine = [ids[place] for place in (options.shard or Shard()).indices(len(ids))]
+    return saved + [on_file[id] for id in mine if id not in on_disk], problems
+
+
 class Controller:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config = config
@@ -41,18 +57,7 @@ class Controller:
             seed = secrets.randbelow(10**9) if options.budget else 0
         try:
             issues = options.known.own()
-            saved, problems = index.read_all(options.directory)
-            on_disk = {stored.finding.id for stored in saved}
-            on_file = {i.id: known.unpack(i) for i in issues if i.reproducer}
-            # Every machine has the same known issues, but findings of its own.
-            mine = (options.machine or Shard()).indices(len(on_file))
-            ids = [sorted(on_file)[place] for place in mine]
-            saved += [on_file[id] for id in ids if id not in on_disk]
-            if options.replay:
-                saved, problems = (
-                    [index.find(options.replay, options.directory, config.invocation_params.dir)],
-                    [],
-                )
+            saved, problems = _findings_to_replay(config, options, issues)
         except UsageError as error:
             raise pytest.UsageError(f"aifuzz: {error}") from None
         # A fixed count must give the same cases on every run.
@@ -63,7 +68,7 @@ class Controller:
         self.run_config = RunConfig(seed, _shards(config), home, saved, issues, covered)
         first_only = config.getoption("maxfail") == 1
         run = Run(seed, warnings=problems, known_ids=[issue.id for issue in issues])
-        run.timed, run.shard = bool(options.budget), str(options.machine or "")
+        run.timed, run.shard = bool(options.budget), str(options.shard or "")
         self.coordinator = Coordinator(run, options.budget, self.run_config.shards, first_only, self._say)
 
     def _say(self, line: str) -> None:
@@ -73,7 +78,9 @@ class Controller:
             capturing = capture and not plugins.has_plugin("dsession")
             with capture.global_and_fixture_disabled() if capture and capturing else nullcontext():
                 writer = self._config.get_terminal_writer()
-                writer.line("\n" * bool(writer.width_of_current_line) + printable(line))
+                if writer.width_of_current_line:
+                    writer.line()
+                writer.line(printable(line))
                 writer.flush()
 
     def pytest_report_header(self) -> str | None:

@@ -77,7 +77,7 @@ class Statuses:
 
 def _would_trigger(issue: known.Issue, bug: Bug) -> bool:
     """For an issue with no trigger on record: whether its case has the bug's label, kind of data and rare needs."""
-    from ...triage.needs import meeting, properties_of
+    from ...triage.needs import properties_meeting, properties_of
     from .store import load_case
 
     stored = known.unpack(issue)
@@ -92,4 +92,4 @@ def _would_trigger(issue: known.Issue, bug: Bug) -> bool:
         for names in (format_of(case).data_dtypes(case), bug.trigger.dtypes)
     ]
     present = properties_of(case)
-    return kinds[0] == kinds[1] and all(meeting(bug, need, present) for need in bug.rare_needs)
+    return kinds[0] == kinds[1] and all(properties_meeting(bug, need, present) for need in bug.rare_needs)
