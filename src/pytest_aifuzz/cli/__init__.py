@@ -29,6 +29,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Return the parser of all subcommands."""
     parser = _Parser(prog="aifuzz", description="Tools around pytest-aifuzz. To fuzz, run pytest.")
     parser.add_argument("--version", action="version", version=metadata.version("pytest-aifuzz"))
     commands = parser.add_subparsers(dest="command", required=True)
@@ -42,6 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one subcommand, and return its exit status."""
     switch_off_telemetry()
     with printable_output():
         options = make_parser().parse_args(arguments)

@@ -1,4 +1,4 @@
-"""Arguments that several subcommands share."""
+"""Declares and reads the arguments that several subcommands share."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _TIMEOUT, _MEMORY = "5m", "12GB"
 
 
 def declare_model(parser: argparse.ArgumentParser, what: str, compiler_required: bool) -> None:
+    """Declare the program to judge, its inputs, and the compiler with its settings."""
     parser.add_argument("model", type=Path, help=what)
     parser.add_argument("--compiler", required=compiler_required, metavar="NAME")
     parser.add_argument(
@@ -56,6 +57,7 @@ def declare_model(parser: argparse.ArgumentParser, what: str, compiler_required:
 
 
 def declare_running(parser: argparse.ArgumentParser) -> None:
+    """Declare the interpreter and the limits."""
     parser.add_argument("--python", metavar="PATH", help="run the compiler in this interpreter")
     parser.add_argument(
         "--timeout", metavar="TIME", help=f"longer is a hang (default: {_TIMEOUT}, or a finding's own)"
@@ -66,6 +68,7 @@ def declare_running(parser: argparse.ArgumentParser) -> None:
 
 
 def declare_directory(parser: argparse.ArgumentParser) -> None:
+    """Declare the result directory."""
     parser.add_argument(
         "--dir",
         type=Path,
@@ -75,6 +78,7 @@ def declare_directory(parser: argparse.ArgumentParser) -> None:
 
 
 def declare_known(parser: argparse.ArgumentParser) -> None:
+    """Declare the files of known issues."""
     parser.add_argument(
         "--known",
         action="append",
@@ -86,7 +90,7 @@ def declare_known(parser: argparse.ArgumentParser) -> None:
 
 
 def names(kind: str, given: Sequence[str] | None, valid: Collection[str]) -> tuple[str, ...]:
-    """The values of a repeatable option, each of which may be a list."""
+    """Return the checked values of a repeatable option, each of which may be a list."""
     return choose_all(kind, [name for text in given or () for name in parse_names(text)], valid)
 
 
@@ -99,6 +103,7 @@ def issues(options: argparse.Namespace) -> list[known.Issue]:
 
 
 def limits(options: argparse.Namespace, recorded: Limits | None = None) -> Limits:
+    """Return the limits that were typed, or else those on record, or else the defaults."""
     usual = recorded or Limits(parse_duration(_TIMEOUT), parse_size(_MEMORY))
     return Limits(
         parse_duration(options.timeout) if options.timeout else usual.timeout,
@@ -107,6 +112,7 @@ def limits(options: argparse.Namespace, recorded: Limits | None = None) -> Limit
 
 
 def tolerance(options: argparse.Namespace, recorded: Tolerance | None = None) -> Tolerance:
+    """Return the tolerance that was typed, or else the one on record."""
     usual = recorded or Tolerance()
     return Tolerance(
         parse_tolerance(options.rtol) if options.rtol else usual.rtol,
@@ -115,7 +121,7 @@ def tolerance(options: argparse.Namespace, recorded: Tolerance | None = None) ->
 
 
 def backend(name: str, options: argparse.Namespace, recorded: Mapping[str, str] | None = None) -> Backend:
-    """The compiler, loaded."""
+    """Return the compiler, loaded with the options that were typed and with those on record."""
     name = choose("compiler", name, registry.compiler_names())
     chosen = dict(recorded or {})
     for text in getattr(options, "option", None) or ():

@@ -21,11 +21,12 @@ from .program import Named
 
 
 def read(options: argparse.Namespace) -> Named:
+    """Read the program that the arguments name."""
     return program.read(options.model, with_examples=not (options.inputs or options.dim))
 
 
 def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[Drawn]:
-    """One case if the inputs are given, and else one for each choice of the symbolic extents."""
+    """Return one case if the inputs are given, and else one for each choice of the symbolic extents."""
     from ..oracles.compiler_copy import CompilerCopy
 
     sizes = _sizes(options.dim or ())
@@ -43,6 +44,7 @@ def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[D
 
 
 def _with_inputs(named: Named, paths: Sequence[Path]) -> Drawn:
+    """Make a case of the program and the files of inputs that the user has named."""
     from ..core.arrays import read_npz
     from ..programs import input_files
 
@@ -54,6 +56,7 @@ def _with_inputs(named: Named, paths: Sequence[Path]) -> Drawn:
 
 
 def _sizes(texts: Sequence[str]) -> dict[str, int]:
+    """Read the values of `--dim`."""
     sizes: dict[str, int] = {}
     for text in texts:
         if not (match := re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]{1,12})\s*", text)):
@@ -64,6 +67,7 @@ def _sizes(texts: Sequence[str]) -> dict[str, int]:
 
 
 def spell(sizes: dict[str, int]) -> str:
+    """Return sizes as `--dim` takes them."""
     return ", ".join(f"{name}={size}" for name, size in sizes.items())
 
 

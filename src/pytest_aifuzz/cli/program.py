@@ -28,7 +28,10 @@ class Named(NamedTuple):
 
 
 def read(path: Path, with_examples: bool = True) -> Named:
-    """Only the form `FILE.py:NAME` executes a file, and only it can have example inputs."""
+    """Read a program, or raise `UsageError`.
+
+    Only the form `FILE.py:NAME` executes a file, and only it can have example inputs.
+    """
     # A file that really has such a name is data like any other.
     if (form := _IMPORT.fullmatch(str(path))) and not path.exists():
         return _imported(Path(form[1]), form[2].strip(), with_examples)
@@ -38,6 +41,7 @@ def read(path: Path, with_examples: bool = True) -> Named:
 
 
 def _imported(path: Path, name: str, with_examples: bool) -> Named:
+    """Import the user's own file, and make a program of the object with this name."""
     from ..programs.importing import load
 
     if not all(word.isidentifier() for word in name.split(".")):

@@ -36,6 +36,7 @@ class _Printable:
 
 @contextmanager
 def printable_output() -> Iterator[None]:
+    """Filter standard output and standard error for the length of the block."""
     streams = sys.stdout, sys.stderr
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,4 +1,4 @@
-"""Arrays in files and in messages, never as pickles."""
+"""Puts arrays into files and messages, never as pickles."""
 
 from __future__ import annotations
 
@@ -23,44 +23,54 @@ Packed = tuple[str, tuple[int, ...], bytes]
 
 
 def pack(array: Array) -> Packed:
+    """Return an array as its dtype, shape and bytes, which msgspec can encode."""
     if array.dtype.hasobject:
         array = array.astype(str)
     return array.dtype.str if array.dtype.isbuiltin != 2 else array.dtype.name, array.shape, array.tobytes()
 
 
 def unpack(packed: Packed) -> Array:
+    """Return a writable array for what `pack` gave."""
     name, shape, data = packed
     array: Array = np.frombuffer(data, getattr(ml_dtypes, name, name)).reshape(shape)
     return strings_as_objects(array.copy())
 
 
 def strings_as_objects(array: Array) -> Array:
-    """NumPy often gives strings a type of fixed width, and ONNX holds them as objects."""
+    """Return an array of strings as one of objects, and any other as it is.
+
+    NumPy often gives strings a type of fixed width, and ONNX holds them as objects.
+    """
     return array.astype(object) if array.dtype.kind == "U" else array
 
 
 def is_float(dtype: np.dtype[np.generic]) -> bool:
-    """True for bfloat16 and the 8-bit floats too."""
+    """Say whether a dtype is a float, including bfloat16 and the 8-bit floats."""
     return dtype.kind == "f" or (dtype.isbuiltin == 2 and "float" in dtype.name)
 
 
 def epsilon(dtype: np.dtype[np.generic]) -> float:
+    """Return the gap between 1 and the next value of a float dtype."""
     return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
 def _storable(array: Array) -> Array:
-    """NumPy cannot read back its own name for some of the types that ml_dtypes adds."""
+    """Return a view that an .npy file can hold.
+
+    NumPy cannot read back its own name for some of the types that ml_dtypes adds.
+    """
     if array.dtype.hasobject:
         return array.astype(str)
     return array.view(f"V{array.itemsize}") if array.dtype.isbuiltin == 2 else array
 
 
 def npz_key(name: str) -> str:
+    """Return the name under which an array is stored in an .npz file."""
     return name.replace("\0", _NUL)
 
 
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
-    """Like `np.savez`, which cannot store an array that is named `file`."""
+    """Return the bytes of an .npz file. Unlike `np.savez`, this can store an array that is named `file`."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
@@ -70,6 +80,7 @@ def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
 
 
 def read_npz(path: Path) -> dict[str, Array]:
+    """Return the arrays of an .npz file, or raise `UsageError` if it is damaged, too large or pickled."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_NPZ_BYTES:

@@ -1,4 +1,4 @@
-"""One program with its inputs."""
+"""Defines a case, which is one program with its inputs, and what the engine remembers about it."""
 
 from __future__ import annotations
 
@@ -73,10 +73,12 @@ class Case:
 
     @program.setter
     def program(self, program: Any) -> None:
+        """The program as tests and compilers get it. It is built from the case's definition on first use."""
         self._definition, self._program = program, None
 
     @property
     def expected(self) -> list[Array]:
+        """The outputs that the reference gives."""
         if self._expected is None:
             outputs = (
                 self._original.expected if self._original else implementation_of(self.format).evaluate(self)
@@ -89,30 +91,34 @@ class Case:
 
 
 def definition(case: Case) -> Any:
-    """The program as data. Unlike `case.program`, it never costs an import of a framework."""
+    """Return the program as data. Unlike `case.program`, this never costs an import of a framework."""
     return case._definition
 
 
 def lineage(case: Case) -> Lineage | None:
+    """Return the recorded instance that a case of stage load was made from."""
     return case._lineage
 
 
 def with_lineage(case: Case, origin: str, source: Lineage) -> Case:
+    """Record in the case where it came from, and return it."""
     case.origin, case._lineage = origin, source
     return case
 
 
 def aim_of(case: Case) -> Aim:
+    """Return what the case was made to trigger."""
     return case._aim
 
 
 def with_aim(case: Case, aim: Aim) -> Case:
+    """Record in the case what it was made to trigger, and return it."""
     case._aim = aim
     return case
 
 
 def copy_for_test(case: Case) -> Case:
-    """A copy for a test body, which may edit it in place without changing what the oracles expect."""
+    """Return a copy that a test body may edit in place, without changing what the oracles expect."""
     copy = Case(
         implementation_of(case.format).copy(case._definition),
         {name: array.copy() for name, array in case.inputs.items()},
@@ -125,10 +131,10 @@ def copy_for_test(case: Case) -> Case:
 
 
 def original_of(case: Case) -> Case:
-    """The case as it was before `copy_for_test`."""
+    """Return the case as it was before `copy_for_test`."""
     return case._original or case
 
 
 def known_outputs(case: Case) -> list[Array] | None:
-    """`case.expected` if that costs nothing."""
+    """Return `case.expected` if it has been given or computed, and else None."""
     return case._expected

@@ -1,4 +1,4 @@
-"""The notebook of the case that is running."""
+"""Carries the options of a run into the test body, and what the oracles observe back out."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class PastFocus(BaseException):
 
 
 class RunContext:
-    """Carries the engine's wishes to the oracles inside a test body, and their observations back.
+    """Holds the options of the case that is running, where it is, and what has been observed so far.
 
     A backend's `run` gets one. Only `phase(name)` and `fired(passes)` are public.
     """
@@ -69,6 +69,7 @@ class RunContext:
 
     @contextmanager
     def at(self, site: FailureSite) -> Iterator[None]:
+        """Say that the code under test is at `site` for the length of the block."""
         before = self.site
         self._move(site)
         try:
@@ -78,6 +79,7 @@ class RunContext:
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Make this the `current_context`, so that it gets through a test body that knows nothing of it."""
         token = _CURRENT.set(self)
         try:
             yield
@@ -94,9 +96,14 @@ _CURRENT: ContextVar[RunContext | None] = ContextVar("aifuzz_trace", default=Non
 
 
 def current_context() -> RunContext:
-    """Outside the engine, as under a plain `@given`, this is a notebook that nobody reads."""
+    """Return the context of the running case.
+
+    Each public oracle reads it once, and passes it on. Outside the engine, as under a plain `@given`, it is a new one
+    that nobody reads.
+    """
     return _CURRENT.get() or RunContext()
 
 
 def in_test_body() -> bool:
+    """Say whether the engine is running a case in this thread."""
     return _CURRENT.get() is not None

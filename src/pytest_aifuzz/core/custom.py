@@ -40,6 +40,7 @@ class Pattern:
 
 
 def unusable(entry: Seed | Pattern, format: str, reason: object) -> UsageError:
+    """Return the error for a user's seed or pattern that the generator cannot take."""
     kind = "seed" if isinstance(entry, Seed) else "pattern"
     return UsageError(
         f"the {format} {kind} {entry.name!r} of pytest_aifuzz_{kind}s cannot be used: {clip(str(reason), 1000)}"

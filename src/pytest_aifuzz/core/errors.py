@@ -83,7 +83,7 @@ def choose(kind: str, name: object, valid: Collection[str]) -> str:
 
 
 def choose_all(kind: str, names: Iterable[str] | None, valid: Collection[str]) -> tuple[str, ...]:
-    """`choose` for several names, without repeats. A lone string is one name."""
+    """Do what `choose` does for several names, and leave out repeats. A lone string is one name."""
     if isinstance(names, str):
         names = [names]
     return tuple(dict.fromkeys(choose(kind, name, valid) for name in names or ()))

@@ -14,6 +14,7 @@ SCHEMA = 1
 
 
 def digest(fields: object) -> str:
+    """Return ten hexadecimal digits that depend only on these JSON values."""
     return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:10]
 
 
@@ -30,11 +31,11 @@ class Signature(msgspec.Struct, frozen=True):
 
     @property
     def id(self) -> str:
-        """The id of a draft starts with this, and it is the whole id of a finding that has no trigger on record."""
+        """A hash of the label. A draft's id starts with it, and a finding with no trigger on record has it as its id."""
         return digest([self.subject, self.verdict, self.key, self.blame, self.ops])
 
     def covers(self, other: Signature) -> bool:
-        """Whether `other` has this label, perhaps with more operators around it."""
+        """Say whether `other` has this label, perhaps with more operators around it."""
         same = msgspec.structs.replace(other, ops=self.ops) == self
         return same and set(self.ops) <= set(other.ops)
 
@@ -69,6 +70,8 @@ class Trigger(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
+    """All that is recorded about one bug. The names of these fields are the keys of `finding.json`."""
+
     schema: int = SCHEMA
     id: str
     title: str
@@ -118,6 +121,8 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Stored(msgspec.Struct, frozen=True):
+    """A finding together with where its files are, and with whether it is known."""
+
     finding: Finding
     #: Its folder, or "" if it has none.
     path: str
@@ -128,4 +133,5 @@ class Stored(msgspec.Struct, frozen=True):
 
     @property
     def fails_the_run(self) -> bool:
+        """Whether it turns the run red, which a known or disputed finding does not."""
         return not (self.known or self.finding.disputed)

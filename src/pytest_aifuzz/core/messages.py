@@ -1,4 +1,4 @@
-"""Reduces errors to what stays the same each time one bug shows."""
+"""Makes the messages of compilers safe to print, and reduces them to what stays the same each time one bug shows."""
 
 from __future__ import annotations
 
@@ -63,6 +63,7 @@ def printable(text: str) -> str:
 
 
 def clip(text: str, limit: int = _MAX_DETAIL) -> str:
+    """Return printable text of at most about `limit` characters, with its middle left out if need be."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} [...] {text[-limit // 2 :]}"
     return printable(text)
@@ -73,5 +74,6 @@ def first_line(error: BaseException) -> str:
 
 
 def headline(error: BaseException, summary: str | None = None) -> str:
+    """Return an error's type and its first line, or `summary` in place of that line."""
     first = first_line(error) if summary is None else summary
     return clip(f"{type(error).__name__}: {first}" if first else type(error).__name__, 600)

@@ -1,4 +1,4 @@
-"""Progress and warnings from deep inside the engine, for whichever front end is running."""
+"""Passes progress and warnings from anywhere in the engine to whichever front end is running."""
 
 from __future__ import annotations
 
@@ -21,15 +21,18 @@ _listeners: list[Listener] = [_print]
 
 
 def say(text: str) -> None:
+    """Tell the user how a slow step is going."""
     _listeners[-1](text, False)
 
 
 def warn(text: str) -> None:
+    """Tell the user of a problem that does not stop the run."""
     _listeners[-1](text, True)
 
 
 @contextmanager
 def heard_by(listener: Listener) -> Iterator[None]:
+    """Send notices to `listener`, in place of standard error, for the length of the block."""
     _listeners.append(listener)
     try:
         yield

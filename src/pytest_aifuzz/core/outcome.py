@@ -1,4 +1,4 @@
-"""What came of running one case."""
+"""Defines what can come of running one case. `oracles.verdicts` decides which it is."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ WRONG_VALUES = "wrong values"
 
 
 class Verdict(StrEnum):
+    """How a case ended. The values are stored in findings and reports."""
+
     PASS = "pass"
     CRASH = "crash"
     MISMATCH = "mismatch"
@@ -51,7 +53,7 @@ VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED, Verdict.DISPUTED}
 
 
 class FailureSite(msgspec.Struct, frozen=True):
-    """Who was at work. Without a compiler it is the test's own code."""
+    """Says which compiler, pipeline and phase were at work. Without a compiler it was the test's own code."""
 
     compiler: str = ""
     pipeline: Pipeline | None = None
@@ -61,6 +63,8 @@ class FailureSite(msgspec.Struct, frozen=True):
 
 
 class Failure(msgspec.Struct, frozen=True):
+    """Describes one crash, mismatch, hang or excess of memory, before triage has made a finding of it."""
+
     verdict: Verdict
     site: FailureSite = msgspec.field(name="place")
     #: One line for people.
@@ -76,7 +80,7 @@ class Failure(msgspec.Struct, frozen=True):
 
     @property
     def symptom(self) -> tuple[str, ...]:
-        """What must stay the same while a case shrinks."""
+        """The fields that must stay the same while a case shrinks."""
         pipeline = self.site.pipeline
         return (self.verdict, self.site.compiler, pipeline.name if pipeline else "", self.key, *self.blame)
 
@@ -123,6 +127,8 @@ class Observations(msgspec.Struct):
 
 
 class Outcome(msgspec.Struct):
+    """The verdict on one run of a case, with its failure or its reason, and what was observed on the way."""
+
     verdict: Verdict
     failure: Failure | None = None
     #: Why there is neither a pass nor a failure.

@@ -22,11 +22,12 @@ def _entry_points() -> dict[str, metadata.EntryPoint]:
 
 
 def compiler_names() -> list[str]:
+    """Return the names of all registered compilers, whether or not they are installed."""
     return sorted(_entry_points())
 
 
 def load_backend(name: str, setup: Setup | None = None) -> Backend:
-    """A new backend, whether or not its compiler is installed."""
+    """Return a new backend, whether or not its compiler is installed."""
     switch_off_telemetry()
     entry = _entry_points()[choose("compiler", name, _entry_points())]
     try:
@@ -39,13 +40,14 @@ def load_backend(name: str, setup: Setup | None = None) -> Backend:
 
 
 def require(backend: Backend) -> Backend:
+    """Return the backend, or raise `UsageError` if its compiler is not installed."""
     if not backend.installed():
         raise missing(backend.name, backend.requirement)
     return backend
 
 
 def loaded(name: str, setup: Setup | None = None) -> Backend:
-    """A new backend whose compiler is installed, and imported."""
+    """Return a new backend whose compiler is installed, and has been imported."""
     backend = require(load_backend(name, setup))
     backend.load()
     return backend
@@ -64,7 +66,7 @@ def check_base(backend: Backend) -> None:
 
 
 def _interpreters(texts: Iterable[str], base: Path, what: str) -> dict[str, str]:
-    """By compiler, the interpreter that `COMPILER=PATH` names."""
+    """Read texts of the form `COMPILER=PATH`, and return the interpreter of each compiler."""
     paths: dict[str, str] = {}
     for text in texts:
         name, equals, path = text.partition("=")
@@ -97,7 +99,10 @@ def parse_setups(
 
 
 def find_interpreter(text: str, base: Path) -> str:
-    """A file, a virtual environment's folder, or a command. Links stay, since they make the environment."""
+    """Return the path of the Python that a file, a virtual environment's folder or a command stands for.
+
+    Links are not resolved, since they are what makes an environment.
+    """
     path = os.path.abspath(base / os.path.expanduser(text))
     for candidate in (path, os.path.join(path, "bin", "python"), text):
         if text and (found := shutil.which(candidate)):

@@ -1,4 +1,4 @@
-"""What is being fuzzed, and under which limits."""
+"""Says what is being fuzzed, and under which limits."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .settings import Limits
 
 @dataclass(frozen=True)
 class FuzzTarget:
-    """A compiler, or the code of one test."""
+    """The code under test: a compiler, or a test's own code."""
 
     stage: str
     limits: Limits

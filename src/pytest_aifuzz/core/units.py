@@ -1,4 +1,4 @@
-"""Durations, sizes and counts as people type them."""
+"""Reads and writes durations, sizes and counts as people type them."""
 
 import re
 from contextlib import suppress
@@ -48,6 +48,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_count(text: str, least: int = 1) -> int:
+    """Return a whole number of at least `least`, or raise `UsageError`."""
     try:
         count = int(text)
     except ValueError:
@@ -58,6 +59,7 @@ def parse_count(text: str, least: int = 1) -> int:
 
 
 def parse_tolerance(text: str) -> float:
+    """Return a finite number of 0 or more, or raise `UsageError`."""
     with suppress(ValueError):
         if 0 <= (number := float(text)) < float("inf"):
             return number
@@ -70,6 +72,7 @@ def parse_names(text: str) -> list[str]:
 
 
 def format_duration(seconds: float) -> str:
+    """Return seconds in a short form, such as "2.5s" or "1h30m"."""
     if seconds < 10:
         return f"{seconds:.2g}s"
     minutes, rest = divmod(round(seconds), 60)

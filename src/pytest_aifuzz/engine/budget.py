@@ -19,14 +19,14 @@ _SHRINKING_SECONDS, _GRACE_SECONDS = 20.0, 4.0
 
 
 class TimeSlice:
-    """One item's time, by `time.monotonic`. This one has no end."""
+    """The time that one item may use, by `time.monotonic`. This base class has no end."""
 
     #: Nothing at all runs after this.
     cutoff = math.inf
 
     @property
     def end(self) -> float:
-        """No case is started after this."""
+        """The moment after which no case is started."""
         return math.inf
 
     @property
@@ -35,18 +35,21 @@ class TimeSlice:
         return self.end < math.inf
 
     def note(self, seconds: float, worth: float) -> None:
-        """A case took this long, with all that followed from it."""
+        """Record that a case took this long, with all that followed from it, and what each second was worth."""
 
 
 class Budget:
-    """An item goes on while its recent yield, against that of the items before it, justifies the time it has had."""
+    """Gives each item a time slice.
+
+    An item gets more than an equal share while it yields more new bugs and coverage than the items before it did.
+    """
 
     def __init__(self) -> None:
         self._floor: float | None = None
         self._seconds = self._worth = 0.0
 
     def slice(self, seconds_left: float, items_left: int, now: float) -> TimeSlice:
-        """`items_left` includes this one."""
+        """Return the time slice of the next item. `items_left` includes that item."""
         share = max(seconds_left, 0) / items_left
         if self._floor is None:
             self._floor, self._seconds, self._worth = _LEAST * share, share, _PRIOR * share
@@ -59,6 +62,7 @@ class Budget:
 
     @property
     def usual(self) -> float:
+        """The average worth of a second so far."""
         return max(self._worth / (self._seconds or 1), 0.01)
 
     def note(self, seconds: float, worth: float) -> None:
@@ -67,6 +71,8 @@ class Budget:
 
 
 class _Earned(TimeSlice):
+    """A time slice whose end moves with the item's recent yield."""
+
     def __init__(self, budget: Budget, start: float, share: float, least: float, most: float, grace: float):
         self.cutoff = start + most + grace
         self._budget, self._start, self._share = budget, start, share
@@ -84,7 +90,7 @@ class _Earned(TimeSlice):
 
 
 class Timesheet:
-    """Where an item's time goes. An activity inside another is not counted twice."""
+    """Measures where an item's time goes. An activity inside another is not counted twice."""
 
     def __init__(self, activity: str) -> None:
         self._seconds: Counter[str] = Counter()
@@ -97,6 +103,7 @@ class Timesheet:
 
     @contextmanager
     def doing(self, activity: str) -> Iterator[None]:
+        """Charge the time of the block to this activity."""
         before = self._activity
         self._switch(activity)
         try:
@@ -105,7 +112,7 @@ class Timesheet:
             self._switch(before)
 
     def take(self) -> dict[str, float]:
-        """The seconds since the last call."""
+        """Return, by activity, the seconds since the last call."""
         self._switch(self._activity)
         seconds, self._seconds = self._seconds, Counter()
         return dict(seconds)

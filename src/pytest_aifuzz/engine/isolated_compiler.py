@@ -1,4 +1,4 @@
-"""One compiler in an isolated child, outside pytest.
+"""Runs one compiler in an isolated child, for the commands and the benchmarks, which have no test body.
 
 Run as a module, this is the new interpreter for systems that cannot fork safely.
 """
@@ -33,6 +33,7 @@ CRASH, HANG, SELF_TEST = "doctor: crash", "doctor: hang", "doctor: self-test"
 
 
 def _body(compiler: Compiler, drills: bool, case: Case) -> None:
+    """Check a case on the compiler. With `drills`, fail on purpose if its origin says so."""
     compiler.check(case)
     if drills and case.origin == SELF_TEST:
         compiler._backend.self_test()
@@ -53,6 +54,7 @@ def _job(backend: Backend, drills: bool) -> Job:
 def isolated(
     backend: Backend, limits: Limits, format: str = DEFAULT_FORMAT, drills: bool = False
 ) -> Iterator[Isolated]:
+    """Return a runner that checks whole programs on a compiler, or raise `UsageError` if it lacks the format."""
     if format not in backend.formats:
         raise UsageError(
             f"{backend.name} does not take {format}; valid choices: {', '.join(backend.formats)}"

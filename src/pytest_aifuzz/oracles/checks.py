@@ -78,7 +78,10 @@ def check_pass(
 def _check_against_base(
     case: Case, check: PassCheck, transform: Callable[[Any], Any], base: Callable[[Any], Any]
 ) -> None:
-    """Outside the engine, as under a plain `@given`: raise what `transform` fails with, unless `base` does too."""
+    """Raise what `transform` fails with, unless `base` does too.
+
+    This is for a plain `@given`, where no engine can run the base.
+    """
     __tracebackhide__ = True
 
     def attempt(version: Callable[[Any], Any]) -> tuple[Outcome | None, Exception | None]:

@@ -14,14 +14,14 @@ _SECONDS = 60
 
 
 class CompilerCopy:
-    """The interpreter is started when it is first needed."""
+    """Runs the compiler in another interpreter, which is started when it is first needed."""
 
     def __init__(self, original: Backend | None) -> None:
         self._original = original
 
     @cached_property
     def backend(self) -> Backend | None:
-        """None if there is no compiler, or it cannot run in another interpreter."""
+        """The copy, or None if there is no compiler or it cannot run in another interpreter."""
         if self._original is None:
             return None
         backend = registry.load_backend(self._original.name, self._original._setup)
@@ -32,7 +32,7 @@ class CompilerCopy:
         return backend
 
     def stand_in(self, case: Case) -> list[Array]:
-        """As a `Fallback` for the reference."""
+        """Run a node that the reference lacks. This is a `Fallback`."""
         if self.backend is None:
             raise Unevaluable("no compiler can stand in for the reference")
         return stand_in_for_reference(self.backend, case)

@@ -17,7 +17,7 @@ from ..remote.server import is_drivers_fault
 
 
 def _is_plumbing(filename: str) -> bool:
-    """pluggy lies between us and a user's hook."""
+    """Say whether a file is ours or pluggy's, which lies between us and a user's hook."""
     return is_ours(filename) or PurePath(filename).parent.name == "pluggy"
 
 

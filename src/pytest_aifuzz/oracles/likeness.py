@@ -18,6 +18,7 @@ _TELLING_WORDS = 5
 
 
 def arrays_alike(these: Sequence[Array], those: Sequence[Array], values: bool = True) -> bool:
+    """Say whether two lists of outputs have the same shapes and dtypes and, with `values`, nearly the same values."""
     if [(y.shape, y.dtype) for y in these] != [(y.shape, y.dtype) for y in those]:
         return False
     return not values or all(
@@ -27,12 +28,15 @@ def arrays_alike(these: Sequence[Array], those: Sequence[Array], values: bool = 
 
 
 def outputs_alike(failure: Failure, these: Sequence[Packed], those: Sequence[Packed]) -> bool:
-    """Whether two runs with this failure gave the same wrong outputs. In a wrong shape, the values mean nothing."""
+    """Say whether two runs with this failure gave the same wrong outputs. In a wrong shape, the values mean nothing."""
     return arrays_alike([*map(unpack, these)], [*map(unpack, those)], values=failure.message != WRONG_SHAPE)
 
 
 def symptoms_alike(one: Failure, other: Failure) -> bool:
-    """Unlike `Failure.symptom`, this leaves out the stack, which moves with any edit of the code."""
+    """Say whether two failures show in the same way.
+
+    Unlike `Failure.symptom`, this leaves out the stack, which moves with any edit of the code.
+    """
     pipelines = {failure.site.pipeline and failure.site.pipeline.name for failure in (one, other)}
     if one.verdict is not other.verdict or len(pipelines) > 1:
         return False
@@ -44,7 +48,7 @@ def symptoms_alike(one: Failure, other: Failure) -> bool:
 
 
 def _same_error_rewrapped(one: Failure, other: Failure) -> bool:
-    """Whether one error's text holds all of the other's. Builds differ in the type that carries it, and when."""
+    """Say whether one error's text holds all of the other's. Builds differ in the type that carries it, and when."""
     shorter, longer = sorted(
         (normalise(failure.message.partition(": ")[2]) for failure in (one, other)), key=len
     )
@@ -52,7 +56,7 @@ def _same_error_rewrapped(one: Failure, other: Failure) -> bool:
 
 
 def fail_alike(one: Outcome, other: Outcome) -> bool:
-    """Whether both fail with the same symptom and, if that is a wrong result, the same outputs."""
+    """Say whether both fail with the same symptom and, if that is a wrong result, the same outputs."""
     if not (one.failure and other.failure and symptoms_alike(one.failure, other.failure)):
         return False
     if one.verdict is not Verdict.MISMATCH:

@@ -39,7 +39,7 @@ class DocumentedLimits:
         self._tolerance = tolerance
 
     def explaining(self, case: Case, outputs: Sequence[Array], failure: Failure) -> str:
-        """The limit that accounts for the failure, or "". Raises `Failed` for what is wrong even within a limit."""
+        """Return the limit that accounts for the failure, or "". Raises `Failed` for what is wrong even within a limit."""
         backend, site = self._backend, failure.site
         single = backend.narrows_float64 and any(y.dtype == "float64" for y in format_of(case).tensors(case))
         if single:
@@ -72,6 +72,7 @@ class DocumentedLimits:
         return ""
 
     def _follows_from_large_integers(self, case: Case, outputs: Sequence[Array], single: bool) -> bool:
+        """Say whether every wrong element depends on an integer beyond 32 bits."""
         format = format_of(case)
         if format.needs_export:  # Such a case is a single operator.
             return format.value_class(case) == BEYOND_32_BITS

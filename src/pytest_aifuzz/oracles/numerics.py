@@ -35,7 +35,7 @@ def _spell_alike(one: str, other: str, precision: float) -> bool:
 
 
 def _slack(dtype: np.dtype[np.generic]) -> float:
-    """The relative error that needs no explanation: 64 units in the last place, or 4 in half precision."""
+    """Return the relative error that needs no explanation: 64 units in the last place, or 4 in half precision."""
     return epsilon(dtype) * (64 if dtype.itemsize > 2 else 4)
 
 
@@ -55,6 +55,7 @@ class Bounds:
 
     @classmethod
     def tight(cls, expected: Array, tolerance: Tolerance | None = None, single: bool = False) -> Bounds:
+        """Return the bounds before any jitter: exact for integers, and within the tolerance for floats."""
         free = np.zeros(expected.shape, bool)
         if not is_float(expected.dtype):
             return cls(expected, expected, expected, free)
@@ -68,6 +69,7 @@ class Bounds:
         return cls(expected, value - margin, value + margin, free)
 
     def wrong(self, actual: Array) -> Array:
+        """Mark the elements that are outside the bounds."""
         if self.expected.dtype.kind == "O":
             differs = actual != self.expected
             if self.spelt:
@@ -113,7 +115,7 @@ class Bounds:
         return replace(self, low=np.asarray(low), high=np.asarray(high), free=np.asarray(self.free | free))
 
     def holds_closely(self) -> bool:
-        """Whether some element's bounds are nearer to each other than to zero, or allow only one value."""
+        """Say whether some element's bounds are nearer to each other than to zero, or allow only one value."""
         if not is_float(self.expected.dtype):
             return not self.free.all()
         with np.errstate(invalid="ignore"):
@@ -121,7 +123,7 @@ class Bounds:
         return not (self.free | loose).all()
 
     def tolerance(self) -> Array:
-        """The distance from the expected value that is allowed, with few digits."""
+        """Return for each element the distance from the expected value that is allowed, rounded up to few digits."""
         distance = np.zeros(self.expected.shape)
         if is_float(self.expected.dtype):
             with np.errstate(all="ignore"):
@@ -138,9 +140,11 @@ class Bounds:
         return np.where(distance > 1e38, np.inf, distance).astype(np.float32)
 
     def freed(self) -> Bounds:
+        """Return these bounds with every element undecided."""
         return replace(self, free=np.ones(self.expected.shape, bool))
 
     def within(self, latitude: Latitude) -> Bounds:
+        """Return these bounds with what the standard leaves open, and with the range that the operator can give."""
         return replace(
             self,
             free=self.free | latitude.open,
@@ -151,7 +155,7 @@ class Bounds:
 
 
 def close(expected: Array, actual: Array, tolerance: Tolerance) -> bool:
-    """The cheap comparison, which settles most cases."""
+    """Say whether an output is within the tight bounds. This cheap comparison settles most cases."""
     return expected.tobytes() == actual.tobytes() or not Bounds.tight(expected, tolerance).wrong(actual).any()
 
 

@@ -37,7 +37,7 @@ class _Difference(NamedTuple):
 
 
 def as_arrays(case: Case, outputs: Any) -> list[Array]:
-    """Accept a sequence, a mapping by output name, or one array."""
+    """Return a test's outputs as a list of arrays. They may be a sequence, a mapping by output name, or one array."""
     if outputs is None:
         raise UsageError("the outputs are None; pass a list of arrays, a dict by output name, or one array")
     if isinstance(outputs, Mapping):
@@ -48,7 +48,7 @@ def as_arrays(case: Case, outputs: Any) -> list[Array]:
 
 
 def tolerance_of(rtol: float | None, atol: float | None, run_options: RunOptions) -> Tolerance:
-    """What a call passes, or else what the options say."""
+    """Return the tolerance that a call passes, or else the one that the options give."""
     given = run_options.tolerance
     rtol, atol = (None if number is None else parse_tolerance(str(number)) for number in (rtol, atol))
     return Tolerance(given.rtol if rtol is None else rtol, given.atol if atol is None else atol)
@@ -62,7 +62,7 @@ def allowed(
     coarseness: float = 1.0,
     beyond: Callable[[Array], Array] | None = None,
 ) -> tuple[list[Bounds], str]:
-    """The bounds of every output, and the reason if some output is undefined."""
+    """Return the bounds of every output, and the reason if some output is undefined."""
     format = format_of(case)
     undefined = format.undefined(case)
     bounds = [Bounds.tight(y, tolerance, single) for y in case.expected]
@@ -163,6 +163,7 @@ def _note_excuses(
 
 
 def _saturated(expected: Array, actual: Array) -> bool:
+    """Say whether infinities have come out as the largest finite value."""
     if expected.dtype.kind != "f" or not np.isinf(expected).all():
         return False
     largest = [np.finfo(actual.dtype).max, np.finfo(np.float32).max]
@@ -170,13 +171,17 @@ def _saturated(expected: Array, actual: Array) -> bool:
 
 
 def _shape_is_certain(case: Case, index: int) -> bool:
-    """Operators such as `NonZero` turn a rounded value into an extent."""
+    """Say whether an output has the same shape under noise.
+
+    Operators such as `NonZero` turn a rounded value into an extent.
+    """
     format, shape = format_of(case), case.expected[index].shape
     runs = itertools.islice(format.jittered(case, 1.0), _SHAPE_RUNS)
     return not format.undefined(case).trap and all(run[index].shape == shape for run in runs if run)
 
 
 def _describe_elements(name: str, expected: Array, actual: Array, wrong: Array) -> str:
+    """Return how many elements are wrong and by how much, with the first few of them."""
     positions = np.flatnonzero(wrong)
     want, got = expected.ravel(), actual.ravel()
     summary = f"output {name}: {len(positions)} of {want.size} elements are wrong"

@@ -24,7 +24,7 @@ _CANNOT_RUN = "the result cannot be run"
 
 
 class PassCheck:
-    """The checks of `check_pass`, for one case and any version of one pass."""
+    """Makes the checks of `check_pass`, for one case and any version of one pass."""
 
     def __init__(
         self, case: Case, name: str, contract: str | None, tolerance: Tolerance, has_base: bool
@@ -41,6 +41,7 @@ class PassCheck:
         )
 
     def run(self, transform: Callable[[Any], Any], context: RunContext) -> None:
+        """Apply the pass to a copy of the program, and raise `Failed` unless the result is valid and keeps the promise."""
         __tracebackhide__ = True
         self._require_sound_case()
         program = copy_for_test(self._case).program
@@ -63,7 +64,7 @@ class PassCheck:
             self._count(context, changed)
 
     def _require_sound_case(self) -> None:
-        """A case that cannot be judged without the pass says nothing about the pass."""
+        """Raise unless the case can be judged without the pass, since otherwise it says nothing about the pass."""
         case = self._case
         if trap := self._format.undefined(case).trap:
             raise Unevaluable(trap)
@@ -75,6 +76,7 @@ class PassCheck:
             raise UsageError(f"the case is not a valid program even before the pass: {error}") from error
 
     def _count(self, context: RunContext, changed: bool) -> None:
+        """Record for the summary that the pass has run, and whether it changed the program."""
         seen = context.observations.own_passes
         if not self._format.needs_export:
             seen[self._name] = seen.get(self._name, False) or changed
@@ -109,12 +111,12 @@ class PassCheck:
         return True
 
     def _require_defined(self, after: Case) -> None:
-        """A result that may trap is wrong, even if the reference happens to give the right values for it."""
+        """Raise `Failed` for a result that may trap, even if the reference happens to give the right values for it."""
         if trap := self._format.new_trap(self._case, after):
             raise self._broken("the result has undefined behaviour", Unevaluable(trap))
 
     def _on_runtime(self, after: Case, problem: Unevaluable) -> list[Array]:
-        """The outputs of a result that the reference cannot run."""
+        """Return the outputs of a result that the reference cannot run, from the format's runtime."""
         if not self._format.runtime:
             raise self._broken(_CANNOT_RUN, problem) from problem
         backend = _runtime(self._format.runtime)
@@ -133,6 +135,7 @@ class PassCheck:
                 raise self._broken(_CANNOT_RUN, error) from error
 
     def _gets_the_case_right(self, runner: PipelineRunner) -> bool:
+        """Say whether the runtime is right on the case before the pass, so that it can be trusted after it."""
         try:
             outputs = runner.run_unoptimised(self._case)
             compare(self._case, outputs, FailureSite(), self._tolerance, runner.context)

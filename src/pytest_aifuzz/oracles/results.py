@@ -12,6 +12,8 @@ from ..core.case import Array, Case, copy_for_test
 
 
 class Result(NamedTuple):
+    """The outputs that the code under test gave for a case."""
+
     #: As the code under test got it, which may be exported, or without its unsupported nodes.
     case: Case
     outputs: list[Array]
@@ -22,6 +24,7 @@ _GATHERED: ContextVar[list[Result] | None] = ContextVar("aifuzz_results", defaul
 
 @contextmanager
 def gathered() -> Iterator[list[Result]]:
+    """Collect the results that are noted within the block."""
     results: list[Result] = []
     token = _GATHERED.set(results)
     try:
@@ -31,6 +34,6 @@ def gathered() -> Iterator[list[Result]]:
 
 
 def note(case: Case, outputs: Sequence[Array]) -> None:
-    """It keeps copies, since the test body may go on to edit both."""
+    """Keep a copy of a result if results are being gathered. The test body may go on to edit the originals."""
     if (results := _GATHERED.get()) is not None:
         results.append(Result(copy_for_test(case), deepcopy(list(outputs))))

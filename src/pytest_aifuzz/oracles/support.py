@@ -19,7 +19,10 @@ _WORTH_LOOKING_SECONDS = 0.005
 
 
 class Support:
-    """Cutting nodes out after the draw leaves each case the same for every compiler and every worker."""
+    """Cuts out of a case the nodes that one compiler declines.
+
+    That is done after the draw, so that each case is the same for every compiler and every worker.
+    """
 
     def __init__(self) -> None:
         self._refusal_seconds = 0.0
@@ -54,6 +57,7 @@ class Support:
         return case, outputs
 
     def _without_declined(self, case: Case, seen: Observations) -> Case | None:
+        """Return the case without the kinds of node that are known to be declined, or None if it has none or only those."""
         format = format_of(case)
         if not self._declined_ops.isdisjoint(format.ops(case)):
             with suppress(Unevaluable):

@@ -51,7 +51,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
-    """Collecting a stored script would run it, and it may have come from another machine."""
+    """Keep pytest from collecting a stored script. That would run it, and it may have come from another machine."""
     return is_stored_code(collection_path) or None
 
 
@@ -69,6 +69,7 @@ def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str
 
 
 def _activate(config: pytest.Config, collecting: bool) -> None:
+    """Load the rest of the plugin."""
     from ..core.messages import printable
     from .activation import activate
 

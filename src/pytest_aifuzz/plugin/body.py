@@ -1,4 +1,4 @@
-"""A test function as the engine calls it."""
+"""Turns a test function into the body that the engine calls for each case."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ _CAPTURING = {"capsys", "capsysbinary", "capfd", "capfdbinary", "capteesys"}
 
 
 def _oracles(item: pytest.Function) -> HookCaller:
-    """The built-in suite lies outside the user's project, so it gets the conftests of the working directory."""
+    """Return the user's oracle hooks for an item.
+
+    The built-in suite lies outside the user's project, so it gets the conftests of the working directory.
+    """
     if item.module.__name__ != SUITE:
         return item.ihook.pytest_aifuzz_oracle
     plugins, here = item.config.pluginmanager, item.config.invocation_params.dir
@@ -57,7 +60,7 @@ def _consult(oracles: Callable[..., object], case: Case, compiler: object, resul
 
 @contextmanager
 def intercepted(item: pytest.Function, run: Callable[[Body], None]) -> Iterator[None]:
-    """While this is open, pytest's one call of the test function goes to `run`, with the fixtures bound."""
+    """Send pytest's one call of the test function to `run`, as a body with its fixtures bound."""
     from ..oracles import results
 
     function, oracles = item.obj, _oracles(item)

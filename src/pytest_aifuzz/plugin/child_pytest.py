@@ -1,4 +1,7 @@
-"""A second pytest that collects one file, and for item after item sets up its fixtures and takes cases for the first."""
+"""Runs a second pytest where the first cannot fork safely.
+
+It collects one file, sets up an item's fixtures, and takes cases for the first.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +43,8 @@ _OVERRIDES = {
 
 
 class ChildConfig(msgspec.Struct):
+    """What the child pytest is told through its environment."""
+
     run_config: RunConfig
     path: str
     directory: str
@@ -49,6 +54,7 @@ _KEY = pytest.StashKey[ChildConfig]()
 
 
 def command(item: pytest.Function, test: str, run_config: RunConfig, directory: Path) -> Command:
+    """Return the command that starts a child pytest for this item."""
     from ..isolation.fork_server import Command
 
     path = SUITE if item.module.__name__ == SUITE else str(item.path)
@@ -63,7 +69,7 @@ def command(item: pytest.Function, test: str, run_config: RunConfig, directory: 
 
 
 def prepare(config: pytest.Config) -> None:
-    """Runs before any plugin reads the options."""
+    """Override the child's options, before any plugin reads them."""
     if text := os.environ.pop(CHILD_CONFIG, None):
         config.stash[_KEY] = given = msgspec.json.decode(text, type=ChildConfig)
         from ..isolation.fork_server import scratch
@@ -75,10 +81,13 @@ def prepare(config: pytest.Config) -> None:
 
 
 def child_config(config: pytest.Config) -> ChildConfig | None:
+    """Return this process's configuration as a child pytest, or None if it is not one."""
     return config.stash.get(_KEY, None)
 
 
 class ChildPytest:
+    """The hooks that make a pytest serve its parent in place of running tests."""
+
     def __init__(self) -> None:
         self._reached = False
 

@@ -23,6 +23,8 @@ USAGE = "aifuzz: "
 
 
 class Collection:
+    """The hooks that turn a marked function into items: replays of its saved findings, and a shard for each worker."""
+
     def __init__(self, options: Options, run_config: RunConfig, misuse: Callable[[str], object]) -> None:
         """`misuse` is told of a usage error that only the whole collection shows."""
         self._misuse = misuse
@@ -57,6 +59,7 @@ class Collection:
         pytest.fail(printable(problem), pytrace=False)
 
     def _all_params(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> Iterator[ItemParams]:
+        """Check a fuzz test, and yield the parameters of all its items."""
         from hypothesis.strategies import SearchStrategy
 
         from ..results.findings.store import check_writable
@@ -90,7 +93,9 @@ class Collection:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
-        """Parameters multiply, but a finding belongs to one combination of them."""
+        """Drop the replays that do not belong to their item, since a finding is for one combination of a test's
+        parameters.
+        """
         made = yield
         return [item for item in made if _belongs(item)] if isinstance(made, list) else made
 
@@ -111,7 +116,9 @@ class Collection:
                     item.add_marker(pytest.mark.timeout(0))
 
     def _require_a_fuzz_test(self, config: pytest.Config, all_params: list[ItemParams]) -> None:
-        """Filters that leave nothing to fuzz would make a run green that has tested nothing."""
+        """Report a usage error if the filters leave nothing to fuzz, since the run would be green without testing
+        anything.
+        """
         options = self._options
         filters = {
             "stage": options.stages,
@@ -140,7 +147,7 @@ class Collection:
         return params is None or not (params.filtered_out or params.elsewhere)
 
     def _sort_key(self, item: pytest.Item) -> int:
-        """Replays come first. In a long run fuzzing comes last, so that no other test eats its time."""
+        """Put replays first. In a long run fuzzing comes last, so that no other test eats its time."""
         params = params_of(item)
         if params is None:
             return 0

@@ -15,8 +15,11 @@ _HOOKS = ("pytest_aifuzz_patterns", "pytest_aifuzz_seeds")
 
 
 class CustomPrograms:
-    """Options are checked before collection, and every process must see the same passes. So the hooks hold for
-    the whole run, and cannot come from a file that only collection finds."""
+    """Connects the stages to the user's hooks, and refuses a hook that is found too late.
+
+    Options are checked before collection, and every process must see the same passes, so the hooks cannot come from a
+    file that only collection finds.
+    """
 
     def __init__(self, config: pytest.Config, collecting: bool) -> None:
         self._config = config
@@ -39,6 +42,7 @@ class CustomPrograms:
         self._collecting = True
 
     def _supply(self) -> None:
+        """Let the stages ask the hooks, until the run ends."""
         from ..stages import custom
 
         before = custom.supply(self._ask)
@@ -48,6 +52,7 @@ class CustomPrograms:
             custom.supply(before)
 
     def _ask(self, kind: str, format: str) -> list[object]:
+        """Return all that the hooks give for a format, or raise `UsageError` with the place of their error."""
         name = f"pytest_aifuzz_{kind}"
         try:
             entries: list[object] = []

@@ -84,7 +84,7 @@ def declare(parser: pytest.Parser) -> None:
 
 
 def in_use(config: pytest.Config) -> bool:
-    """Whether an option, or a file at its usual place, shows that this project fuzzes."""
+    """Say whether an option, or a file at its usual place, shows that this project fuzzes."""
     for name in (f"aifuzz_{name}" for name in (*_SINGLE, *_FILTERS, *_SETUPS, "record", "known")):
         try:
             if config.getoption(name) not in (None, False) or config.getini(name):

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class Execution:
+    """The hooks that hand each fuzz item to the engine, and hold what the items of one process share."""
+
     def __init__(self, options: Options, run_config: RunConfig, link: Link) -> None:
         self.options = options
         self.run_config = run_config
@@ -52,7 +54,7 @@ class Execution:
         self.link.ask(Notice(text, warning))
 
     def listen(self) -> None:
-        """Until collection ends."""
+        """Send notices to the controller until collection ends."""
         self._listening.enter_context(notices.heard_by(self._notify))
 
     @pytest.hookimpl(tryfirst=True)

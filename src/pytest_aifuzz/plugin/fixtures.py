@@ -16,7 +16,7 @@ BACKEND: pytest.StashKey[Backend] = pytest.StashKey()
 
 
 class _Placeholder:
-    """The test body gets real cases instead."""
+    """The value of the `case` fixture outside the test body, which gets real cases instead."""
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
@@ -28,6 +28,7 @@ class _Placeholder:
 
 
 def _params(request: pytest.FixtureRequest) -> ItemParams:
+    """Return the parameters of the fuzz item that asks for a fixture, or fail an unmarked test."""
     from .item_params import params_of
 
     if params := params_of(request.node):
@@ -73,7 +74,10 @@ def compiler(request: pytest.FixtureRequest) -> Iterator[Compiler]:
 
 
 def uses_compiler(metafunc: pytest.Metafunc) -> bool:
-    """A compiler's own suite may well have another fixture of that name, which then hides ours."""
+    """Say whether a test takes our `compiler` fixture.
+
+    A compiler's own suite may well have another fixture of that name, which then hides ours.
+    """
     for definition in reversed(metafunc._arg2fixturedefs.get("compiler", ())):
         if definition.func.__module__ == __name__:
             return True

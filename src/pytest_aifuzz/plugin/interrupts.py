@@ -10,7 +10,7 @@ import sys
 
 
 class LostInterrupts:
-    """While it is entered, it notes an interrupt that Python drops."""
+    """A context that notes an interrupt which Python drops, so that it can be raised again."""
 
     _lost = False
 
@@ -28,6 +28,7 @@ class LostInterrupts:
             self._previous(unraisable)
 
     def deliver(self) -> None:
+        """Raise the interrupt that was dropped, if one was."""
         if self._lost:
             self._lost = False
             raise KeyboardInterrupt

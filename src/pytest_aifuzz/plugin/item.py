@@ -1,4 +1,4 @@
-"""One fuzz item, from its share of the budget to its pytest outcome."""
+"""Runs one fuzz item on the engine, and turns what it found into the item's pytest outcome."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ _PLAN = pytest.StashKey[list[tuple[pytest.Item, ItemParams, str]]]()
 
 
 def run_item(execution: Execution, item: pytest.Function, params: ItemParams, body: Body) -> None:
+    """Fuzz or replay, and then pass, fail or skip the item."""
     __tracebackhide__ = True
     run = _Item(execution, item, params)
     try:
@@ -64,6 +65,7 @@ def run_item(execution: Execution, item: pytest.Function, params: ItemParams, bo
 
 
 def _nothing_judged(progress: Progress, reply: Reply, excusable: bool) -> None:
+    """Skip an item that has judged no case, or fail it if none of its test's shards has."""
     __tracebackhide__ = True
     outcomes, reasons = progress.tally.outcomes, progress.reasons
     if Verdict.XFAILED in outcomes:
@@ -77,6 +79,8 @@ def _nothing_judged(progress: Progress, reply: Reply, excusable: bool) -> None:
 
 
 class _Item:
+    """Translates one item's parameters and the options into the engine's settings."""
+
     def __init__(self, execution: Execution, item: pytest.Function, params: ItemParams) -> None:
         self._execution = execution
         self._options = execution.options
@@ -91,6 +95,7 @@ class _Item:
         self._limits = Limits(self._options.timeout or usual, self._options.memory)
 
     def execute(self, body: Body) -> tuple[Progress, Reply]:
+        """Run the engine, and tell the controller that the item has ended."""
         params, start = self._params, time.monotonic()
         time_slice = self._slice()
         with self._interrupts, self._engine(body) as engine:
@@ -110,7 +115,10 @@ class _Item:
         )
 
     def _issues(self) -> list[Issue]:
-        """The published bugs are not in the run's configuration: only a test of their compiler pays for reading them."""
+        """Return the known issues in force.
+
+        The published ones are read here, so that only tests of their compiler pay for that.
+        """
         own, opted_in = self._run_config.issues, self._options.known.published
         if self._backend and shipped_bugs.are_needed(own, opted_in):
             return shipped_bugs.in_force(own, shipped_bugs.recognisable(self._backend.name), opted_in)
@@ -161,7 +169,7 @@ class _Item:
         return reply.go_on
 
     def _plan(self) -> list[tuple[pytest.Item, ItemParams, str]]:
-        """The shards that are selected and can run, each with its test."""
+        """Return the shards that are selected and can run, each with its test."""
         session = self._item.session
         if _PLAN not in session.stash:
             plan: list[tuple[pytest.Item, ItemParams, str]] = [
@@ -174,6 +182,7 @@ class _Item:
         return session.stash[_PLAN]
 
     def _slice(self) -> TimeSlice:
+        """Tell the controller that the item begins, and return its share of the time that is left."""
         left = self._link.ask(Begin(self._test, replay=self._params.replay is not None)).seconds_left
         if left is None or self._params.replay:
             return TimeSlice()
@@ -185,6 +194,7 @@ class _Item:
         return self._execution.budget.slice(deadline - now, len(mine) - place, now)
 
     def _runner(self, body: Body) -> InProcess | Isolated:
+        """Return a new runner of the test body, as `--aifuzz-isolation` asks."""
         config, isolation = self._item.config, self._options.isolation
         if isolation == "none":
             return InProcess(job(self._item, body))
@@ -202,7 +212,7 @@ class _Item:
         )
 
     def _arguments(self) -> tuple[str, ...]:
-        """What makes pytest collect the test, when it is started in the rootdir."""
+        """Return the arguments that make pytest collect the test, when it is started in the rootdir."""
         item = self._item
         if item.module.__name__ == SUITE:
             return ("--pyargs", SUITE)
@@ -210,6 +220,7 @@ class _Item:
         return (f"{path}::{function_of(item).partition('::')[2]}", "--rootdir=.")
 
     def _commands(self, stored: Stored) -> list[str]:
+        """Return the commands that replay a finding, as they are typed on the controller's machine."""
         config, arguments, home = self._item.config, self._arguments(), self._run_config.home
         if not stored.path:
             return [f"not saved: cannot write to {home.directory}"]
@@ -229,6 +240,7 @@ class _Item:
         ]
 
     def failure(self, progress: Progress, reply: Reply) -> FuzzFailure:
+        """Return the item's failure, with each finding in full unless another item has shown it."""
         full, brief = [], []
         for id, (stored, case) in progress.new_findings.items():
             if id in reply.shown:

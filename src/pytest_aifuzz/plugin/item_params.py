@@ -56,25 +56,27 @@ class ItemParams:
 
 
 def params_of(item: pytest.Item) -> ItemParams | None:
+    """Return the parameters of a fuzz item, or None for an ordinary test."""
     params = item.callspec.params.get("case") if hasattr(item, "callspec") else None
     return params if isinstance(params, ItemParams) else None
 
 
 def shard_in(nodeid: str) -> int | None:
+    """Return the shard's number in a node id, or None if it is not that of a shard."""
     return int(match[1]) if (match := _SHARD.search(nodeid)) else None
 
 
 def renamed(text: str, params: ItemParams, new: str) -> str:
-    """An item's name or node id, with `new` in place of its slot's id."""
+    """Return an item's name or node id, with `new` in place of the id of its parameters."""
     return new.join(text.rsplit(params.id, 1))
 
 
 def function_of(node: Any) -> str:
-    """The node id of a test function. The built-in suite's would depend on where it is installed."""
+    """Return the node id of a test function. For the built-in suite it is the same wherever that is installed."""
     parent = SUITE if node.module.__name__ == SUITE else node.parent.nodeid
     return f"{parent}::{node.originalname}"
 
 
 def test_of(item: pytest.Function, params: ItemParams) -> str:
-    """What all the shards and replays of one test have in common."""
+    """Return the id that all the shards and replays of one test have in common."""
     return function_of(item) + renamed(item.name, params, params.name).removeprefix(item.originalname)

@@ -31,6 +31,8 @@ ISOLATIONS = ("auto", "fresh", "none")
 
 @dataclass(frozen=True)
 class Options:
+    """The plugin's options, from the command line and the ini file, parsed and checked."""
+
     budget: float | None
     examples: int | None
     seed: int | None
@@ -66,6 +68,8 @@ OPTIONS = pytest.StashKey[Options]()
 
 
 class _Reader:
+    """Reads one option at a time. The command line wins over the ini file, and an error names where the value came from."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
 
@@ -76,6 +80,7 @@ class _Reader:
             raise pytest.UsageError(f"{error}; put it in quotes") from None
 
     def value(self, name: str, parse: Callable[[str], T]) -> T | None:
+        """Return the parsed value of an option, or None if it is not set."""
         text = self._config.getoption(f"aifuzz_{name}")
         origin = f"--aifuzz-{name}"
         if text is None:
@@ -91,13 +96,18 @@ class _Reader:
         return self.value(name, lambda text: choose_all(kind, parse_names(text), valid())) or ()
 
     def path(self, name: str) -> Path | None:
-        """Relative to the working directory on the command line, and to the rootdir in an ini file."""
+        """Return a path, which is relative to the working directory on the command line, and to the rootdir in an ini
+        file.
+        """
         typed = self._config.getoption(f"aifuzz_{name}") is not None
         base = self._config.invocation_params.dir if typed else self._config.rootpath
         return self.value(name, lambda text: Path(os.path.abspath(base / os.path.expanduser(text))))
 
     def known(self) -> Choice:
-        """Files on the command line replace those of the ini file. Either can add the published bugs."""
+        """Return the choice of known issues.
+
+        Files on the command line replace those of the ini file. Either can add the published bugs.
+        """
         config = self._config
         usual = Choice.of(map(str, self._ini("known")), config.rootpath, config.rootpath)
         typed = Choice.of(
@@ -119,7 +129,7 @@ def _generators(stages: Collection[str], formats: Collection[str], directory: Pa
 
 
 def _operators(text: str, generators: Callable[[], Iterator[Generator]]) -> tuple[str, ...]:
-    """As they were typed, because a name can mean another operator in each format."""
+    """Check the operators, and return them as they were typed, since a name can mean another operator in each format."""
     for name in parse_names(text):
         if not any(generator.match(name) for generator in generators()):
             choose("operator", name, {op for generator in generators() for op in generator.ops})
@@ -127,7 +137,10 @@ def _operators(text: str, generators: Callable[[], Iterator[Generator]]) -> tupl
 
 
 def _setups(config: pytest.Config, in_charge: bool) -> dict[str, Setup]:
-    """The command line adds to the ini file, and wins where both set the same thing."""
+    """Return how the user has set up each compiler.
+
+    The command line adds to the ini file, and wins where both set the same thing.
+    """
     setups: dict[str, Setup] = {}
     try:
         for get, base in ((config.getini, config.rootpath), (config.getoption, config.invocation_params.dir)):
@@ -169,7 +182,10 @@ def _installed(text: str, setups: dict[str, Setup]) -> tuple[str, ...]:
 
 
 def read(config: pytest.Config, directory: Path | None) -> Options:
-    """A process that works for another is given its `directory`."""
+    """Read all options, or raise `pytest.UsageError`.
+
+    A process that works for another is given its `directory`.
+    """
     get = _Reader(config)
     setups = _setups(config, in_charge=directory is None)
     isolation = get.value("isolation", lambda text: choose("mode", text, ISOLATIONS)) or "auto"

@@ -13,7 +13,7 @@ _ATTRIBUTE = "aifuzz_ended"
 
 
 class FuzzFailure(AssertionError):
-    """Its text is the whole report: a traceback through the engine would tell nothing."""
+    """The failure of a fuzz item. Its text is the whole report, since a traceback through the engine would tell nothing."""
 
     def __init__(self, headline: str, details: str = "", errors: bool = True) -> None:
         super().__init__(printable(headline))
@@ -46,5 +46,5 @@ def annotate(report: pytest.TestReport, error: BaseException | None) -> None:
 
 
 def ending_of(report: pytest.TestReport) -> Ended | None:
-    """None for the report of an ordinary test."""
+    """Return how a phase of a fuzz item ended, or None for the report of an ordinary test."""
     return Ended(word) if (word := getattr(report, _ATTRIBUTE, None)) else None

@@ -17,6 +17,7 @@ from .options import Options
 
 
 def preload(all_params: Iterable[ItemParams], options: Options) -> None:
+    """Import the formats and compilers of these items. Errors are left for the items to report."""
     for name, kind in dict.fromkeys((params.compiler, params.format) for params in all_params):
         with suppress(UsageError, HarnessError):  # The item says so.
             format = load_format(kind)

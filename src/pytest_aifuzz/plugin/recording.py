@@ -19,7 +19,10 @@ _OUTPUT = "aifuzz_records"
 
 
 class Recording:
-    """Each process records for itself, and xdist's workers hand their records to the controller."""
+    """The hooks of `--aifuzz-record`.
+
+    Each process records for itself, and xdist's workers hand their records to the controller.
+    """
 
     def __init__(self, config: pytest.Config, directory: Path) -> None:
         from ..results.findings.store import check_writable

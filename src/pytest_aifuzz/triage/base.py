@@ -28,6 +28,8 @@ _CONFIRMATIONS = 3
 
 
 class BaseResult(Enum):
+    """What the base does with a case that the change fails."""
+
     #: The base fails in the same way.
     OLD = "old"
     #: The base gets the case right.
@@ -37,6 +39,8 @@ class BaseResult(Enum):
 
 
 class BaseComparison:
+    """Runs failing cases on the base, to tell regressions from old bugs."""
+
     def __init__(
         self, target: FuzzTarget, change: Runner, new_runner: Callable[[], Runner] | None = None
     ) -> None:
@@ -54,15 +58,20 @@ class BaseComparison:
         return self._new_runner() if self._of_compiler and self._new_runner else self._change
 
     def applies(self, outcome: Outcome) -> bool:
+        """Say whether there is a base for whatever gave this outcome."""
         in_pass = outcome.failure.site.has_base if outcome.failure else outcome.observations.has_base
         return self._of_compiler or in_pass
 
     def _run(self, case: Case, run_options: RunOptions, build: Build = Build.BASE) -> Outcome:
-        """A base that is ended from outside is run once more, since its failure would excuse the change's."""
+        """Run a case on the base.
+
+        A base that is ended from outside is run once more, since its failure would excuse the change's.
+        """
         outcome = self._run_once(case, run_options, build)
         return self._run_once(case, run_options, build) if outcome.signal_was_sent else outcome
 
     def _run_once(self, case: Case, run_options: RunOptions, build: Build) -> Outcome:
+        """Run a case on one build, after a trivial one if that build's interpreter has yet to start."""
         runner = self._runner
         runner.cutoff = self._change.cutoff
         if self._of_compiler and build not in self._started:
@@ -86,7 +95,7 @@ class BaseComparison:
         self._started.clear()
 
     def base_result(self, case: Case, outcome: Outcome, run_options: RunOptions) -> BaseResult:
-        """How the base compares on a case that the change has failed with `outcome`."""
+        """Say what the base does with a case that the change has failed with `outcome`."""
         assert outcome.failure
         if not self.applies(outcome):
             return BaseResult.OPEN
@@ -111,7 +120,7 @@ class BaseComparison:
     def _only_seems_different(
         self, case: Case, run_options: RunOptions, ours: Outcome, theirs: Outcome
     ) -> bool:
-        """Whether two failures differ because of how the builds are run, or because they differ on every run."""
+        """Say whether two failures differ because of how the builds are run, or because they differ on every run."""
         assert ours.failure
         assert theirs.failure
         # A program that needs a library reaches another interpreter as a script, which reports errors differently.
@@ -132,7 +141,7 @@ class BaseComparison:
         return not fail_alike(theirs, self._run(case, run_options))
 
     def guard(self, investigation: Investigation) -> None:
-        """Keep the study to cases that are not old, and to regressions once it has met one."""
+        """Keep an investigation to cases that are not old, and to regressions once it has met one."""
 
         def admits(case: Case, outcome: Outcome) -> bool:
             base_result = self.base_result(case, outcome, investigation.run_options)
@@ -143,7 +152,7 @@ class BaseComparison:
         investigation.admits = admits
 
     def confirmed_result(self, investigation: Investigation) -> BaseResult:
-        """The standing of the study's case over several runs of a new process."""
+        """Say what the base does with an investigation's case over several runs in a new process."""
         self._restart()
         results = set()
         for _ in range(FLAKY_TRIES if investigation.flaky else _CONFIRMATIONS):
@@ -156,7 +165,7 @@ class BaseComparison:
         return results.pop()
 
     def newly_declined(self, case: Case, outcome: Outcome, run_options: RunOptions) -> Iterator[Case]:
-        """The case, or each of its nodes, that the change has declined and the base gets right."""
+        """Yield the case, or each of its nodes, that the change has declined and the base gets right."""
         keys = set(outcome.observations.declined)
         if (
             outcome.failure
@@ -171,6 +180,7 @@ class BaseComparison:
                 yield part
 
     def _nodes_of(self, case: Case, keys: set[str]) -> list[Case]:
+        """Return one node of the case, by itself, for each of these support keys."""
         format = format_of(case)
         with suppress(Unevaluable):
             places = (
@@ -183,5 +193,8 @@ class BaseComparison:
 
 
 def _as_saved(case: Case) -> Case:
-    """The case without outputs on record. If only those could judge it, no finding could show that the base is right."""
+    """Return the case without its outputs on record.
+
+    If only those could judge it, no saved finding could show that the base is right.
+    """
     return Case(definition(case), case.inputs, origin=case.origin, format=case.format)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 
 def guilty(passes: Sequence[str], cured_without: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
-    """A minimal set of `passes` to disable, given that disabling them all is a cure.
+    """Return a minimal set of `passes` to disable, given that disabling them all makes the failure go.
 
     Disabling a pass that only prepares the ground is a cure too, so later passes are suspected first.
     """

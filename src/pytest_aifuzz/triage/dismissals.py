@@ -1,4 +1,4 @@
-"""Every reason for which a failure does not become a finding."""
+"""Lists every reason for which a failure does not become a finding. Nothing else overturns a verdict."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 
 
 class Dismissal(Enum):
-    """Each has the verdict that the case gets instead, and a template for the reason."""
+    """A reason for dropping a failure, with the verdict that the case gets instead and a template for the text."""
 
     FULL_DISK = Verdict.ERROR, "a disk is full ({cause}): {message}"
     EXPORTER = Verdict.EXPORT_FAILED, "{cause} itself: {message}"
@@ -51,6 +51,7 @@ class Dismissal(Enum):
     OUT_OF_TIME = Verdict.INTERRUPTED, "the budget ended before a failure was identified"
 
     def outcome(self, message: str = "", cause: str = "") -> Outcome:
+        """Return the outcome that takes the failure's place."""
         verdict, template = self.value
         return Outcome(verdict, reason=template.format(message=message, cause=cause))
 
@@ -91,7 +92,7 @@ def drop_if_undefined(case: Case, outcome: Outcome) -> Outcome:
 
 
 def needs_the_memory(case: Case, failure: Failure, limits: Limits) -> bool:
-    """Whether a program that ran out of memory is simply too large for the limit."""
+    """Say whether a program that ran out of memory is simply too large for the limit."""
     with suppress(Unevaluable):
         if failure.verdict is Verdict.MEMORY:
             return 2 * sum(x.nbytes for x in format_of(case).tensors(case)) >= limits.memory

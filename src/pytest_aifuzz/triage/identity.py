@@ -33,7 +33,7 @@ class Bug(NamedTuple):
 
     @classmethod
     def of(cls, finding: Finding) -> Bug | None:
-        """None if no experiments are on record."""
+        """Return what is known about a finding, or None if no experiments are on record."""
         if finding.trigger is None:
             return None
         return cls(
@@ -42,6 +42,7 @@ class Bug(NamedTuple):
 
     @property
     def is_value_class(self) -> bool:
+        """Whether its label is a class of values, such as large integers, and not a place in the code."""
         return self.signature.key in VALUE_CLASSES
 
     @property
@@ -50,7 +51,7 @@ class Bug(NamedTuple):
         return self.is_value_class and any(ANY_OPERATOR in group for group in self.trigger.operators)
 
     def spares(self, dtypes: Iterable[str]) -> bool:
-        """Whether its case is right with one of these dtypes. For a widespread weakness, one case proves too little."""
+        """Say whether its case is right with one of these dtypes. For a widespread weakness, one case proves too little."""
         return not self.is_widespread and not set(dtypes).isdisjoint(self.trigger.spared)
 
     @property
@@ -65,7 +66,7 @@ class Bug(NamedTuple):
 
     @property
     def folding_needs(self) -> list[Need]:
-        """If it is a bug of a pass that folds constants, the needs that are not about its operator.
+        """The needs that are not about its operator, if it is a bug of a pass that folds constants.
 
         Folding treats all operators alike, so such a bug shows in many of them, and in a way of its own in each.
         """
@@ -77,7 +78,7 @@ class Bug(NamedTuple):
 
     @property
     def nomination(self) -> Signature:
-        """Two bugs are compared only if they have this in common. It is the label without its operators."""
+        """The label without its operators. Two bugs are compared only if they have this in common."""
         if self.folding_needs:
             blame = self.signature.blame if self.failure.site.compiler else ()
             return Signature(self.signature.subject, Verdict.MISMATCH, properties.ONLY_CONSTANTS, blame)
@@ -96,12 +97,12 @@ class Bug(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The label's key without single letters. One in a failed check is masked only if a tensor has that name."""
+        """The label's key with single letters masked, since a failed check may quote a tensor of such a name."""
         return re.sub(r"\b[A-Za-z]\b", "_", self.signature.key)
 
     @property
     def needs(self) -> list[Need]:
-        """Those that a sighting must share."""
+        """The needs that a sighting must share to be this bug."""
         if self.folding_needs:
             return self.folding_needs
         if self.is_value_class:
@@ -115,10 +116,11 @@ class Bug(NamedTuple):
 
     @property
     def rare_needs(self) -> list[Need]:
+        """The needs that few cases meet, and that therefore say much about the bug."""
         return [need for need in self.trigger.needs if not need.common]
 
     def takes(self, need: Need, value: str) -> bool:
-        """Whether a property of the need's name meets it with this value."""
+        """Say whether a property of the need's name meets it with this value."""
         if need.name != properties.DTYPE:
             return not need.values or value in need.values
         # Not every dtype can be tried, since the operators or the values may not allow it.
@@ -127,7 +129,10 @@ class Bug(NamedTuple):
 
 
 def locates(signature: Signature, failure: Failure) -> bool:
-    """An error has a place. An assertion about outputs, or a check on a pass's result, fails for any bug."""
+    """Say whether a label names the place in the code that failed.
+
+    An error does, but an assertion about outputs, or a check on a pass's result, fails alike for any bug.
+    """
     if not failure.key or signature.key != failure.key[: len(signature.key)] or not signature.key:
         return False
     if failure.key == SATURATED:
@@ -136,7 +141,7 @@ def locates(signature: Signature, failure: Failure) -> bool:
 
 
 def same_bug(earlier: Bug, later: Bug) -> bool:
-    """Whether `later` needs all that `earlier` does, and nothing else that would make it a bug of its own.
+    """Say whether `later` needs all that `earlier` does, and nothing else that would make it a bug of its own.
 
     The caller must see to it that the earlier case still fails.
     """
@@ -174,12 +179,16 @@ def _names(needs: Iterable[Need]) -> set[str]:
 
 
 def _is_shared(earlier: Bug, need: Need, later: Bug) -> bool:
+    """Say whether the later bug has a need that meets this one of the earlier bug."""
     theirs = [other for other in later.trigger.needs if other.name == need.name]
     return any(earlier.takes(need, other.values[0] if other.values else "") for other in theirs)
 
 
 def shows_alike(one: Failure, other: Failure | None) -> bool:
-    """Unlike the symptom, this tells a wrong shape from a wrong dtype and from wrong values."""
+    """Say whether two failures look the same.
+
+    Unlike the symptom, this tells a wrong shape from a wrong dtype and from wrong values.
+    """
     if other is None or one.verdict is not other.verdict:
         return False
     # The message of a hang or a blow-up only gives the limit.
@@ -192,7 +201,7 @@ def _own_operators(bug: Bug) -> set[str]:
 
 
 def _operators_fit(earlier: Bug, later: Bug) -> bool:
-    """Whether each of the earlier operators has a counterpart among the later ones, and the other way round."""
+    """Say whether each of the earlier operators has a counterpart among the later ones, and the other way round."""
     present = _own_operators(later) or {PLACEHOLDER}
     groups = [group for group in earlier.trigger.operators if group[0] != PLACEHOLDER or len(group) > 1]
     unspared = present.difference(earlier.trigger.spared)
@@ -203,7 +212,7 @@ def _operators_fit(earlier: Bug, later: Bug) -> bool:
 
 
 def new_id(bug: Bug, case_digest: str, taken: Collection[str]) -> str:
-    """An id that depends on the label and the trigger, and on more only if another bug has those too."""
+    """Return an id that depends on the label and the trigger, and on more only if another bug has those too."""
 
     def spelt(needs: Iterable[Need]) -> list[tuple[str, list[str]]]:
         return sorted((need.name, sorted(need.values)) for need in needs)

@@ -1,4 +1,4 @@
-"""One failure, and the ways of running it again that the steps of triage are made of."""
+"""Holds one failure, and offers the ways of running it again that the steps of triage are made of."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ FLAKY_TRIES = 10
 
 
 class _LongEnough(Stop):
-    """The finding has had its share of shrinking."""
+    """Raised when the finding has had its share of shrinking."""
 
 
 class Effect(Enum):
@@ -56,11 +56,15 @@ class FailingStart(NamedTuple):
 
 
 def whole_route(site: FailureSite) -> FailureSite | None:
-    """As a focus, this keeps a failure on an earlier route from hiding the one at `site`."""
+    """Return the focus that runs just this route, so that a failure on an earlier one cannot hide it.
+
+    Return None if the site is not on a route.
+    """
     return replace(site, phase=PHASES[-1]) if site.pipeline and site.pipeline.export else None
 
 
 def run_options_of(finding: Finding, tolerance: Tolerance) -> RunOptions:
+    """Return the options with which a saved finding's case must be run."""
     return RunOptions(tolerance=tolerance, bypass_test_body=finding.alone, must_accept=finding.must_accept)
 
 
@@ -146,10 +150,11 @@ class Investigation:
         return outcome
 
     def same(self, outcome: Outcome) -> bool:
+        """Say whether an outcome has the symptom that is being investigated."""
         return outcome.failure is not None and outcome.failure.symptom == self.failure.symptom
 
     def _has_slid(self, outcome: Outcome) -> bool:
-        """Whether a wrong shape has become something else. Wrong values can follow from it, but not it from them."""
+        """Say whether a wrong shape has become something else. Wrong values can follow from it, but not it from them."""
         was_wrong_shape = self.failure.message == WRONG_SHAPE
         return was_wrong_shape and outcome.failure is not None and outcome.failure.message != WRONG_SHAPE
 
@@ -164,14 +169,15 @@ class Investigation:
         return Effect.RIGHT if whole else Effect.UNCLEAR, outcome
 
     def cured_without(self, passes: tuple[str, ...], case: Case | None = None) -> bool:
+        """Say whether the failure goes when these passes are disabled."""
         return not self.same(self.run(case or self.case, passes))
 
     def repeats(self) -> bool:
-        """Whether it is worth shrinking. A second run where it is spares most failures a new process."""
+        """Say whether it is worth shrinking. A second run where it is spares most failures a new process."""
         return self.same(self.run(self.case)) or self.confirm()
 
     def confirm(self) -> bool:
-        """Whether it fails again in a new process, with the full time limit. Sets `flaky` and `steady`."""
+        """Say whether it fails again in a new process, with the full time limit. Sets `flaky` and `steady`."""
         for attempt in range(1 if self.failure.verdict is Verdict.HANG else _CONFIRMATIONS):
             self._runner.restart()
             if self.same(again := self.run(self.case, patient=True)):
@@ -193,6 +199,7 @@ class Investigation:
         return bool(name) and load_backend(name)._has_fast_settings
 
     def confirm_past_cutoff(self) -> bool:
+        """Do what `confirm` does, even if the budget has ended."""
         cutoff, self._runner.cutoff = self._runner.cutoff, math.inf
         try:
             return self.confirm()
@@ -200,7 +207,7 @@ class Investigation:
             self._runner.cutoff = cutoff
 
     def dismissal(self) -> Dismissal | None:
-        """For a failure that was not confirmed: whether the machine, or another case, can have caused it."""
+        """Return the reason for dropping a failure that was not confirmed, if something else can have caused it."""
         failure = self.failure
         if failure.verdict in (Verdict.HANG, Verdict.MEMORY) or failure.signal == signal.SIGKILL:
             return Dismissal.LIMIT_PASSED_ONCE
@@ -226,7 +233,7 @@ class Investigation:
             step(Shrinker(self.case, fails))
 
     def guilty_passes(self, case: Case) -> tuple[str, ...]:
-        """A minimal set of passes without which `case` does not fail, or the passes that the failure names."""
+        """Return a minimal set of passes without which `case` does not fail, or those that the failure names."""
         site, pipeline = self.failure.site, self.failure.site.pipeline
         if pipeline is None or self.failure.blame or self.flaky:
             return self.failure.blame
@@ -237,7 +244,10 @@ class Investigation:
         return guilty(passes, lambda disabled: self.cured_without(disabled, case))
 
     def find_earlier_failure(self) -> Investigation | None:
-        """A node with a wrong shape or dtype makes errors of all kinds in the next one. This finds it alone."""
+        """Return the failure that this one only follows from, if there is one.
+
+        A node with a wrong shape or dtype, for instance, makes errors of all kinds in the next node.
+        """
         if self.run_options.must_accept:
             return None
         return self._find_in_unnested() or self._find_before_last_node()
@@ -275,7 +285,7 @@ class Investigation:
         return Investigation(case, outcome, self._runner, self.run_options, self._patience)
 
     def _without_test_body(self, case: Case) -> Investigation | None:
-        """The failure of a case that was found inside this one."""
+        """Return the failure, if any, of a case that was found inside this one and goes straight to the compiler."""
         outer, self.run_options = self.run_options, replace(self.run_options, bypass_test_body=True)
         try:
             if (outcome := drop_if_undefined(case, self.run(case, patient=True))).failure:
@@ -285,13 +295,13 @@ class Investigation:
             self.run_options = outer
 
     def exported(self) -> Investigation | None:
-        """The failure of the ONNX model that the compiler really got."""
+        """Return the failure of the exported model that the compiler really got."""
         with suppress(ExportFailed):
             return self._without_test_body(format_of(self.case).to_default_format(self.case))
         return None
 
     def find_in_subcases(self) -> Investigation | None:
-        """The same failure in one of the operators that the case's operator is made of."""
+        """Return the same failure in one of the operators that the case's operator is made of, if one has it."""
         if not self.failure.site.compiler:
             return None
         for part in format_of(self.case).subcases(self.case):

@@ -20,14 +20,21 @@ SHARED_CAUSES = (STEPPED_LOOPS, IRREGULAR_LOOPS)
 
 
 def miscompilation(failure: Failure, blame: tuple[str, ...]) -> Signature | None:
-    """The label if a pass wrote a wrong program, which shows as wrong outputs or as any error further on."""
+    """Return the label for a pass that wrote a wrong program, or None if that is not what happened.
+
+    Such a program shows as wrong outputs, or as any error further on.
+    """
     if blame and failure.site.phase == "run" and failure.verdict in (Verdict.CRASH, Verdict.MISMATCH):
         return Signature(failure.site.compiler, Verdict.MISMATCH, blame=blame)
     return None
 
 
 def label(case: Case, failure: Failure, blame: tuple[str, ...], target: FuzzTarget) -> Signature:
-    """A pass with one job makes the label, or else the stack and message, or else the shrunk program."""
+    """Return a failure's label.
+
+    It is made of a pass with one job if one is blamed, or else of the stack and message, or else of the shrunk
+    program's operators.
+    """
     format, key, backend = format_of(case), failure.key, target.backend
     if backend and not backend._blame_labels:
         blame = failure.blame

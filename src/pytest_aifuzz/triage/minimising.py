@@ -13,6 +13,7 @@ from .shrink import Shrinker, Stop
 
 
 def _rare_properties(case: Case, of_operands: bool) -> set[tuple[str, str]]:
+    """Return the names and values of a case's rare properties, with or without those of its operands."""
     rare = (found for found in properties_of(case) if not found.common)
     return {(found.name, found.value) for found in rare if of_operands or not found.of_operands}
 

@@ -30,7 +30,7 @@ _MAX_RECORDED_OUTPUT_BYTES = 4096
 
 
 def properties_of(case: Case) -> list[Property]:
-    """The unusual properties of a case, the rare ones first."""
+    """Return the unusual properties of a case, the rare ones first."""
     format = format_of(case)
     dtypes = [
         Property(
@@ -48,7 +48,7 @@ def properties_of(case: Case) -> list[Property]:
 
 
 def _ordinary_dtype(case: Case, dtype: str) -> tuple[str, list[Case]]:
-    """The dtype that takes an unusual one's place, and the case with it if there is one.
+    """Return the dtype that takes an unusual one's place, and the case with it if that is valid.
 
     Where the operators take no floats, the usual type of quantised data, of integers or of indices will do.
     """
@@ -66,7 +66,7 @@ def _with_ordinary_dtype(case: Case, dtype: str) -> list[Case]:
 
 
 def properties_meeting(bug: Bug, need: Need, properties: Iterable[Property]) -> list[Property]:
-    """Those of the properties that are what the need asks for."""
+    """Return those of the properties that are what the need asks for."""
     return [found for found in properties if found.name == need.name and bug.takes(need, found.value)]
 
 
@@ -83,7 +83,7 @@ def take_away(investigation: Investigation, unusual: Property) -> tuple[Effect, 
 
 
 def goes_without_needs(investigation: Investigation, bug: Bug, needs: Iterable[Need], case: Case) -> bool:
-    """Whether the case has each of the needs, and the failure goes when any one of them is taken away."""
+    """Say whether the case has each of the needs, and the failure goes when any one of them is taken away."""
     present = properties_of(case)
     wanted = [properties_meeting(bug, need, present) for need in needs]
     return all(wanted) and all(
@@ -93,7 +93,7 @@ def goes_without_needs(investigation: Investigation, bug: Bug, needs: Iterable[N
 
 
 def bug_of(investigation: Investigation, target: FuzzTarget) -> Bug:
-    """What is known about the failure so far."""
+    """Return what is known about an investigation's failure so far."""
     ops = tuple(sorted(set(format_of(investigation.case).ops(investigation.case))))
     signature = label(investigation.case, investigation.failure, investigation.blame, target)
     return Bug(
@@ -107,7 +107,11 @@ def bug_of(investigation: Investigation, target: FuzzTarget) -> Bug:
 
 
 def _families(investigation: Investigation, case: Case) -> list[str]:
-    """The operators of a case. What all reductions or pools share shows in shapes, and with odd kinds of value."""
+    """Return the families of a case's operators.
+
+    All reductions, and all pools, count as one where their shared code shows: in shapes, and with odd classes of
+    values.
+    """
     shared = investigation.failure.message == WRONG_SHAPE or bool(
         format_of(investigation.case).value_class(investigation.case)
     )
@@ -122,7 +126,7 @@ def _bare_trigger(investigation: Investigation) -> Trigger:
 
 
 def find_needs(investigation: Investigation, keep_dtypes: bool = False) -> None:
-    """Set the study's `trigger`. A rare property that is not needed is left out of its case from here on.
+    """Set the investigation's `trigger`. A rare property that is not needed is left out of its case from here on.
 
     Each property that is not needed stays away for the later experiments, so that of two which would each
     do, one is found. Without the common ones the case would grow, so that is done to a copy.
@@ -163,7 +167,7 @@ def _verb(investigation: Investigation, effect: Effect) -> str:
 
 
 def find_reach(investigation: Investigation, target: FuzzTarget) -> None:
-    """Add to the trigger which other dtypes, modes and operators fail too, and which do not. Set the study's `needs`.
+    """Add to the trigger which other dtypes, modes and operators fail too, and which do not. Set the investigation's `needs`.
 
     This is recorded now because it cannot be learnt later: on a changed build, another dtype may fail anew.
     """
@@ -197,7 +201,7 @@ def note_outputs(investigation: Investigation, target: FuzzTarget, steady: bool)
 
 
 def _worth_saying(needs: Sequence[Need]) -> list[Need]:
-    """That a failure needs particular values goes without saying once their kind is named."""
+    """Return the needs to put into words. "Particular values" is left out once their class is named."""
     kinds = {need.name for need in needs} & {LARGE, NOT_FINITE}
     return [need for need in needs if not (kinds and need.name == VALUES)]
 
@@ -207,7 +211,10 @@ def _listed(names: Sequence[str], word: str) -> str:
 
 
 def _effect_on(investigation: Investigation, bug: Bug, variant: Case) -> Effect:
-    """What another dtype or operator does. A variant that has lost one of the needs says nothing about that."""
+    """Say what another dtype or operator does to the failure.
+
+    A variant that has lost one of the needs says nothing about that.
+    """
     format, present = format_of(variant), {found.name: found for found in properties_of(variant)}
     lost = any(need.name not in present for need in bug.needs if not need.common and need.name != DTYPE)
     if lost or (bug.is_value_class and format.value_class(variant) != format.value_class(investigation.case)):
@@ -219,7 +226,7 @@ def _effect_on(investigation: Investigation, bug: Bug, variant: Case) -> Effect:
 
 
 def _try_dtypes(investigation: Investigation, bug: Bug) -> tuple[list[Need], list[str]]:
-    """The needs with all the dtypes that meet them, and the dtypes that are spared."""
+    """Try other dtypes. Return the needs with all the dtypes that meet them, and the dtypes that are right."""
     format, spared = format_of(investigation.case), list[str]()
     own = {*format.data_dtypes(investigation.case), *bug.trigger.dtypes}
 
@@ -246,7 +253,7 @@ def _try_dtypes(investigation: Investigation, bug: Bug) -> tuple[list[Need], lis
 
 
 def _with_other_values(investigation: Investigation, bug: Bug, need: Need) -> Need:
-    """The need with the other modes that meet it too."""
+    """Try the other values of an option, and return the need with those that fail too."""
     others = {
         value: case
         for found in properties_meeting(bug, need, properties_of(investigation.case))
@@ -262,6 +269,7 @@ def _with_other_values(investigation: Investigation, bug: Bug, need: Need) -> Ne
 
 
 def _dtype_words(failing: Sequence[str], spared: Sequence[str]) -> str:
+    """Return a short name for the dtypes that fail, such as "integers and float16"."""
     integers = [name for name in _INTEGERS if name in failing]
     others = sorted(set(failing).difference(integers))
     if len(integers) > 1 and set(spared).isdisjoint(_INTEGERS):
@@ -270,7 +278,10 @@ def _dtype_words(failing: Sequence[str], spared: Sequence[str]) -> str:
 
 
 def _try_operators(investigation: Investigation, bug: Bug) -> tuple[list[tuple[str, ...]], list[str]]:
-    """The trigger's operators with the substitutes that fail too, and the substitutes that are spared."""
+    """Try other operators.
+
+    Return each of the case's with its substitutes that fail too, and the substitutes that are right.
+    """
     thorough = bug.is_value_class or not investigation.failure.site.compiler
     own = set(_families(investigation, investigation.case))
     effects: dict[str, dict[str, Effect]] = {}
@@ -299,6 +310,7 @@ def _try_operators(investigation: Investigation, bug: Bug) -> tuple[list[tuple[s
 
 
 def _pipeline_phrase(investigation: Investigation, target: FuzzTarget) -> list[str]:
+    """Return the phrase that only this pipeline fails, if the least optimising one is right."""
     site, backend = investigation.failure.site, target.backend
     if not (backend and site.pipeline):
         return []

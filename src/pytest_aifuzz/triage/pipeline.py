@@ -59,7 +59,7 @@ class Result(NamedTuple):
 
 
 def _with_fallback(method: Callable[Concatenate[Triager, P], T]) -> Callable[Concatenate[Triager, P], T]:
-    """Within the method, the compiler stands in for the reference where that lacks an operator."""
+    """Wrap a method so that, within it, the compiler stands in for the reference where that lacks an operator."""
 
     @wraps(method)
     def call(triager: Triager, /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -71,6 +71,8 @@ def _with_fallback(method: Callable[Concatenate[Triager, P], T]) -> Callable[Con
 
 
 class Triager:
+    """Takes the failures of one target through the steps above, and remembers the findings that they lead to."""
+
     def __init__(
         self,
         target: FuzzTarget,
@@ -143,7 +145,7 @@ class Triager:
 
     @_with_fallback
     def known_id(self, examined: Investigation, seconds: float) -> str:
-        """The id of the known issue that an examined failure is, if that can be shown in time, or ""."""
+        """Return the id of the known issue that an examined failure is, or "" if that cannot be shown in time."""
         if examined.regression or examined.failure.verdict is Verdict.HANG:
             return ""
         case = examined.first_wrong.case if examined.first_wrong else examined.case
@@ -180,7 +182,7 @@ class Triager:
         return _result(outcome, self._sightings.of_earlier(stored, investigation), investigation)
 
     def hidden_by(self, result: Result, until: float) -> Iterator[Result]:
-        """The other findings of a case, which show once the bugs that it has met are taken out."""
+        """Yield the other findings of a case, which show once the bugs that it has met are taken out."""
         waiting, found = deque([result]), 0
         if result.sighting and result.investigation and result.sighting.stored.fails_the_run:
             for stored in result.investigation.overshadowed:
@@ -205,14 +207,14 @@ class Triager:
                     yield waiting[-1]
 
     def newly_declined(self, case: Case, outcome: Outcome) -> Iterator[Result]:
-        """The findings for what the change has declined of a case, where the base gets that right."""
+        """Yield the findings for what the change has declined of a case, where the base gets that right."""
         run_options = replace(self._run_options, must_accept=True)
         with suppress(Stop):
             for part in self._base.newly_declined(case, outcome, self._run_options):
                 yield self.triage(part, self._runner.run(part, run_options), run_options)
 
     def time_limit(self, case: Case) -> float | None:
-        """Less than the full limit if the case has the operators of a hang, since waiting would eat the budget."""
+        """Return a short time limit if the case has the operators of a hang on record, and else None."""
         hangs = [stored.finding.ops for stored in self._sightings if stored.finding.verdict is Verdict.HANG]
         suspect = any({PLACEHOLDER, *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
         return self.patience() if suspect else None
@@ -235,11 +237,12 @@ class Triager:
         return any(stored.fails_the_run for stored in self._sightings)
 
     def _looks_familiar(self, outcome: Outcome) -> bool:
+        """Say whether a finding on record has the same symptom."""
         symptoms = {stored.finding.failure.symptom for stored in self._records.earlier().values()}
         return outcome.failure is not None and outcome.failure.symptom in symptoms
 
     def _as_compiled(self, investigation: Investigation) -> Investigation | None:
-        """If the compiler got the program as ONNX, the failure of that model."""
+        """Return the failure of the exported model if the compiler got one, or None if that does not fail again."""
         backend = self._target.backend
         exported = (
             backend
@@ -251,6 +254,7 @@ class Triager:
     def _find_or_make_finding(
         self, investigation: Investigation, draft: Stored | None = None
     ) -> Sighting | Outcome:
+        """Go through steps 1 to 5. A draft is on disk meanwhile, and stays there if the budget ends first."""
         until = time.monotonic() + self.shrink_seconds
         if draft:
             investigation.original = self._records.case_of(draft, original=True)
@@ -279,6 +283,7 @@ class Triager:
         return result
 
     def _compare_with_base(self, investigation: Investigation) -> Outcome | None:
+        """Return the outcome if the base dismisses the failure, and else note whether it is a regression."""
         if not self._base.applies(investigation.outcome):
             return None
         base_result = self._base.base_result(
@@ -288,6 +293,7 @@ class Triager:
         return _take_base_result(investigation, base_result)
 
     def _investigate(self, investigation: Investigation, until: float) -> Sighting | Outcome:
+        """Shrink and blame a failure, learn its needs, and name it unless it turns out to be an earlier bug."""
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
         if investigation.failure.verdict is not Verdict.HANG and not investigation.repeats():
             return self._last_checks(investigation, confirmed=False) or self._identify(investigation)
@@ -312,6 +318,7 @@ class Triager:
         return self._last_checks(investigation, self._confirm(investigation)) or self._identify(investigation)
 
     def _find_needs(self, investigation: Investigation) -> None:
+        """Learn the needs, and make sure that an ordinary dtype has not led the case into an earlier bug."""
         shrunk, outcome, blame = investigation.case, investigation.outcome, investigation.blame
         needs.find_needs(investigation)
         if investigation.case is shrunk:
@@ -329,7 +336,7 @@ class Triager:
             )
 
     def _triage_root_cause(self, cause: Investigation, investigation: Investigation) -> Sighting | None:
-        """The finding for the failure that this one follows from. Only a regression can account for a regression."""
+        """Return the finding for the failure that this one follows from. Only a regression can account for a regression."""
         found = self._find_or_make_finding(cause)
         if isinstance(found, Outcome) or (investigation.regression and not found.stored.finding.regression):
             return None
@@ -339,6 +346,7 @@ class Triager:
         return found
 
     def _earlier_bug(self, investigation: Investigation) -> Sighting | None:
+        """Return a sighting of the earlier bug that a shrunk failure is, and remember this form of it."""
         bug = needs.bug_of(investigation, self._target)
         earlier, refuted = self._recogniser.after_shrinking(bug, investigation.regression)
         investigation.distinct_from = tuple(refuted)
@@ -352,7 +360,10 @@ class Triager:
         return self._sightings.of_earlier(earlier, investigation)
 
     def _confirm(self, investigation: Investigation) -> bool:
-        """If what was shrunk is only slow, or failed by chance, this goes back to the case as it was met."""
+        """Say whether the failure comes again in a new process.
+
+        If the shrunk case was only slow, or failed by chance, go back to the case as it was met.
+        """
         with suppress(Stop):
             if investigation.confirm():
                 return True
@@ -364,7 +375,7 @@ class Triager:
         return True
 
     def _dismissed(self, investigation: Investigation) -> Outcome | None:
-        """The outcome of a failure that was not confirmed, if something else can have caused it."""
+        """Return the outcome of a failure that was not confirmed, if something else can have caused it."""
         if not (dismissal := investigation.dismissal()):
             return None
         outcome = dismissal.outcome(investigation.failure.message, investigation.failure.site.compiler)
@@ -373,7 +384,7 @@ class Triager:
         return outcome
 
     def _last_checks(self, investigation: Investigation, confirmed: bool) -> Outcome | None:
-        """The outcome if the failure is dismissed after all."""
+        """Ask the base and the other compilers, and return the outcome if the failure is dismissed after all."""
         if needs_the_memory(investigation.case, investigation.failure, self._target.limits):
             return Dismissal.TOO_LARGE.outcome(investigation.failure.message)
         if not confirmed and (dismissed := self._dismissed(investigation)):
@@ -403,6 +414,7 @@ def _take_base_result(investigation: Investigation, base_result: BaseResult) -> 
 
 
 def _result(outcome: Outcome, found: Sighting | Outcome, investigation: Investigation) -> Result:
+    """Join the first outcome of a case with what triage has made of it."""
     if isinstance(found, Outcome):
         found.observations = outcome.observations
         return Result(found)

@@ -37,7 +37,7 @@ class _Earlier:
 
 
 def fails_as_recorded(finding: Finding, outcome: Outcome) -> bool:
-    """Whether it is the same error, or the same wrong outputs. Which pipeline has it depends on the options."""
+    """Say whether it is the same error, or the same wrong outputs. Which pipeline has it depends on the options."""
     failure, recorded = outcome.failure, finding.failure
     if failure is None or (failure.verdict, failure.blame) != (recorded.verdict, recorded.blame):
         return False
@@ -52,7 +52,7 @@ def fails_as_recorded(finding: Finding, outcome: Outcome) -> bool:
 
 
 class Recogniser:
-    """Each earlier case is run at most once, when a label first nominates it."""
+    """Compares failures with the findings on record. An earlier case is run once, when a label first nominates it."""
 
     def __init__(
         self,
@@ -76,10 +76,11 @@ class Recogniser:
         self._earlier.setdefault(finding.id, _Earlier(base_result, Bug.of(finding)))
 
     def add_alias(self, id: str, bug: Bug) -> None:
+        """Remember another shrunk form in which the finding with this id has shown."""
         self._aliases.append(bug._replace(id=id))
 
     def before_shrinking(self, investigation: Investigation) -> Stored | None:
-        """The earlier bug that explains the failure, if a few runs can show that."""
+        """Return the earlier bug that explains the failure, if a few runs can show that."""
         records = self._records.earlier()
         # Shrinking may yet turn up a case that the base gets right, which no list can excuse.
         undecided = self._base.applies(investigation.outcome) and not investigation.regression
@@ -102,7 +103,7 @@ class Recogniser:
     def after_shrinking(
         self, bug: Bug, regression: bool, among_known: bool = False
     ) -> tuple[Stored | None, list[str]]:
-        """The earlier bug that a shrunk failure is, and the ids of those that only seem to be it."""
+        """Return the earlier bug that a shrunk failure is, and the ids of those that only seem to be it."""
         refuted = []
         for stored in self._records.earlier().values():
             finding = stored.finding
@@ -125,6 +126,7 @@ class Recogniser:
     def _nominated(
         self, investigation: Investigation, records: Mapping[str, Stored]
     ) -> Iterator[tuple[Stored, Bug]]:
+        """Yield the findings, and their other forms, that have the failure's symptom."""
         ops = {PLACEHOLDER, *format_of(investigation.case).ops(investigation.case)}
         for stored in records.values():
             finding = stored.finding
@@ -139,13 +141,14 @@ class Recogniser:
                 yield records[alias.id], alias
 
     def _is_eligible(self, stored: Stored, regression: bool) -> bool:
-        """Whether its case still fails, and compares with the base as the sighting's does."""
+        """Say whether its case still fails, and compares with the base as the sighting's does."""
         base_result = self._rerun_once(stored).base_result
         if regression:
             return base_result is BaseResult.REGRESSION
         return base_result is BaseResult.OPEN or (base_result is BaseResult.OLD and stored.known)
 
     def _rerun_once(self, stored: Stored) -> _Earlier:
+        """Return what this run knows about a finding on record, running its case if that is nothing yet."""
         if stored.finding.id not in self._earlier:
             investigation = self._run_again(stored)
             base_result = (
@@ -157,7 +160,7 @@ class Recogniser:
         return self._earlier[stored.finding.id]
 
     def _run_again(self, stored: Stored) -> Investigation | None:
-        """A study of the finding's own case, if that still fails as it did."""
+        """Return an investigation of the finding's own case, if that still fails as it did."""
         finding, target = stored.finding, self._target
         try:
             case = self._records.case_of(stored)
@@ -179,7 +182,10 @@ class Recogniser:
         return None
 
     def _bug(self, stored: Stored) -> Bug | None:
-        """None if its case no longer fails. Needs that are not on record are learnt from the build at hand."""
+        """Return what is known about a finding, or None if its case no longer fails.
+
+        Needs that are not on record are learnt from the build at hand.
+        """
         earlier = self._rerun_once(stored)
         if earlier.bug is None and earlier.base_result and (investigation := self._run_again(stored)):
             earlier.bug = self._published_twin(stored.finding, investigation.case)
@@ -190,7 +196,10 @@ class Recogniser:
         return earlier.bug if earlier.base_result else None
 
     def _published_twin(self, finding: Finding, case: Case) -> Bug | None:
-        """The published bug of the same id, if it fits. Unlike the build at hand, its needs know of no regression."""
+        """Return the published bug of the same id, if it fits.
+
+        Its needs are safer than those of the build at hand, which may have a regression.
+        """
         present = needs.properties_of(case)
         for twin in filter(None, map(Bug.of, self._records.published())):
             same_entry = twin.id == finding.id and twin.ops == finding.ops and twin.rare_needs
@@ -200,7 +209,7 @@ class Recogniser:
 
 
 def _explains(stored: Stored, bug: Bug, investigation: Investigation, part: Case) -> bool:
-    """Whether a failing part of the case stops failing without what the bug needs, and needs nothing else."""
+    """Say whether a failing part of the case stops failing without what the bug needs, and needs nothing else."""
     if bug.needs and not needs.goes_without_needs(investigation, bug, bug.needs, part):
         # Its own case still gives the very outputs on record, so the bug is there beside whatever remains.
         if stored.known and bug.trigger.outputs and bug.rare_needs and not investigation.regression:
@@ -219,6 +228,7 @@ def _explains(stored: Stored, bug: Bug, investigation: Investigation, part: Case
 
 
 def _has_symptom(investigation: Investigation, earlier: Finding | Bug) -> bool:
+    """Say whether an earlier bug could show as the failure that is being investigated."""
     failure, signature = investigation.failure, earlier.signature
     if failure.key in SHARED_CAUSES:
         return signature.key == failure.key
@@ -229,7 +239,7 @@ def _has_symptom(investigation: Investigation, earlier: Finding | Bug) -> bool:
 
 
 def _may_be(finding: Finding, bug: Bug) -> bool:
-    """For a finding with no trigger on record: whether its label or its operators suggest that it is the bug."""
+    """Say whether the label or the operators of a finding with no trigger on record suggest that it is the bug."""
     if finding.signature.covers(bug.signature):
         return True
     shares_operators = not set(finding.ops).isdisjoint(bug.ops)
@@ -239,7 +249,7 @@ def _may_be(finding: Finding, bug: Bug) -> bool:
 
 
 def _part_for(bug: Bug, case: Case, isolated: Callable[[tuple[str, ...]], Case | None]) -> Case | None:
-    """The part of the case that is made of the bug's operators, if that has all that the bug needs."""
+    """Return the part of the case that is made of the bug's operators, if that has all that the bug needs."""
     format, trigger = format_of(case), bug.trigger
     if bug.is_located and not (bug.needs or trigger.spared):
         return case
@@ -259,7 +269,7 @@ def _part_for(bug: Bug, case: Case, isolated: Callable[[tuple[str, ...]], Case |
 
 
 def may_show(finding: Finding, case: Case) -> bool:
-    """Whether the case has the finding's operators, with all that they are known to need. It runs nothing."""
+    """Say whether the case has the finding's operators, with all that they are known to need. It runs nothing."""
     bug = Bug.of(finding)
     return set(format_of(case).ops(case)).issuperset(finding.ops) and (
         bug is None
@@ -269,7 +279,7 @@ def may_show(finding: Finding, case: Case) -> bool:
 
 
 def _without_other_properties(bug: Bug, case: Case) -> Case:
-    """The case without the rare properties that the bug does not need, as far as they can be removed."""
+    """Return the case without the rare properties that the bug does not need, as far as they can be removed."""
     needed = {need.name for need in bug.trigger.needs}
     others = [(p.name, p.value) for p in needs.properties_of(case) if not p.common and p.name not in needed]
     for key in others:

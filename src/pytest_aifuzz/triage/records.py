@@ -11,22 +11,25 @@ from .investigation import Investigation
 
 
 class Records(Protocol):
+    """Gives triage the earlier findings of its target, and saves new ones."""
+
     #: There are known issues, so that the exit status depends on identifying each failure.
     has_issues: bool
 
     def earlier(self) -> Mapping[str, Stored]:
-        """By id, the shrunk findings of this subject that have a case: the known ones first, then the saved ones."""
+        """Return by id the target's shrunk findings that have a case: the known ones first, then the saved ones."""
 
     def published(self) -> Sequence[Finding]:
-        """The bugs of this subject that come with the package, whether or not they count as known."""
+        """Return the target's bugs that come with the package, whether or not they count as known."""
 
     def is_listed(self, finding: Finding) -> bool:
-        """Whether a known issue names the finding by its id or by criteria, and applies to this build."""
+        """Say whether a known issue names the finding by its id or by criteria, and applies to this build."""
 
     def case_of(self, stored: Stored, original: bool = False) -> Case:
-        """Raises `UsageError` if the finding is damaged."""
+        """Return a finding's shrunk or original case, or raise `UsageError` if it is damaged."""
 
     def save(self, investigation: Investigation, finished: bool) -> Stored:
-        """Returns the finding with the study's id, which is an earlier one if another process was quicker."""
+        """Returns the finding with the investigation's id, which is an earlier one if another process was quicker."""
 
-    def discard(self, draft: Stored) -> None: ...
+    def discard(self, draft: Stored) -> None:
+        """Remove a draft that is no longer needed."""

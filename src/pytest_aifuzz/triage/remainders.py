@@ -16,19 +16,21 @@ from .needs import ORDINARY_DTYPE, properties_meeting, properties_of
 
 
 class Remainder(NamedTuple):
+    """What is left of a case once a bug has been taken out of it."""
+
     case: Case
     #: It is as valid as a drawn case, and has the same kinds of data.
     as_drawn: bool = True
     valid: bool = True
 
     def counts(self, failure: Failure, finding: Finding) -> bool:
-        """Whether a failure on it is the fault of the code under test. A test's own code may expect the drawn data."""
+        """Say whether a failure on it is the fault of the code under test. A test's own code may expect the drawn data."""
         checked_by_us = bool(failure.site.compiler or failure.blame)
         return self.as_drawn or (self.valid and checked_by_us) or failure.symptom == finding.failure.symptom
 
 
 def without_operators(case: Case, finding: Finding) -> Case | None:
-    """`case` without the operators of the finding, if anything is left."""
+    """Return the case without the operators of the finding, or None if nothing is left or nothing goes."""
     format = format_of(case)
     ops = format.ops(case)
     kept = {index for index, op in enumerate(ops) if op not in finding.ops}
@@ -36,7 +38,7 @@ def without_operators(case: Case, finding: Finding) -> Case | None:
 
 
 def remainders(case: Case, finding: Finding, target: FuzzTarget) -> Iterator[Remainder]:
-    """The case without one of the finding's needs, which keeps its operators, and the case without those."""
+    """Yield the case without one of the finding's needs, and then the case without the finding's operators."""
     bug = Bug.of(finding)
     rare = sorted(bug.rare_needs, key=lambda need: need.name == DTYPE) if bug else []
     if target.dtypes and ORDINARY_DTYPE not in target.dtypes:

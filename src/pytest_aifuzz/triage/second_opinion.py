@@ -29,7 +29,7 @@ _SECONDS = 60
 
 
 class SecondOpinion:
-    """Each compiler runs in a process of its own, started when it is first asked."""
+    """Asks other compilers about a wrong result. Each runs in a process of its own, started when it is first asked."""
 
     def __init__(self, target: FuzzTarget) -> None:
         #: The compiler under test once more.
@@ -43,7 +43,7 @@ class SecondOpinion:
         self._backends: list[Backend] = []
 
     def agreeing(self, investigation: Investigation, cutoff: float) -> tuple[str, ...]:
-        """The compilers that give the same result, if none gives the reference's. Raises `Stop` past `cutoff`."""
+        """Return the compilers that give the same result, if none gives the reference's. Raises `Stop` past `cutoff`."""
         failure, outputs = (
             investigation.failure,
             [unpack(y) for y in investigation.outcome.observations.outputs],
@@ -58,7 +58,7 @@ class SecondOpinion:
         return tuple(self._against_reference(investigation.case, outputs, cutoff))
 
     def is_steady(self, investigation: Investigation) -> bool:
-        """Whether the wrong outputs are the same in every process. Forks share their addresses, and so their garbage."""
+        """Say whether the wrong outputs are the same in every process. Forks share their addresses, and so their garbage."""
         failure, outputs = investigation.failure, investigation.outcome.observations.outputs
         if not (
             investigation.steady
@@ -76,7 +76,7 @@ class SecondOpinion:
         return False
 
     def _against_reference(self, case: Case, outputs: Sequence[Array], cutoff: float) -> list[str]:
-        """Those that give `outputs` too, unless one of them agrees with the reference."""
+        """Return the compilers that give `outputs` too, or none if one of them agrees with the reference."""
         agreeing = []
         index = 0
         while backend := self._backend(index):
@@ -94,6 +94,7 @@ class SecondOpinion:
         return agreeing
 
     def _backend(self, index: int) -> Backend | None:
+        """Return the compiler at this place among those that can be asked, or None if there are no more."""
         while index >= len(self._backends) and self._waiting:
             name = self._waiting.pop(0)
             with suppress(UsageError):
@@ -103,6 +104,7 @@ class SecondOpinion:
         return self._backends[index] if index < len(self._backends) else None
 
     def _run(self, backend: Backend, case: Case) -> list[Array] | None:
+        """Return another compiler's unoptimised outputs, or None if it has no opinion."""
         # A compiler that narrows float64 agrees with any other that loses precision, and proves nothing.
         narrowed = backend.narrows_float64 and any(
             y.dtype == "float64" for y in format_of(case).tensors(case)

@@ -28,15 +28,15 @@ class Stop(BaseException):
 
 
 class _StillFails(Exception):
-    pass
+    """Tells Hypothesis that a mask is a failing example."""
 
 
 class _Minimal(BaseException):
-    """Hypothesis would go on to try orders and values, which mean nothing for a mask."""
+    """Stops Hypothesis once no part can go. It would go on to try orders and values, which mean nothing for a mask."""
 
 
 def minimise(parts: int, fails: Callable[[frozenset[int]], bool]) -> frozenset[int]:
-    """A minimal subset of `range(parts)` for which `fails` holds, given that it holds for the whole.
+    """Return a minimal subset of `range(parts)` for which `fails` holds, given that it holds for the whole.
 
     One choice stands for a half of the parts at first, then for a quarter, and in the end for one.
     """
@@ -61,6 +61,7 @@ def _shrink_mask(
     fails: Callable[[frozenset[int]], bool],
     verdicts: dict[frozenset[int], bool],
 ) -> frozenset[int]:
+    """Return `whole` without as many of the `groups` as can go. `verdicts` keeps the answers of `fails`."""
     best = whole
 
     def judge(kept: frozenset[int]) -> bool:
@@ -88,7 +89,7 @@ def _shrink_mask(
 
 
 def _shrink_booleans(count: int, check: Callable[[tuple[bool, ...]], None]) -> None:
-    """`check` fails when all are true."""
+    """Have Hypothesis shrink a mask of `count` booleans, for which `check` fails when all are true."""
 
     def call(mask: tuple[bool, ...]) -> None:  # Hypothesis reads this source on every run, so it is short.
         check(mask)
@@ -125,17 +126,21 @@ class Shrinker:
         self._tried: set[int] = set()
 
     def shrink_structure(self) -> None:
+        """Remove nodes and options until no more can go."""
         self.shrink_with(self._format.structural_reducers())
 
     def shrink_with(self, reducers: Sequence[Reducer]) -> None:
+        """Apply these reducers in turn, until none of them succeeds."""
         while sum(self._reduce(reducer) for reducer in reducers):
             pass
 
     def shrink_details(self) -> None:
+        """Make shapes and values easier to read, and then see whether more of the structure can go."""
         if sum(self._reduce(reducer) for reducer in self._format.cosmetic_reducers()):
             self.shrink_structure()
 
     def _reduce(self, reducer: Reducer) -> bool:
+        """Apply one reducer to the best case, and say whether that has made it smaller."""
         before = self.best
         reduction = reducer(before)
 

@@ -1,4 +1,4 @@
-"""The findings that one test has met, each with its id and with whether it is known."""
+"""Names and saves findings, and decides for each whether it is known."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ class Sighting(NamedTuple):
 
 
 class Sightings:
+    """The findings that one item has met. Each method returns the sighting for one way of meeting a finding."""
+
     def __init__(self, records: Records, recogniser: Recogniser) -> None:
         #: How many bugs were not on record before.
         self.discoveries = 0
@@ -56,7 +58,10 @@ class Sightings:
         return self.of_stored(self._records.save(investigation, finished=False), investigation.regression)
 
     def of_earlier(self, stored: Stored, investigation: Investigation) -> Sighting:
-        """A bug that is only in a file of known issues gets a folder if its entry does not excuse it."""
+        """Return the sighting of a bug on record.
+
+        One that is only in a file of known issues gets a folder if its entry does not excuse it.
+        """
         finding = stored.finding
         if not stored.files or (not investigation.regression and self._records.is_listed(finding)):
             return self.of_stored(stored, investigation.regression)
@@ -64,6 +69,7 @@ class Sightings:
         return self._save(investigation)
 
     def _save(self, investigation: Investigation) -> Sighting:
+        """Save a finding that has its id, and return its sighting."""
         stored = self._records.save(investigation, finished=True)
         self.discoveries += 1
         self._recogniser.note_still_failing(
@@ -72,6 +78,7 @@ class Sightings:
         return self.of_stored(stored, investigation.regression)
 
     def of_stored(self, stored: Stored, regression: bool) -> Sighting:
+        """Return the sighting of a saved finding. Whether it is known is decided the first time."""
         if stored.finding.id not in self._met:
             finding, known = replace(stored.finding, regression=regression), False
             if not regression:
@@ -81,7 +88,7 @@ class Sightings:
         return self._met[stored.finding.id]
 
     def _known(self, finding: Finding) -> tuple[bool, Finding]:
-        """Whether it is a known issue, perhaps under another id, and the finding with those issues that it is not."""
+        """Say whether it is a known issue, perhaps under another id, and the finding with those issues that it is not."""
         if self._records.is_listed(finding):
             return True, finding
         if not (self._records.has_issues and (bug := Bug.of(finding))):

@@ -61,7 +61,7 @@ def run(options: argparse.Namespace) -> Status:
 
 
 def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
-    """The most telling of the results at several sizes, with all the sizes that had its verdict."""
+    """Return the most telling of the results at several sizes, with all the sizes that had its verdict."""
     order = [*FAILURES, Verdict.ERROR, Verdict.DISPUTED, Verdict.OLD, Verdict.LIMIT, Verdict.PASS, *Verdict]
     first = min(results, key=lambda result: order.index(result["verdict"]))
     alike = [result for result in results if result["verdict"] == first["verdict"]]
@@ -76,6 +76,7 @@ def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, Any]:
+    """Return the result at one size, as `--json` prints it."""
     from ...results.findings.contents import title
     from ...triage.dismissals import disputed
     from ...triage.labels import label
@@ -114,6 +115,7 @@ def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, 
 
 
 def _first_wrong(investigation: Investigation) -> dict[str, Any] | None:
+    """Return the first tensor that is wrong and the node that gives it, if they are known."""
     if investigation.first_wrong is None:
         return None
     _, index, tensor = investigation.first_wrong
@@ -127,6 +129,7 @@ def _first_wrong(investigation: Investigation) -> dict[str, Any] | None:
 
 
 def _text(result: dict[str, Any]) -> str:
+    """Return a result as text for people."""
     lines = [": ".join(filter(None, (result["verdict"], result["title"])))]
     lines += [f"with {cases.spell(sizes)}" for sizes in result["sizes"]]
     if result["pipeline"]:

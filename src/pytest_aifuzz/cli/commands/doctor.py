@@ -47,6 +47,7 @@ def run(options: argparse.Namespace) -> Status:
 
 
 def _examine(backend: Backend) -> Iterator[tuple[bool, str]]:
+    """Run each drill on a compiler, and yield whether it went well and what to print."""
     from ...engine import isolated_compiler
 
     case = load_format(backend.formats[0]).trivial()

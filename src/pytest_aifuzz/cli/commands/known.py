@@ -43,6 +43,7 @@ def run(options: argparse.Namespace) -> Status:
 
 
 def _list(options: argparse.Namespace) -> Status:
+    """Print the known issues in force."""
     choice = arguments.known_choice(options)
     # With nothing to list, say which file is missing.
     for issue in shipped_bugs.chosen(choice._replace(named=choice.named or not choice.published)):
@@ -54,6 +55,7 @@ def _list(options: argparse.Namespace) -> Status:
 
 
 def _export(options: argparse.Namespace) -> Status:
+    """Write the published bugs to a file or to standard output."""
     names = arguments.names("compiler", options.compiler, registry.compiler_names())
     issues = [issue for issue in shipped_bugs.issues() if not names or issue.compiler in names]
     if not options.out:
@@ -66,6 +68,7 @@ def _export(options: argparse.Namespace) -> Status:
 
 
 def _add(options: argparse.Namespace) -> Status:
+    """Add saved findings to the first file of known issues."""
     from ...results.findings.store import case_files, load_case
 
     if options.all == bool(options.findings):

@@ -48,6 +48,7 @@ def _temperature(text: str) -> float:
 
 
 def _dialogue(options: argparse.Namespace) -> Dialogue:
+    """Return a dialogue with the model that the arguments name."""
     name = (options.model or "").strip()
     if not name or not name.isprintable() or bool(options.url) == options.local:
         raise UsageError("name a model with --model, and give either --url or --local; there is no default")
@@ -84,6 +85,7 @@ def _print_spending(dialogue: Dialogue) -> None:
 
 
 def _constraints(options: argparse.Namespace) -> Status:
+    """Collect and check the constraints of each operator, and print what was dropped."""
     dialogue = _dialogue(options) if options.model or options.url or options.local else None
     names = arguments.names("operator", options.ops, operators()) or sorted(operators())
     tests = Checkout(options.checkout).claims(names) if options.checkout else {}
@@ -136,7 +138,7 @@ def _patterns(options: argparse.Namespace, validator: Validator, seed: int) -> I
 
 
 def _material(options: argparse.Namespace, kind: Any, built_in: Sequence[Any], field: str) -> list[Any]:
-    """The user's own seeds or patterns that are asked for, or else the shipped ones."""
+    """Return the user's own seeds or patterns that are asked for, or else the shipped ones."""
     noun, given = ("operator", options.ops) if kind is TirSeed else ("pass", options.passes)
     own = llm_store.read(options.dir, kind)
     names = arguments.names(noun, given, {getattr(entry, field) for entry in (*own, *built_in)})

@@ -56,6 +56,7 @@ def run(options: argparse.Namespace) -> Status:
 
 
 def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: list[known.Issue]) -> Status:
+    """Merge the sources into `out`, write the joined report, and print what has come of it."""
     from ...reporting import output, tables
     from ...reporting.escaping import one_line
     from ...reporting.report import read_runs

@@ -90,6 +90,7 @@ def run(options: argparse.Namespace) -> Status:
 
 
 def _save_instances(instances: list[Any], library: str, compiler: str, options: argparse.Namespace) -> str:
+    """Save mined instances in the result directory, and return the line that says so."""
     from ...stages.load import archive, cache, corpus
 
     directory = options.dir.absolute()

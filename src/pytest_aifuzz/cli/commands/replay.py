@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> Status:
 
 
 def _from_here(stored: Stored) -> tuple[str, ...]:
-    """The arguments for pytest, with the project's root looked for as `repro.py` looks for it."""
+    """Return the arguments for pytest, with the project's root looked for as `repro.py` looks for it."""
     arguments, here = stored.finding.test_arguments, Path.cwd()
     if arguments[1:] == ("--rootdir=.",):
         for root in (*Path(stored.path).parents, here, *here.parents):
@@ -65,6 +65,7 @@ def _from_here(stored: Stored) -> tuple[str, ...]:
 
 
 def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
+    """Run one finding again, and return its exit status and what to print."""
     from ...engine.isolated_compiler import isolated
     from ...results.findings.store import load_case
     from ...triage.investigation import rerun

@@ -10,6 +10,8 @@ Kind = Literal["input", "constant", "operator", "inner", "buffer", "output", "st
 
 
 class Box(NamedTuple):
+    """One node of a diagram."""
+
     kind: Kind
     label: str
     note: str
@@ -18,19 +20,23 @@ class Box(NamedTuple):
 
 
 class Diagram:
+    """A picture of a program, built up box by box."""
+
     def __init__(self) -> None:
         self.boxes: list[Box] = []
 
     def add(self, kind: Kind, label: str, note: str = "", sources: Iterable[int | None] = ()) -> int:
+        """Add a box that the boxes at `sources` feed, and return its place."""
         self.boxes.append(Box(kind, label, note, tuple(dict.fromkeys(s for s in sources if s is not None))))
         return len(self.boxes) - 1
 
     def add_steps(self, steps: Iterable[tuple[str, str]]) -> None:
-        """A chain of labels and notes, beside the program."""
+        """Add a chain of labels and notes beside the program."""
         last = None
         for label, note in steps:
             last = self.add("step", label, note, [last])
 
 
 def typed(dtype: str, shape: Iterable[object]) -> str:
+    """Return a type as the diagrams write it, such as `float32[2,3]`."""
     return f"{dtype}[{','.join(map(str, shape))}]"

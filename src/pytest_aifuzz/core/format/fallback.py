@@ -20,6 +20,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def falling_back_on(run: Fallback | None) -> Iterator[None]:
+    """Let the reference use `run` for the operators that it lacks, for the length of the block."""
     token = _CURRENT.set(run)
     try:
         yield
@@ -28,4 +29,5 @@ def falling_back_on(run: Fallback | None) -> Iterator[None]:
 
 
 def current_fallback() -> Fallback | None:
+    """Return the function that `falling_back_on` has set, if any."""
     return _CURRENT.get()

@@ -58,5 +58,5 @@ class Substitute(NamedTuple):
 
 
 def at_most_one(case: Case | None) -> list[Case]:
-    """For `Property.remove`, from a function that gives None when the result is not valid."""
+    """Turn a case or None into the list that `Property.remove` returns."""
     return [] if case is None else [case]

@@ -1,4 +1,4 @@
-"""How to install what is missing."""
+"""Tells the user how to install a library that is missing."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _PROJECT = "pytest-aifuzz"
 
 
 def _arguments(requirement: str) -> list[str]:
+    """Return the arguments for pip, with any extra of ours replaced by the packages in it."""
     if not (own := re.fullmatch(rf"{_PROJECT}\[(.*)\]", requirement)):
         return [requirement]
     found = []
@@ -25,9 +26,13 @@ def _arguments(requirement: str) -> list[str]:
 
 
 def pip_command(requirement: str) -> str:
-    """An extra of ours is spelt out. We are on no index, so pip might take a stranger's package of our name."""
+    """Return the command that installs a requirement.
+
+    An extra of ours is spelt out, because we are on no index and pip might take a stranger's package of our name.
+    """
     return shlex.join(["pip", "install", *dict.fromkeys(_arguments(requirement))])
 
 
 def missing(name: str, requirement: str) -> UsageError:
+    """Return the error for a library that is not installed."""
     return UsageError(f"{name} is not installed; run: {pip_command(requirement)}")

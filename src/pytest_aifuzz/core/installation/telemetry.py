@@ -6,6 +6,6 @@ from .built_ins import NO_TELEMETRY
 
 
 def switch_off_telemetry() -> None:
-    """Vendors read these variables when they are imported."""
+    """Set the variables that vendors read when their compilers are imported, unless the user has."""
     for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)

@@ -1,4 +1,4 @@
-"""Chooses the next case of a guided run: a fresh draw, a slanted one, a mutant, or one from the stored corpus."""
+"""Chooses the next case of a guided run: a fresh draw, a targeted one, a mutant, or one from the stored corpus."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _SYNC_SECONDS = 5.0
 
 @dataclass
 class _Arm:
-    """One way to get cases. The totals fade, and start as if one case had gained something."""
+    """The recent yield of one way to get cases. The totals fade, and start as if one case had gained something."""
 
     gain: float = 1.0
     seconds: float = 0.0
@@ -47,6 +47,8 @@ class _Arm:
 
 @dataclass
 class _Parent:
+    """A case that has reached something new, from which mutants are made."""
+
     case: Case
     name: str
     worth: float
@@ -55,10 +57,13 @@ class _Parent:
 
     @property
     def promise(self) -> float:
+        """How likely it is to be chosen: more for its worth, and much less for the time that it has had."""
         return self.worth / self.seconds**2
 
 
 class GuidedSearch:
+    """Shares the time between four ways to get cases, by how much new coverage each has lately brought."""
+
     def __init__(
         self,
         generator: Generator,
@@ -87,6 +92,7 @@ class GuidedSearch:
         self._start = 0.0
 
     def case(self, index: int) -> Case | None:
+        """Return the next case. The index counts only if that is a fresh draw."""
         if time.monotonic() > self._synced + _SYNC_SECONDS:
             self._unread += self.corpus.unread()
             self._synced = time.monotonic()
@@ -102,7 +108,10 @@ class GuidedSearch:
         return self._fresh.case(index)
 
     def _choose(self) -> str:
-        """The rest of the time is shared by the square of each way's yield per second."""
+        """Pick a way to get the next case.
+
+        Each has a least share of the time, and the rest goes by the square of its yield per second.
+        """
         ready = {STORED: self._unread, FRESH: True, MUTANT: self._parents, **self._targeted.names}
         arms = {name: arm for name, arm in self._arms.items() if ready[name]}
         if untried := [name for name, arm in arms.items() if not arm.seconds]:
@@ -114,6 +123,7 @@ class GuidedSearch:
         return self._rng.choices(list(arms), odds)[0]
 
     def _draw(self) -> Case | None:
+        """Try once to get a case in the chosen way."""
         if self._arm in (MUTANT, STORED):
             return self._mutant() if self._arm == MUTANT else self._stored()
         before = self._targeted.set_up
@@ -131,6 +141,7 @@ class GuidedSearch:
         return entry[0]
 
     def _mutant(self) -> Case | None:
+        """Mutate a parent, and keep the record of the mined patterns that are in it."""
         if not self._next_parents:
             self._next_parents = self._rng.choices(
                 self._parents, [p.promise for p in self._parents], k=_PARENTS_AT_ONCE
@@ -142,6 +153,7 @@ class GuidedSearch:
         return with_aim(case, aim_of(case)._replace(donors=tuple(donors.values())))
 
     def _charge(self, gain: float, seconds: float) -> None:
+        """Add a case's gain and time to the way that gave it."""
         for arm in self._arms.values():
             arm.fade(1 - 1 / max(_LEAST_MEMORY, _MEMORY * self._total))
         arm = self._arms[self._arm]
@@ -150,7 +162,10 @@ class GuidedSearch:
             self._parent.seconds += seconds
 
     def learn(self, case: Case, outcome: Outcome, new: Mapping[str, int], found: bool) -> None:
-        """About the case that was given last, as it was run. `found` says that it showed a new bug."""
+        """Learn from the case that was given last, and keep it if it reached something new.
+
+        `found` says that it showed a new bug.
+        """
         arm, parent = self._arms[self._arm], self._parent
         seconds = self._elapsed()
         # The first case of a process pays for its start.
@@ -175,7 +190,7 @@ class GuidedSearch:
                 parent.worth += worth
 
     def take_unreported(self) -> Coverage:
-        """The size of the corpus, and the cases since the last call."""
+        """Return the size of the corpus, and the numbers of cases since the last call."""
         counts, self._counts = self._counts, Counter()
         return Coverage(corpora={self.corpus.folder.name: self.corpus.size}, cases=counts)
 

@@ -1,7 +1,7 @@
-"""Fresh draws from a narrower selection than the test's: of one dtype, or for one pass.
+"""Draws fresh cases from a narrower selection than the test's: of one dtype, or for one pass.
 
-A generator draws what is common in real programs, and those soon reach nothing new. Most of what is left in a compiler
-is the code for rare types, and passes with few patterns.
+A generator draws what is common in real programs, and those soon reach nothing new. Most of what is left in a
+compiler is the code for rare types, and passes with few patterns.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ _PRIOR_GAIN, _FADE = 3.0, 0.95
 
 
 class TargetedDraws:
+    """Favours the dtypes that have lately gained most, and the passes that have fired least."""
+
     def __init__(
         self, generator: Generator, selection: Selection, stream: Callable[[Selection], Cases]
     ) -> None:
@@ -59,6 +61,7 @@ class TargetedDraws:
         return (max(gain, 0.1) / cases) ** 2
 
     def case(self, approach: str, rng: random.Random) -> Case | None:
+        """Draw a case for one dtype or one pass, as `approach` says, or return None if this try gave none."""
         names, start = self.names[approach], time.monotonic()
         if self.set_up > _SET_UP_SHARE * (start - self._born):
             names = [name for name in names if self._narrowed(approach, name) in self._streams]
@@ -90,7 +93,7 @@ class TargetedDraws:
         return rarity >= usual
 
     def learn(self, approach: str, seen: Observations, gain: float) -> None:
-        """About every case of the search, whichever way it came."""
+        """Learn from any case of the search, whichever way it came."""
         if seen.watched is not None:
             self.names[PASS] = [name for name in self._passes if name in seen.watched]
         for names in seen.fired.values():

@@ -24,7 +24,7 @@ _COLLECTION_ERROR = "there was an error during collection"
 
 
 class Ending:
-    """The hooks are those of the process that owns the terminal."""
+    """The hooks that notice errors, lost workers, interrupts and SIGTERM."""
 
     def __init__(self, config: pytest.Config, options: Options, controller: Controller) -> None:
         self._config = config

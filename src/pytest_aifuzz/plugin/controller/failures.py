@@ -15,7 +15,10 @@ _FINDING = re.compile(r"^\[[0-9a-f-]+\] .*((?:\n+  .*)*)\n*", re.MULTILINE)
 
 
 class _Text:
-    """On CI, the short summary repeats the whole of a plain string, but only the `reprcrash` of an object."""
+    """The text of a failure as an object.
+
+    On CI, pytest's short summary repeats the whole of a plain string, but only the `reprcrash` of an object.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -30,6 +33,8 @@ class _Text:
 
 
 class Failures:
+    """The hooks that shorten the texts of failures while the terminal prints them, and then restore them."""
+
     def __init__(self) -> None:
         self._failed: list[pytest.TestReport] = []
 
@@ -65,13 +70,13 @@ class Failures:
 
     @pytest.hookimpl(specname="pytest_terminal_summary", tryfirst=True)
     def pytest_terminal_summary_restore(self, terminalreporter: pytest.TerminalReporter) -> None:
-        """The sections have been printed by now. The short summary and the totals have every failure."""
+        """Put the hidden failures back, now that the sections are printed, so that the totals have them all."""
         if self._failed:
             terminalreporter.stats["failed"] = self._failed
 
 
 def _cut(text: str, room: int) -> tuple[str, int]:
-    """The text with at most `room` findings, and how many it has."""
+    """Return the text with at most `room` findings, and how many it has."""
     matches = list(_FINDING.finditer(text))
     kept = [match[0] for match in matches if match[1]][:room]
     headline, _, errors = _FINDING.sub("", text).partition("\n")

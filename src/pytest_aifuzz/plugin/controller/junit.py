@@ -16,6 +16,8 @@ from ..outcomes import ending_of
 
 
 class JUnit:
+    """The hooks around pytest's own writer of JUnit files."""
+
     def __init__(self, config: pytest.Config, run: Run) -> None:
         self._config = config
         self._run = run
@@ -24,7 +26,7 @@ class JUnit:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, None, None]:
-        """JUnit reads a report during this hook, and the terminal later, when it has its paths back."""
+        """Take the paths out of a report while JUnit reads it, and put them back for the terminal."""
         key = report.nodeid, getattr(report, "node", None)
         self._running.pop(key, None)
         if report.when == "setup" and report.passed:
@@ -51,7 +53,7 @@ class JUnit:
                 self._fail_running_tests(plugin)
 
     def _add_properties(self, writer: Any) -> None:
-        """Known findings fail no item, and nor do those of a lost worker, so the test suite lists them all."""
+        """List all findings on the test suite, since known ones fail no item, and nor do those of a lost worker."""
         run, add = self._run, writer.add_global_property
         for stored in by_title(run):
             status = "flaky" if stored.finding.flaky else "new"
@@ -64,7 +66,10 @@ class JUnit:
             add("aifuzz_incomplete", one_line(without_paths(reason)))
 
     def _fail_running_tests(self, writer: Any) -> None:
-        """pytest would write a test that was cut short as a test case without a name, in a suite without a failure."""
+        """Record a test that was cut short as failed.
+
+        pytest would write a case without a name, in a suite without a failure.
+        """
         for setup in self._running.values():
             call = copy.copy(setup)
             call.when, call.outcome, call.longrepr = (

@@ -34,11 +34,13 @@ _NOT_ENDED = "the run was killed, or has not ended yet"
 
 
 def shown(path: str | Path, config: pytest.Config) -> str:
-    """Relative to the working directory, if it is below that."""
+    """Return a path as seen from the working directory, if it is below that."""
     return seen_from(config.invocation_params.dir, Path(path))
 
 
 class Reports:
+    """The hooks that print the summary and write the JSON report, the page and the Markdown summary."""
+
     def __init__(self, config: pytest.Config, options: Options, coordinator: Coordinator) -> None:
         self._config = config
         self._options = options
@@ -83,7 +85,7 @@ class Reports:
         output.write(path, report.shareable(self._config.invocation_params.dir).encode())
 
     def _is_wanted(self, name: str) -> bool:
-        """A report that only the ini file asks for is not written by runs of ordinary tests."""
+        """Say whether to write a report. One that only the ini file asks for is not written by runs of ordinary tests."""
         cut_short = self._may_fuzz and self._coordinator.run.incomplete_because
         fuzzes = self._fuzzes or self._coordinator.active or cut_short
         return bool(getattr(self._options, name) and (fuzzes or self._config.getoption(f"aifuzz_{name}")))

@@ -1,4 +1,4 @@
-"""The hooks of the process that owns the terminal: the only one, or xdist's controller."""
+"""Starts a run in the process that owns the terminal, which is the only one or xdist's controller."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ from ..options import Options
 
 
 def _shards(config: pytest.Config) -> int:
-    """The other distribution modes would give all the shards of a test to one worker, or each to all."""
+    """Return the number of shards of each test, which is one for each worker.
+
+    In xdist's other distribution modes it is 1, since they would give all shards to one worker, or each to all.
+    """
     if config.getoption("dist", "no") not in ("load", "worksteal") or not config.getoption("tx"):
         return 1
     # xdist's own parser of `--tx 4*popen` has had several names.
@@ -47,6 +50,8 @@ def _findings_to_replay(
 
 
 class Controller:
+    """The hooks that decide the seed and the replays, hand them to the workers, and set the exit status."""
+
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self._config = config
         self._options = options
@@ -72,6 +77,7 @@ class Controller:
         self.coordinator = Coordinator(run, options.budget, self.run_config.shards, first_only, self._say)
 
     def _say(self, line: str) -> None:
+        """Print a line at once, whatever is being captured."""
         plugins = self._config.pluginmanager
         terminal, capture = plugins.get_plugin("terminalreporter"), plugins.get_plugin("capturemanager")
         if terminal and self._config.get_verbosity() > -2:

@@ -1,4 +1,4 @@
-"""The one clock and the one set of totals of a run."""
+"""Keeps the one clock and the one set of totals of a run."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _PROGRESS_SECONDS = (10, 60)
 
 
 class Coordinator:
-    """Workers' messages arrive on one thread for each worker."""
+    """Answers the messages of all items. Those of xdist's workers arrive on one thread for each worker."""
 
     def __init__(
         self, run: Run, budget: float | None, workers: int, first_only: bool, say: Callable[[str], None]
@@ -45,15 +45,18 @@ class Coordinator:
         self._failed = False
 
     def collected(self) -> None:
+        """Note that collection has ended, which is the end of the start-up."""
         self._start_up = time.monotonic() - self._born
 
     def failed(self) -> None:
+        """Note that a test has failed, which stops the others under `-x`."""
         self._failed = True
 
     def saved(self) -> None:
-        """It is on this machine already."""
+        """Do nothing, since a finding of this process is on the controller's disk already."""
 
     def ask(self, message: Message) -> Reply:
+        """Take in one message, and reply with the time that is left and whether to go on."""
         with self._lock:
             if isinstance(message, Notice):
                 self._notice(message)
@@ -72,6 +75,7 @@ class Coordinator:
             return reply
 
     def _notice(self, notice: Notice) -> None:
+        """Print a line of progress, or record a warning or a usage error."""
         if notice.misuse:
             self.misuse = notice.text
         elif not notice.warning:
@@ -81,7 +85,10 @@ class Coordinator:
             self.active = True
 
     def _seconds_left(self) -> float | None:
-        """The clock starts with the first shard, so that ordinary tests before it cost the budget nothing."""
+        """Return what is left of the budget.
+
+        The clock starts with the first shard, so that ordinary tests before it cost the budget nothing.
+        """
         if self._budget is None or self._began is None:
             return None
         # A short budget must not all go to start-up.
@@ -90,6 +97,7 @@ class Coordinator:
         return self._budget - charged - (time.monotonic() - self._began)
 
     def _absorb(self, batch: list[Event]) -> None:
+        """Apply a batch of events to the run, and print the progress if that is due."""
         run, now = self.run, time.monotonic()
         elapsed = 0 if self._began is None else now - self._began
         run.seconds = self._replaying + elapsed
@@ -117,6 +125,7 @@ class Coordinator:
         join_duplicates(run, event.stored)
 
     def _end(self, message: End, reply: Reply) -> None:
+        """Note that an item has ended, and tell it what only the whole run knows."""
         self.unfinished -= Counter([message.test])
         self.replays.update(message.replays.values())
         if message.shards:

@@ -10,7 +10,7 @@ from ..item_params import shard_in
 
 
 class ShardScheduling(LoadScheduling):  # type: ignore[misc]
-    """xdist hands out runs of consecutive items, which would put a test's shards behind one another.
+    """Schedules shards by their number, where xdist's runs of consecutive items would put them behind one another.
 
     Other items are scheduled as usual. A worker that finds none left takes all the shards of one number.
     """
