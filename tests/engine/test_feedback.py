@@ -70,7 +70,7 @@ def test_feedback_reaches_a_bug_that_draws_do_not_and_its_corpus_lasts(project):
         def test_pass(case):
             aifuzz.check_pass(case, lambda model: my_pass(model, case.inputs["x"]))
     """)
-    folder = project.path / ".aifuzz" / corpus.FOLDER
+    folder = project.path / ".aifuzz" / "search"
 
     project.run("--aifuzz-budget=2m", "--aifuzz-seed=1", "-x").assert_outcomes(failed=1)
     assert [finding["verdict"] for finding in project.findings] == ["mismatch"]

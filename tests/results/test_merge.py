@@ -189,7 +189,7 @@ def fill(name, op, number):
     write_report(directory / "report.json")
     for case in (chain(op), chain("Floor")):
         corpus.Corpus(directory, "test", "onnx", Selection()).add(case, 1.0)
-    history.add(directory, {"test": {"Add": [0, number]}}, pytest.fail)
+    history.add(directory, {"test": {"Add": [0, number]}})
     patterns = [mined.Mined(("Pass",), program.encode(), "a test") for program in (op, "shared")]
     label = mined.Label(format="onnx", source="tests", version="1")
     mined.write(mined.path_for(directory, "onnx", "tests"), label, patterns)
@@ -210,7 +210,7 @@ def test_all_that_runs_keep_is_joined_and_a_second_merge_changes_nothing(merge):
     search = corpus.Corpus(out, "test", "onnx", Selection())
     cases = [search.read(name)[0] for name in search.unread()]
     assert sorted(case.program.graph.node[0].op_type for case in cases) == ["Abs", "Floor", "Neg"]
-    assert history.read(out, pytest.fail) == {"test": {"Add": [0, 1, 2]}}
+    assert history.read(out) == {"test": {"Add": [0, 1, 2]}}
     assert sorted(pattern.program for pattern in mined.read(out, "onnx")) == [b"Abs", b"Neg", b"shared"]
     assert llm_store.read(out, TirSeed) == list(shipped.seeds()[:3])
     assert len([*out.glob("corpus/*.zip"), *out.glob("patterns/set-aside/*")]) == 4
@@ -280,7 +280,7 @@ def test_a_full_disk_keeps_the_finding_that_would_have_been_replaced(merge, monk
     save("a", chain("Abs"))
     save("a", chain("Abs"), key="boom")
     before = snapshot("out")
-    monkeypatch.setattr(merging, "write_durably", full)
+    monkeypatch.setattr(merging.findings, "write_durably", full)
     status, _, err = merge("a")
     assert (status, ids(), snapshot("out")) == (2, old, before)
     assert "No space left on device" in err

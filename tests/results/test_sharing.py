@@ -14,11 +14,12 @@ from saved import aifuzz, chain, save, write_report
 
 from pytest_aifuzz.cli.commands import sample
 from pytest_aifuzz.core.files.private_paths import shareable_folder, without_paths
+from pytest_aifuzz.core.files.result_directory import is_result
 from pytest_aifuzz.core.messages import normalise
 from pytest_aifuzz.plugin.distributed.exchange import Exchange, FileBundle
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings import index
-from pytest_aifuzz.results.findings.file_names import finding_files, is_result
+from pytest_aifuzz.results.findings.file_names import finding_files
 
 SAMPLES = TESTS / "samples/v1/results"
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b\r"

@@ -51,7 +51,7 @@ IDS = {
 WRITERS = {
     "results/corpus.py": ["results/search/*/*.msgpack"],
     "results/history.py": ["results/covered.json"],
-    "results/known.py": ["aifuzz-known.toml"],
+    "results/known/file.py": ["aifuzz-known.toml"],
     "results/set_aside.py": ["results/patterns/set-aside/*.json"],
     "cli/commands/check.py": ["check.json"],
     "core/finding.py": ["results/findings/*/finding.json"],
@@ -187,7 +187,7 @@ def test_archives_of_instances():
 
 
 def test_covered_instances():
-    ((test, operators),) = history.read(RESULTS, pytest.fail).items()
+    ((test, operators),) = history.read(RESULTS).items()
     (softsign,) = corpus.Corpus(corpus.mined("onnx", RESULTS)).instances("Softsign")
     assert test == "test_load.py::test_load[onnx]"
     assert softsign.id in operators["Softsign"]

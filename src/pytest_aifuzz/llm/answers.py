@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +9,18 @@ import msgspec
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
-from ..core.files import decode_text, write_atomically
+from ..core.files import write_atomically
+from ..core.files.result_directory import ResultDirectory
+from ..core.files.versioned import UnreadableFile, Versioned, VersionedReader
 from .models.chat import ANSWER_TOKENS, Answer, Message, Model, Request, digest
 
 SCHEMA = 1
-FOLDER = "llm"
+_READER = VersionedReader(SCHEMA, max_bytes=64 * 2**20)
 
 
-class _Stored(msgspec.Struct):
-    schema: int
+class _AnswerFile(Versioned):
+    """The content of one file of the cache."""
+
     model: str
     #: For a reader who wants to know what was asked.
     messages: tuple[Message, ...]
@@ -27,6 +29,8 @@ class _Stored(msgspec.Struct):
 
 @dataclass
 class Spending:
+    """Counts the requests that went to the model, and those that the cache has answered."""
+
     asked: int = 0
     cached: int = 0
     #: Of the answers that were not in the cache.
@@ -35,32 +39,37 @@ class Spending:
 
 
 class Answers:
+    """Asks a model only what it has not answered before."""
+
     def __init__(self, model: Model, directory: Path) -> None:
         self.model = model
         self.spending = Spending()
-        self._folder = directory / FOLDER / "answers"
+        self._folder = ResultDirectory(directory).llm_answers
 
     def _path(self, request: Request) -> Path:
         return self._folder / f"{digest(self.model.name, self.model.place, request)[:32]}.json"
 
     def _cached(self, request: Request) -> Answer | None:
-        with suppress(OSError, ValueError, msgspec.MsgspecError, RecursionError):
-            stored = msgspec.json.decode(decode_text(self._path(request).read_bytes()), type=_Stored)
-            return stored.answer if stored.schema == SCHEMA else None
-        return None
+        try:
+            return _READER.read_json(self._path(request), _AnswerFile).answer
+        except UnreadableFile:
+            return None
 
     def to(self, request: Request) -> Answer:
-        """A whole answer does not depend on the limit of tokens, so it is filed under one limit for all."""
+        """Return the answer to a request, from the cache or else from the model. Raises `UsageError`."""
+        # A whole answer does not depend on the limit of tokens, so it is filed under one limit for all.
         any_limit = replace(request, max_tokens=ANSWER_TOKENS)
-        whole = self._cached(any_limit)
-        if cached := whole if whole and not whole.cut_off else self._cached(request):
+        cached = self._cached(any_limit)
+        if not cached or cached.cut_off:
+            cached = self._cached(request)
+        if cached:
             self.spending.cached += 1
             return cached
         answer = self.model.answer(request)
         self.spending.asked += 1
         self.spending.prompt_tokens += answer.prompt_tokens
         self.spending.answer_tokens += answer.answer_tokens
-        data = msgspec.json.encode(_Stored(SCHEMA, self.model.name, request.messages, answer))
+        data = msgspec.json.encode(_AnswerFile(SCHEMA, self.model.name, request.messages, answer))
         try:
             write_atomically(self._path(request if answer.cut_off else any_limit), msgspec.json.format(data))
         except OSError as error:

@@ -10,9 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
-from ..core.files import read_text
 from ..core.files.private_paths import shareable_folder, without_paths
-from ..core.files.versioned import require_known_json
+from ..core.files.versioned import UnreadableFile, VersionedReader
 from ..core.finding import Stored
 from ..core.outcome import Verdict
 from .coverage import never_fired, reached
@@ -21,7 +20,7 @@ from .summary import by_title
 from .timeline import Count, Point, Timeline
 
 SCHEMA = 1
-MAX_BYTES = 256 * 2**20
+_READER = VersionedReader(SCHEMA, max_bytes=256 * 2**20)
 
 #: It names a folder, so it must not be a path.
 Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f-]{1,40}\Z")]
@@ -190,15 +189,13 @@ def report_of(run: Run, timeline: Timeline, id: str) -> Report:
 
 
 def read_runs(path: Path) -> list[Report]:
-    """The one run that a report is of, or all that it joins. Raises `UsageError`."""
+    """Return the one run that a report is of, or all that it joins. Raises `UsageError`."""
     try:
-        text = read_text(path, MAX_BYTES)
-        require_known_json(text, SCHEMA)
-        report = msgspec.json.decode(text, type=Report)
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UsageError(f"cannot read {path} as a report: {cause}") from error
-    for run in (runs := report.runs or [report]):
+        report = _READER.read_json(path, Report)
+    except UnreadableFile as error:
+        raise UsageError(f"cannot read {path} as a report: {error}") from error
+    runs = report.runs or [report]
+    for run in runs:
         run.runs = []
         run.id = run.id or hashlib.sha256(msgspec.json.encode(run)).hexdigest()[:32]
         if run.complete and run.no_verdict.get(Verdict.ERROR):  # Its report has no key `complete`.

@@ -22,34 +22,39 @@ from ..core.arrays import Packed, pack, unpack
 from ..core.case import Aim, Case, RecordedPattern, aim_of, definition, with_aim
 from ..core.errors import HarnessError
 from ..core.files import write_atomically
-from ..core.files.versioned import Versioned, require_known
+from ..core.files.merging import Merge, copy_times, require_plain_file
+from ..core.files.result_directory import CORPUS_ENTRIES, ResultDirectory
+from ..core.files.versioned import UnreadableFile, Versioned, VersionedReader
 from ..core.format import format_of, load_format
 from ..core.messages import clip
 from ..core.settings import Selection
 
 SCHEMA = 1
-FOLDER = "search"
+#: For the corpus of one test.
 MAX_ENTRIES = 1000
 MAX_ENTRY_BYTES = 2**19
 #: For the corpora of all tests together.
 MAX_BYTES = 256 * 2**20
+_READER = VersionedReader(SCHEMA, MAX_ENTRY_BYTES)
 _SUFFIX = ".msgpack"
 _PRUNE_EVERY = 50
 
 
-class _Program(msgspec.Struct):
+class _StoredCase(msgspec.Struct):
+    """A case with its program as its format encodes it."""
+
     program: bytes
     inputs: dict[str, Packed]
     origin: str
 
     @classmethod
-    def of(cls, case: Case) -> _Program:
+    def of(cls, case: Case) -> _StoredCase:
         inputs = {name: pack(array) for name, array in case.inputs.items()}
         return cls(format_of(case).encode(definition(case)), inputs, case.origin)
 
-    def case(self, name: str) -> Case:
-        """It is screened like any other file of this format."""
-        format = load_format(name)
+    def load(self, format_name: str) -> Case:
+        """Return the case, after its program has been screened like any other file of its format."""
+        format = load_format(format_name)
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, format.filename)
             path.write_bytes(self.program)
@@ -57,41 +62,124 @@ class _Program(msgspec.Struct):
         return format.bind(program, {key: unpack(packed) for key, packed in self.inputs.items()}, self.origin)
 
 
-class _Entry(Versioned):
-    case: _Program
+class _EntryFile(Versioned):
+    """The content of one file: a case, its weight in the search, and what it was aimed at."""
+
+    case: _StoredCase
     worth: float
     passes: tuple[str, ...]
     near_miss: bool
-    donors: dict[str, _Program]
+    #: By id, the mined patterns that are in it.
+    donors: dict[str, _StoredCase]
 
 
-class _File(NamedTuple):
-    #: When it was last of use.
-    used: float
+class _ListedFile(NamedTuple):
+    """A file in the folder of a corpus. These sort from the longest unused to the last used."""
+
+    last_used: float
     size: int
     path: str
 
 
-def _name(data: bytes) -> str:
+def _name_for(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20] + _SUFFIX
 
 
-def _files(folder: Path) -> Iterator[_File]:
-    """Drafts too, since a run that is killed leaves one behind."""
+def _list_files(folder: Path) -> Iterator[_ListedFile]:
+    """Yield the entries in a folder, and the half-written ones that a killed run leaves behind."""
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             with suppress(OSError):
                 if _SUFFIX in entry.name:
-                    yield _File(entry.stat().st_mtime, entry.stat().st_size, entry.path)
+                    yield _ListedFile(entry.stat().st_mtime, entry.stat().st_size, entry.path)
 
 
-def _remove(file: _File) -> None:
+def _remove(file: _ListedFile) -> None:
     with suppress(OSError):
         os.unlink(file.path)
 
 
-class Bounds:
-    """Decides which entries stay. Offer it those that were last of use first."""
+class Corpus:
+    """The corpus of one test, which has one compiler and format, under one selection."""
+
+    def __init__(self, directory: Path, test: str, format: str, selection: Selection) -> None:
+        key = msgspec.json.encode([test, *map(sorted, (selection.ops, selection.dtypes, selection.passes))])
+        self.folder = ResultDirectory(directory).corpora / f"{format}-{hashlib.sha256(key).hexdigest()[:12]}"
+        #: The number of its entries, but for what others have added since the folder was last listed.
+        self.size = 0
+        self._directory = directory
+        self._format = format
+        self._seen: set[str] = set()
+        self._added = 0
+
+    def _names(self) -> list[str]:
+        """Return the names of the entries, the last used last."""
+        files = sorted(_list_files(self.folder))
+        return [os.path.basename(file.path) for file in files if file.path.endswith(_SUFFIX)]
+
+    def unread(self) -> list[str]:
+        """Return the entries that earlier runs and other workers have added since the last call, the latest last."""
+        names = self._names()
+        self.size = len(names)
+        unseen = [name for name in names if name not in self._seen]
+        self._seen.update(unseen)
+        return unseen
+
+    def read(self, name: str) -> tuple[Case, float] | None:
+        """Return the case of an entry and its worth, or None if it is gone or damaged."""
+        path = self.folder / name
+        try:
+            return self._load(path)
+        except HarnessError:
+            raise
+        except Exception as error:  # Decoders, NumPy and the format each have their own types.
+            if os.path.exists(path):  # Else another run has pruned it.
+                notices.warn(f"the corpus entry {path} is skipped: {clip(str(error), 200)}")
+            return None
+
+    def _load(self, path: Path) -> tuple[Case, float]:
+        data = _READER.read_bytes(path)
+        entry = _READER.decode_msgpack(data, _EntryFile)
+        if _name_for(data) != path.name or not 0 < entry.worth < 1e9:
+            raise UnreadableFile("its content has changed")
+        donors = tuple(RecordedPattern(id, donor.load(self._format)) for id, donor in entry.donors.items())
+        aim = Aim(entry.passes, entry.near_miss, donors)
+        return with_aim(entry.case.load(self._format), aim), entry.worth
+
+    def add(self, case: Case, worth: float) -> str | None:
+        """Store a case and return its name, or None if it is too large to keep."""
+        aim = aim_of(case)
+        donors = {donor.id: _StoredCase.of(donor.case) for donor in aim.donors}
+        entry = _EntryFile(SCHEMA, _StoredCase.of(case), worth, aim.passes, aim.near_miss, donors)
+        data = msgspec.msgpack.encode(entry)
+        if len(data) > MAX_ENTRY_BYTES:
+            return None
+        name = _name_for(data)
+        self._seen.add(name)
+        try:
+            write_atomically(self.folder / name, data, durable=False)
+            self.size = min(self.size + 1, MAX_ENTRIES)
+        except OSError as error:
+            notices.warn(f"cannot keep the corpus in {self.folder}: {error.strerror}")
+        self._added += 1
+        if self._added % _PRUNE_EVERY == 0:
+            for file in sorted(_list_files(self.folder), reverse=True)[MAX_ENTRIES:]:
+                _remove(file)
+        return name
+
+    def touch(self, name: str) -> None:
+        """Mark an entry as just used, so that it is the last to go."""
+        with suppress(OSError):
+            os.utime(self.folder / name)
+
+    def close(self) -> None:
+        """Bring all corpora within their limits, and count what is left of this one."""
+        prune(self._directory)
+        self.size = len(self._names())
+
+
+class _Quota:
+    """Decides which entries fit within the limits. Offer it the last used first."""
 
     def __init__(self) -> None:
         self._entries: Counter[Path] = Counter()
@@ -105,95 +193,54 @@ class Bounds:
         return self._bytes <= MAX_BYTES
 
 
-def _prune(folder: Path) -> None:
-    for file in sorted(_files(folder), reverse=True)[MAX_ENTRIES:]:
-        _remove(file)
-
-
 def prune(directory: Path) -> None:
-    """Bring all corpora within their bounds."""
-    bounds = Bounds()
-    files = [(file, folder) for folder in directory.glob(f"{FOLDER}/*") for file in _files(folder)]
+    """Remove the longest unused entries of all corpora, until the rest are within the limits."""
+    quota = _Quota()
+    folders = ResultDirectory(directory).corpora.glob("*")
+    files = [(file, folder) for folder in folders for file in _list_files(folder)]
     for file, folder in sorted(files, reverse=True):
-        if not bounds.admits(folder, file.size):
+        if not quota.admits(folder, file.size):
             _remove(file)
 
 
-class Corpus:
-    """Of one test, which has one compiler and format, under one selection."""
+class _Candidate(NamedTuple):
+    """An entry that a merge may keep. Of two copies that were last used together, the one in place sorts last."""
 
-    def __init__(self, directory: Path, test: str, format: str, selection: Selection) -> None:
-        key = msgspec.json.encode([test, *map(sorted, (selection.ops, selection.dtypes, selection.passes))])
-        self.folder = directory / FOLDER / f"{format}-{hashlib.sha256(key).hexdigest()[:12]}"
-        #: Its entries, but for what others have added since the folder was last listed.
-        self.size = 0
-        self._format = format
-        self._known: set[str] = set()
-        self._added = 0
+    last_used: int
+    is_in_place: bool
+    target: Path
+    path: Path
 
-    def _names(self) -> list[str]:
-        names = [os.path.basename(f.path) for f in sorted(_files(self.folder)) if f.path.endswith(_SUFFIX)]
-        self.size = len(names)
-        return names
 
-    def unread(self) -> list[str]:
-        """The entries that earlier runs and other workers have added since the last call, the latest last."""
-        names = [name for name in self._names() if name not in self._known]
-        self._known.update(names)
-        return names
+def merge(job: Merge) -> None:
+    """Join the corpora. Within the limits, the entries that were last of use stay."""
+    in_place = [(path, path) for path in job.out.files(CORPUS_ENTRIES)]
+    candidates = []
+    for path, target in [*in_place, *job.files(CORPUS_ENTRIES)]:
+        with job.trying(path):
+            _check_entry(path)
+            candidates.append(_Candidate(path.stat().st_mtime_ns, path == target, target, path))
+    kept: set[Path] = set()
+    quota = _Quota()
+    for _, is_in_place, target, path in sorted(candidates, reverse=True):
+        if target in kept:
+            continue
+        with job.trying(path):
+            if not quota.admits(target.parent, path.stat().st_size):
+                target.unlink(missing_ok=True)
+                continue
+            if not is_in_place:
+                if not target.exists():
+                    job.added["corpus case"] += 1
+                write_atomically(target, path.read_bytes(), durable=False)
+                copy_times(path, target)
+            kept.add(target)
 
-    def read(self, name: str) -> tuple[Case, float] | None:
-        """The case and its worth, unless it is gone or damaged."""
-        path = self.folder / name
-        try:
-            with path.open("rb") as file:
-                data = file.read(MAX_ENTRY_BYTES + 1)
-        except OSError:  # Another run has pruned it.
-            return None
-        try:
-            if len(data) > MAX_ENTRY_BYTES:
-                raise ValueError(f"it is larger than the limit of {MAX_ENTRY_BYTES >> 10} KB")
-            require_known(msgspec.msgpack.decode(data, type=Versioned).schema, SCHEMA)
-            entry = msgspec.msgpack.decode(data, type=_Entry)
-            if _name(data) != name or not 0 < entry.worth < 1e9:
-                raise ValueError("its content has changed")
-            donors = tuple(
-                RecordedPattern(id, donor.case(self._format)) for id, donor in entry.donors.items()
-            )
-            return with_aim(
-                entry.case.case(self._format), Aim(entry.passes, entry.near_miss, donors)
-            ), entry.worth
-        except HarnessError:
-            raise
-        except Exception as error:  # Decoders, NumPy and the format each have their own types.
-            notices.warn(f"the corpus entry {path} is skipped: {clip(str(error), 200)}")
-            return None
 
-    def add(self, case: Case, worth: float) -> str | None:
-        """Its name, or None if it is too large to keep."""
-        aim = aim_of(case)
-        donors = {donor.id: _Program.of(donor.case) for donor in aim.donors}
-        data = msgspec.msgpack.encode(
-            _Entry(SCHEMA, _Program.of(case), worth, aim.passes, aim.near_miss, donors)
-        )
-        if len(data) > MAX_ENTRY_BYTES:
-            return None
-        self._known.add(name := _name(data))
-        try:
-            write_atomically(self.folder / name, data, durable=False)
-            self.size = min(self.size + 1, MAX_ENTRIES)
-        except OSError as error:
-            notices.warn(f"cannot keep the corpus in {self.folder}: {error.strerror}")
-        self._added += 1
-        if self._added % _PRUNE_EVERY == 0:
-            _prune(self.folder)
-        return name
-
-    def touch(self, name: str) -> None:
-        """It has been of use, so it is the last to go."""
-        with suppress(OSError):
-            os.utime(self.folder / name)
-
-    def close(self) -> None:
-        prune(self.folder.parents[1])
-        self._names()
+def _check_entry(path: Path) -> None:
+    """Raise `ValueError` unless the file is as it was written. Its program is screened by the run that reads it."""
+    require_plain_file(path)
+    data = _READER.read_bytes(path)
+    _READER.decode_msgpack(data, Versioned)
+    if not hashlib.sha256(data).hexdigest().startswith(path.stem):
+        raise UnreadableFile("its content has changed")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..core.files import write_atomically
 from ..core.files.default_paths import DIRECTORY, KNOWN
-from .findings.file_names import is_result
+from ..core.files.result_directory import MERGE_LOCK, is_result
 
 _NAME = ".gitignore"
 _TEXT = """\
@@ -46,7 +46,7 @@ def _is_ours(directory: Path, reports: Collection[Path]) -> bool:
         return False
     written, found = {path.resolve() for path in reports}, False
     for folder, _, names in os.walk(directory):
-        for path in (Path(folder, name) for name in names if name not in (KNOWN, ".merge.lock")):
+        for path in (Path(folder, name) for name in names if name not in (KNOWN, MERGE_LOCK.glob)):
             ours = is_result(path.relative_to(directory).as_posix()) or path.resolve() in written
             if not ours and directory.name != DIRECTORY:
                 return False

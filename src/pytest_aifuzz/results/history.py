@@ -2,59 +2,83 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
-from ..core.files import read_text, write_atomically
-from ..core.files.versioned import Newer, Versioned, require_known_json
+from ..core import notices
+from ..core.files import write_atomically
+from ..core.files.merging import Merge
+from ..core.files.result_directory import HISTORY, ResultDirectory
+from ..core.files.versioned import NewerFormat, UnreadableFile, Versioned, VersionedReader, reading
 
 SCHEMA = 1
-FILE = "covered.json"
-MAX_BYTES = 64 * 2**20
+_READER = VersionedReader(SCHEMA, max_bytes=64 * 2**20)
 
 #: By test and operator, the ids of instances.
 History = dict[str, dict[str, list[int]]]
 
 
-class _File(Versioned):
+class _HistoryFile(Versioned):
     tests: History
 
 
 def _load(path: Path) -> History:
-    if not path.exists():
-        return {}
-    text = read_text(path, MAX_BYTES)
-    require_known_json(text, SCHEMA)
-    return msgspec.json.decode(text, type=_File).tests
+    """Return what the file lists, or nothing if there is none. Raises `UnreadableFile`."""
+    with reading():
+        return _READER.read_json(path, _HistoryFile).tests if path.exists() else {}
 
 
-def read(directory: Path, warn: Callable[[str], None]) -> History:
+def read(directory: Path) -> History:
+    """Return the history in a result directory. If it cannot be read, warn and return an empty one."""
+    path = ResultDirectory(directory).history
     try:
-        return _load(directory / FILE)
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
-        warn(f"cannot read {directory / FILE}, so the instances that it lists are run again: {error}")
+        return _load(path)
+    except UnreadableFile as error:
+        notices.warn(f"cannot read {path}, so the instances that it lists are run again: {error}")
         return {}
 
 
-def merge(history: History, more: History) -> None:
+def add(directory: Path, covered: History) -> bool:
+    """Add to the stored history, and return whether that worked. A damaged file is replaced, but no newer one."""
+    path = ResultDirectory(directory).history
+    try:
+        history = _load(path)
+    except NewerFormat:
+        return False
+    except UnreadableFile:
+        history = {}
+    _extend(history, covered)
+    try:
+        write_atomically(path, msgspec.json.encode(_HistoryFile(SCHEMA, history)))
+    except OSError as error:
+        notices.warn(f"cannot write {path}: {error.strerror}")
+        return False
+    return True
+
+
+def merge(job: Merge) -> None:
+    """Add the instances that any of the sources has covered."""
+    covered: History = {}
+    for path, _ in job.files(HISTORY):
+        with job.trying(path):
+            _extend(covered, read(path.parent))
+    if not covered:
+        return
+    with job.trying(job.out.history):
+        before = read(job.out.root)
+        _extend(covered, before)
+        gain = _count(covered) - _count(before)
+        if gain and add(job.out.root, covered):
+            job.added["covered instance"] += gain
+
+
+def _extend(history: History, more: History) -> None:
     for test, operators in more.items():
         for operator, ids in operators.items():
             known = history.setdefault(test, {})
             known[operator] = sorted({*known.get(operator, ()), *ids})
 
 
-def add(directory: Path, covered: History, warn: Callable[[str], None]) -> None:
-    """A damaged file is replaced, and one of a newer format is left alone."""
-    try:
-        history = _load(directory / FILE)
-    except Newer:
-        return
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError):
-        history = {}
-    merge(history, covered)
-    try:
-        write_atomically(directory / FILE, msgspec.json.encode(_File(SCHEMA, history)))
-    except OSError as error:
-        warn(f"cannot write {directory / FILE}: {error.strerror}")
+def _count(history: History) -> int:
+    return sum(len(set(ids)) for operators in history.values() for ids in operators.values())

@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
+from ..core.files.result_directory import ResultDirectory
 from ..core.finding import Stored
 from ..reporting.exhibit import Exhibit, by_urgency, headline
 from ..reporting.report import Entry, Report
@@ -44,7 +45,7 @@ class Results:
         saved = {}
         for id, path in (dict.fromkeys(report.fixed, "") | {e.id: e.path for e in report.findings}).items():
             with suppress(UsageError):
-                saved[id] = index.read_finding(Path(path or directory / "findings" / id))
+                saved[id] = index.read_finding(Path(path or ResultDirectory(directory).finding(id)))
         return cls(report, saved, issues, list(report.warnings))
 
     @classmethod

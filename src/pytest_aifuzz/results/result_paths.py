@@ -9,16 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..core.files import link_on_the_way
+from ..core.files import decode_text, link_on_the_way
 from ..core.files.default_paths import DIRECTORY
+from ..core.files.result_directory import REPORT, ResultDirectory
 from ..core.finding import Stored
 from ..reporting.report import Report, read_runs
-from . import history
 from .findings import index
 from .findings.file_names import finding_files
 
-#: A result directory has at least one of these.
-_MEMBERS = ("findings", "search", "patterns", "low", "corpus", history.FILE)
 #: Downloaded artifacts are a folder of folders, each with a result directory in it.
 _DEPTH = 2
 
@@ -27,17 +25,22 @@ def _is_report(path: Path) -> bool:
     """By its name or its first keys, so that one that is cut short is named and other JSON is left alone."""
     if path.suffix.lower() != ".json" or path.name[0] == "." or not path.is_file():
         return False
-    if path.name.lower() == "report.json":
+    if path.name.lower() == REPORT.glob:
         return True
     with suppress(OSError), path.open("rb") as file:
-        start = file.read(2**16).replace(b"\0", b"")
-        return all(re.search(rb'"%b"\s*:' % key, start) for key in (b"schema", b"seed"))
+        start = decode_text(file.read(2**16), errors="replace")
+        return all(re.search(rf'"{key}"\s*:', start) for key in ("schema", "seed"))
     return False
 
 
 def _may_hold_results(folder: Path) -> bool:
-    names = (DIRECTORY, "report.json", *_MEMBERS)
-    return folder.name == DIRECTORY or any(os.path.exists(folder / name) for name in names)
+    return _is_result_directory(folder) or any(
+        map(os.path.exists, (folder / DIRECTORY, ResultDirectory(folder).report))
+    )
+
+
+def _is_result_directory(folder: Path) -> bool:
+    return folder.name == DIRECTORY or ResultDirectory(folder).has_results()
 
 
 class Sources:
@@ -77,7 +80,7 @@ class Sources:
             self.add_report(path)
         if os.path.isdir(folder / DIRECTORY):
             below = [folder / DIRECTORY]
-        elif folder.name == DIRECTORY or any(child.name in _MEMBERS for child in children):
+        elif _is_result_directory(folder):
             self.directories += [folder] * (folder not in self.directories)
             return True
         else:
@@ -111,7 +114,7 @@ class Sources:
 
     def _read_for_report(self, report: Path, id: str, path: Path) -> Stored | None:
         """The finding beside the report, or at the `path` that it gives."""
-        for folder in (report.parent / middle / "findings" / id for middle in ("", DIRECTORY)):
+        for folder in (ResultDirectory(report.parent / middle).finding(id) for middle in ("", DIRECTORY)):
             if os.path.isdir(folder):
                 return self._read(folder, report.parent)
         # The path starts where the run did, which is often above the report.

@@ -9,14 +9,17 @@ import msgspec
 
 from ..core.case import RecordedPattern
 from ..core.files import write_atomically
+from ..core.files.merging import Merge
 from ..core.files.private_paths import without_paths
-from ..stages.high.mined import FOLDER
+from ..core.files.result_directory import SET_ASIDE_PATTERNS, ResultDirectory
+from ..core.files.versioned import Versioned, VersionedReader
 
 SCHEMA = 1
+_READER = VersionedReader(SCHEMA, max_bytes=2**20)
 
 
-class Reason(msgspec.Struct, kw_only=True):
-    """The content of one file."""
+class _SetAsideFile(msgspec.Struct, kw_only=True):
+    """The content of one file. It is for people: a run only asks whether the file is there."""
 
     schema: int = SCHEMA
     pattern: str
@@ -30,7 +33,7 @@ class SetAside:
     """The patterns that are set aside for one compiler or test. Methods that write raise `OSError`."""
 
     def __init__(self, directory: Path, target_name: str) -> None:
-        self.folder = directory / FOLDER / "set-aside"
+        self.folder = ResultDirectory(directory).set_aside_patterns
         self._target_name = target_name
 
     def _path(self, pattern: RecordedPattern) -> Path:
@@ -40,7 +43,7 @@ class SetAside:
         return self._path(pattern).exists()
 
     def add(self, pattern: RecordedPattern, reason: str) -> None:
-        record = Reason(
+        record = _SetAsideFile(
             pattern=pattern.id,
             origin=pattern.case.origin,
             subject=self._target_name,
@@ -50,3 +53,14 @@ class SetAside:
 
     def remove(self, pattern: RecordedPattern) -> None:
         self._path(pattern).unlink(missing_ok=True)
+
+
+def merge(job: Merge) -> None:
+    """Take the newest file for each pattern and target."""
+    job.take_newest(SET_ASIDE_PATTERNS, _read_checked, "set-aside pattern")
+
+
+def _read_checked(path: Path) -> bytes:
+    data = _READER.read_bytes(path)
+    _READER.decode_json(data, Versioned)
+    return data

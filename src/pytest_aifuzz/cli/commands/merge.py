@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...core.errors import UsageError
+from ...core.files.result_directory import ResultDirectory
 from ...core.units import counted
 from ...results import known
 from ...results.gitignore import ignore_results
@@ -47,7 +48,7 @@ def run(options: argparse.Namespace) -> Status:
     try:
         out.mkdir(parents=True, exist_ok=True)
         # Two merges into one directory would each write a report that lacks the other's runs.
-        with FileLock(out / ".merge.lock"):
+        with FileLock(ResultDirectory(out).merge_lock):
             status = _merge(options, sources, out, issues)
     except OSError as error:
         raise UsageError(f"cannot write to {options.out}: {error.strerror}") from error
@@ -61,22 +62,22 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
     from ...reporting.escaping import one_line
     from ...reporting.report import read_runs
     from ...results.findings.statuses import Statuses
-    from ...results.merging import Merger
+    from ...results.merging import Merge, merge_collections, merge_findings
     from ...results.overview import Results
 
-    merger, target = Merger(sources.directories, out), options.report or options.out / "report.json"
+    job, target = Merge(sources.directories, out), options.report or ResultDirectory(options.out).report
     found, earlier, unreadable = sources.findings(), [], []
     try:
         earlier = read_runs(target) if target.is_file() and target.stat().st_size else []
     except UsageError as error:
         unreadable.append(f"{error}; it is left as it is, and no joined report is written")
     runs, writable = [*earlier, *sources.runs], not unreadable
-    findings = merger.findings(found, Statuses(runs, issues))
-    merger.the_rest()
-    problems = [*sources.problems, *merger.problems, *unreadable]
+    findings = merge_findings(job, found, Statuses(runs, issues))
+    merge_collections(job)
+    problems = [*sources.problems, *job.problems, *unreadable]
     results = Results.of_runs(runs, findings, issues)
     results.damaged = bool(problems)
-    gains = [counted(count, kind) for kind, count in merger.added.items() if count]
+    gains = [counted(count, kind) for kind, count in job.added.items() if count]
     lines = [f"added to {options.out}: {', '.join(gains) or 'nothing'}"]
     if duplicates := len(findings.aliases) - len(findings.kept):
         lines.append(f"left out, as the same bug under another id: {counted(duplicates, 'finding')}")
@@ -98,7 +99,7 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
         lines.append(f"  and {len(new) - _LISTED:,} more, which `aifuzz report` shows")
     lines += [f"incomplete: {one_line(reason)}" for reason in results.incomplete_because[:_LISTED]]
     print("\n".join(lines), flush=True)
-    print_problems(options, [*sources.warnings, *merger.warnings, *results.warnings], problems)
+    print_problems(options, [*sources.warnings, *job.warnings, *results.warnings], problems)
     if problems:
         return Status.USAGE
     if new:

@@ -11,6 +11,7 @@ from typing import Any
 from ...core import notices, registry
 from ...core.errors import UsageError, choose
 from ...core.files.private_paths import without_paths
+from ...core.files.result_directory import ResultDirectory
 from ...core.installation.formats import require_format
 from ...core.messages import printable
 from ...core.units import counted, parse_count, parse_duration
@@ -96,7 +97,7 @@ def _save_instances(instances: list[Any], library: str, compiler: str, options: 
     directory = options.dir.absolute()
     # Mining a path again replaces what it gave before.
     name = f"{library}-{hashlib.sha256(os.fsencode(options.path.resolve())).hexdigest()[:10]}.zip"
-    path = directory / corpus.FOLDER / name
+    path = ResultDirectory(directory).instance_archives / name
     label = archive.Label(
         library=library,
         version=cache.version_of(library),
@@ -117,5 +118,5 @@ def _save_instances(instances: list[Any], library: str, compiler: str, options: 
     total = sum(entry.count for entry in saved.operators.values())
     return (
         f"recorded {counted(total, 'instance')} of {counted(len(saved.operators), 'operator')}, {new:,} of them new, "
-        f"in {options.dir / corpus.FOLDER / name}"
+        f"in {ResultDirectory(options.dir).instance_archives / name}"
     )

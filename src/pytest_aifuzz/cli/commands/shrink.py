@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...core import registry
 from ...core.errors import UsageError
+from ...core.files.result_directory import ResultDirectory
 from ...core.format.storage import Drawn
 from ...core.messages import printable
 from ...core.run_options import RunOptions
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace) -> Status:
     budget, directory = parse_duration(options.budget), options.dir.absolute()
     check_writable(directory)
     stored = None
-    if options.model.is_dir() or (directory / "findings" / options.model).is_dir():
+    if options.model.is_dir() or (ResultDirectory(directory).findings / options.model).is_dir():
         stored = index.find(str(options.model), directory, Path.cwd())
         finding = stored.finding
         if not options.compiler and finding.compiler not in registry.compiler_names():

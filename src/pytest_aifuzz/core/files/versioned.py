@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +22,13 @@ class UnreadableFile(ValueError):
 
 class NewerFormat(UnreadableFile):
     """A later release has written the file, so it must not be replaced."""
+
+    def __init__(self, schema: int) -> None:
+        super().__init__(schema)
+        self.schema = schema
+
+    def __str__(self) -> str:
+        return f"it has format {self.schema}, and needs a newer pytest-aifuzz"
 
 
 class Versioned(msgspec.Struct):
@@ -47,7 +55,7 @@ def reading() -> Iterator[None]:
         yield
     except UnreadableFile:
         raise
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+    except (OSError, ValueError, RecursionError, zlib.error, msgspec.MsgspecError) as error:
         raise UnreadableFile(cause_of(error)) from error
 
 
@@ -65,8 +73,8 @@ class VersionedReader:
     schema_required: bool = True
 
     def read_json(self, path: Path, kind: type[T]) -> T:
-        with reading():
-            return self.decode_json(read_text(path, self.max_bytes), kind)
+        """Read and decode a JSON file."""
+        return self.decode_json(self.read_text(path), kind)
 
     def decode_json(self, data: bytes | str, kind: type[T]) -> T:
         """Decode the content of a JSON file, or one line of a JSON Lines file."""
@@ -77,9 +85,13 @@ class VersionedReader:
 
     def read_lines(self, path: Path) -> list[Line]:
         """Return the lines of a JSON Lines file that are not blank. Decode each apart, so that damage costs one."""
-        with reading():
-            texts = read_text(path, self.max_bytes).split("\n")
+        texts = self.read_text(path).split("\n")
         return [Line(number, text) for number, text in enumerate(texts, 1) if text.strip()]
+
+    def read_text(self, path: Path) -> str:
+        """Return the text of a file. For a syntax such as TOML, the caller parses it and calls `check_schema`."""
+        with reading():
+            return read_text(path, self.max_bytes)
 
     def read_bytes(self, path: Path) -> bytes:
         """Return the content of a binary file, for `decode_msgpack` or for an archive."""
@@ -87,6 +99,7 @@ class VersionedReader:
             return read_bytes(path, self.max_bytes)
 
     def decode_msgpack(self, data: bytes, kind: type[T]) -> T:
+        """Decode the content of a msgpack file."""
         with reading():
             self.check_schema(msgspec.msgpack.decode(data, type=self._header).schema)
             return msgspec.msgpack.decode(data, type=kind)
@@ -94,21 +107,8 @@ class VersionedReader:
     def check_schema(self, schema: int) -> None:
         """Raise `NewerFormat` if this release does not know that version."""
         if schema > self.schema:
-            raise NewerFormat(f"it has format {schema}, and needs a newer pytest-aifuzz")
+            raise NewerFormat(schema)
 
     @property
     def _header(self) -> type[Versioned | _MaybeVersioned]:
         return Versioned if self.schema_required else _MaybeVersioned
-
-
-class Newer(ValueError):
-    """A file that a later release wrote."""
-
-
-def require_known(schema: int, newest: int) -> None:
-    if schema > newest:
-        raise Newer(f"it has format {schema}, and needs a newer pytest-aifuzz")
-
-
-def require_known_json(text: str, newest: int) -> None:
-    require_known(msgspec.json.decode(text, type=Versioned).schema, newest)

@@ -11,3 +11,5 @@ FORMAT_ORDER = ("onnx", "torch", "keras", "relax", "tir")
 SECOND_OPINION_ORDER = ("onnxruntime", "openvino", "tvm")
 #: The environment that keeps compilers from calling their vendors.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+#: The functions that `aifuzz merge` calls for the stored files which only one format has.
+MERGE_STEPS = ("pytest_aifuzz.stages.low.tir.llm_store:merge",)

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from ...core import notices
 from ...core.errors import UsageError
 from ...core.finding import Stored
 from ...core.messages import printable
@@ -66,7 +67,8 @@ class Controller:
         except UsageError as error:
             raise pytest.UsageError(f"aifuzz: {error}") from None
         # A fixed count must give the same cases on every run.
-        covered = history.read(options.directory, problems.append) if options.budget else {}
+        with notices.heard_by(lambda text, warning: problems.append(text)):
+            covered = history.read(options.directory) if options.budget else {}
         home = ControllerPaths(
             str(options.directory), str(config.rootpath), str(config.invocation_params.dir)
         )
@@ -138,4 +140,5 @@ class Controller:
         """Record which instances a run with a budget has covered, so that the next one starts with others."""
         run = self.coordinator.run
         if self._options.budget and run.instances:
-            history.add(self._options.directory, run.instances, run.warnings.append)
+            with notices.heard_by(lambda text, warning: run.warnings.append(text)):
+                history.add(self._options.directory, run.instances)

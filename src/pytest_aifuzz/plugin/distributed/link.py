@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from ...core.events import Event
 from ...core.files import seen_from
+from ...core.files.result_directory import ResultDirectory
 from ...core.finding import Stored
 from ...results.known import Issue
 from .exchange import Exchange, FileBundle
@@ -134,7 +135,9 @@ class WorkerLink:
         if problems := self._exchange.receive(bundle):
             raise pytest.UsageError(f"aifuzz: {problems[0]}")
         self.run_config.saved[:] = [
-            replace(stored, path=stored.path and str(directory / "findings" / Path(stored.path).name))
+            replace(
+                stored, path=stored.path and str(ResultDirectory(directory).finding(Path(stored.path).name))
+            )
             for stored in self.run_config.saved
         ]
 

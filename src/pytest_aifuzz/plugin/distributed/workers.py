@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...core.events import FindingListed
+from ...core.files.result_directory import ResultDirectory
 from ...core.finding import Stored
 from .coordinator import Coordinator
 from .exchange import Exchange
@@ -39,15 +40,15 @@ class Worker:
 
     def __init__(self, node: Any, run_config: RunConfig, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
-        self._directory = Path(run_config.home.directory)
+        self._directory = ResultDirectory(Path(run_config.home.directory))
         self._exchange: Exchange | None = None
         self._pruned = time.monotonic()
         #: Findings to replay that are not in the directory, by the name of their folder on the worker.
         self._outside: dict[str, Path] = {}
         if is_remote(node):
             paths = (Path(stored.path) for stored in run_config.saved if stored.path)
-            self._outside = {path.name: path for path in paths if path.parent != self._directory / "findings"}
-            self._exchange = Exchange(self._directory)
+            self._outside = {path.name: path for path in paths if path.parent != self._directory.findings}
+            self._exchange = Exchange(self._directory.root)
             node.workerinput[BUNDLE] = msgspec.msgpack.encode(self._exchange.first_bundle(self._outside))
         self._channel = node.workerinput[CHANNEL] = node.gateway.newchannel()
         self._channel.setcallback(self._answer)
@@ -70,7 +71,7 @@ class Worker:
 
     def _at_home(self, stored: Stored) -> Stored:
         name = Path(stored.path).name
-        folder = self._outside.get(name, self._directory / "findings" / name)
+        folder = self._outside.get(name, self._directory.finding(name))
         return replace(stored, path=str(folder) if name and folder.is_dir() else "")
 
     def _sync(self, trade: SyncRequest) -> Reply:
@@ -81,7 +82,7 @@ class Worker:
             self._coordinator.ask(Notice(problem, warning=True))
         if trade.last or time.monotonic() > self._pruned + _PRUNE_SECONDS:
             self._pruned = time.monotonic()
-            prune(self._directory)
+            prune(self._directory.root)
         return Reply(bundle=self._exchange.bundle(trade.findings_only))
 
 

@@ -14,10 +14,11 @@ from ...core.arrays import npz_bytes, read_npz
 from ...core.case import Case, definition
 from ...core.errors import UsageError
 from ...core.files import discard, write_folder
+from ...core.files.result_directory import FINDING_FILE, ResultDirectory
 from ...core.finding import Finding, Stored
 from ...core.format import format_of, load_format
 from ..gitignore import ignore_results
-from .file_names import SOURCE_FILE
+from .file_names import INPUTS_FILE, SOURCE_FILE
 from .index import folders, read_finding
 
 
@@ -33,21 +34,21 @@ def check_writable(directory: Path) -> None:
 def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
     format = format_of(case)
     files = {SOURCE_FILE: f"{format.render(case)}\n".encode()} if format.stores_source else {}
-    files |= {format.filename: format.encode(definition(case)), "inputs.npz": npz_bytes(case.inputs)}
+    files |= {format.filename: format.encode(definition(case)), INPUTS_FILE: npz_bytes(case.inputs)}
     return {prefix + name: data for name, data in files.items()}
 
 
 def load_case(stored: Stored, prefix: str = "") -> Case:
     if stored.files:
         with tempfile.TemporaryDirectory() as scratch:
-            for name in (load_format(stored.finding.format).filename, "inputs.npz"):
+            for name in (load_format(stored.finding.format).filename, INPUTS_FILE):
                 Path(scratch, name).write_bytes(stored.files.get(name, b""))
             return load_case(Stored(stored.finding, scratch))
     folder, finding = Path(stored.path), stored.finding
     try:
         format = load_format(finding.format)
         program = format.read(folder / (prefix + format.filename))
-        return format.bind(program, read_npz(folder / f"{prefix}inputs.npz"), finding.origin)
+        return format.bind(program, read_npz(folder / (prefix + INPUTS_FILE)), finding.origin)
     except UsageError as error:
         raise UsageError(f"the finding {folder} is damaged: {error}") from error
 
@@ -55,6 +56,7 @@ def load_case(stored: Stored, prefix: str = "") -> Case:
 class Store:
     def __init__(self, directory: Path, changed: Callable[[], None] = lambda: None) -> None:
         self.directory = directory
+        self._paths = ResultDirectory(directory)
         self._changed = changed
         self._read: dict[Path, Stored] = {}
 
@@ -71,8 +73,8 @@ class Store:
 
     def add(self, finding: Finding, files: Mapping[str, bytes]) -> Stored:
         """Return the finding with this id, which is an earlier one if there is one. Raises `OSError`."""
-        folder = self.directory / "findings" / finding.id
-        files = {**files, "finding.json": msgspec.json.format(msgspec.json.encode(finding))}
+        folder = self._paths.finding(finding.id)
+        files = {**files, FINDING_FILE: msgspec.json.format(msgspec.json.encode(finding))}
         while not write_folder(folder, files):
             if earlier := next((s for s in self.findings() if s.path == str(folder)), None):
                 return earlier
@@ -83,14 +85,14 @@ class Store:
 
     def move_to_damaged(self, folder: Path) -> None:
         """For a finding that cannot be read, and is in the way of another. Raises `OSError`."""
-        damaged = self.directory / "damaged"
+        damaged = self._paths.damaged_findings
         damaged.mkdir(exist_ok=True)
         folder.rename(damaged / f"{folder.name}.{uuid.uuid4().hex[:8]}")
 
     def remove(self, stored: Stored) -> None:
         """For an unshrunk finding whose shrunk form has been stored."""
         folder = Path(stored.path)
-        if folder.parent == self.directory / "findings":
+        if folder.parent == self._paths.findings:
             with suppress(OSError):
                 discard(folder)
             self._changed()

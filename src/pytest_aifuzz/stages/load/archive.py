@@ -11,20 +11,21 @@ from pathlib import Path
 import msgspec
 
 from ...core.files import write_atomically
-from ...core.files.versioned import Versioned, require_known_json
+from ...core.files.merging import Merge
+from ...core.files.result_directory import INSTANCE_ARCHIVES
+from ...core.files.versioned import UnreadableFile, Versioned, VersionedReader
 from .instance import Instance
 
 SCHEMA = 1
 MAX_FILE_BYTES = 1024 * 2**20
 MAX_OPERATOR_BYTES = 512 * 2**20
+_READER = VersionedReader(SCHEMA, MAX_FILE_BYTES)
 _INDEX = "index.json"
 
 
-class Damaged(ValueError):
-    pass
-
-
 class Label(msgspec.Struct, frozen=True, kw_only=True):
+    """Says where the instances in an archive come from."""
+
     library: str
     #: The library's release when the instances were recorded.
     version: str
@@ -37,58 +38,58 @@ class Label(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Entry(msgspec.Struct, frozen=True):
+    """How many instances one operator has in an archive, and their dtypes."""
+
     count: int
     dtypes: tuple[str, ...]
 
 
 class _Index(Versioned):
+    """The content of `index.json`."""
+
     label: Label
     #: Member i of the archive holds the i-th of these.
     operators: dict[str, Entry]
 
 
 class InstanceArchive:
-    """Holds the file's bytes, so that neither a fork nor a new file in its place disturbs it."""
+    """An open archive. Its constructors and `instances` raise `UnreadableFile`.
+
+    It holds the file's bytes, so that neither a fork nor a new file in its place disturbs it.
+    """
 
     def __init__(self, data: bytes) -> None:
-        """Raises `Damaged`."""
         try:
             self._archive = zipfile.ZipFile(io.BytesIO(data))
             if sum(member.file_size for member in self._archive.infolist()) > MAX_FILE_BYTES:
-                raise Damaged(f"it unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MB")
-            text = self._archive.read(_INDEX)
-            require_known_json(text.decode(), SCHEMA)
-            index = msgspec.json.decode(text, type=_Index)
+                raise UnreadableFile(f"it unpacks to more than the limit of {MAX_FILE_BYTES >> 20:,} MB")
+            index = _READER.decode_json(self._archive.read(_INDEX), _Index)
             if self._archive.testzip() or len(self._archive.namelist()) != len(index.operators) + 1:
-                raise Damaged("a member is missing, or its checksum is wrong")
-        except Damaged:
+                raise UnreadableFile("a member is missing, or its checksum is wrong")
+        except UnreadableFile:
             raise
         except Exception as error:  # zipfile raises half a dozen types for a damaged file.
-            raise Damaged(str(error)) from error
+            raise UnreadableFile(str(error)) from error
         self.label, self.operators = index.label, index.operators
         self._members = {op: str(number) for number, op in enumerate(index.operators)}
 
     @classmethod
     def read(cls, path: Path) -> InstanceArchive:
-        try:
-            if path.stat().st_size > MAX_FILE_BYTES:
-                raise Damaged(f"it is larger than the limit of {MAX_FILE_BYTES >> 20:,} MB")
-            return cls(path.read_bytes())
-        except OSError as error:
-            raise Damaged(error.strerror) from error
+        return cls(_READER.read_bytes(path))
 
     def instances(self, op: str) -> list[Instance]:
+        """Decode the instances of one operator."""
         if op not in self._members:
             return []
         try:
             data = zlib.decompressobj().decompress(self._archive.read(self._members[op]), MAX_OPERATOR_BYTES)
             return msgspec.msgpack.decode(data, type=list[Instance])
         except (KeyError, zlib.error, msgspec.MsgspecError) as error:
-            raise Damaged(f"the instances of {op} cannot be read: {error}") from error
+            raise UnreadableFile(f"the instances of {op} cannot be read: {error}") from error
 
 
 def encode(label: Label, instances: Iterable[Instance]) -> bytes:
-    """Of instances with one id, the first is kept."""
+    """Return the bytes of an archive. Of instances with one id, the first is kept."""
     by_op: dict[str, dict[int, Instance]] = {}
     for instance in instances:
         by_op.setdefault(instance.op, {}).setdefault(instance.id, instance)
@@ -104,5 +105,18 @@ def encode(label: Label, instances: Iterable[Instance]) -> bytes:
 
 
 def write(path: Path, label: Label, instances: Iterable[Instance]) -> InstanceArchive:
-    write_atomically(path, data := encode(label, instances))
+    """Write an archive, and return it open."""
+    data = encode(label, instances)
+    write_atomically(path, data)
     return InstanceArchive(data)
+
+
+def merge(job: Merge) -> None:
+    """Take the newest archive of each mined source."""
+    job.take_newest(INSTANCE_ARCHIVES, _read_checked, "instance archive")
+
+
+def _read_checked(path: Path) -> bytes:
+    data = _READER.read_bytes(path)
+    InstanceArchive(data)
+    return data

@@ -15,8 +15,9 @@ from pathlib import Path
 from ...core import notices
 from ...core.files import spool, write_atomically
 from ...core.files.cache import folder, making
+from ...core.files.versioned import UnreadableFile
 from . import archive
-from .archive import Damaged, InstanceArchive, Label
+from .archive import InstanceArchive, Label
 from .instance import Instance
 from .recording import BUILT_IN
 
@@ -49,7 +50,7 @@ def built_in(library: str) -> list[InstanceArchive]:
 
 
 def _read(path: Path, label: Label) -> InstanceArchive | None:
-    with suppress(Damaged):
+    with suppress(UnreadableFile):
         if (found := InstanceArchive.read(path)).label == label:
             return found
     return None
