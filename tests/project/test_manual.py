@@ -1,10 +1,12 @@
-"""Every block of code in the README and docs/ is run or read by the product, and every link leads somewhere."""
+"""Every block of code in the manual is run or read by the product, and every link, path and name leads somewhere."""
 
 import argparse
+import ast
+import pkgutil
 import re
 import sys
 import tomllib
-from functools import partial
+from functools import cache, partial
 from importlib import util
 from pathlib import Path
 
@@ -28,6 +30,7 @@ from pytest_aifuzz.stages import STAGES
 from pytest_aifuzz.stages.high import mined
 from pytest_aifuzz.stages.low.tir import shipped
 
+PACKAGE = ROOT / "src/pytest_aifuzz"
 EXAMPLES = [path.read_text() for suffix in ("py", "toml") for path in ROOT.glob(f"examples/**/*.{suffix}")]
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
 
@@ -45,6 +48,8 @@ def kind(block):
             return "test file"
         case "python" | "toml" if any(block.text in example for example in EXAMPLES):
             return "excerpt"
+        case "python" if block.place.startswith("add-a-policy.md"):
+            return "policy"
         case "toml" if "[[issue]]" in block.text:
             return "known issues"
         case "toml" if "[tool.pytest" in block.text:
@@ -80,6 +85,9 @@ def test_no_block_and_no_command_is_left_unchecked():
     assert {line.id for line in lines() if line.values[0][0] not in checked} == {
         "python3 -m venv .venv",
         "nox",
+        "nox -s quick",
+        "python benchmarks/behaviour.py ../before",
+        "python benchmarks/behaviour.py ../after --against ../before",
         "export AIFUZZ_LLM_KEY=...",
         "python .aifuzz/findings/cd2e13d107/repro.py",
         "./build.sh",
@@ -221,20 +229,131 @@ def test_index_notation_makes_a_product_of_matrices(text):
     assert case.expected[0] == pytest.approx(case.inputs["A"] @ case.inputs["B"], abs=1e-4)
 
 
-@pytest.mark.parametrize("page", PAGES.values(), ids=lambda page: page.path.name)
-def test_links_and_paths_lead_somewhere(page):
+@pytest.mark.needs("onnxruntime")
+def test_the_policy_passes_its_own_test(tmp_path):
+    names = {"__name__": "repeats", "__package__": "pytest_aifuzz.engine.policies"}
+    for block in blocks("policy"):
+        exec(block.text, names)
+    names["test_a_repeat_is_not_run"](tmp_path)
+
+
+def test_the_table_of_policies_has_all():
+    real = {name for name, node in classes() if "Policy" in map(ast.unparse, node.bases)}
+    table = (ROOT / "docs/internals/add-a-policy.md").read_text().partition("| class |")[2]
+    assert set(re.findall(r"(?m)^\| `(\w+)`", table)) == real
+
+
+each_page = pytest.mark.parametrize("page", PAGES.values(), ids=lambda page: page.path.name)
+
+
+@each_page
+def test_links_lead_somewhere(page):
     for link in (link for link in page.links if "://" not in link):
         name, _, anchor = link.partition("#")
         target = (page.path.parent / name).resolve() if name else page.path
         assert target.exists(), link
         assert not anchor or anchor in PAGES[target].anchors, link
-    for span in page.spans:
-        for path in re.findall(r"(?:^| )((?:examples|benchmarks)/[\w./-]*)", span):
-            assert (ROOT / path).exists(), path
 
 
-def test_the_readme_lists_every_page():
-    assert {ROOT / link for link in PAGES[ROOT / "README.md"].links} >= set(PAGES) - {ROOT / "README.md"}
+#: Paths that start like this are in a result directory, in the reader's project or in TVM's checkout.
+NOT_OURS = ("findings/", "damaged/", "site-packages/", "build/", "tests/python/")
+
+
+def missing_paths(spans):
+    """Return the paths in these spans of code that are neither in the repository nor in the package."""
+    words = {word.strip("`") for span in spans for word in span.split()}
+    paths = [word for word in words if re.fullmatch(r"(\.ci|[a-z_]+)/[\w./*-]*", word)]
+    ours = [path for path in paths if not path.startswith(NOT_OURS)]
+    return sorted(path for path in ours if not any(ROOT.glob(path)) and not any(PACKAGE.glob(path)))
+
+
+@cache
+def sources():
+    """Return the text of each Python file of the package and of the tests' helpers."""
+    paths = [*ROOT.glob("src/**/*.py"), *ROOT.glob("tests/support/*.py"), ROOT / "tests/conftest.py"]
+    return {path: path.read_text() for path in [*paths, ROOT / "conftest.py", ROOT / "noxfile.py"]}
+
+
+@cache
+def classes():
+    """Return the name and the syntax tree of each class of the package."""
+    trees = [ast.parse(text) for path, text in sources().items() if path.is_relative_to(PACKAGE)]
+    return [(node.name, node) for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+
+
+@cache
+def known_words():
+    """Return every word of our code outside docstrings and comments, and the names of its files and folders."""
+    words = set()
+    for path, text in sources().items():
+        words.update(re.findall(r"\w+", re.sub(r'(?s)""".*?"""|#[^\n]*', "", text)))
+        words.update(path.relative_to(ROOT).parts, [path.stem])
+    return words
+
+
+def name_exists(name, strictly):
+    """Say whether a name is there if it is ours. With `strictly`, every name is taken to be ours."""
+    first, _, rest = name.partition(".")
+    if first in ("aifuzz", "pytest_aifuzz") and name != "aifuzz.compilers":  # That is an entry-point group.
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            return False
+        return True
+    if rest and (owners := [node for own, node in classes() if own == first]):
+        member = rf"(?m)(def |self\.|^    ){rest.partition('.')[0]}\b"
+        return any(re.search(member, ast.unparse(node)) for node in owners)
+    if not strictly or name in known_words() or (ROOT / name).exists():
+        return True
+    return rest != "py" and known_words().issuperset(name.split("."))
+
+
+def missing_names(spans, strictly):
+    """Return the names in these spans of code that we do not have."""
+    matches = [re.fullmatch(r"@?([A-Za-z_][\w.]*\w)(\(.*\))?", span) for span in spans]
+    return sorted({match[1] for match in matches if match and not name_exists(match[1], strictly)})
+
+
+def test_a_stale_path_or_name_is_noticed():
+    assert missing_paths(["engine/loop.py", "python engine/gone.py", "gone/"]) == ["engine/gone.py", "gone/"]
+    stale = ["Engine.gone", "GoneClass", "aifuzz.gone", "gone.py"]
+    assert missing_names(["Engine.fuzz", "aifuzz.check_pass(case)", "loop.py", *stale], True) == stale
+
+
+@each_page
+def test_the_paths_and_names_that_it_cites_exist(page):
+    is_about_our_code = page.path.parent.name == "internals" or page.path.name == "CONTRIBUTING.md"
+    assert missing_paths(page.spans) == []
+    assert missing_names(page.spans, strictly=is_about_our_code) == []
+
+
+def test_the_nox_sessions_that_it_cites_exist():
+    cited = {name for page in PAGES for name in re.findall(r"nox -s ([\w-]+)", page.read_text())}
+    real = re.findall(r"(?m)^def (\w+)\(session", (ROOT / "noxfile.py").read_text())
+    assert {name.replace("-", "_") for name in cited} <= set(real)
+
+
+def test_the_messages_of_troubleshooting_are_real():
+    strings = set()
+    for path, text in sources().items():
+        if path.is_relative_to(PACKAGE):
+            strings.update(str(node.value) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant))
+    everything = "\n".join(strings)
+    headings = re.findall(r"(?m)^### `(.*)`$", (ROOT / "docs/guides/troubleshooting.md").read_text())
+    pieces = [piece.strip(" ,") for heading in headings for piece in heading.split("...")]
+    assert pieces
+    assert [piece for piece in pieces if piece not in everything] == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/index.md"
+    listed = {(index.parent / link).resolve() for link in PAGES[index].links}
+    assert listed == set(PAGES) - {index, ROOT / "README.md"}
+
+
+def test_the_readme_counts_the_bugs_that_are_listed():
+    total = re.search(r"(?m)^\| all \|.* (\d+) \|$", (ROOT / "docs/bugs.md").read_text())[1]
+    assert f"[{total} distinct bugs]" in " ".join((ROOT / "README.md").read_text().split())
 
 
 def test_the_table_of_options_has_all_and_no_page_has_others():
@@ -244,7 +363,7 @@ def test_the_table_of_options_has_all_and_no_page_has_others():
     parser = pytest.Parser(_ispytest=True)
     declarations.declare(parser)
     real = {name for option in parser.getgroup("aifuzz").options for name in option.names()}
-    table = re.findall(r"(?m)^\| `--aifuzz-[^|]*", (ROOT / "docs/guides/tests.md").read_text())
+    table = re.findall(r"(?m)^\| `--aifuzz-[^|]*", (ROOT / "docs/reference/options.md").read_text())
     assert set(re.findall(r"--aifuzz-[a-z]+", "".join(table))) == real
     assert set().union(*map(named, PAGES.values())) == real
 
@@ -252,7 +371,7 @@ def test_the_table_of_options_has_all_and_no_page_has_others():
 def test_the_table_of_commands_has_all():
     real = re.search(r"\{(\w+(?:,\w+)+)\}", cli.make_parser().format_usage())[1].split(",")
     table = (
-        (ROOT / "docs/guides/findings.md").read_text().partition("| command | job |")[2].partition("\n\n")[0]
+        (ROOT / "docs/reference/commands.md").read_text().partition("| command | job |")[2].partition("\n\n")[0]
     )
     first_column = "".join(re.findall(r"(?m)^\|[^|]*", table))
     assert set(re.findall(r"(?:\| |, )`(\w+)", first_column)) >= set(real)

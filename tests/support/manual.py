@@ -1,4 +1,4 @@
-"""The README and the pages of docs/, as a Markdown renderer sees them."""
+"""The README, CONTRIBUTING.md and the pages of docs/, as a Markdown renderer sees them."""
 
 import re
 import shlex
@@ -50,5 +50,5 @@ def commands(text):
                 words = []
 
 
-PAGES = {path: Page(path) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+PAGES = {path: Page(path) for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md")))}
 BLOCKS = [block for page in PAGES.values() for block in page.blocks]
