@@ -222,7 +222,7 @@ def test_a_tir_pattern_is_a_shipped_one(text):
 @each("index notation")
 def test_index_notation_makes_a_product_of_matrices(text):
     shapes = {"A": ("2", "3"), "B": ("3", "4"), "Y": ("2", "4")}
-    buffers = {name: notation.Buffer(shape, "float32") for name, shape in shapes.items()}
+    buffers = {name: notation.BufferType(shape, "float32") for name, shape in shapes.items()}
     script = notation.script(msgspec.json.decode(text, type=notation.Stores).stores, buffers)
     tir_format = load_format("tir")
     case = tir_format.bind(tir.from_text(script), None, "the manual")
@@ -337,7 +337,9 @@ def test_the_messages_of_troubleshooting_are_real():
     strings = set()
     for path, text in sources().items():
         if path.is_relative_to(PACKAGE):
-            strings.update(str(node.value) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant))
+            strings.update(
+                str(node.value) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)
+            )
     everything = "\n".join(strings)
     headings = re.findall(r"(?m)^### `(.*)`$", (ROOT / "docs/guides/troubleshooting.md").read_text())
     pieces = [piece.strip(" ,") for heading in headings for piece in heading.split("...")]
@@ -371,7 +373,10 @@ def test_the_table_of_options_has_all_and_no_page_has_others():
 def test_the_table_of_commands_has_all():
     real = re.search(r"\{(\w+(?:,\w+)+)\}", cli.make_parser().format_usage())[1].split(",")
     table = (
-        (ROOT / "docs/reference/commands.md").read_text().partition("| command | job |")[2].partition("\n\n")[0]
+        (ROOT / "docs/reference/commands.md")
+        .read_text()
+        .partition("| command | job |")[2]
+        .partition("\n\n")[0]
     )
     first_column = "".join(re.findall(r"(?m)^\|[^|]*", table))
     assert set(re.findall(r"(?:\| |, )`(\w+)", first_column)) >= set(real)

@@ -50,5 +50,8 @@ def commands(text):
                 words = []
 
 
-PAGES = {path: Page(path) for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md")))}
+PAGES = {
+    path: Page(path)
+    for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md")))
+}
 BLOCKS = [block for page in PAGES.values() for block in page.blocks]
