@@ -223,7 +223,7 @@ def test_a_tir_pattern_is_a_shipped_one(text):
 def test_index_notation_makes_a_product_of_matrices(text):
     shapes = {"A": ("2", "3"), "B": ("3", "4"), "Y": ("2", "4")}
     buffers = {name: notation.BufferType(shape, "float32") for name, shape in shapes.items()}
-    script = notation.script(msgspec.json.decode(text, type=notation.Stores).stores, buffers)
+    script = notation.script(msgspec.json.decode(text, type=notation.IndexKernel).stores, buffers)
     tir_format = load_format("tir")
     case = tir_format.bind(tir.from_text(script), None, "the manual")
     assert case.expected[0] == pytest.approx(case.inputs["A"] @ case.inputs["B"], abs=1e-4)
@@ -305,7 +305,9 @@ def name_exists(name, strictly):
         return any(re.search(member, ast.unparse(node)) for node in owners)
     if not strictly or name in known_words() or (ROOT / name).exists():
         return True
-    return rest != "py" and known_words().issuperset(name.split("."))
+    if rest == "py":
+        return any(f'"{name}"' in text for text in sources().values())  # We write a file of that name.
+    return known_words().issuperset(name.split("."))
 
 
 def missing_names(spans, strictly):
