@@ -17,13 +17,29 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-compilers", action="store_true", help="fail, not skip, if a compiler is missing"
     )
+    parser.addoption(
+        "--quick", action="store_true", help="only tests that need just ONNX Runtime and are not slow"
+    )
     parser.addoption("--old-python", help="an interpreter that has the releases in tests/old-releases.txt")
     parser.addoption("--other-plugins", help="a folder that has the dependency group `other-plugins`")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*modules): the test needs these compilers or frameworks")
+    config.addinivalue_line("markers", "slow: it takes seconds, so `--quick` leaves it out")
     config.addinivalue_line("markers", "cold: its processes start from nothing, each with its own hash seed")
+
+
+def is_quick(item):
+    needed = {module for marker in item.iter_markers("needs") for module in marker.args}
+    needs_another_environment = {"old_python", "other_plugins"}.intersection(item.fixturenames)
+    return needed <= {"onnxruntime"} and not needs_another_environment and not item.get_closest_marker("slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 def pytest_runtest_setup(item):

@@ -79,6 +79,19 @@ def tests(session: nox.Session) -> None:
     session.run("pytest", "--require-compilers", *places, *arguments)
 
 
+@nox.session
+def quick(session: nox.Session) -> None:
+    """Run the tests that need no compiler but ONNX Runtime and are not slow. Arguments after `--` go to pytest."""
+    install(session, "--editable", ".[onnxruntime]", *nox.project.dependency_groups(PROJECT, "test"))
+    session.run("python", "-c", RARE_COLLECTIONS, log=False)
+    session.run(
+        "pytest",
+        "--quick",
+        "--require-compilers",
+        *(session.posargs or ["-n", "auto", "--dist", "worksteal"]),
+    )
+
+
 def fuzz_everything(session: nox.Session, *arguments: str) -> None:
     """Run the built-in suite outside the checkout. It may find bugs, but must meet no error."""
     with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
