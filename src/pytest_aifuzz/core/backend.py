@@ -167,6 +167,10 @@ class Backend(ABC):
         """The least optimising pipeline that compiles."""
         return self.pipelines(case)[0]
 
+    def _is_preliminary(self, pipeline: Pipeline) -> bool:
+        """Return whether a route only prepares for the others, so that a case is declined if all of those are."""
+        return False
+
     def _variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
         """The cases that a route is run on for this one. They must be among the format's `parts` of it."""
         return [case]

@@ -61,7 +61,8 @@ class _Build(NamedTuple):
 
 def _build(data: bytes, parse_only: bool) -> list[Any]:
     """Runs in the child. The program is compiled, and never run."""
-    from ..compilers.tvm.tir import running
+    from ..compilers.tvm.tir.compilation import Compilation
+    from ..compilers.tvm.tir.pipelines import unexecuted
     from ..programs.tir import scheduling
 
     program, trace = programs.decode(data), RunContext(RunOptions(fast_settings=True))
@@ -69,8 +70,8 @@ def _build(data: bytes, parse_only: bool) -> list[Any]:
         scheduling.start(program)
         return [[], "", ""]
     case, refusal, error = Case(program, {}, expected=[], format="tir"), "", ""
-    pipeline = running.unexecuted(program)
-    run = running.Run(registry.load_backend("tvm"), case, pipeline, trace, exact=True)
+    pipeline = unexecuted(program)
+    run = Compilation(registry.load_backend("tvm"), case, pipeline, trace, exact=True)
     try:
         with trace.at(FailureSite("tvm", pipeline, "import")):
             run.outputs()

@@ -122,7 +122,8 @@ class DifferentialCheck:
                 with suppress(PastFocus), exports.cleared(case, route, self._context):
                     for variant in self._backend._variants(case, route):
                         self._compare(variant, self._runner.run(variant, route, last_phase=last_phase), route)
-                judged |= not route.options.get("preliminary")
+                if not self._backend._is_preliminary(route):
+                    judged = True
             except (Unsupported, ExportFailed) as error:
                 declined.append(error)
         if declined and not judged:

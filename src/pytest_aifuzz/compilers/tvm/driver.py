@@ -1,8 +1,10 @@
-"""The calls into TVM. See `DrivenBackend` for what a driver may import."""
+"""Makes the calls into TVM, in any interpreter. See `DrivenBackend` for what a driver may import."""
 
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from typing import Any
 
@@ -15,22 +17,18 @@ LOWERING = ["RewriteDataflowReshape", "StaticPlanBlockMemory", "KillAfterLastUse
 _STOCK = [
     *_FUSING,
     *LOWERING,
-    *[
-        "AnnotateTIROpPattern",
-        "AttachGlobalSymbol",
-        "CallTIRRewrite",
-        "ComputePrimValue",
-        "DispatchSampling",
-        "DispatchSortScan",
-    ],
-    *[
-        "LegalizeOps",
-        "LowerAllocTensor",
-        "LowerRuntimeBuiltin",
-        "RemovePurityChecking",
-        "ToNonDataflow",
-        "VMShapeLower",
-    ],
+    "AnnotateTIROpPattern",
+    "AttachGlobalSymbol",
+    "CallTIRRewrite",
+    "ComputePrimValue",
+    "DispatchSampling",
+    "DispatchSortScan",
+    "LegalizeOps",
+    "LowerAllocTensor",
+    "LowerRuntimeBuiltin",
+    "RemovePurityChecking",
+    "ToNonDataflow",
+    "VMShapeLower",
 ]
 
 
@@ -39,6 +37,7 @@ def _release(version: str) -> list[int]:
 
 
 def load() -> dict[str, str]:
+    """Import TVM, unless its FFI package is too new for it, and return the versions of both."""
     versions: dict[str, str] = {}
     for name in ("apache-tvm", "apache-tvm-ffi"):
         for distribution in metadata.distributions(name=name):
@@ -55,6 +54,7 @@ def load() -> dict[str, str]:
 
 
 def self_test() -> None:
+    """Do what dies if TVM and its FFI package do not fit each other."""
     import tvm
 
     builder = tvm.relax.BlockBuilder()
@@ -64,14 +64,14 @@ def self_test() -> None:
 
 
 def is_gpu(target: str) -> bool:
-    """Raises an error unless TVM knows the target."""
+    """Return whether the target is a GPU. Raises an error unless TVM knows it."""
     import tvm
 
     return "gpu" in tvm.target.Target(target).keys
 
 
 def named_passes() -> list[str]:
-    """The Relax passes that need no argument."""
+    """Return the Relax passes that need no argument."""
     import inspect
 
     from tvm.relax import transform
@@ -86,7 +86,7 @@ def named_passes() -> list[str]:
 
 
 def watched(every: bool) -> list[str]:
-    """The passes of the stock pipelines, or every Relax pass."""
+    """Return the passes of the stock pipelines, or every Relax pass."""
     import inspect
 
     import tvm
@@ -102,32 +102,110 @@ def watched(every: bool) -> list[str]:
 
 
 def passes(options: dict[str, Any]) -> list[str]:
-    return [*options["passes"], *(_FUSING if options["fuse"] else ()), *LOWERING]
+    """Return the passes that a build with these options can do without, in running order."""
+    fusing = _FUSING if options["fuse"] else []
+    return [*options["passes"], *fusing, *LOWERING]
 
 
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
-    import numpy as np
-    import onnx
+    """Import, build and run an ONNX model."""
+    target = options["target"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        proto, module = import_onnx(model, inputs)
+        trace.phase("compile")
+        module = for_inference(module, proto)
+        with reporting_fired_passes(options, trace) as instrument:
+            module = optimise(module, target, options["passes"], options["fuse"], disabled, [instrument])
+        machine, device = virtual_machine(module, target)
+    trace.phase("run")
+    return execute_onnx(proto, machine, device, inputs)
+
+
+@contextmanager
+def reporting_fired_passes(options: dict[str, Any], trace: Any) -> Iterator[Any]:
+    """Yield an instrument that sees which passes change the module. `trace` is told once all have run."""
     import tvm
-    from tvm import relax
+    import tvm_ffi
+
+    names = {*passes(options), *_STOCK}
+    fired, digests = [], []
+
+    @tvm.instrument.pass_instrument
+    class FiredPasses:
+        def run_before_pass(self, module: Any, info: Any) -> None:
+            if info.name in names:
+                digests.append(tvm_ffi.structural_hash(module))
+
+        def run_after_pass(self, module: Any, info: Any) -> None:
+            if info.name in names and digests.pop() != tvm_ffi.structural_hash(module):
+                fired.append(str(info.name))
+
+    yield FiredPasses()
+    trace.fired(fired)
+
+
+# The functions below go into reproducers.
+
+
+def import_onnx(model: bytes, inputs: dict[str, Any]) -> tuple[Any, Any]:
+    """Return the parsed model, and the Relax module that TVM makes of it."""
+    import onnx
     from tvm.relax.frontend.onnx import from_onnx
 
     proto = onnx.load_from_string(model)
     if any(tensor.name in inputs for tensor in proto.graph.initializer):
         raise NotImplementedError("an input that overrides an initializer is not supported")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        module = from_onnx(proto)
-        trace.phase("compile")
-        # This pass assumes inference, and would change what a training-mode batch norm means.
-        if not any(a.name == "training_mode" and a.i for node in proto.graph.node for a in node.attribute):
-            module = relax.transform.DecomposeOpsForInference()(module)
-        target = tvm.target.Target(options["target"])
-        module = optimise(module, target, options, disabled, trace)
-        executable = relax.build(module, target, relax_pipeline=None)
+    return proto, from_onnx(proto)
+
+
+def for_inference(module: Any, proto: Any) -> Any:
+    """Decompose operators for inference, unless that would change what a training-mode batch norm means."""
+    from tvm import relax
+
+    if any(a.name == "training_mode" and a.i for node in proto.graph.node for a in node.attribute):
+        return module
+    return relax.transform.DecomposeOpsForInference()(module)
+
+
+def optimise(
+    module: Any,
+    target: Any,
+    named: Sequence[str],
+    fuse: bool,
+    disabled: Sequence[str] = (),
+    instruments: Sequence[Any] = (),
+) -> Any:
+    """Run the `named` passes, and then the default pipeline, or with `fuse` or for a GPU that of the target."""
+    import tvm
+    from tvm import relax
+
+    target = tvm.target.Target(target)
+    with target, tvm.transform.PassContext(disabled_pass=list(disabled), instruments=list(instruments)):
+        for name in named:
+            if name not in disabled:
+                module = getattr(relax.transform, name)()(module)
+        if fuse or "gpu" in target.keys:
+            return relax.get_default_pipeline(target)(module)
+        return relax.get_pipeline("default")(module)
+
+
+def virtual_machine(module: Any, target: Any, mode: str = "bytecode") -> tuple[Any, Any]:
+    """Generate code for a module that `optimise` has lowered. Returns the machine that runs it, and its device."""
+    import tvm
+
+    target = tvm.target.Target(target)
+    executable = tvm.relax.build(module, target, relax_pipeline=None, exec_mode=mode)
     device = tvm.device(target.kind.name if "gpu" in target.keys else "cpu")
-    machine = relax.VirtualMachine(executable, device)
-    trace.phase("run")
+    return tvm.relax.VirtualMachine(executable, device), device
+
+
+def execute_onnx(proto: Any, machine: Any, device: Any, inputs: dict[str, Any]) -> list[Any]:
+    """Run the build of an ONNX model, and return its outputs."""
+    import numpy as np
+    import onnx
+    import tvm
+
     arrays = [np.array(inputs[info.name], order="C") for info in proto.graph.input if info.name in inputs]
     results = machine["main"](*(tvm.runtime.tensor(array, device) for array in arrays))
     results = list(results) if len(proto.graph.output) > 1 else [results]
@@ -137,38 +215,8 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
     return [_to_numpy(result, dtypes[min(index, len(dtypes) - 1)]) for index, result in enumerate(results)]
 
 
-def optimise(
-    module: Any, target: Any, options: dict[str, Any], disabled: Any, trace: Any, instruments: Any = ()
-) -> Any:
-    import tvm
-    import tvm_ffi
-    from tvm import relax
-
-    watched = {*passes(options), *_STOCK}
-    fired, before = [], []
-
-    @tvm.instrument.pass_instrument
-    class Watch:
-        def run_before_pass(self, module: Any, info: Any) -> None:
-            if info.name in watched:
-                before.append(tvm_ffi.structural_hash(module))
-
-        def run_after_pass(self, module: Any, info: Any) -> None:
-            if info.name in watched and before.pop() != tvm_ffi.structural_hash(module):
-                fired.append(str(info.name))
-
-    stock = options["fuse"] or "gpu" in target.keys
-    with target, tvm.transform.PassContext(disabled_pass=list(disabled), instruments=[Watch(), *instruments]):
-        for name in options["passes"]:
-            if name not in disabled:
-                module = getattr(relax.transform, name)()(module)
-        module = (relax.get_default_pipeline(target) if stock else relax.get_pipeline("default"))(module)
-    trace.fired(fired)
-    return module
-
-
 def _to_numpy(result: Any, declared: Any) -> Any:
-    """Shapes and scalars come back as Python values, which have no dtype to be wrong about."""
+    """Return a result as an array. Shapes and scalars come as Python values, and get the declared dtype."""
     import numpy as np
 
     if hasattr(result, "numpy"):

@@ -63,6 +63,8 @@ NOT_LOWERED = re.compile(
     "Back optional access|'NoneType' object is not iterable|"
     "cannot emit this Relax operator|To legalize \\S+ .* must be known|has ShapeExpr shape"
 )
+#: What the parser says if it infers another type than an annotation gives.
+WRONG_ANNOTATION = re.compile("Invalid annotation|Cannot cast|mismatch")
 
 #: For TIR, in any phase.
 TIR_LIMITS = re.compile(

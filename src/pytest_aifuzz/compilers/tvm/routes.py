@@ -1,14 +1,20 @@
-"""From torch and Keras into TVM. See `Route` for what these functions may use."""
+"""Takes torch and Keras programs into TVM. See `Route` for what these functions may use."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from ...core.case import Array
+from ...core.case import Array, Case
+from ...core.pipeline import Pipeline
+from ...core.run_options import RunOptions
+from ..driven import DrivenBackend
 from ..route import Route, phase
+from .handler import Handler
 
 
 def build_and_run(module: Any, inputs: dict[str, Array], target: Any) -> list[Array]:
+    """Build an imported module as TVM's users do, run it, and return its outputs."""
     import numpy as np
     import tvm
 
@@ -23,12 +29,15 @@ def build_and_run(module: Any, inputs: dict[str, Array], target: Any) -> list[Ar
     def flatten(result: Any) -> list[Any]:
         if hasattr(result, "numpy"):
             return [result.numpy()]
-        return [np.array(result)] if np.isscalar(result) else [y for item in result for y in flatten(item)]
+        if np.isscalar(result):
+            return [np.array(result)]
+        return [y for item in result for y in flatten(item)]
 
     return flatten(results)
 
 
 def from_program(program: Any, inputs: dict[str, Array], target: str) -> list[Array]:
+    """Import and run what `torch.export` has made."""
     from tvm.relax.frontend.torch import from_exported_program
 
     # The importer would do this itself, but it is torch's work.
@@ -39,14 +48,25 @@ def from_program(program: Any, inputs: dict[str, Array], target: str) -> list[Ar
 
 
 def from_graph(graph: Any, inputs: dict[str, Array], target: str) -> list[Array]:
+    """Import and run what `torch.fx` has traced."""
     from tvm.relax.frontend.torch import from_fx
 
     return build_and_run(from_fx(graph, [(x.shape, x.dtype.name) for x in inputs.values()]), inputs, target)
 
 
-_SHARED: dict[str, Any] = {"helpers": [build_and_run], "modules": ["tvm.relax.frontend.torch"]}
+_IMPORTER = ["tvm.relax.frontend.torch"]
 ROUTES = (
-    Route("exported program", "torch", "exported program", from_program, **_SHARED),
-    Route("fx", "torch", "fx", from_graph, **_SHARED),
-    Route("exported program", "keras", "exported program", from_program, **_SHARED),
+    Route("exported program", "torch", "exported program", from_program, modules=_IMPORTER),
+    Route("fx", "torch", "fx", from_graph, modules=_IMPORTER),
+    Route("exported program", "keras", "exported program", from_program, modules=_IMPORTER),
 )
+
+
+class RouteHandler(Handler):
+    """Runs a torch or Keras program on each of the `ROUTES` of its format."""
+
+    def pipelines(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
+        return self.backend.route_pipelines(case.format, target=self.backend.target)
+
+    def script(self, case: Case, pipeline: Pipeline) -> str | None:
+        return DrivenBackend._route_script(self.backend, case, pipeline)

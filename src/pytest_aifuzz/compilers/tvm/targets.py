@@ -8,5 +8,8 @@ from ...core.run_options import RunOptions
 
 
 def target_for(target: str, run_options: RunOptions) -> Any:
-    """Most of a build's time goes to LLVM. What fails without its optimiser is confirmed with it."""
+    """Return the target, for fast settings without LLVM's optimiser, which takes most of a build's time.
+
+    What fails without the optimiser is confirmed with it.
+    """
     return {"kind": "llvm", "opt-level": 0} if run_options.fast_settings and target == "llvm" else target

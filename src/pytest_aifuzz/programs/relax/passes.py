@@ -1,19 +1,26 @@
-"""Runs one Relax pass and holds it to its contract. Each function stands alone, because its source goes into reproducers.
+"""Runs one Relax pass and holds it to its contract.
 
-An `AssertionError` from these functions themselves is a broken promise. Any other error is a crash.
+`run_pass` and its helpers go into reproducers, so they must work with every supported release of TVM.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from ...core.case import Array
 from ...core.format.contract import Promise
+from ..tvmscript.answers import WrongAnswer
+
+#: The inputs of `main`, or None for a module that is never run.
+Inputs = dict[str, Array] | None
+Arguments = dict[str, Any]
 
 
 def type_of(value: Any) -> Any:
-    """Up to TVM 0.25 a type is called a `StructInfo`."""
+    """Return the type of an expression. Up to TVM 0.25 that is called a `StructInfo`."""
     return value.struct_info if hasattr(value, "struct_info") else value.ty
 
 
@@ -22,125 +29,176 @@ def result_type(function: Any) -> Any:
 
 
 def kind_of(type: Any) -> str:
-    """Such as "Tensor" or "Tuple", in any release."""
+    """Return the kind of a type, such as "Tensor" or "Tuple", in any release."""
     return str(type.__class__.__name__).replace("StructInfo", "").replace("Type", "").replace("Object", "Any")
 
 
-def stepped(
-    module: Any, inputs: dict[str, Array] | None, name: str, arguments: dict[str, Any], promise: str
+def stepped(module: Any, inputs: Inputs, name: str, arguments: Arguments, promise: str) -> Any:
+    """Return the module after a pass. Raises `WrongAnswer` if the pass breaks its promise."""
+    return run_pass(module, inputs, name, arguments, **helpers_for(name, promise, runs=inputs is not None))
+
+
+def helpers_for(name: str, promise: str, runs: bool) -> dict[str, Callable[..., Any]]:
+    """Return the keywords that `run_pass` needs for this pass. A reproducer then holds only these helpers."""
+    helpers: dict[str, Callable[..., Any]] = {}
+    if name in _COMPLETIONS:
+        helpers["complete"] = _COMPLETIONS[name]
+    if promise == Promise.CHANGES_SIGNATURE:
+        if runs:
+            helpers["adapt"] = behind_old_signature
+    elif promise != Promise.CRASH_ONLY:
+        helpers["check"] = must_keep_signatures
+    return helpers
+
+
+def run_pass(
+    module: Any,
+    inputs: Inputs,
+    name: str,
+    arguments: Arguments,
+    complete: Callable[[Any, Inputs, Arguments], Arguments] | None = None,
+    check: Callable[[str, Any, Any], None] | None = None,
+    adapt: Callable[[Any, Any], Any] | None = None,
 ) -> Any:
-    """`inputs` is None for a module that is never run."""
+    """Return the module after a pass, which must be well-formed.
+
+    `complete` fills in the arguments that depend on the module, `check` compares the modules before and after,
+    and `adapt` makes the result take the same inputs as before.
+    """
     import tvm
 
-    if name in ("BindParams", "BindSymbolicVars", "FuseOpsByPattern", "Gradient"):
-        arguments = completed(module, inputs, name, arguments)
+    if complete:
+        arguments = complete(module, inputs, arguments)
     with tvm.target.Target("llvm"):
         result = getattr(tvm.relax.transform, name)(**arguments)(module.clone())
     must_be_well_formed_after(name, result)
-    if promise == "changes the signature":
-        return behind_old_signature(module, result) if inputs is not None else result
-    if promise != "crash only":
-        must_keep_signatures(name, module, result)
-    return result
+    if check:
+        check(name, module, result)
+    return adapt(module, result) if adapt else result
 
 
 def must_be_well_formed_after(name: str, module: Any) -> None:
+    """Raise `WrongAnswer` if the pass `name` has left a module that breaks the rules of Relax."""
     import tvm
 
     try:
         tvm.relax.analysis.well_formed(module)
     except Exception as error:
-        raise AssertionError(f"{name} leaves an ill-formed module: {str(error).strip()}") from None
+        text = f"{name} leaves an ill-formed module: {str(error).strip()}"
+        raise WrongAnswer(text, name, quotes_program=True) from None
 
 
 def must_keep_signatures(name: str, before: Any, after: Any) -> None:
-    """A result may become known better or less well, but not as something else."""
+    """Raise `WrongAnswer` unless each public function still takes and returns the same types."""
     import tvm
     import tvm_ffi
 
-    def contradicts(one: Any, other: Any) -> bool:
-        kinds = {kind_of(one), kind_of(other)}
-        if kinds == {"Tuple"}:
-            return len(one.fields) != len(other.fields) or any(map(contradicts, one.fields, other.fields))
-        if kinds != {"Tensor"}:
-            return len(kinds) > 1 and "Any" not in kinds
-        extents = zip(getattr(one.shape, "values", ()), getattr(other.shape, "values", ()), strict=False)
-        return (
-            len({one.ndim, other.ndim} - {-1}) > 1
-            or len({str(one.dtype), str(other.dtype)} - {"None", ""}) > 1
-            or any(len({d.value for d in pair if isinstance(d, tvm.tirx.IntImm)}) > 1 for pair in extents)
-        )
-
     markers = {"global_symbol", "Codegen", "Primitive"}
     for variable, old in before.functions_items():
-        if isinstance(old, tvm.relax.Function) and set(old.attrs.keys()) & markers == {"global_symbol"}:
-            if variable.name_hint not in after:
-                raise AssertionError(f"{name} removes a public function\n{variable.name_hint}")
-            new = after[variable.name_hint]
-            types = [[type_of(parameter) for parameter in function.params] for function in (old, new)]
-            if not tvm_ffi.structural_equal(*types, map_free_vars=True) or contradicts(
-                result_type(old), result_type(new)
-            ):
-                raise AssertionError(f"{name} changes a signature\nfrom {type_of(old)}\nto {type_of(new)}")
+        if not isinstance(old, tvm.relax.Function) or set(old.attrs.keys()) & markers != {"global_symbol"}:
+            continue
+        if variable.name_hint not in after:
+            raise WrongAnswer(f"{name} removes a public function\n{variable.name_hint}", name)
+        new = after[variable.name_hint]
+        types = [[type_of(parameter) for parameter in function.params] for function in (old, new)]
+        same_parameters = tvm_ffi.structural_equal(*types, map_free_vars=True)
+        if not same_parameters or contradicts(result_type(old), result_type(new)):
+            raise WrongAnswer(f"{name} changes a signature\nfrom {type_of(old)}\nto {type_of(new)}", name)
 
 
-def completed(
-    module: Any, inputs: dict[str, Array] | None, name: str, arguments: dict[str, Any]
-) -> dict[str, Any]:
-    """The arguments that depend on the module: values of parameters, variables, and chains of operators to fuse."""
-    import numpy as np
+def contradicts(one: Any, other: Any) -> bool:
+    """Return whether no value can have both types. One of them may well be less precise than the other."""
+    import tvm
+
+    kinds = {kind_of(one), kind_of(other)}
+    if kinds == {"Tuple"}:
+        return len(one.fields) != len(other.fields) or any(map(contradicts, one.fields, other.fields))
+    if kinds != {"Tensor"}:
+        return len(kinds) > 1 and "Any" not in kinds
+    extents = zip(getattr(one.shape, "values", ()), getattr(other.shape, "values", ()), strict=False)
+    return (
+        len({one.ndim, other.ndim} - {-1}) > 1
+        or len({str(one.dtype), str(other.dtype)} - {"None", ""}) > 1
+        or any(len({d.value for d in pair if isinstance(d, tvm.tirx.IntImm)}) > 1 for pair in extents)
+    )
+
+
+def parameters_of(module: Any, arguments: Arguments) -> dict[str, Any]:
+    """Return by name the parameters of the function that a pass is asked to change."""
+    return {
+        str(parameter.name): parameter for parameter in module[arguments.get("func_name") or "main"].params
+    }
+
+
+def with_patterns(module: Any, inputs: Inputs, arguments: Arguments) -> Arguments:
+    """Give `FuseOpsByPattern` a pattern for each pair of operators of which one reads the other."""
     import tvm
     from tvm import relax
 
-    if name == "FuseOpsByPattern":
-        chains = set()
-        for function in module.functions.values():
-            blocks = function.body.blocks if isinstance(function, relax.Function) else ()
-            values = {b.var: b.value for block in blocks for b in block.bindings}
-            calls = {
-                v: c for v, c in values.items() if isinstance(c, relax.Call) and isinstance(c.op, tvm.ir.Op)
-            }
-            for call in calls.values():
-                inner = [(i, calls[x]) for i, x in enumerate(call.args) if x in calls]
-                chains |= {(call.op.name, len(call.args), i, c.op.name, len(c.args)) for i, c in inner}
-        patterns: list[Any] = []
-        for outer, count, place, first, width in sorted(c for c in chains if "call_" not in c[0] + c[3]):
-            operands = [relax.dpl.wildcard() for _ in range(count)]
-            operands[place] = relax.dpl.is_op(first)(*(relax.dpl.wildcard() for _ in range(width)))
-            patterns.append((f"library.chain{len(patterns)}", relax.dpl.is_op(outer)(*operands)))
-        return {**arguments, "patterns": patterns}
-    function = (
-        module[arguments.get("func_name") or "main"]
-        if name != "BindSymbolicVars" or "main" in module
-        else None
-    )
-    parameters = {str(p.name): p for p in function.params} if function else {}
-    if name == "Gradient":
-        wanted = arguments.get("require_grads") or []
-        names = [wanted] if isinstance(wanted, str) else wanted
-        return {**arguments, "require_grads": [parameters[key] for key in names if key in parameters] or None}
+    chains = set()
+    for function in module.functions.values():
+        if not isinstance(function, relax.Function):
+            continue
+        values = {b.var: b.value for block in function.body.blocks for b in block.bindings}
+        calls = {v: c for v, c in values.items() if isinstance(c, relax.Call) and isinstance(c.op, tvm.ir.Op)}
+        for call in calls.values():
+            inner = [(i, calls[x]) for i, x in enumerate(call.args) if x in calls]
+            chains |= {(call.op.name, len(call.args), i, c.op.name, len(c.args)) for i, c in inner}
+    patterns: list[Any] = []
+    for outer, count, place, first, width in sorted(chains):
+        if "call_" in outer + first:
+            continue
+        operands = [relax.dpl.wildcard() for _ in range(count)]
+        operands[place] = relax.dpl.is_op(first)(*(relax.dpl.wildcard() for _ in range(width)))
+        patterns.append((f"library.chain{len(patterns)}", relax.dpl.is_op(outer)(*operands)))
+    return {**arguments, "patterns": patterns}
+
+
+def with_variables(module: Any, inputs: Inputs, arguments: Arguments) -> Arguments:
+    """Give `Gradient` the variables that `require_grads` names."""
+    parameters = parameters_of(module, arguments)
+    wanted = arguments.get("require_grads") or []
+    names = [wanted] if isinstance(wanted, str) else wanted
+    return {**arguments, "require_grads": [parameters[key] for key in names if key in parameters] or None}
+
+
+def with_values(module: Any, inputs: Inputs, arguments: Arguments) -> Arguments:
+    """Give `BindParams` the inputs of the tensors that `params` names."""
+    import tvm
+
+    parameters, values = parameters_of(module, arguments), {}
+    if inputs is not None:
+        for key in arguments["params"]:
+            if key in parameters and kind_of(type_of(parameters[key])) == "Tensor":
+                values[key] = tvm.runtime.tensor(np.array(inputs[key], order="C"))
+    return {**arguments, "params": values}
+
+
+def with_sizes(module: Any, inputs: Inputs, arguments: Arguments) -> Arguments:
+    """Give `BindSymbolicVars` the sizes that the inputs have for the variables that `binding_map` names."""
+    parameters = parameters_of(module, arguments) if "main" in module else {}
     if inputs is None:
-        return {**arguments, "params": {}} if name == "BindParams" else arguments
-    if name == "BindParams":
-        tensors = [
-            key
-            for key in arguments["params"]
-            if key in parameters and kind_of(type_of(parameters[key])) == "Tensor"
-        ]
-        return {
-            **arguments,
-            "params": {key: tvm.runtime.tensor(np.array(inputs[key], order="C")) for key in tensors},
-        }
+        return arguments
     sizes = {}
     for key, parameter in parameters.items():
-        tensor = kind_of(type := type_of(parameter)) == "Tensor"
-        extents = getattr(type.shape if tensor else type, "values", None) or ()
-        for extent, size in zip(extents, inputs[key].shape if tensor else inputs[key].ravel(), strict=False):
+        type = type_of(parameter)
+        if kind_of(type) == "Tensor":
+            shape, given = type.shape, inputs[key].shape
+        else:
+            shape, given = type, tuple(inputs[key].ravel())
+        for extent, size in zip(getattr(shape, "values", None) or (), given, strict=False):
             sizes[str(getattr(extent, "name", ""))] = int(size)
-    return {
-        "binding_map": {key: sizes[key] for key in arguments["binding_map"] if key in sizes},
-        "func_name": "main",
-    }
+    binding_map = {key: sizes[key] for key in arguments["binding_map"] if key in sizes}
+    return {"binding_map": binding_map, "func_name": "main"}
+
+
+#: The passes whose stored arguments are only names, and what makes real arguments of those.
+_COMPLETIONS = {
+    "BindParams": with_values,
+    "BindSymbolicVars": with_sizes,
+    "FuseOpsByPattern": with_patterns,
+    "Gradient": with_variables,
+}
 
 
 def behind_old_signature(before: Any, after: Any) -> Any:
@@ -164,24 +222,10 @@ def behind_old_signature(before: Any, after: Any) -> Any:
                 continue
             lifted = builder.emit(builder.get().get_global_var(name)(weights))
             arguments[count:] = [builder.emit(lifted[index]) for index in range(len(arguments) - count)]
-        # A parameter whose extents have become numbers needs a cast.
-        arguments = [
-            builder.emit(weights)
-            if x is None
-            else builder.match_cast(x, type_of(p))
-            if not symbols_in(type_of(p))
-            else x
-            for x, p in zip(arguments, after["main"].params, strict=True)
-        ]
+        for index, (argument, parameter) in enumerate(zip(arguments, after["main"].params, strict=True)):
+            if argument is None:
+                arguments[index] = builder.emit(weights)
+            elif not symbols_in(type_of(parameter)):  # Its extents may have become numbers.
+                arguments[index] = builder.match_cast(argument, type_of(parameter))
         builder.emit_func_output(inner(*arguments))
     return builder.get()
-
-
-def needed_for(steps: Sequence[Sequence[Any]]) -> list[Callable[..., Any]]:
-    """The functions that a reproducer of these steps calls."""
-    resigns = any(promise == Promise.CHANGES_SIGNATURE for _, _, promise in steps)
-    completes = any(
-        name in ("BindParams", "BindSymbolicVars", "FuseOpsByPattern", "Gradient") for name, _, _ in steps
-    )
-    helpers: list[Callable[..., Any]] = [must_keep_signatures, stepped] if steps else []
-    return [*[completed] * completes, *[behind_old_signature] * resigns, *helpers]

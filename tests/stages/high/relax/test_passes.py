@@ -154,9 +154,9 @@ def test_gradient_is_run_only_on_one_dataflow_block():
 
 
 def test_a_bug_of_the_build_stays_when_the_pass_that_called_for_the_build_is_off(tvm_compiler, monkeypatch):
-    from pytest_aifuzz.compilers.tvm.relax import steps as relax_steps
+    from pytest_aifuzz.compilers.tvm.relax import standalone
 
-    monkeypatch.setattr(relax_steps, "executed", lambda *arguments: [])
+    monkeypatch.setattr(standalone, "executed", lambda *arguments: [])
     case = next(instances("product_of_sum"))
     focus = FailureSite("tvm", tvm_compiler._backend.pipelines(case)[0], "run")
     run_options = RunOptions(fast_settings=True, focus=focus, disabled=("ExpandMatmulOfSum",))

@@ -1,8 +1,7 @@
-"""The oracles for Relax programs, one at a time. `compiler.check` runs all that apply to a case."""
+"""Runs the oracles for Relax programs one at a time. `compiler.check` runs all that apply to a case."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from functools import cache
 
 from msgspec.structs import replace
@@ -15,8 +14,14 @@ from ....core.format import format_of
 from ....oracles.compiler import Compiler
 from ....oracles.differential import DifferentialCheck
 from ....programs.relax.nodes import Program
-
-_BUILDS = ("bytecode", "compiled", "fusing", "named")
+from .oracles import oracle_of
+from .oracles.builds import Build
+from .oracles.normalize import Normalize
+from .oracles.oracle import Oracle
+from .oracles.parser import Parser
+from .oracles.rejection import Rejection
+from .oracles.round_trip import RoundTrip
+from .oracles.types import Types
 
 
 @cache
@@ -25,7 +30,7 @@ def _tvm() -> Compiler:
 
 
 def _without_passes(case: Case) -> Case:
-    """These oracles are about the program alone. Raises `Unsupported` if a mutation has made it ill-typed."""
+    """Return the case without the passes that it names. Raises `Unsupported` if a mutation has made it ill-typed."""
     program = definition(case)
     if not isinstance(program, Program) or not (program.steps or program.foreign):
         return case
@@ -35,49 +40,51 @@ def _without_passes(case: Case) -> Case:
     return Case(replace(program, steps=()), case.inputs, origin=case.origin, format=case.format)
 
 
-def _check(case: Case, compiler: Compiler | None, names: Collection[str], needs: str) -> None:
+def _check(case: Case, compiler: Compiler | None, *oracles: type[Oracle], needs: str) -> None:
+    """Run those of `oracles` that apply to the case. If none does, the error says what the check `needs`."""
     __tracebackhide__ = True
     case, compiler = _without_passes(original_of(case)), compiler or _tvm()
     runner = compiler._runner(current_context())
-    routes = [p for p in runner.pipelines(case) if p.name in names] if case.format == "relax" else []
-    if not routes:
+    pipelines = runner.pipelines(case) if case.format == "relax" else []
+    chosen = [pipeline for pipeline in pipelines if isinstance(oracle_of(pipeline), oracles)]
+    if not chosen:
         raise UsageError(f"this check needs {needs}, and got {case.origin}")
-    DifferentialCheck(runner, runner.context.run_options.tolerance).check_routes(case, routes)
+    DifferentialCheck(runner, runner.context.run_options.tolerance).check_routes(case, chosen)
 
 
 def check_types(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that TVM accepts a well-typed program, and infers the expected type for every binding."""
-    _check(case, compiler, ["types"], "a well-typed Relax program")
+    _check(case, compiler, Types, needs="a well-typed Relax program")
 
 
 def check_rejected(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that TVM rejects an ill-typed program with a diagnostic."""
-    _check(case, compiler, ["rejection"], 'a program of the policy "ill-typed"')
+    _check(case, compiler, Rejection, needs='a program of the policy "ill-typed"')
 
 
 def check_round_trip(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that printing the program and parsing the text gives the same program."""
-    _check(case, compiler, ["round trip"], "a well-typed Relax program")
+    _check(case, compiler, RoundTrip, needs="a well-typed Relax program")
 
 
 def check_normalize(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that TVM brings a nested form of the program into normal form, and keeps its meaning."""
-    _check(case, compiler, ["normalize"], "a well-typed Relax program")
+    _check(case, compiler, Normalize, needs="a well-typed Relax program")
 
 
 def check_execution(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that the compiled program gives the interpreter's results, or fails cleanly where it must."""
-    _check(case, compiler, _BUILDS, "a well-typed Relax program")
+    _check(case, compiler, Build, needs="a well-typed Relax program")
 
 
 def check_operator(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that one operator has the expected type and results, and that bad operands get a diagnostic."""
-    _check(case, compiler, ["types", "rejection", *_BUILDS], 'a program of the policy "operator"')
+    _check(case, compiler, Types, Rejection, Build, needs='a program of the policy "operator"')
 
 
 def check_parser(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that the parser answers a faulty script with a diagnostic, unless the fault is harmless."""
-    _check(case, compiler, ["parser"], 'a program of the policy "misprinted"')
+    _check(case, compiler, Parser, needs='a program of the policy "misprinted"')
 
 
 def interpret(module: object, inputs: dict[str, Array]) -> list[Array]:

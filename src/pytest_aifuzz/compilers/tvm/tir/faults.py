@@ -18,7 +18,9 @@ from ....programs.tir.steps import GPU_TARGETS
 _CHANGED = "the step changes what the program computes"
 
 
-class Fault(NamedTuple):
+class StepFault(NamedTuple):
+    """What a schedule step has done wrong."""
+
     #: What tells it from other faults.
     message: str
     detail: str
@@ -28,43 +30,46 @@ class Fault(NamedTuple):
     place: int = 0
 
 
-def first_fault(case: Case, history: Sequence[tuple[str, Any]]) -> Fault | None:
-    """`history` has each step that TVM took, with the module after it. A module that cannot be read is innocent."""
+def first_fault(case: Case, history: Sequence[tuple[str, Any]]) -> StepFault | None:
+    """Return the fault of the first step that has one. `history` has each step, with the module after it."""
     kernel, odd = program_of(case).kernel, ""
     for place, (step, module) in enumerate(history):
         # A loop that has lost its step may repeat its work harmlessly, until a later step.
         odd = odd or _odd_loop(kernel, step)
         if fault := _fault(case, module):
-            return Fault(odd or fault.message, f"after {step}:\n{fault.detail}", fault.certain, place)
+            return StepFault(odd or fault.message, f"after {step}:\n{fault.detail}", fault.certain, place)
     return None
 
 
-def _fault(case: Case, module: Any) -> Fault | None:
+def _fault(case: Case, module: Any) -> StepFault | None:
+    """Return what is wrong with a scheduled module. One that the interpreter cannot read is taken to be right."""
     import tvm
 
     program = program_of(case)
     try:
         tvm.s_tir.analysis.verify_well_formed(module)
     except Exception as error:
-        return Fault("the step makes the program ill-formed", headline(error))
+        return StepFault("the step makes the program ill-formed", headline(error))
     if program.target in GPU_TARGETS:
         return None
     try:
         outputs = cases.outputs(lifted(module).kernel, case.inputs)
     except memory.Undefined as error:
-        return Fault(_CHANGED, str(error), certain=False)
+        return StepFault(_CHANGED, str(error), certain=False)
     except Unevaluable:
         return None
     difference = cases.difference(program.kernel, case.expected, outputs)
-    return Fault(_CHANGED, difference) if difference else None
+    return StepFault(_CHANGED, difference) if difference else None
 
 
 def _odd_loop(kernel: n.Kernel, step: str) -> str:
-    """No primitive knows these loops, so that all of them have one bug."""
+    """Return the kind of unusual loop around the step's block, or "". No primitive knows those, which is one bug."""
     named = set(re.findall(r"(?:get_loops|get_sblock)\('([^']*)'", step))
     for loop in trees.walk(kernel.body):
-        inside = list(trees.walk(loop.body)) if isinstance(loop, n.Loop) else []
-        if isinstance(loop, n.Loop) and any(isinstance(s, n.Block) and s.name in named for s in inside):
+        if not isinstance(loop, n.Loop):
+            continue
+        inside = list(trees.walk(loop.body))
+        if any(isinstance(s, n.Block) and s.name in named for s in inside):
             if any(isinstance(s, n.Jump) for s in inside):
                 return IRREGULAR_LOOPS
             if loop.step != 1:

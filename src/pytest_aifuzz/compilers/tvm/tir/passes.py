@@ -1,7 +1,8 @@
-"""TVM's low-level passes: which can be left out, and which have changed a module."""
+"""Lists TVM's low-level passes that can be left out, and tracks which of them change a module."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ....programs.tir.steps import PASSES
@@ -30,7 +31,7 @@ LOWERING = (
     *("LowerOpaqueBlock", "FlattenBuffer"),
 )
 #: These rebuild what they visit, so that the hash changes and the text does not. Each is about one kind of dtype.
-_RESTLESS = {
+_REBUILDING = {
     f"{kind}{part}Legalize": dtype
     for kind, dtype in (("FP8", "float8"), ("BF16", "bfloat16"))
     for part in ("Compute", "Storage")
@@ -43,6 +44,7 @@ _NO_TRANSFORMS = ("Apply", "VerifyMemory", "VerifyVTCMLimit")
 
 
 def watched() -> list[str]:
+    """Return every pass that can be reported as fired."""
     import inspect
 
     import tvm
@@ -52,23 +54,82 @@ def watched() -> list[str]:
     return sorted(name for name in names - {*UNIVERSAL, *_NO_TRANSFORMS} if name[0].isupper())
 
 
-def qualified(names: Any) -> list[str]:
+def qualified(names: Iterable[str]) -> list[str]:
+    """Return the names by which a `PassContext` may know these passes."""
     return [f"{prefix}.{name}" for name in names for prefix in ("s_tir", "tirx")]
 
 
-class Watch:
-    """Notes the passes that change the module, and the one that is running."""
+def _short_name(info: Any) -> str:
+    """Return the name of the pass that TVM announces, or "" if that only wraps others."""
+    package, _, name = str(info.name).rpartition(".")
+    if (package or name in PASSES) and name not in _SEQUENCES:
+        return name.removeprefix("Insert")
+    return ""
+
+
+class PassTracker:
+    """Notes the passes that change the module, and those that are running."""
 
     def __init__(self, source: str, exact: bool = False) -> None:
         """With `exact`, a change counts only if it shows in the text, which is slower to tell."""
         self.fired: list[str] = []
+        #: The outermost first.
         self.running: list[str] = []
-        #: The name of the next pass. Some report under that of another.
-        self.by_hand = ""
+        self._announced = ""
         self._exact = exact
-        self._ignored = {*UNIVERSAL, *(name for name, dtype in _RESTLESS.items() if dtype not in source)}
+        self._ignored = {*UNIVERSAL, *(name for name, dtype in _REBUILDING.items() if dtype not in source)}
         self._before: list[Any] = []
         self._digests: dict[Any, int] = {}
+
+    def announcing(self, names: Iterable[str]) -> Iterator[str]:
+        """Yield passes to run by hand, and take each for the next to start. Some report under another's name."""
+        for name in names:
+            self._announced = name
+            yield name
+            self._announced = ""
+
+    def instrument(self) -> Any:
+        """Return the instrument through which TVM tells this tracker of each pass."""
+        import tvm
+
+        started, ended = self._started, self._ended
+
+        @tvm.instrument.pass_instrument
+        class Instrument:
+            def run_before_pass(self, module: Any, info: Any) -> None:
+                if name := _short_name(info):
+                    started(name, module)
+
+            def run_after_pass(self, module: Any, info: Any) -> None:
+                if _short_name(info):
+                    ended(module)
+
+        return Instrument()
+
+    def _started(self, name: str, module: Any) -> None:
+        self.running.append(self._announced or name)
+        self._announced = ""
+        self._before.append(module.functions)
+
+    def _ended(self, module: Any) -> None:
+        name, old = self.running.pop(), self._before.pop()
+        # A pass that another runs as its helper has not fired by itself.
+        if self.running or name in self._ignored or name in self.fired:
+            return
+        if self._changed(name, [*old.values()], [*module.functions.values()]):
+            self.fired.append(name)
+
+    def _changed(self, name: str, old: list[Any], new: list[Any]) -> bool:
+        """Return whether the pass has changed the functions, by the cheapest test that can tell."""
+        if len(old) == len(new) and all(a.same_as(b) for a, b in zip(old, new, strict=True)):
+            return False
+        if [*map(self._digest, old)] == [*map(self._digest, new)]:
+            return False
+        if name in _TRIGGERS:
+            return any(_TRIGGERS[name] in function.script() for function in old)
+        if self._exact or name in _REBUILDING:
+            return [function.script() for function in old] != [function.script() for function in new]
+        return True
 
     def _digest(self, function: Any) -> int:
         import tvm_ffi
@@ -76,43 +137,3 @@ class Watch:
         if function not in self._digests:
             self._digests[function] = tvm_ffi.structural_hash(function)
         return self._digests[function]
-
-    def _changed(self, name: str, old: list[Any], new: list[Any]) -> bool:
-        if len(old) == len(new) and all(a.same_as(b) for a, b in zip(old, new, strict=True)):
-            return False
-        if [*map(self._digest, old)] == [*map(self._digest, new)]:
-            return False
-        if name in _TRIGGERS:
-            return any(_TRIGGERS[name] in function.script() for function in old)
-        return not (self._exact or name in _RESTLESS) or [f.script() for f in old] != [
-            f.script() for f in new
-        ]
-
-    def instrument(self) -> Any:
-        import tvm
-
-        watch = self
-
-        def name_of(info: Any) -> str:
-            package, _, name = str(info.name).rpartition(".")
-            return (
-                name.removeprefix("Insert") if (package or name in PASSES) and name not in _SEQUENCES else ""
-            )
-
-        @tvm.instrument.pass_instrument
-        class Instrument:
-            def run_before_pass(self, module: Any, info: Any) -> None:
-                if name := name_of(info):
-                    watch.running.append(watch.by_hand or name)
-                    watch.by_hand = ""
-                    watch._before.append(module.functions)
-
-            def run_after_pass(self, module: Any, info: Any) -> None:
-                if name_of(info):
-                    name, old = watch.running.pop(), watch._before.pop()
-                    # A pass that another runs as its helper has not fired by itself.
-                    settled = watch.running or name in watch._ignored or name in watch.fired
-                    if not settled and watch._changed(name, [*old.values()], [*module.functions.values()]):
-                        watch.fired.append(name)
-
-        return Instrument()

@@ -1,4 +1,4 @@
-"""The ways in which a TIR program is built and run, each as a pipeline of its own."""
+"""Chooses the pipelines of a TIR program, and says what each asks of TVM. Nothing here runs TVM."""
 
 from __future__ import annotations
 
@@ -6,25 +6,29 @@ import re
 import shutil
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from ....core.case import Case
-from ....core.context import current_context
 from ....core.pipeline import Pipeline
 from ....core.run_options import RunOptions
 from ....programs.tir import cases, steps, trees
 from ....programs.tir.lifting import program_of
 from ....programs.tir.nodes import BY_VALUE
 from ....programs.tir.program import Program
+from ..handler import PRELIMINARY
 from . import passes as tir_passes
 from .builds import Buffers
 from .tools import has_pocl
 
-UNSCHEDULED, NVCC, POCL, DEVICE = "unscheduled", "nvcc", "pocl", "device"
-#: It has one name for all targets, so that shrinking can drop a target that does not matter.
+# Findings store these names.
+#: The kernel without its steps, passes and settings, on the processor.
+UNSCHEDULED = "unscheduled"
+#: The source for a GPU goes on to its own compiler, to PoCL on the processor, or to the user's real device.
+NVCC, POCL, DEVICE = "nvcc", "pocl", "device"
+#: All that the program asks for. It has one name for all targets, so that shrinking can drop a target that does not matter.
 SCHEDULED = "scheduled"
 #: Where a step fails, or changes what the program computes.
 STEPS = "steps"
@@ -39,92 +43,132 @@ _GPU = {
 }
 
 
-def plainest(target: str, gpu: bool) -> Pipeline:
-    return Pipeline(UNSCHEDULED, {"target": "llvm" if gpu else target, "preliminary": True}, export="tir")
+class UserChoices(NamedTuple):
+    """What the user has set in the compiler's options."""
+
+    target: str
+    target_is_gpu: bool
+    #: The passes to run by hand before the build.
+    passes: Sequence[str]
+
+    @property
+    def cpu_target(self) -> str:
+        return "llvm" if self.target_is_gpu else self.target
+
+
+class _Destination(NamedTuple):
+    """Where one pipeline takes the scheduled program."""
+
+    name: str
+    target: Any
+    runs: bool
+
+
+def plainest(choices: UserChoices) -> Pipeline:
+    return Pipeline(UNSCHEDULED, {"target": choices.cpu_target, PRELIMINARY: True}, export="tir")
 
 
 def unexecuted(program: Program) -> Pipeline:
-    """For a look at what the passes do."""
+    """Return a pipeline that only builds, for a look at what the passes do."""
     target = _GPU.get(program.target, program.target)
     return Pipeline(SCHEDULED, {"target": target, "named": []}, runs=False, export="tir")
 
 
 def of_steps(program: Program) -> Pipeline:
-    on = _GPU.get(program.target, "llvm")
-    options = {"target": on, "named": [], "asked": [*dict.fromkeys(map(steps.name_of, program.steps))]}
-    return Pipeline(STEPS, options, runs=on == "llvm", export="tir")
+    """Return the pipeline to which a fault of a schedule step is charged."""
+    target = _GPU.get(program.target, "llvm")
+    options = {"target": target, "named": [], "asked": [*dict.fromkeys(map(steps.name_of, program.steps))]}
+    return Pipeline(STEPS, options, runs=target == "llvm", export="tir")
 
 
-def pipelines(
-    case: Case, target: str, gpu: bool, named: Sequence[str], run_options: RunOptions
-) -> list[Pipeline]:
-    """`target` is the user's choice, and `gpu` says whether that is one. `named` are passes to run by hand."""
-    program = program_of(case)
-    focus, lot = run_options.focus and run_options.focus.pipeline, zlib.crc32(msgspec.json.encode(program))
+def pipelines(program: Program, choices: UserChoices, run_options: RunOptions) -> list[Pipeline]:
+    """Return the pipelines that are worth their time in a run with these options."""
+    focus = run_options.focus.pipeline if run_options.focus else None
     if focus and focus.name == STEPS:
         return [of_steps(program)]
-    asked = [*dict.fromkeys([*program.passes, *named])]
-    asserts = (
-        focus.options.get("asserts", True)
-        if focus
-        else lot % _ASSERT_ODDS == 0 or not run_options.fast_settings
-    )
-
-    def route(name: str, on: Any, runs: bool = True) -> Pipeline:
-        options = {"target": on, "named": list(named), "asked": asked, "asserts": asserts}
-        return Pipeline(name, options, runs=runs, export="tir")
-
-    routes = [plainest(target, gpu)] if program != program.plain or named or run_options.focus else []
-    if program.target == "llvm":
-        routes.append(route(SCHEDULED, "llvm" if gpu else target))
-    elif program.target == "c":
-        routes.append(route(SCHEDULED, "c", runs=bool(shutil.which("g++") or shutil.which("clang++"))))
-    else:
-        on = _GPU[program.target]
-        routes.append(route(SCHEDULED, on, runs=False))
-        routes += [route(NVCC, on, runs=False)] * (program.target == "cuda" and bool(shutil.which("nvcc")))
-        routes += [route(POCL, on)] * (program.target == "opencl" and has_pocl())
-        routes += [route(DEVICE, target)] * gpu
-    if program.is_for_a_gpu and program.target in steps.GPU_TARGETS:
-        routes = [route for route in routes if route.name != UNSCHEDULED]
-    if script := program.verbatim:
-        # Raw intrinsics reach a GPU's compiler as they are written, so its refusal need not be TVM's fault.
-        unjudged: Sequence[str] = (NVCC, POCL, DEVICE) if script.unrunnable or script.unevaluable else ()
-        if not re.search(r"(thread|block)Idx|DefaultGPUSchedule", repr([program.text, program.steps, asked])):
-            unjudged = (NVCC, POCL, DEVICE)  # It has no kernel for the device.
-        routes = [replace(r, runs=r.runs and not script.unrunnable) for r in routes if r.name not in unjudged]
-    if not (run_options.fast_settings or any(route.runs for route in routes if route.name != UNSCHEDULED)):
-        current_context().note(f"only its source for {program.target} was generated")
+    digest = zlib.crc32(msgspec.json.encode(program))
+    is_sampled = not run_options.fast_settings or digest % _ASSERT_ODDS == 0
+    asserts = focus.options.get("asserts", True) if focus else is_sampled
+    asked = [*dict.fromkeys([*program.passes, *choices.passes])]
+    found = []
+    asks_for_more = program != program.plain or choices.passes
+    needs_a_gpu = program.is_for_a_gpu and program.target in steps.GPU_TARGETS
+    if (asks_for_more or run_options.focus) and not needs_a_gpu:
+        found.append(replace(plainest(choices), runs=_can_be_given_inputs(program)))
+    for name, target, runs in _destinations(program, choices):
+        options = {"target": target, "named": list(choices.passes), "asked": asked, "asserts": asserts}
+        found.append(Pipeline(name, options, runs=runs and _can_be_given_inputs(program), export="tir"))
     if not run_options.fast_settings or run_options.focus:
-        return routes
-    return [route for route in routes if lot % _ODDS.get(route.name, 1) == 0]
+        return found
+    return [pipeline for pipeline in found if digest % _ODDS.get(pipeline.name, 1) == 0]
 
 
-def passes(pipeline: Pipeline) -> list[str]:
+def is_executed(program: Program, choices: UserChoices) -> bool:
+    """Return whether some pipeline runs the scheduled program, and does not just generate its source."""
+    return _can_be_given_inputs(program) and any(each.runs for each in _destinations(program, choices))
+
+
+def _can_be_given_inputs(program: Program) -> bool:
+    return not (program.verbatim and program.verbatim.unrunnable)
+
+
+def _destinations(program: Program, choices: UserChoices) -> list[_Destination]:
+    """Return the targets and tools that can take the scheduled program on this machine."""
+    if program.target == "llvm":
+        return [_Destination(SCHEDULED, choices.cpu_target, runs=True)]
+    if program.target == "c":
+        return [_Destination(SCHEDULED, "c", runs=bool(shutil.which("g++") or shutil.which("clang++")))]
+    target = _GPU[program.target]
+    found = [_Destination(SCHEDULED, target, runs=False)]
+    if not _has_judgeable_kernel(program, choices):
+        return found
+    if program.target == "cuda" and shutil.which("nvcc"):
+        found.append(_Destination(NVCC, target, runs=False))
+    if program.target == "opencl" and has_pocl():
+        found.append(_Destination(POCL, target, runs=True))
+    if choices.target_is_gpu:
+        found.append(_Destination(DEVICE, choices.target, runs=True))
+    return found
+
+
+def _has_judgeable_kernel(program: Program, choices: UserChoices) -> bool:
+    """Return whether it has a kernel for the device, and a refusal by the device's compiler is TVM's fault."""
+    script = program.verbatim
+    if not script:
+        return True
+    if script.unrunnable or script.unevaluable:  # Raw intrinsics reach that compiler as they are written.
+        return False
+    texts = [program.text, *program.steps, *program.passes, *choices.passes]
+    return any(re.search(r"(thread|block)Idx|DefaultGPUSchedule", text) for text in texts)
+
+
+def optional_passes(pipeline: Pipeline) -> list[str]:
+    """Return the steps or passes that can be left out to find the guilty one, in running order."""
     optional = () if pipeline.name == STEPS else tir_passes.OPTIONAL
     return [*dict.fromkeys([*pipeline.options.get("asked", ()), *optional])]
 
 
 def planned(case: Case, pipeline: Pipeline) -> Program:
-    program, off = program_of(case), pipeline.disabled
+    """Return the program with exactly the steps that this pipeline takes, and the passes that it runs by hand."""
+    program = program_of(case)
     if pipeline.name == UNSCHEDULED:
         return program.plain
     names = [*program.passes, *pipeline.options["named"]]
     # Only LLVM's code generator knows T.assume.
     if program.target != "llvm" and "T.assume" in program.source and "RemoveAssume" not in names:
         names.append("RemoveAssume")
-    early = [name for name in names if not steps.PASSES[name]]
-    late = [name for name in names if steps.PASSES[name]]
+    ordered = [name for name in names if not steps.PASSES[name]]
+    if after_lowering := [name for name in names if steps.PASSES[name]]:
+        ordered += [*tir_passes.LOWERING, *after_lowering]
     return replace(
         program,
-        steps=tuple(step for step in program.steps if steps.name_of(step) not in off),
-        passes=tuple(
-            name for name in (*early, *(tir_passes.LOWERING if late else ()), *late) if name not in off
-        ),
+        steps=tuple(step for step in program.steps if steps.name_of(step) not in pipeline.disabled),
+        passes=tuple(name for name in ordered if name not in pipeline.disabled),
     )
 
 
 def buffers(program: Program, case: Case) -> Buffers:
+    """Describe the kernel's parameters. If the interpreter cannot read its body, any buffer may be an output."""
     kernel = program.kernel
     symbols, written = trees.symbols_of(kernel, case.inputs), trees.outputs(kernel)
     if program.verbatim and program.verbatim.unevaluable:
@@ -136,6 +180,7 @@ def buffers(program: Program, case: Case) -> Buffers:
 
 
 def checks_soundness(program: Program) -> bool:
+    """Return whether its schedule binds loops to threads by hand, which may be done wrongly."""
     if program.verbatim and not (program.steps or program.verbatim.scheduled):
         return False
     bound = program.target in steps.GPU_TARGETS or any("Idx." in step for step in program.steps)

@@ -1,94 +1,93 @@
-"""A TIR pipeline as a script that stands alone, for reproducers and for other interpreters."""
+"""Writes what a `Compilation` does as a script, for reproducers and for other interpreters."""
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Callable
 from typing import Any
 
 from ....core.case import Case
-from ....core.format import format_of
 from ....core.pipeline import Pipeline
-from ....core.source import source_of
 from ....programs.tir import intrinsics, scheduling, steps
 from ....programs.tir.lifting import program_of
+from ....programs.tir.program import Program
 from .. import baseline
-from . import builds as builds
-from . import passes
+from ..script_writer import ScriptWriter
+from . import builds, pocl, soundness
+from .passes import qualified
 from .pipelines import DEVICE, NVCC, POCL, buffers, checks_soundness, planned
 
 
-def script(case: Case, pipeline: Pipeline, phases: bool = False) -> str:
-    """Defines `run(model, inputs)`, where `model` is TVMScript."""
-    program, name, target = planned(case, pipeline), pipeline.name, pipeline.options["target"]
-    functions: list[Callable[..., Any]] = [scheduling.parsed]
+def write(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
+    """Write the body of `run(model, inputs)`, where `model` is TVMScript."""
+    program = planned(case, pipeline)
+    _write_schedule(script, program, "model" if program.text == program_of(case).text else repr(program.text))
+    _write_build(script, program, pipeline)
+    if pipeline.runs:
+        _write_run(script, program, case, pipeline)
+    else:
+        script.phase("run")
+        script.add("return []")
+
+
+def _write_schedule(script: ScriptWriter, program: Program, source: str) -> None:
+    """Write the lines that set `sch`. `source` is an expression for the kernel's text."""
     tiles = intrinsics.of_steps(program.kernel, program.steps)
-    listed = "".join(
-        f"    {key!r}: ('''\n{desc}''', '''\n{impl}'''),\n" for key, (desc, impl) in tiles.items()
-    )
-    how = "" if program.pipeline == "default" else f", {program.pipeline!r}"
-    source = "model" if program.text == program_of(case).text else repr(program.text)
-    lines = [
-        "import tvm",
-        "",
-        f"sch = parsed({source}, {'TILES' if tiles else '{}'})",
-        *['phase("compile")'] * phases,
-    ]
-
-    def call(function: Callable[..., Any], text: str, *helpers: Callable[..., Any]) -> None:
-        functions.extend(f for f in (*helpers, function) if f not in functions)
-        lines.append(text)
-
+    if tiles:
+        rows = [f"    {key!r}: ('''\n{desc}''', '''\n{impl}'''),\n" for key, (desc, impl) in tiles.items()]
+        script.constants.append(f"TILES = {{\n{''.join(rows)}}}")
+    script.add(f"sch = {script.call(scheduling.parsed, source, 'TILES' if tiles else '{}')}")
+    script.phase("compile")
     for step in program.steps:
-        call(scheduling.applied, f"sch, _ = applied(sch, lambda sch: {step})")
-    if phases and checks_soundness(program):
-        call(builds.unsound, f"if why := unsound(sch, {program.target in steps.GPU_TARGETS}):")
-        lines.append("    raise NotImplementedError(why)")
-    options = [f"config={program.config!r}"] * bool(program.config)
-    options += [f"disabled_pass={passes.qualified(pipeline.disabled)!r}"] * bool(pipeline.disabled)
-    if name == POCL:
-        call(builds.launches, "hosts = []")
-        options.append("instruments=[launches(hosts)]")
-    lines += [f"target = {target!r}", f"with tvm.transform.PassContext({', '.join(options)}):"]
-    if program.passes:
-        call(builds.after_passes, f"    module = after_passes(sch.mod, target, {list(program.passes)!r})")
-    lines.append(f"    library = tvm.tirx.build({'module' if program.passes else 'sch.mod'}, target{how})")
-    if name == NVCC:
-        call(builds.through_nvcc, "through_nvcc(library.imports[0].inspect_source())")
-    if target == "c" and pipeline.runs:
-        call(builds.through_c, "library = through_c(library)")
-    script = program.verbatim if pipeline.runs else None
-    if script and script.unevaluable:
-        unscheduled = repr(script.text) if script.scheduled else "model"
-        lines.append(f"plain = tvm.tirx.build(parsed({unscheduled}, {{}}).mod, {baseline.TARGET!r}{how})")
-    lines += ['phase("run")'] * phases + [f"buffers = {buffers(program, case)!r}"] * pipeline.runs
-    if script and script.unevaluable:
-        runs = ", ".join(f"lambda x: executed({each}, buffers, x)" for each in ("plain", "library"))
-        text = f"counts = compared({runs}, inputs, {baseline.rounding(program.text)!r})"
-        call(baseline.compared, text, builds.filled, builds.results, builds.executed)
-        lines.append("return counts" if phases else "return []")
-    elif name == POCL:
-        call(
-            builds.on_pocl,
-            "return on_pocl(library, hosts[0], buffers, inputs)",
-            builds.filled,
-            builds.results,
+        script.add(f"sch, _ = {script.call(scheduling.applied, 'sch', f'lambda sch: {step}')}")
+    if script.remote and checks_soundness(program):
+        script.add(
+            f"if why := {script.call(soundness.unsound, 'sch', gpu=program.target in steps.GPU_TARGETS)}:",
+            "    raise NotImplementedError(why)",
         )
-    elif pipeline.runs:
-        device = ", tvm.target.Target(target).kind.name" * (name == DEVICE)
-        call(
-            builds.executed,
-            f"return executed(library, buffers, inputs{device})",
-            builds.filled,
-            builds.results,
+
+
+def _write_build(script: ScriptWriter, program: Program, pipeline: Pipeline) -> None:
+    """Write the lines that set `library`, with only those settings that are not the default."""
+    arguments = ["sch.mod", "target"]
+    if pipeline.name == POCL:
+        script.add("hosts = []")
+        arguments.append(f"instruments=[{script.call(pocl.keeping_host, 'hosts')}]")
+    asked = {
+        "passes": list(program.passes),
+        "config": program.config,
+        "disabled": qualified(pipeline.disabled),
+    }
+    settings: dict[str, Any] = {key: value for key, value in asked.items() if value}
+    if program.pipeline != "default":
+        settings["pipeline"] = program.pipeline
+    script.add(
+        f"target = {pipeline.options['target']!r}",
+        f"library = {script.call(builds.built, *arguments, **settings)}",
+    )
+    if pipeline.name == NVCC:
+        script.add(script.call(builds.through_nvcc, "library.imports[0].inspect_source()"))
+
+
+def _write_run(script: ScriptWriter, program: Program, case: Case, pipeline: Pipeline) -> None:
+    """Write the lines that run `library`, and return its outputs."""
+    if pipeline.options["target"] == "c":
+        script.add(f"library = {script.call(builds.through_c, 'library')}")
+    script.add(f"buffers = {buffers(program, case)!r}")
+    if (verbatim := program.verbatim) and verbatim.unevaluable:
+        sch = script.call(scheduling.parsed, repr(verbatim.text) if verbatim.scheduled else "model", "{}")
+        plain = script.call(builds.built, f"{sch}.mod", target=baseline.TARGET, pipeline=program.pipeline)
+        script.add(f"plain = {plain}")
+        run_plain, run_library = (
+            f"lambda x: {script.call(builds.executed, each, 'buffers', 'x')}" for each in ("plain", "library")
+        )
+        baseline.write_comparison(script, run_plain, run_library, program.text)
+        return
+    script.phase("run")
+    if pipeline.name == POCL:
+        script.add(f"return {script.call(pocl.on_pocl, 'library', 'hosts[0]', 'buffers', 'inputs')}")
+    elif pipeline.name == DEVICE:
+        device = "tvm.target.Target(target).kind.name"
+        script.add(
+            "import tvm", f"return {script.call(builds.executed, 'library', 'buffers', 'inputs', device)}"
         )
     else:
-        lines.append("return []")
-    run = "def run(model, inputs):\n" + textwrap.indent("\n".join(lines), "    ")
-    return "\n\n\n".join(
-        [*[f"TILES = {{\n{listed}}}"] * bool(tiles), *(source_of(f, phases) for f in functions), run]
-    )
-
-
-def remote_script(case: Case, pipeline: Pipeline) -> str:
-    return f"{format_of(case).script(case)}\n{script(case, pipeline, phases=True)}"
+        script.add(f"return {script.call(builds.executed, 'library', 'buffers', 'inputs')}")

@@ -1,4 +1,4 @@
-"""The outside programs that take TVM's source for GPUs."""
+"""Finds and guards the outside programs that take TVM's source for GPUs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .builds import through_nvcc
 
 @functools.cache
 def has_pocl() -> bool:
-    """Asking OpenCL itself would start threads."""
+    """Return whether PoCL is installed, without asking OpenCL, which would start threads."""
     folder = os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")
     with suppress(OSError):
         return util.find_spec("pyopencl") is not None and any("pocl" in name for name in os.listdir(folder))
@@ -23,7 +23,7 @@ def has_pocl() -> bool:
 
 
 def compile_cuda(source: str) -> None:
-    """Raises `NotImplementedError` if nvcc refuses any source."""
+    """Give the source to nvcc. Raises `NotImplementedError` if that refuses even a trivial one."""
     try:
         through_nvcc(source)
     except RuntimeError:
@@ -36,7 +36,7 @@ def compile_cuda(source: str) -> None:
 
 @contextmanager
 def handlers_kept() -> Iterator[None]:
-    """PoCL's compiler takes over the signals with which crashes and coverage are seen."""
+    """Restore the signal handlers afterwards. PoCL's compiler takes over those that see crashes and coverage."""
     sigaction = ctypes.CDLL(None).sigaction
     saved = {number: ctypes.create_string_buffer(256) for number in signal.valid_signals()}
     saved = {number: action for number, action in saved.items() if not sigaction(number, None, action)}

@@ -1,0 +1,70 @@
+"""What the handlers of TVM's own formats, Relax and TIR, share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from contextlib import AbstractContextManager
+
+from ...core.case import Array, Case, definition
+from ...core.context import RunContext
+from ...core.format import format_of
+from ...core.pipeline import Pipeline
+from ...programs.tvmscript.answers import WrongAnswer, returning_wrong_answers
+from ...programs.tvmscript.verbatim import Verbatim
+from . import baseline
+from .handler import Handler
+from .script_writer import ScriptWriter
+
+
+class TvmScriptHandler(Handler):
+    """Runs a program in this process, or sends another interpreter the script that a reproducer would have."""
+
+    @abstractmethod
+    def _run_here(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
+        """Do the work of `run` in this process."""
+
+    @abstractmethod
+    def _write(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
+        """Write the body of `run(model, inputs)`, where `model` is TVMScript."""
+
+    @abstractmethod
+    def _remote_errors(
+        self, case: Case, pipeline: Pipeline, trace: RunContext
+    ) -> AbstractContextManager[None]:
+        """Give the errors of another interpreter the meaning that they have in this one."""
+
+    def _why_unjudged(self, case: Case, verbatim: Verbatim) -> str:
+        """Return why a user's script has no value to compare, so that only a crash can be found, or else ""."""
+        return "it builds, but was not run" if verbatim.unrunnable else ""
+
+    def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
+        verbatim: Verbatim | None = getattr(definition(case), "verbatim", None)
+        if verbatim:
+            for note in verbatim.notes():
+                trace.note(note)
+            trace.undefined = trace.undefined or self._why_unjudged(case, verbatim)
+        if not self.backend.is_remote:
+            return list(self._run_here(case, pipeline, trace))
+        outputs = self._run_remotely(case, pipeline, trace)
+        if not pipeline.runs:
+            return case.expected
+        if verbatim and verbatim.unevaluable:
+            baseline.count(outputs, trace)
+            return []
+        return outputs
+
+    def _run_remotely(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
+        script = ScriptWriter(remote=True)
+        self._write(script, case, pipeline)
+        ending = f"run = {script.call(returning_wrong_answers, 'run')}"
+        source = "\n".join([format_of(case).script(case), script.source(), ending])
+        with self._remote_errors(case, pipeline, trace):
+            reply = self.backend._call("run_script", source, case.inputs, trace=trace)
+            if isinstance(reply, dict):
+                raise WrongAnswer(**reply)
+        return list(reply)
+
+    def script(self, case: Case, pipeline: Pipeline) -> str:
+        script = ScriptWriter()
+        self._write(script, case, pipeline)
+        return script.source()
