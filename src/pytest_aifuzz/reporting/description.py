@@ -17,6 +17,7 @@ _MAX_INPUTS = 8
 
 
 def _inputs(case: Case) -> str:
+    """Return a line for each of the first inputs, with its first and last values."""
     lines = []
     for name, array in list(case.inputs.items())[:_MAX_INPUTS]:
         values = np.array2string(array.ravel(), separator=", ", threshold=32, formatter={"all": str})
@@ -27,20 +28,20 @@ def _inputs(case: Case) -> str:
 
 
 def program_text(case: Case, source: str = "") -> str:
-    """With its inputs. `source` is the program as text, if that is at hand."""
+    """Return the program and its inputs as text. `source` is the program's text, if that is at hand."""
     return "\n".join(filter(None, [clip(source or format_of(case).render(case)), _inputs(case)]))
 
 
 def circumstances(finding: Finding, blame: bool = True) -> list[str]:
+    """Return phrases on where the finding fails, what is to blame and how far it was shrunk."""
     site = finding.failure.site
     facts = [f"{site.pipeline.name} pipeline, {site.phase} phase"] if site.pipeline else []
     if blame and finding.blame:
         facts.append(f"blamed on {', '.join(finding.blame)}")
+    elif blame and finding.operator and finding.original_nodes > 1:
+        facts.append(f"no pass is to blame, and it first fails at {finding.operator}")
     elif blame and finding.operator:
-        facts.append(
-            "no pass is to blame"
-            + f", and it first fails at {finding.operator}" * (finding.original_nodes > 1)
-        )
+        facts.append("no pass is to blame")
     size = counted(finding.nodes, "node")
     if not finding.shrunk:
         facts.append(f"{size}, not fully shrunk")
@@ -58,12 +59,16 @@ def circumstances(finding: Finding, blame: bool = True) -> list[str]:
 
 
 def what_happened(finding: Finding) -> str:
+    """Return the failure's message and its detail, or only the detail if that has the message in it."""
     failure = finding.failure
-    repeated = failure.message.partition(":")[0] + ":" in failure.detail
-    return (failure.detail if repeated else f"{failure.message}\n{failure.detail}").rstrip()
+    error_type = failure.message.partition(":")[0]
+    if f"{error_type}:" in failure.detail:
+        return failure.detail.rstrip()
+    return f"{failure.message}\n{failure.detail}".rstrip()
 
 
 def describe(finding: Finding, case: Case, commands: list[str]) -> str:
+    """Return the finding as the terminal shows it, with the `commands` that replay it at the end."""
     blocks = [
         "\n".join(["; ".join(circumstances(finding)), *map(one_line, finding.needs)]),
         program_text(case),
@@ -76,7 +81,7 @@ def describe(finding: Finding, case: Case, commands: list[str]) -> str:
 
 
 def issue(finding: Finding, case: Case, script: str) -> str:
-    """Markdown that is ready to paste."""
+    """Return the finding as a bug report in Markdown, ready to paste."""
     versions = ", ".join(f"{name} {version}" for name, version in finding.versions.items())
     facts = "\n".join(f"- {escaped(fact)}" for fact in (*circumstances(finding), versions))
     needs = "\n".join(f"- {escaped(need)}" for need in finding.needs)

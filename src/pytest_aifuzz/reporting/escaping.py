@@ -11,16 +11,17 @@ _MARKUP = re.compile(r"[\\`*<>\[\]&|#@!~$]|(?<!\w)_|_(?!\w)|:(?=//|[\w+-]+:)|(?<
 
 
 def one_line(text: str) -> str:
+    """Return the text on one line, without control characters."""
     return " ".join(printable(text).split())
 
 
 def escaped(text: str) -> str:
-    """As one line of Markdown."""
+    """Return the text as one line of Markdown that shows it as it is."""
     return _MARKUP.sub(r"\\\g<0>", one_line(text))
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """As a block of Markdown. No run of backticks in the text can close the fence."""
+    """Return the text as a block of Markdown. No run of backticks in the text can close the fence."""
     text = printable(text)
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"

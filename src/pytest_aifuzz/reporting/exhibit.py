@@ -17,6 +17,8 @@ STATUSES = ("regression", "new", "flaky", "disputed", "known", "fixed")
 
 @dataclass
 class Exhibit:
+    """One finding as a page or a summary shows it. `results.write_reports` fills in what has to be loaded."""
+
     entry: Entry
     fixed: bool = False
     #: None if only a report tells of it.
@@ -33,6 +35,7 @@ class Exhibit:
 
     @property
     def status(self) -> str:
+        """The one of `STATUSES` under which it is listed."""
         entry = self.entry
         applying = {
             "fixed": self.fixed,
@@ -45,11 +48,12 @@ class Exhibit:
 
     @property
     def open(self) -> bool:
-        """It fails a run."""
+        """Whether it fails a run."""
         return self.status in ("regression", "new", "flaky")
 
 
 def by_urgency(exhibits: Iterable[Exhibit]) -> list[Exhibit]:
+    """Sort findings by status, and within that the wrong results first."""
     return sorted(
         exhibits,
         key=lambda e: (STATUSES.index(e.status), e.entry.verdict != "mismatch", e.entry.title, e.entry.id),
@@ -57,9 +61,10 @@ def by_urgency(exhibits: Iterable[Exhibit]) -> list[Exhibit]:
 
 
 def headline(exhibits: Iterable[Exhibit], complete: bool) -> str:
+    """Return a few words such as "2 new, 1 known findings"."""
     counts = Counter(exhibit.status for exhibit in exhibits)
     words = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
     if not words:
         return "no findings" if complete else NOTHING_SO_FAR
-    findings = f"{words} finding{'s' * (counts.total() > 1)}"
+    findings = f"{words} findings" if counts.total() > 1 else f"{words} finding"
     return findings if complete else f"incomplete, with {findings}"

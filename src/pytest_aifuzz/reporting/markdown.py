@@ -15,13 +15,17 @@ from .report import Report
 
 #: GitHub drops the whole of a step's summary if it is larger.
 MAX_BYTES = 2**20
-#: This many findings get a row, and this many their program and difference too.
-_ROWS, IN_FULL = 100, 10
+#: This many findings get a row.
+_ROWS = 100
+#: This many get their program and difference too.
+IN_FULL = 10
 _WARNINGS = 10
 _CUT = "The rest is left out, to keep this file within 1 MiB."
 
 
 def _table(table: tables.Table, figures: bool = True) -> str:
+    """Return a table in Markdown, or "" if it has no rows. `figures` are aligned to the right."""
+
     def line(cells: Sequence[str]) -> str:
         return f"| {' | '.join(escaped(clip(cell, 300)) for cell in cells)} |"
 
@@ -30,6 +34,7 @@ def _table(table: tables.Table, figures: bool = True) -> str:
 
 
 def _in_full(exhibit: Exhibit) -> str:
+    """Return a block that unfolds to the program and the failure, or "" if the finding is not at hand."""
     if exhibit.finding is None:
         return ""
     parts = [
@@ -51,6 +56,7 @@ def _blocks(
     warnings: Sequence[str],
     incomplete_because: Sequence[str],
 ) -> Iterator[str]:
+    """Yield the blocks of the summary, the most important first. Some may be empty."""
     yield f"## aifuzz: {headline(exhibits, complete=not incomplete_because)}"
     yield "\n".join(f"- Incomplete: {escaped(clip(text, 600))}" for text in incomplete_because[:_WARNINGS])
     if report:
@@ -67,7 +73,8 @@ def _blocks(
     yield from (_in_full(exhibit) for exhibit in exhibits[:IN_FULL] if exhibit.open)
     if report:
         yield _table(tables.compilers(report, exhibits))
-        yield tables.LOWER_BOUND * tables.is_lower_bound(report)
+        if tables.is_lower_bound(report):
+            yield tables.LOWER_BOUND
         yield _table(tables.tests(report))
 
 
@@ -78,10 +85,11 @@ def summary(
     incomplete_because: Sequence[str],
     used: int = 0,
 ) -> str:
-    """As much as fits into a file that already has `used` bytes. Raises `UsageError` if nothing does."""
+    """Return as much as fits into a file that already has `used` bytes. Raises `UsageError` if nothing does."""
     room, kept = MAX_BYTES - used - len(_CUT) - 1, list[str]()
     for block in filter(None, _blocks(report, by_urgency(exhibits), warnings, incomplete_because)):
-        if (room := room - len(block.encode()) - 2) < 0:
+        room -= len(block.encode()) + 2
+        if room < 0:
             if not kept:
                 raise UsageError(
                     "the Markdown summary is not added, because its file has reached the limit of 1 MiB"

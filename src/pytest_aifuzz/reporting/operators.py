@@ -8,8 +8,9 @@ from ..core.units import counted
 from .tally import Tally
 
 _COLUMNS = ("passed", "unsupported", "failed")
-#: A longer table is cut to the operators that failed most.
-_WHOLE, _WORST = 24, 8
+#: Without -v, a table with more operators than this is cut to the `_WORST` that failed most.
+_WHOLE = 24
+_WORST = 8
 
 
 def _row(label: str, cells: Mapping[str, object], width: int) -> str:
@@ -17,15 +18,13 @@ def _row(label: str, cells: Mapping[str, object], width: int) -> str:
 
 
 def operator_lines(tally: Tally, verbose: bool) -> list[str]:
+    """Return a table of each compiler's totals and operators, or nothing if no recorded instance was run."""
     whole = verbose or sum(map(len, tally.operators.values())) <= _WHOLE
     rows: list[tuple[str, Mapping[str, object]]] = []
     for subject, table in sorted(tally.operators.items()):
         totals = {column: sum(counts.get(column, 0) for counts in table.values()) for column in _COLUMNS}
-        failed = sorted(
-            (op for op in table if "failed" in table[op]), key=lambda op: (-table[op]["failed"], op)
-        )
         rows.append((f"{subject}: {counted(len(table), 'operator')}", totals))
-        rows += [(f"  {op}", table[op]) for op in (sorted(table) if whole else failed[:_WORST])]
+        rows += [(f"  {op}", table[op]) for op in (sorted(table) if whole else _worst(table))]
     if not rows:
         return []
     width = max(len(label) for label, _ in rows)
@@ -34,5 +33,14 @@ def operator_lines(tally: Tally, verbose: bool) -> list[str]:
         lines.append(
             f"the library failed to export {counted(len(failures), 'operator')}, which is no compiler's fault"
         )
-        lines += [f"  {operator}: {reason[:150]}" for operator, reason in failures if whole]
-    return lines + ["-v and the JSON report list every operator"] * (not whole)
+        if whole:
+            lines += [f"  {operator}: {reason[:150]}" for operator, reason in failures]
+    if not whole:
+        lines.append("-v and the JSON report list every operator")
+    return lines
+
+
+def _worst(table: Mapping[str, Mapping[str, int]]) -> list[str]:
+    """Return the operators that failed most often."""
+    failed = [op for op in table if "failed" in table[op]]
+    return sorted(failed, key=lambda op: (-table[op]["failed"], op))[:_WORST]

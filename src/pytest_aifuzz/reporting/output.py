@@ -13,6 +13,7 @@ from ..core.files import write_atomically
 
 @contextmanager
 def _writing(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into a `UsageError` that names the report."""
     try:
         yield
     except OSError as error:
@@ -22,12 +23,12 @@ def _writing(path: Path) -> Iterator[None]:
 
 
 def is_replaceable(path: Path) -> bool:
-    """Whether a second write takes the place of the first, as it does not in a pipe or on /dev/stdout."""
+    """Return whether a second write takes the place of the first, as it does not in a pipe or on /dev/stdout."""
     return not path.is_relative_to("/dev") and (os.path.isfile(path) or not os.path.exists(path))
 
 
 def write(path: Path, data: bytes) -> None:
-    """If that fails, an earlier file stays as it was. Raises `UsageError`."""
+    """Write a report. If that fails, an earlier file stays as it was. Raises `UsageError`."""
     with _writing(path):
         if path.exists() and not path.is_file():
             path.write_bytes(data)
@@ -36,11 +37,12 @@ def write(path: Path, data: bytes) -> None:
 
 
 def append(path: Path, text: Callable[[int], str]) -> None:
-    """`text` is given the number of bytes that are there. Raises `UsageError`, and then adds nothing."""
+    """Append what `text` makes of the number of bytes that are there. Raises `UsageError`, and then adds nothing."""
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         size = path.stat().st_size if path.is_file() else 0
-        data = ("\n\n" * bool(size) + text(size + 2)).encode()
+        gap = "\n\n" if size else ""
+        data = (gap + text(size + 2)).encode()
         try:
             with path.open("ab") as file:
                 file.write(data)

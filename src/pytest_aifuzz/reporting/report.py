@@ -59,6 +59,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, stored: Stored, sightings: int = 1, seconds: float | None = None) -> Entry:
+        """Return the entry for a finding. The fields that both have by name are copied."""
         finding = stored.finding
         shared = {name: getattr(finding, name) for name in cls.__struct_fields__ if hasattr(finding, name)}
         return cls(
@@ -71,6 +72,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         )
 
     def shareable(self, here: Path) -> Entry:
+        """Return the entry without the paths of this machine. Its folder is given as seen from `here`."""
         return replace(
             self,
             title=without_paths(self.title),
@@ -80,13 +82,21 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Reach(msgspec.Struct):
+    """The coverage of one compiler or test."""
+
+    #: By kind, the number of places.
     reached: dict[str, Count] = {}
+    #: By kind of feedback, why there was none.
     unavailable: dict[str, str] = {}
+    #: The number of cases in its corpora.
     corpus: Count = 0
+    #: By how they were made, such as fresh or as mutants, the number of cases.
     cases: dict[str, Count] = {}
 
 
 class Report(msgspec.Struct, kw_only=True):
+    """The content of a JSON report. The names of its fields are public, and are stored."""
+
     schema: int = SCHEMA
     #: Tells a copy of this report from the report of another run.
     id: str = ""
@@ -123,7 +133,7 @@ class Report(msgspec.Struct, kw_only=True):
     runs: list[Report] = []
 
     def shareable(self, here: Path) -> Report:
-        """Without the paths of this machine. The folders of findings are given as seen from `here`."""
+        """Return the report without the paths of this machine. The folders of findings are given as seen from `here`."""
 
         def cleaned_values(texts: dict[str, str]) -> dict[str, str]:
             return {key: without_paths(text) for key, text in texts.items()}
@@ -146,12 +156,14 @@ class Report(msgspec.Struct, kw_only=True):
 
 
 def _entry(run: Run, stored: Stored, timeline: Timeline) -> Entry:
+    """Return the entry for a finding of a run, which also counts the findings that turned out to be this one."""
     id, covered = stored.finding.id, run.covered_by(stored.finding.id)
     first_met = min((timeline.found[each] for each in (id, *covered) if each in timeline.found), default=None)
     return replace(Entry.of(stored, run.sightings(id), first_met), covers=tuple(covered))
 
 
 def report_of(run: Run, timeline: Timeline, id: str) -> Report:
+    """Return the report of a run as it stands."""
     tally = run.tally
     return Report(
         id=id,

@@ -55,12 +55,15 @@ class Run(msgspec.Struct):
 
     @property
     def new(self) -> int:
+        """The number of findings that fail the run."""
         return sum(stored.fails_the_run for stored in self.findings.values())
 
     def covered_by(self, id: str) -> list[str]:
+        """Return the ids of the findings that have turned out to be this one."""
         return sorted(other for other, wider in self.covered.items() if wider == id)
 
     def sightings(self, id: str) -> int:
+        """Return how many cases have met a finding, under any of its ids."""
         return sum(self.tally.sightings.get(each, 1) for each in (id, *self.covered_by(id)))
 
     @property

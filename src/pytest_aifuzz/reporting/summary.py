@@ -13,8 +13,12 @@ from .escaping import one_line
 from .operators import operator_lines
 from .run import Run
 
-#: Without -v, this many findings and warnings get a line each, and this many more findings are named by id.
-_LISTED, _WARNINGS, _NAMED = 15, 10, 90
+#: Without -v, this many findings get a line each.
+_LISTED = 15
+#: This many more are named by id.
+_NAMED = 90
+#: And this many warnings are shown.
+_WARNINGS = 10
 _WIDTH = 110
 #: What an incomplete run says where a complete one says that it has no findings.
 NOTHING_SO_FAR = "incomplete, with nothing found so far"
@@ -25,17 +29,32 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _pace(run: Run) -> str:
+    """Return words such as "1,200 cases in 30s (40/s)"."""
     rate = run.tally.cases / max(run.seconds, 1e-9)
     cases = counted(run.tally.cases, "case")
-    return f"{cases} in {format_duration(run.seconds)} ({rate:,.{0 if rate >= 10 else 1}f}/s)"
+    decimals = 0 if rate >= 10 else 1
+    return f"{cases} in {format_duration(run.seconds)} ({rate:,.{decimals}f}/s)"
 
 
 def progress_line(run: Run, seconds_left: float | None) -> str:
+    """Return the line that a long run prints now and then."""
     left = "" if seconds_left is None else f", {format_duration(max(seconds_left, 0))} left"
     return f"aifuzz: {_pace(run)}, {counted(run.new, 'distinct finding')}{left}"
 
 
 def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = False) -> list[str]:
+    """Return the summary that ends a run. `show_path` shortens the path of the findings' folder."""
+    return [
+        *_case_lines(run, verbose),
+        *_lines_on_what_does_not_fail(run, verbose),
+        *_new_finding_lines(run, show_path, verbose),
+        *_labelled("incomplete", run.incomplete_because, verbose),
+        *_labelled("warning", run.warnings, verbose),
+    ]
+
+
+def _case_lines(run: Run, verbose: bool) -> list[str]:
+    """Return what was run: the verdicts, the passes, the coverage and the operators."""
     tally = run.tally
     lines = [f"{_pace(run)} with --aifuzz-seed={run.seed}", f"verdicts: {_counts(tally.verdicts) or 'none'}"]
     if tally.unjudged:
@@ -54,6 +73,12 @@ def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = Fal
     if run.hardly_run:
         lines.append("hardly tested, since the budget was too short:")
         lines += [f"  {one_line(test)} ({counted(count, 'case')})" for test, count in run.hardly_run.items()]
+    return lines
+
+
+def _lines_on_what_does_not_fail(run: Run, verbose: bool) -> list[str]:
+    """Return the lines on the findings that are fixed, known or disputed."""
+    lines = []
     for label, ids in (
         ("known issues that no longer reproduce", set(run.fixed) & set(run.known_ids)),
         ("saved findings that no longer fail", set(run.fixed) - set(run.known_ids)),
@@ -68,19 +93,23 @@ def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = Fal
             "disputed, since other compilers give the same result; saved, but not counted as failures:"
         )
         lines += [_finding_line(stored, run) for stored in disputed]
+    return lines
+
+
+def _new_finding_lines(run: Run, show_path: Callable[[str], str], verbose: bool) -> list[str]:
+    """Return the number of the findings that fail the run, and then those findings."""
     new = [stored for stored in by_title(run) if stored.fails_the_run]
+    if run.incomplete_because and not new:
+        return [NOTHING_SO_FAR]
     folders = {stored.path.rpartition("/")[0] for stored in new if stored.path}
     where = f" in {', '.join(map(show_path, sorted(folders)))}" if folders else ""
-    if run.incomplete_because and not new:
-        lines.append(NOTHING_SO_FAR)
-    else:
-        lines.append(f"{counted(len(new), 'new finding' if known else 'distinct finding')}{where}")
-    lines += _finding_lines(new, run, verbose)
-    lines += _labelled("incomplete", run.incomplete_because, verbose)
-    return lines + _labelled("warning", run.warnings, verbose)
+    has_known = any(stored.known for stored in run.findings.values())
+    head = f"{counted(len(new), 'new finding' if has_known else 'distinct finding')}{where}"
+    return [head, *_finding_lines(new, run, verbose)]
 
 
 def _labelled(label: str, texts: Sequence[str], verbose: bool) -> list[str]:
+    """Return a line for each of the first texts, with the label before it."""
     shown = list(texts if verbose else texts[:_WARNINGS])
     if rest := len(texts) - len(shown):
         shown.append(f"and {rest:,} more (-v shows them)")
@@ -88,16 +117,20 @@ def _labelled(label: str, texts: Sequence[str], verbose: bool) -> list[str]:
 
 
 def by_title(run: Run) -> list[Stored]:
+    """Return the findings of a run in the order in which reports list them."""
     return sorted(run.findings.values(), key=lambda stored: (stored.finding.title, stored.finding.id))
 
 
 def _ids(label: str, ids: Sequence[str], verbose: bool) -> list[str]:
-    named = ids if verbose else ids[:_NAMED]
-    text = f"{label}: {', '.join(named)}{', ...' * (len(named) < len(ids))}"
+    """Return the label and the first ids, wrapped."""
+    if not verbose and len(ids) > _NAMED:
+        ids = [*ids[:_NAMED], "..."]
+    text = f"{label}: {', '.join(ids)}"
     return textwrap.wrap(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _finding_line(stored: Stored, run: Run) -> str:
+    """Return the id, the title and some notes of one finding."""
     finding = stored.finding
     notes = [counted(finding.nodes, "node"), f"met {counted(run.sightings(finding.id), 'time')}"]
     marks = {"regression": finding.regression, "flaky": finding.flaky, "not saved": not stored.path}
@@ -110,7 +143,7 @@ def _finding_line(stored: Stored, run: Run) -> str:
 
 
 def _finding_lines(new: list[Stored], run: Run, verbose: bool) -> list[str]:
-    """Of many, the wrong results come first, and then those that were met most."""
+    """Return a line for each finding. Of many, the wrong results come first, and then those that were met most."""
 
     def met(stored: Stored) -> int:
         return run.sightings(stored.finding.id)

@@ -20,13 +20,15 @@ _TEST_COLUMNS = ("starting", "fuzzing", "shrinking", "replaying")
 
 
 class Table(NamedTuple):
+    """Rows of text under a head."""
+
     #: The first column names the row, and the others hold figures.
     head: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
-    """Without the columns that are empty."""
+    """Return a table without the columns that are empty."""
     kept = [index for index in range(len(head)) if any(row[index] for row in rows)]
     return Table([head[index] for index in kept], [[row[index] for index in kept] for row in rows])
 
@@ -36,33 +38,41 @@ def _figure(count: float) -> str:
 
 
 def date(time: float) -> str:
+    """Return a Unix time as a date, or "" for 0."""
     return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC" if time else ""
 
 
 def pace(report: Report) -> str:
-    runs = f"{len(report.runs):,} runs of up to " * (len(report.runs) > 1)
-    words = [f"{counted(report.cases, 'case')} in {runs}{format_duration(report.seconds)}"]
-    words += [f"seed {report.seed}"] * (report.seed is not None) + [f"shard {report.shard}"] * bool(
-        report.shard
-    )
+    """Return the number of cases, the time, the seed and the shard in a few words."""
+    duration = format_duration(report.seconds)
+    if len(report.runs) > 1:
+        duration = f"{len(report.runs):,} runs of up to {duration}"
+    words = [f"{counted(report.cases, 'case')} in {duration}"]
+    if report.seed is not None:
+        words.append(f"seed {report.seed}")
+    if report.shard:
+        words.append(f"shard {report.shard}")
     return ", ".join(words)
 
 
 def verdicts(report: Report) -> str:
+    """Return how many cases had each outcome, the most frequent first."""
     counts = sorted([*report.verdicts.items(), *report.no_verdict.items()], key=lambda pair: -pair[1])
     return ", ".join(f"{count:,} {name}" for name, count in counts)
 
 
 def is_lower_bound(report: Report) -> bool:
+    """Return whether the report joins the coverage of several runs, so that `LOWER_BOUND` applies."""
     return sum(bool(run.coverage) for run in report.runs) > 1
 
 
 def subjects(report: Report) -> list[str]:
-    """The compilers, and the tests whose own code was under test."""
+    """Return the compilers, and the tests whose own code was under test."""
     return sorted({*report.passes_fired, *report.passes_never_fired, *report.operators, *report.coverage})
 
 
 def compilers(report: Report, exhibits: Sequence[Exhibit]) -> Table:
+    """Return a row for each subject, with its findings, passes, operators and coverage."""
     code = [kind for kind in KINDS if kind != "passes"]
     rows = []
     for subject in sorted({*subjects(report), *(exhibit.entry.compiler for exhibit in exhibits)}):
@@ -81,9 +91,9 @@ def compilers(report: Report, exhibits: Sequence[Exhibit]) -> Table:
 
 
 def passes(report: Report, compiler: str, exhibits: Sequence[Exhibit]) -> Table:
-    counts = dict.fromkeys(report.passes_never_fired.get(compiler, ()), 0) | report.passes_fired.get(
-        compiler, {}
-    )
+    """Return a row for each pass of a compiler, those that changed most cases first."""
+    counts = dict.fromkeys(report.passes_never_fired.get(compiler, ()), 0)
+    counts |= report.passes_fired.get(compiler, {})
     blamed = [
         name for e in exhibits if e.entry.compiler == compiler and not e.fixed for name in e.entry.blame
     ]
@@ -95,6 +105,7 @@ def passes(report: Report, compiler: str, exhibits: Sequence[Exhibit]) -> Table:
 
 
 def operators(report: Report, subject: str) -> Table:
+    """Return a row for each operator that a subject was tried on, those that failed most first."""
     table = report.operators.get(subject, {})
     names = sorted(table, key=lambda name: (-table[name].get("failed", 0), name))
     rows = [[name, *(_figure(table[name].get(column, 0)) for column in _OPERATOR_COLUMNS)] for name in names]
@@ -102,6 +113,7 @@ def operators(report: Report, subject: str) -> Table:
 
 
 def tests(report: Report) -> Table:
+    """Return a row for each test, with its cases and where its time went."""
     rows = [
         [
             test,
@@ -114,6 +126,7 @@ def tests(report: Report) -> Table:
 
 
 def runs(report: Report) -> Table:
+    """Return a row for each run, if the report joins several."""
     rows = [
         [
             run.id[:8],
@@ -126,4 +139,6 @@ def runs(report: Report) -> Table:
         ]
         for run in report.runs
     ]
-    return _table(["run", "shard", "started", "seed", "time", "cases", "findings"], rows * (len(rows) > 1))
+    return _table(
+        ["run", "shard", "started", "seed", "time", "cases", "findings"], rows if len(rows) > 1 else []
+    )

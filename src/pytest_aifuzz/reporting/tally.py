@@ -51,10 +51,12 @@ class Tally(msgspec.Struct):
 
     @property
     def verdicts(self) -> dict[str, int]:
+        """The number of cases with each verdict, in the order of `Verdict`."""
         return {v.value: self.outcomes[v] for v in Verdict if v in VERDICTS and v in self.outcomes}
 
     @property
     def unjudged(self) -> dict[str, int]:
+        """The number of cases with each outcome that is no verdict."""
         return {name: count for name, count in self.outcomes.items() if name not in VERDICTS}
 
     @property
@@ -96,6 +98,7 @@ class Tally(msgspec.Struct):
         self.trimmed_cases += int(case.trimmed)
 
     def _count_instance(self, instance: events.InstanceFinished) -> None:
+        """Count a recorded instance in the table of operators."""
         verdict = instance.verdict
         if instance.trimmed and verdict not in FAILURES:
             verdict = Verdict.UNSUPPORTED
@@ -108,5 +111,6 @@ class Tally(msgspec.Struct):
 
 
 def _add(totals: dict[str, Any], counts: Mapping[str, float]) -> None:
+    """Add counts to totals, in place."""
     for name, count in counts.items():
         totals[name] = totals.get(name, 0) + count

@@ -15,6 +15,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
 class Point(msgspec.Struct):
+    """The totals of a run at one time."""
+
     seconds: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
     cases: Count
     #: By compiler or test and by kind, the places.
@@ -30,7 +32,7 @@ def _point(run: Run) -> Point:
 
 
 class Timeline:
-    """However long the run, it keeps a bounded number of points, evenly spaced."""
+    """Samples the totals of a run. However long that is, it keeps a bounded number of points, evenly spaced."""
 
     def __init__(self) -> None:
         self.started = time.time()
@@ -40,6 +42,7 @@ class Timeline:
         self._gap = 0.25
 
     def observe(self, run: Run) -> None:
+        """Note the findings that are new, and add a point if one is due."""
         for id in run.findings.keys() - self.found.keys():
             self.found[id] = round(run.seconds, 2)
         if not self._points or run.seconds >= self._points[-1].seconds + self._gap:
@@ -49,5 +52,6 @@ class Timeline:
             self._gap = max(self._gap, 2 * run.seconds / _MOST_POINTS)
 
     def points(self, run: Run) -> list[Point]:
+        """Return the points so far, and one for the run as it stands."""
         last = _point(run)
         return [*(point for point in self._points if point.seconds < last.seconds), last]

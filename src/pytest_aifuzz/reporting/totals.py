@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from bisect import bisect_right
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -20,7 +19,7 @@ _NAMED_SHARDS = 20
 
 
 def _joined(tables: Iterable[Mapping[str, Any]], join: Callable[[list[Any]], Any] = sum) -> dict[str, Any]:
-    """For tables of numbers, however deeply nested."""
+    """Join tables of numbers, however deeply nested, by applying `join` to the numbers under each key."""
     columns: dict[str, list[Any]] = {}
     for table in tables:
         for key, value in table.items():
@@ -32,7 +31,7 @@ def _joined(tables: Iterable[Mapping[str, Any]], join: Callable[[list[Any]], Any
 
 
 def joined_entries(entries: Iterable[Entry]) -> list[Entry]:
-    """One for each id. Of several, the last says whether it is known."""
+    """Return one entry for each id, with the sightings of all. Of several, the last says whether it is known."""
     found: dict[str, Entry] = {}
     for entry in entries:
         if earlier := found.get(entry.id):
@@ -47,7 +46,7 @@ def joined_entries(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _fixed(runs: Sequence[Report]) -> list[str]:
-    """A finding that passed in one run is not fixed if it failed in another at that time, or later."""
+    """Return the findings that passed in a run, and did not fail in another at that time or later."""
     failed: dict[str, float] = {}
     for run in runs:
         for entry in run.findings:
@@ -56,7 +55,7 @@ def _fixed(runs: Sequence[Report]) -> list[str]:
 
 
 def _coverage(reaches: Sequence[Reach]) -> Reach:
-    """Reports hold how many places were reached, and not which, so the largest count is all that is sure."""
+    """Join the coverage of runs. Reports hold how many places were reached and not which, so the largest count stays."""
     return Reach(
         _joined((reach.reached for reach in reaches), max),
         {signal: why for reach in reaches for signal, why in reach.unavailable.items()},
@@ -66,10 +65,11 @@ def _coverage(reaches: Sequence[Reach]) -> Reach:
 
 
 def _timeline(runs: Sequence[Report]) -> list[Point]:
-    """As if all had started together."""
+    """Join the timelines of runs as if all had started together."""
     times = sorted({point.seconds for run in runs for point in run.timeline}, reverse=True)
     points = []
-    for time in reversed(times[:: 1 + len(times) // _POINTS]):
+    stride = 1 + len(times) // _POINTS
+    for time in reversed(times[::stride]):
         places = [(run, bisect_right(run.timeline, time, key=lambda point: point.seconds)) for run in runs]
         now = [run.timeline[place - 1] for run, place in places if place]
         points.append(Point(time, sum(p.cases for p in now), _joined((p.reached for p in now), max)))
@@ -77,48 +77,69 @@ def _timeline(runs: Sequence[Report]) -> list[Point]:
 
 
 def shard_warnings(runs: Sequence[Report]) -> list[str]:
+    """Return warnings about shards that are missing, repeated or of different splits."""
     splits: dict[int, dict[int, list[Report]]] = {}
     for run in runs:
         try:
-            part = Shard.parse(run.shard)
+            shard = Shard.parse(run.shard)
         except UsageError:
             continue
-        splits.setdefault(part.step, {}).setdefault(part.first, []).append(run)
+        splits.setdefault(shard.step, {}).setdefault(shard.first, []).append(run)
     warnings = []
     if len(splits) > 1:
         sizes = " and ".join(map(str, sorted(splits)))
         warnings.append(f"the runs were split into {sizes} shards, so their cases may overlap")
     for size, shards in sorted(splits.items()):
-        if missing := [str(Shard(first, size)) for first in range(size) if first not in shards]:
-            names = ", ".join(missing[:_NAMED_SHARDS]) + ", ..." * (len(missing) > _NAMED_SHARDS)
-            warnings.append(
-                f"shard {names} is missing" if len(missing) == 1 else f"shards {names} are missing"
-            )
-        for first, same in sorted(shards.items()):
-            if len(same) > 1:
-                alike = max(Counter(run.seed for run in same).values()) > 1
-                warnings.append(
-                    f"shard {Shard(first, size)} is repeated: {len(same)} runs of it are counted"
-                    + ", and with one seed they may have had the same cases" * alike
-                )
+        warnings += _missing_shards(size, shards)
+        warnings += [
+            _repeated_shard(Shard(first, size), same)
+            for first, same in sorted(shards.items())
+            if len(same) > 1
+        ]
     return warnings
 
 
+def _missing_shards(size: int, present: Collection[int]) -> list[str]:
+    """Return a warning that names the shards of one split that no run has, if there are any."""
+    missing = [str(Shard(first, size)) for first in range(size) if first not in present]
+    if not missing:
+        return []
+    if len(missing) == 1:
+        return [f"shard {missing[0]} is missing"]
+    if len(missing) > _NAMED_SHARDS:
+        missing = [*missing[:_NAMED_SHARDS], "..."]
+    return [f"shards {', '.join(missing)} are missing"]
+
+
+def _repeated_shard(shard: Shard, runs: Sequence[Report]) -> str:
+    warning = f"shard {shard} is repeated: {len(runs)} runs of it are counted"
+    if len({run.seed for run in runs}) < len(runs):
+        warning += ", and with one seed they may have had the same cases"
+    return warning
+
+
 def _reasons(run: Report, named: bool) -> list[str]:
-    """Why the run is incomplete, if it is."""
+    """Return why the run is incomplete, if it is. If `named`, each reason says which run it is of."""
+    if run.complete:
+        return []
     name = f"shard {run.shard}" if run.shard else f"run {run.id[:8]}"
-    reasons = [] if run.complete else run.incomplete_because or ["its report says so"]
+    reasons = run.incomplete_because or ["its report says so"]
     return [f"{name}: {reason}" if named else reason for reason in reasons]
 
 
-def joined(reports: Iterable[Report]) -> Report:
-    """Of at least one run. Each counts once, in whatever order they come."""
+def _distinct_runs(reports: Iterable[Report]) -> list[Report]:
+    """Return one report for each run, in the order in which they started."""
     # The report that a run writes as it starts gives way to the one that it writes as it ends.
     furthest_first = sorted(
         reports, key=lambda run: (run.complete, run.cases, len(run.findings)), reverse=True
     )
-    distinct = {run.id: run for run in reversed(furthest_first)}
-    runs = sorted(distinct.values(), key=lambda run: (run.started, run.shard, run.id))
+    by_id = {run.id: run for run in reversed(furthest_first)}
+    return sorted(by_id.values(), key=lambda run: (run.started, run.shard, run.id))
+
+
+def joined(reports: Iterable[Report]) -> Report:
+    """Join the reports of at least one run. Each run counts once, in whatever order they come."""
+    runs = _distinct_runs(reports)
     fired, fixed = _joined(run.passes_fired for run in runs), _fixed(runs)
     silent: dict[str, set[str]] = {}
     for run in runs:

@@ -32,7 +32,9 @@ def ignore_results(directory: Path, reports: Collection[Path] = ()) -> None:
 def keep_in_git(known: Path) -> None:
     """Add an exception for a file of known issues that a result directory above it would hide."""
     path = known.resolve()
-    for directory in path.parents if path.suffix != ".toml" else ():
+    if path.suffix == ".toml":  # Every `.gitignore` of ours lets these through.
+        return
+    for directory in path.parents:
         with suppress(OSError, ValueError):
             text = (directory / _NAME).read_text(encoding="utf-8")
             rule = "!/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path.relative_to(directory).as_posix())
@@ -41,7 +43,7 @@ def keep_in_git(known: Path) -> None:
 
 
 def _is_ours(directory: Path, reports: Collection[Path]) -> bool:
-    """Whether it holds results and nothing else. The folder that the user works in is never ours."""
+    """Return whether it holds results and nothing else. The folder that the user works in is never ours."""
     if Path.cwd().is_relative_to(directory.resolve()):
         return False
     written, found = {path.resolve() for path in reports}, False

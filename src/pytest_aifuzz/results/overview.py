@@ -23,6 +23,8 @@ from .findings.statuses import Statuses
 
 @dataclass
 class Results:
+    """All that a page, a summary or the output of a merge is made from."""
+
     report: Report | None
     #: By id.
     saved: dict[str, Stored]
@@ -37,73 +39,84 @@ class Results:
         return [*reasons, "not every file could be read"] if self.damaged else reasons
 
     def headline(self) -> str:
+        """Return a few words such as "2 new, 1 known findings"."""
         return headline((exhibit for exhibit, _ in self.exhibits()), complete=not self.incomplete_because)
 
     @classmethod
     def of_run(cls, report: Report, directory: Path, issues: Sequence[known.Issue]) -> Results:
-        """Only the findings that this run has met or replayed."""
+        """Gather the results of one run, with only the findings that it has met or replayed."""
+        paths = dict.fromkeys(report.fixed, "") | {entry.id: entry.path for entry in report.findings}
         saved = {}
-        for id, path in (dict.fromkeys(report.fixed, "") | {e.id: e.path for e in report.findings}).items():
+        for id, path in paths.items():
             with suppress(UsageError):
-                saved[id] = index.read_finding(Path(path or ResultDirectory(directory).finding(id)))
+                saved[id] = index.read_finding(Path(path) if path else ResultDirectory(directory).finding(id))
         return cls(report, saved, issues, list(report.warnings))
 
     @classmethod
     def of_runs(cls, runs: Sequence[Report], findings: Distinct, issues: Sequence[known.Issue]) -> Results:
-        """In the reports, each finding gives way to the one that stands for it."""
-
+        """Join several runs. In their reports, each finding gives way to the one that stands for it."""
+        if not runs:
+            return cls(None, findings.kept, issues)
         statuses = Statuses(runs, issues)
-
-        def renamed(entry: Entry) -> Entry:
-            if not (stored := findings.kept.get(findings.aliases.get(entry.id, ""))):
-                return replace(entry, path="")
-            finding = stored.finding
-            if finding.id == entry.id:
-                finding = replace(finding, regression=entry.regression, distinct_from=entry.distinct_from)
-            elif entry.shrunk:
-                finding = replace(finding, regression=entry.regression)
-            # What a run has said of a draft does not hold for its shrunk form.
-            is_known = entry.known if finding.id == entry.id or entry.shrunk else statuses.of(finding).known
-            return Entry.of(replace(stored, finding=finding, known=is_known), entry.sightings, entry.seconds)
-
-        def listed(entry: Entry) -> Entry:
-            stored = findings.kept.get(entry.id)
-            return replace(entry, known=True) if stored and statuses.issue_for(stored.finding) else entry
-
-        renamed_runs = [replace(run, findings=joined_entries(map(renamed, run.findings))) for run in runs]
-        report = joined(renamed_runs) if runs else None
-        if report:
-            report.findings = [*map(listed, report.findings)]
-        return cls(report, findings.kept, issues, list(report.warnings) if report else [])
+        report = joined(
+            replace(run, findings=joined_entries(_redirected(e, findings, statuses) for e in run.findings))
+            for run in runs
+        )
+        report.findings = [_marked_if_listed(entry, findings, statuses) for entry in report.findings]
+        return cls(report, findings.kept, issues, list(report.warnings))
 
     def exhibits(self) -> list[tuple[Exhibit, Stored | None]]:
-        """The most urgent first, each with where its program is, and with nothing of that loaded."""
-        fixed = set(self.report.fixed if self.report else ())
+        """Return the findings, the most urgent first, each with where its program is. No program is loaded."""
         reports = [*self.report.runs, self.report] if self.report else []
         entries = {entry.id: entry for report in reports for entry in report.findings}
+        passed = set(self.report.fixed) if self.report else set()
+        failing = {entry.id for entry in self.report.findings} if self.report else set()
         statuses = Statuses(reports, self.issues)
-        on_file = {issue.id: issue for issue in self.issues if issue.id}
+        issues_by_id = {issue.id: issue for issue in self.issues if issue.id}
         exhibits, places = [], {}
-        for id in {*entries, *self.saved, *fixed}:
-            stored, issue = self.saved.get(id), on_file.get(id)
+        for id in {*entries, *self.saved, *passed}:
+            stored, issue = self.saved.get(id), issues_by_id.get(id)
             if not stored and issue and issue.reproducer:
                 stored = known.unpack(issue)
             if stored and not stored.files:
                 issue = statuses.issue_for(stored.finding)
-            entry = entries.get(id) or (
-                Entry.of(replace(stored, known=issue is not None), sightings=0)
-                if stored
-                else Entry(
-                    id=id, title=issue.title if issue else "", compiler="", stage="", verdict="", sightings=0
-                )
-            )
             places[id] = stored
             exhibits.append(
                 Exhibit(
-                    entry,
-                    fixed=id in fixed and not any(e.id == id for e in reports[-1].findings),
+                    entries.get(id) or _unreported_entry(id, stored, issue),
+                    fixed=id in passed and id not in failing,
                     finding=stored.finding if stored else None,
                     issue=" ".join(filter(None, (issue.reason, issue.url))) if issue else "",
                 )
             )
         return [(exhibit, places[exhibit.entry.id]) for exhibit in by_urgency(exhibits)]
+
+
+def _redirected(entry: Entry, findings: Distinct, statuses: Statuses) -> Entry:
+    """Return a report's entry for the finding that stands for this one, with what the run has found out."""
+    stored = findings.kept.get(findings.aliases.get(entry.id, ""))
+    if not stored:
+        return replace(entry, path="")
+    finding, is_known = stored.finding, entry.known
+    if finding.id == entry.id:
+        finding = replace(finding, regression=entry.regression, distinct_from=entry.distinct_from)
+    elif entry.shrunk:
+        finding = replace(finding, regression=entry.regression)
+    else:  # What a run has said of a draft does not hold for its shrunk form.
+        is_known = statuses.of(finding).known
+    return Entry.of(replace(stored, finding=finding, known=is_known), entry.sightings, entry.seconds)
+
+
+def _marked_if_listed(entry: Entry, findings: Distinct, statuses: Statuses) -> Entry:
+    """Return the entry as known if an issue covers it, even one that its run did not have."""
+    stored = findings.kept.get(entry.id)
+    if stored and statuses.issue_for(stored.finding):
+        return replace(entry, known=True)
+    return entry
+
+
+def _unreported_entry(id: str, stored: Stored | None, issue: known.Issue | None) -> Entry:
+    """Return an entry for a finding that no report lists, from whatever else is known of it."""
+    if stored:
+        return Entry.of(replace(stored, known=issue is not None), sightings=0)
+    return Entry(id=id, title=issue.title if issue else "", compiler="", stage="", verdict="", sightings=0)

@@ -22,7 +22,10 @@ _DEPTH = 2
 
 
 def _is_report(path: Path) -> bool:
-    """By its name or its first keys, so that one that is cut short is named and other JSON is left alone."""
+    """Return whether a file is a JSON report, by its name or its first keys.
+
+    It is not parsed, so that one that is cut short is named as damaged, and other JSON is left alone.
+    """
     if path.suffix.lower() != ".json" or path.name[0] == "." or not path.is_file():
         return False
     if path.name.lower() == REPORT.glob:
@@ -34,6 +37,7 @@ def _is_report(path: Path) -> bool:
 
 
 def _may_hold_results(folder: Path) -> bool:
+    """Return whether a folder is a result directory, or has one or a report in it."""
     return _is_result_directory(folder) or any(
         map(os.path.exists, (folder / DIRECTORY, ResultDirectory(folder).report))
     )
@@ -44,8 +48,9 @@ def _is_result_directory(folder: Path) -> bool:
 
 
 class Sources:
+    """The result directories and the runs that some paths lead to. Raises `UsageError` if one does not exist."""
+
     def __init__(self, paths: Iterable[Path]) -> None:
-        """Raises `UsageError` if one does not exist."""
         self.directories: list[Path] = []
         self.runs: list[Report] = []
         #: Files that cannot be read.
@@ -62,42 +67,54 @@ class Sources:
                 self.warnings.append(f"{path} holds no results and no JSON report")
 
     def add_report(self, path: Path) -> None:
-        if (place := Path(os.path.realpath(path))) not in self._reports:
-            self._reports[place] = []
-            try:
-                self._reports[place] = read_runs(path)
-            except UsageError as error:
-                self.problems.append(str(error))
-            self.runs += self._reports[place]
+        """Read a JSON report, unless it has been read under this or another name."""
+        place = Path(os.path.realpath(path))
+        if place in self._reports:
+            return
+        try:
+            runs = read_runs(path)
+        except UsageError as error:
+            self.problems.append(str(error))
+            runs = []
+        self._reports[place] = runs
+        self.runs += runs
 
     def _search(self, folder: Path, depth: int) -> bool:
+        """Add the results in a folder and up to `depth` levels below it, and return whether there was anything."""
         try:
             children = sorted(folder.iterdir())
         except OSError as error:
             self.problems.append(f"cannot read {folder}: {error.strerror}")
             return True
-        for path in filter(self._is_no_link, reports := list(filter(_is_report, children))):
+        reports = list(filter(_is_report, children))
+        for path in filter(self._is_no_link, reports):
             self.add_report(path)
         if os.path.isdir(folder / DIRECTORY):
             below = [folder / DIRECTORY]
         elif _is_result_directory(folder):
-            self.directories += [folder] * (folder not in self.directories)
+            if folder not in self.directories:
+                self.directories.append(folder)
             return True
+        elif depth:
+            below = [path for path in children if path.name[0] != "." and os.path.isdir(path)]
         else:
-            below = [path for path in children if depth and path.name[0] != "." and os.path.isdir(path)]
+            below = []
+        # A link that leads to no results is not worth a message.
         below = [path for path in below if not path.is_symlink() or _may_hold_results(path)]
-        return any(
-            [*reports, *(self._search(path, max(depth - 1, 0)) for path in filter(self._is_no_link, below))]
-        )
+        found = [self._search(path, max(depth - 1, 0)) for path in filter(self._is_no_link, below)]
+        return bool(reports) or any(found)
 
     def _is_no_link(self, path: Path, top: Path | None = None) -> bool:
-        """Only a link that the user names is followed: one in a folder from elsewhere could lead to any file."""
+        """Return whether there is no link on the way from `top` to a path. If there is, note the problem.
+
+        Only a link that the user names is followed: one in a folder from elsewhere could lead to any file.
+        """
         if link := link_on_the_way(top or path.parent, path):
             self.problems.append(f"{link} is a link, which is followed only if you name it as a source")
         return link is None
 
     def findings(self) -> list[Stored]:
-        """Those in the directories, and those that only a report leads to."""
+        """Return the findings in the directories, and those that only a report leads to."""
         found: dict[tuple[Path | None, str], Stored] = {}
         present = set()
         for directory in self.directories:
@@ -106,14 +123,19 @@ class Sources:
                 if stored := self._read(folder, directory):
                     found.setdefault((directory, stored.finding.id), stored)
         for report, runs in self._reports.items():
-            paths = {e.id: Path(e.path) for run in runs for e in run.findings if e.id not in present}
+            paths = {
+                entry.id: Path(entry.path)
+                for run in runs
+                for entry in run.findings
+                if entry.id not in present
+            }
             for id, path in paths.items():
                 if stored := self._read_for_report(report, id, path):
                     found[None, stored.path] = stored
         return list({stored.path: stored for stored in found.values()}.values())
 
     def _read_for_report(self, report: Path, id: str, path: Path) -> Stored | None:
-        """The finding beside the report, or at the `path` that it gives."""
+        """Return the finding that is beside the report, or at the `path` that the report gives."""
         for folder in (ResultDirectory(report.parent / middle).finding(id) for middle in ("", DIRECTORY)):
             if os.path.isdir(folder):
                 return self._read(folder, report.parent)
@@ -124,6 +146,7 @@ class Sources:
         return None
 
     def _read(self, folder: Path, top: Path) -> Stored | None:
+        """Return the finding in a folder below `top`, or note why it cannot be read."""
         # Whatever shows or copies the other files refuses a link by itself.
         loaded = sorted(name for name in finding_files() if not name.endswith((".py", ".md")))
         if all(self._is_no_link(folder / name, top) for name in loaded):

@@ -28,10 +28,12 @@ class Bug(NamedTuple):
 
 @cache
 def issues() -> tuple[Issue, ...]:
+    """Return the entries of all the files that come with the package."""
     return tuple(issue for path in sorted(FOLDER.glob("*.toml")) for issue in known.read(path))
 
 
 def bugs() -> list[Bug]:
+    """Return those entries, grouped by root cause."""
     forms: dict[tuple[str, str], list[Issue]] = {}
     for issue in issues():
         forms.setdefault((issue.compiler, issue.reason), []).append(issue)
@@ -39,7 +41,7 @@ def bugs() -> list[Bug]:
 
 
 def in_force(own: Sequence[Issue], offered: Sequence[Issue], opted_in: bool) -> list[Issue]:
-    """`own`, and then the `offered` published issues if the project has opted in.
+    """Return `own`, and then the `offered` published issues if the project has opted in.
 
     A project's entry for an id hides ours, so that its `versions` hold. If it has no reproducer it gets ours.
     """
@@ -47,26 +49,31 @@ def in_force(own: Sequence[Issue], offered: Sequence[Issue], opted_in: bool) -> 
     completed = [
         replace(issue, reproducer=issue.reproducer or reproducers.get(issue.id, "")) for issue in own
     ]
+    if not opted_in:
+        return completed
     ids = {issue.id for issue in own}
-    return [*completed, *(issue for issue in offered if opted_in and issue.id not in ids)]
+    return [*completed, *(issue for issue in offered if issue.id not in ids)]
 
 
 def are_needed(own: Sequence[Issue], opted_in: bool) -> bool:
+    """Return whether the published issues could add anything, so that it is worth reading them."""
     return opted_in or any(issue.id and not issue.reproducer for issue in own)
 
 
 def chosen(choice: known.Choice) -> list[Issue]:
+    """Return the known issues that apply to a run. Raises `UsageError`."""
     own = choice.own()
     return in_force(own, issues(), choice.published) if are_needed(own, choice.published) else own
 
 
 @cache
 def recognisable(compiler: str) -> tuple[Issue, ...]:
-    """Those of one compiler. One whose program needs a library that is missing matches by its id alone."""
-    return tuple(map(_without_foreign_program, (issue for issue in issues() if issue.compiler == compiler)))
+    """Return the issues of one compiler. One whose program needs a library that is missing matches by its id alone."""
+    return tuple(_without_foreign_program(issue) for issue in issues() if issue.compiler == compiler)
 
 
 def _without_foreign_program(issue: Issue) -> Issue:
+    """Return the issue without its reproducer, if the format of that is not installed."""
     try:
         if issue.reproducer:
             require_format(known.unpack(issue).finding.format)

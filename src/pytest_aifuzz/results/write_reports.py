@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import UsageError
-from ..core.files import decode_text
+from ..core.files import cause_of, read_text
 from ..core.files.private_paths import without_paths
+from ..core.files.result_directory import FINDING_FILE
 from ..core.finding import Stored
 from ..core.format import format_of
 from ..core.messages import headline
@@ -18,30 +20,37 @@ from ..reporting.exhibit import Exhibit
 from ..reporting.report import Report
 from ..reporting.reproducer import rootdir_in
 from .findings.anonymity import shareable
-from .findings.file_names import SOURCE_FILE
+from .findings.file_names import REPRODUCER_FILE, SOURCE_FILE
 from .findings.store import load_case
 from .overview import Results
 
 MAX_SCRIPT_BYTES = 2**17
 
-#: The report, the findings, the warnings, and why the results are incomplete.
-_Contents = tuple[Report | None, list[Exhibit], list[str], list[str]]
+
+class _Contents(NamedTuple):
+    """The arguments of a page and of a summary, without the paths of any machine."""
+
+    report: Report | None
+    exhibits: list[Exhibit]
+    warnings: list[str]
+    incomplete_because: list[str]
 
 
-def _text(path: Path) -> str:
-    """A link is not followed: in a folder from elsewhere it could put any file on the page. Raises `ValueError`."""
+def _read_script(path: Path) -> str:
+    """Return the text of a script in a finding's folder. Raises `ValueError`.
+
+    A link is not followed: in a folder from elsewhere it could put any file on the page.
+    """
     if path.is_symlink() or not path.is_file():
         raise ValueError("it is missing, or is not a plain file")
     try:
-        if path.stat().st_size > MAX_SCRIPT_BYTES:
-            raise ValueError(f"it is larger than {MAX_SCRIPT_BYTES >> 10} KB")
-        return decode_text(path.read_bytes())
+        return read_text(path, MAX_SCRIPT_BYTES)
     except OSError as error:
-        raise ValueError(error.strerror) from error
+        raise ValueError(cause_of(error)) from error
 
 
 def _fill(exhibit: Exhibit, stored: Stored | None, problems: list[str]) -> None:
-    """Whatever is wrong with one finding costs only its own part of the page."""
+    """Load what is shown of one finding. Whatever is wrong with it costs only its own part of the page."""
     if stored is None:
         exhibit.gaps.append("Its folder is not at hand, so there is no program to show.")
         return
@@ -50,15 +59,10 @@ def _fill(exhibit: Exhibit, stored: Stored | None, problems: list[str]) -> None:
         exhibit.gaps.append("It is only in the file of known issues, which keeps no script.")
     else:
         with suppress(OSError):
-            exhibit.saved = (folder / "finding.json").stat().st_mtime
+            exhibit.saved = (folder / FINDING_FILE).stat().st_mtime
         with suppress(ValueError):  # Some programs can be printed anew only by their compiler.
-            source = _text(folder / SOURCE_FILE).rstrip()
-        try:
-            exhibit.reproducer = _text(folder / "repro.py")
-            if os.path.isabs(root := rootdir_in(stored.finding.test_arguments)):
-                exhibit.reproducer = exhibit.reproducer.replace(root, ".")
-        except ValueError as error:
-            exhibit.gaps.append(f"repro.py is not shown: {error}.")
+            source = _read_script(folder / SOURCE_FILE).rstrip()
+        _fill_reproducer(exhibit, stored)
     try:
         case = load_case(stored)
         exhibit.program = program_text(case, source)
@@ -70,8 +74,19 @@ def _fill(exhibit: Exhibit, stored: Stored | None, problems: list[str]) -> None:
         exhibit.gaps.append(f"Its program cannot be drawn: {headline(error)}")
 
 
+def _fill_reproducer(exhibit: Exhibit, stored: Stored) -> None:
+    """Load `repro.py`, without the path of the project if it has that."""
+    try:
+        script = _read_script(Path(stored.path, REPRODUCER_FILE))
+    except ValueError as error:
+        exhibit.gaps.append(f"{REPRODUCER_FILE} is not shown: {error}.")
+        return
+    root = rootdir_in(stored.finding.test_arguments)
+    exhibit.reproducer = script.replace(root, ".") if os.path.isabs(root) else script
+
+
 def _contents(results: Results, problems: list[str], most: int | None = None) -> _Contents:
-    """What a page or a summary is made from, without the paths of any machine. Only `most` programs are loaded."""
+    """Load the programs of the `most` urgent findings, or of all, and take the paths out of everything."""
     pairs, here = results.exhibits(), Path.cwd()
     for exhibit, stored in pairs[:most]:
         _fill(exhibit, stored, problems)
@@ -79,7 +94,7 @@ def _contents(results: Results, problems: list[str], most: int | None = None) ->
         exhibit.entry = exhibit.entry.shareable(here)
         exhibit.finding = exhibit.finding and shareable(exhibit.finding)
         exhibit.gaps = [*map(without_paths, exhibit.gaps)]
-    return (
+    return _Contents(
         results.report and results.report.shareable(here),
         [exhibit for exhibit, _ in pairs],
         [*map(without_paths, (*results.warnings, *problems))],
@@ -88,7 +103,7 @@ def _contents(results: Results, problems: list[str], most: int | None = None) ->
 
 
 def write_page(results: Results, path: Path) -> list[str]:
-    """Returns a message for each finding whose files are damaged. Raises `UsageError`."""
+    """Write the HTML page, and return a message for each finding whose files are damaged. Raises `UsageError`."""
     from ..reporting.page import page
 
     problems: list[str] = []
@@ -97,7 +112,7 @@ def write_page(results: Results, path: Path) -> list[str]:
 
 
 def append_summary(results: Results, path: Path) -> list[str]:
-    """As `write_page`."""
+    """Append the Markdown summary to a file. It returns and raises what `write_page` does."""
     problems: list[str] = []
     contents = _contents(results, problems, markdown.IN_FULL)
     output.append(path, lambda used: markdown.summary(*contents, used))

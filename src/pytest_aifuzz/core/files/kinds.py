@@ -1,6 +1,5 @@
 """Recognises files that people give in place of a model or its inputs, so that the error can say what they are."""
 
-from contextlib import suppress
 from pathlib import Path
 
 #: The bytes at an offset, and what a file with them is.
@@ -26,9 +25,13 @@ _SIGNATURES = [
 
 
 def what_it_is(path: Path) -> str:
-    """A sentence such as "it is a web page", or "" if the file is of no kind that we know."""
-    with suppress(OSError), path.open("rb") as file:
-        start = file.read(64)
-        kinds = (kind for offset, signature, kind in _SIGNATURES if start.startswith(signature, offset))
-        return next((f"it is {kind}" for kind in kinds), "" if start else "it is empty")
-    return ""
+    """Return a sentence such as "it is a web page", or "" if the file is of no kind that we know."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(64)
+    except OSError:
+        return ""
+    for offset, signature, kind in _SIGNATURES:
+        if start.startswith(signature, offset):
+            return f"it is {kind}"
+    return "" if start else "it is empty"

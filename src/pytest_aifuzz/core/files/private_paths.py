@@ -46,7 +46,9 @@ def without_paths(text: str, foreign: bool = True) -> str:
             return match[0]
         if installed := _INSTALLED.fullmatch(folders):
             return quote + installed[1]
-        return quote + (folders.removeprefix(f"{here}/") if here and folders.startswith(f"{here}/") else "")
+        if here and folders.startswith(f"{here}/"):
+            return quote + folders.removeprefix(f"{here}/")
+        return quote
 
     # The last name of these two would be that of the user or the project.
     for folder, short in ((here, "."), (home, "~")):
@@ -66,7 +68,7 @@ def without_unusual_folders(text: str) -> str:
 
 
 def shareable_folder(folder: Path, here: Path) -> str:
-    """The way from `here` to a finding's folder, or only `findings/ID` if that way would spell out where the user lives."""
+    """Return the way from `here` to a finding's folder, or only `findings/ID` if it would say where the user lives."""
     folder, here, home = (
         Path(os.path.realpath(path)) for path in (here / folder, here, os.path.expanduser("~"))
     )
@@ -78,6 +80,7 @@ def shareable_folder(folder: Path, here: Path) -> str:
 
 
 def _here() -> str:
+    """Return the working directory, or "" if it has been removed."""
     with suppress(OSError):
         return os.getcwd().rstrip("/")
     return ""
@@ -89,19 +92,21 @@ def _home() -> str:
 
 @lru_cache(maxsize=8)
 def _paths(here: str, home: str) -> re.Pattern[str]:
-    """The folders that this process knows are matched as they are, whatever characters they have."""
+    """Return the pattern for the folders of a path. Those that this process knows match whatever characters they have."""
     known = {folder.strip("/") for folder in (here, home, sys.prefix, sys.base_prefix, tempfile.gettempdir())}
     literals = map(re.escape, sorted(filter(None, known), key=len, reverse=True))
     return re.compile(rf"{_QUOTED}|{_START}(?P<folders>/(?:{'|'.join([*literals, _WORD])})/(?:{_FOLDER}/)*)")
 
 
 def _is_local(match: re.Match[str]) -> bool:
+    """Return whether a matched path starts as the paths of a machine do, and so is not the name of a tensor."""
     top = (match["quoted"] or match["folders"]).split("/")[1]
     return top in _tops() or _home().startswith(f"/{top}/") or match[0].startswith(("~", "..", "file:"))
 
 
 @cache
 def _tops() -> frozenset[str]:
+    """Return the names of the folders at the top of this machine's file system, and of usual ones."""
     with suppress(OSError):
         return _USUAL_TOPS.union(os.listdir("/"))
     return _USUAL_TOPS

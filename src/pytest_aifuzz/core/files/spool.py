@@ -1,4 +1,4 @@
-"""Records on their way out of a process that may die at any moment."""
+"""A file through which records leave a process that may die at any moment. Each follows its length in bytes."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ class _Record(Protocol):
 
 
 class Spool:
+    """The writing end, which a recorder holds while the tests of a library run."""
+
     def __init__(self, path: Path, test: str = "") -> None:
         #: Where records come from, unless pytest says which test is running.
         self.test = test
@@ -33,10 +35,14 @@ class Spool:
 
     @property
     def origin(self) -> str:
+        """The name of the test that is running."""
         running = os.environ.get("PYTEST_CURRENT_TEST")
-        return self.test if running in (None, self._inherited) else str(running).rpartition(" (")[0][-200:]
+        if running is None or running == self._inherited:
+            return self.test
+        return running.rpartition(" (")[0][-200:]  # Without the phase, as in "test_it (call)".
 
     def add(self, record: _Record) -> None:
+        """Append a record with one write, unless one with its id has been added."""
         if record.id not in self._ids:
             self._ids.add(record.id)
             data = msgspec.msgpack.encode(record)
@@ -47,6 +53,7 @@ class Spool:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Mark the spool as busy, so that the calls that are made meanwhile are not recorded."""
         before, self.busy = self.busy, True
         try:
             yield
@@ -55,16 +62,21 @@ class Spool:
 
 
 def _records(path: Path) -> Iterator[memoryview]:
-    """A record that was cut short ends the file."""
+    """Yield the bytes of each record. One that was cut short ends the file."""
     rest = memoryview(path.read_bytes() if path.exists() else b"")
-    while _LENGTH_BYTES < (end := _LENGTH_BYTES + int.from_bytes(rest[:_LENGTH_BYTES])) <= len(rest):
+    while True:
+        end = _LENGTH_BYTES + int.from_bytes(rest[:_LENGTH_BYTES])
+        if not _LENGTH_BYTES < end <= len(rest):
+            return
         yield rest[_LENGTH_BYTES:end]
         rest = rest[end:]
 
 
 def count(path: Path) -> int:
+    """Return how many whole records the file has so far."""
     return sum(1 for _ in _records(path))
 
 
 def read(path: Path, kind: type[T]) -> Iterator[T]:
+    """Decode the whole records in a file."""
     return map(msgspec.msgpack.Decoder(kind).decode, _records(path))

@@ -56,6 +56,8 @@ class RunConfig(msgspec.Struct, frozen=True):
 
 
 class Begin(msgspec.Struct, tag=True):
+    """An item starts."""
+
     test: str
     replay: bool
 
@@ -67,6 +69,8 @@ class Events(msgspec.Struct, tag=True):
 
 
 class End(msgspec.Struct, tag=True):
+    """An item has ended."""
+
     test: str
     #: How many of the test's shards are selected, or 0 for a replay.
     shards: int
@@ -77,6 +81,8 @@ class End(msgspec.Struct, tag=True):
 
 
 class Notice(msgspec.Struct, tag=True):
+    """A line of progress, or a warning."""
+
     text: str
     warning: bool
     #: It is a usage error, which decides the exit status.
@@ -84,6 +90,8 @@ class Notice(msgspec.Struct, tag=True):
 
 
 class SyncRequest(msgspec.Struct, tag=True):
+    """Carries the new results of a worker on another machine, and asks for those of the others."""
+
     bundle: FileBundle
     findings_only: bool
     #: The item ends.
@@ -94,6 +102,8 @@ Message = Begin | Events | End | Notice | SyncRequest
 
 
 class Reply(msgspec.Struct):
+    """The coordinator's answer to any message."""
+
     #: A duration and not a time, so that clocks need not agree.
     seconds_left: float | None = None
     go_on: bool = True
@@ -105,10 +115,13 @@ class Reply(msgspec.Struct):
 
 
 class Link(Protocol):
-    def ask(self, message: Message) -> Reply: ...
+    """An item's way to the coordinator, which may be in this process or in xdist's controller."""
+
+    def ask(self, message: Message) -> Reply:
+        """Send a message, and wait for the reply."""
 
     def saved(self) -> None:
-        """A finding has been written, and must outlast this worker."""
+        """Say that a finding has been written, and must outlast this worker."""
 
 
 class WorkerLink:
@@ -131,26 +144,27 @@ class WorkerLink:
             self._copy_to(Path(scratch), msgspec.msgpack.decode(given.pop(BUNDLE), type=FileBundle))
 
     def _copy_to(self, directory: Path, bundle: FileBundle) -> None:
+        """Work in a private copy of the controller's result directory, which is made from `bundle`."""
         self.directory, self._exchange = directory, Exchange(directory)
         if problems := self._exchange.receive(bundle):
             raise pytest.UsageError(f"aifuzz: {problems[0]}")
-        self.run_config.saved[:] = [
-            replace(
-                stored, path=stored.path and str(ResultDirectory(directory).finding(Path(stored.path).name))
-            )
-            for stored in self.run_config.saved
-        ]
+        for place, stored in enumerate(self.run_config.saved):
+            if stored.path:
+                folder = ResultDirectory(directory).finding(Path(stored.path).name)
+                self.run_config.saved[place] = replace(stored, path=str(folder))
 
     def _receive(self, reply: bytes | None) -> None:
+        """Take what the controller has sent, on the channel's thread. None says that the channel is closed."""
         if reply != CANCEL:
             self._closed = reply is None
             self._replies.put(reply)
         # Once the controller is gone, xdist would let this worker run on for several seconds.
-        if not self._cancelled and (reply == CANCEL or (self._closed and self._fuzzing)):
+        is_orphaned = self._closed and self._fuzzing
+        if not self._cancelled and (reply == CANCEL or is_orphaned):
             self._cancelled = True
             # A job that a shell script starts in the background ignores SIGINT.
-            deaf = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
-            os.kill(os.getpid(), signal.SIGTERM if deaf else signal.SIGINT)
+            is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+            os.kill(os.getpid(), signal.SIGTERM if is_ignored else signal.SIGINT)
 
     def ask(self, message: Message) -> Reply:
         if not isinstance(message, Notice):
@@ -164,16 +178,19 @@ class WorkerLink:
         self._sync(findings_only=True)
 
     def _sync(self, findings_only: bool, last: bool = False) -> None:
+        """Exchange new results with the controller, if this worker does not share its disk."""
         if self._exchange:
             reply = self._send(SyncRequest(self._exchange.bundle(findings_only), findings_only, last))
             for problem in self._exchange.receive(reply.bundle or FileBundle()):
                 self._send(Notice(f"on a worker: {problem}", warning=True))
 
     def _send(self, message: Message) -> Reply:
+        """Send a message and wait for the reply. If the controller is gone, end as Ctrl-C would."""
         try:
             self._channel.send(msgspec.msgpack.encode(message))
         except OSError:
             raise KeyboardInterrupt from None
-        if self._closed or (reply := self._replies.get()) is None:
+        reply = None if self._closed else self._replies.get()
+        if reply is None:
             raise KeyboardInterrupt
         return msgspec.msgpack.decode(reply, type=Reply)

@@ -32,11 +32,12 @@ _PRUNE_SECONDS = 60
 
 
 def is_remote(node: Any) -> bool:
+    """Return whether an xdist worker may be on another machine, and so may not share our disk."""
     return not node.gateway.spec.popen or bool(node.gateway.spec.via)
 
 
 class Worker:
-    """Its messages arrive on a thread of their own."""
+    """Briefs one worker and answers its messages, which arrive on a thread of their own."""
 
     def __init__(self, node: Any, run_config: RunConfig, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
@@ -60,34 +61,40 @@ class Worker:
             self._channel.send(CANCEL)
 
     def _answer(self, data: bytes) -> None:
+        """Reply to one message of the worker."""
         message = msgspec.msgpack.decode(data, type=Message)
         if isinstance(message, Events) and self._exchange:
             for event in message.batch:
                 if isinstance(event, FindingListed):
-                    event.stored = self._at_home(event.stored)
+                    event.stored = self._with_local_path(event.stored)
         reply = self._sync(message) if isinstance(message, SyncRequest) else self._coordinator.ask(message)
         with suppress(OSError):
             self._channel.send(msgspec.msgpack.encode(reply))
 
-    def _at_home(self, stored: Stored) -> Stored:
+    def _with_local_path(self, stored: Stored) -> Stored:
+        """Return a remote worker's finding with the path that its folder has here, or none if it has not arrived."""
         name = Path(stored.path).name
         folder = self._outside.get(name, self._directory.finding(name))
         return replace(stored, path=str(folder) if name and folder.is_dir() else "")
 
-    def _sync(self, trade: SyncRequest) -> Reply:
+    def _sync(self, request: SyncRequest) -> Reply:
+        """Store what a remote worker has sent, and reply with what it has not seen."""
         from ...results.corpus import prune
 
         assert self._exchange
-        for problem in self._exchange.receive(trade.bundle):
+        for problem in self._exchange.receive(request.bundle):
             self._coordinator.ask(Notice(problem, warning=True))
-        if trade.last or time.monotonic() > self._pruned + _PRUNE_SECONDS:
+        if request.last or time.monotonic() > self._pruned + _PRUNE_SECONDS:
             self._pruned = time.monotonic()
             prune(self._directory.root)
-        return Reply(bundle=self._exchange.bundle(trade.findings_only))
+        return Reply(bundle=self._exchange.bundle(request.findings_only))
 
 
 def go_on_without_lost_machines(session: Any, coordinator: Coordinator) -> None:
-    """xdist replaces a worker that is lost, and ends the whole run with an internal error if its machine is gone."""
+    """Keep the run going when a worker's machine is gone.
+
+    xdist replaces a worker that is lost, and if that fails it ends the whole run with an internal error.
+    """
     clone = session._clone_node
 
     def try_to_clone(node: Any) -> Any:

@@ -21,16 +21,18 @@ from .layout import lay_out
 
 
 def _asset(name: str) -> tuple[Markup, str]:
-    """With the hash by which the page's policy allows it, and no other script or style."""
+    """Return a script or a style sheet, with the hash by which the page's policy allows it and no other."""
     text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
     return Markup(text), f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
 
 
 def _plain(value: object) -> object:
+    """Return a value that the template is about to print, without control characters."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _choices(exhibits: Sequence[Exhibit]) -> dict[str, list[tuple[str, int]]]:
+    """Return the values that each filter of the page offers, with the number of findings that have them."""
     statuses = Counter(exhibit.status for exhibit in exhibits)
     choices = {"status": [(status, statuses[status]) for status in STATUSES if statuses[status]]}
     for name in ("compiler", "stage", "verdict"):
@@ -44,6 +46,7 @@ def page(
     warnings: Sequence[str],
     incomplete_because: Sequence[str],
 ) -> str:
+    """Return the HTML of the page. Every text from a program or a compiler is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,

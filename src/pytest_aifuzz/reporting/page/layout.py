@@ -14,6 +14,7 @@ MAX_BOXES = 80
 #: In pixels. The page sets its fonts to match.
 _LABEL_WIDTH, _NOTE_WIDTH, _PADDING = 7.3, 6.1, 18
 _HEIGHT, _ROW, _GAP, _MARGIN = 36, 62, 14, 4
+_ARROWHEAD = 5
 _MOST_CHARACTERS = 34
 _SWEEPS = 3
 
@@ -37,6 +38,8 @@ class Spot:
 
 
 class Picture(NamedTuple):
+    """All that the template needs to draw a diagram."""
+
     width: int
     height: int
     boxes: list[Spot]
@@ -51,6 +54,7 @@ def _short(text: str) -> str:
 
 
 def _boxes(diagram: Diagram) -> list[Spot]:
+    """Return a spot for each box, in the row below the lowest of its sources."""
     boxes = diagram.boxes[:MAX_BOXES]
     spots: list[Spot] = []
     for box in boxes:
@@ -65,16 +69,19 @@ def _boxes(diagram: Diagram) -> list[Spot]:
     return spots
 
 
-def _settle(row: list[Spot], run_options: list[float]) -> None:
-    """Each as near to its wish as its neighbours allow. Those that would overlap move as one."""
-    order = sorted(zip(row, run_options, strict=True), key=lambda pair: pair[1])
+def _place_row(row: list[Spot], wanted: list[float]) -> None:
+    """Order a row, and put each spot as near to its `wanted` x as its neighbours allow.
+
+    Spots that would overlap move as one group, to the mean of what they want.
+    """
+    order = sorted(zip(row, wanted, strict=True), key=lambda pair: pair[1])
     row[:] = [spot for spot, _ in order]
     offsets = [0.0]
     for left, right in pairwise(row):
         offsets.append(offsets[-1] + (left.width + right.width) / 2 + _GAP)
     groups: list[list[float]] = []
-    for (_, wish), offset in zip(order, offsets, strict=True):
-        groups.append([wish - offset])
+    for (_, x), offset in zip(order, offsets, strict=True):
+        groups.append([x - offset])
         while len(groups) > 1 and fmean(groups[-2]) > fmean(groups[-1]):
             groups[-2:] = [groups[-2] + groups[-1]]
     starts = [start for group in groups for start in [fmean(group)] * len(group)]
@@ -83,49 +90,72 @@ def _settle(row: list[Spot], run_options: list[float]) -> None:
 
 
 def _arrow(chain: list[Spot]) -> str:
+    """Return the SVG path through the spots of one arrow."""
     end = chain[-1]
+    # The arrows into one box end side by side, in the order of where they come from.
     ports = sorted(end.above, key=lambda spot: spot.x)
     port = (ports.index(chain[-2]) - (len(ports) - 1) / 2) * min(16, (end.width - 12) / len(ports))
     path = f"M{chain[0].x:.0f} {chain[0].y + _HEIGHT:.0f}"
     for upper, lower in pairwise(chain):
-        x, middle = lower.x + port * (lower is end), (upper.y + _HEIGHT + lower.y) / 2
-        path += (
-            f"C{upper.x:.0f} {middle:.0f} {x:.0f} {middle - 4:.0f} {x:.0f} {lower.y - 5 * (lower is end):.0f}"
-        )
-        path += f"v{_HEIGHT}" * (lower is not end)
+        x, y = (lower.x + port, lower.y - _ARROWHEAD) if lower is end else (lower.x, lower.y)
+        middle = (upper.y + _HEIGHT + lower.y) / 2
+        path += f"C{upper.x:.0f} {middle:.0f} {x:.0f} {middle - 4:.0f} {x:.0f} {y:.0f}"
+        if lower is not end:
+            path += f"v{_HEIGHT}"
     return path
 
 
-def lay_out(diagram: Diagram) -> Picture:
-    boxes = _boxes(diagram)
-    rows: list[list[Spot]] = [[] for _ in range(1 + max((spot.row for spot in boxes), default=-1))]
+def _connect(boxes: list[Spot], diagram: Diagram) -> list[list[Spot]]:
+    """Link the boxes, and return for each arrow its source, a spot in every row that it crosses, and its end."""
     chains = []
     for spot, box in zip(boxes, diagram.boxes, strict=False):
         for source in (boxes[place] for place in box.sources):
-            chains.append(chain := [source, *map(Spot, range(source.row + 1, spot.row)), spot])
+            chain = [source, *map(Spot, range(source.row + 1, spot.row)), spot]
+            chains.append(chain)
             for upper, lower in pairwise(chain):
                 upper.below.append(lower)
                 lower.above.append(upper)
-    spots = [*boxes, *(spot for chain in chains for spot in chain[1:-1])]
-    # Steps are a column of their own, at the right.
-    steps = [spot for spot in boxes if spot.kind == "step"]
+    return chains
+
+
+def _place_graph(spots: list[Spot]) -> None:
+    """Set the `x` of each spot by sweeping down and up the rows, so that it ends near those that it is linked to."""
+    by_row: dict[int, list[Spot]] = {}
     for spot in spots:
-        spot.y = _MARGIN + spot.row * _ROW
-        rows[spot.row] += [spot] * (spot.kind != "step")
-    rows = [row for row in rows if row]
+        by_row.setdefault(spot.row, []).append(spot)
+    rows = [by_row[number] for number in sorted(by_row)]
     for _ in range(_SWEEPS):
         for row in rows:
-            _settle(row, [fmean(s.x for s in spot.above or spot.below or [spot]) for spot in row])
+            _place_row(row, [_mean_x(spot.above or spot.below or [spot]) for spot in row])
         for row in reversed(rows):
-            _settle(row, [fmean(s.x for s in spot.below or [spot]) for spot in row])
-    right = max((spot.x + spot.width / 2 for row in rows for spot in row), default=0)
+            _place_row(row, [_mean_x(spot.below or [spot]) for spot in row])
+
+
+def _mean_x(spots: list[Spot]) -> float:
+    return fmean(spot.x for spot in spots)
+
+
+def _right_edge(spots: list[Spot]) -> float:
+    return max((spot.x + spot.width / 2 for spot in spots), default=0)
+
+
+def lay_out(diagram: Diagram) -> Picture:
+    """Give the first `MAX_BOXES` boxes of a diagram their places, and route the arrows between them."""
+    boxes = _boxes(diagram)
+    chains = _connect(boxes, diagram)
+    spots = [*boxes, *(spot for chain in chains for spot in chain[1:-1])]
+    # Steps are a column of their own, at the right of the graph.
+    steps = [spot for spot in spots if spot.kind == "step"]
+    graph = [spot for spot in spots if spot.kind != "step"]
+    _place_graph(graph)
     for spot in steps:
-        spot.x = right + 2 * _GAP + max(step.width for step in steps) / 2
+        spot.x = _right_edge(graph) + 2 * _GAP + max(step.width for step in steps) / 2
     left = min((spot.x - spot.width / 2 for spot in spots), default=0) - _MARGIN
     for spot in spots:
         spot.x = round(spot.x - left)
+        spot.y = _MARGIN + spot.row * _ROW
     return Picture(
-        round(max((spot.x + spot.width / 2 for spot in spots), default=0)) + _MARGIN,
+        round(_right_edge(spots)) + _MARGIN,
         round(max((spot.y for spot in spots), default=0)) + _HEIGHT + _MARGIN,
         boxes,
         [_arrow(chain) for chain in chains],

@@ -15,7 +15,7 @@ from ...core.format import format_of, load_format
 
 
 def for_saving(finding: Finding, foreign: bool = False) -> Finding:
-    """Without the paths of this machine in its texts, and with `foreign`, without those of others.
+    """Return the finding without the paths of this machine in its texts, and with `foreign`, without any.
 
     Its signature and key stay, since they are its identity, and paths are masked in them already. Its options
     stay, since a replay needs them.
@@ -31,13 +31,13 @@ def for_saving(finding: Finding, foreign: bool = False) -> Finding:
 
 
 def shareable(finding: Finding) -> Finding:
-    """For a report, which needs no path at all."""
+    """Return the finding for a report, which needs no path at all."""
     options = {key: without_paths(value) for key, value in finding.options.items()}
     return replace(for_saving(finding, foreign=True), options=options, test_arguments=())
 
 
 def anonymous(finding: Finding) -> Finding:
-    """For a file of known issues, which has no use for a traceback or output either."""
+    """Return the finding for a file of known issues, which has no use for a traceback or output either."""
     return shareable(replace(finding, output="", failure=replace(finding.failure, detail="")))
 
 

@@ -6,7 +6,8 @@ import hashlib
 import platform
 from importlib import metadata
 
-from ...core.case import Array
+from ...core.backend import Backend
+from ...core.case import Array, Case
 from ...core.files.private_paths import without_paths
 from ...core.finding import Finding, Signature
 from ...core.format import format_of
@@ -18,6 +19,7 @@ from ...reporting import description, reproducer
 from ...triage.investigation import Investigation
 from ...triage.labels import label
 from .anonymity import anonymous_case, for_saving, shareable
+from .file_names import ISSUE_FILE, ORIGINAL, REPRODUCER_FILE
 from .store import case_files
 
 _TITLE_MESSAGE = 90
@@ -25,51 +27,71 @@ _TITLE_OPS = 5
 
 
 def title(investigation: Investigation, signature: Signature, stage: str) -> str:
-    failure, ops = investigation.failure, format_of(investigation.case).ops(investigation.case)
+    """Return one line that says who fails, on which operators, and how."""
+    case, failure = investigation.case, investigation.failure
     # A key that is not the failure's own names a kind of value.
     message = signature.key if signature.key not in ("", failure.key) else failure.message
-    message = without_paths(
-        message, foreign=False
-    )  # Cutting it short could leave a part of a path unrecognisable.
+    # Paths go first, since cutting the message short could leave a part of one unrecognisable.
+    message = without_paths(message, foreign=False)
     if len(message) > _TITLE_MESSAGE:
         message = f"{message[: _TITLE_MESSAGE - 3]}..."
-    names = [*dict.fromkeys(ops)]
-    shown = "+".join(names[:_TITLE_OPS]) + ("+..." if len(names) > _TITLE_OPS else "")
+    names = list(dict.fromkeys(format_of(case).ops(case)))
+    ops = "+".join(names[:_TITLE_OPS])
+    if len(names) > _TITLE_OPS:
+        ops += "+..."
     # An importer may ignore what a new version of an operator means, and users can filter by that.
-    if stage == "load" and (
-        operator_version := format_of(investigation.case).operator_version(investigation.case)
-    ):
-        shown += f"-{operator_version}"
+    if stage == "load" and (operator_version := format_of(case).operator_version(case)):
+        ops += f"-{operator_version}"
     who = " ".join([signature.subject.rpartition("::")[2], *investigation.blame])
-    return f"{who} on {shown}: {message}"
+    return f"{who} on {ops}: {message}"
 
 
 def _tolerances(investigation: Investigation, target: FuzzTarget) -> list[Array]:
+    """Return how far each element of each output may be off, if the failure is a mismatch."""
     case, failure = investigation.case, investigation.failure
     if failure.verdict is not Verdict.MISMATCH:
         return []
     if failure.site.pipeline and not failure.site.pipeline.runs:
         return [Bounds.tight(y).freed().tolerance() for y in case.expected]
-    single = bool(target.backend and target.backend.narrows_float64)
+    narrows = bool(target.backend and target.backend.narrows_float64)
     coarseness = failure.site.pipeline.coarseness if failure.site.pipeline else 1.0
-    return [bounds.tolerance() for bounds in allowed(case, target.tolerance, None, single, coarseness)[0]]
+    return [bounds.tolerance() for bounds in allowed(case, target.tolerance, None, narrows, coarseness)[0]]
 
 
 def record(
     investigation: Investigation, target: FuzzTarget, finished: bool
 ) -> tuple[Finding, dict[str, bytes]]:
-    """The finding and its files. Until triage is `finished` it is a draft, whose id is its label and a suffix."""
-    case, failure = anonymous_case(investigation.case), investigation.failure
-    format = format_of(case)
-    ops = format.ops(case)
-    signature = label(case, failure, investigation.blame, target)
-    files = {**case_files(case), **case_files(anonymous_case(investigation.original), "original_")}
-    backend = target.backend if failure.site.compiler else None
-    versions = format.versions(with_compiler=backend is not None)
-    versions |= {name: metadata.version(name) for name in ("numpy", "pytest-aifuzz")}
+    """Return the finding and its files. Until triage is `finished` it is a draft, whose id is its label and a suffix."""
+    case = anonymous_case(investigation.case)
+    signature = label(case, investigation.failure, investigation.blame, target)
+    files = {**case_files(case), **case_files(anonymous_case(investigation.original), ORIGINAL)}
     draft_id = f"{signature.id}-{hashlib.sha256(b''.join(files.values())).hexdigest()[:6]}"
-    finding = Finding(
-        id=investigation.id if finished else draft_id,
+    id = investigation.id if finished else draft_id
+    finding = for_saving(_finding(id, signature, case, investigation, target, finished))
+    files |= _reproducer_files(finding, case, investigation, target)
+    files[ISSUE_FILE] = description.issue(shareable(finding), case, files[REPRODUCER_FILE].decode()).encode()
+    return finding, files
+
+
+def _failing_backend(investigation: Investigation, target: FuzzTarget) -> Backend | None:
+    """Return the backend that has failed, or None if the test's own code has."""
+    return target.backend if investigation.failure.site.compiler else None
+
+
+def _finding(
+    id: str,
+    signature: Signature,
+    case: Case,
+    investigation: Investigation,
+    target: FuzzTarget,
+    finished: bool,
+) -> Finding:
+    """Return what `finding.json` holds."""
+    format, failure = format_of(case), investigation.failure
+    ops = format.ops(case)
+    backend = _failing_backend(investigation, target)
+    return Finding(
+        id=id,
         title=title(investigation, signature, target.stage),
         compiler=signature.subject,
         stage=target.stage,
@@ -95,25 +117,34 @@ def record(
         test=target.test,
         test_arguments=target.test_arguments,
         origin=case.origin,
-        versions={
-            **(backend.versions() if backend else {}),
-            **versions,
-            "Python": platform.python_version(),
-            platform.system(): platform.machine(),
-        },
+        versions=_versions(case, backend),
         options=backend._setup.options if backend else {},
         tolerance=target.tolerance,
         timeout=target.limits.timeout,
         memory=target.limits.memory,
     )
-    finding, runner = for_saving(finding), None
-    if backend and (pipeline := failure.site.pipeline):
+
+
+def _versions(case: Case, backend: Backend | None) -> dict[str, str]:
+    """Return the versions of all that took part, the compiler's first."""
+    return {
+        **(backend.versions() if backend else {}),
+        **format_of(case).versions(with_compiler=backend is not None),
+        **{name: metadata.version(name) for name in ("numpy", "pytest-aifuzz")},
+        "Python": platform.python_version(),
+        platform.system(): platform.machine(),
+    }
+
+
+def _reproducer_files(
+    finding: Finding, case: Case, investigation: Investigation, target: FuzzTarget
+) -> dict[str, bytes]:
+    """Return `repro.py` and what it reads. It stands alone if both the backend and the format can write their part."""
+    backend, pipeline = _failing_backend(investigation, target), investigation.failure.site.pipeline
+    if backend and pipeline:
         runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
-    if runner and format.script(case):
-        files |= reproducer.standalone(finding, case, runner, _tolerances(investigation, target))
-    elif not target.test_arguments:
-        files |= reproducer.through_command()
-    else:
-        files |= reproducer.through_pytest(target.test_arguments)
-    files["issue.md"] = description.issue(shareable(finding), case, files["repro.py"].decode()).encode()
-    return finding, files
+        if runner and format_of(case).script(case):
+            return reproducer.standalone(finding, case, runner, _tolerances(investigation, target))
+    if target.test_arguments:
+        return reproducer.through_pytest(target.test_arguments)
+    return reproducer.through_command()

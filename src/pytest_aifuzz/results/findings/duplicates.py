@@ -11,31 +11,39 @@ from typing import NamedTuple
 from ...core.finding import Finding, Signature, Stored
 from ...reporting.run import Run
 from ...triage.identity import Bug, same_bug
-from .file_names import program_files
+from .file_names import INPUTS_FILE, ORIGINAL, program_files
 from .statuses import Statuses
 
 
 class Distinct(NamedTuple):
+    """Findings without their duplicates."""
+
     #: By id.
     kept: dict[str, Stored]
     #: For each id, that of the finding that stands for it.
     aliases: dict[str, str]
 
 
+#: The compiler, the verdict and a hash of the case as it was drawn. A draft may share no more than this with its
+#: shrunk form, since blame is found only by shrinking.
+_Origin = tuple[str, str, bytes]
+
+
 def _size(stored: Stored) -> int:
+    """Return the bytes that a finding's program and inputs take."""
     size = 0
-    for name in (*program_files(), "inputs.npz"):
+    for name in (*program_files(), INPUTS_FILE):
         with suppress(OSError):
             size += Path(stored.path, name).stat().st_size
     return size
 
 
-def _origin(stored: Stored) -> tuple[str, str, bytes] | None:
-    """Blame is found only by shrinking, so a draft may share no more with its shrunk form than the drawn case."""
+def _origin(stored: Stored) -> _Origin | None:
+    """Return what a finding was made from, or None if its files do not say."""
     digest, finding = hashlib.sha256(), stored.finding
     try:
-        programs = (Path(stored.path, f"original_{name}") for name in sorted(program_files()))
-        for path in (*filter(Path.exists, programs), Path(stored.path, "original_inputs.npz")):
+        programs = (Path(stored.path, ORIGINAL + name) for name in sorted(program_files()))
+        for path in (*filter(Path.exists, programs), Path(stored.path, ORIGINAL + INPUTS_FILE)):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     except OSError:
@@ -44,6 +52,7 @@ def _origin(stored: Stored) -> tuple[str, str, bytes] | None:
 
 
 def _covers(kept: Finding, other: Finding) -> bool:
+    """Return whether the experiments on record show `other` to be the bug of `kept`, under another id."""
     if kept.id == other.id or kept.id in other.distinct_from or other.id in kept.distinct_from:
         return False
     earlier, later = Bug.of(kept), Bug.of(other)
@@ -60,9 +69,9 @@ def join_duplicates(run: Run, added: Stored) -> None:
         return
     finding = added.finding
     others = [
-        s.finding
-        for s in run.findings.values()
-        if s.fails_the_run and s.finding.regression == finding.regression
+        stored.finding
+        for stored in run.findings.values()
+        if stored.fails_the_run and stored.finding.regression == finding.regression
     ]
     if wider := next((other for other in others if _covers(other, finding)), None):
         joined = {finding.id: wider.id}
@@ -76,51 +85,54 @@ def join_duplicates(run: Run, added: Stored) -> None:
 def distinct(
     findings: Iterable[Stored], statuses: Statuses, home: Path | None = None, compare: bool = True
 ) -> Distinct:
-    """The shrunk one wins, then the one with fewer needs, then the smaller program, then the one in `home`.
+    """Keep the best finding of each bug. Of two that are as good, that in the result directory `home` stays.
 
     Findings of different status stay apart, so that joining never changes whether a run has failed.
     Without `compare`, only findings of one id are joined.
     """
-
-    def rank(stored: Stored) -> tuple[object, ...]:
-        finding, away = stored.finding, Path(stored.path).parents[1] != home
-        needs = len(finding.trigger.needs) if finding.trigger else 0
-        return (
-            not finding.shrunk,
-            needs,
-            finding.nodes,
-            _size(stored),
-            finding.flaky,
-            away,
-            finding.id,
-            stored.path,
-        )
-
-    ranked = sorted(findings, key=rank)
-    drafts = compare and any(not stored.finding.shrunk for stored in ranked)
+    ranked = sorted(findings, key=lambda stored: _rank(stored, home))
+    has_drafts = compare and any(not stored.finding.shrunk for stored in ranked)
     result = Distinct({}, {})
-    kin: dict[Signature, list[Finding]] = {}
-    origins: dict[tuple[str, str, bytes] | None, str] = {}
+    kept_by_label: dict[Signature, list[Finding]] = {}
+    kept_by_origin: dict[_Origin, str] = {}
     for stored in ranked:
-        finding, origin = stored.finding, _origin(stored) if drafts else None
+        finding = stored.finding
+        origin = _origin(stored) if has_drafts else None
         bug = Bug.of(finding) if compare else None
-        alike = kin.setdefault(bug.nomination, []) if bug else []
-        same = (
-            result.aliases.get(finding.id)
-            or next(
-                (
-                    kept.id
-                    for kept in alike
-                    if _covers(kept, finding) and statuses.of(kept) == statuses.of(finding)
-                ),
-                None,
-            )
-            or (origins.get(origin) if origin and not finding.shrunk else None)
-        )
-        if not same:
-            result.kept[finding.id] = stored
+        alike = kept_by_label.setdefault(bug.nomination, []) if bug else []
+        winner = result.aliases.get(finding.id) or _first_covering(alike, finding, statuses)
+        if not winner and origin and not finding.shrunk:
+            winner = kept_by_origin.get(origin)
+        if not winner:
+            winner = finding.id
+            result.kept[winner] = stored
             alike.append(finding)
-        result.aliases[finding.id] = same or finding.id
-        if finding.shrunk:
-            origins.setdefault(origin, same or finding.id)
+        result.aliases[finding.id] = winner
+        if origin and finding.shrunk:
+            kept_by_origin.setdefault(origin, winner)
     return result
+
+
+def _rank(stored: Stored, home: Path | None) -> tuple[object, ...]:
+    """Return a key that sorts the shrunk finding first, then that with fewer needs, then the smaller program."""
+    finding = stored.finding
+    needs = len(finding.trigger.needs) if finding.trigger else 0
+    is_elsewhere = Path(stored.path).parents[1] != home
+    return (
+        not finding.shrunk,
+        needs,
+        finding.nodes,
+        _size(stored),
+        finding.flaky,
+        is_elsewhere,
+        finding.id,
+        stored.path,
+    )
+
+
+def _first_covering(candidates: Iterable[Finding], finding: Finding, statuses: Statuses) -> str | None:
+    """Return the id of the first candidate that is the same bug as `finding`, and has the same status."""
+    for candidate in candidates:
+        if _covers(candidate, finding) and statuses.of(candidate) == statuses.of(finding):
+            return candidate.id
+    return None

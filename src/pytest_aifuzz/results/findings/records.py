@@ -14,29 +14,30 @@ from ...core.target import FuzzTarget
 from ...triage.investigation import Investigation
 from .. import known, shipped_bugs
 from .contents import record
+from .file_names import ORIGINAL
 from .store import Store, load_case
 
 
 class DirectoryRecords:
-    """See `triage.records.Records`."""
+    """Implements `triage.records.Records` with a result directory and the known issues."""
 
     def __init__(self, target: FuzzTarget, store: Store, issues: Sequence[known.Issue] = ()) -> None:
         self.has_issues = bool(issues)
         self._target = target
         self._store = store
         self._issues = issues
-        self._on_file = [
-            stored for issue in issues if issue.reproducer if self._is_mine(stored := known.unpack(issue))
-        ]
+        packed = (known.unpack(issue) for issue in issues if issue.reproducer)
+        self._on_file = list(filter(self._is_mine, packed))
         #: The findings that could not be written, with their cases.
         self._unsaved: dict[str, tuple[Stored, Case]] = {}
+        #: The answers that `is_listed` has given.
         self._listed: dict[tuple[str, tuple[str, ...]], bool] = {}
 
     def _is_mine(self, stored: Stored) -> bool:
+        """Return whether a finding is shrunk, and is of this compiler or test."""
         finding, target = stored.finding, self._target
-        return finding.shrunk and (
-            finding.compiler in (target.function, target.name) or "" != finding.test == target.test
-        )
+        is_of_this_test = bool(finding.test) and finding.test == target.test
+        return finding.shrunk and (finding.compiler in (target.function, target.name) or is_of_this_test)
 
     def earlier(self) -> dict[str, Stored]:
         saved = [*(stored for stored, _ in self._unsaved.values()), *self._store.findings()]
@@ -53,7 +54,8 @@ class DirectoryRecords:
         return [known.unpack(issue).finding for issue in issues if issue.reproducer]
 
     def is_listed(self, finding: Finding) -> bool:
-        if (key := (finding.id, finding.distinct_from)) not in self._listed:
+        key = (finding.id, finding.distinct_from)
+        if key not in self._listed:
             backend = self._target.backend if finding.failure.site.compiler else None
             versions = backend.versions() if backend else {}
             self._listed[key] = any(
@@ -64,7 +66,7 @@ class DirectoryRecords:
     def case_of(self, stored: Stored, original: bool = False) -> Case:
         if not stored.path and not stored.files:
             return self._unsaved[stored.finding.id][1]
-        return load_case(stored, "original_" if original else "")
+        return load_case(stored, ORIGINAL if original else "")
 
     def save(self, investigation: Investigation, finished: bool) -> Stored:
         finding, files = record(investigation, self._target, finished)

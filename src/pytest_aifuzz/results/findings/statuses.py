@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,6 +17,8 @@ from .. import known
 
 
 class Status(NamedTuple):
+    """What decides how a finding is counted."""
+
     known: bool
     regression: bool
     disputed: bool
@@ -25,7 +27,10 @@ class Status(NamedTuple):
 
 
 class Statuses:
-    """What a run has decided by experiment stands. Issues that it did not have are compared by their records."""
+    """Gives the status of saved findings.
+
+    What a run has decided by experiment stands. Issues that it did not have are compared by their records.
+    """
 
     def __init__(self, runs: Sequence[Report], issues: Sequence[known.Issue]) -> None:
         self._issues = issues
@@ -37,46 +42,49 @@ class Statuses:
     def of(self, finding: Finding) -> Status:
         entry = self._entries.get(finding.id)
         is_known = bool(entry and entry.known) or self.issue_for(finding) is not None
-        return Status(
-            is_known, (entry or finding).regression, bool(finding.disputed), finding.id in self._passed
-        )
+        regression = entry.regression if entry else finding.regression
+        return Status(is_known, regression, bool(finding.disputed), finding.id in self._passed)
 
     def issue_for(self, finding: Finding) -> known.Issue | None:
+        """Return the known issue that names or covers a finding, if any does. None covers a regression."""
         if entry := self._entries.get(finding.id):
             distinct_from = (*finding.distinct_from, *entry.distinct_from)
             finding = replace(finding, regression=entry.regression, distinct_from=distinct_from)
         if finding.regression:
             return None
-        named = (issue for issue in self._issues if issue.matches(finding))
-        alike = self._nominated.get(bug.nomination, ()) if (bug := Bug.of(finding)) else ()
-        covering = (issue for issue in alike if self._covers(issue, finding))
         versions = finding.versions if finding.failure.site.compiler else {}
-        return next(
-            (issue for group in (named, covering) for issue in group if issue.applies_to(versions)), None
-        )
+        for issue in self._issues:
+            if issue.matches(finding) and issue.applies_to(versions):
+                return issue
+        if bug := Bug.of(finding):
+            for issue in self._by_nomination.get(bug.nomination, ()):
+                if self._covers(issue, finding, bug) and issue.applies_to(versions):
+                    return issue
+        return None
 
     @cached_property
-    def _nominated(self) -> dict[Signature, list[known.Issue]]:
+    def _by_nomination(self) -> dict[Signature, list[known.Issue]]:
+        """The issues that have a reproducer, by the label that any finding of their bug must have."""
         issues: dict[Signature, list[known.Issue]] = {}
         for issue in self._issues:
             if issue.reproducer:
                 finding = known.unpack(issue).finding
-                nomination = (
-                    bug.nomination if (bug := Bug.of(finding)) else replace(finding.signature, ops=())
-                )
+                bug = Bug.of(finding)
+                nomination = bug.nomination if bug else replace(finding.signature, ops=())
                 issues.setdefault(nomination, []).append(issue)
         return issues
 
-    def _covers(self, issue: known.Issue, finding: Finding) -> bool:
-        if issue.id in finding.distinct_from or issue.id in self._passed or not (later := Bug.of(finding)):
+    def _covers(self, issue: known.Issue, finding: Finding, bug: Bug) -> bool:
+        """Return whether the records show the finding, whose bug is `bug`, to be the issue's under another id."""
+        if issue.id in finding.distinct_from or issue.id in self._passed:
             return False
         if earlier := Bug.of(known.unpack(issue).finding):
-            return same_bug(earlier, later)
-        return _would_trigger(issue, later)
+            return same_bug(earlier, bug)
+        return _would_trigger(issue, bug)
 
 
 def _would_trigger(issue: known.Issue, bug: Bug) -> bool:
-    """For an issue with no trigger on record: whether its case has the bug's label, kind of data and rare needs."""
+    """Return whether the case of an issue without a trigger has the bug's label, kind of data and rare needs."""
     from ...triage.needs import properties_meeting, properties_of
     from .store import load_case
 
@@ -87,9 +95,11 @@ def _would_trigger(issue: known.Issue, bug: Bug) -> bool:
         case = load_case(stored)
     except UsageError:
         return False
-    kinds = [
-        {"float" in name for name in names}
-        for names in (format_of(case).data_dtypes(case), bug.trigger.dtypes)
-    ]
+    same_kinds = _are_floats(format_of(case).data_dtypes(case)) == _are_floats(bug.trigger.dtypes)
     present = properties_of(case)
-    return kinds[0] == kinds[1] and all(properties_meeting(bug, need, present) for need in bug.rare_needs)
+    return same_kinds and all(properties_meeting(bug, need, present) for need in bug.rare_needs)
+
+
+def _are_floats(dtypes: Iterable[str]) -> set[bool]:
+    """Return a set with True if there are floats among the dtypes, and with False if there are others."""
+    return {"float" in name for name in dtypes}

@@ -23,7 +23,7 @@ from .index import folders, read_finding
 
 
 def check_writable(directory: Path) -> None:
-    """Raise `UsageError` now rather than at the first finding. Leaves nothing behind."""
+    """Raise `UsageError` now if results could not be written later. It leaves nothing behind."""
     try:
         existing = next(path for path in (directory, *directory.parents) if path.exists())
         tempfile.TemporaryFile(dir=existing).close()
@@ -32,6 +32,7 @@ def check_writable(directory: Path) -> None:
 
 
 def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
+    """Return the files that hold a case, by their names with `prefix` before them."""
     format = format_of(case)
     files = {SOURCE_FILE: f"{format.render(case)}\n".encode()} if format.stores_source else {}
     files |= {format.filename: format.encode(definition(case)), INPUTS_FILE: npz_bytes(case.inputs)}
@@ -39,6 +40,7 @@ def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
 
 
 def load_case(stored: Stored, prefix: str = "") -> Case:
+    """Return the case of a finding, or with the prefix `ORIGINAL`, the case as it was drawn. Raises `UsageError`."""
     if stored.files:
         with tempfile.TemporaryDirectory() as scratch:
             for name in (load_format(stored.finding.format).filename, INPUTS_FILE):
@@ -54,14 +56,17 @@ def load_case(stored: Stored, prefix: str = "") -> Case:
 
 
 class Store:
+    """Adds and removes the findings of a result directory, and calls `changed` after each change."""
+
     def __init__(self, directory: Path, changed: Callable[[], None] = lambda: None) -> None:
         self.directory = directory
         self._paths = ResultDirectory(directory)
         self._changed = changed
+        #: By folder, the findings that have been read and found whole.
         self._read: dict[Path, Stored] = {}
 
     def findings(self) -> list[Stored]:
-        """Those on disk now, whoever wrote them. One whose files are damaged does not count."""
+        """Return those on disk now, whoever wrote them. One whose files are damaged does not count."""
         present = folders(self.directory)
         for folder in present:
             if folder not in self._read:
@@ -72,11 +77,11 @@ class Store:
         return [self._read[folder] for folder in present if folder in self._read]
 
     def add(self, finding: Finding, files: Mapping[str, bytes]) -> Stored:
-        """Return the finding with this id, which is an earlier one if there is one. Raises `OSError`."""
+        """Save a finding and return it, or return the earlier one that has its id. Raises `OSError`."""
         folder = self._paths.finding(finding.id)
         files = {**files, FINDING_FILE: msgspec.json.format(msgspec.json.encode(finding))}
         while not write_folder(folder, files):
-            if earlier := next((s for s in self.findings() if s.path == str(folder)), None):
+            if earlier := next((stored for stored in self.findings() if stored.path == str(folder)), None):
                 return earlier
             self.move_to_damaged(folder)
         ignore_results(self.directory)
@@ -84,13 +89,13 @@ class Store:
         return Stored(finding, str(folder))
 
     def move_to_damaged(self, folder: Path) -> None:
-        """For a finding that cannot be read, and is in the way of another. Raises `OSError`."""
+        """Move away a finding that cannot be read, and is in the way of another. Raises `OSError`."""
         damaged = self._paths.damaged_findings
         damaged.mkdir(exist_ok=True)
         folder.rename(damaged / f"{folder.name}.{uuid.uuid4().hex[:8]}")
 
     def remove(self, stored: Stored) -> None:
-        """For an unshrunk finding whose shrunk form has been stored."""
+        """Remove a finding for which a better one has been stored, if it is in this directory."""
         folder = Path(stored.path)
         if folder.parent == self._paths.findings:
             with suppress(OSError):
