@@ -17,7 +17,7 @@ from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.engine.isolated_compiler import compiler_engine
 from pytest_aifuzz.stages import load_generator
-from pytest_aifuzz.stages.load.corpus import Corpus
+from pytest_aifuzz.stages.load.corpus import InstanceCorpus
 from pytest_aifuzz.stages.load.diversity import Diversity
 from pytest_aifuzz.stages.load.order import Order
 
@@ -57,7 +57,9 @@ def find_bugs(compiler, format, folder):
 
 
 def ours(by_op, seed):
-    order = Order({op: len(found) for op, found in by_op.items()}, by_op.__getitem__, seed, Corpus([]), {})
+    order = Order(
+        {op: len(found) for op, found in by_op.items()}, by_op.__getitem__, seed, InstanceCorpus([]), {}
+    )
     return [order.at(place) for place in range(sum(map(len, by_op.values())))]
 
 

@@ -4,8 +4,9 @@ from itertools import groupby
 from pathlib import Path
 
 from pytest_aifuzz.core.format import format_of
-from pytest_aifuzz.results import known, shipped_bugs
+from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.store import load_case
+from pytest_aifuzz.results.known import shipped_bugs
 
 PAGE = Path(__file__).parents[1] / "docs" / "bugs.md"
 START = "## The list\n"
@@ -21,7 +22,7 @@ MAX_INPUT_ELEMENTS = 12
 MAX_LINE = 200
 
 
-def entry(bug: shipped_bugs.Bug) -> str:
+def entry(bug: shipped_bugs.ShippedBug) -> str:
     stored = known.unpack(bug.issues[0])
     finding, case = stored.finding, load_case(stored)
     place = finding.failure.site
@@ -44,7 +45,7 @@ def entry(bug: shipped_bugs.Bug) -> str:
     return "\n".join([heading, "", "```text", *filter(None, shown), *needs, "```", ""])
 
 
-def place_of(bug: shipped_bugs.Bug) -> tuple[int, int]:
+def place_of(bug: shipped_bugs.ShippedBug) -> tuple[int, int]:
     return list(COMPILERS).index(bug.compiler), STAGES.index(known.unpack(bug.issues[0]).finding.stage)
 
 

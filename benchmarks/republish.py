@@ -15,9 +15,10 @@ from pytest_aifuzz.core.outcome import Verdict
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.engine.isolated_compiler import isolated
-from pytest_aifuzz.results import known, shipped_bugs
+from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.contents import record
 from pytest_aifuzz.results.findings.store import case_files, load_case
+from pytest_aifuzz.results.known import shipped_bugs
 from pytest_aifuzz.triage import needs
 from pytest_aifuzz.triage.investigation import Investigation, rerun, run_options_of
 from pytest_aifuzz.triage.second_opinion import SecondOpinion

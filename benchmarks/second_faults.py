@@ -17,8 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from pytest_aifuzz.core.arrays import unpack
-from pytest_aifuzz.results import known, shipped_bugs
+from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.store import load_case
+from pytest_aifuzz.results.known import shipped_bugs
 from pytest_aifuzz.stages import load_generator
 
 KINDS = (

@@ -8,7 +8,7 @@ import statistics
 from collections import Counter
 from pathlib import Path
 
-from pytest_aifuzz.results import shipped_bugs
+from pytest_aifuzz.results.known import shipped_bugs
 
 COMPILERS = {"onnxruntime": "ONNX Runtime", "tvm": "TVM", "openvino": "OpenVINO"}
 SIDES = {"ours": "pytest-aifuzz", "nnsmith": "NNSmith"}

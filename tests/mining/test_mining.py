@@ -34,7 +34,7 @@ def suite(folder, **files):
 
 
 def mined(folder, library):
-    found = corpus.Corpus(corpus.mined(library, folder / ".aifuzz"))
+    found = corpus.InstanceCorpus(corpus.mined(library, folder / ".aifuzz"))
     return {op: found.instances(op) for op in found.counts}
 
 

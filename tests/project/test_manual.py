@@ -121,8 +121,8 @@ def readers_folder(tmp_path_factory):
     python.chmod(0o755)
     mined.write(
         mined.path_for(folder / ".aifuzz", "relax", "tests"),
-        mined.Label(format="relax", source="tests", version="0"),
-        [mined.Mined(("CancelTransposes",), b"", "a unit test")],
+        mined.PatternFileLabel(format="relax", source="tests", version="0"),
+        [mined.PatternRecord(("CancelTransposes",), b"", "a unit test")],
     )
     return folder
 

@@ -29,7 +29,7 @@ from pytest_aifuzz.reporting import markdown
 from pytest_aifuzz.reporting.escaping import escaped, fenced, one_line
 from pytest_aifuzz.reporting.page.layout import MAX_BOXES, lay_out
 from pytest_aifuzz.reporting.reproducer import standalone
-from pytest_aifuzz.reporting.run import Run
+from pytest_aifuzz.reporting.run import RunState
 from pytest_aifuzz.reporting.timeline import Timeline
 from pytest_aifuzz.results.findings import index
 from pytest_aifuzz.stages.low.tir import shipped
@@ -384,7 +384,7 @@ def test_a_large_diagram_is_cut():
 
 
 def test_a_timeline_stays_small_and_even():
-    run, timeline = Run(0), Timeline()
+    run, timeline = RunState(0), Timeline()
     for run.seconds in range(36_001):
         timeline.observe(run)
     times = [point.seconds for point in timeline.points(run)]

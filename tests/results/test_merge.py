@@ -190,13 +190,13 @@ def fill(name, op, number):
     for case in (chain(op), chain("Floor")):
         corpus.Corpus(directory, "test", "onnx", Selection()).add(case, 1.0)
     history.add(directory, {"test": {"Add": [0, number]}})
-    patterns = [mined.Mined(("Pass",), program.encode(), "a test") for program in (op, "shared")]
-    label = mined.Label(format="onnx", source="tests", version="1")
+    patterns = [mined.PatternRecord(("Pass",), program.encode(), "a test") for program in (op, "shared")]
+    label = mined.PatternFileLabel(format="onnx", source="tests", version="1")
     mined.write(mined.path_for(directory, "onnx", "tests"), label, patterns)
     (directory / "patterns/set-aside").mkdir()
     (directory / f"patterns/set-aside/{op}.json").write_text('{"schema": 1}')
     archives.write(
-        directory / f"corpus/onnx-{op}.zip", archives.Label(library="onnx", version="1", source=op), []
+        directory / f"corpus/onnx-{op}.zip", archives.ArchiveLabel(library="onnx", version="1", source=op), []
     )
     for index in (0, number):
         llm_store.add(directory, shipped.seeds()[index])

@@ -14,15 +14,15 @@ from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.plugin import options
 from pytest_aifuzz.results import known
-from pytest_aifuzz.results import shipped_bugs as published
 from pytest_aifuzz.results.findings.store import load_case
+from pytest_aifuzz.results.known import shipped_bugs as published
 
 #: It has one entry, for ONNX Runtime's DivMulFusion.
 SAMPLE = TESTS / "samples/v1/aifuzz-known.toml"
 ID = "cd2e13d107"
 CONFTEST = """
 from pathlib import Path
-from pytest_aifuzz.results import shipped_bugs as published
+from pytest_aifuzz.results.known import shipped_bugs as published
 published.FOLDER = Path("bugs")
 """
 TEST = """

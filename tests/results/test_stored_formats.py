@@ -173,11 +173,11 @@ def test_check_still_prints_all_that_it_did(command):
 
 
 def test_archives_of_instances():
-    (softsign,) = corpus.Corpus(corpus.mined("onnx", RESULTS)).instances("Softsign")
+    (softsign,) = corpus.InstanceCorpus(corpus.mined("onnx", RESULTS)).instances("Softsign")
     assert load_format("onnx").decode(softsign.program).graph.node[0].op_type == "Softsign"
     assert (softsign.dtypes, softsign.arrays()["x"].shape) == (("float32",), (2, 3))
 
-    calls = corpus.Corpus(corpus.mined("torch", RESULTS))
+    calls = corpus.InstanceCorpus(corpus.mined("torch", RESULTS))
     (flip,), (tanh,) = calls.instances("torch.flip"), calls.instances("torch.tanh")
     assert load_format("torch").decode(flip.program).args == [{"tensor": "x0"}, [0]]
     assert (flip.test, lists(flip.arrays())) == ("test_operators.py::test_torch", {"x0": [1, 2]})
@@ -188,7 +188,7 @@ def test_archives_of_instances():
 
 def test_covered_instances():
     ((test, operators),) = history.read(RESULTS).items()
-    (softsign,) = corpus.Corpus(corpus.mined("onnx", RESULTS)).instances("Softsign")
+    (softsign,) = corpus.InstanceCorpus(corpus.mined("onnx", RESULTS)).instances("Softsign")
     assert test == "test_load.py::test_load[onnx]"
     assert softsign.id in operators["Softsign"]
 

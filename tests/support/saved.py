@@ -11,7 +11,7 @@ from pytest_aifuzz.core.case import Case
 from pytest_aifuzz.core.finding import Finding, Signature, Trigger
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
-from pytest_aifuzz.results.findings.store import Store, case_files
+from pytest_aifuzz.results.findings.store import FindingStore, case_files
 
 
 def chain(*ops):
@@ -49,7 +49,9 @@ def save(directory, case, *, key="", blame=(), compiler="onnxruntime", draft="",
         **usual | fields,
     )
     files = case_files(case) | case_files(original or case, "original_")
-    return Store(Path(directory)).add(finding, files | {"repro.py": b"raise SystemExit(1)\n"}).finding.id
+    return (
+        FindingStore(Path(directory)).add(finding, files | {"repro.py": b"raise SystemExit(1)\n"}).finding.id
+    )
 
 
 def write_report(path, *ids, known=(), **fields):

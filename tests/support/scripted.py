@@ -10,7 +10,7 @@ from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.target import FuzzTarget
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.records import DirectoryRecords
-from pytest_aifuzz.results.findings.store import Store, case_files
+from pytest_aifuzz.results.findings.store import FindingStore, case_files
 from pytest_aifuzz.triage.pipeline import Triager
 
 WRONG = Failure(Verdict.MISMATCH, FailureSite(), "wrong values", blame=("my_pass",))
@@ -45,7 +45,7 @@ class Triage:
 
     def __init__(self, directory, script, issues=(), base=None, format="onnx"):
         self.runner = Scripted(script, base)
-        self.store = Store(directory)
+        self.store = FindingStore(directory)
         target = FuzzTarget("high", Limits(), function="test_it", test="test_it", format=format)
         self.triager = Triager(target, self.runner, DirectoryRecords(target, self.store, issues))
 

@@ -11,7 +11,8 @@ from folders import TESTS
 from models import case_of
 from msgspec.structs import replace
 
-from pytest_aifuzz.results import known, shipped_bugs
+from pytest_aifuzz.results import known
+from pytest_aifuzz.results.known import shipped_bugs
 
 TWO_BUGS = """
 def rewrite(model):

@@ -10,7 +10,7 @@ from scripted import WRONG, Triage, dtypes, ops
 
 from pytest_aifuzz.core.arrays import pack
 from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, FailureSite, Observations, Outcome, Verdict
-from pytest_aifuzz.reporting.run import Run
+from pytest_aifuzz.reporting.run import RunState
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.duplicates import distinct, join_duplicates
 from pytest_aifuzz.results.findings.statuses import Statuses
@@ -197,7 +197,7 @@ def test_a_run_lists_a_finding_with_a_later_one_that_needs_less(triage):
         text = f"(float[2,2,{extent}] x) => (float[2,2,n] y) {{y = MaxPool<kernel_shape = [2], {attributes}>(x)}}"
         return case_of(text, 20, x=np.ones((2, 2, extent)))
 
-    fuzzing, run = triage(script), Run(seed=0)
+    fuzzing, run = triage(script), RunState(seed=0)
     narrow, wide = (
         fuzzing.sighting(case).stored
         for case in (pool("dilations = [2], strides = [2]", 4), pool("dilations = [2]", 9))
@@ -205,7 +205,10 @@ def test_a_run_lists_a_finding_with_a_later_one_that_needs_less(triage):
     for stored in (narrow, wide):
         run.findings[stored.finding.id] = stored
         join_duplicates(run, stored)
-    assert (list(run.findings), run.covered_by(wide.finding.id)) == ([wide.finding.id], [narrow.finding.id])
+    assert (list(run.findings), run.duplicates_of(wide.finding.id)) == (
+        [wide.finding.id],
+        [narrow.finding.id],
+    )
     assert list(distinct([narrow, wide], Statuses([], [])).kept) == [wide.finding.id]
 
 

@@ -13,7 +13,8 @@ from ..core.files.default_paths import DIRECTORY, KNOWN, PUBLISHED
 from ..core.outcome import Tolerance
 from ..core.settings import Limits
 from ..core.units import parse_duration, parse_names, parse_size, parse_tolerance
-from ..results import known, shipped_bugs
+from ..results import known
+from ..results.known import shipped_bugs
 
 #: A user's model may be far larger than a generated one.
 _TIMEOUT, _MEMORY = "5m", "12GB"
@@ -94,8 +95,8 @@ def names(kind: str, given: Sequence[str] | None, valid: Collection[str]) -> tup
     return choose_all(kind, [name for text in given or () for name in parse_names(text)], valid)
 
 
-def known_choice(options: argparse.Namespace) -> known.Choice:
-    return known.Choice.of(options.known, Path(), Path())
+def known_choice(options: argparse.Namespace) -> known.IssueSelection:
+    return known.IssueSelection.of(options.known, Path(), Path())
 
 
 def issues(options: argparse.Namespace) -> list[known.Issue]:

@@ -15,7 +15,7 @@ from ..core.target import FuzzTarget
 from ..coverage.tracker import CoverageTracker
 from ..results.corpus import Corpus
 from ..results.findings.records import DirectoryRecords
-from ..results.findings.store import Store
+from ..results.findings.store import FindingStore
 from ..results.known import Issue
 from ..stages import Cases, load_generator
 from ..stages.draw import Stream
@@ -59,7 +59,7 @@ class Engine:
         self.target = target
         self._directory = directory
         self.progress = Progress(target.test, listener, timesheet or Timesheet("starting"))
-        records = DirectoryRecords(target, Store(directory, on_saved), issues)
+        records = DirectoryRecords(target, FindingStore(directory, on_saved), issues)
         self._stack = stack = ExitStack()
         self.runner = stack.enter_context(new_runner())
         self.triager = Triager(target, self.runner, records, lambda: stack.enter_context(new_runner()))

@@ -25,7 +25,7 @@ from ..core.units import format_duration
 from ..programs.onnx.graph.graph import Graph
 from ..programs.onnx.reduction import reducers
 from ..programs.onnx.user_models import drawing, storage
-from ..stages.high.mined import Mined
+from ..stages.high.mined import PatternRecord
 from ..stages.high.onnx.library import spliceable
 from ..triage.shrink import Shrinker, Stop
 
@@ -38,7 +38,7 @@ Opener = Callable[[Limits], AbstractContextManager[Runner]]
 
 class ModelPatterns(NamedTuple):
     file: Path
-    patterns: list[Mined]
+    patterns: list[PatternRecord]
     #: Why the model, or one of its passes, gave no pattern.
     problems: list[str]
 
@@ -146,7 +146,7 @@ def _cut_all(case: Case, passes: list[str], runner: Runner, found: ModelPatterns
         also: tuple[str, ...] = ()
         with suppress(ValueError):
             also = found.patterns.pop([pattern.program for pattern in found.patterns].index(program)).passes
-        found.patterns.append(Mined((*also, name), program, case.origin, inputs))
+        found.patterns.append(PatternRecord((*also, name), program, case.origin, inputs))
 
 
 def _cut(case: Case, name: str, runner: Runner) -> Case:

@@ -26,8 +26,7 @@ from ..engine.run import Engine
 from ..engine.settings import FuzzSettings
 from ..isolation.runners import InProcess, Isolated
 from ..reporting.description import describe
-from ..results import shipped_bugs
-from ..results.known import Issue
+from ..results.known import Issue, shipped_bugs
 from . import child_pytest
 from .body import Body, job
 from .distributed.link import Begin, End, Events, Reply

@@ -22,7 +22,7 @@ from ..core.settings import Limits
 from ..core.shards import Shard
 from ..core.units import parse_count, parse_duration, parse_names, parse_size, parse_tolerance
 from ..coverage.signals import Feedback, parse_feedback
-from ..results.known import Choice
+from ..results.known import IssueSelection
 from ..stages import STAGES, Generator, formats_of, load_generator
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class Options:
     memory: int
     tolerance: Tolerance
     setups: dict[str, Setup]
-    known: Choice
+    known: IssueSelection
     isolation: str
     models: Path | None
     feedback: Feedback
@@ -103,14 +103,14 @@ class _Reader:
         base = self._config.invocation_params.dir if typed else self._config.rootpath
         return self.value(name, lambda text: Path(os.path.abspath(base / os.path.expanduser(text))))
 
-    def known(self) -> Choice:
+    def known(self) -> IssueSelection:
         """Return the choice of known issues.
 
         Files on the command line replace those of the ini file. Either can add the published bugs.
         """
         config = self._config
-        usual = Choice.of(map(str, self._ini("known")), config.rootpath, config.rootpath)
-        typed = Choice.of(
+        usual = IssueSelection.of(map(str, self._ini("known")), config.rootpath, config.rootpath)
+        typed = IssueSelection.of(
             config.getoption("aifuzz_known") or (), config.invocation_params.dir, config.rootpath
         )
         return (typed if typed.named else usual)._replace(published=typed.published or usual.published)

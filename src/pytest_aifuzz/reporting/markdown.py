@@ -10,7 +10,7 @@ from ..core.messages import clip
 from . import tables
 from .description import circumstances, what_happened
 from .escaping import escaped, fenced
-from .exhibit import Exhibit, by_urgency, headline
+from .finding_view import FindingView, by_urgency, headline
 from .report import Report
 
 #: GitHub drops the whole of a step's summary if it is larger.
@@ -33,18 +33,18 @@ def _table(table: tables.Table, figures: bool = True) -> str:
     return "\n".join([line(table.head), rule, *map(line, table.rows[:_ROWS])]) if table.rows else ""
 
 
-def _in_full(exhibit: Exhibit) -> str:
+def _in_full(view: FindingView) -> str:
     """Return a block that unfolds to the program and the failure, or "" if the finding is not at hand."""
-    if exhibit.finding is None:
+    if view.finding is None:
         return ""
     parts = [
         # The title is not in <summary>, where the escapes of Markdown would not hold.
-        f"<details><summary><code>{html.escape(exhibit.entry.id)}</code></summary>",
-        f"**{escaped(clip(exhibit.entry.title, 300))}**",
-        f"Circumstances: {escaped(clip('; '.join(circumstances(exhibit.finding)), 600))}",
-        "\n".join(f"- {escaped(clip(need, 300))}" for need in exhibit.finding.needs),
-        exhibit.program and fenced(exhibit.program),
-        fenced(clip(what_happened(exhibit.finding), 3000)),
+        f"<details><summary><code>{html.escape(view.entry.id)}</code></summary>",
+        f"**{escaped(clip(view.entry.title, 300))}**",
+        f"Circumstances: {escaped(clip('; '.join(circumstances(view.finding)), 600))}",
+        "\n".join(f"- {escaped(clip(need, 300))}" for need in view.finding.needs),
+        view.program and fenced(view.program),
+        fenced(clip(what_happened(view.finding), 3000)),
         "</details>",
     ]
     return "\n\n".join(filter(None, parts))
@@ -52,27 +52,25 @@ def _in_full(exhibit: Exhibit) -> str:
 
 def _blocks(
     report: Report | None,
-    exhibits: Sequence[Exhibit],
+    views: Sequence[FindingView],
     warnings: Sequence[str],
     incomplete_because: Sequence[str],
 ) -> Iterator[str]:
     """Yield the blocks of the summary, the most important first. Some may be empty."""
-    yield f"## aifuzz: {headline(exhibits, complete=not incomplete_because)}"
+    yield f"## aifuzz: {headline(views, complete=not incomplete_because)}"
     yield "\n".join(f"- Incomplete: {escaped(clip(text, 600))}" for text in incomplete_because[:_WARNINGS])
     if report:
         yield escaped(f"{tables.pace(report)}. Verdicts: {tables.verdicts(report) or 'none'}.")
     if report and report.hardly_run:
         yield escaped(clip(f"Hardly tested, since the budget was too short: {', '.join(report.hardly_run)}."))
     yield "\n".join(f"- Warning: {escaped(clip(text, 600))}" for text in warnings[:_WARNINGS])
-    rows = [
-        [e.status, e.entry.id, e.entry.verdict, e.entry.title, str(e.entry.nodes or "")] for e in exhibits
-    ]
+    rows = [[e.status, e.entry.id, e.entry.verdict, e.entry.title, str(e.entry.nodes or "")] for e in views]
     yield _table(tables.Table(["status", "id", "verdict", "finding", "nodes"], rows), figures=False)
-    if len(exhibits) > _ROWS:
-        yield f"And {len(exhibits) - _ROWS:,} more. `aifuzz report` shows them all."
-    yield from (_in_full(exhibit) for exhibit in exhibits[:IN_FULL] if exhibit.open)
+    if len(views) > _ROWS:
+        yield f"And {len(views) - _ROWS:,} more. `aifuzz report` shows them all."
+    yield from (_in_full(view) for view in views[:IN_FULL] if view.fails_the_run)
     if report:
-        yield _table(tables.compilers(report, exhibits))
+        yield _table(tables.compilers(report, views))
         if tables.is_lower_bound(report):
             yield tables.LOWER_BOUND
         yield _table(tables.tests(report))
@@ -80,14 +78,14 @@ def _blocks(
 
 def summary(
     report: Report | None,
-    exhibits: Sequence[Exhibit],
+    views: Sequence[FindingView],
     warnings: Sequence[str],
     incomplete_because: Sequence[str],
     used: int = 0,
 ) -> str:
     """Return as much as fits into a file that already has `used` bytes. Raises `UsageError` if nothing does."""
     room, kept = MAX_BYTES - used - len(_CUT) - 1, list[str]()
-    for block in filter(None, _blocks(report, by_urgency(exhibits), warnings, incomplete_because)):
+    for block in filter(None, _blocks(report, by_urgency(views), warnings, incomplete_because)):
         room -= len(block.encode()) + 2
         if room < 0:
             if not kept:

@@ -15,7 +15,7 @@ from ..core.files.versioned import UnreadableFile, VersionedReader
 from ..core.finding import Stored
 from ..core.outcome import Verdict
 from .coverage import never_fired, reached
-from .run import Run
+from .run import RunState
 from .summary import by_title
 from .timeline import Count, Point, Timeline
 
@@ -27,7 +27,7 @@ Id = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f-]{1,40}\Z")]
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+class ReportedFinding(msgspec.Struct, frozen=True, kw_only=True):
     """A finding, as far as a report tells of it."""
 
     id: Id
@@ -58,7 +58,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     path: str = ""
 
     @classmethod
-    def of(cls, stored: Stored, sightings: int = 1, seconds: float | None = None) -> Entry:
+    def of(cls, stored: Stored, sightings: int = 1, seconds: float | None = None) -> ReportedFinding:
         """Return the entry for a finding. The fields that both have by name are copied."""
         finding = stored.finding
         shared = {name: getattr(finding, name) for name in cls.__struct_fields__ if hasattr(finding, name)}
@@ -71,7 +71,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
             path=stored.path,
         )
 
-    def shareable(self, here: Path) -> Entry:
+    def shareable(self, here: Path) -> ReportedFinding:
         """Return the entry without the paths of this machine. Its folder is given as seen from `here`."""
         return replace(
             self,
@@ -81,7 +81,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-class Reach(msgspec.Struct):
+class CoverageSummary(msgspec.Struct):
     """The coverage of one compiler or test."""
 
     #: By kind, the number of places.
@@ -122,10 +122,10 @@ class Report(msgspec.Struct, kw_only=True):
     passes_never_fired: dict[str, list[str]] = {}
     aimed: dict[str, dict[str, Count]] = {}
     own_passes: dict[str, dict[str, Count]] = {}
-    coverage: dict[str, Reach] = {}
+    coverage: dict[str, CoverageSummary] = {}
     operators: dict[str, dict[str, dict[str, Count]]] = {}
     export_failures: dict[str, str] = {}
-    findings: list[Entry]
+    findings: list[ReportedFinding]
     fixed: list[Id] = []
     warnings: list[str] = []
     timeline: list[Point] = []
@@ -155,14 +155,14 @@ class Report(msgspec.Struct, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
 
-def _entry(run: Run, stored: Stored, timeline: Timeline) -> Entry:
+def _entry(run: RunState, stored: Stored, timeline: Timeline) -> ReportedFinding:
     """Return the entry for a finding of a run, which also counts the findings that turned out to be this one."""
-    id, covered = stored.finding.id, run.covered_by(stored.finding.id)
+    id, covered = stored.finding.id, run.duplicates_of(stored.finding.id)
     first_met = min((timeline.found[each] for each in (id, *covered) if each in timeline.found), default=None)
-    return replace(Entry.of(stored, run.sightings(id), first_met), covers=tuple(covered))
+    return replace(ReportedFinding.of(stored, run.sightings(id), first_met), covers=tuple(covered))
 
 
-def report_of(run: Run, timeline: Timeline, id: str) -> Report:
+def report_of(run: RunState, timeline: Timeline, id: str) -> Report:
     """Return the report of a run as it stands."""
     tally = run.tally
     return Report(
@@ -186,7 +186,7 @@ def report_of(run: Run, timeline: Timeline, id: str) -> Report:
         aimed=dict(sorted(tally.aimed.items())),
         own_passes=dict(sorted(tally.own_passes.items())),
         coverage={
-            subject: Reach(
+            subject: CoverageSummary(
                 reached(coverage), coverage.missing, sum(coverage.corpora.values()), coverage.cases
             )
             for subject, coverage in sorted(tally.coverage.items())

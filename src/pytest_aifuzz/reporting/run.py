@@ -13,7 +13,7 @@ from .tally import Tally
 _HANDFUL = 10
 
 
-class Run(msgspec.Struct):
+class RunState(msgspec.Struct):
     """The state of a run over all its items and workers. Every report is made from this."""
 
     seed: int
@@ -21,7 +21,7 @@ class Run(msgspec.Struct):
     tally: Tally = msgspec.field(default_factory=Tally)
     findings: dict[str, Stored] = {}
     #: The findings that have turned out to be one of those, each with the id of that one.
-    covered: dict[str, str] = {}
+    duplicates: dict[str, str] = {}
     #: Saved findings that were replayed and passed.
     fixed: list[str] = []
     warnings: list[str] = []
@@ -58,13 +58,13 @@ class Run(msgspec.Struct):
         """The number of findings that fail the run."""
         return sum(stored.fails_the_run for stored in self.findings.values())
 
-    def covered_by(self, id: str) -> list[str]:
+    def duplicates_of(self, id: str) -> list[str]:
         """Return the ids of the findings that have turned out to be this one."""
-        return sorted(other for other, wider in self.covered.items() if wider == id)
+        return sorted(other for other, wider in self.duplicates.items() if wider == id)
 
     def sightings(self, id: str) -> int:
         """Return how many cases have met a finding, under any of its ids."""
-        return sum(self.tally.sightings.get(each, 1) for each in (id, *self.covered_by(id)))
+        return sum(self.tally.sightings.get(each, 1) for each in (id, *self.duplicates_of(id)))
 
     @property
     def hardly_run(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ from ..core.units import counted, format_duration
 from .coverage import coverage_lines
 from .escaping import one_line
 from .operators import operator_lines
-from .run import Run
+from .run import RunState
 
 #: Without -v, this many findings get a line each.
 _LISTED = 15
@@ -28,7 +28,7 @@ def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def _pace(run: Run) -> str:
+def _pace(run: RunState) -> str:
     """Return words such as "1,200 cases in 30s (40/s)"."""
     rate = run.tally.cases / max(run.seconds, 1e-9)
     cases = counted(run.tally.cases, "case")
@@ -36,13 +36,13 @@ def _pace(run: Run) -> str:
     return f"{cases} in {format_duration(run.seconds)} ({rate:,.{decimals}f}/s)"
 
 
-def progress_line(run: Run, seconds_left: float | None) -> str:
+def progress_line(run: RunState, seconds_left: float | None) -> str:
     """Return the line that a long run prints now and then."""
     left = "" if seconds_left is None else f", {format_duration(max(seconds_left, 0))} left"
     return f"aifuzz: {_pace(run)}, {counted(run.new, 'distinct finding')}{left}"
 
 
-def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = False) -> list[str]:
+def summary_lines(run: RunState, show_path: Callable[[str], str], verbose: bool = False) -> list[str]:
     """Return the summary that ends a run. `show_path` shortens the path of the findings' folder."""
     return [
         *_case_lines(run, verbose),
@@ -53,7 +53,7 @@ def summary_lines(run: Run, show_path: Callable[[str], str], verbose: bool = Fal
     ]
 
 
-def _case_lines(run: Run, verbose: bool) -> list[str]:
+def _case_lines(run: RunState, verbose: bool) -> list[str]:
     """Return what was run: the verdicts, the passes, the coverage and the operators."""
     tally = run.tally
     lines = [f"{_pace(run)} with --aifuzz-seed={run.seed}", f"verdicts: {_counts(tally.verdicts) or 'none'}"]
@@ -76,7 +76,7 @@ def _case_lines(run: Run, verbose: bool) -> list[str]:
     return lines
 
 
-def _lines_on_what_does_not_fail(run: Run, verbose: bool) -> list[str]:
+def _lines_on_what_does_not_fail(run: RunState, verbose: bool) -> list[str]:
     """Return the lines on the findings that are fixed, known or disputed."""
     lines = []
     for label, ids in (
@@ -96,7 +96,7 @@ def _lines_on_what_does_not_fail(run: Run, verbose: bool) -> list[str]:
     return lines
 
 
-def _new_finding_lines(run: Run, show_path: Callable[[str], str], verbose: bool) -> list[str]:
+def _new_finding_lines(run: RunState, show_path: Callable[[str], str], verbose: bool) -> list[str]:
     """Return the number of the findings that fail the run, and then those findings."""
     new = [stored for stored in by_title(run) if stored.fails_the_run]
     if run.incomplete_because and not new:
@@ -116,7 +116,7 @@ def _labelled(label: str, texts: Sequence[str], verbose: bool) -> list[str]:
     return [f"{label}: {text}" for text in shown]
 
 
-def by_title(run: Run) -> list[Stored]:
+def by_title(run: RunState) -> list[Stored]:
     """Return the findings of a run in the order in which reports list them."""
     return sorted(run.findings.values(), key=lambda stored: (stored.finding.title, stored.finding.id))
 
@@ -129,20 +129,20 @@ def _ids(label: str, ids: Sequence[str], verbose: bool) -> list[str]:
     return textwrap.wrap(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _finding_line(stored: Stored, run: Run) -> str:
+def _finding_line(stored: Stored, run: RunState) -> str:
     """Return the id, the title and some notes of one finding."""
     finding = stored.finding
     notes = [counted(finding.nodes, "node"), f"met {counted(run.sightings(finding.id), 'time')}"]
     marks = {"regression": finding.regression, "flaky": finding.flaky, "not saved": not stored.path}
     notes += [mark for mark, applies in marks.items() if applies]
-    if covered := run.covered_by(finding.id):
+    if covered := run.duplicates_of(finding.id):
         notes.append(f"also saved as {' and '.join(covered)}")
     if finding.disputed:
         notes.append(f"as in {' and '.join(finding.disputed)}")
     return f"  {finding.id}  {one_line(finding.title)} ({', '.join(notes)})"
 
 
-def _finding_lines(new: list[Stored], run: Run, verbose: bool) -> list[str]:
+def _finding_lines(new: list[Stored], run: RunState, verbose: bool) -> list[str]:
     """Return a line for each finding. Of many, the wrong results come first, and then those that were met most."""
 
     def met(stored: Stored) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..core.units import counted, format_duration
 from ..coverage.signals import KINDS
-from .exhibit import Exhibit
+from .finding_view import FindingView
 from .report import Report
 
 LOWER_BOUND = (
@@ -71,32 +71,30 @@ def subjects(report: Report) -> list[str]:
     return sorted({*report.passes_fired, *report.passes_never_fired, *report.operators, *report.coverage})
 
 
-def compilers(report: Report, exhibits: Sequence[Exhibit]) -> Table:
+def compilers(report: Report, views: Sequence[FindingView]) -> Table:
     """Return a row for each subject, with its findings, passes, operators and coverage."""
     code = [kind for kind in KINDS if kind != "passes"]
     rows = []
-    for subject in sorted({*subjects(report), *(exhibit.entry.compiler for exhibit in exhibits)}):
-        own = [exhibit for exhibit in exhibits if exhibit.entry.compiler == subject]
+    for subject in sorted({*subjects(report), *(view.entry.compiler for view in views)}):
+        own = [view for view in views if view.entry.compiler == subject]
         reached = report.coverage[subject].reached if subject in report.coverage else {}
         counts = [
-            sum(exhibit.status == "known" for exhibit in own),
+            sum(view.status == "known" for view in own),
             len(report.passes_fired.get(subject, ())),
             len(report.passes_never_fired.get(subject, ())),
             len(report.operators.get(subject, ())),
             *(reached.get(kind, 0) for kind in code),
         ]
-        rows.append([subject, f"{sum(exhibit.open for exhibit in own):,}", *map(_figure, counts)])
+        rows.append([subject, f"{sum(view.fails_the_run for view in own):,}", *map(_figure, counts)])
     head = ["compiler", "new or flaky", "known", "passes fired", "never fired", "operators"]
     return _table([*head, *(KINDS[kind][1] for kind in code)], rows)
 
 
-def passes(report: Report, compiler: str, exhibits: Sequence[Exhibit]) -> Table:
+def passes(report: Report, compiler: str, views: Sequence[FindingView]) -> Table:
     """Return a row for each pass of a compiler, those that changed most cases first."""
     counts = dict.fromkeys(report.passes_never_fired.get(compiler, ()), 0)
     counts |= report.passes_fired.get(compiler, {})
-    blamed = [
-        name for e in exhibits if e.entry.compiler == compiler and not e.fixed for name in e.entry.blame
-    ]
+    blamed = [name for e in views if e.entry.compiler == compiler and not e.fixed for name in e.entry.blame]
     rows = [
         [name, _figure(count) or "never", _figure(blamed.count(name))]
         for name, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))

@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 
 from .coverage import reached
-from .run import Run
+from .run import RunState
 
 _MOST_POINTS = 120
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -23,7 +23,7 @@ class Point(msgspec.Struct):
     reached: dict[str, dict[str, Count]] = {}
 
 
-def _point(run: Run) -> Point:
+def _point(run: RunState) -> Point:
     places = {subject: reached(coverage) for subject, coverage in run.tally.coverage.items()}
     # These are known without feedback too.
     for compiler, passes in run.tally.passes_fired.items():
@@ -41,7 +41,7 @@ class Timeline:
         self._points: list[Point] = []
         self._gap = 0.25
 
-    def observe(self, run: Run) -> None:
+    def observe(self, run: RunState) -> None:
         """Note the findings that are new, and add a point if one is due."""
         for id in run.findings.keys() - self.found.keys():
             self.found[id] = round(run.seconds, 2)
@@ -51,7 +51,7 @@ class Timeline:
             self._points = self._points[::2]
             self._gap = max(self._gap, 2 * run.seconds / _MOST_POINTS)
 
-    def points(self, run: Run) -> list[Point]:
+    def points(self, run: RunState) -> list[Point]:
         """Return the points so far, and one for the run as it stands."""
         last = _point(run)
         return [*(point for point in self._points if point.seconds < last.seconds), last]

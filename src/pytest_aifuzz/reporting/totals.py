@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.errors import UsageError
 from ..core.shards import Shard
-from .report import Entry, Reach, Report
+from .report import CoverageSummary, Report, ReportedFinding
 from .timeline import Point
 
 _POINTS = 120
@@ -30,9 +30,9 @@ def _joined(tables: Iterable[Mapping[str, Any]], join: Callable[[list[Any]], Any
     }
 
 
-def joined_entries(entries: Iterable[Entry]) -> list[Entry]:
+def joined_entries(entries: Iterable[ReportedFinding]) -> list[ReportedFinding]:
     """Return one entry for each id, with the sightings of all. Of several, the last says whether it is known."""
-    found: dict[str, Entry] = {}
+    found: dict[str, ReportedFinding] = {}
     for entry in entries:
         if earlier := found.get(entry.id):
             entry = replace(
@@ -54,9 +54,9 @@ def _fixed(runs: Sequence[Report]) -> list[str]:
     return sorted({id for run in runs for id in run.fixed if run.started > failed.get(id, -1)})
 
 
-def _coverage(reaches: Sequence[Reach]) -> Reach:
+def _coverage(reaches: Sequence[CoverageSummary]) -> CoverageSummary:
     """Join the coverage of runs. Reports hold how many places were reached and not which, so the largest count stays."""
-    return Reach(
+    return CoverageSummary(
         _joined((reach.reached for reach in reaches), max),
         {signal: why for reach in reaches for signal, why in reach.unavailable.items()},
         max(reach.corpus for reach in reaches),

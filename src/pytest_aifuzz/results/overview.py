@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from ..core.errors import UsageError
 from ..core.files.result_directory import ResultDirectory
 from ..core.finding import Stored
-from ..reporting.exhibit import Exhibit, by_urgency, headline
-from ..reporting.report import Entry, Report
+from ..reporting.finding_view import FindingView, by_urgency, headline
+from ..reporting.report import Report, ReportedFinding
 from ..reporting.totals import joined, joined_entries
 from . import known
 from .findings import index
@@ -22,7 +22,7 @@ from .findings.statuses import Statuses
 
 
 @dataclass
-class Results:
+class Overview:
     """All that a page, a summary or the output of a merge is made from."""
 
     report: Report | None
@@ -40,10 +40,10 @@ class Results:
 
     def headline(self) -> str:
         """Return a few words such as "2 new, 1 known findings"."""
-        return headline((exhibit for exhibit, _ in self.exhibits()), complete=not self.incomplete_because)
+        return headline((view for view, _ in self.views()), complete=not self.incomplete_because)
 
     @classmethod
-    def of_run(cls, report: Report, directory: Path, issues: Sequence[known.Issue]) -> Results:
+    def of_run(cls, report: Report, directory: Path, issues: Sequence[known.Issue]) -> Overview:
         """Gather the results of one run, with only the findings that it has met or replayed."""
         paths = dict.fromkeys(report.fixed, "") | {entry.id: entry.path for entry in report.findings}
         saved = {}
@@ -53,7 +53,7 @@ class Results:
         return cls(report, saved, issues, list(report.warnings))
 
     @classmethod
-    def of_runs(cls, runs: Sequence[Report], findings: Distinct, issues: Sequence[known.Issue]) -> Results:
+    def of_runs(cls, runs: Sequence[Report], findings: Distinct, issues: Sequence[known.Issue]) -> Overview:
         """Join several runs. In their reports, each finding gives way to the one that stands for it."""
         if not runs:
             return cls(None, findings.kept, issues)
@@ -65,7 +65,7 @@ class Results:
         report.findings = [_marked_if_listed(entry, findings, statuses) for entry in report.findings]
         return cls(report, findings.kept, issues, list(report.warnings))
 
-    def exhibits(self) -> list[tuple[Exhibit, Stored | None]]:
+    def views(self) -> list[tuple[FindingView, Stored | None]]:
         """Return the findings, the most urgent first, each with where its program is. No program is loaded."""
         reports = [*self.report.runs, self.report] if self.report else []
         entries = {entry.id: entry for report in reports for entry in report.findings}
@@ -73,7 +73,7 @@ class Results:
         failing = {entry.id for entry in self.report.findings} if self.report else set()
         statuses = Statuses(reports, self.issues)
         issues_by_id = {issue.id: issue for issue in self.issues if issue.id}
-        exhibits, places = [], {}
+        views, places = [], {}
         for id in {*entries, *self.saved, *passed}:
             stored, issue = self.saved.get(id), issues_by_id.get(id)
             if not stored and issue and issue.reproducer:
@@ -81,18 +81,18 @@ class Results:
             if stored and not stored.files:
                 issue = statuses.issue_for(stored.finding)
             places[id] = stored
-            exhibits.append(
-                Exhibit(
+            views.append(
+                FindingView(
                     entries.get(id) or _unreported_entry(id, stored, issue),
                     fixed=id in passed and id not in failing,
                     finding=stored.finding if stored else None,
                     issue=" ".join(filter(None, (issue.reason, issue.url))) if issue else "",
                 )
             )
-        return [(exhibit, places[exhibit.entry.id]) for exhibit in by_urgency(exhibits)]
+        return [(view, places[view.entry.id]) for view in by_urgency(views)]
 
 
-def _redirected(entry: Entry, findings: Distinct, statuses: Statuses) -> Entry:
+def _redirected(entry: ReportedFinding, findings: Distinct, statuses: Statuses) -> ReportedFinding:
     """Return a report's entry for the finding that stands for this one, with what the run has found out."""
     stored = findings.kept.get(findings.aliases.get(entry.id, ""))
     if not stored:
@@ -104,10 +104,12 @@ def _redirected(entry: Entry, findings: Distinct, statuses: Statuses) -> Entry:
         finding = replace(finding, regression=entry.regression)
     else:  # What a run has said of a draft does not hold for its shrunk form.
         is_known = statuses.of(finding).known
-    return Entry.of(replace(stored, finding=finding, known=is_known), entry.sightings, entry.seconds)
+    return ReportedFinding.of(
+        replace(stored, finding=finding, known=is_known), entry.sightings, entry.seconds
+    )
 
 
-def _marked_if_listed(entry: Entry, findings: Distinct, statuses: Statuses) -> Entry:
+def _marked_if_listed(entry: ReportedFinding, findings: Distinct, statuses: Statuses) -> ReportedFinding:
     """Return the entry as known if an issue covers it, even one that its run did not have."""
     stored = findings.kept.get(entry.id)
     if stored and statuses.issue_for(stored.finding):
@@ -115,8 +117,10 @@ def _marked_if_listed(entry: Entry, findings: Distinct, statuses: Statuses) -> E
     return entry
 
 
-def _unreported_entry(id: str, stored: Stored | None, issue: known.Issue | None) -> Entry:
+def _unreported_entry(id: str, stored: Stored | None, issue: known.Issue | None) -> ReportedFinding:
     """Return an entry for a finding that no report lists, from whatever else is known of it."""
     if stored:
-        return Entry.of(replace(stored, known=issue is not None), sightings=0)
-    return Entry(id=id, title=issue.title if issue else "", compiler="", stage="", verdict="", sightings=0)
+        return ReportedFinding.of(replace(stored, known=issue is not None), sightings=0)
+    return ReportedFinding(
+        id=id, title=issue.title if issue else "", compiler="", stage="", verdict="", sightings=0
+    )

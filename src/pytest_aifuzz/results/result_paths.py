@@ -47,7 +47,7 @@ def _is_result_directory(folder: Path) -> bool:
     return folder.name == DIRECTORY or ResultDirectory(folder).has_results()
 
 
-class Sources:
+class ResultSources:
     """The result directories and the runs that some paths lead to. Raises `UsageError` if one does not exist."""
 
     def __init__(self, paths: Iterable[Path]) -> None:

@@ -16,13 +16,13 @@ from ..core.format import format_of
 from ..core.messages import headline
 from ..reporting import markdown, output
 from ..reporting.description import program_text
-from ..reporting.exhibit import Exhibit
+from ..reporting.finding_view import FindingView
 from ..reporting.report import Report
 from ..reporting.reproducer import rootdir_in
 from .findings.anonymity import shareable
 from .findings.file_names import REPRODUCER_FILE, SOURCE_FILE
 from .findings.store import load_case
-from .overview import Results
+from .overview import Overview
 
 MAX_SCRIPT_BYTES = 2**17
 
@@ -31,7 +31,7 @@ class _Contents(NamedTuple):
     """The arguments of a page and of a summary, without the paths of any machine."""
 
     report: Report | None
-    exhibits: list[Exhibit]
+    views: list[FindingView]
     warnings: list[str]
     incomplete_because: list[str]
 
@@ -49,60 +49,60 @@ def _read_script(path: Path) -> str:
         raise ValueError(cause_of(error)) from error
 
 
-def _fill(exhibit: Exhibit, stored: Stored | None, problems: list[str]) -> None:
+def _fill(view: FindingView, stored: Stored | None, problems: list[str]) -> None:
     """Load what is shown of one finding. Whatever is wrong with it costs only its own part of the page."""
     if stored is None:
-        exhibit.gaps.append("Its folder is not at hand, so there is no program to show.")
+        view.gaps.append("Its folder is not at hand, so there is no program to show.")
         return
     folder, source = Path(stored.path), ""
     if stored.files:
-        exhibit.gaps.append("It is only in the file of known issues, which keeps no script.")
+        view.gaps.append("It is only in the file of known issues, which keeps no script.")
     else:
         with suppress(OSError):
-            exhibit.saved = (folder / FINDING_FILE).stat().st_mtime
+            view.saved = (folder / FINDING_FILE).stat().st_mtime
         with suppress(ValueError):  # Some programs can be printed anew only by their compiler.
             source = _read_script(folder / SOURCE_FILE).rstrip()
-        _fill_reproducer(exhibit, stored)
+        _fill_reproducer(view, stored)
     try:
         case = load_case(stored)
-        exhibit.program = program_text(case, source)
-        exhibit.diagram = format_of(case).diagram(case)
+        view.program = program_text(case, source)
+        view.diagram = format_of(case).diagram(case)
     except UsageError as error:
         problems.append(str(error))
-        exhibit.gaps.append(f"Its program is not shown: {error}")
+        view.gaps.append(f"Its program is not shown: {error}")
     except Exception as error:  # Printers and shape inference each have their own types.
-        exhibit.gaps.append(f"Its program cannot be drawn: {headline(error)}")
+        view.gaps.append(f"Its program cannot be drawn: {headline(error)}")
 
 
-def _fill_reproducer(exhibit: Exhibit, stored: Stored) -> None:
+def _fill_reproducer(view: FindingView, stored: Stored) -> None:
     """Load `repro.py`, without the path of the project if it has that."""
     try:
         script = _read_script(Path(stored.path, REPRODUCER_FILE))
     except ValueError as error:
-        exhibit.gaps.append(f"{REPRODUCER_FILE} is not shown: {error}.")
+        view.gaps.append(f"{REPRODUCER_FILE} is not shown: {error}.")
         return
     root = rootdir_in(stored.finding.test_arguments)
-    exhibit.reproducer = script.replace(root, ".") if os.path.isabs(root) else script
+    view.reproducer = script.replace(root, ".") if os.path.isabs(root) else script
 
 
-def _contents(results: Results, problems: list[str], most: int | None = None) -> _Contents:
+def _contents(results: Overview, problems: list[str], most: int | None = None) -> _Contents:
     """Load the programs of the `most` urgent findings, or of all, and take the paths out of everything."""
-    pairs, here = results.exhibits(), Path.cwd()
-    for exhibit, stored in pairs[:most]:
-        _fill(exhibit, stored, problems)
-    for exhibit, _ in pairs:
-        exhibit.entry = exhibit.entry.shareable(here)
-        exhibit.finding = exhibit.finding and shareable(exhibit.finding)
-        exhibit.gaps = [*map(without_paths, exhibit.gaps)]
+    pairs, here = results.views(), Path.cwd()
+    for view, stored in pairs[:most]:
+        _fill(view, stored, problems)
+    for view, _ in pairs:
+        view.entry = view.entry.shareable(here)
+        view.finding = view.finding and shareable(view.finding)
+        view.gaps = [*map(without_paths, view.gaps)]
     return _Contents(
         results.report and results.report.shareable(here),
-        [exhibit for exhibit, _ in pairs],
+        [view for view, _ in pairs],
         [*map(without_paths, (*results.warnings, *problems))],
         [*map(without_paths, results.incomplete_because)],
     )
 
 
-def write_page(results: Results, path: Path) -> list[str]:
+def write_page(results: Overview, path: Path) -> list[str]:
     """Write the HTML page, and return a message for each finding whose files are damaged. Raises `UsageError`."""
     from ..reporting.page import page
 
@@ -111,7 +111,7 @@ def write_page(results: Results, path: Path) -> list[str]:
     return problems
 
 
-def append_summary(results: Results, path: Path) -> list[str]:
+def append_summary(results: Overview, path: Path) -> list[str]:
     """Append the Markdown summary to a file. It returns and raises what `write_page` does."""
     problems: list[str] = []
     contents = _contents(results, problems, markdown.IN_FULL)

@@ -11,7 +11,7 @@ from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.engine.policies.import_sweep import ImportSweep
 from pytest_aifuzz.engine.policies.policy import Attempt
 from pytest_aifuzz.stages.load import archive
-from pytest_aifuzz.stages.load.corpus import Corpus
+from pytest_aifuzz.stages.load.corpus import InstanceCorpus
 from pytest_aifuzz.stages.load.diversity import Diversity
 from pytest_aifuzz.stages.load.instance import Instance, subspace
 from pytest_aifuzz.stages.load.order import Order
@@ -25,10 +25,10 @@ def instances(op, *settings):
 
 
 def ordered(by_op, seed=0, tested=(), covered=None):
-    own = Corpus(
+    own = InstanceCorpus(
         [
             archive.InstanceArchive(
-                archive.encode(archive.Label(library="onnx", version="", source=""), tested)
+                archive.encode(archive.ArchiveLabel(library="onnx", version="", source=""), tested)
             )
         ]
     )

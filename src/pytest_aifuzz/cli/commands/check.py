@@ -34,7 +34,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Status:
     from ...engine.isolated_compiler import compiler_engine
     from ...oracles import verdicts
-    from ...results import shipped_bugs
+    from ...results.known import shipped_bugs
 
     named, backend = cases.read(options), arguments.backend(options.compiler, options)
     limits, tolerance = arguments.limits(options), arguments.tolerance(options)

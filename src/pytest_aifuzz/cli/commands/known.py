@@ -9,8 +9,9 @@ from pathlib import Path
 from ...core import registry
 from ...core.errors import UsageError
 from ...core.units import counted
-from ...results import known, shipped_bugs
+from ...results import known
 from ...results.findings import index
+from ...results.known import shipped_bugs
 from .. import arguments
 from ..status import Status
 from ..warnings import print_problems

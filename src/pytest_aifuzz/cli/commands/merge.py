@@ -18,7 +18,7 @@ from ..warnings import print_problems
 from . import report
 
 if TYPE_CHECKING:
-    from ...results.result_paths import Sources
+    from ...results.result_paths import ResultSources
 
 _LISTED = 15
 
@@ -38,9 +38,9 @@ def run(options: argparse.Namespace) -> Status:
     from filelock import FileLock
 
     from ...results.findings.store import check_writable
-    from ...results.result_paths import Sources
+    from ...results.result_paths import ResultSources
 
-    issues, sources = arguments.issues(options), Sources(options.sources)
+    issues, sources = arguments.issues(options), ResultSources(options.sources)
     if not sources.directories and not sources.runs:
         raise UsageError("; ".join(["there is nothing to merge", *sources.problems, *sources.warnings]))
     out = Path(os.path.realpath(options.out))
@@ -56,14 +56,16 @@ def run(options: argparse.Namespace) -> Status:
     return status
 
 
-def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: list[known.Issue]) -> Status:
+def _merge(
+    options: argparse.Namespace, sources: ResultSources, out: Path, issues: list[known.Issue]
+) -> Status:
     """Merge the sources into `out`, write the joined report, and print what has come of it."""
     from ...reporting import output, tables
     from ...reporting.escaping import one_line
     from ...reporting.report import read_runs
     from ...results.findings.statuses import Statuses
     from ...results.merging import Merge, merge_collections, merge_findings
-    from ...results.overview import Results
+    from ...results.overview import Overview
 
     job, target = Merge(sources.directories, out), options.report or ResultDirectory(options.out).report
     found, earlier, unreadable = sources.findings(), [], []
@@ -75,7 +77,7 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
     findings = merge_findings(job, found, Statuses(runs, issues))
     merge_collections(job)
     problems = [*sources.problems, *job.problems, *unreadable]
-    results = Results.of_runs(runs, findings, issues)
+    results = Overview.of_runs(runs, findings, issues)
     results.damaged = bool(problems)
     gains = [counted(count, kind) for kind, count in job.added.items() if count]
     lines = [f"added to {options.out}: {', '.join(gains) or 'nothing'}"]
@@ -93,7 +95,7 @@ def _merge(options: argparse.Namespace, sources: Sources, out: Path, issues: lis
         sources.warnings.append(
             "no source has a JSON report, so cases are not counted and shards not checked"
         )
-    new = [exhibit.entry for exhibit, _ in results.exhibits() if exhibit.open]
+    new = [view.entry for view, _ in results.views() if view.fails_the_run]
     lines += [results.headline(), *(f"  {entry.id}  {one_line(entry.title)}" for entry in new[:_LISTED])]
     if len(new) > _LISTED:
         lines.append(f"  and {len(new) - _LISTED:,} more, which `aifuzz report` shows")

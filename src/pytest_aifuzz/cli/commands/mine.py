@@ -98,7 +98,7 @@ def _save_instances(instances: list[Any], library: str, compiler: str, options: 
     # Mining a path again replaces what it gave before.
     name = f"{library}-{hashlib.sha256(os.fsencode(options.path.resolve())).hexdigest()[:10]}.zip"
     path = ResultDirectory(directory).instance_archives / name
-    label = archive.Label(
+    label = archive.ArchiveLabel(
         library=library,
         version=cache.version_of(library),
         source=without_paths(str(options.path)),
@@ -108,7 +108,7 @@ def _save_instances(instances: list[Any], library: str, compiler: str, options: 
         saved = archive.write(path, label, instances)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
-    others = corpus.Corpus(
+    others = corpus.InstanceCorpus(
         [*cache.built_in(library), *(s for s in corpus.mined(library, directory) if s.label != label)]
     )
     new = sum(

@@ -33,13 +33,13 @@ def run(options: argparse.Namespace) -> Status:
 
     jobs, timeout = parse_count(options.jobs), parse_duration(options.timeout)
     files = find_models(options.path)
-    label = mined.Label(
+    label = mined.PatternFileLabel(
         format="onnx",
         source=without_paths(str(options.path)),
         version=registry.loaded(COMPILER).versions()[COMPILER],
     )
     check_writable(options.dir.absolute())
-    patterns: list[mined.Mined] = []
+    patterns: list[mined.PatternRecord] = []
     used = troubled = 0
     for done, found in enumerate(models.mine(options.path, files, _runner, jobs, timeout), 1):
         passes = [name for pattern in found.patterns for name in pattern.passes]

@@ -35,20 +35,20 @@ def run(options: argparse.Namespace) -> Status:
     from ...results import write_reports
     from ...results.findings.duplicates import distinct
     from ...results.findings.statuses import Statuses
-    from ...results.overview import Results
-    from ...results.result_paths import Sources
+    from ...results.overview import Overview
+    from ...results.result_paths import ResultSources
 
     paths = [*options.sources, *options.dir]
     if not paths and not _DIRECTORY.exists():
         raise UsageError(f"there is no {_DIRECTORY} here; name a result directory or a JSON report")
-    sources = Sources(paths or [_DIRECTORY])
+    sources = ResultSources(paths or [_DIRECTORY])
     if not sources.directories and not sources.runs:
         raise UsageError("; ".join(["there is nothing to report", *sources.problems, *sources.warnings]))
     # One run has told its own findings apart, and could run them to do so.
     several = len(sources.directories) > 1 or len({run.id for run in sources.runs}) > 1
     issues = arguments.issues(options)
     findings = distinct(sources.findings(), Statuses(sources.runs, issues), compare=several)
-    results = Results.of_runs(sources.runs, findings, issues)
+    results = Overview.of_runs(sources.runs, findings, issues)
     warnings, problems = [*sources.warnings, *results.warnings], list(sources.problems)
     results.warnings, results.damaged = [*problems, *warnings], bool(problems)
     page = options.html or (None if options.markdown else _PAGE)

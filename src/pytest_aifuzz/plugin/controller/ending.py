@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from ...core.errors import UsageError
 from ...core.messages import clip, first_line
-from ...results import shipped_bugs
 from ...results.findings import index
+from ...results.known import shipped_bugs
 from .. import declarations
 from ..options import Options
 from ..outcomes import Ended, ending_of
@@ -110,7 +110,7 @@ class Ending:
         from ...results.findings.statuses import Statuses
 
         run, run_config = self._coordinator.run, self._controller.run_config
-        listed = {*run.findings, *run.covered, *(stored.finding.id for stored in run_config.saved)}
+        listed = {*run.findings, *run.duplicates, *(stored.finding.id for stored in run_config.saved)}
         unreported = [
             stored
             for stored in index.read_all(self._options.directory)[0]

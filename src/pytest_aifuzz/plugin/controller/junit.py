@@ -10,7 +10,7 @@ import pytest
 
 from ...core.files.private_paths import without_paths
 from ...reporting.escaping import one_line
-from ...reporting.run import Run
+from ...reporting.run import RunState
 from ...reporting.summary import by_title
 from ..outcomes import ending_of
 
@@ -18,7 +18,7 @@ from ..outcomes import ending_of
 class JUnit:
     """The hooks around pytest's own writer of JUnit files."""
 
-    def __init__(self, config: pytest.Config, run: Run) -> None:
+    def __init__(self, config: pytest.Config, run: RunState) -> None:
         self._config = config
         self._run = run
         #: By test and worker, the report of a setup that no other report has followed yet.

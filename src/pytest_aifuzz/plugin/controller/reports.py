@@ -15,11 +15,11 @@ from ...core.errors import UsageError
 from ...core.files import seen_from
 from ...core.messages import printable
 from ...reporting import output
-from ...reporting.run import Run
+from ...reporting.run import RunState
 from ...reporting.summary import summary_lines
 from ...reporting.timeline import Timeline
-from ...results import shipped_bugs
 from ...results.gitignore import ignore_results
+from ...results.known import shipped_bugs
 from ..distributed.coordinator import Coordinator
 from ..item_params import params_of, shard_in
 from ..options import Options
@@ -28,7 +28,7 @@ from .failures import Failures
 
 if TYPE_CHECKING:
     from ...reporting.report import Report
-    from ...results.overview import Results
+    from ...results.overview import Overview
 
 _NOT_ENDED = "the run was killed, or has not ended yet"
 
@@ -60,10 +60,10 @@ class Reports:
         return report_of(self._coordinator.run, self._timeline, self._id)
 
     @cached_property
-    def _results(self) -> Results:
-        from ...results.overview import Results
+    def _results(self) -> Overview:
+        from ...results.overview import Overview
 
-        return Results.of_run(
+        return Overview.of_run(
             self._report(), self._options.directory, shipped_bugs.chosen(self._options.known)
         )
 
@@ -114,7 +114,7 @@ class Reports:
 
         self._has_placeholder = True
         run, path = self._coordinator.run, self._options.report
-        unfinished = Run(run.seed, shard=run.shard, incomplete_because=[_NOT_ENDED])
+        unfinished = RunState(run.seed, shard=run.shard, incomplete_because=[_NOT_ENDED])
         if path and output.is_replaceable(path):
             with suppress(UsageError):  # The end of the run says so.
                 self._write_json(report_of(unfinished, Timeline(), self._id), path)

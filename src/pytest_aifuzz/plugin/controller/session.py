@@ -13,7 +13,7 @@ from ...core.errors import UsageError
 from ...core.finding import Stored
 from ...core.messages import printable
 from ...core.shards import Shard
-from ...reporting.run import Run
+from ...reporting.run import RunState
 from ...results import history, known
 from ...results.findings import index
 from ..collection import USAGE
@@ -74,7 +74,7 @@ class Controller:
         )
         self.run_config = RunConfig(seed, _shards(config), home, saved, issues, covered)
         first_only = config.getoption("maxfail") == 1
-        run = Run(seed, warnings=problems, known_ids=[issue.id for issue in issues])
+        run = RunState(seed, warnings=problems, known_ids=[issue.id for issue in issues])
         run.timed, run.shard = bool(options.budget), str(options.shard or "")
         self.coordinator = Coordinator(run, options.budget, self.run_config.shards, first_only, self._say)
 

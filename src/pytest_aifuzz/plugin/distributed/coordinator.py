@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from ...core.events import Event, FindingListed
-from ...reporting.run import Run
+from ...reporting.run import RunState
 from ...reporting.summary import progress_line
-from .link import Begin, End, Events, Message, Notice, Reply
+from .link import Begin, End, Events, Notice, Reply, WorkerMessage
 
 _PROGRESS_SECONDS = (10, 60)
 
@@ -19,7 +19,7 @@ class Coordinator:
     """Answers the messages of all items. Those of xdist's workers arrive on one thread for each worker."""
 
     def __init__(
-        self, run: Run, budget: float | None, workers: int, first_only: bool, say: Callable[[str], None]
+        self, run: RunState, budget: float | None, workers: int, first_only: bool, say: Callable[[str], None]
     ):
         self.run = run
         #: Node ids that replay this run's findings.
@@ -30,7 +30,7 @@ class Coordinator:
         #: A usage error that only collection could show.
         self.misuse = ""
         #: Called after each update of `run`, on any thread, but on one at a time.
-        self.observers: list[Callable[[Run], None]] = []
+        self.observers: list[Callable[[RunState], None]] = []
         self._budget = budget
         self._workers = workers
         self._first_only = first_only
@@ -55,7 +55,7 @@ class Coordinator:
     def saved(self) -> None:
         """Do nothing, since a finding of this process is on the controller's disk already."""
 
-    def ask(self, message: Message) -> Reply:
+    def ask(self, message: WorkerMessage) -> Reply:
         """Take in one message, and reply with the time that is left and whether to go on."""
         with self._lock:
             if isinstance(message, Notice):
@@ -117,7 +117,7 @@ class Coordinator:
         from ...results.findings.duplicates import join_duplicates
 
         run, finding = self.run, event.stored.finding
-        if finding.id in run.covered:
+        if finding.id in run.duplicates:
             return
         if finding.id not in run.findings and event.stored.fails_the_run and self._budget and self._began:
             self._say(f"aifuzz: found {finding.id}  {finding.title}")

@@ -98,7 +98,7 @@ class SyncRequest(msgspec.Struct, tag=True):
     last: bool
 
 
-Message = Begin | Events | End | Notice | SyncRequest
+WorkerMessage = Begin | Events | End | Notice | SyncRequest
 
 
 class Reply(msgspec.Struct):
@@ -117,7 +117,7 @@ class Reply(msgspec.Struct):
 class Link(Protocol):
     """An item's way to the coordinator, which may be in this process or in xdist's controller."""
 
-    def ask(self, message: Message) -> Reply:
+    def ask(self, message: WorkerMessage) -> Reply:
         """Send a message, and wait for the reply."""
 
     def saved(self) -> None:
@@ -166,7 +166,7 @@ class WorkerLink:
             is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
             os.kill(os.getpid(), signal.SIGTERM if is_ignored else signal.SIGINT)
 
-    def ask(self, message: Message) -> Reply:
+    def ask(self, message: WorkerMessage) -> Reply:
         if not isinstance(message, Notice):
             if isinstance(message, End) or time.monotonic() > self._synced + _SYNC_SECONDS:
                 self._synced = time.monotonic()
@@ -184,7 +184,7 @@ class WorkerLink:
             for problem in self._exchange.receive(reply.bundle or FileBundle()):
                 self._send(Notice(f"on a worker: {problem}", warning=True))
 
-    def _send(self, message: Message) -> Reply:
+    def _send(self, message: WorkerMessage) -> Reply:
         """Send a message and wait for the reply. If the controller is gone, end as Ctrl-C would."""
         try:
             self._channel.send(msgspec.msgpack.encode(message))

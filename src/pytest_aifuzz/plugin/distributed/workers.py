@@ -21,11 +21,11 @@ from .link import (
     CHANNEL,
     RUN_CONFIG,
     Events,
-    Message,
     Notice,
     Reply,
     RunConfig,
     SyncRequest,
+    WorkerMessage,
 )
 
 _PRUNE_SECONDS = 60
@@ -62,7 +62,7 @@ class Worker:
 
     def _answer(self, data: bytes) -> None:
         """Reply to one message of the worker."""
-        message = msgspec.msgpack.decode(data, type=Message)
+        message = msgspec.msgpack.decode(data, type=WorkerMessage)
         if isinstance(message, Events) and self._exchange:
             for event in message.batch:
                 if isinstance(event, FindingListed):

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from ...core.messages import printable
 from .. import tables
 from ..description import circumstances, what_happened
-from ..exhibit import STATUSES, Exhibit, by_urgency, headline
+from ..finding_view import STATUSES, FindingView, by_urgency, headline
 from ..report import Report
 from .charts import charts
 from .layout import lay_out
@@ -31,18 +31,18 @@ def _plain(value: object) -> object:
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _choices(exhibits: Sequence[Exhibit]) -> dict[str, list[tuple[str, int]]]:
+def _choices(views: Sequence[FindingView]) -> dict[str, list[tuple[str, int]]]:
     """Return the values that each filter of the page offers, with the number of findings that have them."""
-    statuses = Counter(exhibit.status for exhibit in exhibits)
+    statuses = Counter(view.status for view in views)
     choices = {"status": [(status, statuses[status]) for status in STATUSES if statuses[status]]}
     for name in ("compiler", "stage", "verdict"):
-        choices[name] = sorted(Counter(filter(None, (getattr(e.entry, name) for e in exhibits))).items())
+        choices[name] = sorted(Counter(filter(None, (getattr(e.entry, name) for e in views))).items())
     return choices
 
 
 def page(
     report: Report | None,
-    exhibits: Sequence[Exhibit],
+    views: Sequence[FindingView],
     warnings: Sequence[str],
     incomplete_because: Sequence[str],
 ) -> str:
@@ -64,12 +64,12 @@ def page(
     }
     return environment.get_template("page.html").render(
         report=report,
-        exhibits=by_urgency(exhibits),
+        views=by_urgency(views),
         warnings=warnings,
         incomplete_because=incomplete_because,
-        headline=headline(exhibits, complete=not incomplete_because),
-        choices=_choices(exhibits),
-        charts=charts(report, exhibits),
+        headline=headline(views, complete=not incomplete_because),
+        choices=_choices(views),
+        charts=charts(report, views),
         style=_asset("page.css"),
         script=_asset("page.js"),
         version=metadata.version("pytest-aifuzz"),

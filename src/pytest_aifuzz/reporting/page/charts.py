@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...core.units import format_duration
 from ...coverage.signals import KINDS
-from ..exhibit import Exhibit
+from ..finding_view import FindingView
 from ..report import Report
 from ..timeline import Point
 
@@ -24,7 +24,7 @@ _COLOURS = 6
 Series = Sequence[tuple[float, int]]
 
 
-class Line(NamedTuple):
+class ChartLine(NamedTuple):
     """One series of a chart, as an SVG path, with its last value for the legend."""
 
     name: str
@@ -37,7 +37,7 @@ class Chart(NamedTuple):
     """All that the template needs to draw one chart."""
 
     title: str
-    lines: list[Line]
+    lines: list[ChartLine]
     #: Each with its place on the axis.
     x_ticks: list[tuple[int, str]]
     y_ticks: list[tuple[int, str]]
@@ -88,7 +88,7 @@ def _chart(
         corners = {x(time): y(count) for time, count in points}
         path = f"M{_LEFT} {_BOTTOM}" + "".join(f"H{a}V{b}" for a, b in corners.items()) + f"H{_RIGHT}"
         colour = names.index(name) % _COLOURS if name in names else 0
-        lines.append(Line(name, colour, path, points[-1][1]))
+        lines.append(ChartLine(name, colour, path, points[-1][1]))
     return Chart(
         title,
         lines,
@@ -97,12 +97,14 @@ def _chart(
     )
 
 
-def _by_compiler(exhibits: Sequence[Exhibit], time: Callable[[Exhibit], float | None]) -> dict[str, Series]:
+def _by_compiler(
+    views: Sequence[FindingView], time: Callable[[FindingView], float | None]
+) -> dict[str, Series]:
     """Return, by compiler, how the number of findings grew. Those without a `time` are left out."""
     times: dict[str, list[float]] = {}
-    for exhibit in exhibits:
-        if (when := time(exhibit)) is not None:
-            times.setdefault(exhibit.entry.compiler, []).append(when)
+    for view in views:
+        if (when := time(view)) is not None:
+            times.setdefault(view.entry.compiler, []).append(when)
     return {name: _growth(times[name]) for name in sorted(times)}
 
 
@@ -117,13 +119,13 @@ def _date_format(span: float) -> str:
     return "%H:%M:%S"
 
 
-def _calendar(exhibits: Sequence[Exhibit], names: list[str]) -> list[Chart]:
+def _calendar(views: Sequence[FindingView], names: list[str]) -> list[Chart]:
     """Return a chart of when the findings were saved, for those that no report has a time for."""
-    saved = [exhibit.saved for exhibit in exhibits if exhibit.saved]
+    saved = [view.saved for view in views if view.saved]
     if not saved:
         return []
     first, span = min(saved), max(saved) - min(saved)
-    series = _by_compiler(exhibits, lambda exhibit: exhibit.saved - first if exhibit.saved else None)
+    series = _by_compiler(views, lambda view: view.saved - first if view.saved else None)
 
     def label(seconds: float) -> str:
         return datetime.fromtimestamp(first + seconds, UTC).strftime(_date_format(span))
@@ -152,18 +154,18 @@ def _progress(report: Report, names: list[str]) -> list[Chart]:
     return found
 
 
-def charts(report: Report | None, exhibits: Sequence[Exhibit]) -> list[Chart]:
+def charts(report: Report | None, views: Sequence[FindingView]) -> list[Chart]:
     """Return the charts that there is data for."""
     points = report.timeline if report else []
     subjects = {subject for point in points for subject in point.reached}
-    names = sorted(subjects | {exhibit.entry.compiler for exhibit in exhibits if exhibit.entry.compiler})
-    unfixed = [exhibit for exhibit in exhibits if not exhibit.fixed]
-    first_met = _by_compiler(unfixed, lambda exhibit: exhibit.entry.seconds)
+    names = sorted(subjects | {view.entry.compiler for view in views if view.entry.compiler})
+    unfixed = [view for view in views if not view.fixed]
+    first_met = _by_compiler(unfixed, lambda view: view.entry.seconds)
     found = []
     if report and first_met:
         found.append(_chart("findings", first_met, report.seconds, names))
-    if any(exhibit.entry.seconds is None for exhibit in unfixed):
-        found += _calendar(exhibits, names)
+    if any(view.entry.seconds is None for view in unfixed):
+        found += _calendar(views, names)
     if report and report.cases and points:
         found += _progress(report, names)
     return found

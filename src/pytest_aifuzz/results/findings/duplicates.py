@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core.finding import Finding, Signature, Stored
-from ...reporting.run import Run
+from ...reporting.run import RunState
 from ...triage.identity import Bug, same_bug
 from .file_names import INPUTS_FILE, ORIGINAL, program_files
 from .statuses import Statuses
@@ -59,7 +59,7 @@ def _covers(kept: Finding, other: Finding) -> bool:
     return bool(earlier and later and same_bug(earlier, later))
 
 
-def join_duplicates(run: Run, added: Stored) -> None:
+def join_duplicates(run: RunState, added: Stored) -> None:
     """List as one the added finding and others of the run that are the same bug, as `distinct` would.
 
     Workers can save one bug at the same time, and a later finding can need less than an earlier one. Only findings
@@ -79,7 +79,7 @@ def join_duplicates(run: Run, added: Stored) -> None:
         joined = {other.id: finding.id for other in others if _covers(finding, other)}
     for id in joined:
         del run.findings[id]
-    run.covered = {id: joined.get(wider_id, wider_id) for id, wider_id in run.covered.items()} | joined
+    run.duplicates = {id: joined.get(wider_id, wider_id) for id, wider_id in run.duplicates.items()} | joined
 
 
 def distinct(

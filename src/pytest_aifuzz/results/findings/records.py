@@ -12,16 +12,17 @@ from ...core.case import Case
 from ...core.finding import Finding, Stored
 from ...core.target import FuzzTarget
 from ...triage.investigation import Investigation
-from .. import known, shipped_bugs
+from .. import known
+from ..known import shipped_bugs
 from .contents import record
 from .file_names import ORIGINAL
-from .store import Store, load_case
+from .store import FindingStore, load_case
 
 
 class DirectoryRecords:
     """Implements `triage.records.Records` with a result directory and the known issues."""
 
-    def __init__(self, target: FuzzTarget, store: Store, issues: Sequence[known.Issue] = ()) -> None:
+    def __init__(self, target: FuzzTarget, store: FindingStore, issues: Sequence[known.Issue] = ()) -> None:
         self.has_issues = bool(issues)
         self._target = target
         self._store = store

@@ -16,7 +16,7 @@ from ...triage.identity import Bug, same_bug
 from .. import known
 
 
-class Status(NamedTuple):
+class FindingStatus(NamedTuple):
     """What decides how a finding is counted."""
 
     known: bool
@@ -39,11 +39,11 @@ class Statuses:
         }
         self._passed = {id for run in runs for id in run.fixed}
 
-    def of(self, finding: Finding) -> Status:
+    def of(self, finding: Finding) -> FindingStatus:
         entry = self._entries.get(finding.id)
         is_known = bool(entry and entry.known) or self.issue_for(finding) is not None
         regression = entry.regression if entry else finding.regression
-        return Status(is_known, regression, bool(finding.disputed), finding.id in self._passed)
+        return FindingStatus(is_known, regression, bool(finding.disputed), finding.id in self._passed)
 
     def issue_for(self, finding: Finding) -> known.Issue | None:
         """Return the known issue that names or covers a finding, if any does. None covers a regression."""

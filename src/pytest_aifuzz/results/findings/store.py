@@ -55,7 +55,7 @@ def load_case(stored: Stored, prefix: str = "") -> Case:
         raise UsageError(f"the finding {folder} is damaged: {error}") from error
 
 
-class Store:
+class FindingStore:
     """Adds and removes the findings of a result directory, and calls `changed` after each change."""
 
     def __init__(self, directory: Path, changed: Callable[[], None] = lambda: None) -> None:

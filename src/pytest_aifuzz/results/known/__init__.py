@@ -3,6 +3,6 @@
 from .file import append, read, text_of
 from .issue import Issue, check_versions
 from .packing import pack, unpack
-from .selection import Choice
+from .selection import IssueSelection
 
-__all__ = ["Choice", "Issue", "append", "check_versions", "pack", "read", "text_of", "unpack"]
+__all__ = ["Issue", "IssueSelection", "append", "check_versions", "pack", "read", "text_of", "unpack"]

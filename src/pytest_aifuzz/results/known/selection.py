@@ -12,7 +12,7 @@ from .file import read
 from .issue import Issue
 
 
-class Choice(NamedTuple):
+class IssueSelection(NamedTuple):
     """The files of known issues that apply to a run, and whether the published bugs count as known too."""
 
     #: The project's own.
@@ -22,7 +22,7 @@ class Choice(NamedTuple):
     published: bool
 
     @classmethod
-    def of(cls, words: Iterable[str], base: Path, root: Path) -> Choice:
+    def of(cls, words: Iterable[str], base: Path, root: Path) -> IssueSelection:
         """Parse the values of the option. Paths are relative to `base`, and without any, the file in `root` is meant."""
         words = list(words)
         paths = [word for word in words if word.strip().casefold() != PUBLISHED]

@@ -14,7 +14,7 @@ from ..findings import index
 from ..findings.duplicates import Distinct, distinct
 from ..findings.file_names import REPRODUCER_FILE, finding_files
 from ..findings.statuses import Statuses
-from ..findings.store import Store, load_case
+from ..findings.store import FindingStore, load_case
 
 
 def merge_findings(job: Merge, found: Sequence[Stored], statuses: Statuses) -> Distinct:
@@ -35,7 +35,7 @@ def merge_findings(job: Merge, found: Sequence[Stored], statuses: Statuses) -> D
     for stored in own:
         winner = result.aliases.get(stored.finding.id)
         if winner != stored.finding.id and winner in arrived:
-            Store(job.out.root).remove(stored)
+            FindingStore(job.out.root).remove(stored)
     return result
 
 
@@ -63,7 +63,7 @@ def _copy(job: Merge, stored: Stored, replacing: bool) -> Stored:
         if replacing:
             folder.rename(old)
         elif folder.exists():
-            Store(job.out.root).move_to_damaged(folder)
+            FindingStore(job.out.root).move_to_damaged(folder)
         draft.rename(folder)
     finally:
         for leftover in (draft, old):

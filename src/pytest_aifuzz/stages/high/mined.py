@@ -20,7 +20,7 @@ SCHEMA = 1
 _READER = VersionedReader(SCHEMA, max_bytes=256 * 2**20)
 
 
-class Label(msgspec.Struct, frozen=True, kw_only=True):
+class PatternFileLabel(msgspec.Struct, frozen=True, kw_only=True):
     """The first line of a file, which says where its patterns come from."""
 
     schema: int = SCHEMA
@@ -30,7 +30,7 @@ class Label(msgspec.Struct, frozen=True, kw_only=True):
     version: str
 
 
-class Mined(msgspec.Struct, frozen=True, omit_defaults=True):
+class PatternRecord(msgspec.Struct, frozen=True, omit_defaults=True):
     """One line of a file: a small program that gave some passes work."""
 
     #: The passes that it was found to trigger.
@@ -55,14 +55,14 @@ def path_for(directory: Path, format: str, source: Path | str) -> Path:
     return ResultDirectory(directory).mined_patterns / name
 
 
-def write(path: Path, label: Label, patterns: Iterable[Mined]) -> list[Mined]:
+def write(path: Path, label: PatternFileLabel, patterns: Iterable[PatternRecord]) -> list[PatternRecord]:
     """Write a file of patterns without repeats, and return those that are in it."""
     distinct = _distinct(patterns)
     write_atomically(path, msgspec.json.Encoder().encode_lines([label, *distinct]))
     return distinct
 
 
-def _distinct(patterns: Iterable[Mined]) -> list[Mined]:
+def _distinct(patterns: Iterable[PatternRecord]) -> list[PatternRecord]:
     return list({pattern.id: pattern for pattern in patterns}.values())
 
 
@@ -80,7 +80,7 @@ def _read_lines(path: Path) -> list[Line]:
     return lines
 
 
-def read_file(path: Path) -> list[Mined]:
+def read_file(path: Path) -> list[PatternRecord]:
     """Return the patterns in one file. What cannot be read is named in a warning, and left where it is."""
     try:
         lines = _read_lines(path)
@@ -91,13 +91,13 @@ def read_file(path: Path) -> list[Mined]:
     for line in lines[1:]:
         try:
             with reading():
-                patterns.append(msgspec.json.decode(line.text, type=Mined))
+                patterns.append(msgspec.json.decode(line.text, type=PatternRecord))
         except UnreadableFile as error:
             set_aside(f"line {line.number} of {path}", error)
     return patterns
 
 
-def read(directory: Path | None, format: str) -> list[Mined]:
+def read(directory: Path | None, format: str) -> list[PatternRecord]:
     """Return the patterns of one format in a result directory, without repeats."""
     if directory is None:
         return []
@@ -123,5 +123,5 @@ def merge(job: Merge) -> None:
                 job.added["mined pattern"] += len(new)
 
 
-def _read_label(path: Path) -> Label:
-    return _READER.decode_json(_read_lines(path)[0].text, Label)
+def _read_label(path: Path) -> PatternFileLabel:
+    return _READER.decode_json(_read_lines(path)[0].text, PatternFileLabel)

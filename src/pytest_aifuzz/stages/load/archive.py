@@ -23,7 +23,7 @@ _READER = VersionedReader(SCHEMA, MAX_FILE_BYTES)
 _INDEX = "index.json"
 
 
-class Label(msgspec.Struct, frozen=True, kw_only=True):
+class ArchiveLabel(msgspec.Struct, frozen=True, kw_only=True):
     """Says where the instances in an archive come from."""
 
     library: str
@@ -37,7 +37,7 @@ class Label(msgspec.Struct, frozen=True, kw_only=True):
     recorder: str = ""
 
 
-class Entry(msgspec.Struct, frozen=True):
+class OperatorSummary(msgspec.Struct, frozen=True):
     """How many instances one operator has in an archive, and their dtypes."""
 
     count: int
@@ -47,9 +47,9 @@ class Entry(msgspec.Struct, frozen=True):
 class _Index(Versioned):
     """The content of `index.json`."""
 
-    label: Label
+    label: ArchiveLabel
     #: Member i of the archive holds the i-th of these.
-    operators: dict[str, Entry]
+    operators: dict[str, OperatorSummary]
 
 
 class InstanceArchive:
@@ -88,7 +88,7 @@ class InstanceArchive:
             raise UnreadableFile(f"the instances of {op} cannot be read: {error}") from error
 
 
-def encode(label: Label, instances: Iterable[Instance]) -> bytes:
+def encode(label: ArchiveLabel, instances: Iterable[Instance]) -> bytes:
     """Return the bytes of an archive. Of instances with one id, the first is kept."""
     by_op: dict[str, dict[int, Instance]] = {}
     for instance in instances:
@@ -98,13 +98,15 @@ def encode(label: Label, instances: Iterable[Instance]) -> bytes:
     with zipfile.ZipFile(buffer, "w") as archive:
         for number, op in enumerate(sorted(by_op)):
             found = list(by_op[op].values())
-            operators[op] = Entry(len(found), tuple(sorted({dtype for i in found for dtype in i.dtypes})))
+            operators[op] = OperatorSummary(
+                len(found), tuple(sorted({dtype for i in found for dtype in i.dtypes}))
+            )
             archive.writestr(zipfile.ZipInfo(str(number)), zlib.compress(msgspec.msgpack.encode(found), 3))
         archive.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(_Index(SCHEMA, label, operators)))
     return buffer.getvalue()
 
 
-def write(path: Path, label: Label, instances: Iterable[Instance]) -> InstanceArchive:
+def write(path: Path, label: ArchiveLabel, instances: Iterable[Instance]) -> InstanceArchive:
     """Write an archive, and return it open."""
     data = encode(label, instances)
     write_atomically(path, data)

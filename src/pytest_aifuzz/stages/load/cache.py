@@ -17,7 +17,7 @@ from ...core.files import spool, write_atomically
 from ...core.files.cache import folder, making
 from ...core.files.versioned import UnreadableFile
 from . import archive
-from .archive import InstanceArchive, Label
+from .archive import ArchiveLabel, InstanceArchive
 from .instance import Instance
 from .recording import BUILT_IN
 
@@ -43,20 +43,20 @@ def version_of(library: str) -> str:
 def built_in(library: str) -> list[InstanceArchive]:
     """A source that cannot be recorded is named in a warning, and left out."""
     labels = (
-        Label(library=library, version=version_of(library), source=source, recorder=_recorder_hash())
+        ArchiveLabel(library=library, version=version_of(library), source=source, recorder=_recorder_hash())
         for source in BUILT_IN[library]
     )
     return [found for label in labels if (found := _cached(label))]
 
 
-def _read(path: Path, label: Label) -> InstanceArchive | None:
+def _read(path: Path, label: ArchiveLabel) -> InstanceArchive | None:
     with suppress(UnreadableFile):
         if (found := InstanceArchive.read(path)).label == label:
             return found
     return None
 
 
-def _cached(label: Label) -> InstanceArchive | None:
+def _cached(label: ArchiveLabel) -> InstanceArchive | None:
     path = folder() / f"{label.library}-{label.version}-{label.source}-{label.recorder}.zip"
     if found := _read(path, label):
         return found
@@ -72,7 +72,7 @@ def _cached(label: Label) -> InstanceArchive | None:
         return InstanceArchive(data)
 
 
-def _record(label: Label, again: bool) -> tuple[bytes, bool]:
+def _record(label: ArchiveLabel, again: bool) -> tuple[bytes, bool]:
     """In a process of its own: importing torch's tests changes torch for good."""
     name = f"{label.source} of {label.library} {label.version}"
     notices.say(f"recording the {name}, {'because the cache is damaged' if again else 'once'}")

@@ -32,7 +32,7 @@ def mined(library: str, directory: Path | None) -> list[InstanceArchive]:
     return archives
 
 
-class Corpus:
+class InstanceCorpus:
     """The instances in several archives, which are decoded one operator at a time."""
 
     def __init__(self, archives: Sequence[InstanceArchive]) -> None:
@@ -48,7 +48,7 @@ class Corpus:
             self.dtypes[op] = {dtype for summary in summaries for dtype in summary.dtypes}
 
     @classmethod
-    def load(cls, library: str, directory: Path | None) -> Corpus:
+    def load(cls, library: str, directory: Path | None) -> InstanceCorpus:
         """Return the instances that come with a library, and those that were mined into `directory`."""
         return cls([*cache.built_in(library), *mined(library, directory)])
 
@@ -63,8 +63,8 @@ class Corpus:
                 notices.warn(f"in the instances from {archive.label.source}, {error}")
         return list(found.values())
 
-    def tested_by(self, compiler: str) -> Corpus:
+    def tested_by(self, compiler: str) -> InstanceCorpus:
         """Return the part that comes from this compiler's own tests."""
         if not compiler:
-            return Corpus([])
-        return Corpus([archive for archive in self._archives if archive.label.compiler == compiler])
+            return InstanceCorpus([])
+        return InstanceCorpus([archive for archive in self._archives if archive.label.compiler == compiler])

@@ -15,7 +15,7 @@ from ...core.case import Case, Lineage, with_lineage
 from ...core.errors import HarnessError, UsageError
 from ...core.settings import Selection
 from .. import Cases, Covered, Generator
-from .corpus import Corpus
+from .corpus import InstanceCorpus
 from .instance import Instance
 from .order import Order
 from .variation import Context, Variations
@@ -32,7 +32,7 @@ Change = tuple[str, int]
 class _Pool:
     """The instances that a selection allows."""
 
-    def __init__(self, corpus: Corpus, variations: Variations, selection: Selection) -> None:
+    def __init__(self, corpus: InstanceCorpus, variations: Variations, selection: Selection) -> None:
         self.variations = variations
         self.vary = selection.vary
         self._corpus = corpus
@@ -120,8 +120,8 @@ class OperatorGenerator(Generator):
         self.examples = Generator.examples if library == "onnx" else 10
 
     @cached_property
-    def corpus(self) -> Corpus:
-        return Corpus.load(self._library, self._directory)
+    def corpus(self) -> InstanceCorpus:
+        return InstanceCorpus.load(self._library, self._directory)
 
     @property
     def ops(self) -> Collection[str]:

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from .. import Covered
-from .corpus import Corpus
+from .corpus import InstanceCorpus
 from .diversity import Diversity
 from .instance import Instance
 
@@ -27,7 +27,7 @@ class Order:
         counts: Mapping[str, int],
         instances: Callable[[str], Sequence[Instance]],
         seed: int,
-        tested: Corpus,
+        tested: InstanceCorpus,
         covered: Covered,
     ) -> None:
         """`tested` are the compiler's own tests, and `covered` what earlier runs have run."""

@@ -229,16 +229,16 @@ def test_a_folder_of_models_is_sliced_and_bad_ones_are_named(tmp_path, warnings,
 
 def test_a_mined_pattern_that_is_of_no_use_is_set_aside_and_kept(tmp_path, warnings):
     def record(name, text, opset=13):
-        return mined.Mined((name,), case_of(text, opset).program.SerializeToString(), f"{name}.onnx")
+        return mined.PatternRecord((name,), case_of(text, opset).program.SerializeToString(), f"{name}.onnx")
 
     records = [
         record("Old", "(float[2,3] x) => (float[3] y) {y = ReduceSum<axes = [0], keepdims = 0>(x)}", opset=7),
         record("Random", "(float[2] x) => (float[2] y) {y = RandomNormalLike(x)}"),
         record("Huge", "() => (float[99999,99999] y) <int64[2] s = {99999, 99999}> {y = ConstantOfShape(s)}"),
-        mined.Mined(("Damaged",), b"\xff\xff", "damaged.onnx"),
+        mined.PatternRecord(("Damaged",), b"\xff\xff", "damaged.onnx"),
     ]
     path = mined.path_for(tmp_path, "onnx", "models")
-    mined.write(path, mined.Label(format="onnx", source="models", version="1"), records)
+    mined.write(path, mined.PatternFileLabel(format="onnx", source="models", version="1"), records)
     cases = draws(30, directory=tmp_path, passes=["Old", "Random", "Huge", "Damaged"])
     assert {donor.id for case in cases for donor in aim_of(case).donors} == {records[0].id}
     assert sorted(re.search(r"from (\w+).onnx is set aside: \w", text)[1] for text in warnings) == [

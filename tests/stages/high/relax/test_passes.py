@@ -323,7 +323,7 @@ def test_mining_a_suite_and_fuzzing_with_it(project, command):
     assert programs["DeadCodeElimination"].foreign.entry == "entry"
     assert b'"test_passes.py"' in programs["DeadCodeElimination"].foreign.module, "with no folder"
 
-    damaged = mined.Mined(("DeadCodeElimination",), b'{"functions": {}}', "an old test")
+    damaged = mined.PatternRecord(("DeadCodeElimination",), b'{"functions": {}}', "an old test")
     stored = (
         b"\xef\xbb\xbf"
         + path.read_bytes().replace(b"\n", b"\r\n\r\n")

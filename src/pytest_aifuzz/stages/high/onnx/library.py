@@ -135,7 +135,7 @@ class Fixed(NamedTuple):
 class _Mined:
     """It is parsed and evaluated when it is first drawn."""
 
-    def __init__(self, record: mined.Mined) -> None:
+    def __init__(self, record: mined.PatternRecord) -> None:
         self._record = record
         self.targets = record.passes
 
@@ -172,7 +172,7 @@ class Library:
                 self._by_pass.setdefault(name, []).append(entry)
 
     @classmethod
-    def of(cls, records: Sequence[mined.Mined], custom: Sequence[Entry] = ()) -> Library:
+    def of(cls, records: Sequence[mined.PatternRecord], custom: Sequence[Entry] = ()) -> Library:
         found = [*(_Mined(record) for record in records if record.passes), *custom]
         return cls([_Shipped(pattern) for pattern in PATTERNS], found)
 

@@ -21,7 +21,7 @@ from .patterns import PATTERNS
 
 
 class MinedPattern:
-    def __init__(self, record: mined.Mined) -> None:
+    def __init__(self, record: mined.PatternRecord) -> None:
         self.near_miss = record.near_miss
         self._record = record
 

@@ -28,7 +28,7 @@ from .....programs.relax.passes import stepped
 from .....programs.relax.reader import read
 from .....programs.relax.retyping import checked_run, retyped
 from .....programs.tir.nodes import Kernel
-from ...mined import Mined
+from ...mined import PatternRecord
 from .pass_calls import PassCall
 
 #: In TVM's JSON, the folders of the file that a module was parsed from. They would name the user's machine.
@@ -204,7 +204,8 @@ def patterns(data: bytes) -> bytes:
                 if changed or program.foreign or (not record.changed and index == len(candidates) - 2):
                     kept.append((program, changed))
         found += [
-            Mined((record.name,), msgspec.json.encode(p), record.origin, near_miss=not hit) for p, hit in kept
+            PatternRecord((record.name,), msgspec.json.encode(p), record.origin, near_miss=not hit)
+            for p, hit in kept
         ]
     if not found:
         raise ValueError(problem)

@@ -45,7 +45,7 @@ def save(
 
     With `partial`, the patterns of those tests of the source that did not run are kept.
     """
-    patterns: list[mined.Mined] = []
+    patterns: list[mined.PatternRecord] = []
     lost: Counter[str] = Counter()
     with closing(tvm_process()) as tvm:
         distinct = {record.id: record for record in records}
@@ -54,13 +54,13 @@ def save(
                 notices.say(f"[{done}/{len(distinct)}] calls cut into patterns")
             try:
                 cut = tvm.call(f"{__package__}.cutting", "patterns", msgspec.msgpack.encode(record))
-                patterns += msgspec.msgpack.decode(cut, type=list[mined.Mined])
+                patterns += msgspec.msgpack.decode(cut, type=list[mined.PatternRecord])
             except HelperFailed as error:
                 lost[str(error)[:100]] += 1
     if not patterns:
         return []
     path = mined.path_for(directory, "relax", source)
-    label = mined.Label(format="relax", source=shown, version=metadata.version("apache-tvm"))
+    label = mined.PatternFileLabel(format="relax", source=shown, version=metadata.version("apache-tvm"))
     try:
         patterns = list({pattern.id: pattern for pattern in patterns}.values())
         ran = {pattern.origin for pattern in patterns}

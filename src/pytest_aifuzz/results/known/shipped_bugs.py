@@ -9,15 +9,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from ..core.errors import UsageError
-from ..core.installation.formats import require_format
-from . import known
-from .known import Issue
+from ...core.errors import UsageError
+from ...core.installation.formats import require_format
+from .file import read
+from .issue import Issue
+from .packing import unpack
+from .selection import IssueSelection
 
-FOLDER = Path(__file__).parents[1] / "bugs"
+FOLDER = Path(__file__).parents[2] / "bugs"
 
 
-class Bug(NamedTuple):
+class ShippedBug(NamedTuple):
     """One root cause. Its compiler and reason are its identity."""
 
     compiler: str
@@ -29,15 +31,15 @@ class Bug(NamedTuple):
 @cache
 def issues() -> tuple[Issue, ...]:
     """Return the entries of all the files that come with the package."""
-    return tuple(issue for path in sorted(FOLDER.glob("*.toml")) for issue in known.read(path))
+    return tuple(issue for path in sorted(FOLDER.glob("*.toml")) for issue in read(path))
 
 
-def bugs() -> list[Bug]:
+def bugs() -> list[ShippedBug]:
     """Return those entries, grouped by root cause."""
     forms: dict[tuple[str, str], list[Issue]] = {}
     for issue in issues():
         forms.setdefault((issue.compiler, issue.reason), []).append(issue)
-    return [Bug(compiler, reason, tuple(entries)) for (compiler, reason), entries in forms.items()]
+    return [ShippedBug(compiler, reason, tuple(entries)) for (compiler, reason), entries in forms.items()]
 
 
 def in_force(own: Sequence[Issue], offered: Sequence[Issue], opted_in: bool) -> list[Issue]:
@@ -60,7 +62,7 @@ def are_needed(own: Sequence[Issue], opted_in: bool) -> bool:
     return opted_in or any(issue.id and not issue.reproducer for issue in own)
 
 
-def chosen(choice: known.Choice) -> list[Issue]:
+def chosen(choice: IssueSelection) -> list[Issue]:
     """Return the known issues that apply to a run. Raises `UsageError`."""
     own = choice.own()
     return in_force(own, issues(), choice.published) if are_needed(own, choice.published) else own
@@ -76,7 +78,7 @@ def _without_foreign_program(issue: Issue) -> Issue:
     """Return the issue without its reproducer, if the format of that is not installed."""
     try:
         if issue.reproducer:
-            require_format(known.unpack(issue).finding.format)
+            require_format(unpack(issue).finding.format)
     except UsageError:
         return replace(issue, reproducer="")
     return issue

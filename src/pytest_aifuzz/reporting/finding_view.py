@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ..core.finding import Finding
 from ..core.format.diagram import Diagram
-from .report import Entry
+from .report import ReportedFinding
 from .summary import NOTHING_SO_FAR
 
 #: The most urgent first.
@@ -16,10 +16,10 @@ STATUSES = ("regression", "new", "flaky", "disputed", "known", "fixed")
 
 
 @dataclass
-class Exhibit:
+class FindingView:
     """One finding as a page or a summary shows it. `results.write_reports` fills in what has to be loaded."""
 
-    entry: Entry
+    entry: ReportedFinding
     fixed: bool = False
     #: None if only a report tells of it.
     finding: Finding | None = None
@@ -47,22 +47,21 @@ class Exhibit:
         return next((status for status, applies in applying.items() if applies), "new")
 
     @property
-    def open(self) -> bool:
-        """Whether it fails a run."""
+    def fails_the_run(self) -> bool:
         return self.status in ("regression", "new", "flaky")
 
 
-def by_urgency(exhibits: Iterable[Exhibit]) -> list[Exhibit]:
+def by_urgency(views: Iterable[FindingView]) -> list[FindingView]:
     """Sort findings by status, and within that the wrong results first."""
     return sorted(
-        exhibits,
+        views,
         key=lambda e: (STATUSES.index(e.status), e.entry.verdict != "mismatch", e.entry.title, e.entry.id),
     )
 
 
-def headline(exhibits: Iterable[Exhibit], complete: bool) -> str:
+def headline(views: Iterable[FindingView], complete: bool) -> str:
     """Return a few words such as "2 new, 1 known findings"."""
-    counts = Counter(exhibit.status for exhibit in exhibits)
+    counts = Counter(view.status for view in views)
     words = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
     if not words:
         return "no findings" if complete else NOTHING_SO_FAR
