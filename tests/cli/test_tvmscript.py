@@ -20,7 +20,7 @@ from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.oracles.compiler import Compiler
 from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.programs.tir import cases, interpreter, lanes, trees
-from pytest_aifuzz.programs.tir.memory import Undefined
+from pytest_aifuzz.programs.tir.memory import UndefinedBehaviour
 from pytest_aifuzz.programs.tir.program import from_text
 from pytest_aifuzz.programs.tvmscript.extents import at_several_sizes
 from pytest_aifuzz.stages.draw import Stream
@@ -395,5 +395,5 @@ def test_lanes_find_that_a_scan_must_run_in_order():
     ],
 )
 def test_lanes_find_what_has_no_meaning(loop, value, fault):
-    with pytest.raises(Undefined, match=fault):
+    with pytest.raises(UndefinedBehaviour, match=fault):
         cases.with_inputs(from_text(LARGE.format(loop=loop, value=value)), random.Random(0), "")

@@ -67,7 +67,9 @@ def test_each_oracle_has_a_script_that_passes_what_it_passes(remote):
 
 
 def test_a_wrong_answer_keeps_its_key_and_its_blame_in_another_interpreter(remote):
-    program = replace(definition(trivial()), verbatim=n.Script(text=LOST_EXTENT, unrunnable="it is a test"))
+    program = replace(
+        definition(trivial()), verbatim=n.RelaxScript(text=LOST_EXTENT, unrunnable="it is a test")
+    )
     case, failures = Case(program, {}, format="relax"), []
     for backend in (Tvm(), remote):
         with pytest.raises(Failed) as failed:

@@ -15,7 +15,7 @@ from pytest_aifuzz.core.format import load_format
 from pytest_aifuzz.core.messages import normalise
 from pytest_aifuzz.programs.tir import cases, steps
 from pytest_aifuzz.programs.tir import program as programs
-from pytest_aifuzz.programs.tir.memory import Undefined
+from pytest_aifuzz.programs.tir.memory import UndefinedBehaviour
 
 A = np.array([[1, 2, 3], [-4, -5, -7]], "int32")
 SCHEDULED = f"# target: c\n# step: sch.unroll(sch.get_loops('C')[1])\n# passes: ConvertSSA\n{SUM}"
@@ -60,7 +60,7 @@ def test_outdated_names_are_rewritten():
     ],
 )
 def test_a_program_without_one_meaning_is_no_case(old, new, fault):
-    with pytest.raises(Undefined, match=f"^{fault}"):
+    with pytest.raises(UndefinedBehaviour, match=f"^{fault}"):
         result(SUM.replace(old, new))
 
 

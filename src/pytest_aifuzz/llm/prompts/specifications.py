@@ -54,7 +54,7 @@ def operators_in(formula: str) -> set[str]:
     return called | {_SIGNS[type(node)] for node in nodes if type(node) in _SIGNS}
 
 
-def _results(call: calls.Call, extents: Mapping[int, int]) -> _Shapes | None:
+def _results(call: calls.DrawnCall, extents: Mapping[int, int]) -> _Shapes | None:
     """Their shapes, once some extents of the operands are replaced."""
     inputs = {
         name: np.zeros([extents.get(x, x) for x in tensor.shape], tensor.dtype)
@@ -65,7 +65,7 @@ def _results(call: calls.Call, extents: Mapping[int, int]) -> _Shapes | None:
     return None
 
 
-def _free_extents(call: calls.Call, shapes: _Shapes) -> list[int]:
+def _free_extents(call: calls.DrawnCall, shapes: _Shapes) -> list[int]:
     extents = dict.fromkeys(x for tensor in probes.operands(call).values() for x in tensor.shape if x > 1)
     return [
         extent

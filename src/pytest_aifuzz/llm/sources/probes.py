@@ -58,12 +58,12 @@ def _refusal(programs: list[bytes]) -> str:
     return errors[0]
 
 
-def operands(call: calls.Call) -> dict[str, Any]:
+def operands(call: calls.DrawnCall) -> dict[str, Any]:
     """Each is a `Tensor` of constant extents."""
     return call.program.functions["main"].parameters
 
 
-def operation(call: calls.Call) -> n.Op:
+def operation(call: calls.DrawnCall) -> n.Op:
     value = call.program.functions["main"].body.bindings[0].value
     assert isinstance(value, n.Op)
     return value
@@ -74,7 +74,7 @@ def encoded_call(tensors: dict[str, Any], op: n.Op) -> bytes:
     return msgspec.json.encode(n.Program(functions={"main": n.Function(tensors, body)}))
 
 
-def _variants(fact: Fact, drawn: Sequence[calls.Call], interface: Interface) -> Iterator[bytes]:
+def _variants(fact: Fact, drawn: Sequence[calls.DrawnCall], interface: Interface) -> Iterator[bytes]:
     """Valid calls that are changed to have the fact. They are many, since one may fail for another reason."""
     for call in drawn:
         tensors, op = operands(call), operation(call)

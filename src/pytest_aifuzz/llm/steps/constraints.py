@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...programs.relax.calls import Call
+from ...programs.relax.calls import DrawnCall
 from ...programs.relax.nodes import DTYPES
 from ...remote.helper import HelperProcess
 from ..dialogue import ANSWER, Dialogue, Question, decoded, encoded
@@ -50,7 +50,7 @@ class Constraints(msgspec.Struct, frozen=True):
     def allowed(self, kind: str) -> list[Fact]:
         return [each.fact for each in self.kept if each.holds and each.fact.kind == kind]
 
-    def permit(self, call: Call) -> bool:
+    def permit(self, call: DrawnCall) -> bool:
         """It has nothing that TVM was seen to refuse."""
         first = probes.operands(call)["A"]
         facts = {Fact("dtype", first.dtype), Fact("rank", str(first.ndim))}

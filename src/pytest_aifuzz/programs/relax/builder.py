@@ -18,7 +18,7 @@ from ..tir.nodes import Arith, Kernel, Scalar
 from ..tir.scalars import BINARY
 from ..tvmscript import without_stacks
 from . import nodes as n
-from .grafting import RecordedPattern, placeholder
+from .grafting import RecordedModule, placeholder
 
 #: Called with each binding and the type that TVM has inferred for it.
 Observer = Callable[[n.Binding, Any], None]
@@ -43,30 +43,30 @@ def _prim_func(kernel: Kernel) -> Any:
 
 
 def build(program: n.Program, observe: Observer | None = None) -> Any:
-    donor = RecordedPattern(program) if program.foreign else None
+    recorded = RecordedModule(program) if program.foreign else None
     blocks = relax.BlockBuilder()
     members = {name: blocks.add_func(_prim_func(kernel), name) for name, kernel in program.kernels.items()}
     # A function is declared before it is defined, so that it can call itself.
     for name, function in program.functions.items():
         if function.result and name != "main":
-            signature = _Function(blocks, members, None)
+            signature = _FunctionBuilder(blocks, members, None)
             types = [signature.type(type) for type in function.parameters.values()]
             variables = [relax.Var(key, type) for key, type in zip(function.parameters, types, strict=True)]
             declared = relax.Function.create_empty(variables, signature.type(function.result), function.pure)
             # The builder would take two declarations of one signature for one function.
             members[name] = blocks.add_func(declared.with_attr("declares", name), name)
     for name, function in program.functions.items():
-        given = donor.symbols if donor and name == "main" else {}
-        built = _Function(blocks, members, observe, given).function(function)
+        given = recorded.symbols if recorded and name == "main" else {}
+        built = _FunctionBuilder(blocks, members, observe, given).function(function)
         built = built.with_attr("global_symbol", name) if name == "main" else built
         if name in members:
             blocks.update_func(members[name], built)
         else:
             members[name] = blocks.add_func(built, name)
-    return donor.grafted(blocks.get()) if donor else blocks.get()
+    return recorded.grafted(blocks.get()) if recorded else blocks.get()
 
 
-class _Function:
+class _FunctionBuilder:
     """Builds one function of the module, with the local ones inside it."""
 
     def __init__(

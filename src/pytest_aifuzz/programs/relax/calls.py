@@ -15,7 +15,7 @@ _TRIES = 60
 _DTYPES = ("float32",) * 6 + ("int32", "int64", "bool")
 
 
-class Call(NamedTuple):
+class DrawnCall(NamedTuple):
     #: Its `main` takes the tensors A, B and so on, and returns the call.
     program: n.Program
     #: The call as `programs.tir.formulas` reads it.
@@ -23,7 +23,7 @@ class Call(NamedTuple):
     results: tuple[n.Tensor, ...]
 
 
-def draw(name: str, rng: random.Random) -> Call:
+def draw(name: str, rng: random.Random) -> DrawnCall:
     """Raises `Unevaluable` if the solvers give none whose operands are all tensors, shapes and numbers."""
     for _ in range(_TRIES if operators()[name].solvers else 0):
         shape = tuple(rng.choice((2, 3, 4, 4, 6, 8)) for _ in range(rng.choice((1, 2, 2, 3, 3, 4, 4, 5))))
@@ -43,7 +43,7 @@ def draw(name: str, rng: random.Random) -> Call:
                 *(f"{k}={v!r}" for k, v in solution._attributes.items()),
             ]
             program = n.Program(functions={"main": n.Function(parameters, n.Body((binding,), n.Var("y")))})
-            return Call(program, f"{name}({', '.join(texts)})", results)
+            return DrawnCall(program, f"{name}({', '.join(texts)})", results)
     raise Unevaluable(f"no call of {name} on static tensors was found")
 
 

@@ -29,7 +29,7 @@ def _is_one_dataflow_block(program: n.Program) -> bool:
 
 
 @dataclass(frozen=True)
-class Contract:
+class RelaxContract:
     promise: Promise = Promise.KEEPS_VALUES
     #: Passes that must have run before it, and that must follow it before a build.
     needs: tuple[str, ...] = ()
@@ -57,13 +57,13 @@ class Contract:
         return self.applies is _has_weights or self.promise is Promise.CRASH_ONLY
 
 
-def _all(names: str, terms: Contract) -> dict[str, Contract]:
+def _all(names: str, terms: RelaxContract) -> dict[str, RelaxContract]:
     return dict.fromkeys(names.split(), terms)
 
 
 _LEGAL = ("LegalizeOps", "AnnotateTIROpPattern")
-_BY_BLOCK = Contract(by_block=True)
-_CRASH = Contract(Promise.CRASH_ONLY)
+_BY_BLOCK = RelaxContract(by_block=True)
+_CRASH = RelaxContract(Promise.CRASH_ONLY)
 CONTRACTS = {
     **_all(
         "AdjustMatmulOrder CombineParallelMatmul ExpandMatmulOfSum RemoveRedundantReshape "
@@ -74,42 +74,42 @@ CONTRACTS = {
         "CanonicalizeBindings ConvertToDataflow DeadCodeElimination EliminateCommonSubexpr "
         "ExpandTupleArguments FoldConstant InlinePrivateFunctions LambdaLift Normalize "
         "RemoveUnusedOutputs RemoveUnusedParameters ToNonDataflow TopologicalSort",
-        Contract(),
+        RelaxContract(),
     ),
     **_all(
         "AttachGlobalSymbol CallTIRRewrite ComputePrimValue DispatchSampling DispatchSortScan "
         "KillAfterLastUse LowerAllocTensor LowerRuntimeBuiltin RemovePurityChecking "
         "RewriteDataflowReshape StaticPlanBlockMemory VMShapeLower",
-        Contract(in_builds=True, lowers=True),
+        RelaxContract(in_builds=True, lowers=True),
     ),
-    "LegalizeOps": Contract(by_block=True, lowers=True),
-    "AnnotateTIROpPattern": Contract(needs=_LEGAL[:1], lowers=True),
-    "FuseOps": Contract(Promise.NEEDS_FOLLOW_UP, _LEGAL, ("FuseTIR",), by_block=True, lowers=True),
-    "FuseTIR": Contract(needs=(*_LEGAL, "FuseOps"), lowers=True),
-    "FuseOpsByPattern": Contract(
+    "LegalizeOps": RelaxContract(by_block=True, lowers=True),
+    "AnnotateTIROpPattern": RelaxContract(needs=_LEGAL[:1], lowers=True),
+    "FuseOps": RelaxContract(Promise.NEEDS_FOLLOW_UP, _LEGAL, ("FuseTIR",), by_block=True, lowers=True),
+    "FuseTIR": RelaxContract(needs=(*_LEGAL, "FuseOps"), lowers=True),
+    "FuseOpsByPattern": RelaxContract(
         Promise.NEEDS_FOLLOW_UP,
         then=("InlinePrivateFunctions",),
         by_block=True,
         declines="A cyclic dependency",
     ),
-    "MergeCompositeFunctions": Contract(Promise.NEEDS_FOLLOW_UP, ("FuseOpsByPattern",), builds=False),
-    "FuseTransposeMatmul": Contract(by_block=True, lowers=True),
-    "DataflowUseInplaceCalls": Contract(by_block=True, lowers=True),
-    "AttachAttrLayoutFreeBuffers": Contract(needs=_LEGAL[:1], applies=_has_weights, lowers=True),
-    "ConvertLayout": Contract(by_block=True, declines="Only support|not supported|Unsupported"),
-    "DecomposeOpsForInference": Contract(applies=_batch_norms_are(training=False), by_block=True),
-    "DecomposeOpsForTraining": Contract(applies=_batch_norms_are(training=True), by_block=True),
-    "FoldBatchnormToConv2D": Contract(applies=_batch_norms_are(training=False), by_block=True),
+    "MergeCompositeFunctions": RelaxContract(Promise.NEEDS_FOLLOW_UP, ("FuseOpsByPattern",), builds=False),
+    "FuseTransposeMatmul": RelaxContract(by_block=True, lowers=True),
+    "DataflowUseInplaceCalls": RelaxContract(by_block=True, lowers=True),
+    "AttachAttrLayoutFreeBuffers": RelaxContract(needs=_LEGAL[:1], applies=_has_weights, lowers=True),
+    "ConvertLayout": RelaxContract(by_block=True, declines="Only support|not supported|Unsupported"),
+    "DecomposeOpsForInference": RelaxContract(applies=_batch_norms_are(training=False), by_block=True),
+    "DecomposeOpsForTraining": RelaxContract(applies=_batch_norms_are(training=True), by_block=True),
+    "FoldBatchnormToConv2D": RelaxContract(applies=_batch_norms_are(training=False), by_block=True),
     # Polynomials stand for exp, erf and tanh.
-    "FastMathTransform": Contract(Promise.APPROXIMATE, coarseness=2**6, by_block=True, lowers=True),
-    "ToMixedPrecision": Contract(Promise.APPROXIMATE, coarseness=HALF_PRECISION, by_block=True),
-    "BindParams": Contract(Promise.CHANGES_SIGNATURE),
-    "BindSymbolicVars": Contract(Promise.CHANGES_SIGNATURE),
-    "BundleModelParams": Contract(Promise.CHANGES_SIGNATURE, applies=_has_weights),
-    "LiftTransformParams": Contract(
+    "FastMathTransform": RelaxContract(Promise.APPROXIMATE, coarseness=2**6, by_block=True, lowers=True),
+    "ToMixedPrecision": RelaxContract(Promise.APPROXIMATE, coarseness=HALF_PRECISION, by_block=True),
+    "BindParams": RelaxContract(Promise.CHANGES_SIGNATURE),
+    "BindSymbolicVars": RelaxContract(Promise.CHANGES_SIGNATURE),
+    "BundleModelParams": RelaxContract(Promise.CHANGES_SIGNATURE, applies=_has_weights),
+    "LiftTransformParams": RelaxContract(
         Promise.CHANGES_SIGNATURE, applies=_has_weights, declines="should be the same"
     ),
-    "Gradient": Contract(
+    "Gradient": RelaxContract(
         Promise.CRASH_ONLY,
         applies=_is_one_dataflow_block,
         spliced=False,
@@ -128,8 +128,8 @@ FORBIDDEN = re.compile(r"MetaSchedule\w*|RunCodegen|AttachExternModules|SplitCal
 _EXTERNAL = re.compile(rb"call_(pure_)?extern|tvm_call_c?packed|call_llvm")
 
 
-def contract(name: str) -> Contract:
-    return CONTRACTS.get(name, Contract())
+def contract(name: str) -> RelaxContract:
+    return CONTRACTS.get(name, RelaxContract())
 
 
 def builds(name: str, arguments: Mapping[str, Any]) -> bool:
@@ -158,7 +158,7 @@ def describe(step: n.Step) -> str:
     return f"{step.name}({arguments})" if arguments else step.name
 
 
-def value_class(program: n.Program) -> str:
+def unsafe_request(program: n.Program) -> str:
     """Why running the program's passes could do more than rewrite it, or ""."""
     for step in program.steps:
         if not re.fullmatch(r"[A-Z]\w*", step.name, re.ASCII) or FORBIDDEN.fullmatch(step.name):

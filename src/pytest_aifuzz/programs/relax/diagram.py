@@ -17,7 +17,7 @@ def _type(type: n.Type | None) -> str:
     return printer.type_text(type) if type else ""
 
 
-class _Painter:
+class _DiagramBuilder:
     def __init__(self, label: Callable[[n.Binding], str]) -> None:
         self.drawn = Diagram()
         self._label = label
@@ -61,14 +61,14 @@ class _Painter:
 
 
 def diagram(program: n.Program, label: Callable[[n.Binding], str]) -> Diagram:
-    painter = _Painter(label)
-    drawn = painter.drawn
+    builder = _DiagramBuilder(label)
+    drawn = builder.drawn
     functions: dict[str, int] = {}
     for name, function in program.functions.items():
         if name != "main":
             functions[name] = drawn.add(
-                "inner", name, "function", painter.function(function, functions, name)
+                "inner", name, "function", builder.function(function, functions, name)
             )
-    drawn.add("output", "result", _type(program.main.result), painter.function(program.main, functions, ""))
+    drawn.add("output", "result", _type(program.main.result), builder.function(program.main, functions, ""))
     drawn.add_steps((step.name, "pass") for step in program.steps)
     return drawn

@@ -9,7 +9,7 @@ import tvm_ffi
 from tvm import relax
 
 from . import nodes as n
-from .reader import Reader
+from .reader import ModuleReader
 
 _PLACEHOLDER = "aifuzz.recorded"
 
@@ -25,7 +25,7 @@ def _is_placeholder(binding: Any) -> bool:
 
 def signature(function: Any) -> tuple[list[tuple[str, n.Type]], n.Type, dict[str, Any]]:
     """Its parameters, its result, and its symbolic variables by the names that those types use."""
-    reader = Reader({})
+    reader = ModuleReader({})
     parameters = [(reader.names.of(p), reader.type(p.ty)) for p in function.params]
     symbols = {
         reader.names.of(variable): variable for variable in relax.analysis.defined_symbolic_vars(function)
@@ -33,7 +33,7 @@ def signature(function: Any) -> tuple[list[tuple[str, n.Type]], n.Type, dict[str
     return parameters, reader.type(function.ret_ty), symbols
 
 
-class RecordedPattern:
+class RecordedModule:
     def __init__(self, program: n.Program) -> None:
         assert program.foreign
         self._part = program.foreign

@@ -15,11 +15,11 @@ from ..onnx.reference.kernels import is_half
 from ..onnx.reference.semantics import CASTS, EXACT
 from ..tir import interpreter as tir
 from ..tir import trees
-from ..tir.memory import Undefined
+from ..tir.memory import UndefinedBehaviour
 from ..tir.nodes import Arith, Kernel
 from ..tir.scalars import evaluate
 from . import nodes as n
-from .registry import Operator, operators
+from .registry import RelaxOperator, operators
 
 MAX_DEPTH = 50
 Scope = dict[str, Any]
@@ -106,7 +106,7 @@ class Interpreter:
                     raise
                 raise Unevaluable(f"the interpreter cannot follow the script: {error!r}") from error
 
-    def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
+    def apply(self, operator: RelaxOperator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         """Half precision is computed in float32 and rounded once."""
         if operator.like in EXACT or operator.like in CASTS or not any(map(is_half, flat(operands))):
             return call_reference(operator, operands, attributes)
@@ -206,7 +206,7 @@ class Interpreter:
             return tuple(results) if isinstance(call.result, n.TupleType) else results[0]
 
         result = self.apply(
-            Operator("call_tir", checked if self._program.verbatim else kernel, "Erf"), operands, {}
+            RelaxOperator("call_tir", checked if self._program.verbatim else kernel, "Erf"), operands, {}
         )
         arrays = [y.astype(dtype) for y, (_, dtype) in zip(flat([result]), shapes, strict=True)]
         return tuple(arrays) if isinstance(call.result, n.TupleType) else arrays[0]
@@ -228,7 +228,7 @@ def _checked_call(
             raise Trap(f"a kernel's parameter {buffer.name} does not fit its argument")
     try:
         written = tir.checked_run(kernel, {k: x for k, x in given.items() if k not in outputs}, sizes=sizes)
-    except Undefined as error:
+    except UndefinedBehaviour as error:
         raise Trap(f"in a kernel, {error}") from error
     if list(written) != outputs or not all(result.mask.all() for result in written.values()):
         raise Trap("a kernel leaves an output unwritten, or writes to an input")
@@ -249,7 +249,7 @@ def widened(operands: list[Any]) -> list[Any]:
     return list(each_array(operands, lambda x: x.astype(np.float32) if is_half(x) else x))
 
 
-def call_reference(operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
+def call_reference(operator: RelaxOperator, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
     try:
         result = operator.reference(*operands, **attributes)
     except (IndexError, ZeroDivisionError) as error:

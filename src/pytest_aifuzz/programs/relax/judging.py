@@ -30,7 +30,7 @@ from .interpreter import (
     widened,
 )
 from .nodes import Binding, Program, dims_of
-from .registry import Operator
+from .registry import RelaxOperator
 
 _DIVISIONS = ("Div", "Mod")
 
@@ -41,7 +41,7 @@ class _AsOnnx:
     opset = 21
     domain = ""
 
-    def __init__(self, operator: Operator, attributes: dict[str, Any]) -> None:
+    def __init__(self, operator: RelaxOperator, attributes: dict[str, Any]) -> None:
         self.op = operator.like
         self.attributes = {"fmod": 1}
         self._call = operator, attributes
@@ -64,7 +64,7 @@ def least_extent(binding: Binding, sizes: Mapping[str, Any]) -> int:
         return -1
 
 
-class _Watch(Interpreter):
+class _UndefinedDetector(Interpreter):
     reason = ""
 
     def bound(self, binding: Binding, value: Any, scope: Scope) -> None:
@@ -72,7 +72,7 @@ class _Watch(Interpreter):
         if min([least_extent(binding, scope), *computed]) < 0:
             raise Trap(f"{binding.name} has a negative extent")
 
-    def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
+    def apply(self, operator: RelaxOperator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         rules, arrays = cast(Kernel, _AsOnnx(operator, attributes)), flat(operands)
         arrays = arrays if operator.like in ("Identity", "Clip") or len(arrays) == len(operands) else []
         if operator.like in _DIVISIONS and (fatal := trap(rules, arrays)):
@@ -84,29 +84,29 @@ class _Watch(Interpreter):
 
 def undefined(program: Program, inputs: Mapping[str, Array]) -> Undefined:
     """An undefined value can steer a branch, so it makes every output undefined."""
-    watch = _Watch(program)
+    detector = _UndefinedDetector(program)
     try:
-        return Undefined(tuple(watch.reason for _ in watch.run(inputs)))
+        return Undefined(tuple(detector.reason for _ in detector.run(inputs)))
     except Trap as error:
         return Undefined((), str(error))
     except Fails:
-        return Undefined((), watch.reason)
+        return Undefined((), detector.reason)
 
 
 def defined_outputs(program: Program, inputs: Mapping[str, Array]) -> list[Array]:
     """Raises what the interpreter does, and `Trap` if they have no single right value."""
-    outputs = (watch := _Watch(program)).run(inputs)
-    if watch.reason:
-        raise Trap(watch.reason)
+    outputs = (detector := _UndefinedDetector(program)).run(inputs)
+    if detector.reason:
+        raise Trap(detector.reason)
     return outputs
 
 
-class _Noisy(Interpreter):
+class _NoisyInterpreter(Interpreter):
     def __init__(self, program: Program, noise: Noise) -> None:
         super().__init__(program)
         self._noise = noise
 
-    def apply(self, operator: Operator, operands: list[Any], attributes: dict[str, Any]) -> Any:
+    def apply(self, operator: RelaxOperator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         noise, op = self._noise, operator.like
         exact = super().apply(operator, operands, attributes)
         if op in CASTS:
@@ -135,6 +135,8 @@ def jittered(program: Program, inputs: Mapping[str, Array], amplitude: float) ->
     rng = np.random.default_rng(0)
     for run in itertools.count():
         try:
-            yield _Noisy(program, Noise(rng, run, NOISE * amplitude, single=False, keep_wide=0)).run(inputs)
+            yield _NoisyInterpreter(
+                program, Noise(rng, run, NOISE * amplitude, single=False, keep_wide=0)
+            ).run(inputs)
         except Unevaluable:
             yield []

@@ -19,11 +19,11 @@ DTYPES = ("float16", "float32", "float64", "int8", "int32", "int64", "uint8", "b
 Dim = Scalar
 
 
-class _Node(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+class _Tagged(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
     pass
 
 
-class Tensor(_Node, frozen=True):
+class Tensor(_Tagged, frozen=True):
     """The type of a tensor. An extent is an `int`, or an opaque value that stands for a symbolic one."""
 
     shape: tuple[Dim, ...]
@@ -49,7 +49,7 @@ class Tensor(_Node, frozen=True):
         return Tensor(self.shape, self.dtype, low, high)
 
 
-class Vague(_Node, frozen=True):
+class Vague(_Tagged, frozen=True):
     """A tensor or a shape of unknown extents. -1 and "" stand for an unknown rank and dtype."""
 
     kind: Literal["tensor", "shape", "any"]
@@ -57,75 +57,75 @@ class Vague(_Node, frozen=True):
     dtype: str = ""
 
 
-class ShapeType(_Node, frozen=True):
+class ShapeType(_Tagged, frozen=True):
     dims: tuple[Dim, ...]
 
 
-class PrimType(_Node, frozen=True):
+class PrimType(_Tagged, frozen=True):
     dtype: str
 
 
-class TupleType(_Node, frozen=True):
+class TupleType(_Tagged, frozen=True):
     fields: tuple[Type, ...]
 
 
 Type = Tensor | Vague | ShapeType | PrimType | TupleType
 
 
-class Var(_Node, frozen=True):
+class Var(_Tagged, frozen=True):
     name: str
 
 
-class Const(_Node, frozen=True):
+class Const(_Tagged, frozen=True):
     array: Packed
 
 
-class Shape(_Node, frozen=True):
+class Shape(_Tagged, frozen=True):
     """A shape as an operand."""
 
     dims: tuple[Dim, ...]
 
 
-class Prim(_Node, frozen=True):
+class Prim(_Tagged, frozen=True):
     value: Scalar
 
 
-class Tuple(_Node, frozen=True):
+class Tuple(_Tagged, frozen=True):
     fields: tuple[Expr, ...]
 
 
-class Item(_Node, frozen=True):
+class Item(_Tagged, frozen=True):
     of: Expr
     index: int
 
 
-class Op(_Node, frozen=True):
+class Op(_Tagged, frozen=True):
     #: Its name in `tvm.relax.op`, such as "nn.relu".
     name: str
     args: tuple[Expr, ...]
     attributes: dict[str, Any] = {}
 
 
-class Call(_Node, frozen=True):
+class Call(_Tagged, frozen=True):
     """Of a local function, or else of a function of the module."""
 
     callee: str
     args: tuple[Expr, ...]
 
 
-class CallTir(_Node, frozen=True):
+class CallTir(_Tagged, frozen=True):
     kernel: str
     args: tuple[Expr, ...]
     result: Type
 
 
-class Cast(_Node, frozen=True):
+class Cast(_Tagged, frozen=True):
     """`match_cast`, to the type of its binding."""
 
     value: Expr
 
 
-class Foreign(_Node, frozen=True):
+class Foreign(_Tagged, frozen=True):
     """The body of a function of a recorded module that has no form here. Passes can be run on it, and no more."""
 
     #: As `tvm.ir.save_json` wrote it.
@@ -156,13 +156,13 @@ class Body(msgspec.Struct, frozen=True):
     result: Expr
 
 
-class If(_Node, frozen=True):
+class If(_Tagged, frozen=True):
     condition: Expr
     then: Body
     otherwise: Body
 
 
-class Function(_Node, frozen=True):
+class Function(_Tagged, frozen=True):
     parameters: dict[str, Type]
     body: Body
     result: Type | None = None
@@ -188,7 +188,7 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
     arguments: dict[str, Any] = {}
 
 
-class Script(Verbatim, frozen=True, kw_only=True):
+class RelaxScript(Verbatim, frozen=True, kw_only=True):
     #: The least and the greatest size that `main` promises for a symbolic extent.
     bounds: dict[str, tuple[int, int]] = msgspec.field(default_factory=dict)
 
@@ -205,7 +205,7 @@ class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     #: The passes that TVM is asked to run on it, before any pipeline of its own.
     steps: tuple[Step, ...] = ()
     #: A user's own script, which TVM then gets in the place of the trees.
-    verbatim: Script | msgspec.UnsetType = msgspec.UNSET
+    verbatim: RelaxScript | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def main(self) -> Function:

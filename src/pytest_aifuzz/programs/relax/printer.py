@@ -52,7 +52,7 @@ def _constant(x: np.ndarray) -> str:
     return f'R.const({_values(x)}, "{x.dtype}")'
 
 
-class _Printer:
+class _ModulePrinter:
     def __init__(self, program: n.Program, standalone: bool) -> None:
         self._program = program
         self._standalone = standalone
@@ -139,7 +139,7 @@ def script(program: n.Program, standalone: bool = False) -> str:
 
     Each operator then has the type that is expected of it, which TVM's parser checks.
     """
-    printer = _Printer(program, standalone)
+    printer = _ModulePrinter(program, standalone)
     symbols = {name for kernel in program.kernels.values() for name in tir.symbols(kernel)}
     symbols |= {name for function in program.functions.values() for name in _in_signatures(function)}
     members = [

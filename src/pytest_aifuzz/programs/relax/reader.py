@@ -19,7 +19,7 @@ def read(module: Any, entry: str = "main") -> n.Program:
     public = [name for name, f in members.items() if kind(f) == "Function" and "global_symbol" in f.attrs]
     if kind(members.get(entry)) != "Function" and len(public) != 1:
         raise Unevaluable("the module has no Relax function named main, and not exactly one public one")
-    reader = Reader(members)
+    reader = ModuleReader(members)
     reader.member(entry if entry in members else public[0])
     return n.Program(functions=reader.functions, kernels=reader.kernels)
 
@@ -35,8 +35,8 @@ def _attribute(value: Any) -> Any:
     raise Unevaluable(f"the interpreter cannot read the attribute {value!r}")
 
 
-class Reader:
-    def __init__(self, members: dict[str, Any], kernels: type[tir.Reader] = tir.Reader) -> None:
+class ModuleReader:
+    def __init__(self, members: dict[str, Any], kernels: type[tir.KernelReader] = tir.KernelReader) -> None:
         #: Each comes after those that it calls.
         self.functions: dict[str, n.Function] = {}
         self.kernels: dict[str, Kernel] = {}

@@ -29,7 +29,7 @@ from .lifting import program_of
 Part = TypeVar("Part")
 
 
-class _Work:
+class _Draft:
     """A program under change, with the value of each variable."""
 
     def __init__(self, program: n.Program, values: dict[str, Any]) -> None:
@@ -64,23 +64,23 @@ def _recorded(case: Case) -> dict[str, Any]:
 
 
 def _reducer(
-    parts: Callable[[_Work], Sequence[Part]], simplify: Callable[[_Work, list[Part]], None]
+    parts: Callable[[_Draft], Sequence[Part]], simplify: Callable[[_Draft, list[Part]], None]
 ) -> Reducer:
     def offer(case: Case) -> Reduction:
         before, values = program_of(case), functools.cache(lambda: _recorded(case))
         inputs = dict(zip(before.main.parameters, case.inputs.values(), strict=True))
-        found = [] if before.is_opaque else parts(_Work(before, inputs))
+        found = [] if before.is_opaque else parts(_Draft(before, inputs))
 
         def build(kept: Collection[int]) -> Case | None:
             if before.is_opaque:
                 return case
             # Only the trees can be edited, so they take the place of a user's script.
-            work = _Work(replace(before, verbatim=msgspec.UNSET), dict(values()))
+            draft = _Draft(replace(before, verbatim=msgspec.UNSET), dict(values()))
             try:
                 if before.verbatim:
-                    storage.check(work.program)
-                simplify(work, [part for index, part in enumerate(found) if index not in kept])
-                program, inputs = closed(work.program, work.values)
+                    storage.check(draft.program)
+                simplify(draft, [part for index, part in enumerate(found) if index not in kept])
+                program, inputs = closed(draft.program, draft.values)
                 names = {*program.functions, *(binding.name for binding in program.bindings)}
                 if program.fault != before.fault or (program.misprint and program.misprint.name not in names):
                     return None
@@ -105,16 +105,16 @@ def _is_input(type: n.Type | None) -> bool:
     return isinstance(type, n.Tensor | n.ShapeType | n.PrimType)
 
 
-def _cut(work: _Work, names: list[str]) -> None:
+def _cut(draft: _Draft, names: list[str]) -> None:
     """A removed binding of `main` becomes a parameter, and what only it read becomes a result."""
-    main = work.program.main
+    main = draft.program.main
     gone = {b.name: b for b in main.body.bindings if b.name in names and _is_input(b.type)}
     kept = [binding for binding in main.body.bindings if binding.name not in gone]
     read = n.reads(n.Tuple(tuple(binding.value for binding in kept)))
     for name, binding in gone.items():
-        if name in read and binding.type and not work.program.foreign:
-            value = work.value(name, binding.type)
-            work.values[name] = np.array(value, np.int64) if isinstance(value, ShapeValue) else value
+        if name in read and binding.type and not draft.program.foreign:
+            value = draft.value(name, binding.type)
+            draft.values[name] = np.array(value, np.int64) if isinstance(value, ShapeValue) else value
     old = n.reads(main.body.result)
     ends = [b for b in kept if b.name in old or not (b.name in read or b.dead)]
     results = [
@@ -125,29 +125,29 @@ def _cut(work: _Work, names: list[str]) -> None:
     if not results:
         raise Unevaluable("nothing is left")
     parameters = main.parameters | {name: binding.type for name, binding in gone.items() if binding.type}
-    work.set_main(parameters=parameters, body=n.Body(tuple(kept), tuple_of(results)), result=None)
+    draft.set_main(parameters=parameters, body=n.Body(tuple(kept), tuple_of(results)), result=None)
 
 
-def _drop_results(work: _Work, indices: list[int]) -> None:
-    body = work.program.main.body
+def _drop_results(draft: _Draft, indices: list[int]) -> None:
+    body = draft.program.main.body
     results = [result for index, result in enumerate(results_of(body)) if index not in indices]
-    work.set_main(body=n.Body(body.bindings, tuple_of(results or results_of(body)[:1])), result=None)
+    draft.set_main(body=n.Body(body.bindings, tuple_of(results or results_of(body)[:1])), result=None)
 
 
-def _named(test: Callable[[n.Binding], object]) -> Callable[[_Work], list[str]]:
-    return lambda work: [
-        binding.name for binding in work.program.bindings if test(binding) and not binding.fault
+def _named(test: Callable[[n.Binding], object]) -> Callable[[_Draft], list[str]]:
+    return lambda draft: [
+        binding.name for binding in draft.program.bindings if test(binding) and not binding.fault
     ]
 
 
-def _each(change: Callable[[_Work, n.Binding], list[n.Binding]]) -> Callable[[_Work, list[str]], None]:
-    return lambda work, names: work.rewrite(
-        lambda binding: change(work, binding) if binding.name in names else [binding]
+def _each(change: Callable[[_Draft, n.Binding], list[n.Binding]]) -> Callable[[_Draft, list[str]], None]:
+    return lambda draft, names: draft.rewrite(
+        lambda binding: change(draft, binding) if binding.name in names else [binding]
     )
 
 
-def _branch(other: bool) -> Callable[[_Work, n.Binding], list[n.Binding]]:
-    def take(work: _Work, binding: n.Binding) -> list[n.Binding]:
+def _branch(other: bool) -> Callable[[_Draft, n.Binding], list[n.Binding]]:
+    def take(draft: _Draft, binding: n.Binding) -> list[n.Binding]:
         body = n.bodies(binding.value)[other]
         return [*body.bindings, replace(binding, value=body.result)]
 
@@ -167,10 +167,10 @@ def _substitute(value: Any, old: Any, new: Any) -> Any:
     return BINARY[parts[0]].function(*parts[1]) if constant else parts
 
 
-def _replace_all(work: _Work, old: Any, new: Any) -> None:
-    plain = [msgspec.to_builtins(x, builtin_types=[bytes]) for x in (work.program.functions, old, new)]
-    work.program = replace(
-        work.program, functions=msgspec.convert(_substitute(*plain), dict[str, n.Function])
+def _replace_all(draft: _Draft, old: Any, new: Any) -> None:
+    plain = [msgspec.to_builtins(x, builtin_types=[bytes]) for x in (draft.program.functions, old, new)]
+    draft.program = replace(
+        draft.program, functions=msgspec.convert(_substitute(*plain), dict[str, n.Function])
     )
 
 
@@ -178,13 +178,13 @@ def _callees(program: n.Program) -> dict[str, n.Function]:
     return program.functions | {b.name: b.value for b in program.bindings if isinstance(b.value, n.Function)}
 
 
-def _inline(work: _Work, binding: n.Binding) -> list[n.Binding]:
+def _inline(draft: _Draft, binding: n.Binding) -> list[n.Binding]:
     """Names differ throughout a program, so a function that is called once can simply move."""
     call = binding.value
     assert isinstance(call, n.Call)
-    function = _callees(work.program)[call.callee]
+    function = _callees(draft.program)[call.callee]
     calls = [
-        b for b in work.program.bindings if isinstance(b.value, n.Call) and b.value.callee == call.callee
+        b for b in draft.program.bindings if isinstance(b.value, n.Call) and b.value.callee == call.callee
     ]
     if len(calls) > 1:
         return [binding]
@@ -195,17 +195,17 @@ def _inline(work: _Work, binding: n.Binding) -> list[n.Binding]:
     return [*head, *function.body.bindings, replace(binding, value=function.body.result, dataflow=False)]
 
 
-def _idle_parameters(work: _Work) -> list[tuple[str, str]]:
+def _idle_parameters(draft: _Draft) -> list[tuple[str, str]]:
     return [
         (name, parameter)
-        for name, function in _callees(work.program).items()
+        for name, function in _callees(draft.program).items()
         for parameter in function.parameters
         if name != "main" and parameter not in n.reads(function)
     ]
 
 
-def _drop_parameters(work: _Work, idle: list[tuple[str, str]]) -> None:
-    before = _callees(work.program)
+def _drop_parameters(draft: _Draft, idle: list[tuple[str, str]]) -> None:
+    before = _callees(draft.program)
 
     def narrowed(name: str, function: n.Function) -> n.Function:
         return replace(
@@ -220,9 +220,9 @@ def _drop_parameters(work: _Work, idle: list[tuple[str, str]]) -> None:
         value = narrowed(binding.name, value) if isinstance(value, n.Function) else value
         return [binding if binding.fault else replace(binding, value=value)]
 
-    work.rewrite(change)
-    work.program = replace(
-        work.program, functions={k: narrowed(k, f) for k, f in work.program.functions.items()}
+    draft.rewrite(change)
+    draft.program = replace(
+        draft.program, functions={k: narrowed(k, f) for k, f in draft.program.functions.items()}
     )
 
 
@@ -234,9 +234,9 @@ def _types(program: n.Program) -> dict[str, n.Type | None]:
     return {name: type.like() if isinstance(type, n.Tensor) else type for name, type in found.items()}
 
 
-def _stand_in(work: _Work, name: str) -> n.Expr | None:
+def _stand_in(draft: _Draft, name: str) -> n.Expr | None:
     """What the binding only passes on, or else an operand of its own type."""
-    bindings, types = {b.name: b for b in work.program.bindings}, _types(work.program)
+    bindings, types = {b.name: b for b in draft.program.bindings}, _types(draft.program)
     if (binding := bindings.get(name)) is None or binding.fault:
         return None
     value = binding.value
@@ -257,49 +257,49 @@ def _stand_in(work: _Work, name: str) -> n.Expr | None:
     )
 
 
-def _bypass(work: _Work, names: list[str]) -> None:
+def _bypass(draft: _Draft, names: list[str]) -> None:
     for name in names:
-        if (stand_in := _stand_in(work, name)) is not None:
-            _replace_all(work, n.Var(name), stand_in)
+        if (stand_in := _stand_in(draft, name)) is not None:
+            _replace_all(draft, n.Var(name), stand_in)
 
 
-def _inner(work: _Work) -> list[str]:
-    outer = {binding.name for binding in work.program.main.body.bindings}
-    return _named(lambda b: b.name not in outer and isinstance(b.type, n.Tensor) and b.type.static)(work)
+def _inner(draft: _Draft) -> list[str]:
+    outer = {binding.name for binding in draft.program.main.body.bindings}
+    return _named(lambda b: b.name not in outer and isinstance(b.type, n.Tensor) and b.type.static)(draft)
 
 
-def _to_constants(work: _Work, names: list[str]) -> None:
-    for binding in work.program.bindings:
+def _to_constants(draft: _Draft, names: list[str]) -> None:
+    for binding in draft.program.bindings:
         if binding.name in names and binding.type:
-            _replace_all(work, n.Var(binding.name), n.Const(pack(work.value(binding.name, binding.type))))
+            _replace_all(draft, n.Var(binding.name), n.Const(pack(draft.value(binding.name, binding.type))))
 
 
-def _symbols(work: _Work) -> list[str]:
-    return [] if work.program.foreign else sorted(n.defined_by(work.program.main.parameters.values()))
+def _symbols(draft: _Draft) -> list[str]:
+    return [] if draft.program.foreign else sorted(n.defined_by(draft.program.main.parameters.values()))
 
 
-def _drop_steps(work: _Work, indices: list[int]) -> None:
-    steps = tuple(step for index, step in enumerate(work.program.steps) if index not in indices)
-    work.program = replace(work.program, steps=steps)
+def _drop_steps(draft: _Draft, indices: list[int]) -> None:
+    steps = tuple(step for index, step in enumerate(draft.program.steps) if index not in indices)
+    draft.program = replace(draft.program, steps=steps)
 
 
-def _fix_symbols(work: _Work, names: list[str]) -> None:
+def _fix_symbols(draft: _Draft, names: list[str]) -> None:
     for name in names:
-        _replace_all(work, name, int(evaluate(name, work.values)))
+        _replace_all(draft, name, int(evaluate(name, draft.values)))
 
 
 def _revaluer(digits: int) -> Reducer:
-    def parts(work: _Work) -> list[str]:
-        floats = [name for name in work.program.main.parameters if work.values[name].dtype.kind == "f"]
+    def parts(draft: _Draft) -> list[str]:
+        floats = [name for name in draft.program.main.parameters if draft.values[name].dtype.kind == "f"]
         return [
             name
             for name in floats
-            if (work.values[name] != work.values[name].astype(float).round(digits)).any()
+            if (draft.values[name] != draft.values[name].astype(float).round(digits)).any()
         ]
 
-    def rounded(work: _Work, names: list[str]) -> None:
-        work.values |= {
-            name: work.values[name].astype(float).round(digits).astype(work.values[name].dtype)
+    def rounded(draft: _Draft, names: list[str]) -> None:
+        draft.values |= {
+            name: draft.values[name].astype(float).round(digits).astype(draft.values[name].dtype)
             for name in names
         }
 
@@ -311,7 +311,7 @@ def _ifs(binding: n.Binding) -> bool:
 
 
 make_static = _reducer(_symbols, _fix_symbols)
-cut = _reducer(lambda work: [binding.name for binding in work.program.main.body.bindings], _cut)
+cut = _reducer(lambda draft: [binding.name for binding in draft.program.main.body.bindings], _cut)
 #: These bring inner bindings into `main`, and then remove them.
 UNNESTING = (
     _reducer(_named(_ifs), _each(_branch(other=False))),
@@ -320,23 +320,24 @@ UNNESTING = (
     cut,
 )
 STRUCTURAL = (
-    _reducer(lambda work: range(len(work.program.steps)), _drop_steps),
+    _reducer(lambda draft: range(len(draft.program.steps)), _drop_steps),
     _reducer(_named(lambda binding: binding.dead), _each(lambda _, binding: [replace(binding, dead=False)])),
     _reducer(
-        lambda work: range(count if (count := len(results_of(work.program.main.body))) > 1 else 0),
+        lambda draft: range(count if (count := len(results_of(draft.program.main.body))) > 1 else 0),
         _drop_results,
     ),
     cut,
     *UNNESTING[:-1],
     _reducer(
-        lambda work: [b.name for b in work.program.bindings if _stand_in(work, b.name) is not None], _bypass
+        lambda draft: [b.name for b in draft.program.bindings if _stand_in(draft, b.name) is not None],
+        _bypass,
     ),
     _reducer(_idle_parameters, _drop_parameters),
     _reducer(_inner, _to_constants),
     make_static,
     _reducer(
-        lambda work: [0] * any(b.dataflow for b in work.program.bindings),
-        lambda work, chosen: work.rewrite(
+        lambda draft: [0] * any(b.dataflow for b in draft.program.bindings),
+        lambda draft, chosen: draft.rewrite(
             lambda b: [replace(b, dataflow=b.dataflow and (not chosen or bool(b.fault)))]
         ),
     ),

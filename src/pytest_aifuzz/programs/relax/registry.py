@@ -39,7 +39,7 @@ _Solver = TypeVar("_Solver", bound=Solver)
 
 
 @dataclass
-class Operator:
+class RelaxOperator:
     name: str
     reference: Callable[..., Any]
     #: The ONNX operator whose rules for rounding and undefined behaviour it has.
@@ -48,7 +48,7 @@ class Operator:
     solvers: list[tuple[Solver, str]] = field(default_factory=list)
 
 
-_OPERATORS: dict[str, Operator] = {}
+_OPERATORS: dict[str, RelaxOperator] = {}
 
 
 @cache
@@ -56,13 +56,13 @@ def _load_built_in() -> None:
     import_module(".operators", __package__)
 
 
-def operators() -> dict[str, Operator]:
+def operators() -> dict[str, RelaxOperator]:
     _load_built_in()
     return _OPERATORS
 
 
 def define(name: str, reference: Callable[..., Any], like: str, *solvers: Solver) -> None:
-    _OPERATORS[name] = Operator(name, reference, like, [(each, "") for each in solvers])
+    _OPERATORS[name] = RelaxOperator(name, reference, like, [(each, "") for each in solvers])
 
 
 def solver(
@@ -92,7 +92,7 @@ def solver(
             raise UsageError(
                 f"the reference of {name} must be a function, and like= an ONNX operator such as 'Mul'"
             )
-        known[name] = Operator(name, reference, like, known[name].solvers if name in known else [])
+        known[name] = RelaxOperator(name, reference, like, known[name].solvers if name in known else [])
     elif name not in known:
         raise UsageError(f"the operator {name} has no reference yet; pass one as reference=")
 

@@ -28,7 +28,7 @@ class WrongType(Exception):
     pass
 
 
-class _Checking(Interpreter):
+class _TypeCheckingInterpreter(Interpreter):
     def bound(self, binding: n.Binding, value: Any, scope: Scope) -> None:
         try:
             match(binding.type, value, dict(scope))
@@ -41,7 +41,7 @@ class _Checking(Interpreter):
 
 def checked_run(program: n.Program, inputs: Mapping[str, Array]) -> list[Array]:
     """Raises `WrongType` if a value does not have the type of its binding."""
-    return _Checking(program).run(inputs)
+    return _TypeCheckingInterpreter(program).run(inputs)
 
 
 def _extent(sizes: Sequence[int], runs: Sequence[Scope], symbols: Sequence[str]) -> n.Dim:

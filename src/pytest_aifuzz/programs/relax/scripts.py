@@ -10,7 +10,7 @@ import tvm
 from msgspec.structs import asdict, replace
 
 from ...core.errors import InvalidProgram, Unevaluable
-from ..tir.meaning import Meaning
+from ..tir.meaning import MeaningReader
 from ..tvmscript import parsing
 from ..tvmscript.screen import screened
 from ..tvmscript.verbatim import Verbatim
@@ -18,14 +18,14 @@ from . import nodes as n
 from . import printer
 from .builder import build
 from .editing import with_flat_parameters
-from .reader import Reader
+from .reader import ModuleReader
 
 
 def program_of(verbatim: Verbatim, module: Any) -> n.Program:
     """If the trees cannot hold the module, they have just the signature of its `main`."""
     members = {str(name.name_hint): function for name, function in module.functions_items()}
-    script = n.Script(**asdict(verbatim), bounds=_bounds(members["main"]))
-    reader = Reader(members, Meaning)
+    script = n.RelaxScript(**asdict(verbatim), bounds=_bounds(members["main"]))
+    reader = ModuleReader(members, MeaningReader)
     try:
         reader.member("main")
         return with_flat_parameters(
@@ -33,7 +33,7 @@ def program_of(verbatim: Verbatim, module: Any) -> n.Program:
         )
     except Unevaluable as error:
         script = replace(script, unevaluable=str(error))
-    reader, parameters = Reader({}), {}
+    reader, parameters = ModuleReader({}), {}
     try:
         parameters = {reader.names.of(p): reader.type(p.ty) for p in members["main"].params}
     except Unevaluable as error:

@@ -130,7 +130,7 @@ def check(program: Program) -> None:
     ):
         if not _PLAIN.fullmatch(text.replace("|", "")):
             raise InvalidProgram(f"{text[:80]!r} is neither a name nor a plain value")
-    if problem := contracts.value_class(program):
+    if problem := contracts.unsafe_request(program):
         raise InvalidProgram(problem)
     if program.verbatim:
         if program.foreign or screened(program.verbatim.text, operators()) != program.verbatim.text:

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from ...core.errors import Unevaluable
-from .memory import Claims, Undefined
+from .memory import Claims, UndefinedBehaviour
 from .nodes import Arith, Scalar
 from .scalars import BINARY, BITWISE, COMPARISONS, FLOATS, FUNCTIONS, convert, limits
 
@@ -74,7 +74,7 @@ class Arithmetic:
 
         def checked() -> Any:
             if not low <= (value := code()) <= high:
-                raise Undefined(f"overflow: {value} is no finite {dtype}")
+                raise UndefinedBehaviour(f"overflow: {value} is no finite {dtype}")
             return value
 
         if not (self._noise and ulps and dtype in FLOATS):
@@ -139,7 +139,9 @@ class Arithmetic:
             cells = scope[name]
             place = cells.place(indices)
             if (value := cells.values[place]) is None:
-                raise Undefined(f"uninitialised: {name}{[i() for i in indices]} is read before it is written")
+                raise UndefinedBehaviour(
+                    f"uninitialised: {name}{[i() for i in indices]} is read before it is written"
+                )
             for claim in claims:
                 claim.touch(cells, place, False)
             return value
@@ -149,8 +151,8 @@ class Arithmetic:
 
 def _bits(name: str, values: list[int], dtype: str) -> int:
     if name.startswith("shift") and not 0 <= values[1] < math.log2(limits(dtype)[1]):
-        raise Undefined(f"overflow: a shift of {dtype} by {values[1]}")
+        raise UndefinedBehaviour(f"overflow: a shift of {dtype} by {values[1]}")
     if name == "shift_left" and values[0] < 0:
-        raise Undefined("overflow: a negative number is shifted left")
+        raise UndefinedBehaviour("overflow: a negative number is shifted left")
     result = int(BITWISE[name](*map(int, values)))
     return result & limits(dtype)[1] if name == "bitwise_not" and not limits(dtype)[0] else result

@@ -13,7 +13,7 @@ from ...core.errors import Unevaluable
 from ...remote.server import POISON
 from . import trees
 from .interpreter import checked_run
-from .memory import MAX_LANE_ELEMENTS, OutOfBounds, Undefined, Written
+from .memory import MAX_LANE_ELEMENTS, OutOfBounds, UndefinedBehaviour, Written
 from .nodes import Buffer, Kernel
 from .program import Program
 from .scalars import FLOATS, evaluate, limits
@@ -62,10 +62,10 @@ def case_of(program: Program, inputs: Mapping[str, Array], origin: str, thorough
     """Raises `Unevaluable` unless it writes all of its outputs, and they have one right value."""
     results = checked_run(program.kernel, inputs)
     if not results:
-        raise Undefined("uninitialised: it writes no parameter")
+        raise UndefinedBehaviour("uninitialised: it writes no parameter")
     for name, written in results.items():
         if not written.mask.all():
-            raise Undefined(f"uninitialised: some elements of the output {name} are never written")
+            raise UndefinedBehaviour(f"uninitialised: some elements of the output {name} are never written")
     case = Case(program, inputs, expected=_arrays(results), origin=origin, format="tir")
     if thorough:
         check_no_race(program.kernel, inputs, case.expected)
@@ -81,7 +81,7 @@ def with_inputs(
     for low, high in RANGES:
         try:
             return case_of(program, draw(trees.inputs(kernel), symbols, rng, low, high), origin, thorough)
-        except Undefined as error:
+        except UndefinedBehaviour as error:
             errors.append(error)
             if not (isinstance(error, OutOfBounds) or str(error).startswith("overflow")):
                 break
@@ -96,7 +96,7 @@ def jittered(kernel: Kernel, inputs: Mapping[str, Array], amplitude: float) -> I
     def run(backwards: bool) -> list[Array]:
         try:
             return _arrays(checked_run(kernel, inputs, backwards=backwards, noise=amplitude, rng=rng))
-        except Undefined:
+        except UndefinedBehaviour:
             return []
 
     while True:
@@ -106,9 +106,9 @@ def jittered(kernel: Kernel, inputs: Mapping[str, Array], amplitude: float) -> I
 
 
 def check_no_race(kernel: Kernel, inputs: Mapping[str, Array], expected: Sequence[Array]) -> None:
-    """Raise `Undefined` if the order of a block's instances matters, though its axes say that it does not."""
+    """Raise `UndefinedBehaviour` if the order of a block's instances matters, though its axes say that it does not."""
     if difference(kernel, expected, _arrays(checked_run(kernel, inputs, backwards=True))):
-        raise Undefined(
+        raise UndefinedBehaviour(
             "a race: the result depends on the order of axes that are declared spatial or reducing"
         )
 

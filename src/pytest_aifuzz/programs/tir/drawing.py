@@ -19,8 +19,8 @@ from ..tvmscript.verbatim import too_much_work
 from . import cases, trees
 from . import nodes as n
 from .interpreter import steps_of
-from .memory import Undefined
-from .program import Program, Script
+from .memory import UndefinedBehaviour
+from .program import Program, TirScript
 
 #: Generated programs have smaller buffers than this, and are not run just to see whether they can be.
 _ALWAYS_EVALUABLE = 4096
@@ -54,7 +54,7 @@ def bind(program: Program, inputs: Mapping[str, Array], origin: str) -> Case:
     try:
         if program.verbatim or max(map(math.prod, shapes.values()), default=0) > _ALWAYS_EVALUABLE:
             _ = case.expected
-    except Undefined:
+    except UndefinedBehaviour:
         pass
     except Unevaluable as error:
         if (
@@ -102,13 +102,13 @@ def draw(program: Program, origin: str, fixed: Mapping[str, int]) -> list[Drawn]
         return [Drawn(Case(_unrunnable(program, "it is for a GPU"), {}, origin=origin, format="tir"), {})]
     if heavy := too_much_work(program.text, steps_of(kernel.body, sizes)):
         return [Drawn(Case(_unrunnable(program, heavy), {}, origin=origin, format="tir"), sizes)]
-    if isinstance(errors[0], Undefined) or (script and script.unevaluable):
+    if isinstance(errors[0], UndefinedBehaviour) or (script and script.unevaluable):
         return [Drawn(undefined, sizes)]
     return draw(_unevaluable(program, str(errors[0])), origin, fixed)
 
 
-def _script(program: Program) -> Script:
-    return program.verbatim or Script(text=program.text, kernel=program.kernel)
+def _script(program: Program) -> TirScript:
+    return program.verbatim or TirScript(text=program.text, kernel=program.kernel)
 
 
 def _unevaluable(program: Program, reason: str) -> Program:
@@ -147,9 +147,9 @@ def _case(
 
 
 def _defined_case(program: Program, sizes: Sizes, origin: str) -> Case:
-    """With its expected outputs. Raises `Unevaluable`, and `Undefined` if no inputs give the kernel a meaning."""
+    """With its expected outputs. Raises `Unevaluable`, and `UndefinedBehaviour` if no inputs give the kernel a meaning."""
     kernel = program.kernel
-    with suppress(Undefined):
+    with suppress(UndefinedBehaviour):
         if trees.symbols_of(kernel, cases.draw(trees.inputs(kernel), sizes, random.Random(0), 0, 0)) == sizes:
             return cases.with_inputs(program, random.Random(0), origin, sizes)
     errors = []
@@ -158,7 +158,7 @@ def _defined_case(program: Program, sizes: Sizes, origin: str) -> Case:
             case = _case(program, _given(kernel), sizes, origin, low, high)
             _ = case.expected
             return case
-        except Undefined as error:
+        except UndefinedBehaviour as error:
             errors.append(error)
     raise errors[0]
 

@@ -155,7 +155,7 @@ class Tir(TvmFormat):
                 raise UsageError(f"it takes {[buffer.name for buffer in kernel.parameters]}, or other dtypes")
             if not _alike(after.expected, case.expected):
                 _must_be_right_before_the_pass(case)
-        except memory.Undefined as error:
+        except memory.UndefinedBehaviour as error:
             _must_be_right_before_the_pass(case)
             raise InvalidProgram(str(error)) from error
         except Unevaluable:
@@ -198,7 +198,7 @@ class Tir(TvmFormat):
         kernel = program_of(case).kernel
         try:
             cases.check_no_race(kernel, case.inputs, case.expected)
-        except memory.Undefined as error:
+        except memory.UndefinedBehaviour as error:
             return Undefined((str(error),) * len(trees.outputs(kernel)), str(error))
         return Undefined(("",) * len(case.expected))
 

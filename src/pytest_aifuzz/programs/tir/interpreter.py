@@ -14,7 +14,7 @@ from ...core.errors import Unevaluable
 from . import lanes, trees
 from . import nodes as n
 from .arithmetic import Arithmetic
-from .memory import Cells, Claims, Undefined, Written
+from .memory import Cells, Claims, UndefinedBehaviour, Written
 from .scalars import evaluate
 
 MAX_STEPS = 300_000
@@ -31,7 +31,7 @@ def run(kernel: n.Kernel, arrays: Sequence[Array]) -> None:
     Raises `IndexError` if the kernel leaves a buffer.
     """
     given = dict(zip((buffer.name for buffer in kernel.parameters), arrays, strict=True))
-    for name, cells in _Machine(kernel, strict=False).run(given).items():
+    for name, cells in _ScalarMachine(kernel, strict=False).run(given).items():
         given[name][...] = cells.result().values
 
 
@@ -44,7 +44,7 @@ def checked_run(
     noise: float = 0,
     rng: random.Random | None = None,
 ) -> dict[str, Written]:
-    """The parameters that it writes. Raises `Undefined` for bounds, initialisation, races and overflow.
+    """The parameters that it writes. Raises `UndefinedBehaviour` for bounds, initialisation, races and overflow.
 
     `sizes` has the symbolic extents that no input gives. With `backwards`, the blocks run in another order that
     their axes allow.
@@ -56,7 +56,7 @@ def checked_run(
     irregular = any(isinstance(statement, n.While | n.Jump) for statement in trees.walk(kernel.body))
     if not irregular and max(steps, sum(array.size for array in inputs.values()) // 10) >= _LARGE:
         return lanes.run(kernel, inputs, sizes, backwards, noise, rng)
-    machine = _Machine(kernel, True, backwards, noise, rng)
+    machine = _ScalarMachine(kernel, True, backwards, noise, rng)
     machine.scope |= sizes
     return {name: cells.result() for name, cells in machine.run(inputs).items()}
 
@@ -74,7 +74,7 @@ def steps_of(body: Sequence[n.Statement], sizes: Mapping[str, int]) -> int:
     return total
 
 
-class _Machine(Arithmetic):
+class _ScalarMachine(Arithmetic):
     def __init__(
         self,
         kernel: n.Kernel,
@@ -108,7 +108,7 @@ class _Machine(Arithmetic):
         except (ZeroDivisionError, OverflowError, ValueError) as error:
             if not self._strict:
                 raise
-            raise Undefined(f"overflow: {error}") from None
+            raise UndefinedBehaviour(f"overflow: {error}") from None
         return {buffer.name: scope[buffer.name] for buffer in trees.outputs(kernel)}
 
     def _spend(self, steps: int) -> None:
@@ -154,7 +154,7 @@ class _Machine(Arithmetic):
 
         def assume() -> None:
             if not condition():
-                raise Undefined("a false assumption")
+                raise UndefinedBehaviour("a false assumption")
 
         return assume
 
@@ -203,7 +203,7 @@ class _Machine(Arithmetic):
             for value in reversed(values) if reverse else values:
                 scope[loop.name] = claims.iteration = value
                 if (jump := body()) and concurrent:
-                    raise Undefined(f"a race: {jump} in the concurrent loop {loop.name}")
+                    raise UndefinedBehaviour(f"a race: {jump} in the concurrent loop {loop.name}")
                 if jump == "break":
                     break
             del self.claims[len(self.claims) - concurrent :]
@@ -240,7 +240,7 @@ class _Machine(Arithmetic):
                 scope[name] = now = value()
                 now -= start()
                 if strict and not 0 <= now < extent():
-                    raise Undefined(f"out of bounds: the axis {name} takes the value {scope[name]}")
+                    raise UndefinedBehaviour(f"out of bounds: the axis {name} takes the value {scope[name]}")
                 first = first and not (reduces and now)
             allocate()
             return (first and init()) or body()

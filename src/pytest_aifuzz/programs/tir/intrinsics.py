@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from . import nodes as n
 from . import trees
-from .printer import Printer, indented
+from .printer import KernelPrinter, indented
 
 _NAME = re.compile(r"'(\w+): (\w+=\d+(?:, \w+=\d+)*)'")
 
@@ -59,7 +59,7 @@ def _scripts(kernel: n.Kernel, block: n.Block, tile: Mapping[str, int]) -> tuple
     (store,) = trees.with_scalars(block.body, local)
     assert isinstance(store, n.Store)
     store = replace(store, indices=inside(store.indices))
-    known, printer = trees.buffers(kernel), Printer(kernel.index)
+    known, printer = trees.buffers(kernel), KernelPrinter(kernel.index)
     buffers = {
         buffer: replace(known[buffer], shape=tuple(tile.get(str(index), 1) for index in inside(indices)))
         for buffer, indices in _accesses(block)

@@ -12,7 +12,7 @@ import numpy as np
 from ...core.case import Array
 from ...core.errors import Unevaluable
 from .arithmetic import ROUNDING, function_ulps, spacing
-from .memory import OutOfBounds, Undefined, Written
+from .memory import OutOfBounds, UndefinedBehaviour, Written
 from .nodes import Arith, Scalar
 from .scalars import BINARY, BITWISE, COMPARISONS, FLOATS, FUNCTIONS, convert, limits
 
@@ -104,10 +104,10 @@ class LaneArithmetic:
     def __init__(self, index: str, noise: float, rng: random.Random | None) -> None:
         self.dtypes: dict[str, str] = {}
         self.claims: list[Any] = []
-        self.fault: Undefined | None = None
+        self.fault: UndefinedBehaviour | None = None
         self._index, self._noise, self._rng = index, noise, rng or random.Random(0)
 
-    def fail(self, fault: Undefined) -> None:
+    def fail(self, fault: UndefinedBehaviour) -> None:
         self.fault = self.fault or fault
 
     def value(self, scalar: Scalar, lanes: Lanes) -> Any:
@@ -142,7 +142,7 @@ class LaneArithmetic:
     def _checked(self, value: Any, dtype: str, ulps: float = 1) -> Any:
         low, high = limits(dtype)
         if not (low <= np.min(value).item() and np.max(value).item() <= high):
-            self.fail(Undefined(f"overflow: a value is no finite {dtype}"))
+            self.fail(UndefinedBehaviour(f"overflow: a value is no finite {dtype}"))
         if not (self._noise and ulps and dtype in FLOATS):
             return value
         unit, tiny = spacing(dtype)
@@ -180,7 +180,7 @@ class LaneArithmetic:
 
     def _binary(self, op: str, a: Any, b: Any, dtype: str) -> tuple[Any, str]:
         if op in ("/", "rem", "//", "%") and dtype not in FLOATS and not np.all(b):
-            self.fail(Undefined("overflow: a division by zero"))
+            self.fail(UndefinedBehaviour("overflow: a division by zero"))
             b = np.where(np.equal(b, 0), 1, b)[()]
         result = _ELEMENTWISE[op](a, b)
         if op in COMPARISONS or op in ("and", "or"):
@@ -197,9 +197,9 @@ class LaneArithmetic:
             if name.startswith("shift") and (
                 np.min(values[1]) < 0 or np.max(values[1]) >= math.log2(limits(dtype)[1])
             ):
-                self.fail(Undefined(f"overflow: a shift of {dtype} by too much"))
+                self.fail(UndefinedBehaviour(f"overflow: a shift of {dtype} by too much"))
             if name == "shift_left" and np.min(values[0]) < 0:
-                self.fail(Undefined("overflow: a negative number is shifted left"))
+                self.fail(UndefinedBehaviour("overflow: a negative number is shifted left"))
             if name == "shift_left":
                 self._checked(np.ldexp(np.asarray(values[0], float), values[1]), dtype)
             result = BITWISE[name](*values)
@@ -215,7 +215,9 @@ class LaneArithmetic:
         memory = lanes[load.text]
         places = self.places(memory, load.operands, lanes)
         if not np.all(memory.written[places]):
-            self.fail(Undefined(f"uninitialised: an element of {load.text} is read before it is written"))
+            self.fail(
+                UndefinedBehaviour(f"uninitialised: an element of {load.text} is read before it is written")
+            )
         for claims in self.claims:
             claims.touch(memory, places, lanes, False)
         return memory.values[places], memory.dtype

@@ -18,7 +18,7 @@ from ...core.errors import Unevaluable
 from . import nodes as n
 from . import trees
 from .lane_arithmetic import LaneArithmetic, Lanes, Memory
-from .memory import MAX_LANE_ELEMENTS, Undefined, Written
+from .memory import MAX_LANE_ELEMENTS, UndefinedBehaviour, Written
 
 MAX_STEPS = 40_000_000
 #: A statement takes about as long for one lane as for this many.
@@ -34,7 +34,7 @@ class _Dependent(Exception):
         self.loop, self.buffer = loop, buffer
 
 
-class _Claims:
+class _LaneClaims:
     """Which iteration of a loop has last written and read each element. Iterations have ever greater numbers."""
 
     def __init__(self, loop: n.Loop, shared: set[str], start: int) -> None:
@@ -77,13 +77,13 @@ def run(
     while True:
         try:
             with np.errstate(all="ignore"):
-                return _Machine(kernel, in_order, backwards, noise, rng).run(inputs, sizes)
+                return _LaneMachine(kernel, in_order, backwards, noise, rng).run(inputs, sizes)
         except _Dependent as found:
             if _is_concurrent(found.loop):
                 problem = (
                     f"a race: iterations of the loop {found.loop.name} share an element of {found.buffer}"
                 )
-                raise Undefined(problem) from None
+                raise UndefinedBehaviour(problem) from None
             in_order.add(id(found.loop))
         except KeyError as error:
             raise Unevaluable(f"{error.args[0]} has no value") from None
@@ -112,7 +112,7 @@ def _looks_ordered(loop: n.Loop) -> bool:
     return False
 
 
-class _Machine(LaneArithmetic):
+class _LaneMachine(LaneArithmetic):
     def __init__(
         self, kernel: n.Kernel, in_order: set[int], backwards: bool, noise: float, rng: random.Random | None
     ) -> None:
@@ -168,7 +168,7 @@ class _Machine(LaneArithmetic):
             self._body(s.otherwise, lanes.where(np.logical_not(condition)))
         elif isinstance(s, n.Assume):
             if not np.all(self.value(s.condition, lanes)):
-                self.fail(Undefined("a false assumption"))
+                self.fail(UndefinedBehaviour("a false assumption"))
         else:
             raise Unevaluable("the interpreter takes while, break and continue only in small kernels")
 
@@ -215,7 +215,7 @@ class _Machine(LaneArithmetic):
         if not in_order:
             if id(loop) not in self._shared:
                 self._shared[id(loop)] = _shared_buffers(loop)
-            self.claims.append(claims := _Claims(loop, self._shared[id(loop)], self._iterations))
+            self.claims.append(claims := _LaneClaims(loop, self._shared[id(loop)], self._iterations))
             self._iterations += 1
         for first in range(0, count, width)[:: -1 if loop.name in reverse else 1]:
             self._left -= _OVERHEAD
@@ -243,7 +243,7 @@ class _Machine(LaneArithmetic):
             self.dtypes.pop(axis.name, None)
             offset = value if axis.start == 0 else value - self.value(axis.start, lanes)
             if np.min(offset) < 0 or np.any(offset >= self.value(axis.extent, lanes)):
-                self.fail(Undefined(f"out of bounds: the axis {axis.name} leaves its range"))
+                self.fail(UndefinedBehaviour(f"out of bounds: the axis {axis.name} leaves its range"))
             first = first & (offset == 0) if axis.reduces else first
         self._body([*map(n.Allocate, block.buffers)], lanes)
         if only != _BODIES and block.init:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...core.errors import Unevaluable
 from . import nodes as n
-from .reader import Names, Reader, callee, is_always, kind
+from .reader import KernelReader, Names, callee, is_always, kind
 from .scalars import BITWISE, DTYPES, FLOATS, FUNCTIONS
 
 _Indices = tuple[n.Scalar, ...]
@@ -47,7 +47,7 @@ def _compact_strides(shape: _Indices) -> list[n.Scalar]:
     return [functools.reduce(_product, (1, *shape[axis + 1 :])) for axis in range(len(shape))]
 
 
-class Meaning(Reader):
+class MeaningReader(KernelReader):
     def __init__(self, names: Names, index: str = "int64") -> None:
         super().__init__(names, index)
         #: For each view, where its element at some indices really is.

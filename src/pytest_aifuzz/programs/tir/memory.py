@@ -15,11 +15,11 @@ from ...core.errors import Unevaluable
 MAX_ELEMENTS, MAX_LANE_ELEMENTS = 4_000_000, 2**24
 
 
-class Undefined(Unevaluable):
+class UndefinedBehaviour(Unevaluable):
     """The kernel does something that gives it no meaning. The text starts with the kind of fault."""
 
 
-class OutOfBounds(Undefined, IndexError):
+class OutOfBounds(UndefinedBehaviour, IndexError):
     pass
 
 
@@ -75,5 +75,7 @@ class Claims:
     def touch(self, cells: Cells, place: int, writes: bool) -> None:
         key, now = (cells, place), self.iteration
         if self._writers.get(key, now) != now or (writes and self._first_readers.get(key, now) != now):
-            raise Undefined(f"a race: iterations of the loop {self._loop} share an element of {cells.name}")
+            raise UndefinedBehaviour(
+                f"a race: iterations of the loop {self._loop} share an element of {cells.name}"
+            )
         (self._writers if writes else self._first_readers).setdefault(key, now)

@@ -58,7 +58,7 @@ def parse(
             raise refusal(other, "only the function may stand at the top level")
     if not (index or others or "int64" in text):
         index = "int32"
-    return _Parser(index or _index_of(functions[0], bool(others)), retyped, sizes).kernel(functions[0])
+    return _KernelParser(index or _index_of(functions[0], bool(others)), retyped, sizes).kernel(functions[0])
 
 
 def _is_text(node: ast.stmt) -> bool:
@@ -102,7 +102,7 @@ def _word(node: ast.expr | None, choices: Sequence[str], context: ast.AST) -> st
     return str(node.value)
 
 
-class _Parser(Terms):
+class _KernelParser(Terms):
     def __init__(self, index: str, retyped: Mapping[str, str], sizes: Mapping[str, int]) -> None:
         super().__init__(index, retyped)
         self._sizes = sizes

@@ -9,7 +9,7 @@ from . import nodes as n
 from . import scalars
 from .trees import nest, symbols
 
-__all__ = ["Printer", "indented", "lines", "script", "symbols"]
+__all__ = ["KernelPrinter", "indented", "lines", "script", "symbols"]
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:
@@ -18,7 +18,7 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
 
 def lines(name: str, kernel: n.Kernel) -> Iterator[str]:
     """As a member of a module. Each of its `symbols` must be declared above, as a `TypeVar`."""
-    printer = Printer(kernel.index)
+    printer = KernelPrinter(kernel.index)
     yield "@T.prim_func(private=True, s_tir=True)"
     yield f"def {name}({', '.join(map(printer.parameter, kernel.parameters))}):"
     yield from indented(printer.body(kernel.buffers, kernel.body))
@@ -26,7 +26,7 @@ def lines(name: str, kernel: n.Kernel) -> Iterator[str]:
 
 def script(kernel: n.Kernel, name: str = "main", private: bool = False) -> str:
     """As a function that every release of TVM from 0.25 on can parse."""
-    printer = Printer(kernel.index)
+    printer = KernelPrinter(kernel.index)
     matched = [b for b in kernel.parameters if not all(isinstance(extent, int) for extent in b.shape)]
     parameters = [
         f"{b.name}_handle: T.handle" if b in matched else printer.parameter(b) for b in kernel.parameters
@@ -41,7 +41,7 @@ def script(kernel: n.Kernel, name: str = "main", private: bool = False) -> str:
     return "\n".join([decorator, f"def {name}({', '.join(parameters)}):", *indented(body), ""])
 
 
-class Printer:
+class KernelPrinter:
     def __init__(self, index: str) -> None:
         self._typed = index == "int64"
 

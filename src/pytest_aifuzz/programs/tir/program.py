@@ -23,7 +23,7 @@ MAX_STEPS = 100
 _TIRX = re.compile(r"\bTx\.|T\.(device_entry|TileLayout|\w+_id\w*)\(")
 
 
-class Script(Verbatim, frozen=True, kw_only=True):
+class TirScript(Verbatim, frozen=True, kw_only=True):
     #: What it computes. If the interpreter cannot run it, this has only its parameters.
     kernel: Kernel
     #: The same module after a schedule that cannot be said in steps.
@@ -46,7 +46,7 @@ class Program(_Versioned, frozen=True, kw_only=True):
     config: Config = {}
     target: str = "llvm"
     #: A user's own script, which TVM then gets in the place of our print of `source`.
-    verbatim: Script | msgspec.UnsetType = msgspec.UNSET
+    verbatim: TirScript | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def kernel(self) -> Kernel:

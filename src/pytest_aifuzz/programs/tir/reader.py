@@ -43,7 +43,7 @@ def kind(node: Any) -> str:
     return type(node).__name__
 
 
-class Reader:
+class KernelReader:
     """Reads only what can be built again as it was, but for names and hints."""
 
     def __init__(self, names: Names, index: str = "int64") -> None:

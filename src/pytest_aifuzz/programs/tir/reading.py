@@ -20,7 +20,7 @@ from ..tvmscript.screen import screened
 from ..tvmscript.verbatim import IMPORT_HINT, with_main
 from . import printer
 from .parser import parse
-from .program import Program, Script, decode, with_directives
+from .program import Program, TirScript, decode, with_directives
 
 _MAX_FILE_BYTES = 2 * 2**20
 
@@ -70,11 +70,13 @@ def _parsed_by_tvm(text: str, ours: str, tvm: HelperProcess) -> Program:
         f"{__package__}.scripts", "parse", msgspec.json.encode(with_main(typed, "tir")), typed, ours
     )
     return (
-        Program(source=ours) if answer is None else of_script(msgspec.json.decode(answer, type=Script), ours)
+        Program(source=ours)
+        if answer is None
+        else of_script(msgspec.json.decode(answer, type=TirScript), ours)
     )
 
 
-def of_script(script: Script, source: str = "") -> Program:
+def of_script(script: TirScript, source: str = "") -> Program:
     return Program(source=source or printer.script(script.kernel), verbatim=script)
 
 

@@ -12,27 +12,29 @@ from ...core.errors import InvalidProgram, Unevaluable
 from ..tvmscript import parsing
 from ..tvmscript.verbatim import Verbatim
 from . import parser, printer
-from .meaning import Meaning, index_type
+from .meaning import MeaningReader, index_type
 from .nodes import Kernel
-from .program import Script
+from .program import TirScript
 from .reader import Names
 
 
-def script_of(verbatim: Verbatim, module: Any) -> Script:
+def script_of(verbatim: Verbatim, module: Any) -> TirScript:
     function = module["main"]
-    script = Script(**asdict(verbatim), kernel=Kernel((), ()))
+    script = TirScript(**asdict(verbatim), kernel=Kernel((), ()))
     index = index_type(function)
     try:
-        script = replace(script, kernel=Kernel(Meaning(Names(), index).parameters(function), (), (), index))
+        script = replace(
+            script, kernel=Kernel(MeaningReader(Names(), index).parameters(function), (), (), index)
+        )
     except Unevaluable as error:
         return replace(script, unrunnable=str(error))
     try:
-        return replace(script, kernel=Meaning(Names(), index).kernel(function))
+        return replace(script, kernel=MeaningReader(Names(), index).kernel(function))
     except Unevaluable as error:
         return replace(script, unevaluable=str(error))
 
 
-def portable(script: Script, module: Any) -> Script:
+def portable(script: TirScript, module: Any) -> TirScript:
     """With our own print as its text, which older releases parse too, if that is the very same module."""
     with suppress(InvalidProgram):
         if parsing.parses_as(text := printer.script(parser.parse(script.text)), module):
@@ -41,7 +43,7 @@ def portable(script: Script, module: Any) -> Script:
 
 
 def parse(verbatim: bytes, as_typed: str, our_print: str) -> bytes | None:
-    """The `Script`, or None if our print of it, which may be "", is the very same module."""
+    """The `TirScript`, or None if our print of it, which may be "", is the very same module."""
     given = msgspec.json.decode(verbatim, type=Verbatim)
     module = parsing.module(given.text, as_typed)
     if our_print and parsing.parses_as(our_print, module):

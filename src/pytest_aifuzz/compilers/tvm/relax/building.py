@@ -49,7 +49,7 @@ class _Loaded(NamedTuple):
     device: Any
 
 
-class Builder:
+class BuildRunner:
     """Builds and runs programs. It keeps the latest build, so that more inputs cost none."""
 
     def __init__(self) -> None:
@@ -94,7 +94,7 @@ def _build(case: Case, pipeline: Pipeline, target: Any, trace: RunContext) -> _L
 
 
 def write_build(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
-    """Write what `Builder.run` does with the variable `module`."""
+    """Write what `BuildRunner.run` does with the variable `module`."""
     options, program = pipeline.options, definition(case)
     settings = {"named": options["passes"], "fuse": options["fuse"]}
     if pipeline.disabled:

@@ -15,13 +15,13 @@ from ....oracles.compiler import Compiler
 from ....oracles.differential import DifferentialCheck
 from ....programs.relax.nodes import Program
 from .oracles import oracle_of
-from .oracles.builds import Build
-from .oracles.normalize import Normalize
+from .oracles.builds import BuildOracle
+from .oracles.normalize import NormalizeOracle
 from .oracles.oracle import Oracle
-from .oracles.parser import Parser
-from .oracles.rejection import Rejection
-from .oracles.round_trip import RoundTrip
-from .oracles.types import Types
+from .oracles.parser import ParserOracle
+from .oracles.rejection import RejectionOracle
+from .oracles.round_trip import RoundTripOracle
+from .oracles.types import TypesOracle
 
 
 @cache
@@ -54,37 +54,39 @@ def _check(case: Case, compiler: Compiler | None, *oracles: type[Oracle], needs:
 
 def check_types(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that TVM accepts a well-typed program, and infers the expected type for every binding."""
-    _check(case, compiler, Types, needs="a well-typed Relax program")
+    _check(case, compiler, TypesOracle, needs="a well-typed Relax program")
 
 
 def check_rejected(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that TVM rejects an ill-typed program with a diagnostic."""
-    _check(case, compiler, Rejection, needs='a program of the policy "ill-typed"')
+    _check(case, compiler, RejectionOracle, needs='a program of the policy "ill-typed"')
 
 
 def check_round_trip(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that printing the program and parsing the text gives the same program."""
-    _check(case, compiler, RoundTrip, needs="a well-typed Relax program")
+    _check(case, compiler, RoundTripOracle, needs="a well-typed Relax program")
 
 
 def check_normalize(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that TVM brings a nested form of the program into normal form, and keeps its meaning."""
-    _check(case, compiler, Normalize, needs="a well-typed Relax program")
+    _check(case, compiler, NormalizeOracle, needs="a well-typed Relax program")
 
 
 def check_execution(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that the compiled program gives the interpreter's results, or fails cleanly where it must."""
-    _check(case, compiler, Build, needs="a well-typed Relax program")
+    _check(case, compiler, BuildOracle, needs="a well-typed Relax program")
 
 
 def check_operator(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that one operator has the expected type and results, and that bad operands get a diagnostic."""
-    _check(case, compiler, Types, Rejection, Build, needs='a program of the policy "operator"')
+    _check(
+        case, compiler, TypesOracle, RejectionOracle, BuildOracle, needs='a program of the policy "operator"'
+    )
 
 
 def check_parser(case: Case, compiler: Compiler | None = None) -> None:
     """Assert that the parser answers a faulty script with a diagnostic, unless the fault is harmless."""
-    _check(case, compiler, Parser, needs='a program of the policy "misprinted"')
+    _check(case, compiler, ParserOracle, needs='a program of the policy "misprinted"')
 
 
 def interpret(module: object, inputs: dict[str, Array]) -> list[Array]:

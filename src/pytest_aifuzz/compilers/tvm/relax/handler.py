@@ -25,21 +25,21 @@ from ..handler import PRELIMINARY
 from ..messages import NOT_LOWERED, SCRIPT_FAULTS, WRONG_ANNOTATION
 from ..script_writer import ScriptWriter
 from ..tvmscript import TvmScriptHandler
-from .building import Builder
+from .building import BuildRunner
 from .oracles import ORACLES, oracle_of
-from .oracles.builds import Build, Bytecode
-from .oracles.oracle import Oracle, ProgramKind, Request, Task
+from .oracles.builds import BuildOracle, BytecodeOracle
+from .oracles.oracle import CheckRequest, CheckTask, Oracle, ProgramKind
 
 
 class RelaxHandler(TvmScriptHandler):
     """Gives a program one pipeline for each oracle that applies to it."""
 
     @cached_property
-    def _builder(self) -> Builder:
-        return Builder()
+    def _builder(self) -> BuildRunner:
+        return BuildRunner()
 
     def pipelines(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
-        request = Request(definition(case), self.backend.target, self.backend.relax_passes, run_options)
+        request = CheckRequest(definition(case), self.backend.target, self.backend.relax_passes, run_options)
         oracles = [oracle for oracle in ORACLES if oracle.applies_to(request)]
         if request.kind is ProgramKind.SCRIPT:
             if is_for_a_gpu(request.program.verbatim.text) and request.target == "llvm":
@@ -52,7 +52,7 @@ class RelaxHandler(TvmScriptHandler):
         return [_pipeline(oracle, request) for oracle in oracles]
 
     def plainest(self, case: Case) -> Pipeline:
-        return Bytecode().plain_pipeline(self.backend.target)
+        return BytecodeOracle().plain_pipeline(self.backend.target)
 
     def variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
         program = definition(case)
@@ -68,7 +68,7 @@ class RelaxHandler(TvmScriptHandler):
 
     def _run_here(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         with trace.active(), without_stacks(), _explaining_errors(case, pipeline, trace):
-            return oracle_of(pipeline).check(Task(case, pipeline, trace, self._builder))
+            return oracle_of(pipeline).check(CheckTask(case, pipeline, trace, self._builder))
 
     def _write(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
         oracle_of(pipeline).write(script, case, pipeline)
@@ -87,10 +87,10 @@ class RelaxHandler(TvmScriptHandler):
             raise
 
 
-def _pipeline(oracle: Oracle, request: Request) -> Pipeline:
+def _pipeline(oracle: Oracle, request: CheckRequest) -> Pipeline:
     """Return the oracle's pipeline. If TVM declines every build of a script, no other check makes a pass of it."""
     pipeline = oracle.pipeline(request)
-    if request.kind is ProgramKind.SCRIPT and not isinstance(oracle, Build):
+    if request.kind is ProgramKind.SCRIPT and not isinstance(oracle, BuildOracle):
         return replace(pipeline, options=pipeline.options | {PRELIMINARY: True})
     return pipeline
 

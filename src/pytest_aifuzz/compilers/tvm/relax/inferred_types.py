@@ -8,7 +8,7 @@ from ....core.case import Case, definition
 from ....programs.relax import nodes as n
 from ....programs.relax.format import label
 from ....programs.relax.printer import type_text
-from ....programs.relax.reader import Reader
+from ....programs.relax.reader import ModuleReader
 from ....programs.tir.nodes import variables
 from ....programs.tir.scalars import evaluate
 from ....programs.tvmscript.answers import WrongAnswer
@@ -50,7 +50,7 @@ def must_infer(program: n.Program) -> Any:
     def compare(binding: n.Binding, type: Any) -> None:
         if not binding.type:
             return
-        inferred = Reader({}).type(type)
+        inferred = ModuleReader({}).type(type)
         if not agrees(binding.type, inferred):
             types = f"expected {type_text(binding.type)}, got {type_text(inferred)}"
             raise WrongAnswer(f"wrong type of {label(binding)}\n{binding.name}: {types}")

@@ -54,7 +54,7 @@ def _fault(case: Case, module: Any) -> StepFault | None:
         return None
     try:
         outputs = cases.outputs(lifted(module).kernel, case.inputs)
-    except memory.Undefined as error:
+    except memory.UndefinedBehaviour as error:
         return StepFault(_CHANGED, str(error), certain=False)
     except Unevaluable:
         return None

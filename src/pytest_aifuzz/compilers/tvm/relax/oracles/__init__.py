@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 from .....core.pipeline import Pipeline
-from .builds import Bytecode, Compiled, Fusing, NamedPasses
-from .normalize import Normalize
+from .builds import BytecodeOracle, CompiledOracle, FusingOracle, NamedPassesOracle
+from .normalize import NormalizeOracle
 from .oracle import Oracle
-from .parser import Parser
-from .passes import Passes
-from .rejection import Rejection
-from .round_trip import RoundTrip
-from .types import Types
+from .parser import ParserOracle
+from .passes import PassesOracle
+from .rejection import RejectionOracle
+from .round_trip import RoundTripOracle
+from .types import TypesOracle
 
 #: In the order in which they are tried.
 ORACLES: tuple[Oracle, ...] = (
-    Parser(),
-    Types(),
-    RoundTrip(),
-    Normalize(),
-    Rejection(),
-    Passes(),
-    Bytecode(),
-    Compiled(),
-    Fusing(),
-    NamedPasses(),
+    ParserOracle(),
+    TypesOracle(),
+    RoundTripOracle(),
+    NormalizeOracle(),
+    RejectionOracle(),
+    PassesOracle(),
+    BytecodeOracle(),
+    CompiledOracle(),
+    FusingOracle(),
+    NamedPassesOracle(),
 )
 _BY_NAME = {oracle.name: oracle for oracle in ORACLES}
 

@@ -13,7 +13,7 @@ from .....programs.relax.nodes import Program
 from ...script_writer import ScriptWriter
 from .. import stepping
 from ..building import build_options, optional_passes, write_build
-from .oracle import EXPORT, Oracle, ProgramKind, Request, Task
+from .oracle import EXPORT, CheckRequest, CheckTask, Oracle, ProgramKind
 
 #: While fuzzing, one in this many programs whose passes the interpreter could judge is built too.
 _BUILT_AFTER_PASSES = 5
@@ -21,18 +21,18 @@ _BUILT_AFTER_PASSES = 5
 _SHARES = 3
 
 
-class Build(Oracle):
+class BuildOracle(Oracle):
     """The built program must give the interpreter's results, or fail cleanly where its own checks say so."""
 
     compiles = True
     #: Which share of the programs it gets while fuzzing.
     share: ClassVar[int]
 
-    def options(self, request: Request) -> dict[str, Any]:
+    def options(self, request: CheckRequest) -> dict[str, Any]:
         """Return the options in which it differs from the least optimising build."""
         return {}
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         if request.kind is ProgramKind.FOR_PASSES:
             plan = request.plan
             wanted = plan.can_be_built and (plan.lowers or request.is_sampled(_BUILT_AFTER_PASSES))
@@ -40,7 +40,7 @@ class Build(Oracle):
             wanted = request.kind in (ProgramKind.WELL_TYPED, ProgramKind.SCRIPT)
         return wanted and request.is_sampled(_SHARES, self.share)
 
-    def pipeline(self, request: Request) -> Pipeline:
+    def pipeline(self, request: CheckRequest) -> Pipeline:
         pipeline = Pipeline(self.name, build_options(request.target) | self.options(request), export=EXPORT)
         if request.kind is ProgramKind.SCRIPT:
             return replace(pipeline, runs=not request.program.verbatim.unrunnable)
@@ -55,7 +55,7 @@ class Build(Oracle):
     def passes(self, pipeline: Pipeline) -> list[str]:
         return optional_passes(pipeline)
 
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         return task.builder.run(task.case, task.pipeline, task.trace)
 
     def write(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
@@ -63,7 +63,7 @@ class Build(Oracle):
         write_build(script, case, pipeline)
 
 
-class Bytecode(Build):
+class BytecodeOracle(BuildOracle):
     """Builds with the default pipeline, for the virtual machine to interpret."""
 
     name = "bytecode"
@@ -74,37 +74,37 @@ class Bytecode(Build):
         return Pipeline(self.name, build_options(target), export=EXPORT)
 
 
-class Compiled(Build):
+class CompiledOracle(BuildOracle):
     """Builds with the default pipeline, and compiles the virtual machine's own code too."""
 
     name = "compiled"
     share = 1
 
-    def options(self, request: Request) -> dict[str, Any]:
+    def options(self, request: CheckRequest) -> dict[str, Any]:
         return {"mode": "compiled"}
 
 
-class Fusing(Build):
+class FusingOracle(BuildOracle):
     """Builds with the target's pipeline, which folds constants and fuses operators."""
 
     name = "fusing"
     share = 2
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         return not request.named_passes and super().applies_to(request)
 
-    def options(self, request: Request) -> dict[str, Any]:
+    def options(self, request: CheckRequest) -> dict[str, Any]:
         return {"fuse": True}
 
 
-class NamedPasses(Build):
-    """Runs the passes that the user has named before the default pipeline. It takes the place of `Fusing`."""
+class NamedPassesOracle(BuildOracle):
+    """Runs the passes that the user has named before the default pipeline. It takes the place of `FusingOracle`."""
 
     name = "named"
-    share = Fusing.share
+    share = FusingOracle.share
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         return bool(request.named_passes) and super().applies_to(request)
 
-    def options(self, request: Request) -> dict[str, Any]:
+    def options(self, request: CheckRequest) -> dict[str, Any]:
         return {"passes": list(request.named_passes)}

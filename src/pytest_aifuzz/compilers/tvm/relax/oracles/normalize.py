@@ -15,24 +15,24 @@ from ...script_writer import ScriptWriter
 from ..building import build_options, write_build
 from ..inferred_types import module_of
 from ..standalone import parse
-from .oracle import EXPORT, Oracle, ProgramKind, Request, Task
+from .oracle import EXPORT, CheckRequest, CheckTask, Oracle, ProgramKind
 
 
-class Normalize(Oracle):
+class NormalizeOracle(Oracle):
     """TVM must bring a nested form of the program into normal form, and keep its meaning."""
 
     name = "normalize"
     builds_in_script_only = True
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         if request.kind is ProgramKind.SCRIPT:
             return not (request.program.is_opaque or request.program.kernels)
         return request.kind is ProgramKind.WELL_TYPED
 
-    def pipeline(self, request: Request) -> Pipeline:
+    def pipeline(self, request: CheckRequest) -> Pipeline:
         return Pipeline(self.name, build_options(request.target), export=EXPORT)
 
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         case, program = task.case, definition(task.case)
         normal = read(normalised(module_of(case)))
         if isinstance(program, Program) and program.verbatim:

@@ -22,7 +22,7 @@ from .....core.run_options import RunOptions
 from .....programs.relax.nodes import Program
 from .....programs.tvmscript.answers import WrongAnswer
 from ...script_writer import ScriptWriter
-from ..building import Builder
+from ..building import BuildRunner
 from ..standalone import LIFT
 from ..stepping import PassPlan
 
@@ -46,7 +46,7 @@ class ProgramKind(Enum):
 
 
 @dataclass(frozen=True)
-class Request:
+class CheckRequest:
     """A program that is to be checked, and the settings that decide how."""
 
     #: A `Program`, or a user's IRModule.
@@ -91,13 +91,13 @@ class Request:
         return None
 
 
-class Task(NamedTuple):
+class CheckTask(NamedTuple):
     """One run of an oracle in this process."""
 
     case: Case
     pipeline: Pipeline
     trace: RunContext
-    builder: Builder
+    builder: BuildRunner
 
 
 class Oracle(ABC):
@@ -113,11 +113,11 @@ class Oracle(ABC):
     judges_diagnostics: ClassVar[bool] = False
 
     @abstractmethod
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         """Return whether this program is checked in this run."""
 
     @abstractmethod
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         """Return the outputs to compare with the reference, which are `case.expected` if nothing is run.
 
         Raises `WrongAnswer` for what it finds by itself. Any other error is a crash.
@@ -127,7 +127,7 @@ class Oracle(ABC):
     def write(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
         """Write the same check as a script, with the same functions. The variable `model` holds TVMScript."""
 
-    def pipeline(self, request: Request) -> Pipeline:
+    def pipeline(self, request: CheckRequest) -> Pipeline:
         """Return the pipeline, which must hold all the settings that `check` and `write` need."""
         return Pipeline(self.name, runs=False, export=EXPORT)
 

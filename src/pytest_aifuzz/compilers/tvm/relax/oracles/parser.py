@@ -9,19 +9,19 @@ from .....core.pipeline import Pipeline
 from .....programs.relax.format import text
 from ...script_writer import ScriptWriter
 from ..building import NOTHING_WRONG
-from .oracle import Oracle, ProgramKind, Request, Task
+from .oracle import CheckRequest, CheckTask, Oracle, ProgramKind
 
 
-class Parser(Oracle):
+class ParserOracle(Oracle):
     """The parser must answer a faulty script with a diagnostic, unless the fault happens to be harmless."""
 
     name = "parser"
     judges_diagnostics = True
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         return request.kind is ProgramKind.MISPRINTED
 
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         must_answer(text(definition(task.case)))
         return task.case.expected
 

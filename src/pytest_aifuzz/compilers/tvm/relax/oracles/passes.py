@@ -7,10 +7,10 @@ from .....core.pipeline import Pipeline
 from ...script_writer import ScriptWriter
 from .. import stepping
 from ..building import NOTHING_WRONG, build_options, optional_passes, write_build
-from .oracle import EXPORT, Oracle, ProgramKind, Request, Task
+from .oracle import EXPORT, CheckRequest, CheckTask, Oracle, ProgramKind
 
 
-class Passes(Oracle):
+class PassesOracle(Oracle):
     """Each pass that a program names must keep its contract.
 
     Our interpreter runs the module after each pass, which is quick. Only what that cannot decide is built.
@@ -19,12 +19,12 @@ class Passes(Oracle):
     name = "passes"
     compiles = True
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         if request.kind is ProgramKind.SCRIPT:
             return bool(request.program.steps)
         return request.kind is ProgramKind.FOR_PASSES
 
-    def pipeline(self, request: Request) -> Pipeline:
+    def pipeline(self, request: CheckRequest) -> Pipeline:
         plan = request.plan
         options = build_options(request.target) | {"steps": plan.stored_steps}
         runs = plan.runs and request.kind is not ProgramKind.SCRIPT
@@ -33,7 +33,7 @@ class Passes(Oracle):
     def passes(self, pipeline: Pipeline) -> list[str]:
         return optional_passes(pipeline)
 
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         outputs = stepping.interpreted(task.case, task.pipeline, task.trace)
         if outputs is None:
             return task.builder.run(task.case, task.pipeline, task.trace)

@@ -15,13 +15,13 @@ from .....programs.relax.nodes import Program
 from .....programs.tvmscript.answers import WrongAnswer
 from ...script_writer import ScriptWriter
 from ..building import NOTHING_WRONG
-from .oracle import Oracle, ProgramKind, Request, Task
+from .oracle import CheckRequest, CheckTask, Oracle, ProgramKind
 
 #: The parser wraps whatever comes out of a type rule, so a failed check that explains nothing shows only so.
 _UNEXPLAINED = r"(?m)\) is false: *$|Index -?\d+ out of bounds \d+|Check failed: [^:\n]*\) *: *$"
 
 
-class Rejection(Oracle):
+class RejectionOracle(Oracle):
     """TVM must reject an ill-typed program, with a diagnostic that explains the fault.
 
     For a well-typed program of one operator, it runs on variants that each have one bad operand.
@@ -30,7 +30,7 @@ class Rejection(Oracle):
     name = "rejection"
     judges_diagnostics = True
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         program = request.program
         if request.kind is ProgramKind.WELL_TYPED and isinstance(program, Program):
             return program.trials > 1 and bad_operands.only_call(program) is not None
@@ -39,7 +39,7 @@ class Rejection(Oracle):
     def variants(self, case: Case, program: Program) -> list[Case]:
         return list(bad_operands.variants(program, case.origin))
 
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         must_reject(text(definition(task.case)), required=_is_required(task.case))
         return task.case.expected
 

@@ -12,18 +12,18 @@ from ...script_writer import ScriptWriter
 from ..building import NOTHING_WRONG
 from ..inferred_types import module_of
 from ..standalone import parse
-from .oracle import Oracle, ProgramKind, Request, Task
+from .oracle import CheckRequest, CheckTask, Oracle, ProgramKind
 
 
-class RoundTrip(Oracle):
+class RoundTripOracle(Oracle):
     """Printing a program and parsing the text must give the same program."""
 
     name = "round trip"
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         return request.kind in (ProgramKind.WELL_TYPED, ProgramKind.SCRIPT)
 
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         must_round_trip(module_of(task.case))
         return task.case.expected
 

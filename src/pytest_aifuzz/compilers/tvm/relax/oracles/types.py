@@ -9,18 +9,18 @@ from ...script_writer import ScriptWriter
 from ..building import NOTHING_WRONG
 from ..inferred_types import must_infer
 from ..standalone import must_be_well_formed, parse
-from .oracle import Oracle, ProgramKind, Request, Task
+from .oracle import CheckRequest, CheckTask, Oracle, ProgramKind
 
 
-class Types(Oracle):
+class TypesOracle(Oracle):
     """TVM must accept a well-typed program, and infer the type that the generator aimed for at each binding."""
 
     name = "types"
 
-    def applies_to(self, request: Request) -> bool:
+    def applies_to(self, request: CheckRequest) -> bool:
         return request.kind is ProgramKind.WELL_TYPED
 
-    def check(self, task: Task) -> list[Array]:
+    def check(self, task: CheckTask) -> list[Array]:
         case, program = task.case, definition(task.case)
         if isinstance(program, Program) and not program.verbatim:
             case._program = must_infer(program)  # The other oracles then need not build the module again.

@@ -15,7 +15,7 @@ from .....programs.relax import nodes as n
 from .....programs.relax.cases import draw
 from .....programs.relax.interpreter import Interpreter, ShapeValue, flat
 from .....programs.relax.printer import type_text
-from .....programs.relax.registry import Operator, Solution, operators
+from .....programs.relax.registry import RelaxOperator, Solution, operators
 from .....programs.tir.nodes import const
 from .....programs.tir.scalars import evaluate
 
@@ -84,7 +84,7 @@ def _sample(g: TypedGenerator, operand: Any) -> Any:
     return operand if isinstance(operand, np.ndarray) else np.asarray(operand)[()]
 
 
-def verify(g: TypedGenerator, entry: Operator, solution: Solution, goal: n.Tensor) -> None:
+def verify(g: TypedGenerator, entry: RelaxOperator, solution: Solution, goal: n.Tensor) -> None:
     """Raise `Unevaluable` unless the reference turns the solution's operands into the goal."""
     if not isinstance(solution, Solution):
         raise Unevaluable(f"it returned {solution!r}, and not a Solution or None")
