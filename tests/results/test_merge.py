@@ -286,6 +286,22 @@ def test_a_full_disk_keeps_the_finding_that_would_have_been_replaced(merge, monk
     assert "No space left on device" in err
 
 
+def test_a_finding_is_put_back_if_its_replacement_cannot_take_its_place(merge, monkeypatch):
+    def rename(path, target):
+        if target.name == id and not failed:
+            failed.append(path)
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        os.rename(path, target)
+
+    id, failed = save("out", chain("Abs", "Abs"), key="boom"), []
+    assert save("a", chain("Abs"), key="boom") == id
+    before = snapshot("out/findings")
+    monkeypatch.setattr(Path, "rename", rename)
+    status, _, err = merge("a")
+    assert (status, snapshot("out/findings")) == (2, before)
+    assert os.strerror(errno.EIO) in err
+
+
 def test_ids_and_links_lead_nowhere_else(merge):
     Path("secret").write_text("private")
     id = save("a", chain("Abs"))

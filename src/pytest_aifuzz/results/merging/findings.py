@@ -66,6 +66,8 @@ def _copy(job: Merge, stored: Stored, replacing: bool) -> Stored:
             FindingStore(job.out.root).move_to_damaged(folder)
         draft.rename(folder)
     finally:
+        if old.exists() and not folder.exists():  # An error or Ctrl-C has come between the two renames.
+            old.rename(folder)
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
     job.added["finding"] += 1
