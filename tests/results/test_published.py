@@ -9,7 +9,6 @@ import pytest
 from folders import ROOT, TESTS
 from saved import aifuzz, chain, save
 
-from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.plugin import options
@@ -113,7 +112,7 @@ def test_a_program_whose_library_is_missing_is_not_loaded(two_bugs, monkeypatch)
         raise UsageError(format)
 
     assert all(issue.reproducer for issue in published.recognisable.__wrapped__("tvm"))
-    monkeypatch.setattr(registry, "require_format", missing)
+    monkeypatch.setattr(published, "require_format", missing)
     assert [(i.id, i.reproducer) for i in published.recognisable.__wrapped__("tvm")] == [
         (id, "") for id in two_bugs[:2]
     ]
