@@ -98,8 +98,9 @@ def test_check_names_the_first_operator_that_fails_and_takes_tolerances(command,
 @pytest.mark.needs("onnxruntime", "openvino")
 def test_compilers_that_agree_against_the_reference_give_a_disputed_finding(project, command):
     project.pytester.makeconftest("""
-    from pytest_aifuzz.programs.onnx.reference.corrections import CORRECTIONS
-    CORRECTIONS["Abs"] = lambda opset, x: abs(x) + 1
+    from dataclasses import replace
+    from pytest_aifuzz.programs.onnx.operators import DECLARED
+    DECLARED["Abs"] = replace(DECLARED["Abs"], compute=lambda opset, x: abs(x) + 1)
     """)
     project.write("""
     @aifuzz.stage("high", format="onnx", compilers=["onnxruntime"], ops=["Abs"], dtypes=["float32"], examples=1)

@@ -11,7 +11,9 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 import aifuzz
 from pytest_aifuzz.core.errors import Unevaluable
-from pytest_aifuzz.programs.onnx.reference.corrections import CORRECTIONS
+from pytest_aifuzz.programs.onnx.operators import DECLARED
+
+CORRECTED = {op for op, operator in DECLARED.items() if operator.compute}
 
 
 def test_corrections_agree_with_the_node_cases_of_onnx():
@@ -25,7 +27,7 @@ def test_corrections_agree_with_the_node_cases_of_onnx():
             for values in example.data_sets[0]
         )
         plain = all(isinstance(x, np.ndarray | np.generic) for x in (*inputs, *outputs))
-        if len(graph.node) == 1 and graph.node[0].op_type in CORRECTIONS and plain:
+        if len(graph.node) == 1 and graph.node[0].op_type in CORRECTED and plain:
             case = aifuzz.Case(
                 example.model, {i.name: np.asarray(x) for i, x in zip(graph.input, inputs, strict=True)}
             )
@@ -42,7 +44,7 @@ def test_corrections_agree_with_the_node_cases_of_onnx():
                 wrong.append(example.name)
     # ONNX Runtime, TVM and OpenVINO all disagree with this example's stored output too.
     assert wrong == ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
-    assert checked == set(CORRECTIONS) - {"Optional"}  # The standard has no example of it.
+    assert checked == CORRECTED - {"Optional"}  # The standard has no example of it.
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,10 @@ import aifuzz
 from pytest_aifuzz.cli import main
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.programs.onnx.generation.builder import Builder, Invalid
+from pytest_aifuzz.programs.onnx.generation.builder import Builder
 from pytest_aifuzz.programs.onnx.nodes.node import Node
-from pytest_aifuzz.programs.onnx.operators import OPERATORS
+from pytest_aifuzz.programs.onnx.operators import GENERATED
+from pytest_aifuzz.programs.onnx.operators.node_builder import Invalid
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 
@@ -41,8 +42,8 @@ def test_expected_outputs_are_those_of_the_stored_program_and_are_defined():
 
 def test_operators_opsets_dtypes_and_values_are_varied():
     cases = sample(COUNT)
-    assert {op for case in cases for op in ops(case)} >= set(OPERATORS)
-    assert len(OPERATORS) >= 80
+    assert {op for case in cases for op in ops(case)} >= set(GENERATED)
+    assert len(GENERATED) >= 80
     assert {case.program.opset_import[0].version for case in cases} == set(range(11, 27))
     inputs = [x for case in cases for x in case.inputs.values()]
     assert len({x.dtype for x in inputs}) == 12
@@ -76,7 +77,7 @@ def test_selection_is_obeyed():
     assert {x.dtype.name for case in cases for x in (*case.inputs.values(), *case.expected)} == {"float16"}
 
 
-@pytest.mark.parametrize("op", sorted(OPERATORS))
+@pytest.mark.parametrize("op", sorted(GENERATED))
 def test_each_operator_can_be_asked_for_alone(op):
     stream = Stream(load_generator("high", "onnx").strategy(Selection(ops=(op,), hasty=True)), 0, "tests")
     assert {name for index in range(3) for name in ops(stream.case(index))} == {op}

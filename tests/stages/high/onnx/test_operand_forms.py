@@ -7,9 +7,10 @@ import pytest
 
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.onnx.generation import seeds
-from pytest_aifuzz.programs.onnx.generation.builder import Builder, Invalid
+from pytest_aifuzz.programs.onnx.generation.builder import Builder
 from pytest_aifuzz.programs.onnx.nodes.tensors import Tensors
 from pytest_aifuzz.programs.onnx.operators.common.computed_operands import computed
+from pytest_aifuzz.programs.onnx.operators.node_builder import Invalid
 from pytest_aifuzz.programs.onnx.reference.kernels import kernel, operands_of
 from pytest_aifuzz.stages.high.onnx import mutants
 from pytest_aifuzz.stages.high.onnx.patterns import PATTERNS, instantiate

@@ -15,9 +15,10 @@ from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failed
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.programs.onnx.generation.builder import Builder, Invalid
+from pytest_aifuzz.programs.onnx.generation.builder import Builder
 from pytest_aifuzz.programs.onnx.graph.graph import Graph, evaluated
 from pytest_aifuzz.programs.onnx.nodes.control import everywhere
+from pytest_aifuzz.programs.onnx.operators.node_builder import Invalid
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.high import mined

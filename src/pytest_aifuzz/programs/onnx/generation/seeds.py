@@ -7,57 +7,35 @@ from functools import cache
 
 from ..graph.graph import Graph
 from ..nodes.node import schema
-from ..operators import OPERATORS
+from ..operators import GENERATED, describe
 from .builder import Builder
 
 #: Most exporters write 13 to 18, and every compiler reads those.
-OPSETS = (
-    11,
-    11,
-    12,
-    13,
-    13,
-    13,
-    14,
-    14,
-    15,
-    16,
-    17,
-    17,
-    17,
-    18,
-    18,
-    18,
-    19,
-    20,
-    20,
-    21,
-    21,
-    22,
-    23,
-    24,
-    25,
-    26,
-)
+OPSETS = (11, 11, 12, 13, 13, 13, 14, 14, 15, 16, 17, 17, 17, 18, 18, 18, 19, 20, 20, 21, 21, 22, 23, 24, 25, 26)  # fmt: skip
 _ATTEMPTS_PER_NODE = 12
 
 
 @cache
 def _table(opset: int, ops: tuple[str, ...]) -> tuple[list[str], list[float]]:
-    names = [op for op in sorted(ops or OPERATORS) if op in OPERATORS and schema(op, opset)]
-    return names, list(itertools.accumulate(OPERATORS[op].weight for op in names))
+    """Return the operators to draw from, and their cumulative weights."""
+    names = [op for op in sorted(ops or GENERATED) if op in GENERATED and schema(op, opset)]
+    return names, list(itertools.accumulate(describe(op).weight for op in names))
 
 
 def grow(b: Builder, nodes: int, op: str | None = None) -> bool:
     """Add about this many nodes, of `op` or of any selected operator. Return whether any was added."""
     names, weights = _table(b.opset, (op,) if op else b.selection.ops)
+    if not names:
+        return False
     start = len(b.graph.nodes)
-    for _ in range(nodes * _ATTEMPTS_PER_NODE if names else 0):
+    for _ in range(nodes * _ATTEMPTS_PER_NODE):
         if len(b.graph.nodes) >= start + nodes:
             break
         name = b.rng.choices(names, cum_weights=weights)[0]
+        generate = describe(name).generate
+        assert generate
         with b.attempt():
-            OPERATORS[name].build(b, name)
+            generate(b, name)
     return len(b.graph.nodes) > start
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ....core.case import Array, Case
 from ....core.errors import InvalidProgram, Unevaluable
-from ..operators import OPERATORS
+from ..operators import GENERATED
 from .graph import Graph
 from .mutable_operands import still_fits
 from .validation import validate
@@ -27,7 +27,7 @@ def edited(
         if _has_empty_result(candidate) and not _has_empty_result(graph):
             return None
         # For the operators of generated graphs, the checker and the rules know enough.
-        others = {node for node in candidate.nodes if node.op not in OPERATORS}.intersection(graph.nodes)
+        others = {node for node in candidate.nodes if node.op not in GENERATED}.intersection(graph.nodes)
         if not all(still_fits(node, candidate, graph) for node in others):
             return None
         result = candidate.to_case(origin)

@@ -16,9 +16,9 @@ from ....core.errors import Unevaluable
 from ....core.format.reference import Undefined
 from ..nodes.control import Decision, Unrolling
 from ..nodes.node import Node, element_type
-from ..reference.kernels import Opsets, evaluate, kernel, operands_of, results_of
+from ..operators.registry import Operands
+from ..reference.kernels import Kernel, Opsets, evaluate, kernel, operands_of, results_of
 from ..reference.quiet import quiet
-from ..reference.rules import lacks_an_output
 from ..reference.undefined import ambiguity, trap
 
 
@@ -93,11 +93,7 @@ class Graph:
         unrolling = Unrolling(self.values, self.opset)
         for node in unrolling.plain(self.nodes):
             step, operands = kernel(node, self.opsets), operands_of(node, self.values)
-            if (
-                fatal := trap(step, operands)
-                or lacks_an_output(node)
-                or self._doubtful_operand(node, reasons)
-            ):
+            if fatal := self._trap(node, step, operands, reasons):
                 return Undefined((fatal,) * len(self.outputs), fatal)
             recorded = trusted and all(name in known for name in node.outputs if name)
             results = [known.get(name) for name in node.outputs] if recorded else step.run(operands)
@@ -109,10 +105,15 @@ class Graph:
             return Undefined((fatal,) * len(self.outputs), fatal)
         return Undefined(tuple(reasons.get(name, "") for name in self.outputs))
 
-    def _doubtful_operand(self, node: Node, reasons: dict[str, str]) -> str:
-        """An undefined integer after the first operand may be a divisor, an index or a shape."""
-        if node.op in ("Add", "Sub", "Mul", "Concat", "Where", "Min", "Max"):
+    def _trap(self, node: Node, step: Kernel, operands: Operands, reasons: dict[str, str]) -> str:
+        """Return why the node may rightly fail, or "". `reasons` has the values so far that are undefined."""
+        if reason := trap(step, operands):
+            return reason
+        if step.operator.check_outputs and (reason := step.operator.check_outputs(node)):
+            return reason
+        if step.operator.takes_any_integer:
             return ""
+        # An undefined integer after the first operand may be a divisor, an index or a shape.
         doubtful = (n for n in node.inputs[1:] if n in reasons and self.values[n].dtype.kind in "iu")
         return next((reasons[name] for name in doubtful), "")
 

@@ -10,6 +10,7 @@ import onnx
 
 from ..nodes.control import everywhere
 from ..nodes.node import Node, schema
+from ..operators import describe
 from ..reference.kernels import kernel
 from .graph import Graph
 
@@ -18,21 +19,6 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-#: Operators that broadcast as NumPy does or have one data operand, and that take any extent, zero too.
-ANY_EXTENT = _names("""
-    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast CastLike
-    Ceil Celu Clip Concat Cos Cosh CumSum Div Dropout Elu Equal Erf Exp Expand Expm1 Flatten Floor Gelu Greater
-    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Log1p MatMul Max Mean
-    Min Mish Mod Mul Neg NonZero Not Or Pow Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax
-    ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Round Selu Shape Shrink Sigmoid Sign Sin Sinh
-    Size Slice Softplus Softsign Sqrt Squeeze Sub Sum Swish Tan Tanh ThresholdedRelu Tile Transpose Trilu
-    Unsqueeze Where Xor
-""")
-#: Operators for which the checker knows all that the standard says about ranks.
-ANY_RANK = ANY_EXTENT | _names("""
-    ArgMax ArgMin CumProd Det DynamicQuantizeLinear Gather GlobalAveragePool GlobalLpPool GlobalMaxPool Hardmax
-    InstanceNormalization LogSoftmax LpNormalization OneHot Reshape Softmax Split TopK
-""")
 #: Formal operands that steer an operator, and are not data.
 PARAMETERS = _names("""
     axes axis block_shape constant_value delta depth dft_length ends frame_length frame_step image_shape
@@ -49,52 +35,14 @@ SWITCHES = _names("""
 #: Formal operands that may hold any value.
 OPEN_OPERANDS = _names("A B C X Y data data_0 input inputs updates x")
 _CONSTRAINED = re.compile(r"_scale|zero_point|var$|indices|_lens|_ids")
-_ALL_CONSTRAINED = _names(
-    "ConstantOfShape ConvInteger DequantizeLinear If Loop MatMulInteger QLinearConv QLinearMatMul Scan"
-)
 
-#: For other operators, the axes of each operand. Those with one letter change together, "?" changes
-#: alone, and "_" stays. A final "*" repeats the mark before it, "#" ties axes of the same place, and "$"
-#: those that are equally far from the end.
-_AXES = {
-    "AffineGrid": "_*",
-    "Col2Im": "?_*",
-    "Attention": "n_* n_* n_* _* n_* n_* n",
-    "BatchNormalization": "?c?* c c c c",
-    "Conv": "?c?* mc_* m",
-    "ConvInteger": "?_?*",
-    "ConvTranspose": "?c?* c_*",
-    "DeformConv": "n_* _* n_* _ n_*",
-    "DFT": "??_*",
-    "Gather": "?* ?*",
-    "GatherElements": "#* #*",
-    "Gemm": "mk kn mn",
-    "GridSample": "n?* n?_*",
-    "GroupNormalization": "?_?*",
-    "GRU": "__i __i",
-    "InstanceNormalization": "?c?* c c",
-    "LayerNormalization": "$* $* $*",
-    "LSTM": "__i __i",
-    "MatMulInteger": "_k k_",
-    "NegativeLogLikelihoodLoss": "n_* n_*",
-    "NonMaxSuppression": "nb_ n?b",
-    "PRelu": "$* $*",
-    "QLinearConv": "?_?*",
-    "RMSNormalization": "$* $*",
-    "RNN": "__i __i",
-    "RoiAlign": "_?* r_ r",
-    "ScatterElements": "#* #* #*",
-    "SoftmaxCrossEntropyLoss": "n_* n_*",
-    "STFT": "?_*",
-}
-#: By operator, the opsets at which it came to mean something that the reference does not tell apart.
-_NEW_MEANING = {
-    "BatchNormalization": (14,),
-    "GridSample": (20,),
-    "GroupNormalization": (21,),
-    "Resize": (11, 13),
-    "RoiAlign": (16,),
-}
+
+def takes_any_extent(op: str) -> bool:
+    return describe(op).mutable.any_extent
+
+
+def takes_any_rank(op: str) -> bool:
+    return describe(op).mutable.any_rank or takes_any_extent(op)
 
 
 @cache
@@ -102,7 +50,9 @@ def _closed(op: str, opset: int, domain: str) -> tuple[frozenset[int], frozenset
     """The positions of the operands that steer, and of all whose values must have some property."""
     rules = schema(op, opset, domain)
     formal = list(enumerate(operand.name for operand in rules.inputs)) if rules else []
-    steering = frozenset(i for i, name in formal if name in PARAMETERS or (op, name) == ("TopK", "K"))
+    steering = frozenset(
+        i for i, name in formal if name in PARAMETERS or name in describe(op).mutable.parameters
+    )
     return steering, steering.union(i for i, name in formal if _CONSTRAINED.search(name))
 
 
@@ -117,7 +67,7 @@ def open_operands(graph: Graph, node: Node) -> list[str]:
 
     A scale is positive, and 8-bit weights keep to 7 bits, past which x86 kernels saturate.
     """
-    if node.op in _ALL_CONSTRAINED:
+    if describe(node.op).mutable.all_constrained:
         return [""] * len(node.inputs)
     _, closed = _closed(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
     return ["" if index in closed else name for index, name in enumerate(node.inputs)]
@@ -156,10 +106,10 @@ def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
             for n in _tensors(before, node)
         )
     old, new = _shapes(before, node), _shapes(graph, node)
-    if node.op in ANY_EXTENT or old == new:
+    if takes_any_extent(node.op) or old == new:
         return True
     if [len(shape or ()) for shape in old] != [len(shape or ()) for shape in new]:
-        return node.op in ANY_RANK
+        return takes_any_rank(node.op)
     extents = {(i, axis): n for i, shape in enumerate(new) for axis, n in enumerate(shape or ())}
     changed = {(i, axis) for (i, axis), n in extents.items() if n != (old[i] or ())[axis]}
     groups = [group for group in tied_axes(before, node) if len({extents[place] for place in group}) == 1]
@@ -168,10 +118,13 @@ def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
 
 def tied_axes(graph: Graph, node: Node) -> list[list[tuple[int, int]]]:
     """Groups of (operand, axis) that may take a new extent together."""
-    op, shapes = node.op, _shapes(graph, node)
-    alone = sum(shape is not None for shape in shapes) == 1
+    shapes = _shapes(graph, node)
+    axes = describe(node.op).mutable.axes
+    if axes is None:
+        has_one_data_operand = sum(shape is not None for shape in shapes) == 1
+        axes = "?*" if has_one_data_operand else ""
     groups: dict[object, list[tuple[int, int]]] = {}
-    for operand, (marks, shape) in enumerate(zip(_AXES.get(op, "?*" * alone).split(), shapes, strict=False)):
+    for operand, (marks, shape) in enumerate(zip(axes.split(), shapes, strict=False)):
         if shape is None:
             continue
         marks = marks[:-1].ljust(len(shape), marks[-2]) if marks.endswith("*") else marks
@@ -193,7 +146,7 @@ def counts_from_end(description: str) -> bool:
 
 
 def comparable(op: str, one: int, other: int) -> bool:
-    return all((one < opset) == (other < opset) for opset in _NEW_MEANING.get(op, ()))
+    return all((one < opset) == (other < opset) for opset in describe(op).mutable.new_meaning)
 
 
 def documented(graph: Graph, node: Node, rules: onnx.defs.OpSchema) -> bool:

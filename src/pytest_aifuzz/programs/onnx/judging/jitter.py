@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from ....core.arrays import epsilon, is_float
+from ....core.arrays import is_float
 from ....core.case import Array
 from ....core.errors import Unevaluable
 from ..graph.graph import Graph
 from ..nodes.node import Node
-from ..reference.corrections import CORRECTIONS
-from ..reference.kernels import Kernel, is_half, kernel, operands_of, results_of
+from ..operators import describe
+from ..operators.registry import EPSILON_32, NOISE
+from ..reference.kernels import Kernel, is_half, kernel, operands_of, results_of, widened
 from ..reference.quiet import quiet
-from ..reference.semantics import CASTS, EXACT_OPERANDS, MOVEMENT, PREDICATES, SCATTERS
-from .noise import EPSILON_32, NOISE, Noise
+from .noise import Noise
 
+#: A weight with more elements gets no noise.
 _LARGE = 2**16
-_WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_SUMS = ("Add", "Sub", "Sum")
-_ON_A_TIE = {"Equal": True, "GreaterOrEqual": True, "LessOrEqual": True, "Greater": False, "Less": False}
 
 
 def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Array]]:
@@ -34,10 +31,10 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
     if not any(isinstance(x, np.ndarray) and is_float(x.dtype) for x in flat.values.values()):
         yield from itertools.repeat([graph.values[name] for name in graph.outputs])
     for run in itertools.count():
-        noise = _Noise(rng, run, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
+        noise = _NoisyRun(rng, run, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         if run == 2:
             # Random noise seldom moves many elements the same way, as leaving out every rounding can.
-            noise = _Noise(rng, run, 0, single, keep_wide=1)
+            noise = _NoisyRun(rng, run, 0, single, keep_wide=1)
         narrow = single and bool(run % 2)
         try:
             values = _noisy_values(flat, noise, narrow)
@@ -52,12 +49,12 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
 
 
 @quiet
-def _noisy_values(graph: Graph, noise: _Noise, narrow: bool) -> dict[str, Any]:
+def _noisy_values(graph: Graph, noise: _NoisyRun, narrow: bool) -> dict[str, Any]:
     requantised = _requantised(graph)
     values: dict[str, Any] = {**graph.constants, **graph.inputs}
     if narrow:
         values = {name: _to_single(x) for name, x in values.items()}
-    summed = {name for node in graph.nodes if node.op in _SUMS for name in node.inputs}
+    summed = {name for node in graph.nodes if describe(node.op).rounding.adds for name in node.inputs}
     for node in graph.nodes:
         operands = operands_of(node, values)
         if summed.isdisjoint(node.outputs) and _works_on_masks(node, operands):
@@ -73,7 +70,7 @@ def _works_on_masks(node: Node, operands: list[Any]) -> bool:
 
     Noise here would be fatal, since such a mask is multiplied by a huge number next.
     """
-    if node.op not in ("Sub", "Mul") or operands[0].dtype != operands[1].dtype:
+    if not describe(node.op).rounding.exact_on_masks or operands[0].dtype != operands[1].dtype:
         return False
     return all(_floating(x) and ((x == 0) | (x == 1)).all() for x in sorted(operands, key=np.size))
 
@@ -99,56 +96,17 @@ def _requantised(graph: Graph) -> dict[Node, Any]:
             pairs = 1 if graph.values[node.inputs[0]].itemsize > 1 else 2
             if len(passed) >= pairs:
                 found[node] = min(passed) / 2
-        if node.op in MOVEMENT or node.op in ("QuantizeLinear", "DequantizeLinear"):
+        if describe(node.op).moves or node.op in ("QuantizeLinear", "DequantizeLinear"):
             steps.update(dict.fromkeys(node.outputs, passed))
     return found
 
 
-def _hidden_error(step: Kernel, operands: list[Any], y: Array) -> Any:
-    """Error inside the usual kernels that noise on the operands does not show, in float32's epsilons."""
-    attributes = step.attributes
-    if step.op == "LRN":
-        # The window's sum is kept running: squares are added, and later taken off again.
-        largest = (operands[0] ** 2).max(1, keepdims=True, initial=0)
-        return np.abs(y) * largest * attributes["alpha"] / attributes["bias"]
-    if step.op in ("DFT", "STFT") and y.size:
-        # The roots of unity are rounded, so each result has a share of the error of the largest.
-        return np.abs(y).max() * epsilon(y.dtype) / EPSILON_32
-    if step.op == "DequantizeLinear" and operands[0].dtype.kind in "iu" and operands[0].itemsize < 4:
-        # It may be computed from the ends of its range, as low + k * step.
-        return np.abs(operands[1]).max(initial=0) * 256.0 ** operands[0].itemsize / NOISE
-    if step.op == "Resize" and attributes["mode"] != "nearest" and y.size:
-        # Source coordinates are rounded to float32, and their error grows along the axis.
-        return np.abs(operands[0]).max() * max(operands[0].shape) / NOISE
-    if step.op in ("LayerNormalization", "InstanceNormalization", "GroupNormalization") and y.size:
-        x, scale = operands[:2]
-        if step.op == "LayerNormalization":
-            groups = x.reshape(-1, math.prod(x.shape[attributes["axis"] :]))
-        else:
-            groups = x.reshape(x.shape[0] * attributes.get("num_groups", x.shape[1]), -1)
-        mean, variance = groups.mean(1, keepdims=True), groups.var(1, keepdims=True) + attributes["epsilon"]
-        # Kernels compute x * k - mean * k, which is not zero where x - mean is.
-        error = np.abs(groups)
-        if step.op != "InstanceNormalization":
-            # The standard itself defines these through E[x^2] - E[x]^2, which can even come out negative.
-            error = error + np.abs(groups - mean) * mean**2 / variance
-            error = np.where(NOISE * EPSILON_32 * mean**2 > variance, np.inf, error)
-        return (error / np.sqrt(variance) * np.abs(scale).max()).reshape(x.shape)
-    return None
-
-
 def _terms_overflow(step: Kernel, operands: list[Any], dtype: np.dtype[Any]) -> Any:
     """Where a sum or a product can overflow in some order of its terms, on its way to a finite result."""
-    least = 1 if step.op == "ReduceProd" else 0
+    least = 1 if step.operator.rounding.accumulates == "product" else 0
     magnitudes = [np.maximum(np.abs(x), least) if _floating(x) else x for x in operands]
     largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
     return np.abs(step.run_as_given(magnitudes)[0]) > largest
-
-
-def _is_exact(step: Kernel, index: int) -> bool:
-    """Coordinates that are computed from a region are rounded, which decides between two nearest neighbours."""
-    region = index == 1 and step.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-    return index in EXACT_OPERANDS.get(step.op, ()) and not region
 
 
 def _could_tie(noisy: list[Any], plain: list[Any]) -> Any:
@@ -175,94 +133,87 @@ def _has_same_shape(noisy: Any, plain: Any) -> bool:
     return not isinstance(plain, np.ndarray) or noisy.shape == plain.shape
 
 
-class _Noise(Noise):
-    """One noisy run."""
+def _in_types_of(plain: list[Any], operands: list[Any]) -> list[Any]:
+    """Return the noisy operands in the dtypes that they have without noise."""
+    return [x.astype(p.dtype) if _floating(p) else x for x, p in zip(operands, plain, strict=True)]
+
+
+class _NoisyRun(Noise):
+    """Runs the nodes of a graph with noise. `plain` are a node's operands without noise, and `nominal` its results."""
 
     def run(self, graph: Graph, node: Node, operands: list[Any], requantised: Any) -> list[Any]:
+        """Return the node's noisy results. `requantised` is its entry in `_requantised`, or None."""
         step = kernel(node, graph.opsets)
         plain = operands_of(node, graph.values)
         nominal: list[Any] = [graph.values.get(name) for name in node.outputs]
         if not all(map(_has_same_shape, operands, plain)):
             # Noise has changed an extent, as it can through NonZero. The run without noise is no guide from here on.
-            plain = [x.astype(p.dtype) if _floating(p) else x for x, p in zip(operands, plain, strict=True)]
+            plain = _in_types_of(plain, operands)
             nominal = step.run(plain)
-        if node.captures:
-            operands = [
-                x.astype(p.dtype) if _floating(p) else x for x, p in zip(operands, plain, strict=True)
-            ]
-        else:
-            operands = [x.astype(np.float32) if is_half(x) else x for x in operands]
-        if (
-            node.op in PREDICATES
-            and len(set(node.inputs)) == 2
-            and is_half(plain[0])
-            and self._rng.random() < 0.5
-            and (unsettled := _rounded_on_one_side(operands, plain[0].dtype)).any()
-        ):
-            return [np.where(unsettled, ~nominal[0], step.run_as_given(operands)[0])]
-        to_bool = node.op in CASTS and nominal[0].dtype == bool
-        if (to_bool or node.op in _ON_A_TIE) and _floating(plain[0]) and self._rng.random() < 0.5:
-            ties = _could_tie(operands[: 2 - to_bool], plain[: 2 - to_bool])
-            return [np.where(ties, _ON_A_TIE.get(node.op, False), step.run_as_given(operands)[0])]
-        if node.op in CASTS:
+        operands = _in_types_of(plain, operands) if node.captures else widened(operands)
+        if (decided := self._decided_otherwise(node, step, operands, plain, nominal[0])) is not None:
+            return [decided]
+        if step.operator.casts:
             return [self._cast(step, operands, graph.values[node.outputs[0]])]
-        # A reduction of nothing has the value that the standard names.
-        named = node.op.startswith("Reduce") and not plain[0].size
-        if (
-            named
-            or not step.rounds
-            or (node.op in SCATTERS and step.attributes.get("reduction", "none") == "none")
-        ):
+        rounding = step.operator.rounding
+        if rounding.exact or (rounding.exact_for and rounding.exact_for(step, plain)):
             return step.run_as_given(operands)
 
-        for index, value in enumerate(plain):
-            # Noise on a large weight costs much, and does what the noise on its partner does already.
-            weight = index and _floating(value) and value.size > _LARGE and node.op in _WEIGHTED
-            if _floating(value) and not weight and not _is_exact(step, index):
-                operands[index] = self.perturb(operands[index], self.epsilon(node.op, value), value.dtype)
-        if requantised is not None and node.op == "QuantizeLinear":
-            operands[0] = operands[0] + self.uniform(operands[0]) * requantised
-        results = self._leaning_resize(step, operands) or step.run_as_given(operands)
-        if node.op == "Softmax" and step.opset >= 13 and results[0].size:
-            results[0] = self._any_winner(step.attributes["axis"], operands[0], plain[0], results[0])
-        elif node.op == "Softmax" and results[0].size:
-            rows = math.prod(plain[0].shape[: step.attributes["axis"]])
-            matrices = (x.reshape(rows, -1) for x in (operands[0], plain[0], results[0]))
-            results[0] = self._any_winner(1, *matrices).reshape(plain[0].shape)
-        if requantised is not None and node.op == "DequantizeLinear":
-            results[0] = results[0] + self.uniform(results[0]) * requantised
-        half_sum = node.op in (*_WEIGHTED, "ReduceSum") and is_half(plain[0])
-        if (half_sum or node.op == "ReduceProd") and _floating(plain[0]) and self._rng.random() < 0.5:
-            results[0] = np.where(_terms_overflow(step, operands, plain[0].dtype), np.nan, results[0])
-        if (error := _hidden_error(step, operands, results[0])) is not None:
-            results[0] = results[0] + self.uniform(results[0]) * error * self._size * EPSILON_32
+        self._perturb_operands(step, operands, plain)
+        results = self._compute(step, operands, plain, requantised)
         for place, (y, like) in enumerate(zip(results, nominal, strict=True)):
             if _floating(like):
                 like = like if _has_same_shape(y, like) else y.astype(like.dtype)
                 results[place] = self.result(node.op, y, like, operands, bool(node.domain))
         return results
 
-    def _leaning_resize(self, step: Kernel, operands: list[Any]) -> list[Any]:
-        """The result with source coordinates rounded up or down, where that decides between two neighbours."""
-        if step.op not in ("Resize", "Upsample") or step.attributes["mode"] != "nearest":
-            return []
-        lean = int(self._rng.choice((-1, 1)))
-        y = CORRECTIONS[step.op](step.opset, *operands, **step.attributes, lean=lean)
-        return [] if y is NotImplemented else [y]
+    def _decided_otherwise(
+        self, node: Node, step: Kernel, operands: list[Any], plain: list[Any], nominal: Any
+    ) -> Any:
+        """Now and then, return a comparison or a cast to bool with its close calls turned. Otherwise return None."""
+        on_a_tie = step.operator.rounding.on_a_tie
+        compares = on_a_tie is not None
+        if compares and len(set(node.inputs)) == 2 and is_half(plain[0]) and self._rng.random() < 0.5:
+            unsettled = _rounded_on_one_side(operands, plain[0].dtype)
+            if unsettled.any():
+                return np.where(unsettled, ~nominal, step.run_as_given(operands)[0])
+        to_bool = step.operator.casts and nominal.dtype == bool
+        if (compares or to_bool) and _floating(plain[0]) and self._rng.random() < 0.5:
+            compared = 1 if to_bool else 2
+            ties = _could_tie(operands[:compared], plain[:compared])
+            return np.where(ties, bool(on_a_tie), step.run_as_given(operands)[0])
+        return None
 
-    def _any_winner(self, axis: int, noisy: Array, plain: Array, y: Array) -> Array:
-        """Where rounding outweighs the gaps between the highest scores, each of them may get any weight.
+    def _perturb_operands(self, step: Kernel, operands: list[Any], plain: list[Any]) -> None:
+        """Put noise on the floats among `operands`, in place."""
+        rounding = step.operator.rounding
+        for index, value in enumerate(plain):
+            if not _floating(value) or (rounding.exact_operand and rounding.exact_operand(step, index)):
+                continue
+            # Noise on a large weight costs much, and does what the noise on its partner does already.
+            if rounding.has_weights and index > 0 and value.size > _LARGE:
+                continue
+            operands[index] = self.perturb(operands[index], self.epsilon(step.op, value), value.dtype)
 
-        Noise alone would let only one of them win in each run, however many there are.
-        """
-        highest = plain.argmax(axis, keepdims=True)
-        top = np.take_along_axis(plain, highest, axis)
-        doubt = 2 * np.abs(np.take_along_axis(noisy, highest, axis) - top)
-        if not (doubt > 1).any():
-            return y
-        contenders = (plain + np.abs(noisy - plain) >= top - doubt) & (doubt > 1)
-        contenders &= contenders.sum(axis, keepdims=True) > 1
-        return np.where(contenders, self.uniform(y) > 0, y).astype(y.dtype)
+    def _compute(self, step: Kernel, operands: list[Any], plain: list[Any], requantised: Any) -> list[Any]:
+        """Return the results of noisy operands, with the errors that arise inside the operator."""
+        rounding = step.operator.rounding
+        if requantised is not None and step.op == "QuantizeLinear":
+            operands[0] = operands[0] + self.uniform(operands[0]) * requantised
+        results = rounding.compute_noisily(step, operands, self._rng) if rounding.compute_noisily else []
+        y, *others = results or step.run_as_given(operands)
+        if rounding.spread:
+            y = rounding.spread(step, operands[0], plain[0], y, self.uniform)
+        if requantised is not None and step.op == "DequantizeLinear":
+            y = y + self.uniform(y) * requantised
+        may_overflow = rounding.accumulates == "product" or (
+            rounding.accumulates == "sum" and is_half(plain[0])
+        )
+        if may_overflow and _floating(plain[0]) and self._rng.random() < 0.5:
+            y = np.where(_terms_overflow(step, operands, plain[0].dtype), np.nan, y)
+        if rounding.hidden_error and (error := rounding.hidden_error(step, operands, y)) is not None:
+            y = y + self.uniform(y) * error * self._size * EPSILON_32
+        return [y, *others]
 
     def _cast(self, step: Kernel, operands: list[Any], like: Array) -> Any:
         if is_half(like) and operands[0].dtype.kind in "fiub":

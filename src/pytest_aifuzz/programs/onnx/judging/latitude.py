@@ -14,9 +14,11 @@ from ....core.errors import Unevaluable
 from ....core.format.reference import Latitude
 from ..graph.graph import Graph
 from ..nodes.node import Node
-from ..reference.kernels import Kernel, Operands, kernel, operands_of
+from ..operators import describe
+from ..operators.common.ranges import ANY
+from ..operators.registry import Operands, Range
+from ..reference.kernels import Kernel, kernel, operands_of
 from ..reference.quiet import quiet
-from ..reference.semantics import CASTS, ELEMENTWISE, MOVES_FIRST_OPERAND
 from ..reference.undefined import ambiguous_elements
 from . import attainable
 
@@ -44,7 +46,7 @@ class _Walk:
         self._beyond = beyond
         #: For each tensor that has open elements, which those are. True stands for all.
         self._open: dict[str, Any] = {}
-        self._ranges: dict[str, attainable.Range] = {}
+        self._ranges: dict[str, Range] = {}
         #: The tensors of strings that a cast has made of floats, with the dtype of those.
         self._spelt: dict[str, str] = {}
 
@@ -54,7 +56,7 @@ class _Walk:
     def latitude(self, name: str, all_open: bool, bounded: bool) -> Latitude:
         y = self._graph.values[name]
         mask = np.broadcast_to(all_open or self._open.get(name, False), getattr(y, "shape", ()))
-        low, high = self._ranges.get(name, attainable.ANY) if bounded else attainable.ANY
+        low, high = self._ranges.get(name, ANY) if bounded else ANY
         if isinstance(y, np.ndarray) and is_float(y.dtype):
             margin = _MARGIN * (0.1 + max((abs(end) for end in (low, high) if np.isfinite(end)), default=0))
             # An end that the dtype cannot hold allows infinity.
@@ -70,7 +72,7 @@ class _Walk:
         results = [graph.values.get(name) for name in node.outputs]
         masks = [self._mask_of(node, place, name) for place, name in enumerate(node.reads)]
         own = ambiguous_elements(step, operands, results)
-        if node.op not in MOVES_FIRST_OPERAND and not self._spelt.keys().isdisjoint(node.reads):
+        if not step.operator.moves_first_operand and not self._spelt.keys().isdisjoint(node.reads):
             own = True  # The standard does not say which digits a float is written with.
         trusted = not np.any(own) and not any(map(np.any, masks)) and all(map(_is_finite, operands))
         inherited = _inherited(step, operands, masks)
@@ -86,30 +88,32 @@ class _Walk:
                 self._spelt[name] = spelt
 
     def _mask_of(self, node: Node, place: int, name: str) -> Any:
-        # The ends of a slice are not data, and are often huge on purpose.
-        is_data = name and not (node.op == "Slice" and place)
-        return self._open.get(name, False) | (self._is_beyond(self._graph.values[name]) if is_data else False)
+        """Mark the open elements of an operand, and those that the compiler cannot hold."""
+        mask = self._open.get(name, False)
+        if not name or (place > 0 and describe(node.op).has_huge_bounds):
+            return mask
+        return mask | self._is_beyond(self._graph.values[name])
 
     def _is_beyond(self, value: Any, maker: Node | None = None) -> Any:
-        is_literal = (
-            maker is not None and maker.op == "Constant" and maker.outputs[0] not in self._graph.outputs
-        )
-        return (
-            self._beyond(value)
-            if self._beyond and isinstance(value, np.ndarray) and not is_literal
-            else False
-        )
+        """Mark the elements that the compiler cannot hold. Those of a `Constant` node count only where they are read."""
+        if not self._beyond or not isinstance(value, np.ndarray):
+            return False
+        if maker and maker.op == "Constant" and maker.outputs[0] not in self._graph.outputs:
+            return False
+        return self._beyond(value)
 
-    def _range_of(self, name: str) -> attainable.Range:
+    def _range_of(self, name: str) -> Range:
         graph = self._graph
         if name not in self._ranges and (name in graph.constants or name in graph.inputs):
             self._ranges[name] = attainable.of_constant(graph.values[name])
-        return self._ranges.get(name, attainable.ANY)
+        return self._ranges.get(name, ANY)
 
     def _spelling(self, node: Node, operands: Operands, y: Any) -> str:
-        if node.op in CASTS and y.dtype.hasobject and is_float(operands[0].dtype):
+        """Return the dtype of the floats that the strings in the result `y` were made of, or ""."""
+        operator = describe(node.op)
+        if operator.casts and y.dtype.hasobject and is_float(operands[0].dtype):
             return str(operands[0].dtype.name)
-        return self._spelt.get(node.inputs[0], "") if node.op in MOVES_FIRST_OPERAND else ""
+        return self._spelt.get(node.inputs[0], "") if operator.moves_first_operand else ""
 
 
 def _is_finite(x: Any) -> bool:
@@ -120,9 +124,14 @@ def _inherited(step: Kernel, operands: Operands, masks: list[Any]) -> list[Any]:
     """For each result, the elements that depend on open ones of the operands."""
     if not any(map(np.any, masks)):
         return [False] * step.results
-    if not step.domain and step.op in ELEMENTWISE and step.opset >= 8:
+    if not step.domain and step.operator.elementwise and step.opset >= 8:
         return [reduce(np.logical_or, masks)]
-    data = len(masks) if step.op == "Concat" else 1 if step.op in MOVES_FIRST_OPERAND else 0
+    # An operator that only moves elements is run on the masks of the operands that hold its data.
+    data = 0
+    if step.operator.moves_all_operands:
+        data = len(masks)
+    elif step.operator.moves_first_operand:
+        data = 1
     tensors = all(isinstance(x, np.ndarray) for x in operands[:data])
     if data and tensors and not step.domain and not any(map(np.any, masks[data:])):
         whole = [

@@ -10,38 +10,35 @@ import numpy as np
 
 from ....core.arrays import epsilon
 from ....core.case import Array
+from ..operators import describe
+from ..operators.registry import EPSILON_32, NOISE, Operator, Rounding
 from ..reference.kernels import is_half
-from ..reference.semantics import ABSOLUTE_ERROR, FLOAT32_INSIDE, GATED
 
-#: The noise on one value, in units of its type's epsilon.
-NOISE = 3.0
-EPSILON_32 = epsilon(np.dtype(np.float32))
+__all__ = ["NOISE", "Noise"]
+
 _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
-def _terms(op: str, operands: list[Any], y: Array) -> float:
-    """About how many values are summed into each element of `y`."""
+def _terms(rounding: Rounding, operands: list[Any], y: Array) -> float:
+    """Estimate how many values are summed into each element of `y`."""
     if not y.size or not operands or not isinstance(operands[0], np.ndarray):
         return 1
-    if op == "MatMul":
-        return float(operands[0].shape[-1])
-    if op == "Gemm":
-        return float(operands[0].size / y.shape[0])
-    if op in ("Conv", "ConvTranspose"):
-        return float(operands[1].size / y.shape[1])
+    if rounding.terms:
+        return float(rounding.terms(operands, y))
     return float(operands[0].size / y.size)
 
 
-def _is_plain_infinity(op: str, y: Array, like: Array, operands: list[Any]) -> Any:
-    """Where an infinity has the same sign in any order of operations, as in the scores that a mask hides.
+def _is_plain_infinity(operator: Operator, y: Array, like: Array, operands: list[Any]) -> Any:
+    """Mark where an infinity has the same sign in any order of operations, as in the scores that a mask hides.
 
     It is either at the very end of the dtype's range without noise, or a sum that an operand brought it into.
     """
     largest = float(ml_dtypes.finfo(like.dtype).max)  # type: ignore[no-untyped-call]
     plain = like.astype(np.float64) * np.sign(y)
-    at_the_end = (plain > largest / 2) & np.isfinite(plain)
-    brought = op in ("Add", "Sub") and (np.isinf(operands[0]) | np.isinf(operands[1])) & (plain > 0)
-    return np.isinf(y) & (at_the_end | brought)
+    settled = (plain > largest / 2) & np.isfinite(plain)
+    if operator.rounding.adds and operator.ieee:
+        settled = settled | ((np.isinf(operands[0]) | np.isinf(operands[1])) & (plain > 0))
+    return np.isinf(y) & settled
 
 
 class Noise:
@@ -57,7 +54,9 @@ class Noise:
         self._keep_wide = keep_wide
 
     def epsilon(self, op: str, value: Array) -> float:
-        return max(epsilon(value.dtype), EPSILON_32 if self._single or op in FLOAT32_INSIDE else 0)
+        """Return the relative precision with which an operator may handle this value."""
+        in_float32 = self._single or describe(op).rounding.float32_inside
+        return max(epsilon(value.dtype), EPSILON_32 if in_float32 else 0)
 
     def uniform(self, like: Array) -> Array:
         return np.asarray(self._rng.random(like.shape, np.float32) * 2 - 1, like.dtype)
@@ -74,13 +73,17 @@ class Noise:
         return y
 
     def result(self, op: str, y: Array, like: Array, operands: list[Any], foreign: bool = False) -> Array:
-        """Nothing is known about how a `foreign` operator is computed, so it may approximate."""
-        eps = self.epsilon(op, like)
+        """Put noise on the result `y`, which is `like` without any.
+
+        Nothing is known about how a `foreign` operator is computed, so it may approximate.
+        """
+        operator, eps = describe(op), self.epsilon(op, like)
+        rounding = operator.rounding
         y = y.astype(np.float32) if is_half(y) else y
         # The error of a long sum grows with the root of its length.
-        y = self.perturb(y, eps * max(1.0, math.sqrt(_terms(op, operands, y)) / 4), like.dtype)
-        if op in ABSOLUTE_ERROR or foreign:
-            error = (self._size * eps / NOISE) * (np.abs(operands[0]) if op in GATED else 1)
+        y = self.perturb(y, eps * max(1.0, math.sqrt(_terms(rounding, operands, y)) / 4), like.dtype)
+        if rounding.absolute_error or foreign:
+            error = (self._size * eps / NOISE) * (np.abs(operands[0]) if rounding.gated else 1)
             coin = self.uniform(y)
             # A result that is smaller than the error often comes out as exactly zero.
             y = np.asarray(np.where((np.abs(y) < error) & (np.abs(coin) < 0.4), 0, y + coin * error), y.dtype)
@@ -94,7 +97,7 @@ class Noise:
             # An overflow or a pole depends on the order of operations, so anything may stand here.
             # Where only noise has left the domain, that is rare, and a finite stand-in would hide it.
             kept = finite | (np.isfinite(like).all() and self._rng.random() < 0.75)
-            kept |= _is_plain_infinity(op, y, like, operands)
+            kept |= _is_plain_infinity(operator, y, like, operands)
             y = np.where(kept, y, self._rng.choice(_ANYTHING, y.shape)).astype(y.dtype)
         return y
 

@@ -12,20 +12,8 @@ from onnx.reference import ReferenceEvaluator
 
 from ....core.case import Array, Case
 from ..graph.graph import evaluated
+from ..operators import describe
 from ..reference.quiet import quiet
-from ..reference.semantics import IEEE, ORDERING
-
-#: The standard defines each by a formula that leaves only rounding open.
-_PLAIN = (
-    IEEE
-    | ORDERING
-    | frozenset(
-        """
-        And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cos Exp Gemm Log MatMul Not Or Pow Reciprocal ReduceMean
-        ReduceProd ReduceSum Sigmoid Sin Sqrt Sum Tanh Xor
-        """.split()  # noqa: SIM905
-    )
-) - {"CenterCropPad", "MaxPool", "Pad"}
 
 
 def contradicts_declaration(model: onnx.ModelProto, outputs: Sequence[Array]) -> bool:
@@ -49,7 +37,7 @@ def contradicts_declaration(model: onnx.ModelProto, outputs: Sequence[Array]) ->
 @quiet
 def fixes_values(case: Case) -> bool:
     """Whether all operators are plain, and ONNX's own evaluator gives what our reference gives."""
-    if any(node.domain or node.op not in _PLAIN for node in evaluated(case).nodes):
+    if any(node.domain or not describe(node.op).plain for node in evaluated(case).nodes):
         return False
     try:
         theirs: Any = ReferenceEvaluator(case.program).run(None, case.inputs)

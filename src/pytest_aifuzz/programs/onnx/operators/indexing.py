@@ -1,55 +1,103 @@
-"""Operators that take indices."""
+"""Operators that take indices or bounds."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from onnx.reference.ops.op_scatter_elements import scatter_elements
 
 from ....core.case import Array
-from ..generation.builder import Builder, Value
+from ....core.errors import Unevaluable
+from .common.checks import (
+    are_distinct_axes,
+    optional,
+    too_many_elements,
+)
 from .common.computed_operands import steering
-from .table import operator
+from .common.presets import (
+    ANY_EXTENT,
+    ANY_RANK,
+    EXACT,
+    REARRANGEMENT,
+)
+from .node_builder import NodeBuilder, Value
+from .registry import (
+    Attributes,
+    Integers,
+    Mutable,
+    NodeSpec,
+    Operands,
+    Operator,
+    Rounding,
+    Rule,
+    declare,
+)
 
 _FAR = 2**63 - 1
 
 
-def _indices(b: Builder, positions: Array, extents: int | tuple[int, ...], narrow: bool = True) -> Value:
-    """Some count from the end."""
+def _indices(b: NodeBuilder, positions: Array, extents: int | tuple[int, ...], narrow: bool = True) -> Value:
+    """Make an operand of positions, some of which count from the end. With `narrow`, it may be int32."""
     if b.chance(0.4):
         positions = positions - b.tensors.uniform("int64", positions.shape, 0, 1) * np.asarray(extents)
     return b.either(np.asarray(positions, "int32" if narrow and b.chance(0.3) else "int64"))
 
 
-def _reduction(b: Builder, x: Value) -> str | None:
-    known = [
-        None,
-        None,
-        *(["add", "mul"] if b.opset >= 16 else ()),
-        *(["max", "min"] if b.opset >= 18 else ()),
-    ]
-    return None if x.dtype == "bool" else b.one_of(*known)
+def _reduction(b: NodeBuilder, x: Value) -> str | None:
+    """Draw how a scatter combines its updates with the data."""
+    if x.dtype == "bool":
+        return None
+    known: list[str | None] = [None, None]
+    if b.opset >= 16:
+        known += ["add", "mul"]
+    if b.opset >= 18:
+        known += ["max", "min"]
+    return b.one_of(*known)
 
 
-@operator("Slice", weight=3)
-def slice_(b: Builder, op: str) -> None:
+def _indexed_extents(node: NodeSpec, operands: Operands) -> Any:
+    """Return the extent, or the extents, that the indices run over."""
+    shape = np.array(operands[0].shape)
+    if node.op.endswith("ND"):
+        return shape[node.attributes.get("batch_dims", 0) :][: operands[1].shape[-1]]
+    return shape[node.attributes["axis"]]
+
+
+def _index_out_of_range(node: NodeSpec, operands: Operands) -> str:
+    try:
+        extents = _indexed_extents(node, operands)
+        outside_the_data = ((operands[1] < -extents) | (operands[1] >= extents)).any()
+    except (IndexError, ValueError) as error:
+        raise Unevaluable(f"the operands of {node.op} do not fit together") from error
+    return f"an index of {node.op} is out of range" if outside_the_data else ""
+
+
+# Slice.
+
+
+def _slice_bounds(b: NodeBuilder, extent: int) -> tuple[int, int, int]:
+    """Draw the start, the end and the step for one axis."""
+    first, last = sorted(b.rng.choices(range(extent), k=2))
+    step = b.one_of(1, 1, 1, 1, 1, 2, 3, -1, -1, -2)
+    if b.chance(0.015):
+        # The step leads away from the end, so nothing is taken.
+        start, end = (last, first) if step > 0 else (first, last)
+        return b.signed(start, extent), b.signed(end, extent), step
+    if step > 0:
+        end = b.one_of(extent, extent + 3, _FAR) if last == extent - 1 else b.signed(last + 1, extent)
+        return b.signed(first, extent), first if b.chance(0.01) else end, step
+    end = b.one_of(-extent - 1, -_FAR) if first == 0 else b.signed(first - 1, extent)
+    return b.signed(last, extent), end, step
+
+
+def slice_(b: NodeBuilder, op: str) -> None:
+    """Add a `Slice` of some or all axes."""
     x = b.pick(op, 1, empty=False)
     axes = b.axes(x.rank) if b.chance(0.85) else None
-    rows = []
-    for axis in axes or range(x.rank):
-        extent = x.shape[axis]
-        first, last = sorted(b.rng.choices(range(extent), k=2))
-        step = b.one_of(1, 1, 1, 1, 1, 2, 3, -1, -1, -2)
-        if b.chance(0.015):
-            # The step leads away from the end, so nothing is taken.
-            start, end = (last, first) if step > 0 else (first, last)
-            rows.append((b.signed(start, extent), b.signed(end, extent), step))
-        elif step > 0:
-            end = b.one_of(extent, extent + 3, _FAR) if last == extent - 1 else b.signed(last + 1, extent)
-            rows.append((b.signed(first, extent), first if b.chance(0.01) else end, step))
-        else:
-            end = b.one_of(-extent - 1, -_FAR) if first == 0 else b.signed(first - 1, extent)
-            rows.append((b.signed(last, extent), end, step))
+    rows = [_slice_bounds(b, x.shape[axis]) for axis in axes or range(x.rank)]
     starts, ends, steps = zip(*rows, strict=True)
     dtype = "int32" if b.chance(0.15) and _FAR not in map(abs, ends) else "int64"
     limits = steering(b, ends) if dtype == "int64" else b.constant(ends, dtype)
@@ -57,8 +105,51 @@ def slice_(b: Builder, op: str) -> None:
     b.op(op, x, b.constant(starts, dtype), limits, *(b.constant(n, dtype) if n else None for n in rest))
 
 
-@operator("Gather", weight=2.5)
-def gather(b: Builder, op: str) -> None:
+def _compute_slice(
+    opset: int, x: Array, *operands: Array | None, starts: Any = None, ends: Any = None, axes: Any = None
+) -> Any:
+    """Slice with the bounds of the operands, or before opset 10 with those of the attributes."""
+    steps = None
+    if opset >= 10:
+        starts, ends, axes, steps = (*(None if o is None else o.tolist() for o in operands), None, None)[:4]
+    index = [slice(None)] * x.ndim
+    count = len(starts)
+    for start, end, axis, step in zip(starts, ends, axes or range(count), steps or [1] * count, strict=True):
+        # Going backwards, ONNX clamps a start before the first element to it, where Python finds nothing.
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return x[tuple(index)]
+
+
+def _slice_fits(attributes: Attributes, operands: Operands) -> bool:
+    """Say whether there are bounds and a step other than zero for each of some distinct axes."""
+    starts, ends, axes, steps = (
+        attributes.get(name, optional(operands, place))
+        for place, name in enumerate(("starts", "ends", "axes", "steps"), 1)
+    )
+    if axes is None:
+        axes = range(operands[0].ndim)
+    lengths = {len(x) for x in (starts, ends, axes, steps) if x is not None}
+    return len(lengths) == 1 and are_distinct_axes(axes, operands[0].ndim) and (steps is None or steps.all())
+
+
+declare(
+    "Slice",
+    replace(
+        REARRANGEMENT,
+        generate=slice_,
+        weight=3,
+        compute=_compute_slice,
+        rules=(Rule(_slice_fits, "has bounds that do not fit its axes, an axis twice, or a step of zero"),),
+        has_huge_bounds=True,
+        mutable=ANY_EXTENT,
+    ),
+)
+
+# Gather, GatherElements, GatherND and Compress.
+
+
+def gather(b: NodeBuilder, op: str) -> None:
+    """Add a `Gather`, whose indices may be a result of earlier nodes."""
     x = b.pick(op, 1, empty=False)
     axis = b.one_of(None, b.axis(x.rank), b.axis(x.rank))
     extent = x.shape[axis or 0]
@@ -67,8 +158,8 @@ def gather(b: Builder, op: str) -> None:
     b.op(op, x, computed or _indices(b, b.tensors.uniform("int64", shape, 0, extent - 1), extent), axis=axis)
 
 
-@operator("GatherElements ScatterElements", weight=0.6)
-def elements(b: Builder, op: str) -> None:
+def elements(b: NodeBuilder, op: str) -> None:
+    """Add a `GatherElements`, or a `ScatterElements` that writes twice only if it has a reduction."""
     x = b.pick(op, 1, empty=False)
     axis = b.axis(x.rank)
     extent = x.shape[axis]
@@ -83,8 +174,13 @@ def elements(b: Builder, op: str) -> None:
     b.op(op, x, _indices(b, positions, extent), updates, axis=axis, reduction=reduction)
 
 
-@operator("GatherND", weight=0.6)
-def gather_nd(b: Builder, op: str) -> None:
+def _elements_fit(attributes: Attributes, operands: Operands) -> bool:
+    others = np.arange(operands[0].ndim) != attributes["axis"] % operands[0].ndim
+    return bool(np.less_equal(operands[1].shape, operands[0].shape)[others].all())
+
+
+def gather_nd(b: NodeBuilder, op: str) -> None:
+    """Add a `GatherND`, sometimes with batch axes."""
     x = b.pick(op, 1, empty=False)
     batch = b.rng.randrange(x.rank) if b.opset >= 12 and b.chance(0.3) else 0
     extents = x.shape[batch : b.rng.randint(batch + 1, x.rank)]
@@ -93,8 +189,22 @@ def gather_nd(b: Builder, op: str) -> None:
     b.op(op, x, _indices(b, positions, extents, narrow=False), batch_dims=batch or None)
 
 
-@operator("ScatterND", weight=0.6)
-def scatter_nd(b: Builder, op: str) -> None:
+_GATHER = replace(REARRANGEMENT, trap=_index_out_of_range)
+_ELEMENTS_FIT = Rule(_elements_fit, "has more indices than data along an axis")
+
+declare("Gather", replace(_GATHER, generate=gather, weight=2.5, mutable=Mutable(any_rank=True, axes="?* ?*")))
+declare(
+    "GatherElements",
+    replace(_GATHER, generate=elements, weight=0.6, rules=(_ELEMENTS_FIT,), mutable=Mutable(axes="#* #*")),
+)
+declare("GatherND", replace(_GATHER, generate=gather_nd, weight=0.6))
+declare("Compress", REARRANGEMENT)
+
+# Scatter, ScatterElements and ScatterND.
+
+
+def scatter_nd(b: NodeBuilder, op: str) -> None:
+    """Add a `ScatterND` that writes an element twice only if it has a reduction."""
     x = b.pick(op, 1, empty=False)
     extents = x.shape[: b.rng.randint(1, x.rank)]
     reduction = _reduction(b, x)
@@ -105,8 +215,47 @@ def scatter_nd(b: Builder, op: str) -> None:
     b.op(op, x, indices, b.operand(x.dtype, (count, *x.shape[len(extents) :])), reduction=reduction)
 
 
-@operator("OneHot", weight=0.4)
-def one_hot(b: Builder, op: str) -> None:
+def _compute_scatter(opset: int, x: Array, indices: Array, updates: Array, *, axis: int) -> Any:
+    return scatter_elements(x, indices, updates, axis)  # type: ignore[no-untyped-call]
+
+
+def _overwrites(node: NodeSpec, operands: Operands) -> bool:
+    return bool(node.attributes.get("reduction", "none") == "none")
+
+
+def _repeats(node: NodeSpec, operands: Operands) -> bool:
+    """Say whether two indices name the same element."""
+    indices = operands[1] % _indexed_extents(node, operands)
+    if node.op == "ScatterND":
+        rows = indices.reshape(math.prod(indices.shape[:-1]), indices.shape[-1])
+        return len(np.unique(rows, axis=0)) < len(rows)
+    axis = node.attributes["axis"]
+    return not np.diff(np.sort(indices, axis), axis=axis).all()
+
+
+def _scatter_ambiguity(node: NodeSpec, operands: Operands, results: Operands) -> str:
+    if _overwrites(node, operands) and _repeats(node, operands):
+        return f"{node.op} writes one element twice"
+    return ""
+
+
+_SCATTER = Operator(
+    trap=_index_out_of_range, ambiguity=_scatter_ambiguity, rounding=Rounding(exact_for=_overwrites)
+)
+_REDUCING_SCATTER = replace(_SCATTER, weight=0.6, integers=Integers(index_operand=1))
+
+declare("Scatter", replace(_SCATTER, compute=_compute_scatter))
+declare(
+    "ScatterElements",
+    replace(_REDUCING_SCATTER, generate=elements, rules=(_ELEMENTS_FIT,), mutable=Mutable(axes="#* #* #*")),
+)
+declare("ScatterND", replace(_REDUCING_SCATTER, generate=scatter_nd))
+
+# OneHot and NonZero.
+
+
+def one_hot(b: NodeBuilder, op: str) -> None:
+    """Add a `OneHot`, whose indices may be out of range."""
     depth = b.rng.randint(1, 5)
     indices = b.find(lambda v: v.dtype == "int64" and 1 <= v.rank <= 3)
     indices = indices or b.either(b.tensors.uniform("int64", b.tensors.shape(1, 2), -depth, depth), 0.9)
@@ -114,9 +263,54 @@ def one_hot(b: Builder, op: str) -> None:
     b.op(op, indices, b.ints(depth), values, axis=b.one_of(None, b.axis(indices.rank + 1)))
 
 
-@operator("ReverseSequence", weight=0.3)
-def reverse_sequence(b: Builder, op: str) -> None:
+def _one_hot_fits(attributes: Attributes, operands: Operands) -> bool:
+    return bool(operands[1].size == 1 and operands[1].item() >= 1 and operands[2].shape == (2,))
+
+
+declare(
+    "OneHot",
+    Operator(
+        generate=one_hot,
+        weight=0.4,
+        asks_for_too_much=too_many_elements(1),
+        sized_by_values=True,
+        rules=(Rule(_one_hot_fits, "has no positive depth, or not two values"),),
+        rounding=EXACT,
+        mutable=ANY_RANK,
+    ),
+)
+declare("NonZero", Operator(rounding=EXACT, mutable=ANY_EXTENT))
+
+# ReverseSequence.
+
+
+def reverse_sequence(b: NodeBuilder, op: str) -> None:
     x = b.pick(op, 2, empty=False)
     batch, time = b.one_of((0, 1), (1, 0))
     lengths = b.tensors.uniform("int64", (x.shape[batch],), 1, x.shape[time])
     b.op(op, x, b.either(lengths), batch_axis=batch, time_axis=time)
+
+
+def _length_out_of_range(node: NodeSpec, operands: Operands) -> str:
+    if operands[0].ndim > 1:
+        longest = operands[0].shape[node.attributes["time_axis"]]
+        if ((operands[1] < 0) | (operands[1] > longest)).any():
+            return "a length of ReverseSequence is out of range"
+    return ""
+
+
+def _lengths_fit(attributes: Attributes, operands: Operands) -> bool:
+    batch = attributes["batch_axis"]
+    return bool(batch != attributes["time_axis"] and operands[1].shape == (operands[0].shape[batch],))
+
+
+declare(
+    "ReverseSequence",
+    replace(
+        REARRANGEMENT,
+        generate=reverse_sequence,
+        weight=0.3,
+        trap=_length_out_of_range,
+        rules=(Rule(_lengths_fit, "has not one length for each sequence"),),
+    ),
+)

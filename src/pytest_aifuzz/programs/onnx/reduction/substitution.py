@@ -138,7 +138,10 @@ def substitutes(case: Case) -> Iterator[Substitute]:
         if node.op == "Identity" or not node.inputs or not node.inputs[0]:
             continue
         two_operands = len(node.inputs) == 2 and all(mutable_operands.data_operands(graph, node))
-        for op in (*(_BINARY if two_operands and node.op in mutable_operands.ANY_EXTENT else ()), *_UNARY):
+        for op in (
+            *(_BINARY if two_operands and mutable_operands.takes_any_extent(node.op) else ()),
+            *_UNARY,
+        ):
             plain = Node(op, node.inputs[: 2 if op in _BINARY else 1], node.outputs[:1])
             if op != node.op:
                 yield Substitute(

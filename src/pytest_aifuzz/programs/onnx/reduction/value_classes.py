@@ -8,13 +8,15 @@ from ....core.format.value_classes import EMPTY_CONSTANTS, EMPTY_REDUCTION
 from ...ranges import range_class, reduces_nothing
 from ..graph.graph import Graph
 from ..nodes.node import Node
+from ..operators import describe
 from ..reference.kernels import kernel, operands_of
-from ..reference.semantics import CASTS
 
 
 def empty_constants(graph: Graph) -> list[str]:
     """Those that hold data. An empty list of integers is a shape, and `Resize` uses others for "omitted"."""
-    data = {name for node in graph.nodes for name in node.inputs[: 1 if node.op == "Resize" else None]}
+    data: set[str] = set()
+    for node in graph.nodes:
+        data.update(node.inputs[:1] if describe(node.op).empty_means_omitted else node.inputs)
     first = {node.inputs[0] for node in graph.nodes if node.inputs and node.op != "ConstantOfShape"}
     return [
         name
@@ -38,11 +40,9 @@ def value_class(graph: Graph) -> str:
         return EMPTY_REDUCTION
     if long_shifts(graph):
         return ""
-    data = {
-        name
-        for node in graph.nodes
-        for name in (*node.inputs[: 1 if node.op == "Slice" else None], *node.outputs)
-    }
+    data: set[str] = set()
+    for node in graph.nodes:
+        data.update(node.inputs[:1] if describe(node.op).has_huge_bounds else node.inputs, node.outputs)
     arrays = [x for name in data if isinstance(x := graph.values.get(name), np.ndarray)]
     return range_class(arrays, lambda: _wraps(graph))
 
@@ -62,11 +62,12 @@ def _wraps(graph: Graph) -> bool:
             left = kernel(node, graph.opsets).attributes["direction"] == "LEFT"
             if left and (x * 2.0**by > np.iinfo(x.dtype).max).any():
                 return True
-        if node.op in ("Add", "Sub", "Mul") or node.op in CASTS:
+        operator = describe(node.op)
+        if operator.casts or (operator.integers and operator.integers.wraps):
             operands, result = operands_of(node, graph.values), graph.values[node.outputs[0]]
             if result.dtype.kind in "iu" and operands[0].dtype.kind in "iu":
                 wide = [x.astype(np.float64) for x in operands]
-                exact = wide[0] if node.op in CASTS else kernel(node, graph.opsets).run_as_given(wide)[0]
+                exact = wide[0] if operator.casts else kernel(node, graph.opsets).run_as_given(wide)[0]
                 if (exact != result).any():
                     return True
     return False

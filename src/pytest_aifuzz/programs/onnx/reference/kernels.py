@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -18,17 +18,14 @@ from ....core.errors import Refused, Unevaluable
 from ....core.format.fallback import current_fallback
 from ..nodes.control import Unrolling
 from ..nodes.node import Node, defaults
+from ..operators import DECLARED, describe
+from ..operators.registry import Operands
 from . import foreign
-from .corrections import CORRECTIONS
 from .quiet import quiet
-from .semantics import CASTS, EXACT
 from .sizes import require_room
 
 #: Versions by domain, as pairs.
 Opsets = tuple[tuple[str, int], ...]
-Operands = Sequence[Any]
-#: Their attributes or operands say which results are wide.
-_OWN_PRECISION = {*CASTS, "BitCast", "DequantizeLinear", "LinearAttention"}
 _KNOWN_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
 #: Of `ai.onnx.ml`, the standard has examples of only these. For others, onnx.reference is untested and can be wrong.
 _TESTED_ML = ("ArrayFeatureExtractor", "Binarizer", "LabelEncoder", "TreeEnsemble")
@@ -53,58 +50,43 @@ class Kernel:
         self.attributes: dict[str, Any] = {
             k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()
         }
-        self._correction = None if node.domain else CORRECTIONS.get(node.op)
+        #: An operator of another domain shares the declaration of its namesake, but not its `compute`.
+        self.operator = describe(node.op)
 
     def run(self, operands: Operands) -> list[Any]:
-        """Half precision is computed in float32 and rounded once."""
+        """Compute the node's results. Half precision is computed in float32 and rounded once."""
         if self._node.nested and (self.op != "Scan" or self.opset >= 9):
             values = dict(zip(self._node.reads, operands, strict=True))
             evaluate(Unrolling(values, self.opset).once(self._node), values, self._opsets)
             return [values[name] if name else None for name in self._node.outputs]
         require_room(self._proto, self.opset, operands)
-        narrow = next((x.dtype for x in operands if is_half(x)), None)
-        if self.op.startswith("Reduce") and operands[0].dtype.kind in "iu":
-            # NumPy widens integer sums.
-            with np.errstate(invalid="ignore"):
-                return [self.run_as_given(operands)[0].astype(operands[0].dtype)]
-        if (
-            self.op == "GridSample"
-            and operands[0].dtype.kind in "iu"
-            and self.attributes["mode"] != "nearest"
-        ):
-            # onnx.reference keeps the weights in the data's type.
-            real = self.run_as_given([x.astype(np.float64) for x in operands])[0]
-            with np.errstate(invalid="ignore"):
-                return [real.astype(operands[0].dtype)]
-        if narrow is None or not self.rounds or self.op in _OWN_PRECISION or self._node.captures:
+        operator = self.operator
+        if operator.compute_integers and operands[0].dtype.kind in "iu":
+            wide = operator.compute_integers(self, operands)
+            if wide is not None:
+                with np.errstate(invalid="ignore"):
+                    return [wide.astype(operands[0].dtype)]
+        half = next((x.dtype for x in operands if is_half(x)), None)
+        if half is None or operator.rounding.exact or operator.own_precision or self._node.captures:
             return self.run_as_given(operands)
-        results = self.run_as_given([x.astype(np.float32) if is_half(x) else x for x in operands])
+        return self._run_in_float32(operands, half)
+
+    def _run_in_float32(self, operands: Operands, half: np.dtype[Any]) -> list[Any]:
+        """Widen the operands that are in half precision, and round the results unless the first operand was wide."""
+        results = self.run_as_given(widened(operands))
         if operands[0].dtype == np.float32:
             return results
-        # LayerNormalization's statistics stay in float32.
-        count = 1 if self.op == "LayerNormalization" else len(results)
         with np.errstate(over="ignore"):
-            rounded = [
-                y.astype(narrow) if getattr(y, "dtype", None) == np.float32 else y for y in results[:count]
-            ]
-        return rounded + results[count:]
-
-    @property
-    def rounds(self) -> bool:
-        return self.op not in EXACT
+            for place, y in enumerate(results[: self.operator.narrow_results]):
+                if getattr(y, "dtype", None) == np.float32:
+                    results[place] = y.astype(half)
+        return results
 
     @quiet
     def run_as_given(self, operands: Operands) -> list[Any]:
+        """Compute the node's results in the precision of the operands, or raise `Unevaluable`."""
         try:
-            if self.opset < 7 and self.attributes.get("broadcast") and "axis" in self.attributes:
-                operands = _aligned_at(self.attributes["axis"], *operands)
-            if self.op == "Attention" and not self.domain:
-                operands = _with_mask_for_each_query(operands)
-            results: Any = NotImplemented
-            if self._correction:
-                results = self._correction(self.opset, *operands, **self.attributes)
-            if results is NotImplemented:
-                results = self._run_upstream(operands)
+            results = self._compute(operands)
         except Unevaluable:
             raise
         except Exception as error:
@@ -115,6 +97,18 @@ class Kernel:
             raise Unevaluable(f"the reference does not give all {wanted} outputs of {self.op}")
         arrays = [np.asarray(y) if isinstance(y, np.generic) else y for y in results[:wanted]]
         return [strings_as_objects(y) if isinstance(y, np.ndarray) else y for y in arrays]
+
+    def _compute(self, operands: Operands) -> Any:
+        """Return one result or a tuple of them, from the operator's own `compute` or else from onnx.reference."""
+        if self.opset < 7 and self.attributes.get("broadcast") and "axis" in self.attributes:
+            operands = _aligned_at(self.attributes["axis"], *operands)
+        if self.operator.prepare and not self.domain:
+            operands = self.operator.prepare(operands)
+        if self.operator.compute and not self.domain:
+            results = self.operator.compute(self.opset, *operands, **self.attributes)
+            if results is not NotImplemented:
+                return results
+        return self._run_upstream(operands)
 
     def _run_upstream(self, operands: Operands) -> tuple[Any, ...]:
         if self._evaluator is None:
@@ -142,15 +136,6 @@ class Kernel:
             return None
 
 
-def _with_mask_for_each_query(operands: Operands) -> Operands:
-    """Broadcast the mask of `Attention`. onnx.reference sizes its causal and sliding windows by the mask's shape."""
-    if len(operands) < 4 or operands[3] is None:
-        return operands
-    query, key, value, mask, *rest = operands
-    shape = np.broadcast_shapes(mask.shape, (query.shape[-2], 1))
-    return [query, key, value, np.broadcast_to(mask, shape), *rest]
-
-
 def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:
     """Before opset 7, the axes of the second operand stand for those of the first from `axis` on."""
     return [a, b.reshape(*b.shape, *[1] * (a.ndim - axis % a.ndim - b.ndim))]
@@ -158,6 +143,11 @@ def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:
 
 def is_half(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.itemsize == 2 and value.dtype.kind in "fV"
+
+
+def widened(operands: Operands) -> list[Any]:
+    """Return the operands with float32 in place of half precision."""
+    return [x.astype(np.float32) if is_half(x) else x for x in operands]
 
 
 class _Corrected(OpRun):
@@ -170,7 +160,7 @@ class _Corrected(OpRun):
 
 @cache
 def _corrected_ops() -> list[type[OpRun]]:
-    return [type(op, (_Corrected,), {}) for op in CORRECTIONS]
+    return [type(op, (_Corrected,), {}) for op, operator in DECLARED.items() if operator.compute]
 
 
 def kernel(node: Node, opsets: Opsets) -> Kernel:

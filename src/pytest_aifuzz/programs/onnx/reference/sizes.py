@@ -12,15 +12,9 @@ from onnx import helper, numpy_helper
 
 from ....core.errors import TooLarge
 from ..nodes.node import schema
+from ..operators import describe
 
 MAX_TENSOR_BYTES = 4 * 2**30
-#: The values of their operands, and not only the shapes, say how large their results are.
-_SIZED_BY_VALUES = frozenset(
-    """
-    AffineGrid BlackmanWindow CenterCropPad Col2Im ConstantOfShape DFT Expand HammingWindow HannWindow MaxUnpool
-    MelWeightMatrix OneHot Pad Range Resize Tile Upsample
-    """.split()  # noqa: SIM905
-)
 #: An operand with more elements is data, and no list of extents.
 _LONGEST_SHAPE = 16
 
@@ -44,7 +38,7 @@ def require_room(node: onnx.NodeProto, opset: int, operands: Sequence[Any]) -> N
 def _most_elements(op: str, arrays: Sequence[Any]) -> float:
     """A bound on the size of a result that is cheap to find, and spares nearly all nodes the inference."""
     bound = math.prod(float(x.size or 1) for x in arrays)
-    if op in _SIZED_BY_VALUES:
+    if describe(op).sized_by_values:
         for x in arrays:
             if x.size <= _LONGEST_SHAPE and x.dtype.kind in "iuf":
                 # A small step makes a long range.

@@ -13,7 +13,7 @@ from ....core.case import Aim, Case, aim_of, with_aim
 from ....core.errors import UsageError
 from ....core.settings import Selection
 from ....programs.onnx.nodes.node import DTYPES
-from ....programs.onnx.operators import OPERATORS
+from ....programs.onnx.operators import GENERATED
 from ....programs.onnx.reduction import reducers
 from ... import Generator, custom
 from ...draw import Masks, seed_and_mask
@@ -57,7 +57,7 @@ class _Graphs(Generator):
 
     @property
     def ops(self) -> Collection[str]:
-        return [*OPERATORS, *ENCLOSURES]
+        return [*sorted(GENERATED), *ENCLOSURES]
 
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
         synthesis = self._synthesis(selection)

@@ -15,10 +15,11 @@ from ....core.case import Aim, Case, RecordedPattern
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
 from ....core.settings import Selection
 from ....programs.onnx.generation import seeds
-from ....programs.onnx.generation.builder import Builder, Invalid
+from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import versions
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.graph.validation import validate
+from ....programs.onnx.operators.node_builder import Invalid
 from ....programs.onnx.user_models import storage
 from .. import mined
 from . import mutants

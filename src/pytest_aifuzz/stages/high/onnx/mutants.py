@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.errors import InvalidProgram, Unevaluable
-from ....programs.onnx.generation.builder import Builder, Invalid
+from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.graph.validation import validate
 from ....programs.onnx.nodes.node import Node, schema
+from ....programs.onnx.operators.node_builder import Invalid
 
 #: For these, the reference refuses every value of a steering operand that the standard does.
 _FREELY_STEERED = ("Clip", "Expand", "Pad", "Range", "Reshape")

@@ -13,7 +13,7 @@ from ....core.case import Array
 from ....core.errors import Unevaluable
 from ....programs import changes
 from ....programs.onnx.generation import seeds
-from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.nodes.node import (
@@ -27,6 +27,7 @@ from ....programs.onnx.nodes.node import (
     with_attribute,
 )
 from ....programs.onnx.operators.common.computed_operands import computed
+from ....programs.onnx.operators.node_builder import Invalid, Value
 from . import mutants
 
 T = TypeVar("T")
@@ -267,7 +268,7 @@ def _attribute_choices(b: Builder, node: Node) -> list[tuple[str, Any]]:
             new = b.one_of(*_UNUSUAL[name])
         elif name == "perm" and rank:
             new = list(range(rank)) if b.chance(0.5) else b.rng.sample(range(rank), rank)
-        elif name == "axis" and rank and node.op in mutable_operands.ANY_RANK:
+        elif name == "axis" and rank and mutable_operands.takes_any_rank(node.op):
             new = b.axis(rank)
         elif name == "axes" and rank and node.op.startswith("Reduce"):
             new = b.axes(rank)

@@ -13,13 +13,14 @@ from onnx import helper, numpy_helper
 from ....core import notices
 from ....core.case import Array
 from ....core.errors import InvalidProgram, Unevaluable, UsageError
-from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.graph.validation import validate
 from ....programs.onnx.nodes.node import DTYPES, FLOATS, Node, attributes_of, with_attribute
 from ....programs.onnx.nodes.tensors import Shape
-from ....programs.onnx.operators import OPERATORS
+from ....programs.onnx.operators import GENERATED
+from ....programs.onnx.operators.node_builder import Invalid, Value
 from ....programs.onnx.user_models import storage
 from . import mutants
 
@@ -125,7 +126,7 @@ def _read(path: Path) -> _Outline:
             if node.op == "Dropout" and read.isdisjoint(node.outputs[1:]):
                 node = replace(node, outputs=node.outputs[:1])
             typed = all(name in types and types[name][0] in DTYPES for name in node.inputs if name)
-            if typed and node.op in OPERATORS and not node.domain:
+            if typed and node.op in GENERATED and not node.domain:
                 nodes.append(node)
     maker = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     neighbours: list[list[int]] = [[] for _ in nodes]

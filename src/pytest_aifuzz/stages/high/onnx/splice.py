@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.case import Array
-from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.nodes.control import bodies, everywhere
 from ....programs.onnx.nodes.node import DTYPES, Node, element_type
+from ....programs.onnx.operators.node_builder import Invalid, Value
 
 #: Operators whose later operands are data too, and not shapes, indices or variances.
 _ALL_DATA = {

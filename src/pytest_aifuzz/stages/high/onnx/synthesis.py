@@ -12,11 +12,12 @@ from ....core.errors import Unevaluable
 from ....core.settings import Selection
 from ....programs import changes
 from ....programs.onnx.generation import seeds
-from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.nodes.control import everywhere
 from ....programs.onnx.nodes.node import schema
+from ....programs.onnx.operators.node_builder import Invalid, Value
 from ....programs.onnx.reduction import bodies, reducers
 from ....programs.onnx.reference.quiet import quiet
 from . import mutants

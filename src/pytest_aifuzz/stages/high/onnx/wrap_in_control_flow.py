@@ -10,11 +10,12 @@ import onnx
 from onnx import helper
 
 from ....core.case import Array
-from ....programs.onnx.generation.builder import Builder, Invalid, Value
+from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.nodes.control import Body, with_bodies
 from ....programs.onnx.nodes.node import FLOATS, Node, element_type, encode_attributes
+from ....programs.onnx.operators.node_builder import Invalid, Value
 from . import mutants
 from .mutations import mutated
 

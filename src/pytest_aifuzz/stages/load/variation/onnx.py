@@ -76,7 +76,7 @@ def _is_sound(graph: Graph, before: Graph) -> bool:
     sizes = [graph.values[y].size for y in graph.outputs]
     emptied = 0 in sizes and all(before.values[y].size for y in before.outputs)
     if sum(sizes) > _MAX_OUTPUT_ELEMENTS or (
-        emptied and graph.nodes[0].op not in mutable_operands.ANY_EXTENT
+        emptied and not mutable_operands.takes_any_extent(graph.nodes[0].op)
     ):
         return False
     # The checker can only see into operands that are constant.
@@ -167,13 +167,13 @@ def _dtypes_of(graph: Graph) -> tuple[str, ...]:
 
 
 def _rank(graph: Graph, context: Context) -> None:
-    if graph.nodes[0].op in mutable_operands.ANY_RANK:
+    if mutable_operands.takes_any_rank(graph.nodes[0].op):
         _update(graph, changes.new_rank(_data(graph), context.rng))
 
 
 def _extents(graph: Graph, context: Context) -> None:
     rng, node, data = context.rng, graph.nodes[0], _data(graph)
-    if node.op in mutable_operands.ANY_EXTENT:
+    if mutable_operands.takes_any_extent(node.op):
         _update(graph, changes.new_extent(data, rng))
     elif groups := mutable_operands.tied_axes(graph, node):
         axes = [(node.inputs[operand], axis) for operand, axis in rng.choice(groups)]
@@ -184,7 +184,7 @@ def _symbolic(graph: Graph, context: Context) -> None:
     """The length of a list of axes or extents fixes a rank, so it stays known."""
     data = _data(graph) if _is_simple(graph) else graph.inputs
     free = changes.free_axes({name: x for name, x in data.items() if name in graph.inputs}, context.rng)
-    if (node := graph.nodes[0]).op not in mutable_operands.ANY_EXTENT and _is_simple(graph):
+    if not mutable_operands.takes_any_extent((node := graph.nodes[0]).op) and _is_simple(graph):
         # An axis that can have only one length, such as that of a box's corners, is never unknown.
         variable = {
             (node.inputs[i], axis) for group in mutable_operands.tied_axes(graph, node) for i, axis in group

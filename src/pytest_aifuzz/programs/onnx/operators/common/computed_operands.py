@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .....core.case import Array
-from ...generation.builder import Builder, Invalid, Value
 from ...nodes.node import element_type
+from ..node_builder import Invalid, NodeBuilder, Value
 
 #: Importers decline many such operands, and the rest of the graph then goes untested.
 _COMPUTED = 0.04
@@ -16,12 +16,12 @@ _LARGEST = 2**31 - 1
 _MAX_LENGTH = 5
 
 
-def steering(b: Builder, data: Any) -> Value:
+def steering(b: NodeBuilder, data: Any) -> Value:
     """Integers that steer an operator: a constant, or now and then the result of some nodes."""
     return computed(b, np.asarray(data, np.int64)) if b.chance(_COMPUTED) else b.ints(data)
 
 
-def computed(b: Builder, array: Array) -> Value:
+def computed(b: NodeBuilder, array: Array) -> Value:
     """The int64 scalar or list `array`, as the result of new nodes."""
     if array.ndim > 1 or not 0 < array.size <= _MAX_LENGTH or np.abs(array.astype(float)).max() > _LARGEST:
         raise Invalid
@@ -32,7 +32,7 @@ def computed(b: Builder, array: Array) -> Value:
     return result
 
 
-def _moved(b: Builder, array: Array) -> Value:
+def _moved(b: NodeBuilder, array: Array) -> Value:
     """From the same numbers in another shape or type."""
     roll = b.rng.random()
     if roll < 0.5:
@@ -42,7 +42,7 @@ def _moved(b: Builder, array: Array) -> Value:
     return b.op("Cast", b.either(array.astype(np.int32)), to=element_type("int64"))
 
 
-def _measured(b: Builder, array: Array) -> Value:
+def _measured(b: NodeBuilder, array: Array) -> Value:
     """From the extents of an input that is read for nothing else."""
     flat = array.reshape(-1)
     factor = b.one_of(1, 1, 2)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 
-from .....programs.onnx.generation.builder import Value
-from .....programs.onnx.operators import elementwise
+from .....programs.onnx.operators import (
+    arithmetic,
+    unary,
+)
+from .....programs.onnx.operators.node_builder import Value
 from .template import NUMBERS, Template, pattern
 
 
@@ -16,7 +19,7 @@ def activation(t: Template, x: Value, clips: bool = True) -> Value:
     )
     if t.strays(0.3):
         op = t.one_of("Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu", "HardSwish", "Celu", "Gelu")
-    return (elementwise.clip if op == "Clip" else elementwise.unary)(t, op, x)
+    return (arithmetic.clip if op == "Clip" else unary.generate)(t, op, x)
 
 
 def _half_gated(t: Template, x: Value, gate: Value) -> Value:
@@ -103,4 +106,4 @@ def relu_clip(t: Template) -> Value:
     x = t.op("Relu", t.tensor(dtypes=NUMBERS))
     low = t.constant(t.one_of(-2, -1, 0, 1), x.dtype) if t.chance(0.8) else None
     high = t.constant(t.one_of(1, 2, 6), x.dtype) if t.chance(0.8) else None
-    return elementwise.clip(t, "Clip", x) if t.strays(0.3) else t.op("Clip", x, low, high)
+    return arithmetic.clip(t, "Clip", x) if t.strays(0.3) else t.op("Clip", x, low, high)

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from .....programs.onnx.generation.builder import Value
-from .....programs.onnx.operators import layers
+from .....programs.onnx.operators import (
+    convolution,
+    normalisation,
+    pooling,
+    resizing,
+)
+from .....programs.onnx.operators.common.windows import window
+from .....programs.onnx.operators.node_builder import Value
 from .activations import activation
 from .template import Template, pattern
 
 
 def _conv(t: Template, x: Value | None = None) -> Value:
-    return layers.conv(t, "Conv", x or t.tensor(3, 5), runtime=0.3 if t.strays() else 0)
+    return convolution.conv(t, "Conv", x or t.tensor(3, 5), runtime=0.3 if t.strays() else 0)
 
 
 def _channelwise(t: Template, op: str) -> Value:
@@ -30,7 +36,9 @@ def conv_mul(t: Template) -> Value:
 
 @pattern("ConvBNFusion")
 def conv_batch_norm(t: Template) -> Value:
-    return layers.batch_normalization(t, "BatchNormalization", _conv(t), runtime=0.3 if t.strays() else 0)
+    return normalisation.batch_normalization(
+        t, "BatchNormalization", _conv(t), runtime=0.3 if t.strays() else 0
+    )
 
 
 @pattern("ConvActivationFusion")
@@ -60,7 +68,7 @@ def conv_affine_chain(t: Template) -> Value:
     y = _conv(t)
     for op in t.rng.choices(("Add", "Mul", "BatchNormalization"), k=t.one_of(2, 3)):
         if op == "BatchNormalization":
-            y = layers.batch_normalization(t, op, y, runtime=0)
+            y = normalisation.batch_normalization(t, op, y, runtime=0)
         else:
             y = t.binary(op, y, t.weight(y, t.broadcast(y, (y.shape[1], *[1] * (y.rank - 2)))))
     return activation(t, y)
@@ -82,7 +90,7 @@ def _in_blocked_layout(t: Template, y: Value, x: Value) -> Value:
     channels = y.shape[1]
     match t.rng.randrange(10):
         case 0:
-            return layers.pool(t, t.one_of("MaxPool", "AveragePool"), y)
+            return pooling.pool(t, t.one_of("MaxPool", "AveragePool"), y)
         case 1:
             return t.op(t.one_of("GlobalMaxPool", "GlobalAveragePool"), y)
         case 2:
@@ -94,10 +102,10 @@ def _in_blocked_layout(t: Template, y: Value, x: Value) -> Value:
             other = _blocked_conv(t, x, t.one_of(channels, 16))
             return t.op("Concat", y, other, axis=t.axis(4) if t.strays(0.3) else t.signed(1, 4))
         case 5:
-            return layers.batch_normalization(t, "BatchNormalization", y, runtime=0)
+            return normalisation.batch_normalization(t, "BatchNormalization", y, runtime=0)
         case 6:
             t.edges[:] = [y]
-            layers.resize(t, "Resize")
+            resizing.resize(t, "Resize")
             return t.edges[-1]
         case 7:
             return t.op("Transpose", y, perm=t.permutation([0, 2, 3, 1]))
@@ -125,8 +133,8 @@ def blocked_window(t: Template) -> Value:
     x = t.shaped(1, t.one_of(16, 16, 32), t.rng.randint(1, 7), t.rng.randint(1, 8))
     op = t.one_of("Conv", "MaxPool", "AveragePool")
     if op != "Conv":
-        return t.op(op, x, **layers.window(t, op, x), ceil_mode=1 if t.strays(0.3) else None)
-    attributes, group = layers.window(t, op, x), t.one_of(1, x.shape[1])
+        return t.op(op, x, **window(t, op, x), ceil_mode=1 if t.strays(0.3) else None)
+    attributes, group = window(t, op, x), t.one_of(1, x.shape[1])
     w = t.weight(x, (group if group > 1 else t.extent(), x.shape[1] // group, *attributes["kernel_shape"]))
     return t.op(op, x, w, group=group, **attributes)
 
@@ -140,7 +148,9 @@ def padded_window(t: Template) -> Value:
     op = "MaxPool" if t.strays(0.4) else t.one_of("Conv", "Conv", "AveragePool")
     if op == "Conv" or t.strays(0.7):
         return (
-            layers.conv(t, op, x, auto_pad=t.strays()) if op == "Conv" else layers.pool(t, op, x, t.strays())
+            convolution.conv(t, op, x, auto_pad=t.strays())
+            if op == "Conv"
+            else pooling.pool(t, op, x, t.strays())
         )
     counted = 1 if op == "AveragePool" else None
-    return t.op(op, x, **layers.window(t, op, x, auto_pad=False), count_include_pad=counted)
+    return t.op(op, x, **window(t, op, x, auto_pad=False), count_include_pad=counted)

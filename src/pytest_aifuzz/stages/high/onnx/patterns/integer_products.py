@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .....programs.onnx.generation.builder import Value
+from .....programs.onnx.operators.node_builder import Value
 from .template import Template, pattern
 
 _FLOAT = ("float32",)

@@ -6,10 +6,13 @@ import math
 
 import numpy as np
 
-from .....programs.onnx.generation.builder import Invalid, Value
 from .....programs.onnx.generation.seeds import grow
 from .....programs.onnx.nodes.node import element_type
-from .....programs.onnx.operators import layers
+from .....programs.onnx.operators import (
+    pooling,
+)
+from .....programs.onnx.operators.common.windows import window
+from .....programs.onnx.operators.node_builder import Invalid, Value
 from .template import NUMBERS, Template, pattern
 
 _NAMING_AXES = (
@@ -90,11 +93,7 @@ def channels_last_kernel(t: Template) -> Value:
     """Pooling of bytes has a kernel for channels last, which is known only once nodes have a provider."""
     x = t.input(t.tensors.values(t.dtype(["uint8", "int8"]), t.tensors.shape(4, 4)))
     y = _transposed(t, x, t.permutation([0, 3, 1, 2]))
-    y = (
-        layers.pool(t, "MaxPool", y)
-        if t.strays(0.3)
-        else t.op("MaxPool", y, **layers.window(t, "MaxPool", y))
-    )
+    y = pooling.pool(t, "MaxPool", y) if t.strays(0.3) else t.op("MaxPool", y, **window(t, "MaxPool", y))
     return _transposed(t, y, t.permutation([0, 2, 3, 1]))
 
 

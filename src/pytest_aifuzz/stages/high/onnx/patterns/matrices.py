@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from .....programs.onnx.generation.builder import Value
-from .....programs.onnx.operators import layers
+from .....programs.onnx.operators import (
+    matrices,
+    normalisation,
+)
+from .....programs.onnx.operators.node_builder import Value
 from .activations import activation
 from .template import NUMBERS, Template, pattern
 
@@ -36,7 +39,9 @@ def dense_layer(t: Template) -> Value:
 def matmul_batch_norm(t: Template) -> Value:
     y = _product(t, t.tensor(2, 3 if t.strays(0.2) else 2))
     y = t.op("Transpose", y, perm=t.permutation(range(y.rank))) if t.strays(0.2) else y
-    return layers.batch_normalization(t, "BatchNormalization", y if y.rank > 1 else t.tensor(2), runtime=0)
+    return normalisation.batch_normalization(
+        t, "BatchNormalization", y if y.rank > 1 else t.tensor(2), runtime=0
+    )
 
 
 @pattern("MatMul_BatchNormalization_Fusion")
@@ -47,7 +52,9 @@ def matmul_reshape_batch_norm(t: Template) -> Value:
             y = t.reshape(y, *t.one_of(y.shape[::-1], (*y.shape, 1), (1, *y.shape), (-1, 1)))
         else:
             y = t.reshape(y, *y.shape)
-    return layers.batch_normalization(t, "BatchNormalization", y if y.rank > 1 else t.tensor(2), runtime=0)
+    return normalisation.batch_normalization(
+        t, "BatchNormalization", y if y.rank > 1 else t.tensor(2), runtime=0
+    )
 
 
 @pattern("MatMulScaleFusion")
@@ -106,16 +113,16 @@ def transposed_gemm(t: Template) -> Value:
         w, flipped = _swap_last(t, x), t.one_of(0, 1)
         y = t.op("Gemm", t.data(w, (t.extent(), w.shape[flipped])), w, transB=flipped)
         return _swap_last(t, y) if "y" in places else y
-    y = layers.gemm(t, "Gemm", _swap_last(t, x) if "x" in places else x, bias=0.5 if t.strays(0.8) else 0)
+    y = matrices.gemm(t, "Gemm", _swap_last(t, x) if "x" in places else x, bias=0.5 if t.strays(0.8) else 0)
     return _swap_last(t, y) if "y" in places else y
 
 
 @pattern("GemmSumFusion")
 def gemm_sum(t: Template) -> Value:
-    y = layers.gemm(t, "Gemm", t.tensor(2, 2), bias=1 if t.strays() else 0)
+    y = matrices.gemm(t, "Gemm", t.tensor(2, 2), bias=1 if t.strays() else 0)
     return t.op("Sum", *t.rng.sample([y, t.data(y, t.broadcast(y, y.shape))], 2))
 
 
 @pattern("GemmActivationFusion")
 def gemm_activation(t: Template) -> Value:
-    return activation(t, layers.gemm(t, "Gemm", t.tensor(2, 2)), clips=False)
+    return activation(t, matrices.gemm(t, "Gemm", t.tensor(2, 2)), clips=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .....programs.onnx.generation.builder import Value
+from .....programs.onnx.operators.node_builder import Value
 from .template import Template, pattern
 
 

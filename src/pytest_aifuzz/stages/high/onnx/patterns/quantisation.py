@@ -6,9 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .....programs.onnx.generation.builder import Invalid, Value
 from .....programs.onnx.generation.seeds import grow
-from .....programs.onnx.operators import elementwise, layers
+from .....programs.onnx.operators import (
+    arithmetic,
+    convolution,
+    pooling,
+    quantisation,
+    unary,
+)
+from .....programs.onnx.operators.common.windows import window
+from .....programs.onnx.operators.node_builder import Invalid, Value
 from .template import Template, pattern
 
 _FLOAT = ("float32",)
@@ -107,7 +114,7 @@ def quantised_relu(t: Template) -> Value:
 def quantised_clip(t: Template) -> Value:
     x = t.buffer(t.tensor(dtypes=_FLOAT))
     clipped = (
-        elementwise.clip(t, "Clip", x)
+        arithmetic.clip(t, "Clip", x)
         if t.strays(0.5)
         else t.op("Clip", x, *map(t.constant, (-64.0, 64.0), _FLOAT * 2))
     )
@@ -126,7 +133,7 @@ def quantised_unary(t: Template) -> Value:
         return _snap(
             t, y, _grid(t, dtype) if t.strays(0.3) else _Grid(t.constant(1 / 256, "float32"), lowest)
         )
-    return _snapped(t, layers.pool(t, op, x) if op == "AveragePool" else elementwise.unary(t, op, x), dtype)
+    return _snapped(t, pooling.pool(t, op, x) if op == "AveragePool" else unary.generate(t, op, x), dtype)
 
 
 @pattern("QDQSelectorActionTransformer")
@@ -181,7 +188,7 @@ def quantised_index(t: Template) -> Value:
 def _quantised_conv(t: Template, dtype: str, float_bias: bool = False) -> Value:
     first = _grid(t, dtype)
     x = _snap(t, t.tensor(3, 4, _FLOAT), first)
-    attributes, group = layers.window(t, "Conv", x), t.one_of(1, 1, x.shape[1])
+    attributes, group = window(t, "Conv", x), t.one_of(1, 1, x.shape[1])
     maps = group * t.one_of(1, 2) if group > 1 else t.extent()
     w, second = _weights(t, (maps, x.shape[1] // group, *attributes["kernel_shape"]), 0, dtype)
     bias = t.weight(x, (maps,)) if float_bias else _bias(t, maps, first, second) if t.chance(0.6) else None
@@ -241,7 +248,7 @@ def float_parameters(t: Template) -> Value:
     if t.chance(0.7):
         return _snapped(t, t.one_of(_quantised_conv, _quantised_gemm)(t, dtype, float_bias=True), dtype)
     x = _snapped(t, t.tensor(3, 4, _FLOAT), dtype)
-    return _snapped(t, layers.conv(t, "Conv", x, runtime=0), dtype)
+    return _snapped(t, convolution.conv(t, "Conv", x, runtime=0), dtype)
 
 
 @pattern("QDQS8ToU8Transformer")
@@ -311,7 +318,7 @@ def transposed_channel_grid(t: Template) -> Value:
     perm = t.rng.sample(range(x.rank), x.rank)
     y = t.op("Transpose", x, perm=perm)
     axis = t.one_of(None, t.axis(y.rank))
-    scale, zero = elementwise.quantisation(t, dtype, (y.shape[1 if axis is None else axis],))
+    scale, zero = quantisation.scale_and_zero(t, dtype, (y.shape[1 if axis is None else axis],))
     y = _snap(t, y, _Grid(scale, zero, axis))
     if t.chance(0.5):
         shape = t.tensors.broadcasting(y.shape, enlarge=False) or (1,)

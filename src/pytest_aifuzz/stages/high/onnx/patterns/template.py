@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from .....programs.onnx.generation.builder import Builder, Invalid, Value
+from .....programs.onnx.generation.builder import Builder
 from .....programs.onnx.graph.graph import Graph
 from .....programs.onnx.nodes.node import FLOATS, Node, element_type, encode_attributes
 from .....programs.onnx.nodes.tensors import Shape
+from .....programs.onnx.operators.node_builder import Invalid, Value
 
 NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
 #: The share of instances that may stray. The others keep to what their target accepts.

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from .....programs.onnx.generation.builder import Value
+from .....programs.onnx.operators.node_builder import Value
 from .normalisation import layer_normalised
 from .template import Template, pattern
 

@@ -8,8 +8,12 @@ from __future__ import annotations
 import math
 from functools import partial
 
-from ......programs.onnx.generation.builder import Value
-from ......programs.onnx.operators import elementwise, layers
+from ......programs.onnx.operators import (
+    quantisation,
+    unary,
+)
+from ......programs.onnx.operators.common.windows import window
+from ......programs.onnx.operators.node_builder import Value
 from .. import template
 from ..template import NUMBERS, Template
 
@@ -142,7 +146,7 @@ def scaled_weights(t: Template) -> Value:
     if before:
         x = t.commuted("Mul", x, t.weight(x, t.broadcast(x, (x.shape[1], *[1] * (x.rank - 2)))))
     op, group = t.one_of("Conv", "Conv", "ConvTranspose"), t.one_of(1, 1, x.shape[1])
-    attributes, maps = layers.window(t, op, x, auto_pad=False), t.one_of(1, 2, 3)
+    attributes, maps = window(t, op, x, auto_pad=False), t.one_of(1, 2, 3)
     shape = (maps * group, x.shape[1] // group) if op == "Conv" else (x.shape[1], maps)
     y = t.op(op, x, t.weight(x, (*shape, *attributes["kernel_shape"])), group=group, **attributes)
     return (
@@ -155,7 +159,7 @@ def fully_connected(t: Template) -> Value:
     x = t.tensor(2, 3)
     y = t.op("MatMul", x, t.weight(x, (x.shape[-1], t.extent(2))))
     y = t.binary("Add", y, t.weight(y, t.broadcast(y, y.shape[-1:])))
-    return elementwise.unary(t, t.one_of("Relu", "Elu", "Tanh", "LeakyRelu", "Sigmoid"), y)
+    return unary.generate(t, t.one_of("Relu", "Elu", "Tanh", "LeakyRelu", "Sigmoid"), y)
 
 
 @pattern("MulAddToFMA")
@@ -170,7 +174,7 @@ def snippet(t: Template) -> list[Value]:
     for _ in range(t.rng.randint(1, 4)):
         match t.rng.randrange(4):
             case 0:
-                y = elementwise.unary(t, t.one_of("Abs", "Relu", "Floor", "Tanh", "Elu", "Neg", "Erf"), y)
+                y = unary.generate(t, t.one_of("Abs", "Relu", "Floor", "Tanh", "Elu", "Neg", "Erf"), y)
             case 1:
                 y = t.op("Where", t.op(t.one_of("Less", "Greater"), y, operand()), y, operand())
             case _:
@@ -222,6 +226,6 @@ def fake_quantisation(t: Template) -> Value:
         x = t.commuted(
             op, x, t.constant(t.tensors.uniform("float32", shape, -2 if t.strays(0.4) else 0.3, 2))
         )
-    scale, zero = elementwise.quantisation(t, "uint8")
+    scale, zero = quantisation.scale_and_zero(t, "uint8")
     zero = t.constant(0, "uint8") if op == "Relu" and not t.strays(0.4) else zero
     return t.op("DequantizeLinear", t.op("QuantizeLinear", x, scale, zero), scale, zero)

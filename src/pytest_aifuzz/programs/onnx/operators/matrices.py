@@ -1,0 +1,128 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from .common.checks import (
+    optional,
+)
+from .common.presets import (
+    ANY_EXTENT,
+    ANY_RANK,
+    WEIGHTED_SUM,
+)
+from .node_builder import NodeBuilder, Value
+from .registry import (
+    Attributes,
+    Integers,
+    Mutable,
+    Operands,
+    Operator,
+    Rule,
+    declare,
+)
+
+# MatMul.
+
+
+def matmul(b: NodeBuilder, op: str) -> None:
+    """Add a product with a matrix, a batch of matrices or a vector, on either side."""
+    x = b.pick(op, 1, 4)
+    batch = b.tensors.broadcasting(x.shape[:-2]) if b.chance(0.5) else ()
+    vector = b.chance(0.1)
+    if b.chance(0.75):
+        k = x.shape[-1]
+        b.op(op, x, b.operand(x.dtype, (k,) if vector else (*batch, k, b.small_extent())))
+    else:
+        k = x.shape[-min(2, x.rank)]
+        b.op(op, b.operand(x.dtype, (k,) if vector else (*batch, b.small_extent(), k)), x)
+
+
+declare(
+    "MatMul",
+    Operator(
+        generate=matmul,
+        weight=3,
+        integers=Integers(),
+        plain=True,
+        rounding=replace(WEIGHTED_SUM, terms=lambda operands, y: operands[0].shape[-1]),
+        mutable=ANY_EXTENT,
+    ),
+)
+
+# Gemm.
+
+
+def gemm(b: NodeBuilder, op: str, x: Value | None = None, bias: float = 0.7) -> Value:
+    """Add a `Gemm`, which has a third operand with the probability `bias`."""
+    x = x or b.pick(op, 2, 2)
+    flip_x, flip_w = b.one_of(None, 0, 1), b.one_of(None, 0, 1)
+    m, k = x.shape[::-1] if flip_x else x.shape
+    n = b.small_extent()
+    w = b.operand(x.dtype, (n, k) if flip_w else (k, n))
+    c = b.operand(x.dtype, b.tensors.broadcasting((m, n), enlarge=False)) if b.chance(bias) else None
+    alpha, beta = (b.one_of(None, None, 1.0, 0.5, 2.0, -1.0, 0.0) for _ in range(2))
+    return b.op(op, x, w, c, transA=flip_x, transB=flip_w, alpha=alpha, beta=beta)
+
+
+def _bias_fits(attributes: Attributes, operands: Operands) -> bool:
+    rows = operands[0].shape[1 if attributes["transA"] else 0]
+    columns = operands[1].shape[0 if attributes["transB"] else 1]
+    bias = optional(operands, 2)
+    return bias is None or np.broadcast_shapes((rows, columns), bias.shape) == (rows, columns)
+
+
+declare(
+    "Gemm",
+    Operator(
+        generate=gemm,
+        weight=2,
+        rules=(Rule(_bias_fits, "has a bias that is larger than the product"),),
+        integers=Integers(real_valued=True),
+        plain=True,
+        rounding=replace(WEIGHTED_SUM, terms=lambda operands, y: operands[0].size / y.shape[0]),
+        mutable=Mutable(axes="mk kn mn"),
+    ),
+)
+
+# Products of quantised matrices.
+
+
+def matmul_integer(b: NodeBuilder, op: str) -> None:
+    """Add a product of bytes, with or without zero points."""
+    x = b.pick(op, 2, 3, empty=False)
+    # Seven-bit weights: with eight, x86 kernels without VNNI saturate, as their makers document.
+    dtype = b.one_of("int8", "uint8")
+    w = b.either(b.tensors.uniform(dtype, (x.shape[-1], b.small_extent()), -63 if dtype == "int8" else 0, 63))
+    zeros = [b.constant(b.rng.randint(0, 5), v.dtype) if b.chance(0.5) else None for v in (x, w)]
+    b.op(op, x, w, *zeros)
+
+
+declare(
+    "MatMulInteger",
+    Operator(generate=matmul_integer, weight=0.2, mutable=Mutable(axes="_k k_", all_constrained=True)),
+)
+declare("QLinearMatMul", Operator(mutable=Mutable(all_constrained=True)))
+
+# Einsum and Det.
+
+
+def einsum(b: NodeBuilder, op: str) -> None:
+    """Add an `Einsum` of one or two operands, with an explicit or an implicit result."""
+    x = b.pick(op, 1, 4, empty=False)
+    extents = dict(zip("ijkl", x.shape, strict=False))
+    terms, operands = ["".join(extents)], [x]
+    if b.chance(0.75):
+        extents["m"] = b.small_extent()
+        terms.append("".join(b.rng.sample(list(extents), b.rng.randint(1, min(3, len(extents))))))
+        operands.append(b.operand(x.dtype, tuple(extents[letter] for letter in terms[1])))
+    letters = sorted(set("".join(terms)))
+    result = "->" + "".join(b.rng.sample(letters, b.rng.randint(0, len(letters)))) if b.chance(0.85) else ""
+    b.op(op, *operands, equation=",".join(terms) + result)
+
+
+declare("Einsum", Operator(generate=einsum, weight=0.7, integers=Integers()))
+declare("Det", Operator(mutable=ANY_RANK))

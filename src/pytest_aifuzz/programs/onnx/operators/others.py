@@ -1,0 +1,75 @@
+"""Signal processing, optional values, strings, boxes and control flow. None of these has a generator here."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ....core.arrays import epsilon
+from ....core.case import Array
+from .registry import (
+    EPSILON_32,
+    Attributes,
+    Mutable,
+    NodeSpec,
+    Operands,
+    Operator,
+    Rounding,
+    Rule,
+    declare,
+)
+
+# Signal processing.
+
+
+def _roots_of_unity_error(node: NodeSpec, operands: Operands, y: Array) -> Any:
+    """Return each result's share of the error of the largest, which comes of rounding the roots of unity."""
+    return np.abs(y).max() * epsilon(y.dtype) / EPSILON_32 if y.size else None
+
+
+def _has_frame_length(attributes: Attributes, operands: Operands) -> bool:
+    return any(operand is not None for operand in operands[2:])
+
+
+_FOURIER = Rounding(hidden_error=_roots_of_unity_error)
+
+declare("DFT", Operator(sized_by_values=True, rounding=_FOURIER, mutable=Mutable(axes="??_*")))
+declare(
+    "STFT",
+    Operator(
+        rules=(Rule(_has_frame_length, "has no frame length"),),
+        rounding=_FOURIER,
+        mutable=Mutable(axes="?_*"),
+    ),
+)
+declare(
+    "BlackmanWindow HammingWindow HannWindow",
+    Operator(sized_by_values=True, rounding=Rounding(absolute_error=True, float32_inside=True)),
+)
+declare("MelWeightMatrix", Operator(sized_by_values=True))
+
+# Optional values.
+
+declare("Optional", Operator(compute=lambda opset, x=None, **_: (x,)))
+declare("OptionalGetElement", Operator(compute=lambda opset, x: (x,)))
+declare("OptionalHasElement", Operator(compute=lambda opset, x=None: np.array(x is not None)))
+
+# Strings.
+
+
+def _string_split_ambiguity(node: NodeSpec, operands: Operands, results: Operands) -> str:
+    if "maxsplit" in node.attributes and not node.attributes.get("delimiter"):
+        return "the last piece of a string may keep its white space"
+    return ""
+
+
+declare("StringSplit", Operator(ambiguity=_string_split_ambiguity))
+
+# Boxes.
+
+declare("NonMaxSuppression", Operator(mutable=Mutable(axes="nb_ n?b")))
+
+# Control flow. `nodes/control.py` unrolls it, and stage high wraps it around generated nodes.
+
+declare("If Loop Scan", Operator(mutable=Mutable(all_constrained=True)))
