@@ -20,12 +20,14 @@ _supplier: Supplier | None = None
 
 
 class CustomPrograms(NamedTuple):
+    """The patterns and seeds that the user has given for one format."""
+
     patterns: tuple[Pattern, ...] = ()
     seeds: tuple[Seed, ...] = ()
 
 
 def supply(supplier: Supplier | None) -> Supplier | None:
-    """Returns the supplier that it replaces."""
+    """Make `supplier` the source of the user's patterns and seeds, and return the one that it replaces."""
     global _supplier
     before, _supplier = _supplier, supplier
     if before or supplier:
@@ -34,16 +36,21 @@ def supply(supplier: Supplier | None) -> Supplier | None:
 
 
 def read(directory: Path | None, format: str) -> CustomPrograms:
-    """A source without a directory has only what is shipped. The programs are for the stage to check."""
+    """Return the user's patterns and seeds for a format, or none for a generator without a result directory.
+
+    Their names are checked here. Their programs are for the stage to check.
+    """
     if directory is None or _supplier is None:
         return CustomPrograms()
     patterns = _entries(Pattern, _supplier, format)
     return CustomPrograms(
-        tuple(_aimed(pattern, format) for pattern in patterns), _entries(Seed, _supplier, format)
+        tuple(_with_checked_passes(pattern, format) for pattern in patterns),
+        _entries(Seed, _supplier, format),
     )
 
 
 def _entries(kind: type[_Entry], supplier: Supplier, format: str) -> tuple[_Entry, ...]:
+    """Return the supplier's entries of one kind. Raise `UsageError` for a wrong type, or a bad or repeated name."""
     plural = f"{kind.__name__.lower()}s"
     found: dict[str, _Entry] = {}
     for entry in supplier(plural, format):
@@ -61,7 +68,8 @@ def _entries(kind: type[_Entry], supplier: Supplier, format: str) -> tuple[_Entr
     return tuple(found.values())
 
 
-def _aimed(pattern: Pattern, format: str) -> Pattern:
+def _with_checked_passes(pattern: Pattern, format: str) -> Pattern:
+    """Return the pattern with its passes checked and sorted."""
     passes = [pattern.passes] if isinstance(pattern.passes, str) else pattern.passes
     if not (isinstance(passes, Collection) and passes):
         raise unusable(pattern, format, "passes= must list at least one name")

@@ -79,7 +79,7 @@ def test_a_solver_gives_what_its_reference_computes(name):
     )
     for attempt in range(4000):
         g.symbols = ("n", "m") if attempt % 2 else ()
-        goal, (solve, _) = g.goal(), g.rng.choice(operator.solvers)
+        goal, (solve, _) = g.random_tensor(), g.rng.choice(operator.solvers)
         if (solution := solve(goal, g.rng)) is not None:
             solving.verify(g, operator, solution, goal)
             if (solved := solved + 1) == 12:

@@ -18,10 +18,21 @@ from .library import RelaxPatternLibrary
 from .synthesis import RelaxSynthesiser
 from .typed.programs import USUAL, any_program, maskable, solvable
 
-_PLAIN = 0.15
+#: The share of programs that aim at no pass.
+_PLAIN_SHARE = 0.15
+#: The same if the operators are narrowed, since few patterns can be made from a few operators.
+_NARROWED_PLAIN_SHARE = 0.7
+
+
+def _plain_share(selection: Selection) -> float:
+    if selection.passes:
+        return 0
+    return _NARROWED_PLAIN_SHARE if selection.ops else _PLAIN_SHARE
 
 
 class RelaxGenerator(Generator):
+    """Mixes programs that aim at a pass with plain ones from the typed generator."""
+
     dtypes = n.DTYPES
     examples = 20
     guided = True
@@ -37,8 +48,7 @@ class RelaxGenerator(Generator):
 
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
         synthesiser = self._synthesiser(selection)
-        # Few patterns can be made from a few operators.
-        plain = 0 if selection.passes else 0.7 if selection.ops else _PLAIN
+        plain = _plain_share(selection)
         if selection.passes and not any(synthesiser.case(random.Random(seed)) for seed in range(3)):
             raise UsageError(
                 f"no program for {', '.join(selection.passes)} can be made from these operators and dtypes"
@@ -59,4 +69,5 @@ class RelaxGenerator(Generator):
 
 
 def generator(format: str, directory: Path | None) -> Generator:
+    """Return the generator that the format's entry names for stage high."""
     return RelaxGenerator(directory)

@@ -1,4 +1,4 @@
-"""What synthesis draws on beside its templates: mined patterns, imported seeds, and what hooks give."""
+"""Holds what synthesis draws on beside its templates: mined patterns, imported seeds, and what hooks give."""
 
 from __future__ import annotations
 
@@ -21,12 +21,15 @@ from .patterns import PATTERNS
 
 
 class MinedPattern:
+    """A pattern from `aifuzz mine`, which is decoded when it is first drawn."""
+
     def __init__(self, record: mined.PatternRecord) -> None:
         self.near_miss = record.near_miss
         self._record = record
 
     @cached_property
     def _donor(self) -> RecordedPattern | None:
+        """The decoded pattern, or None after a warning if it is damaged."""
         record = self._record
         try:
             storage.check(program := msgspec.json.decode(record.program, type=n.Program))
@@ -38,13 +41,15 @@ class MinedPattern:
 
     @property
     def donor(self) -> RecordedPattern:
-        """Raises `Unevaluable` if it cannot be read."""
+        """The pattern as a case. Raises `Unevaluable` if it cannot be read."""
         if self._donor is None:
             raise Unevaluable("the pattern is set aside")
         return self._donor
 
 
 class RelaxPatternLibrary:
+    """Loads each kind of pattern and seed when it is first needed."""
+
     def __init__(self, directory: Path | None) -> None:
         self._directory = directory
         self._given = custom.read(directory, "relax")
@@ -52,7 +57,7 @@ class RelaxPatternLibrary:
 
     @cached_property
     def mined(self) -> dict[str, list[MinedPattern]]:
-        """By pass."""
+        """The mined patterns, by pass."""
         found: dict[str, list[MinedPattern]] = {}
         for record in mined.read(self._directory, "relax"):
             for name in record.passes:
@@ -61,15 +66,17 @@ class RelaxPatternLibrary:
 
     @cached_property
     def custom(self) -> ConvertedPrograms:
-        """Raises `UsageError`. It takes TVM, so collection does without it."""
+        """The user's own programs, or a `UsageError`. To read them takes TVM, so collection does without."""
         return convert(self._given)
 
     @property
     def passes(self) -> list[str]:
+        """The passes that some pattern aims at."""
         given = (name for pattern in self._given.patterns for name in pattern.passes)
         return sorted({*self.mined, *given, *(name for pattern in PATTERNS for name in pattern.targets)})
 
     def imported(self, models: Path | None) -> list[n.Program]:
+        """Return the seeds that TVM has imported from ONNX graphs. See `imported.seeds`."""
         if models not in self._imported:
             self._imported[models] = imported.seeds(models)
         return self._imported[models]

@@ -1,4 +1,7 @@
-"""Near misses: small changes to any program, which take it to the edge of what a pass expects."""
+"""Makes near misses: small changes to any program, which take it to the edge of what a pass expects.
+
+A mutation raises `Unevaluable` where it does not apply.
+"""
 
 from __future__ import annotations
 
@@ -20,45 +23,44 @@ from ....programs.relax.registry import operators
 from ....programs.relax.retyping import retyped
 from .splice import BindingWriter
 from .typed import solving
-from .typed.generator import Scope, TypedGenerator
+from .typed.generator import TypedGenerator
 from .typed.policy import Policy
+from .typed.scope import Scope
 
 T = TypeVar("T")
 _BROADCASTING = {"add", "subtract", "multiply", "divide", "maximum", "minimum"}
 #: Given operands of other shapes, these fail in the reference wherever TVM would refuse them.
 _ANY_SHAPE = {
     *_BROADCASTING,
-    *[
-        "abs",
-        "negative",
-        "sigmoid",
-        "tanh",
-        "exp",
-        "erf",
-        "nn.relu",
-        "nn.gelu",
-        "nn.gelu_tanh",
-        "nn.silu",
+    *("abs", "negative", "sigmoid", "tanh", "exp", "erf", "nn.relu", "nn.gelu", "nn.gelu_tanh", "nn.silu"),
+    *(
         "nn.softmax",
         "astype",
-    ],
-    *["concat", "flatten", "matmul", "mean", "permute_dims", "reshape", "sum", "take"],
+        "concat",
+        "flatten",
+        "matmul",
+        "mean",
+        "permute_dims",
+        "reshape",
+        "sum",
+        "take",
+    ),
 }
 _ATTEMPTS = 12
-_MAX_CONSTANT = 512
+_MAX_CONSTANT_ELEMENTS = 512
 
 
-class _Change:
-    """One binding of `main` is chosen, and the change is made there."""
+class _Site:
+    """One binding of `main`, chosen at random, with the means to make a change there."""
 
     def __init__(self, program: n.Program, rng: random.Random) -> None:
-        self.program, self.rng, self.w = program, rng, BindingWriter(program)
+        self.program, self.rng, self.writer = program, rng, BindingWriter(program)
         self.parameters = dict(program.main.parameters)
         self.index = rng.randrange(len(program.main.body.bindings))
         self.binding = program.main.body.bindings[self.index]
         self.types = editing.tensors(program.main)
         self.results = editing.results_of(program.main.body)
-        self.w.dataflow = self.binding.dataflow
+        self.writer.dataflow = self.binding.dataflow
 
     @property
     def call(self) -> n.Op:
@@ -67,6 +69,7 @@ class _Change:
         return self.binding.value
 
     def type(self, operand: n.Expr) -> n.Tensor | None:
+        """Return the type of a constant or a variable, if it is a tensor."""
         if isinstance(operand, n.Const):
             return n.Tensor(operand.array[1], np.dtype(operand.array[0]).name)
         return self.types.get(operand.name) if isinstance(operand, n.Var) else None
@@ -74,7 +77,7 @@ class _Change:
     def operand(
         self, fits: Callable[[n.Expr, n.Tensor], Any] = lambda x, type: True
     ) -> tuple[n.Expr, n.Tensor]:
-        """A tensor that the binding reads."""
+        """Choose a tensor that the binding reads and that `fits`, and return it with its type."""
         found = [
             (part, type)
             for operand in n.operands(self.binding.value)
@@ -89,50 +92,52 @@ class _Change:
         return self.rng.choice(options)
 
     def require(self, condition: object) -> None:
-        self.pick([None] * bool(condition))
+        """Give the mutation up unless the condition holds."""
+        self.pick([None] if condition else [])
 
     def parameter(self, type: n.Tensor) -> n.Var:
-        self.parameters[name := self.w.name()] = type
+        """Add a parameter to `main`."""
+        self.parameters[name := self.writer.name()] = type
         return n.Var(name)
 
-    def reading(self, old: n.Expr, new: n.Expr) -> n.Program:
-        """With the first use of `old` in the binding replaced."""
+    def with_operand(self, old: n.Expr, new: n.Expr) -> n.Program:
+        """Return the program with the first use of `old` in the binding replaced."""
         once = [new]
         return self.done(
             editing.everywhere(self.binding.value, lambda x: once.pop() if once and x == old else x)
         )
 
     def done(self, value: n.Expr | None = None) -> n.Program:
-        """What has been written goes before the binding."""
+        """Return the program with what has been written before the binding, and `value` as the binding's own."""
         bindings = list(self.program.main.body.bindings)
         bindings[self.index : self.index + 1] = [
-            *self.w.bindings,
+            *self.writer.bindings,
             replace(self.binding, value=value or self.binding.value),
         ]
         body = n.Body(tuple(bindings), editing.tuple_of(self.results))
         return editing.with_main(self.program, parameters=self.parameters, body=body, result=None)
 
 
-def _dtype(c: _Change) -> n.Program:
-    """Everywhere at once, if the solver of each operator can give the new one."""
+def _require_solvable(c: _Site, call: n.Op, goal: n.Type | None, dtype: str) -> None:
+    """Give up unless one of the operator's solvers finds a call that gives the goal, in this dtype."""
+    solvers = operators()[call.name].solvers * 3
+    if not (
+        isinstance(goal, n.Tensor) and goal.dtype == dtype and any(solve(goal, c.rng) for solve, _ in solvers)
+    ):
+        raise Unevaluable("an operator may not take that dtype")
+
+
+def _dtype(c: _Site) -> n.Program:
+    """Replace one dtype everywhere at once, if each operator can give the new one."""
     old = c.operand()[1].dtype
     new = c.pick([dtype for dtype in ("float16", "float32", "float64", "int32", "int64") if dtype != old])
     if c.program.kernels or c.program.foreign or old in ("bool", "int64"):
         raise Unevaluable("kernels, conditions and indices keep their types")
+    both_float = "float" in old and "float" in new
 
     def change(node: Any) -> Any:
-        if (
-            isinstance(node, n.Binding)
-            and isinstance(node.value, n.Op)
-            and not ("float" in old and "float" in new)
-        ):
-            goal, solvers = node.type, operators()[node.value.name].solvers * 3
-            if not (
-                isinstance(goal, n.Tensor)
-                and goal.dtype == new
-                and any(solve(goal, c.rng) for solve, _ in solvers)
-            ):
-                raise Unevaluable("an operator may not take that dtype")
+        if isinstance(node, n.Binding) and isinstance(node.value, n.Op) and not both_float:
+            _require_solvable(c, node.value, node.type, new)
         if isinstance(node, n.Const) and np.dtype(node.array[0]) == old:
             return n.Const(pack(unpack(node.array).astype(new)))
         if isinstance(node, n.Op):
@@ -147,21 +152,23 @@ def _dtype(c: _Change) -> n.Program:
         return editing.everywhere(c.program, change)
 
 
-def _rank(c: _Change) -> n.Program:
+def _rank(c: _Site) -> n.Program:
+    """Replace an operand with a parameter that has one axis more or less."""
     old, type = c.operand(lambda x, type: x not in c.results)
     shapes = [(1, *type.shape), (2, *type.shape), type.shape[1:], (*type.shape, 1)]
-    return c.reading(old, c.parameter(replace(type, shape=c.rng.choice(shapes))))
+    return c.with_operand(old, c.parameter(replace(type, shape=c.rng.choice(shapes))))
 
 
-def _extent(c: _Change) -> n.Program:
-    """Equal and unit extents let wrong axes through."""
+def _extent(c: _Site) -> n.Program:
+    """Make one extent equal to another, or to 1. Such extents let a pass get away with a wrong axis."""
     extents = sorted({d for type in c.types.values() for d in type.shape if isinstance(d, int)})
     if c.program.kernels or c.program.foreign:
         raise Unevaluable("a kernel has extents of its own")
     return editing.resized(c.program, {c.pick([d for d in extents if d > 1]): c.pick([1, *extents])})
 
 
-def _swapped(c: _Change) -> n.Program:
+def _swap_operands(c: _Site) -> n.Program:
+    """Reverse the operands of a binary operator, or the fields of a tuple operand."""
     call = c.call
     if len(call.args) == 1 and isinstance(parts := call.args[0], n.Tuple) and call.name in _ANY_SHAPE:
         return c.done(replace(call, args=(n.Tuple(parts.fields[::-1]),)))
@@ -170,23 +177,25 @@ def _swapped(c: _Change) -> n.Program:
     return c.done(replace(call, args=call.args[::-1]))
 
 
-def _constant_or_runtime(c: _Change) -> n.Program:
+def _constant_or_runtime(c: _Site) -> n.Program:
+    """Replace a constant operand with a parameter, or a parameter with a constant."""
     old, type = c.operand(lambda x, type: isinstance(x, n.Const) or getattr(x, "name", "") in c.parameters)
     if isinstance(old, n.Const):
         array = unpack(old.array)
-        plain = type.dtype == "bool" or not array.size
-        return c.reading(
-            old, c.parameter(type if plain else type.within(float(array.min()), float(array.max())))
-        )
-    c.require(type.static and math.prod(d for d in type.shape if isinstance(d, int)) <= _MAX_CONSTANT)
+        if type.dtype != "bool" and array.size:
+            type = type.within(float(array.min()), float(array.max()))
+        return c.with_operand(old, c.parameter(type))
+    c.require(
+        type.static and math.prod(d for d in type.shape if isinstance(d, int)) <= _MAX_CONSTANT_ELEMENTS
+    )
     values = draw(type, {}, Tensors(c.rng))
     if type.low is None and c.rng.random() < 0.3:
         values = np.full_like(values, c.rng.choice((0, 1)))
-    return c.reading(old, n.Const(pack(values)))
+    return c.with_operand(old, n.Const(pack(values)))
 
 
-def _attributes(c: _Change) -> n.Program:
-    """Whatever else the operator's solver proposes for the same type. Operands stay where they fit."""
+def _attributes(c: _Site) -> n.Program:
+    """Replace the call with whatever else its solver proposes for the same type. Operands stay where they fit."""
     call, goal = c.call, c.binding.type
     if not isinstance(goal, n.Tensor) or not operators()[call.name].solvers:
         raise Unevaluable("it has no solver")
@@ -196,6 +205,8 @@ def _attributes(c: _Change) -> n.Program:
     spare = [(part, type) for part in n.parts(call) if (type := c.type(part))]
 
     class Reusing(TypedGenerator):
+        """Gives the solver the call's old operands, each at most once, and else new parameters."""
+
         def solve(self, goal: n.Type, scope: Scope) -> n.Expr:
             if not isinstance(goal, n.Tensor):
                 return n.Shape(tuple(n.dims_of(goal)))
@@ -211,12 +222,12 @@ def _attributes(c: _Change) -> n.Program:
     return c.done(scope.bindings[0].value)
 
 
-def _is_computed(c: _Change, x: n.Expr) -> bool:
+def _is_computed(c: _Site, x: n.Expr) -> bool:
     return isinstance(x, n.Var) and x.name not in c.parameters
 
 
-def _broadcast(c: _Change) -> n.Program:
-    """An operand that broadcasts with the other, and may make the result larger."""
+def _broadcast(c: _Site) -> n.Program:
+    """Give an operand another shape that broadcasts with the other, and may make the result larger."""
     goal = c.binding.type
     if c.call.name not in _BROADCASTING or not isinstance(goal, n.Tensor):
         raise Unevaluable("it does not broadcast")
@@ -228,20 +239,26 @@ def _broadcast(c: _Change) -> n.Program:
     )
     shape = c.rng.choice((smaller, larger))
     extents = [d for d in shape if isinstance(d, int)]
-    if isinstance(old, n.Const) and len(extents) == len(shape) and math.prod(extents) <= _MAX_CONSTANT:
-        return c.reading(old, n.Const(pack(np.resize(unpack(old.array), extents))))
-    return c.reading(old, c.parameter(replace(type, shape=shape)))
+    if (
+        isinstance(old, n.Const)
+        and len(extents) == len(shape)
+        and math.prod(extents) <= _MAX_CONSTANT_ELEMENTS
+    ):
+        return c.with_operand(old, n.Const(pack(np.resize(unpack(old.array), extents))))
+    return c.with_operand(old, c.parameter(replace(type, shape=shape)))
 
 
-def _twice(c: _Change) -> n.Program:
+def _use_twice(c: _Site) -> n.Program:
+    """Replace a parameter or constant with an earlier value of the same type."""
     old, type = c.operand(lambda x, type: type.low is None and not _is_computed(c, x))
     earlier = editing.tensors(c.program.main, c.index)
-    return c.reading(
+    return c.with_operand(
         old, n.Var(c.pick([k for k, t in earlier.items() if t.like() == type and n.Var(k) != old]))
     )
 
 
-def _no_op(c: _Change) -> n.Program:
+def _no_op(c: _Site) -> n.Program:
+    """Pass an operand through a binding that leaves it as it is."""
     old, type = c.operand()
     options: list[n.Expr] = [
         old,
@@ -253,48 +270,53 @@ def _no_op(c: _Change) -> n.Program:
         n.Item(n.Tuple((old,)), 0),
     ]
     if isinstance(value := c.rng.choice(options), n.Item):
-        value = n.Item(c.w.bind(value.of, n.TupleType((type.like(),))), 0)
-    return c.reading(old, c.w.bind(value, type))
+        value = n.Item(c.writer.bind(value.of, n.TupleType((type.like(),))), 0)
+    return c.with_operand(old, c.writer.bind(value, type))
 
 
-def _exposed(c: _Change) -> n.Program:
+def _interior_output(c: _Site) -> n.Program:
+    """Return an intermediate value from `main` too."""
     c.results.append(c.operand(lambda x, type: _is_computed(c, x) and x not in c.results)[0])
     return c.done()
 
 
-def _second_consumer(c: _Change) -> n.Program:
+def _second_consumer(c: _Site) -> n.Program:
+    """Give an intermediate value another reader, whose result `main` returns."""
     old, type = c.operand(lambda x, type: _is_computed(c, x))
-    c.results.append(c.w.bind(n.Op("logical_not" if type.dtype == "bool" else "square", (old,)), type.like()))
+    c.results.append(
+        c.writer.bind(n.Op("logical_not" if type.dtype == "bool" else "square", (old,)), type.like())
+    )
     return c.done()
 
 
-def _block(c: _Change) -> n.Program:
-    """A binding leaves its dataflow block, which falls into two."""
+def _split_block(c: _Site) -> n.Program:
+    """Move the binding out of its dataflow block, which falls into two."""
     c.require(c.binding.dataflow)
     c.binding = replace(c.binding, dataflow=False)
     return c.done()
 
 
-MUTATIONS: dict[str, Callable[[_Change], n.Program]] = {
+#: The names are part of the origins of cases.
+MUTATIONS: dict[str, Callable[[_Site], n.Program]] = {
     "dtype": _dtype,
     "rank": _rank,
     "extent": _extent,
-    "swapped operands": _swapped,
+    "swapped operands": _swap_operands,
     "constant or runtime operand": _constant_or_runtime,
     "attributes": _attributes,
     "broadcast": _broadcast,
-    "value used twice": _twice,
+    "value used twice": _use_twice,
     "no-op": _no_op,
-    "interior output": _exposed,
+    "interior output": _interior_output,
     "second consumer": _second_consumer,
-    "split block": _block,
+    "split block": _split_block,
 }
 #: Nothing is known of a foreign part but its signature.
 _FOR_FOREIGN = ("no-op", "value used twice", "constant or runtime operand")
 
 
 def _shapes(program: n.Program) -> dict[str, Any]:
-    """By binding, the shapes of what it reads."""
+    """Return, by binding of `main`, the shapes of what it reads."""
     types = {**program.main.parameters, **{binding.name: binding.type for binding in program.bindings}}
     return {
         b.name: [
@@ -306,30 +328,35 @@ def _shapes(program: n.Program) -> dict[str, Any]:
     }
 
 
+def _takes_any_shape(value: n.Expr) -> bool:
+    return isinstance(value, n.Var | n.Tuple | n.Item) or (
+        isinstance(value, n.Op) and value.name in _ANY_SHAPE
+    )
+
+
 def _check_shapes(before: n.Program, after: n.Program, spared: str) -> None:
-    """The reference takes much that is ill-typed, so only some operators may get operands of new shapes."""
+    """Raise `Unevaluable` if a binding other than `spared` has operands of new shapes that it may not take.
+
+    The reference takes much that is ill-typed, so a successful run does not show that the program is valid.
+    """
     old, new = _shapes(before), _shapes(after)
     for binding in after.main.body.bindings:
-        value = binding.value
-        lenient = isinstance(value, n.Var | n.Tuple | n.Item) or (
-            isinstance(value, n.Op) and value.name in _ANY_SHAPE
-        )
-        if (
-            not lenient
-            and binding.name != spared
-            and old.get(binding.name, new[binding.name]) != new[binding.name]
-        ):
+        if _takes_any_shape(binding.value) or binding.name == spared:
+            continue
+        if binding.name in old and old[binding.name] != new[binding.name]:
             raise Unevaluable("an operand has another shape")
 
 
 def mutated(program: n.Program, rng: random.Random, kind: str | None = None) -> tuple[n.Program, str]:
-    """A valid program, and the kind of change. Raises `Unevaluable` if none is found."""
+    """Return a valid mutant of the program, and the kind of change. Raise `Unevaluable` if none is found."""
     for _ in range(_ATTEMPTS):
         name = kind or rng.choice(_FOR_FOREIGN if program.foreign else list(MUTATIONS))
         try:
-            changed = closed(MUTATIONS[name](change := _Change(program, rng)), {})[0]
-            changed = changed if program.foreign else retyped(changed, rng)
-            _check_shapes(program, changed, spared=change.binding.name if name == "attributes" else "")
+            site = _Site(program, rng)
+            changed, _ = closed(MUTATIONS[name](site), {})
+            if not program.foreign:
+                changed = retyped(changed, rng)
+            _check_shapes(program, changed, spared=site.binding.name if name == "attributes" else "")
         except Unevaluable:
             continue
         if changed != program and changed.main.body.bindings:

@@ -1,4 +1,4 @@
-"""What a Relax pattern is, and the choices that all patterns make in the same way."""
+"""Defines what a Relax pattern is, and the choices that all patterns make in the same way."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from .....programs.relax.cases import closed
 from .....programs.relax.editing import tuple_of
 from .....programs.relax.retyping import retyped
 from ..typed import solving
-from ..typed.generator import Scope, TypedGenerator
+from ..typed.generator import TypedGenerator
 from ..typed.policy import Policy
+from ..typed.scope import Scope
 
 T = TypeVar("T")
 #: Gives an expression of a type, or None if it cannot.
@@ -35,7 +36,7 @@ class Template(TypedGenerator):
     ) -> None:
         policy = Policy(shapes="symbolic" if symbolic else "static")
         super().__init__(rng, policy, dict.fromkeys(operators, 1.0), selection.dtypes)
-        self.left = 0
+        self.budget = 0
         self.inputs: dict[str, n.Type] = {}
         self.scope = Scope(self.inputs)
         #: Those of the pass, and of the function.
@@ -51,6 +52,7 @@ class Template(TypedGenerator):
         return self.rng.choice(choices)
 
     def dtype(self, among: Sequence[str] = FLOATS) -> str:
+        """Return one of these dtypes that is selected. Raise `Unevaluable` if none is."""
         if not (allowed := [dtype for dtype in among if dtype in self.dtypes]):
             raise Unevaluable("no selected dtype fits")
         return self.rng.choice(allowed)
@@ -59,29 +61,32 @@ class Template(TypedGenerator):
         return self.one_of(1, 2, 2, 3, 3, 4)
 
     def free_extent(self) -> n.Dim:
-        """One that the pass need not know."""
+        """Return an extent that the pass need not know, and so may be symbolic."""
         return self.rng.choice(self.symbols) if self.symbols and self.chance(0.7) else self.extent()
 
     def type(self, least: int = 1, most: int = 4, dtypes: Sequence[str] = FLOATS) -> n.Tensor:
+        """Return a tensor type with a rank from `least` to `most`. Only its first extent may be symbolic."""
         shape = [
             self.extent() if axis else self.free_extent() for axis in range(self.rng.randint(least, most))
         ]
         return n.Tensor(tuple(shape), self.dtype(dtypes))
 
     def data(self, type: n.Tensor) -> n.Expr:
+        """Return a value that is only known at run time: a new parameter, if the scope takes any."""
         return self.parameter(type, self.scope) or self.leaf(type, self.scope)
 
     def weight(self, type: n.Tensor) -> n.Expr:
-        """A constant, if one of that type can be had."""
+        """Return a constant, or data if the type is symbolic or too large."""
         return self.constant(type, self.scope, most=512) or self.data(type)
 
-    def either(self, type: n.Tensor) -> n.Expr:
+    def data_or_weight(self, type: n.Tensor) -> n.Expr:
         return self.weight(type) if self.chance(0.4) else self.data(type)
 
     def bind(self, value: n.Expr, type: n.Type | None = None) -> n.Var:
         return self.emit(self.scope, value, type)
 
     def op(self, name: str, *operands: n.Expr, **attributes: Any) -> n.Var:
+        """Bind a call of an operator."""
         return self.bind(n.Op(name, operands, attributes))
 
     def solve(self, goal: n.Type, scope: Scope) -> n.Expr:
@@ -92,46 +97,57 @@ class Template(TypedGenerator):
             return made
         return super().solve(goal, scope)
 
-    def solved(self, names: Collection[str], goal: n.Tensor, first: Maker | None = None) -> n.Expr | None:
-        """One of these operators, with any attributes that give the goal. `first` makes its first operand."""
+    def try_computed(
+        self, names: Collection[str], goal: n.Tensor, first: Maker | None = None
+    ) -> n.Expr | None:
+        """Bind one of these operators, with any attributes that give the goal. Return None if none does.
+
+        Without names any operator will do. `first` makes the call's first operand.
+        """
         names = [name for name in names or self.operators if name in self.operators]
-        for _ in range(_ATTEMPTS if names else 0):
+        if not names:
+            return None
+        for _ in range(_ATTEMPTS):
             count, self._maker = len(self.scope.bindings), first
             try:
-                if (
-                    found := solving.operator(self, goal, self.scope, self.rng.choice(names))
-                ) and not self._maker:
+                found = solving.operator(self, goal, self.scope, self.rng.choice(names))
+                # `solve` clears the maker when it uses it. An operator without a tensor operand does not.
+                if found and not self._maker:
                     return found
             except Unevaluable:
                 pass
             finally:
                 self._maker = None
-            for binding in self.scope.bindings[count:]:
-                self.scope.visible.pop(binding.name, None)
-            del self.scope.bindings[count:]
+            self._unbind_from(count)
         return None
 
+    def _unbind_from(self, start: int) -> None:
+        for binding in self.scope.bindings[start:]:
+            self.scope.visible.pop(binding.name, None)
+        del self.scope.bindings[start:]
+
     def computed(self, goal: n.Tensor, names: Collection[str] = (), first: Maker | None = None) -> n.Expr:
-        """Like `solved`. Without names, any operator will do."""
-        if (found := self.solved(names, goal, first)) is None:
+        """Do as `try_computed`, but raise `Unevaluable` if no operator gives the goal."""
+        if (found := self.try_computed(names, goal, first)) is None:
             raise Unevaluable("no operator gives the goal")
         return found
 
-    def under(self, maker: Maker, goal: n.Tensor, names: Collection[str] = (), most: int = 2) -> n.Expr:
-        """A chain of a few operators that starts from what `maker` gives."""
+    def chain_from(self, maker: Maker, goal: n.Tensor, names: Collection[str] = (), most: int = 2) -> n.Expr:
+        """Bind a chain of at most `most` operators that starts from what `maker` gives, and ends in the goal."""
         if most > 1 and self.chance(0.4):
-            return self.computed(goal, names, lambda inner: self.under(maker, inner, names, most - 1))
+            return self.computed(goal, names, lambda inner: self.chain_from(maker, inner, names, most - 1))
         return self.computed(goal, names, maker)
 
-    def grown(self, goal: n.Tensor, size: int, scope: Scope | None = None) -> n.Expr:
-        """Whatever the typed generator makes."""
-        self.left = size
+    def generated(self, goal: n.Tensor, size: int, scope: Scope | None = None) -> n.Expr:
+        """Bind whatever the typed generator makes of about `size` operators and constructs."""
+        self.budget = size
         try:
             return self.solve(goal, scope or self.scope)
         finally:
-            self.left = 0
+            self.budget = 0
 
     def activation(self, x: n.Expr, dtype: str) -> n.Expr:
+        """Bind an elementwise function of `x` that suits the dtype."""
         smooth = ("nn.gelu", "nn.gelu_tanh", "nn.silu", "sigmoid", "tanh") if "float" in dtype else ()
         return self.op(self.one_of("nn.relu", "nn.relu", "negative", "abs", *smooth), x)
 
@@ -141,6 +157,8 @@ Build = Callable[[Template], Any]
 
 @dataclass(frozen=True)
 class RelaxPattern:
+    """A template for the programs that some passes look for."""
+
     name: str
     #: Each instance aims at one of these.
     targets: tuple[str, ...]
@@ -154,6 +172,8 @@ PATTERNS: list[RelaxPattern] = []
 
 
 def pattern(*targets: str, symbolic: bool | None = None) -> Callable[[Build], Build]:
+    """Register a function as a pattern for these passes. Its name is part of the origin of its cases."""
+
     def register(build: Build) -> Build:
         PATTERNS.append(RelaxPattern(build.__name__, targets, build, symbolic))
         return build
@@ -164,12 +184,11 @@ def pattern(*targets: str, symbolic: bool | None = None) -> Callable[[Build], Bu
 def instantiate(
     pattern: RelaxPattern, target: str, rng: random.Random, selection: Selection, operators: Sequence[str]
 ) -> n.Program:
-    """One instance, with the target as its step. Raises `Unevaluable` if this draw gives no valid one."""
-    t = Template(
-        rng, selection, operators, rng.random() < 0.25 if pattern.symbolic is None else pattern.symbolic
-    )
+    """Return one instance, with the target as its step. Raise `Unevaluable` if this draw gives no valid one."""
+    symbolic = rng.random() < 0.25 if pattern.symbolic is None else pattern.symbolic
+    t = Template(rng, selection, operators, symbolic)
     made = pattern.build(t)
-    bindings = tuple(replace(b, dataflow=t.dataflow and t.may_flow(b)) for b in t.scope.bindings)
+    bindings = tuple(replace(b, dataflow=t.dataflow and t.fits_dataflow(b)) for b in t.scope.bindings)
     body = n.Body(bindings, tuple_of(made if isinstance(made, list) else [made]))
     main = n.Function(t.inputs, body, attributes=t.attributes)
     program = n.Program(

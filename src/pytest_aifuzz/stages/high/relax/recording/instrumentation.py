@@ -26,44 +26,55 @@ _NOT_FACTORIES = {"DataflowBlockPass", "FunctionPass", "FusionPattern", "Pattern
 
 
 def _plain(value: Any) -> Any:
-    """As JSON, with variables by name. Raises `TypeError` for callbacks, tensors and the like."""
-    value = value.name if isinstance(value, tvm.ir.Var) else value
-    value = value.value if isinstance(value, tvm.tirx.IntImm) else value
+    """Return a value as JSON can hold it, with variables by name. Raise `TypeError` for callbacks, tensors and so on."""
+    if isinstance(value, tvm.ir.Var):
+        value = value.name
+    if isinstance(value, tvm.tirx.IntImm):
+        value = value.value
     if isinstance(value, Mapping):
         return {str(_plain(key)): _plain(part) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [*map(_plain, value)]
-    if value is None or isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value)):
-        return str.__str__(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
     raise TypeError
 
 
 def _arguments(factory: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any] | None:
-    """Those that can be stored. None if another is needed too."""
+    """Return the arguments of a pass's factory that can be stored, or None if it needs another too."""
     found = {}
     signature = inspect.signature(factory)
     for name, value in signature.bind(*args, **kwargs).arguments.items():
         try:
             # The values of parameters, and patterns to fuse, are made anew for each context.
-            found[name] = _plain(list(value) if name == "params" else [] if name == "patterns" else value)
+            if name == "params":
+                value = list(value)
+            elif name == "patterns":
+                value = []
+            found[name] = _plain(value)
         except TypeError:
             if signature.parameters[name].default is inspect.Parameter.empty:
                 return None
     return {name: value for name, value in found.items() if name not in ("args", "kwargs")}
 
 
-class _Recorder:
+class _PassRecorder:
+    """Remembers how each pass was made, and adds a `PassCall` to the spool each time that one runs."""
+
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         #: By handle. Each pass is kept alive, so that no other gets its handle.
         self._made: dict[int, tuple[Any, str, dict[str, Any] | None]] = {}
         self._call = tvm.transform.Pass.__call__
 
-    def _note(self, made: Any, name: str, factory: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    def _remember(self, made: Any, name: str, factory: Callable[..., Any], args: Any, kwargs: Any) -> None:
         with suppress(TypeError, ValueError, AttributeError):
             self._made[made.__chandle__()] = made, name, _arguments(factory, args, kwargs)
 
     def _wrap(self, owner: Any, name: str, factory: Any) -> None:
+        """Replace a function that makes a pass, or the constructor of a class of passes, with one that remembers it."""
         if inspect.isclass(factory):
             construct = factory.__init__
 
@@ -71,19 +82,21 @@ class _Recorder:
             def __init__(made: Any, *args: Any, **kwargs: Any) -> None:
                 construct(made, *args, **kwargs)
                 if isinstance(made, tvm.transform.Pass):
-                    self._note(made, name, functools.partial(construct, made), args, kwargs)
+                    self._remember(made, name, functools.partial(construct, made), args, kwargs)
 
             factory.__init__ = __init__  # type: ignore[method-assign,assignment]
             return
 
         @functools.wraps(factory)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            self._note(made := factory(*args, **kwargs), name, factory, args, kwargs)
+            made = factory(*args, **kwargs)
+            self._remember(made, name, factory, args, kwargs)
             return made
 
         setattr(owner, name, wrapper)
 
     def install(self) -> None:
+        """Wrap every factory of a Relax pass, and the method that runs a pass."""
         for owner in (relax.transform, relax.transform.transform):
             for name, factory in list(vars(owner).items()):
                 wrappable = inspect.isfunction(factory) or (
@@ -103,6 +116,7 @@ class _Recorder:
         tvm.transform.Pass.__call__ = __call__
 
     def _run(self, transform: Any, module: Any) -> Any:
+        """Run a pass for the test and record the call. Of a `Sequential`, record each part."""
         __tracebackhide__ = True
         _, name, arguments = self._made.get(transform.__chandle__(), (None, "", None))
         if not name and isinstance(transform, tvm.transform.Sequential):
@@ -131,5 +145,5 @@ class _Recorder:
 
 
 def record(spool: Spool) -> None:
-    """For the rest of the process. It must come before the tests import the factories."""
-    _Recorder(spool).install()
+    """Record passes for the rest of the process. Call this before the tests import the factories."""
+    _PassRecorder(spool).install()

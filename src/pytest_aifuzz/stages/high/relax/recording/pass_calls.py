@@ -1,4 +1,4 @@
-"""What is recorded of one call of a pass, and the way from such records to a file of patterns."""
+"""Defines what is recorded of one call of a pass, and saves such calls as a file of patterns."""
 
 from __future__ import annotations
 
@@ -23,46 +23,61 @@ _PROGRESS = 200
 
 
 class PassCall(msgspec.Struct, frozen=True):
+    """One run of a pass by a test."""
+
     name: str
     #: None for a pass that cannot be made again: a user's own, or one that takes a callback.
     arguments: dict[str, Any] | None
     #: As `tvm.ir.save_json` wrote it, before the pass.
     module: bytes
     changed: bool
+    #: Whether the pass works on one dataflow block at a time.
     by_block: bool
+    #: The test that ran it.
     origin: str
 
     @property
     def id(self) -> int:
+        """The same for calls of one pass with the same arguments on the same module."""
         digest = hashlib.sha256(msgspec.json.encode([self.name, self.arguments]) + self.module).digest()
         return int.from_bytes(digest[:8])
+
+
+def _cut(calls: Iterable[PassCall]) -> tuple[list[mined.PatternRecord], Counter[str]]:
+    """Return the distinct patterns of these calls, and how many calls gave none, by reason."""
+    patterns: dict[str, mined.PatternRecord] = {}
+    lost: Counter[str] = Counter()
+    with closing(tvm_process()) as tvm:
+        distinct = {call.id: call for call in calls}
+        for done, call in enumerate(distinct.values(), 1):
+            if done % _PROGRESS == 0:
+                notices.say(f"[{done}/{len(distinct)}] calls cut into patterns")
+            try:
+                cut = tvm.call(f"{__package__}.cutting", "patterns", msgspec.msgpack.encode(call))
+            except HelperFailed as error:
+                lost[str(error)[:100]] += 1
+            else:
+                patterns |= {
+                    pattern.id: pattern
+                    for pattern in msgspec.msgpack.decode(cut, type=list[mined.PatternRecord])
+                }
+    return list(patterns.values()), lost
 
 
 def save(
     records: Iterable[PassCall], directory: Path, source: Path | str, shown: str, partial: bool = False
 ) -> list[str]:
-    """Cut the records into patterns and store those. Returns what to tell the user, or nothing if there are none.
+    """Cut the records into patterns and store those. Return what to tell the user, or nothing if there are none.
 
-    With `partial`, the patterns of those tests of the source that did not run are kept.
+    `source` names the file, and `shown` is how its label gives the source. With `partial`, the patterns of those
+    tests of the source that did not run are kept.
     """
-    patterns: list[mined.PatternRecord] = []
-    lost: Counter[str] = Counter()
-    with closing(tvm_process()) as tvm:
-        distinct = {record.id: record for record in records}
-        for done, record in enumerate(distinct.values(), 1):
-            if done % _PROGRESS == 0:
-                notices.say(f"[{done}/{len(distinct)}] calls cut into patterns")
-            try:
-                cut = tvm.call(f"{__package__}.cutting", "patterns", msgspec.msgpack.encode(record))
-                patterns += msgspec.msgpack.decode(cut, type=list[mined.PatternRecord])
-            except HelperFailed as error:
-                lost[str(error)[:100]] += 1
+    patterns, lost = _cut(records)
     if not patterns:
         return []
     path = mined.path_for(directory, "relax", source)
     label = mined.PatternFileLabel(format="relax", source=shown, version=metadata.version("apache-tvm"))
     try:
-        patterns = list({pattern.id: pattern for pattern in patterns}.values())
         ran = {pattern.origin for pattern in patterns}
         earlier = mined.read_file(path) if partial and path.exists() else []
         mined.write(path, label, [*(pattern for pattern in earlier if pattern.origin not in ran), *patterns])

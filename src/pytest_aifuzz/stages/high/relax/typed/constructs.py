@@ -1,4 +1,4 @@
-"""The ways to give a goal, other than a leaf. Each returns None if it cannot."""
+"""Holds the ways to give a goal, other than a leaf. Each returns None if it cannot."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ from .....programs.relax import nodes as n
 from .....programs.relax.cases import free_symbols
 from .....programs.tir.nodes import Arith, const
 from . import kernels, solving
+from .scope import Scope
 
 if TYPE_CHECKING:
-    from .generator import Scope, TypedGenerator
+    from .generator import TypedGenerator
 
 #: Starts the name of a function that calls itself.
 RECURSIVE = "again"
@@ -23,8 +24,8 @@ _CONDITION = n.Tensor((), "bool")
 _COUNTER = n.Tensor((), "int32")
 
 
-def other(g: TypedGenerator, goal: n.Type, scope: Scope) -> n.Expr:
-    """A shape or a primitive value."""
+def non_tensor(g: TypedGenerator, goal: n.Type, scope: Scope) -> n.Expr:
+    """Return a shape or a primitive value of the type `goal`."""
     if g.rng.random() < 0.3 and (found := g.parameter(goal, scope)):
         return found
     if isinstance(goal, n.PrimType):
@@ -33,19 +34,24 @@ def other(g: TypedGenerator, goal: n.Type, scope: Scope) -> n.Expr:
         return n.Prim(value if goal.dtype == "int64" else const(g.rng.randint(-4, 4) / 2, goal.dtype))
     assert isinstance(goal, n.ShapeType)
     if g.wants("shape", 0.5):
-        return g.emit(scope, n.Op("shape_of", (g.solve(g.goal().like(goal.dims), scope),)), goal)
+        return g.emit(scope, n.Op("shape_of", (g.solve(g.random_tensor().like(goal.dims), scope),)), goal)
     return n.Shape(goal.dims)
 
 
 def any_type(g: TypedGenerator) -> n.Type:
+    """Return the type of a tensor, or less often of a shape or a primitive value."""
     if g.wants("shape", 0.2):
-        return n.ShapeType(g.goal().shape)
-    return n.PrimType(g.rng.choice(("int64", "int64", "float32"))) if g.wants("primitive", 0.2) else g.goal()
+        return n.ShapeType(g.random_tensor().shape)
+    if g.wants("primitive", 0.2):
+        return n.PrimType(g.rng.choice(("int64", "int64", "float32")))
+    return g.random_tensor()
 
 
 def _tuple(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
+    """Put the goal in a tuple, which may be nested in another, and take it out again."""
     types = [any_type(g) for _ in range(g.rng.randint(0, 2))]
-    types.insert(index := g.rng.randint(0, len(types)), goal)
+    index = g.rng.randint(0, len(types))
+    types.insert(index, goal)
     type = n.TupleType(tuple(types))
     whole = g.emit(scope, n.Tuple(tuple(g.solve(field, scope) for field in types)), type)
     if g.rng.random() < 0.3:
@@ -54,34 +60,38 @@ def _tuple(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
 
 
 def _if(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
+    """Give the goal in both branches of an `if`."""
     condition = g.solve(_CONDITION, scope)
     then, otherwise = (g.body(inner, g.solve(goal, inner)) for inner in (scope.inner(), scope.inner()))
     return g.emit(scope, n.If(condition, then, otherwise), goal)
 
 
 def _match_cast(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
+    """Cast a value to the goal, directly or by way of a vaguer type or of new symbolic variables.
+
+    Under the policy "fallible" the value may have another extent than the goal, so the cast can fail at run time.
+    """
     rng, source = g.rng, goal
     if g.policy.shapes == "fallible" and goal.ndim and rng.random() < 0.8:
         axis = rng.randrange(goal.ndim)
         source = goal.like(
             [rng.choice(g.symbols) if index == axis else d for index, d in enumerate(goal.shape)]
         )
-    value, way = g.solve(source, scope), rng.randrange(3)
-    if way == 0 or source != goal:
+    value = g.solve(source, scope)
+    detour = rng.choice(("vague type", "new symbols", "none"))
+    if detour == "vague type" or source != goal:
         vague = n.Vague("tensor", rng.choice((goal.ndim, -1)), goal.dtype)
         value = g.emit(scope, n.Cast(value), vague, share=False)
-    elif way == 1 and g.symbols and goal.ndim:
+    elif detour == "new symbols" and g.symbols and goal.ndim:
         renamed = goal.like([g.name("q") for _ in goal.shape])
         value = g.emit(scope, n.Cast(value), renamed, share=False)
-        value = (
-            g.emit(scope, n.Op("flip", (value,), {"axis": 0}), renamed, share=False)
-            if g.operators.get("flip")
-            else value
-        )
+        if g.operators.get("flip"):
+            value = g.emit(scope, n.Op("flip", (value,), {"axis": 0}), renamed, share=False)
     return g.emit(scope, n.Cast(value), goal)
 
 
 def _function(g: TypedGenerator, goal: n.Tensor, inner: Scope) -> n.Function:
+    """Return a function that gives the goal. Some have a parameter that they do not use."""
     assert inner.parameters is not None
     result = g.solve(goal, inner)
     if g.rng.random() < 0.2:
@@ -90,55 +100,59 @@ def _function(g: TypedGenerator, goal: n.Tensor, inner: Scope) -> n.Function:
 
 
 def _call(g: TypedGenerator, name: str, function: n.Function, scope: Scope) -> n.Expr:
+    """Bind a call of the function, with new arguments."""
     arguments = tuple(g.solve(type, scope) for type in function.parameters.values())
     return g.emit(scope, n.Call(name, arguments), function.result)
 
 
 def with_symbols(g: TypedGenerator, function: n.Function) -> n.Function:
-    """A function of the module knows only the symbolic variables of its parameters."""
+    """Return the function with a shape parameter for its free symbolic variables, if it has any.
+
+    A function of the module knows only the symbolic variables of its parameters.
+    """
     free = tuple(free_symbols(function))
-    return (
-        replace(function, parameters={g.name("x"): n.ShapeType(free), **function.parameters})
-        if free
-        else function
-    )
+    if not free:
+        return function
+    return replace(function, parameters={g.name("x"): n.ShapeType(free), **function.parameters})
 
 
 def _private_function(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
-    earlier = [name for name, function in g.functions.items() if function.result == goal]
-    if not earlier:
-        function = with_symbols(g, _function(g, goal, type(scope)({})))
-        g.functions[name := g.name("function")] = function
-    name = g.rng.choice(earlier) if earlier else name
+    """Call a function of the module that gives the goal. If there is none yet, add one."""
+    if earlier := [name for name, function in g.functions.items() if function.result == goal]:
+        name = g.rng.choice(earlier)
+    else:
+        function = with_symbols(g, _function(g, goal, Scope({})))
+        name = g.name("function")
+        g.functions[name] = function
     return _call(g, name, g.functions[name], scope)
 
 
-def _local_function(capturing: bool) -> Callable[[TypedGenerator, n.Tensor, Scope], n.Expr]:
-    def make(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
-        inner = type(scope)({})
-        if capturing:
-            captured = g.solve(goal, scope)
-            captured = captured if isinstance(captured, n.Var) else g.emit(scope, captured, goal)
-            inner.visible = dict(scope.visible)
-        function = _function(g, goal, inner)
-        if capturing and n.reads(function).isdisjoint(scope.visible):
-            mixed = n.Binding(
-                g.name("v"),
-                n.Op("logical_xor" if goal.dtype == "bool" else "maximum", (captured, function.body.result)),
-                goal,
-            )
-            function = replace(function, body=n.Body((*function.body.bindings, mixed), n.Var(mixed.name)))
-        return _call(g, g.emit(scope, function, None).name, function, scope)
+def _local_function(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
+    """Define a function that reads only its parameters, and call it."""
+    function = _function(g, goal, Scope({}))
+    return _call(g, g.emit(scope, function, None).name, function, scope)
 
-    return make
+
+def _closure(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr:
+    """Define a function that captures at least one variable, and call it."""
+    captured = g.solve(goal, scope)
+    if not isinstance(captured, n.Var):
+        captured = g.emit(scope, captured, goal)
+    function = _function(g, goal, Scope({}, dict(scope.visible)))
+    if n.reads(function).isdisjoint(scope.visible):
+        combine = "logical_xor" if goal.dtype == "bool" else "maximum"
+        mixed = n.Binding(g.name("v"), n.Op(combine, (captured, function.body.result)), goal)
+        function = replace(function, body=n.Body((*function.body.bindings, mixed), n.Var(mixed.name)))
+    return _call(g, g.emit(scope, function, None).name, function, scope)
 
 
 def _recursion(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr | None:
-    """Applies a step as many times as its counter says."""
+    """Add a function that applies a step as many times as its counter says, and call it."""
     name, state, counter = g.name(RECURSIVE), g.name("x"), g.name("x")
     parameters: dict[str, n.Type] = {state: goal, counter: _COUNTER.within(0, 3)}
-    parameters |= {g.name("x"): n.ShapeType(g.symbols)} if g.symbols else {}
-    outer, step = type(scope)(None), type(scope)(None, {state: goal})
+    if g.symbols:
+        parameters[g.name("x")] = n.ShapeType(g.symbols)
+    outer, step = Scope(None), Scope(None, {state: goal})
     zero, one = (n.Const(pack(np.array(value, "int32"))) for value in (0, 1))
     more = g.emit(outer, n.Op("greater", (n.Var(counter), zero)), _CONDITION)
     arguments = (g.solve(goal, step), g.emit(step, n.Op("subtract", (n.Var(counter), one)), _COUNTER))
@@ -149,6 +163,7 @@ def _recursion(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr | None
 
 
 def _call_tir(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr | None:
+    """Add a small kernel that gives the goal, and call it."""
     if goal.dtype == "bool" or any(isinstance(d, Arith) for d in goal.shape):
         return None
     kernel, operands = kernels.make(goal, g.rng)
@@ -157,14 +172,15 @@ def _call_tir(g: TypedGenerator, goal: n.Tensor, scope: Scope) -> n.Expr | None:
     return g.emit(scope, n.CallTir(name, arguments, goal), goal)
 
 
+#: By the names that `Policy.constructs` weighs them under.
 MAKERS: dict[str, Callable[[TypedGenerator, n.Tensor, Scope], n.Expr | None]] = {
     "operator": solving.operator,
     "tuple": _tuple,
     "if": _if,
     "match_cast": _match_cast,
     "private function": _private_function,
-    "local function": _local_function(capturing=False),
-    "closure": _local_function(capturing=True),
+    "local function": _local_function,
+    "closure": _closure,
     "recursion": _recursion,
     "call_tir": _call_tir,
 }

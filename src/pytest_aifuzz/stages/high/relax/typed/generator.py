@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,11 +16,12 @@ from .....programs.relax.cases import draw
 from .....programs.tir.nodes import Arith, Kernel
 from . import constructs, solving
 from .policy import CONSTRUCTS, Policy
+from .scope import Scope
 
 _MAX_DEPTH = 6
-_UNIFORM = 0.35
-_MAX_CONSTANT = 32
-_DTYPES = {
+_UNIFORM_SHARE = 0.35
+_MAX_CONSTANT_ELEMENTS = 32
+_DTYPE_WEIGHTS = {
     "float32": 12,
     "float64": 2,
     "float16": 1,
@@ -34,21 +34,12 @@ _DTYPES = {
 _RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5)
 
 
-@dataclass
-class Scope:
-    """A body that is being written."""
-
-    #: Where a new parameter goes. None allows only constants.
-    parameters: dict[str, n.Type] | None
-    #: The variables that may be used again.
-    visible: dict[str, n.Type] = field(default_factory=dict)
-    bindings: list[n.Binding] = field(default_factory=list)
-
-    def inner(self) -> Scope:
-        return Scope(self.parameters, dict(self.visible))
-
-
 class TypedGenerator:
+    """Writes one program. `solve` gives an expression of a type, and binds what that needs first.
+
+    It keeps the functions and kernels that the program gains on the way, and a budget for its size.
+    """
+
     def __init__(
         self, rng: random.Random, policy: Policy, operators: Mapping[str, float], dtypes: Sequence[str]
     ) -> None:
@@ -56,59 +47,68 @@ class TypedGenerator:
         self.policy = policy
         self.operators = operators
         self.weights = {**CONSTRUCTS, **policy.constructs}
-        self.dtypes = {name: weight for name, weight in _DTYPES.items() if not dtypes or name in dtypes}
+        self.dtypes = {
+            name: weight for name, weight in _DTYPE_WEIGHTS.items() if not dtypes or name in dtypes
+        }
         self.symbols = () if policy.shapes == "static" else ("n", "m")
         self.functions: dict[str, n.Function] = {}
         self.kernels: dict[str, Kernel] = {}
         self.tensors = Tensors(rng)
         #: How many more operators and constructs are wanted.
-        self.left = rng.randint(*policy.size)
+        self.budget = rng.randint(*policy.size)
         self._depth = 0
         self._numbers = itertools.count()
 
     def name(self, stem: str) -> str:
+        """Return a name that the program does not have yet."""
         return f"{stem}{next(self._numbers)}"
 
     def wants(self, construct: str, usually: float) -> bool:
+        """Decide whether to use a construct, with the probability `usually` times its weight."""
         return self.rng.random() < usually * self.weights[construct]
 
-    def goal(self) -> n.Tensor:
+    def random_tensor(self) -> n.Tensor:
+        """Return a small tensor type. If the policy allows them, one or two of its extents are symbolic."""
         rng, rank = self.rng, self.rng.choice(_RANKS)
         shape: list[n.Dim] = [rng.choice((1, 2, 2, 3, 4) if rank < 4 else (1, 2, 2)) for _ in range(rank)]
-        for axis in rng.sample(range(rank), min(rank, rng.randint(1, 2))) if self.symbols else ():
-            symbol = rng.choice(self.symbols)
-            options: list[n.Dim] = [*[symbol] * 8, Arith("*", (symbol, 2)), Arith("+", (symbol, 1))]
-            shape[axis] = rng.choice(options)
+        if self.symbols:
+            for axis in rng.sample(range(rank), min(rank, rng.randint(1, 2))):
+                symbol = rng.choice(self.symbols)
+                options: list[n.Dim] = [*[symbol] * 8, Arith("*", (symbol, 2)), Arith("+", (symbol, 1))]
+                shape[axis] = rng.choice(options)
         return n.Tensor(tuple(shape), rng.choices(list(self.dtypes), list(self.dtypes.values()))[0])
 
     def emit(
         self, scope: Scope, value: n.Expr, type: n.Type | None, solver: str = "", share: bool = True
     ) -> n.Var:
+        """Bind a value to a new variable. With `share`, later expressions may use that variable too."""
         binding = n.Binding(self.name("v"), value, type, solver=solver)
         scope.bindings.append(binding)
         if share and type:
             scope.visible[binding.name] = type
         return n.Var(binding.name)
 
-    def may_flow(self, binding: n.Binding) -> bool:
-        """Control flow, recursion and function definitions cannot be in a dataflow block."""
+    def fits_dataflow(self, binding: n.Binding) -> bool:
+        """Return whether a dataflow block may hold it. Control flow, recursion and functions cannot be in one."""
         value = binding.value
         return not (
             n.bodies(value) or (isinstance(value, n.Call) and value.callee.startswith(constructs.RECURSIVE))
         )
 
     def body(self, scope: Scope, result: n.Expr) -> n.Body:
+        """Return the scope's bindings as a body, with random stretches of them in dataflow blocks."""
         bindings, dataflow = [], self.wants("dataflow", 0.6)
         for binding in scope.bindings:
-            dataflow = self.wants("dataflow", 0.6) if self.rng.random() < 0.15 else dataflow
-            bindings.append(replace(binding, dataflow=dataflow and self.may_flow(binding)))
+            if self.rng.random() < 0.15:
+                dataflow = self.wants("dataflow", 0.6)
+            bindings.append(replace(binding, dataflow=dataflow and self.fits_dataflow(binding)))
         return n.Body(tuple(bindings), result)
 
     def solve(self, goal: n.Type, scope: Scope) -> n.Expr:
-        """A leaf of the type `goal`. Whatever it needs is bound in `scope` first."""
+        """Return a variable or constant of the type `goal`. Whatever it needs is bound in `scope` first."""
         if not isinstance(goal, n.Tensor):
-            return constructs.other(self, goal, scope)
-        if self.left <= 0 or self._depth >= _MAX_DEPTH or goal.ndim > 5:
+            return constructs.non_tensor(self, goal, scope)
+        if self.budget <= 0 or self._depth >= _MAX_DEPTH or goal.ndim > 5:
             return self.leaf(goal, scope)
         if goal.low is not None and goal.high is not None:
             return self._bounded(goal, goal.low, goal.high, scope)
@@ -121,33 +121,41 @@ class TypedGenerator:
         self._depth += 1
         try:
             for name in self.rng.choices(names, [self.weights[name] for name in names], k=4):
-                self.left -= name not in _LEAVES
+                cost = 0 if name in _LEAVES else 1
+                self.budget -= cost
                 if (found := (constructs.MAKERS | _LEAVES)[name](self, goal, scope)) is not None:
                     return found
-                self.left += name not in _LEAVES
+                self.budget += cost
         finally:
             self._depth -= 1
         return self.leaf(goal, scope)
 
     def _bounded(self, goal: n.Tensor, low: float, high: float, scope: Scope) -> n.Expr:
-        """Nothing is known about the values of an expression until it is clipped."""
+        """Return a leaf within these bounds, or clip an expression, of whose values nothing is known."""
         if not self.operators.get("clip") or self.rng.random() < 0.5:
             return self.leaf(goal, scope)
-        self.left -= 1
+        self.budget -= 1
         limits = [max(low, 0) if goal.dtype[0] == "u" else low, high]
         numbers = [solving.primitive(float(x) if "float" in goal.dtype else int(x)) for x in limits]
         return self.emit(scope, n.Op("clip", (self.solve(goal.like(), scope), *numbers)), goal)
 
     def leaf(self, goal: n.Tensor, scope: Scope) -> n.Expr:
-        found = self.reuse(goal, scope) if self.wants("reuse", 0.05) else None
-        found = found or (self.constant(goal, scope) if self.wants("constant", 0.3) else None)
-        return found or self.parameter(goal, scope) or self.constant(goal, scope) or self._spread(goal, scope)
+        """Return an earlier variable, a constant or a new parameter."""
+        if self.wants("reuse", 0.05) and (found := self.reuse(goal, scope)):
+            return found
+        if self.wants("constant", 0.3) and (found := self.constant(goal, scope)):
+            return found
+        return (
+            self.parameter(goal, scope) or self.constant(goal, scope) or self._broadcast_constant(goal, scope)
+        )
 
-    def _spread(self, goal: n.Tensor, scope: Scope) -> n.Expr:
+    def _broadcast_constant(self, goal: n.Tensor, scope: Scope) -> n.Expr:
+        """Broadcast a scalar, for a goal that is too large for a constant or has symbolic extents."""
         value = n.Const(pack(draw(replace(goal, shape=()), {}, self.tensors)))
         return self.emit(scope, n.Op("broadcast_to", (value, n.Shape(goal.shape))), goal)
 
     def reuse(self, goal: n.Tensor, scope: Scope) -> n.Expr | None:
+        """Return a visible variable of this type, if there is one."""
         names = [
             name
             for name, type in scope.visible.items()
@@ -156,22 +164,26 @@ class TypedGenerator:
         return n.Var(self.rng.choice(names)) if names else None
 
     def parameter(self, goal: n.Type, scope: Scope) -> n.Expr | None:
+        """Add a parameter of this type, if the scope takes any."""
         if scope.parameters is None:
             return None
         name = self.name("x")
         scope.parameters[name] = scope.visible[name] = goal
         return n.Var(name)
 
-    def constant(self, goal: n.Tensor, scope: Scope, most: int = _MAX_CONSTANT) -> n.Expr | None:
+    def constant(self, goal: n.Tensor, scope: Scope, most: int = _MAX_CONSTANT_ELEMENTS) -> n.Expr | None:
+        """Return a constant of this type, if it is static and has at most `most` elements."""
         small = goal.static and np.prod([size for size in goal.shape if isinstance(size, int)]) <= most
         if not small:
             return None
         values = draw(goal, {}, self.tensors)
         # Rewrites look for constants that are all ones, all zeros or the like, in any shape.
-        if self.rng.random() < _UNIFORM:
-            low, high = -1 if goal.low is None else goal.low, 2 if goal.high is None else goal.high
+        if self.rng.random() < _UNIFORM_SHARE:
+            low = -1 if goal.low is None else goal.low
+            high = 2 if goal.high is None else goal.high
             neat = [x for x in (0, 1, 1, 2, -1) if low <= x <= high and (x >= 0 or values.dtype.kind in "fi")]
-            values = np.full_like(values, self.rng.choice(neat)) if neat else values
+            if neat:
+                values = np.full_like(values, self.rng.choice(neat))
         return n.Const(pack(values))
 
 

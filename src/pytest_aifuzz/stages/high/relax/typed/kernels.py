@@ -1,4 +1,4 @@
-"""Small kernels for `call_tir`."""
+"""Makes small TIR kernels for `call_tir`."""
 
 from __future__ import annotations
 
@@ -9,15 +9,19 @@ from .....programs.tir.nodes import Arith, Axis, Block, Buffer, Kernel, Loop, Sc
 
 
 def make(goal: Tensor, rng: random.Random) -> tuple[Kernel, list[Tensor]]:
-    """An elementwise kernel, a transposition or a reduction that gives the goal, and the types of its operands."""
+    """Return a kernel that gives the goal, and the types of its operands.
+
+    It is an elementwise operation, a transposition or a reduction.
+    """
     axes = [Axis(f"vi{index}", extent, f"i{index}") for index, extent in enumerate(goal.shape)]
     here = tuple(axis.name for axis in axes)
     init: tuple[Statement, ...] = ()
     value: Scalar
-    if (way := rng.randrange(3)) == 0:
+    kind = rng.choice(("elementwise", "transposition", "reduction"))
+    if kind == "elementwise":
         operands = [goal, goal]
         value = Arith(rng.choice(("max", "min")), (Arith("load", here, "A"), Arith("load", here, "B")))
-    elif way == 1:
+    elif kind == "transposition":
         operands = [goal.like(goal.shape[::-1])]
         value = Arith("max", (Arith("load", here[::-1], "A"), const(rng.randint(0, 2), goal.dtype)))
     else:

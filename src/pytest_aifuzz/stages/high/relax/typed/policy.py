@@ -1,4 +1,4 @@
-"""What kind of programs to generate."""
+"""Describes what kind of programs the typed generator makes."""
 
 from __future__ import annotations
 
@@ -65,6 +65,7 @@ class Policy:
 
 
 def weights(kind: str, given: Mapping[str, float], valid: Collection[str]) -> dict[str, float]:
+    """Return a user's weights by valid name. Raise `UsageError` for an unknown name or a bad number."""
     if not isinstance(given, Mapping):
         raise UsageError(f"the weights of {kind}s must be a dict by name, and not {given!r}")
     for name, weight in given.items():
@@ -75,12 +76,13 @@ def weights(kind: str, given: Mapping[str, float], valid: Collection[str]) -> di
     return {choose(kind, name, valid): float(weight) for name, weight in given.items()}
 
 
-_ALONE = dict.fromkeys(CONSTRUCTS, 0.0) | {"operator": 1.0}
+_ONLY_OPERATOR = dict.fromkeys(CONSTRUCTS, 0.0) | {"operator": 1.0}
+#: The policies that users can give by name.
 NAMED = {
     "static": Policy(),
     "symbolic": Policy(shapes="symbolic"),
     "fallible": Policy(shapes="fallible"),
     "ill-typed": Policy(fault="ill-typed", size=(1, 5)),
     "misprinted": Policy(shapes="symbolic", fault="misprinted", size=(1, 5)),
-    "operator": Policy(size=(1, 1), constructs=_ALONE),
+    "operator": Policy(size=(1, 1), constructs=_ONLY_OPERATOR),
 }

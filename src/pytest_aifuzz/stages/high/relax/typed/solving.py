@@ -1,4 +1,4 @@
-"""Asks the solvers for an operator that gives a goal, and holds them to their word."""
+"""Asks the solvers for an operator that gives a goal, and checks the solutions of those that users have registered."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from .....programs.tir.nodes import const
 from .....programs.tir.scalars import evaluate
 
 if TYPE_CHECKING:
-    from .generator import Scope, TypedGenerator
+    from .generator import TypedGenerator
+    from .scope import Scope
 
 _ATTEMPTS = 12
 #: For trying a solution out. They differ from each other, and from the extents that solvers choose.
@@ -28,40 +29,50 @@ _SYMBOLS = {"n": 5, "m": 7}
 
 
 def primitive(value: float) -> n.Prim:
+    """Return a number as a primitive value."""
     return n.Prim(const(value, "float64") if isinstance(value, float) else int(value))
 
 
 def operator(g: TypedGenerator, goal: n.Tensor, scope: Scope, only: str | None = None) -> n.Expr | None:
-    for name in (
-        [only] * 3 if only else g.rng.choices(list(g.operators), list(g.operators.values()), k=_ATTEMPTS)
-    ):
-        entry = operators()[name]
-        solve, label = g.rng.choice(entry.solvers)
-        try:
-            solution = solve(goal.like(), g.rng)
-            if solution is not None and label:
-                verify(g, entry, solution, goal)
-        except Exception as error:
-            problem = str(error) if isinstance(error, Unevaluable) else headline(error)
-            raise SolverError(
-                label or f"built in for {name}", f"for the goal {type_text(goal)}, {problem}"
-            ) from error
-        if solution is not None and _has_allowed_dtypes(g, solution):
-            call = n.Op(name, tuple(_operand(g, x, scope) for x in solution._operands), solution._attributes)
-            if solution._results is None:
-                return g.emit(scope, call, goal, label)
-            index, results = solution._results
-            return g.emit(scope, n.Item(g.emit(scope, call, n.TupleType(results), label), index), goal)
+    """Bind a call of some operator, or of `only`, that gives the goal. Return None if a few tries find none."""
+    weights = g.operators
+    names = [only] * 3 if only else g.rng.choices(list(weights), list(weights.values()), k=_ATTEMPTS)
+    for name in names:
+        solution, label = _solve(g, name, goal)
+        if solution is None or not _has_allowed_dtypes(g, solution):
+            continue
+        call = n.Op(name, tuple(_operand(g, x, scope) for x in solution._operands), solution._attributes)
+        if solution._results is None:
+            return g.emit(scope, call, goal, label)
+        index, results = solution._results
+        return g.emit(scope, n.Item(g.emit(scope, call, n.TupleType(results), label), index), goal)
     return None
 
 
+def _solve(g: TypedGenerator, name: str, goal: n.Tensor) -> tuple[Solution | None, str]:
+    """Return the answer of one of the operator's solvers, and that solver's label, which only a user's has."""
+    entry = operators()[name]
+    solve, label = g.rng.choice(entry.solvers)
+    try:
+        solution = solve(goal.like(), g.rng)
+        if solution is not None and label:
+            verify(g, entry, solution, goal)
+    except Exception as error:
+        problem = str(error) if isinstance(error, Unevaluable) else headline(error)
+        raise SolverError(
+            label or f"built in for {name}", f"for the goal {type_text(goal)}, {problem}"
+        ) from error
+    return solution, label
+
+
 def _has_allowed_dtypes(g: TypedGenerator, solution: Solution) -> bool:
-    """Indices and conditions keep their types."""
+    """Return whether the solution's data has a selected dtype. Indices and conditions keep their types."""
     data = next((x for x in solution._operands if isinstance(x, n.Tensor) and x.dtype != "bool"), None)
     return data is None or data.dtype in g.dtypes
 
 
 def _operand(g: TypedGenerator, operand: Any, scope: Scope) -> n.Expr:
+    """Return the expression for one operand of a solution. A type becomes a goal of its own."""
     if isinstance(operand, n.Tensor | n.ShapeType):
         return g.solve(operand, scope)
     if isinstance(operand, list | tuple):
@@ -72,6 +83,7 @@ def _operand(g: TypedGenerator, operand: Any, scope: Scope) -> n.Expr:
 
 
 def _sample(g: TypedGenerator, operand: Any) -> Any:
+    """Return a value for one operand of a solution, to run the reference on."""
     if isinstance(operand, n.Tensor):
         msgspec.convert(msgspec.to_builtins(operand), n.Tensor)
         return draw(operand, _SYMBOLS, g.tensors)
