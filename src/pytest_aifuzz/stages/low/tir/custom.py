@@ -1,4 +1,4 @@
-"""The TIR patterns and seeds of the user's hooks, as entries of the library."""
+"""Converts the TIR patterns and seeds of the user's hooks to entries of the library."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from .seed import TirSeed, instance
 
 
 def _read(program: object) -> Program:
+    """Return TVMScript or one of TVM's objects in our form. Raise `InvalidProgram`."""
     if isinstance(program, str):
         return from_text(program)
     if not callable(getattr(program, "script", None)):
@@ -24,7 +25,7 @@ def _read(program: object) -> Program:
 
 
 def seed(given: custom.Seed) -> TirSeed:
-    """Raises `UsageError`."""
+    """Return a user's seed, once an instance of it has run in the reference. Raise `UsageError`."""
     rng = random.Random(0)
     try:
         if (program := _read(given.program)) != program.plain:
@@ -39,21 +40,21 @@ def seed(given: custom.Seed) -> TirSeed:
 
 
 def mutants(given: custom.Pattern) -> list[Mutant]:
-    """One for each of its passes. Raises `UsageError`."""
+    """Return a user's pattern as one mutant for each of its passes. Raise `UsageError`."""
     try:
         program = _read(given.program)
         cases.with_inputs(program, random.Random(0), given.name, thorough=True)
     except (InvalidProgram, Unevaluable) as error:
         raise custom.unusable(given, "tir", error) from error
-    return [
-        Mutant(
+
+    def mutant(target: str) -> Mutant:
+        runs_by_hand = target in steps.PASSES and not program.passes
+        return Mutant(
             name=given.name,
             operator=given.name,
-            target=name,
-            program=replace(program, passes=(name,))
-            if name in steps.PASSES and not program.passes
-            else program,
+            target=target,
+            program=replace(program, passes=(target,)) if runs_by_hand else program,
             model="pytest_aifuzz_patterns",
         )
-        for name in given.passes
-    ]
+
+    return [mutant(target) for target in given.passes]

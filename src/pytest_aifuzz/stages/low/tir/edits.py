@@ -1,8 +1,12 @@
-"""The vocabulary of patterns: small edits, whose details are drawn when they are applied."""
+"""Defines the small edits that patterns are made of. Their details are drawn when they are applied.
+
+A kind of edit is a function with the decorator `verb`, in `rewrites`, `loop_steps` or `block_steps`. The first line
+of its docstring is what language models are told about it, so it is part of the keys of their cached answers.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -20,7 +24,7 @@ class NotApplicable(Exception):
 
 
 class Edit(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What is left out is drawn. What its verb has no use for is ignored."""
+    """One edit of a pattern. What is left out is drawn, and what its verb has no use for is ignored."""
 
     do: str
     loop: str = ""
@@ -29,7 +33,7 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, text: str) -> Edit:
-        """From words such as "split spatial 4 uneven"."""
+        """Parse words such as "split spatial 4 uneven"."""
         do, *words = text.split()
         loop = next((word for word in words if word in LOOPS), "")
         factor = next((word for word in words if word.isdigit()), "")
@@ -40,6 +44,8 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Verb(NamedTuple):
+    """One kind of edit, as `Edit.do` names it."""
+
     function: Callable[..., Any]
     #: The choices for `Edit.word`.
     words: tuple[str, ...]
@@ -50,7 +56,7 @@ class Verb(NamedTuple):
 
     @property
     def meaning(self) -> str:
-        """For models."""
+        """What a language model is told about it."""
         return str(self.function.__doc__).partition("\n")[0]
 
 
@@ -60,6 +66,8 @@ VERBS: dict[str, Verb] = {}
 def verb(
     words: Sequence[str] = (), *, rewrites: bool = False, weight: float = 1
 ) -> Callable[[_Function], _Function]:
+    """Register a function as the kind of edit of its name. The arguments are the fields of `Verb`."""
+
     def register(function: _Function) -> _Function:
         VERBS[function.__name__.removesuffix("_")] = Verb(function, tuple(words), rewrites, weight)
         return function
@@ -67,15 +75,17 @@ def verb(
     return register
 
 
+def _check_choice(what: str, given: str, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise InvalidProgram(f"unknown {what} {given[:40]!r}; valid choices: {', '.join(choices)}")
+
+
 def check(edit: Edit) -> None:
-    """Raises `InvalidProgram`."""
-    known = VERBS.get(edit.do)
-    for what, given, choices in (
-        ("edit", edit.do or "?", tuple(VERBS)),
-        ("loop", edit.loop, LOOPS),
-        (f"word for {edit.do}", edit.word if known and known.words else "", known.words if known else ()),
-    ):
-        if given and given not in choices:
-            raise InvalidProgram(f"unknown {what} {given[:40]!r}; valid choices: {', '.join(choices)}")
+    """Raise `InvalidProgram` unless the edit's verb, loop, word and factor are valid."""
+    _check_choice("edit", edit.do or "?", VERBS)
+    if edit.loop:
+        _check_choice("loop", edit.loop, LOOPS)
+    if edit.word and VERBS[edit.do].words:
+        _check_choice(f"word for {edit.do}", edit.word, VERBS[edit.do].words)
     if not 0 <= edit.factor <= MAX_FACTOR:
         raise InvalidProgram(f"the factor of {edit.do} must be from 0 to {MAX_FACTOR}")

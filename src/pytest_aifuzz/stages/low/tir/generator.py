@@ -1,4 +1,4 @@
-"""The cases of stage low."""
+"""The generator of stage low, whose cases are TIR programs."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ def _remove_steps(case: Case, masks: Masks) -> Case:
 
 
 class TirGenerator(Generator):
+    """Makes kernels from seeds, edited and scheduled so that the low-level passes have work."""
+
     dtypes = tuple(DTYPE_WEIGHTS)
     examples = 20
     guided = True
@@ -40,14 +42,14 @@ class TirGenerator(Generator):
 
     @property
     def ops(self) -> Collection[str]:
-        """Legalised operators are not listed, since that would take TVM at collection."""
+        """The operators of the seeds. Legalised ones are not listed, since that would take TVM at collection."""
         return sorted({seed.operator for seed in (*self._library.shipped_seeds, *self._library.own_seeds)})
 
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
         synthesiser = self._synthesiser(selection)
         narrowed = selection.passes or selection.ops or selection.dtypes
         if narrowed and not any(synthesiser.case(random.Random(seed)) for seed in range(3)):
-            wanted = f" for {', '.join(selection.passes)}" * bool(selection.passes)
+            wanted = f" for {', '.join(selection.passes)}" if selection.passes else ""
             raise UsageError(f"no TIR program{wanted} can be made from these operators, dtypes and targets")
         return seed_and_mask("tir_programs", synthesiser.case, _remove_steps)
 
@@ -59,4 +61,5 @@ class TirGenerator(Generator):
 
 
 def generator(format: str, directory: Path | None) -> Generator:
+    """Return the generator that the format's entry names for stage low."""
     return TirGenerator(directory)

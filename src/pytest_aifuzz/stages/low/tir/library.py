@@ -1,4 +1,4 @@
-"""All that synthesis draws on: what is shipped, what TVM legalises, and what the user's models and hooks give."""
+"""Holds all that synthesis draws on: what is shipped, what TVM legalises, and what the user's models and hooks give."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from .seed import TirSeed
 
 
 class TirPatternLibrary:
+    """The seeds, patterns and mutants of one result directory, with those that are built in."""
+
     def __init__(self, directory: Path | None) -> None:
         self.shipped_seeds = shipped.seeds()
         given = custom.read(directory, "tir")
@@ -23,4 +25,5 @@ class TirPatternLibrary:
 
     @cached_property
     def legalised(self) -> list[TirSeed]:
+        """The seeds that TVM makes of Relax operators. They take TVM, so they are loaded on first use."""
         return legalised.seeds()

@@ -1,4 +1,4 @@
-"""Edits that become schedule steps on loops."""
+"""Edits that become schedule steps on loops. See `edits` before changing a verb's docstring."""
 
 from __future__ import annotations
 
@@ -23,12 +23,16 @@ from .schedule_model import (
 
 
 def _divisors(loop: LoopNode) -> list[int]:
+    """Return the small factors of a constant extent."""
     return [factor for factor in range(2, 17) if loop.extent and loop.extent % factor == 0]
 
 
-def _divide(s: ScheduleModel, loop: LoopNode, factor: int, outer: bool = False) -> tuple[LoopNode, LoopNode]:
+def _split_loop(
+    s: ScheduleModel, loop: LoopNode, factor: int, outer: bool = False
+) -> tuple[LoopNode, LoopNode]:
+    """Split a loop and return its halves. The inner one has `factor` iterations, or with `outer` the outer one."""
     s.step("split", loop, [factor, None] if outer else [None, factor])
-    rest = loop.extent and -(-loop.extent // factor)
+    rest = math.ceil(loop.extent / factor) if loop.extent else loop.extent
     inner = LoopNode(rest if outer else factor, loop.kind)
     adopt(inner, loop.children)
     loop.extent, loop.axis, loop.children = factor if outer else rest, "", []
@@ -37,7 +41,8 @@ def _divide(s: ScheduleModel, loop: LoopNode, factor: int, outer: bool = False) 
     return loop, inner
 
 
-def _join(s: ScheduleModel, loops: Sequence[LoopNode]) -> LoopNode:
+def _fuse_loops(s: ScheduleModel, loops: Sequence[LoopNode]) -> LoopNode:
+    """Fuse a chain of loops, and return the loop that is left."""
     if len(loops) > 1:
         s.step("fuse", *loops)
         extents, children = [loop.extent for loop in loops], loops[-1].children
@@ -47,8 +52,8 @@ def _join(s: ScheduleModel, loops: Sequence[LoopNode]) -> LoopNode:
     return loops[0]
 
 
-def _arrange(s: ScheduleModel, order: Sequence[LoopNode]) -> None:
-    """The loops must be a chain."""
+def _reorder_loops(s: ScheduleModel, order: Sequence[LoopNode]) -> None:
+    """Put a chain of loops in this order, the outermost first."""
     old = sorted(order, key=lambda loop: len(above(loop)))
     if list(order) == old:
         return
@@ -64,7 +69,8 @@ def _arrange(s: ScheduleModel, order: Sequence[LoopNode]) -> None:
     adopt(parent, children)
 
 
-def _alike(s: ScheduleModel, loop: LoopNode) -> list[LoopNode]:
+def _fusable(s: ScheduleModel, loop: LoopNode) -> list[LoopNode]:
+    """Return this loop and those directly below it, as long as they are of its kind and unmarked."""
     return list(itertools.takewhile(lambda other: other.kind == loop.kind and not other.mark, s.chain(loop)))
 
 
@@ -78,17 +84,18 @@ def split(s: ScheduleModel, edit: Edit) -> None:
         "uneven": [f for f in (2, 3, 4, 5) if f not in divisors],
     }.get(word)
     factor = edit.factor or s.rng.choice(fitting or (2, 2, 3, 4, 4, 8))
-    _divide(s, loop, factor, outer=not (edit.factor or edit.word or edit.loop) and s.rng.random() < 0.3)
+    _split_loop(s, loop, factor, outer=not (edit.factor or edit.word or edit.loop) and s.rng.random() < 0.3)
 
 
 @verb(weight=3)
 def fuse(s: ScheduleModel, edit: Edit) -> None:
     """Fuse neighbouring loops into one."""
-    chains = [chain for loop in above(s.focus) if len(chain := _alike(s, loop)) > 1]
+    chains = [chain for loop in above(s.focus) if len(chain := _fusable(s, loop)) > 1]
     if not chains:
         raise NotApplicable("it needs two nested loops of one kind")
     chain = s.rng.choice(chains)
-    s.named = {"outer": (fused := _join(s, chain[: s.rng.randint(2, len(chain))])), "inner": fused}
+    fused = _fuse_loops(s, chain[: s.rng.randint(2, len(chain))])
+    s.named = {"outer": fused, "inner": fused}
 
 
 @verb(weight=4)
@@ -98,18 +105,21 @@ def reorder(s: ScheduleModel, edit: Edit) -> None:
     if not chains:
         raise NotApplicable("it needs two nested loops")
     chain = max(chains, key=len)
-    last = s.loop(edit, free=False) if edit.loop else None
-    _arrange(s, sorted(chain, key=lambda loop: loop is last) if last else s.rng.sample(chain, len(chain)))
+    if edit.loop:
+        last = s.loop(edit, free=False)
+        _reorder_loops(s, sorted(chain, key=lambda loop: loop is last))
+    else:
+        _reorder_loops(s, s.rng.sample(chain, len(chain)))
 
 
 @verb(weight=2)
 def tile(s: ScheduleModel, edit: Edit) -> None:
     """Split several loops, and move all the inner halves inwards."""
     chain = s.chain(s.loop(Edit(""), "outermost"))[-3:]
-    halves = [_divide(s, loop, edit.factor or s.rng.randint(2, 4)) for loop in chain if not loop.mark]
+    halves = [_split_loop(s, loop, edit.factor or s.rng.randint(2, 4)) for loop in chain if not loop.mark]
     if len(halves) < len(chain):
         raise NotApplicable("it needs loops that are not bound or annotated yet")
-    _arrange(s, [half[side] for side in (0, 1) for half in halves])
+    _reorder_loops(s, [half[side] for side in (0, 1) for half in halves])
 
 
 @verb(weight=0.7)
@@ -126,16 +136,18 @@ def partition(s: ScheduleModel, edit: Edit) -> None:
 def unit_loop(s: ScheduleModel, edit: Edit) -> None:
     """Add a loop of one iteration."""
     nodes: list[LoopNode | BlockNode] = [s.focus, *above(s.focus)]
-    _wrap(s, s.rng.choice(nodes))
+    _add_unit_loop(s, s.rng.choice(nodes))
 
 
-def _wrap(s: ScheduleModel, node: LoopNode | BlockNode) -> LoopNode:
+def _add_unit_loop(s: ScheduleModel, node: LoopNode | BlockNode) -> LoopNode:
+    """Put a loop of one iteration around a node, and return that loop."""
     s.step("add_unit_loop", node)
     parent = node.parent
     assert parent
     place = parent.children.index(node)
     del parent.children[place]
-    adopt(parent, [loop := LoopNode(1, SPATIAL)], place)
+    loop = LoopNode(1, SPATIAL)
+    adopt(parent, [loop], place)
     adopt(loop, [node])
     return loop
 
@@ -154,17 +166,20 @@ def merge(s: ScheduleModel, edit: Edit) -> None:
 
 
 def _mark(s: ScheduleModel, name: str, loop: LoopNode, *arguments: str) -> None:
+    """Bind or annotate a loop with the primitive `name`."""
     s.step(name, loop, *arguments)
     loop.mark = arguments[0] if arguments else name
 
 
 def _constant(loop: LoopNode) -> LoopNode:
+    """Return the loop. Raise `NotApplicable` if its extent is symbolic or 1."""
     if loop.extent in (None, 1):
         raise NotApplicable("it needs a loop with a constant extent of two or more")
     return loop
 
 
-def _holds(loop: LoopNode, mark: str) -> bool:
+def _nest_has(loop: LoopNode, mark: str) -> bool:
+    """Return whether any loop around the blocks in this one has this mark."""
     around = (other for block in blocks_in(loop) for other in above(block))
     return any(other.mark.startswith(mark) for other in around)
 
@@ -173,7 +188,7 @@ def _holds(loop: LoopNode, mark: str) -> bool:
 def parallel(s: ScheduleModel, edit: Edit) -> None:
     """Run a loop on several threads of the CPU."""
     loop = s.loop(edit, "spatial")
-    if s.gpu or _holds(loop, "parallel") or _holds(loop, "vectorize"):
+    if s.gpu or _nest_has(loop, "parallel") or _nest_has(loop, "vectorize"):
         raise NotApplicable("it needs a CPU, and a nest that is neither parallel nor vectorized")
     _mark(s, "parallel", loop)
 
@@ -182,7 +197,7 @@ def parallel(s: ScheduleModel, edit: Edit) -> None:
 def vectorize(s: ScheduleModel, edit: Edit) -> None:
     """Vectorize a spatial loop."""
     loop = _constant(s.loop(edit, "spatial" if s.rng.random() < 0.5 else "innermost"))
-    if loop.kind != SPATIAL or _holds(loop, "vectorize") or (s.gpu and (loop.extent or 9) > 4):
+    if loop.kind != SPATIAL or _nest_has(loop, "vectorize") or (s.gpu and (loop.extent or 9) > 4):
         raise NotApplicable("it needs a spatial loop in a nest that is not vectorized, of at most 4 on a GPU")
     if any(other.mark for block in blocks_in(loop) for other in above(block)[len(above(loop)) :]):
         raise NotApplicable("it needs plain loops inside")
@@ -200,20 +215,19 @@ def bind(s: ScheduleModel, edit: Edit) -> None:
     """Bind a loop to a virtual thread, or to a thread of a GPU."""
     thread = edit.word or s.rng.choice(("vthread.x", "vthread.y"))
     loop = s.loop(edit, "spatial")
-    if any(other.mark in (thread, "vectorize") for other in above(s.focus)) or not (
-        s.gpu or thread[0] == "v"
-    ):
+    is_taken = any(other.mark in (thread, "vectorize") for other in above(s.focus))
+    if is_taken or not (s.gpu or thread.startswith("vthread")):
         raise NotApplicable(f"it needs a nest that is not vectorized, and a target with {thread} to spare")
-    _mark(s, "bind", loop if thread[0] == "b" else _constant(loop), thread)
+    _mark(s, "bind", loop if thread.startswith("blockIdx") else _constant(loop), thread)
 
 
-_LOOP_NOTES = ("pragma_auto_unroll_max_step", "pragma_loop_partition_hint")
+_LOOP_ANNOTATIONS = ("pragma_auto_unroll_max_step", "pragma_loop_partition_hint")
 
 
-@verb(_LOOP_NOTES, weight=1.5)
+@verb(_LOOP_ANNOTATIONS, weight=1.5)
 def pragma(s: ScheduleModel, edit: Edit) -> None:
     """Ask for a loop to be unrolled automatically, or partitioned at its boundary."""
-    loop, key = s.loop(edit, free=False), edit.word or s.rng.choice(_LOOP_NOTES)
+    loop, key = s.loop(edit, free=False), edit.word or s.rng.choice(_LOOP_ANNOTATIONS)
     s.step("annotate", loop, key, 1 if "hint" in key else edit.factor or s.rng.choice((8, 16, 64)))
     if "unroll" in key:
         s.step("annotate", loop, "pragma_unroll_explicit", s.rng.choice((0, 1, 1)))
@@ -228,7 +242,8 @@ def pipeline(s: ScheduleModel, edit: Edit) -> None:
         raise NotApplicable("it needs compute_at first, at a loop that is not bound or annotated")
     consumer = max(branch_of(s.focus, loop), 1)
     lag = edit.factor or s.rng.choice((1, 1, 1, 2, 3))
-    stages = [0 if place < consumer else lag + (place > consumer) for place in range(len(loop.children))]
+    # What produces for the focus comes first, and what consumes its result one stage after it.
+    stages = [0] * consumer + [lag] + [lag + 1] * (len(loop.children) - consumer - 1)
     s.step("annotate", loop, "software_pipeline_stage", stages)
     s.step("annotate", loop, "software_pipeline_order", list(range(len(stages))))
     if edit.word and s.gpu:
@@ -246,6 +261,7 @@ def decompose_reduction(s: ScheduleModel, edit: Edit) -> None:
 
 
 def _decompose(s: ScheduleModel, loop: LoopNode) -> None:
+    """Move the initialisation of the focus to a block of its own, before this loop."""
     block = s.focus
     s.step("decompose_reduction", block, loop)
     spatial = [other.extent for other in above(block)[len(above(loop)) :] if other.kind == SPATIAL]
@@ -265,10 +281,8 @@ def rfactor(s: ScheduleModel, edit: Edit) -> None:
     loops, buffers = above(block), [f"{name}.rf" for name in block.writes]
     partial = BlockNode(f"{block.name}_rf", block.kinds + SPATIAL, block.reads, buffers, True)
     kinds = "".join(SPATIAL if other is loop else other.kind for other in loops)
-    place, kept = (
-        branch_of(block, s.root),
-        [other for other in loops if other is loop or other.kind == SPATIAL],
-    )
+    place = branch_of(block, s.root)
+    kept = [other for other in loops if other is loop or other.kind == SPATIAL]
     s.remove(block)
     s.nest(block, [other.extent for other in kept], "".join(other.kind for other in kept), s.root, place)
     s.nest(partial, [other.extent for other in loops], kinds, s.root, place)
@@ -287,6 +301,7 @@ def blockize(s: ScheduleModel, edit: Edit) -> None:
 
 
 def _enclose(s: ScheduleModel, loop: LoopNode, name: str, *arguments: str) -> None:
+    """Replace a loop with one outer block, as the primitive `name` does."""
     s.step(name, loop, *arguments)
     parent = loop.parent
     assert parent
@@ -305,8 +320,8 @@ def tensorize(s: ScheduleModel, edit: Edit) -> None:
     if not (block.source and intrinsics.fits(block.source) and loops and chain == above(block)):
         raise NotApplicable("it needs a block with plain indices, whose innermost loop has a constant extent")
     tile = {loop.axis: s.rng.choice(_divisors(loop)[:3]) for loop in loops[: s.rng.randint(1, 3)][::-1]}
-    halves = [_divide(s, loop, tile[loop.axis]) for loop in chain[-len(tile) :]]
-    _arrange(s, [half[side] for side in (0, 1) for half in halves])
+    halves = [_split_loop(s, loop, tile[loop.axis]) for loop in chain[-len(tile) :]]
+    _reorder_loops(s, [half[side] for side in (0, 1) for half in halves])
     name = intrinsics.name(block.source.name, tile)
     if block.init:
         _decompose(s, next(loop for loop in above(block) if loop.kind == REDUCE or loop is halves[0][1]))
@@ -321,9 +336,10 @@ def launch(s: ScheduleModel, edit: Edit) -> None:
     loops = above(s.focus)
     if any("Idx" in loop.mark for loop in loops):
         return
-    spatial = _alike(s, loops[0]) if loops and loops[0].kind == SPATIAL else []
-    fused = _join(s, spatial) if spatial else _wrap(s, loops[0] if loops else s.focus)
-    outer, inner = _divide(s, fused, edit.factor or s.rng.choice([*_divisors(fused)[:3], 4, 8, 32]))
+    spatial = _fusable(s, loops[0]) if loops and loops[0].kind == SPATIAL else []
+    outermost = loops[0] if loops else s.focus
+    fused = _fuse_loops(s, spatial) if spatial else _add_unit_loop(s, outermost)
+    outer, inner = _split_loop(s, fused, edit.factor or s.rng.choice([*_divisors(fused)[:3], 4, 8, 32]))
     _mark(s, "bind", outer, "blockIdx.x")
     _mark(s, "bind", inner, "threadIdx.x")
 
@@ -332,16 +348,14 @@ def launch(s: ScheduleModel, edit: Edit) -> None:
 def cooperate(s: ScheduleModel, edit: Edit) -> None:
     """Let the threads of a GPU block share the copying into shared memory."""
     thread = next((loop for loop in above(s.focus) if loop.mark == "threadIdx.x"), None)
-    own = (
-        [loop for loop in above(s.cache) if loop not in above(s.focus)]
-        if s.cache in s.blocks and s.cache
-        else []
-    )
+    own = []
+    if s.cache and s.cache in s.blocks:
+        own = [loop for loop in above(s.cache) if loop not in above(s.focus)]
     if not (thread and thread.extent and own) or any(loop.mark for loop in own):
         raise NotApplicable("it needs launch, cache_read and compute_at first")
-    loop = _join(s, own)
-    lanes = _divide(s, loop, s.rng.choice((2, 4)))[1] if edit.word else None
-    _mark(s, "bind", _divide(s, loop, thread.extent)[1], "threadIdx.x")
+    loop = _fuse_loops(s, own)
+    lanes = _split_loop(s, loop, s.rng.choice((2, 4)))[1] if edit.word else None
+    _mark(s, "bind", _split_loop(s, loop, thread.extent)[1], "threadIdx.x")
     if lanes:
         _mark(s, "vectorize", lanes)
     s.named["inner"] = thread

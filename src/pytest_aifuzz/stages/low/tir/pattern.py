@@ -1,4 +1,4 @@
-"""An optimisation pattern: what a seed must have, the edits and settings that give a pass work, and that pass."""
+"""Defines an optimisation pattern, and applies one to a program."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import functools
 import random
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -44,6 +44,8 @@ FEATURES: dict[str, Callable[[BlockNode, ScheduleModel], bool]] = {
 
 
 class TirPattern(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a seed must have, the edits and settings that give a pass work, and that pass."""
+
     name: str
     #: The pass that must then change the module.
     target: str
@@ -60,7 +62,7 @@ class TirPattern(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
 
 
 def check(pattern: TirPattern) -> None:
-    """Raises `InvalidProgram`."""
+    """Raise `InvalidProgram` unless everything that the pattern names exists."""
     if not re.fullmatch(r"[A-Z]\w{1,60}", pattern.target, re.ASCII) or len(pattern.edits) > MAX_EDITS:
         raise InvalidProgram(
             f"a pattern needs the name of a pass as its target, and at most {MAX_EDITS} edits"
@@ -81,16 +83,16 @@ def check(pattern: TirPattern) -> None:
 
 
 def may_fit(pattern: TirPattern, source: str) -> bool:
-    """A quick look at a seed, before it has sizes or is edited."""
-    if any(edit.do in ("producer", "consumer", "select") for edit in pattern.edits):
+    """Return whether a seed may have what the pattern requires, by a quick look before it has sizes or is edited."""
+    adds_features = any(edit.do in ("producer", "consumer", "select") for edit in pattern.edits)
+    if adds_features or not pattern.requires:
         return True
-    return (
-        any(features.issuperset(pattern.requires) for features in _features(source)) or not pattern.requires
-    )
+    return any(features.issuperset(pattern.requires) for features in _features(source))
 
 
 @functools.lru_cache(maxsize=4096)
 def _features(source: str) -> list[set[str]]:
+    """Return the features of each block of a seed. Its extents count as static, since it will be given sizes."""
     schedule = ScheduleModel(Program(source=source).template, random.Random(0), gpu=False)
     return [
         {"static extents", *(name for name, holds in FEATURES.items() if holds(block, schedule))}
@@ -99,6 +101,7 @@ def _features(source: str) -> list[set[str]]:
 
 
 def _rewrite(program: Program, edit: Edit, rng: random.Random) -> Program:
+    """Apply an edit of the kernel's text."""
     try:
         result: Program = VERBS[edit.do].function(program, edit, rng)
         return replace(result, source=printer.script(result.template))
@@ -107,12 +110,23 @@ def _rewrite(program: Program, edit: Edit, rng: random.Random) -> Program:
 
 
 def _schedule(schedule: ScheduleModel, edit: Edit) -> None:
+    """Apply an edit that adds schedule steps."""
     if schedule.sealed or (schedule.pipelined and edit.do not in _KEEP_THE_BLOCKS):
         raise NotApplicable(f"{edit.do} cannot follow {steps.name_of(schedule.steps[-1])}")
     try:
         VERBS[edit.do].function(schedule, edit)
     except NotApplicable as error:
         raise NotApplicable(f"{edit.do} does not fit: {error}") from error
+
+
+def _choose_focus(schedule: ScheduleModel, requires: Sequence[str], name: str) -> None:
+    """Put the focus on a block with these features: the one called `name`, if that has them."""
+    fitting = [b for b in schedule.blocks if all(FEATURES[feature](b, schedule) for feature in requires)]
+    fitting = [b for b in fitting if b.name == name] or fitting
+    if fitting:
+        schedule.focus = schedule.rng.choices(fitting, [1 + len(b.kinds) ** 2 for b in fitting])[0]
+    elif requires or schedule.gpu:
+        raise NotApplicable(f"no block has all of: {', '.join(requires) or 'a store'}")
 
 
 def apply(
@@ -124,34 +138,35 @@ def apply(
     after: Sequence[Edit] = (),
     block: str = "",
 ) -> Program:
-    """Raises `NotApplicable`. The edits `before` and `after` are left out where they do not fit.
+    """Return the program with the pattern's edits and settings. Raise `NotApplicable` if one of those does not fit.
 
-    `block` is the one to work on, if that is not to be drawn. Steps that the program has are dropped.
+    All rewrites of the text come first, and then all schedule steps. Steps that the program has are dropped.
+
+    Args:
+        target: What to schedule for, if not the pattern's first target.
+        before, after: More edits, which are left out where they do not fit.
+        block: The one to work on, if that is not to be drawn.
     """
     target = target or pattern.targets[0]
-    loose = [
-        *((edit, True) for edit in before),
-        *((edit, False) for edit in pattern.edits),
-        *((edit, True) for edit in after),
+    optional, required = suppress(NotApplicable), nullcontext()
+    planned: list[tuple[Edit, AbstractContextManager[None]]] = [
+        *((edit, optional) for edit in before),
+        *((edit, required) for edit in pattern.edits),
+        *((edit, optional) for edit in after),
     ]
-    for edit, optional in (pair for pair in loose if VERBS[pair[0].do].rewrites):
-        with suppress(*[NotApplicable] * optional):
-            program = _rewrite(program, edit, rng)
+    for edit, on_failure in planned:
+        if VERBS[edit.do].rewrites:
+            with on_failure:
+                program = _rewrite(program, edit, rng)
     try:
         schedule = ScheduleModel(program.kernel, rng, target in steps.GPU_TARGETS)
     except InvalidProgram as error:
         raise NotApplicable(str(error)) from error
-    fitting = [
-        b for b in schedule.blocks if all(FEATURES[feature](b, schedule) for feature in pattern.requires)
-    ]
-    if not (fitting := [b for b in fitting if b.name == block] or fitting) and (
-        pattern.requires or schedule.gpu
-    ):
-        raise NotApplicable(f"no block has all of: {', '.join(pattern.requires) or 'a store'}")
-    schedule.focus = rng.choices(fitting, [1 + len(b.kinds) ** 2 for b in fitting])[0] if fitting else None
-    for edit, optional in (pair for pair in loose if not VERBS[pair[0].do].rewrites):
-        with suppress(*[NotApplicable] * optional):
-            _schedule(schedule, edit)
+    _choose_focus(schedule, pattern.requires, block)
+    for edit, on_failure in planned:
+        if not VERBS[edit.do].rewrites:
+            with on_failure:
+                _schedule(schedule, edit)
     if schedule.gpu and "DefaultGPUSchedule" not in pattern.passes:
         for each in schedule.blocks:
             schedule.focus = each

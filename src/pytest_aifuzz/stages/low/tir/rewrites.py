@@ -1,6 +1,7 @@
 """Edits of a kernel's text. They need not keep its meaning: the reference runs the result.
 
-Types can be left loose here, because the result is printed and read again, which adds the conversions.
+Types can be left loose here, because the result is printed and read again, which adds the conversions. See `edits`
+before changing a verb's docstring.
 """
 
 from __future__ import annotations
@@ -23,7 +24,8 @@ _Item = TypeVar("_Item")
 Rng = random.Random
 
 
-def _one(items: Iterable[_Item], rng: Rng, needs: str) -> _Item:
+def _choose(items: Iterable[_Item], rng: Rng, needs: str) -> _Item:
+    """Return one of the items. If there are none, raise `NotApplicable` with what the edit `needs`."""
     if not (found := list(items)):
         raise NotApplicable(f"it needs {needs}")
     return rng.choice(found)
@@ -37,23 +39,25 @@ def _load(buffer: str, *indices: n.Scalar) -> n.Arith:
     return n.Arith("load", indices, buffer)
 
 
-def _fresh(program: Program, stem: str) -> str:
+def _fresh_name(program: Program, stem: str) -> str:
     return next(name for number in itertools.count() if (name := f"{stem}{number}") not in program.source)
 
 
-def _swap(program: Program, old: n.Statement, *new: n.Statement) -> Program:
+def _replaced(program: Program, old: n.Statement, *new: n.Statement) -> Program:
+    """Return the program with `new` in place of the statement `old`."""
     return program.with_template(
         replace(program.template, body=trees.swapped(program.template.body, {id(old): new}))
     )
 
 
-def _loop(program: Program, edit: Edit, rng: Rng) -> n.Loop:
+def _choose_loop(program: Program, edit: Edit, rng: Rng) -> n.Loop:
+    """Return a serial loop from zero in steps of one, where the edit wants it."""
     loops = [s for s in trees.walk(program.template.body) if isinstance(s, n.Loop)]
     if edit.loop in ("innermost", "inner"):
         loops = [loop for loop in loops if not any(isinstance(s, n.Loop) for s in trees.walk(loop.body))]
     elif edit.loop in ("outermost", "outer"):
         loops = [s for s in program.template.body if isinstance(s, n.Loop)]
-    return _one(
+    return _choose(
         (loop for loop in loops if (loop.start, loop.step, loop.kind) == (0, 1, "serial")),
         rng,
         "a plain loop",
@@ -63,7 +67,7 @@ def _loop(program: Program, edit: Edit, rng: Rng) -> n.Loop:
 def _stores(
     body: Sequence[n.Statement], around: tuple[str, ...] = ()
 ) -> Iterable[tuple[n.Store, tuple[str, ...]]]:
-    """Each with the loop variables or axes that it can see, the outermost first."""
+    """Yield each store in a loop, with the loop variables or axes that it can see, the outermost first."""
     for s in body:
         if isinstance(s, n.Store) and around:
             yield s, around
@@ -73,28 +77,28 @@ def _stores(
             yield from _stores(trees.children(s), (*around, s.name) if isinstance(s, n.Loop) else around)
 
 
-def _store(program: Program, rng: Rng) -> tuple[n.Store, tuple[str, ...]]:
+def _choose_store(program: Program, rng: Rng) -> tuple[n.Store, tuple[str, ...]]:
+    """Return one of `_stores` that writes numbers."""
     found = _stores(program.template.body)
     numeric = {name for name, buffer in trees.buffers(program.template).items() if buffer.dtype != "bool"}
-    return _one((pair for pair in found if pair[0].buffer in numeric), rng, "a store of numbers in a loop")
+    return _choose((pair for pair in found if pair[0].buffer in numeric), rng, "a store of numbers in a loop")
 
 
 def _change_value(
     program: Program, rng: Rng, change: Callable[[n.Scalar, Sequence[str]], n.Scalar]
 ) -> Program:
-    """Of an update, only what is added changes, so that it stays a reduction."""
-    store, names = _store(program, rng)
+    """Change the value of some store. Of an update only what is added changes, so that it stays a reduction."""
+    store, names = _choose_store(program, rng)
     value, itself = store.value, _load(store.buffer, *store.indices)
     if isinstance(value, n.Arith) and len(value.operands) == 2 and value.operands[0] == itself:
-        return _swap(
-            program,
-            store,
-            replace(store, value=replace(value, operands=(itself, change(value.operands[1], names)))),
-        )
-    return _swap(program, store, replace(store, value=change(value, names)))
+        value = replace(value, operands=(itself, change(value.operands[1], names)))
+    else:
+        value = change(value, names)
+    return _replaced(program, store, replace(store, value=value))
 
 
 def _integer(names: Sequence[str], rng: Rng, depth: int) -> n.Scalar:
+    """Return random integer arithmetic on these variables."""
     if depth == 0:
         return rng.choice(names)
     op = rng.choice(("+", "+", "-", "*", "//", "//", "%", "%", "min", "max", "/", "rem"))
@@ -105,6 +109,7 @@ def _integer(names: Sequence[str], rng: Rng, depth: int) -> n.Scalar:
 
 
 def _condition(names: Sequence[str], rng: Rng) -> n.Arith:
+    """Return a random condition on these variables."""
     # The simplifier decides most of the others by itself.
     if rng.random() < 0.7:
         name = rng.choice(names)
@@ -116,6 +121,7 @@ def _condition(names: Sequence[str], rng: Rng) -> n.Arith:
 
 
 def retyped(program: Program, dtype: str) -> Program:
+    """Return the program with `dtype` in place of float32."""
     return replace(program, source=printer.script(parse(program.source, retyped={"float32": dtype})))
 
 
@@ -137,7 +143,7 @@ def widen(program: Program, edit: Edit, rng: Rng) -> Program:
 def symbolic(program: Program, edit: Edit, rng: Rng) -> Program:
     """Leave one extent unknown until the kernel runs."""
     alone = {extent for buffer in trees.inputs(program.template) for extent in buffer.shape}
-    name = _one((name for name in program.sizes if name in alone), rng, "a named extent of an input")
+    name = _choose((name for name in program.sizes if name in alone), rng, "a named extent of an input")
     return replace(program, sizes={key: size for key, size in program.sizes.items() if key != name})
 
 
@@ -150,55 +156,49 @@ def noalias(program: Program, edit: Edit, rng: Rng) -> Program:
 @verb(rewrites=True, weight=0.4)
 def stride(program: Program, edit: Edit, rng: Rng) -> Program:
     """Give a loop a step of `factor`."""
-    loop, step = _loop(program, edit, rng), max(edit.factor or rng.randint(2, 4), 2)
+    loop, step = _choose_loop(program, edit, rng), max(edit.factor or rng.randint(2, 4), 2)
     extent = _op("-", _op("*", loop.extent, step), rng.randrange(step))
     body = trees.substituted(loop.body, {loop.name: _op("//", loop.name, step)})
-    return _swap(program, loop, replace(loop, extent=extent, step=step, body=body))
+    return _replaced(program, loop, replace(loop, extent=extent, step=step, body=body))
 
 
 @verb(rewrites=True, weight=0.6)
 def shift(program: Program, edit: Edit, rng: Rng) -> Program:
     """Start a loop at `factor` and not at zero."""
-    loop, start = _loop(program, edit, rng), edit.factor or rng.choice((1, 2, 3, 8, -1, -3))
+    loop, start = _choose_loop(program, edit, rng), edit.factor or rng.choice((1, 2, 3, 8, -1, -3))
     body = trees.substituted(loop.body, {loop.name: _op("-", loop.name, start)})
-    return _swap(program, loop, replace(loop, start=start, body=body))
+    return _replaced(program, loop, replace(loop, start=start, body=body))
 
 
 @verb(("where", "if", "break", "continue"), rewrites=True, weight=0.7)
 def overrun(program: Program, edit: Edit, rng: Rng) -> Program:
     """Lengthen a loop, and skip the extra iterations with a predicate, an if, a break or a continue."""
-    loop, word = (
-        _loop(program, edit, rng),
-        edit.word or rng.choice(("where", "where", "where", "if", "break", "continue")),
-    )
+    loop = _choose_loop(program, edit, rng)
+    word = edit.word or rng.choice(("where", "where", "where", "if", "break", "continue"))
     inside = _op("<", loop.name, loop.extent)
     if word == "where":
-        block = _one(
-            (s for s in trees.nest(loop)[1][:1] if isinstance(s, n.Block) and s.predicate is None),
-            rng,
-            "a block",
+        _, innermost = trees.nest(loop)
+        block = _choose(
+            (s for s in innermost[:1] if isinstance(s, n.Block) and s.predicate is None), rng, "a block"
         )
         body = trees.swapped(loop.body, {id(block): [replace(block, predicate=inside)]})
     elif word == "if":
         body = (n.Branch(inside, loop.body),)
     else:
         body = (n.Branch(_op(">=", loop.name, loop.extent), (n.Jump(word),)), *loop.body)
-    return _swap(
-        program,
-        loop,
-        replace(loop, extent=_op("+", loop.extent, edit.factor or rng.randint(1, 3)), body=body),
-    )
+    longer = _op("+", loop.extent, edit.factor or rng.randint(1, 3))
+    return _replaced(program, loop, replace(loop, extent=longer, body=body))
 
 
 @verb(rewrites=True)
 def branch(program: Program, edit: Edit, rng: Rng) -> Program:
     """Put a store under an if on the variable of an outer loop."""
-    store, names = _one(
+    store, names = _choose(
         (pair for pair in _stores(program.template.body) if len(pair[1]) > 1), rng, "two nested loops"
     )
     updates = store.buffer in trees.read_buffers([store])
     other = () if updates else (replace(store, value=rng.randint(0, 1)),)
-    return _swap(program, store, n.Branch(_condition(names[:1], rng), (store,), other))
+    return _replaced(program, store, n.Branch(_condition(names[:1], rng), (store,), other))
 
 
 @verb(("Select", "if_then_else"), rewrites=True)
@@ -232,9 +232,9 @@ def arithmetic(program: Program, edit: Edit, rng: Rng) -> Program:
 @verb(("reverse", "rotate", "clamp", "halve"), rewrites=True, weight=2)
 def twist(program: Program, edit: Edit, rng: Rng) -> Program:
     """Read a buffer at another index."""
-    store, _ = _store(program, rng)
+    store, _ = _choose_store(program, rng)
     loads = (t for t in trees.terms(store.value) if t.op == "load" and t.operands and t.text != store.buffer)
-    load = _one(loads, rng, "a load")
+    load = _choose(loads, rng, "a load")
     place = rng.randrange(len(load.operands))
     index, extent = load.operands[place], trees.buffers(program.template)[load.text].shape[place]
     last, amount = _op("-", extent, 1), edit.factor or rng.randint(1, 3)
@@ -246,7 +246,7 @@ def twist(program: Program, edit: Edit, rng: Rng) -> Program:
     }
     index = choices[edit.word or rng.choice(list(choices))]
     new = replace(load, operands=(*load.operands[:place], index, *load.operands[place + 1 :]))
-    return _swap(
+    return _replaced(
         program, store, replace(store, value=trees.mapped(store.value, lambda x: new if x == load else x))
     )
 
@@ -254,33 +254,36 @@ def twist(program: Program, edit: Edit, rng: Rng) -> Program:
 @verb(rewrites=True, weight=0.5)
 def let(program: Program, edit: Edit, rng: Rng) -> Program:
     """Bind a stored value to a name first."""
-    (store, _), name = _store(program, rng), _fresh(program, "value")
+    (store, _), name = _choose_store(program, rng), _fresh_name(program, "value")
     dtype = trees.buffers(program.template)[store.buffer].dtype
-    return _swap(program, store, n.Let(name, dtype, store.value), replace(store, value=name))
+    return _replaced(program, store, n.Let(name, dtype, store.value), replace(store, value=name))
 
 
 @verb(rewrites=True, weight=0.3)
 def no_op(program: Program, edit: Edit, rng: Rng) -> Program:
     """Add a statement that has no effect."""
-    store, names = _store(program, rng)
+    store, names = _choose_store(program, rng)
     again = replace(store, value=_load(store.buffer, *store.indices))
     idle: list[n.Statement] = [
         again,
         n.Branch(_condition(names, rng), (again,)),
-        n.Loop(_fresh(program, "idle"), 0, 3, ()),
+        n.Loop(_fresh_name(program, "idle"), 0, 3, ()),
     ]
-    return _swap(program, store, store, rng.choice(idle))
+    return _replaced(program, store, store, rng.choice(idle))
 
 
 @verb(rewrites=True, weight=0.3)
 def assume(program: Program, edit: Edit, rng: Rng) -> Program:
     """State a true assumption."""
-    store, names = _store(program, rng)
-    return _swap(program, store, n.Assume(_op("<", rng.choice(names), 1000)), store)
+    store, names = _choose_store(program, rng)
+    return _replaced(program, store, n.Assume(_op("<", rng.choice(names), 1000)), store)
 
 
-def _stage(program: Program, buffer: n.Buffer, value: Callable[[tuple[str, ...]], n.Scalar]) -> n.Statement:
-    loops = [_fresh(program, f"x{place}_") for place in range(len(buffer.shape))]
+def _loop_nest(
+    program: Program, buffer: n.Buffer, value: Callable[[tuple[str, ...]], n.Scalar]
+) -> n.Statement:
+    """Return loops around a block that fills a buffer. `value` gives an element from the block's axes."""
+    loops = [_fresh_name(program, f"x{place}_") for place in range(len(buffer.shape))]
     axes = tuple(n.Axis(f"v{loop}", extent, loop) for loop, extent in zip(loops, buffer.shape, strict=True))
     names = tuple(axis.name for axis in axes)
     statement: n.Statement = n.Block(axes, (n.Store(buffer.name, names, value(names)),), name=buffer.name)
@@ -290,6 +293,8 @@ def _stage(program: Program, buffer: n.Buffer, value: Callable[[tuple[str, ...]]
 
 
 def _renamed(body: Sequence[n.Statement], old: str, new: str) -> trees.Body:
+    """Return the statements with the buffer `new` in place of `old`."""
+
     def load(x: n.Scalar) -> n.Scalar:
         return replace(x, text=new) if isinstance(x, n.Arith) and (x.op, x.text) == ("load", old) else x
 
@@ -303,8 +308,8 @@ def _elementwise(value: n.Scalar, rng: Rng) -> n.Scalar:
     return rng.choice((_op("+", value, 1), _op("*", value, 2), _op("max", value, 1)))
 
 
-def _tensors(buffers: Sequence[n.Buffer], rng: Rng) -> n.Buffer:
-    return _one(
+def _choose_tensor(buffers: Sequence[n.Buffer], rng: Rng) -> n.Buffer:
+    return _choose(
         (buffer for buffer in buffers if buffer.shape and buffer.dtype != "bool"), rng, "a tensor of numbers"
     )
 
@@ -313,9 +318,11 @@ def _tensors(buffers: Sequence[n.Buffer], rng: Rng) -> n.Buffer:
 def producer(program: Program, edit: Edit, rng: Rng) -> Program:
     """Pass an input through a temporary buffer, which a block of its own computes."""
     kernel = program.template
-    source = _tensors([b for b in trees.inputs(kernel) if b.name in trees.read_buffers(kernel.body)], rng)
-    staged = replace(source, name=_fresh(program, "P"))
-    first = _stage(program, staged, lambda names: _elementwise(_load(source.name, *names), rng))
+    source = _choose_tensor(
+        [b for b in trees.inputs(kernel) if b.name in trees.read_buffers(kernel.body)], rng
+    )
+    staged = replace(source, name=_fresh_name(program, "P"))
+    first = _loop_nest(program, staged, lambda names: _elementwise(_load(source.name, *names), rng))
     body = (first, *_renamed(kernel.body, source.name, staged.name))
     return program.with_template(replace(kernel, body=body, buffers=(staged, *kernel.buffers)))
 
@@ -324,10 +331,10 @@ def producer(program: Program, edit: Edit, rng: Rng) -> Program:
 def consumer(program: Program, edit: Edit, rng: Rng) -> Program:
     """Compute an output into a temporary buffer, and the output from that."""
     kernel, word = program.template, edit.word or rng.choice(("elementwise", "elementwise", "stencil", "sum"))
-    output = _tensors(trees.outputs(kernel), rng)
-    staged = replace(output, name=_fresh(program, "Q"))
-    result = replace(output, name=_fresh(program, "Y"))
-    last = _stage(program, result, lambda names: _elementwise(_load(staged.name, *names), rng))
+    output = _choose_tensor(trees.outputs(kernel), rng)
+    staged = replace(output, name=_fresh_name(program, "Q"))
+    result = replace(output, name=_fresh_name(program, "Y"))
+    last = _loop_nest(program, result, lambda names: _elementwise(_load(staged.name, *names), rng))
     loops, (block,) = trees.nest(last)
     assert isinstance(block, n.Block)
     names = tuple(axis.name for axis in block.axes)
@@ -362,7 +369,8 @@ def unblock(program: Program, edit: Edit, rng: Rng) -> Program:
         first: n.Scalar = n.const(1, "bool")
         for axis in (axis for axis in s.axes if axis.reduces):
             first = _op("and", first, _op("==", axis.name, axis.start))
-        body = (*map(n.Allocate, s.buffers), *[n.Branch(first, s.init)] * bool(s.init), *s.body)
+        init = [n.Branch(first, s.init)] if s.init else []
+        body = (*map(n.Allocate, s.buffers), *init, *s.body)
         body = trees.substituted(body, {axis.name: axis.value for axis in s.axes})
         return body if s.predicate is None else [n.Branch(s.predicate, body)]
 
@@ -375,15 +383,13 @@ def unblock(program: Program, edit: Edit, rng: Rng) -> Program:
 def while_(program: Program, edit: Edit, rng: Rng) -> Program:
     """Turn a loop into a while loop. No schedule step can follow."""
     program = unblock(program, edit, rng)
-    loop, counter = (
-        _loop(program, edit, rng),
-        n.Buffer(_fresh(program, "count"), (1,), program.template.index, "local"),
-    )
+    loop = _choose_loop(program, edit, rng)
+    counter = n.Buffer(_fresh_name(program, "count"), (1,), program.template.index, "local")
     if any(isinstance(s, n.Jump) for s in trees.walk(loop.body)):
         raise NotApplicable("it needs a loop without break or continue")
     now = _load(counter.name, 0)
     body = (*trees.substituted(loop.body, {loop.name: now}), n.Store(counter.name, (0,), _op("+", now, 1)))
-    return _swap(
+    return _replaced(
         program,
         loop,
         n.Allocate(counter),
@@ -406,8 +412,10 @@ def prefetch(program: Program, edit: Edit, rng: Rng) -> Program:
         for term in trees.all_terms([s for s in inner.body if isinstance(s, n.Store)])
         if term.op == "load" and term.text in [buffer.name for buffer in trees.inputs(kernel)]
     ]
-    loop, load = _one(pairs, rng, "a load of an input in two nested loops")
-    row = n.Buffer(_fresh(program, "Row"), (loop.extent,), trees.buffers(kernel)[load.text].dtype, "local")
+    loop, load = _choose(pairs, rng, "a load of an input in two nested loops")
+    row = n.Buffer(
+        _fresh_name(program, "Row"), (loop.extent,), trees.buffers(kernel)[load.text].dtype, "local"
+    )
     fetch = n.Prefetch(row.name, (replace(loop, body=(n.Store(row.name, (loop.name,), load),)),))
     body = trees.with_scalars(loop.body, lambda x: _load(row.name, loop.name) if x == load else x)
-    return _swap(program, loop, n.Allocate(row), fetch, replace(loop, body=body))
+    return _replaced(program, loop, n.Allocate(row), fetch, replace(loop, body=body))

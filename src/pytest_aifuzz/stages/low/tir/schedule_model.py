@@ -1,4 +1,4 @@
-"""A rough picture of a schedule, from which steps are drawn without TVM.
+"""Models the tree of loops and blocks of a schedule roughly, so that steps can be drawn without TVM.
 
 It follows each step as if TVM took it. Where TVM refuses one, later steps may name other loops than was meant, and
 are then refused or carried out like any others.
@@ -19,6 +19,8 @@ SPATIAL, REDUCE, ORDERED = "S", "R", "O"
 
 @dataclass(eq=False)
 class LoopNode:
+    """A loop in the model. Its kind is `SPATIAL`, `REDUCE` or `ORDERED`, after the block axes that it feeds."""
+
     #: None if it is symbolic, and 0 if it is a constant that only TVM knows.
     extent: int | None
     kind: str
@@ -32,6 +34,8 @@ class LoopNode:
 
 @dataclass(eq=False)
 class BlockNode:
+    """A block in the model, with the names of the buffers that it reads and writes."""
+
     name: str
     #: The kind of each axis.
     kinds: str
@@ -39,12 +43,19 @@ class BlockNode:
     writes: list[str]
     init: bool = False
     parent: LoopNode | None = None
-    #: As the kernel has it.
+    #: The block as the kernel has it. None if a step has added it or changed its body.
     source: n.Block | None = None
 
 
-def _kind(axes: Sequence[n.Axis]) -> str:
-    kinds = {REDUCE if axis.reduces else ORDERED if axis.ordered else SPATIAL for axis in axes}
+def _axis_kind(axis: n.Axis) -> str:
+    if axis.reduces:
+        return REDUCE
+    return ORDERED if axis.ordered else SPATIAL
+
+
+def _loop_kind(axes: Sequence[n.Axis]) -> str:
+    """Return the kind that all these axes have. A loop that feeds several kinds, or none, must keep its order."""
+    kinds = set(map(_axis_kind, axes))
     return kinds.pop() if len(kinds) == 1 else ORDERED
 
 
@@ -57,22 +68,28 @@ def blocks_in(node: LoopNode | BlockNode) -> Iterator[BlockNode]:
 
 
 def above(node: LoopNode | BlockNode) -> list[LoopNode]:
-    """The loops around it, the outermost first."""
+    """Return the loops around a node, the outermost first."""
     return [*above(node.parent), node.parent] if node.parent and node.parent.parent else []
 
 
 def adopt(parent: LoopNode, children: Sequence[LoopNode | BlockNode], place: int = 0) -> None:
+    """Insert nodes among a loop's children, at `place`."""
     parent.children[place:place] = children
     for child in children:
         child.parent = parent
 
 
 def branch_of(node: LoopNode | BlockNode, under: LoopNode) -> int:
-    """The place among the loop's children of the one that holds the node."""
+    """Return the place, among the children of `under`, of the one that holds the node."""
     return next(under.children.index(x) for x in (*above(node), node) if x.parent is under)
 
 
 class ScheduleModel:
+    """The tree of one kernel, and the schedule steps that have been drawn for it so far.
+
+    An edit records its step with `step`, and then changes the tree to what TVM would make of it.
+    """
+
     def __init__(self, kernel: n.Kernel, rng: random.Random, gpu: bool) -> None:
         self.rng = rng
         self.gpu = gpu
@@ -82,8 +99,8 @@ class ScheduleModel:
         self.dtypes = {name: buffer.dtype for name, buffer in trees.buffers(kernel).items()}
         self.parameters = {buffer.name for buffer in kernel.parameters}
         self._read(kernel.body, self.root)
-        #: The block that edits are about, and the latest that a step has added.
         self._focus: BlockNode | None = None
+        #: The block that a step has last added or moved.
         self.cache: BlockNode | None = None
         #: The halves of the latest split, and the loop that a block was last moved to.
         self.named: dict[str, LoopNode] = {}
@@ -93,24 +110,24 @@ class ScheduleModel:
         self.pipelined = False
 
     def _read(self, body: Sequence[n.Statement], parent: LoopNode) -> None:
+        """Add the loops of these statements to the tree, and the blocks that write something."""
         for s in body:
             if isinstance(s, n.Loop):
                 blocks = [block for block in trees.walk(s.body) if isinstance(block, n.Block)]
                 axes = [axis for block in blocks for axis in block.axes if s.name in n.variables(axis.value)]
-                loop = LoopNode(s.extent if isinstance(s.extent, int) else None, _kind(axes))
+                loop = LoopNode(s.extent if isinstance(s.extent, int) else None, _loop_kind(axes))
                 loop.mark = "" if s.kind == "serial" else s.kind
                 loop.axis = axes[0].name if len(axes) == 1 and axes[0].value == s.name else ""
                 adopt(parent, [loop], len(parent.children))
                 self._read(s.body, loop)
-            elif isinstance(s, n.Block):
-                writes = trees.written_buffers([s])
+            elif not isinstance(s, n.Block):
+                self._read(trees.children(s), parent)
+            elif writes := trees.written_buffers([s]):
                 reads = [name for name in trees.read_buffers([s]) if name not in writes]
                 block = BlockNode(
-                    s.name, "".join(_kind([axis]) for axis in s.axes), reads, writes, bool(s.init), source=s
+                    s.name, "".join(map(_axis_kind, s.axes)), reads, writes, bool(s.init), source=s
                 )
-                adopt(parent, [block] * bool(writes), len(parent.children))
-            else:
-                self._read(trees.children(s), parent)
+                adopt(parent, [block], len(parent.children))
 
     @property
     def blocks(self) -> list[BlockNode]:
@@ -118,6 +135,7 @@ class ScheduleModel:
 
     @property
     def focus(self) -> BlockNode:
+        """The block that edits are about. If there is none, one is drawn, the likelier the more axes it has."""
         if self._focus not in (blocks := self.blocks):
             if not blocks:
                 raise NotApplicable("it needs a block")
@@ -130,13 +148,15 @@ class ScheduleModel:
         self._focus = block
 
     def producers(self) -> list[BlockNode]:
+        """Return the blocks that write what the focus reads."""
         return [block for block in self.blocks if not set(block.writes).isdisjoint(self.focus.reads)]
 
     def consumers(self) -> list[BlockNode]:
+        """Return the blocks that read what the focus writes."""
         return [block for block in self.blocks if not set(block.reads).isdisjoint(self.focus.writes)]
 
     def loop(self, edit: Edit, usual: str = "any", free: bool = True) -> LoopNode:
-        """The loop of the focus that the edit names. A `free` one is not marked yet."""
+        """Return the loop of the focus that the edit names, or else a `usual` one. A `free` one is not marked yet."""
         word, loops = edit.loop or usual, above(self.focus)
         if word in ("outer", "inner", "moved to") and self.named.get(word) in loops:
             loops = [self.named[word]]
@@ -150,6 +170,7 @@ class ScheduleModel:
         return self.rng.choices(loops, [0.1 if loop.extent == 1 else 1 for loop in loops])[0]
 
     def _text(self, argument: object) -> str:
+        """Return the Python text of one argument of a step."""
         if isinstance(argument, LoopNode):
             if not (blocks := list(blocks_in(argument))):
                 raise NotApplicable("it needs a loop that holds a block")
@@ -162,21 +183,22 @@ class ScheduleModel:
         return argument if isinstance(argument, str) and argument.startswith("lambda ") else repr(argument)
 
     def step(self, name: str, *arguments: object, **keywords: object) -> None:
-        """Call this before the picture is changed."""
+        """Record a call of a schedule primitive. Do so before the tree is changed, since loops are named by depth."""
         texts = [*map(self._text, arguments), *(f"{key}={value!r}" for key, value in keywords.items())]
         self.steps.append(f"sch.{name}({', '.join(texts)})")
 
     def nest(
         self, block: BlockNode, extents: Sequence[object], kinds: str, under: LoopNode, place: int
     ) -> None:
-        """Put a block there, inside loops of its own."""
+        """Put a block among the children of `under`, inside new loops with these extents and kinds."""
         for extent, kind in zip(extents, kinds, strict=True):
-            adopt(under, [loop := LoopNode(extent if isinstance(extent, int) else None, kind)], place)
+            loop = LoopNode(extent if isinstance(extent, int) else None, kind)
+            adopt(under, [loop], place)
             under, place = loop, 0
         adopt(under, [block], place)
 
     def remove(self, block: BlockNode) -> None:
-        """With the loops that hold nothing else."""
+        """Take a block out of the tree, with the loops that hold nothing else."""
         node: LoopNode | BlockNode = block
         while node.parent and node.parent.parent and len(node.parent.children) == 1:
             node = node.parent
@@ -184,7 +206,7 @@ class ScheduleModel:
         node.parent.children.remove(node)
 
     def chain(self, loop: LoopNode) -> list[LoopNode]:
-        """This loop of the focus, and those below it that can be fused or reordered with it."""
+        """Return this loop and those below it that can be fused or reordered with it."""
         loops = [loop]
         while len(loops[-1].children) == 1 and isinstance(child := loops[-1].children[0], LoopNode):
             loops.append(child)

@@ -1,4 +1,4 @@
-"""A seed: a kernel as a template over its extents and its dtype."""
+"""Defines a seed, and draws instances of it that are small enough for the reference."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from .rewrites import retyped
 
 _EXTENTS = (1, 2, 2, 3, 4, 4, 4, 5, 6, 6, 7, 8, 8, 8, 9, 12, 16, 16, 17, 32)
 #: The reference takes about 10 microseconds for a store.
-_STORES = 700
+_MAX_STORES = 700
 
 
 class TirSeed(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A kernel as a template over its extents and its dtype."""
+
     name: str
     #: What `ops=` knows it by.
     operator: str
@@ -36,30 +38,40 @@ class TirSeed(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     model: str = ""
 
 
+def _repetitions(statement: n.Statement, sizes: dict[str, int]) -> int:
+    """Return how often a statement runs its body, or a guess if that depends on other loops."""
+    if not isinstance(statement, n.Loop):
+        return 1
+    with suppress(Unevaluable, LookupError, ArithmeticError):
+        return int(evaluate(statement.extent, sizes))
+    return 5
+
+
 def _stores(body: Sequence[n.Statement], sizes: dict[str, int]) -> int:
-    """About how many run."""
-
-    def times(statement: n.Statement) -> int:
-        with suppress(Unevaluable, LookupError, ArithmeticError):
-            return int(evaluate(statement.extent, sizes)) if isinstance(statement, n.Loop) else 1
-        return 5
-
-    return sum(isinstance(s, n.Store) or _stores(trees.children(s), sizes) * times(s) for s in body)
+    """Return about how many stores these statements execute."""
+    return sum(
+        1 if isinstance(s, n.Store) else _stores(trees.children(s), sizes) * _repetitions(s, sizes)
+        for s in body
+    )
 
 
 @functools.lru_cache(maxsize=2048)
 def _typed(source: str, dtype: str) -> Program:
+    """Return the seed's text as a program on `dtype`."""
     program = Program(source=source)
     return retyped(program, dtype) if dtype != "float32" else program.with_template(program.template)
 
 
 def instance(seed: TirSeed, rng: random.Random, dtype: str = "float32") -> Program:
-    """Raises `InvalidProgram`, as when it has a function that the dtype lacks."""
+    """Return the seed with random sizes, of which the largest are halved until it is cheap to run.
+
+    Raises `InvalidProgram`, as when it has a function that the dtype lacks.
+    """
     program = _typed(seed.source, dtype)
     choices = {name: seed.sizes.get(name, _EXTENTS) for name in trees.symbols(program.template)}
     sizes = {name: rng.choice(values) for name, values in choices.items() if values}
     free = [name for name in sizes if name not in seed.sizes]
-    while (excess := _stores(program.template.body, sizes) / _STORES) > 1:
+    while (excess := _stores(program.template.body, sizes) / _MAX_STORES) > 1:
         if max((sizes[name] for name in free), default=0) <= 2:
             break
         for _ in range(math.ceil(math.log2(excess))):

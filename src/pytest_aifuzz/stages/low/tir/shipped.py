@@ -1,4 +1,4 @@
-"""The seeds and patterns that come with the package. A language model wrote them, and the tests put each through the gate."""
+"""Reads the seeds and patterns that come with the package. A language model wrote them, and the tests validate each."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _FILES = resources.files(__package__)
 
 
 def _seed(text: str) -> TirSeed:
-    """Comments say what it is: `# matmul_bias (matmul): A @ B + C`, and perhaps `# R in 2 3` or `# N is symbolic`."""
+    """Parse one seed, whose comments say what it is.
+
+    The first is like `# matmul_bias (matmul): A @ B + C`. Others may be like `# R in 2 3` or `# N is symbolic`.
+    """
     head = re.match(r"# (\w+) \(([\w.]+)\): (.*)", text)
     assert head, text
     sizes = {
@@ -31,17 +34,20 @@ def _seed(text: str) -> TirSeed:
 
 @cache
 def seeds() -> list[TirSeed]:
+    """Return the seeds in `seeds/`, where two blank lines separate them."""
     files = sorted(_FILES.joinpath("seeds").iterdir(), key=lambda file: file.name)
     return [_seed(text) for file in files for text in file.read_text("utf-8").strip().split("\n\n\n")]
 
 
 @cache
 def patterns() -> list[TirPattern]:
+    """Return the patterns in `patterns.toml`."""
     found = []
     for name, table in tomllib.loads(_FILES.joinpath("patterns.toml").read_text("utf-8")).items():
         table["edits"] = [
             msgspec.to_builtins(Edit.of(text)) for text in table.get("edits", "").split(";") if text
         ]
-        table |= {"targets": GPU_TARGETS} if table.get("targets") == "gpu" else {}
+        if table.get("targets") == "gpu":
+            table["targets"] = GPU_TARGETS
         found.append(msgspec.convert({"name": name, "model": MODEL, **table}, TirPattern))
     return found

@@ -36,13 +36,17 @@ DTYPE_WEIGHTS = {
 }
 #: A program in C waits for the system's compiler, which takes five times as long as LLVM.
 _TARGET_WEIGHTS = {"llvm": 24.0, "c": 1.0, "cuda": 3.0, "opencl": 3.0, "metal": 1.0, "webgpu": 1.0}
-_ANY = TirPattern(name="random edits", target="")
+_NO_PATTERN = TirPattern(name="random edits", target="")
 _ATTEMPTS = 40
-#: The shares of cases that aim at nothing, that come from the user's models, and that start from a legalised operator.
-_AIMLESS, _MINE, _LEGALISED = 0.25, 0.25, 0.15
-_REWRITES, _STEPS = (
-    {k: v.weight for k, v in VERBS.items() if v.rewrites is kind and v.weight} for kind in (True, False)
-)
+#: The share of cases that have only random edits.
+_AIMLESS_SHARE = 0.25
+#: The share that start from the user's own seeds, and from the user's own mutants, if there are any.
+_OWN_SHARE = 0.25
+#: The share that start from a legalised Relax operator.
+_LEGALISED_SHARE = 0.15
+#: How often each edit is drawn at random.
+_REWRITES = {name: verb.weight for name, verb in VERBS.items() if verb.rewrites and verb.weight}
+_STEPS = {name: verb.weight for name, verb in VERBS.items() if not verb.rewrites and verb.weight}
 #: Around a schedule for a GPU, others would mostly make it unsound.
 _GPU_STEPS = dict.fromkeys(("split", "unroll", "vectorize", "pragma", "align", "layout"), 1.0)
 _GPU_REWRITES = {
@@ -69,78 +73,87 @@ def _pick(weights: dict[str, float], rng: random.Random, count: int = 1) -> list
     return rng.choices(list(weights), list(weights.values()), k=count)
 
 
-def _edits(weights: dict[str, float], rng: random.Random, counts: Sequence[int]) -> list[Edit]:
+def _random_edits(weights: dict[str, float], rng: random.Random, counts: Sequence[int]) -> list[Edit]:
+    """Return as many edits as one of `counts` says, with all details left open."""
     return [Edit(name) for name in _pick(weights, rng, rng.choice(counts))]
 
 
 class TirSynthesiser:
+    """Makes the cases of one selection, and mutates them for a guided search."""
+
     def __init__(self, selection: Selection, library: TirPatternLibrary) -> None:
         self._selection = selection
         self._library = library
         # Only a compiler can do anything with a schedule for a GPU.
-        wide = selection.compiler or selection.passes
-        self._targets = selection.targets or (*steps.CPU_TARGETS, *(steps.GPU_TARGETS if wide else ()))
+        gpu_targets = steps.GPU_TARGETS if selection.compiler or selection.passes else ()
+        self._targets = selection.targets or (*steps.CPU_TARGETS, *gpu_targets)
         self._dtypes = {name: DTYPE_WEIGHTS[name] for name in selection.dtypes or DTYPE_WEIGHTS}
         self._patterns: dict[str, list[TirPattern]] = {}
         for pattern in library.patterns:
-            if self._aims_at(pattern.target) and not set(pattern.targets).isdisjoint(self._targets):
+            if self._is_selected_pass(pattern.target) and not set(pattern.targets).isdisjoint(self._targets):
                 self._patterns.setdefault(pattern.target, []).append(pattern)
         self._mutants = [
             mutant
             for mutant in library.mutants
-            if self._aims_at(mutant.target) and self._has(mutant) and mutant.program.target in self._targets
+            if self._is_selected_pass(mutant.target)
+            and self._is_selected_operator(mutant)
+            and mutant.program.target in self._targets
         ]
 
-    def _aims_at(self, name: str) -> bool:
-        return name in (self._selection.passes or [name])
+    def _is_selected_pass(self, name: str) -> bool:
+        return not self._selection.passes or name in self._selection.passes
 
-    def _has(self, entry: TirSeed | Mutant) -> bool:
-        selection = self._selection
-        return entry.operator in ([selection.focus] if selection.focus else selection.ops or [entry.operator])
+    def _is_selected_operator(self, entry: TirSeed | Mutant) -> bool:
+        if self._selection.focus:
+            return entry.operator == self._selection.focus
+        return not self._selection.ops or entry.operator in self._selection.ops
 
-    def _seed(self, pattern: TirPattern, rng: random.Random) -> TirSeed:
+    def _draw_seed(self, pattern: TirPattern, rng: random.Random) -> TirSeed:
+        """Return a seed of a selected operator, if possible one that the pattern fits."""
         library, lot = self._library, rng.random()
-        groups = [library.own_seeds] * (lot < _MINE) + [library.legalised] * (lot > 1 - _LEGALISED)
-        for group in (*groups, library.shipped_seeds, [*library.own_seeds, *library.legalised]):
-            if seeds := [seed for seed in group if self._has(seed)]:
+        preferred = []
+        if lot < _OWN_SHARE:
+            preferred = library.own_seeds
+        elif lot > 1 - _LEGALISED_SHARE:
+            preferred = library.legalised
+        for group in (preferred, library.shipped_seeds, [*library.own_seeds, *library.legalised]):
+            if seeds := [seed for seed in group if self._is_selected_operator(seed)]:
                 tried = rng.choices(seeds, k=_ATTEMPTS)
                 return next((seed for seed in tried if may_fit(pattern, seed.source)), tried[0])
         raise NotApplicable("there is no seed for these operators")
 
-    def _target(self, pattern: TirPattern, rng: random.Random) -> str:
-        names = [
-            name
-            for name in (pattern.targets if pattern is not _ANY else self._targets)
-            if name in self._targets
-        ]
+    def _draw_target(self, pattern: TirPattern, rng: random.Random) -> str:
+        """Return a selected target that the pattern suits."""
+        if pattern is not _NO_PATTERN:
+            return _pick(
+                {name: _TARGET_WEIGHTS[name] for name in pattern.targets if name in self._targets}, rng
+            )[0]
         # Random edits seldom suit a GPU.
         weights = {
-            name: _TARGET_WEIGHTS[name] / (4 if pattern is _ANY and name in steps.GPU_TARGETS else 1)
-            for name in names
+            name: _TARGET_WEIGHTS[name] / (4 if name in steps.GPU_TARGETS else 1) for name in self._targets
         }
         return _pick(weights, rng)[0]
 
     def _edited(self, pattern: TirPattern, program: Program, rng: random.Random) -> Program:
-        target = self._target(pattern, rng)
-        gpu = target in steps.GPU_TARGETS
-        before = _edits(
-            _GPU_REWRITES if gpu else _REWRITES, rng, (0, 1, 1, 2, 3) if pattern is _ANY else (0, 0, 1, 1, 2)
-        )
-        after = _edits(
-            _GPU_STEPS if gpu else _STEPS, rng, range(2, 10) if pattern is _ANY else (0, 0, 1, 2, 4)
-        )
+        """Apply the pattern with random rewrites before it and random steps after it, and perhaps a random setting."""
+        target = self._draw_target(pattern, rng)
+        gpu, aimless = target in steps.GPU_TARGETS, pattern is _NO_PATTERN
+        rewrites, schedule_steps = (_GPU_REWRITES, _GPU_STEPS) if gpu else (_REWRITES, _STEPS)
+        before = _random_edits(rewrites, rng, (0, 1, 1, 2, 3) if aimless else (0, 0, 1, 1, 2))
+        after = _random_edits(schedule_steps, rng, range(2, 10) if aimless else (0, 0, 1, 2, 4))
         if "DefaultGPUSchedule" in pattern.passes:
             after = []
-        if not gpu and pattern is not _ANY and rng.random() < 0.15:
+        if not gpu and not aimless and rng.random() < 0.15:
             # A second pattern works on the same block, so that their passes meet.
             other = rng.choice(rng.choice(list(self._patterns.values())))
             after[:0] = [edit for edit in other.edits if not VERBS[edit.do].rewrites]
         program = apply(pattern, program, rng, target, before, after)
-        return (
-            replace(program, config=rng.choice(_SETTINGS) | program.config) if rng.random() < 0.2 else program
-        )
+        if rng.random() < 0.2:
+            program = replace(program, config=rng.choice(_SETTINGS) | program.config)
+        return program
 
     def _case(self, program: Program, rng: random.Random, origin: str, aim: Aim) -> Case:
+        """Return the program with inputs. Raise `NotApplicable` if its data has a dtype that is not selected."""
         if dtypes := self._selection.dtypes:
             data = {buffer.dtype for buffer in program.kernel.parameters} - {"bool"}
             if not data <= set(dtypes):
@@ -148,68 +161,78 @@ class TirSynthesiser:
         return with_aim(cases.with_inputs(program, rng, origin), aim)
 
     def _from_mutant(self, mutant: Mutant, rng: random.Random) -> Case:
+        """Return one of the user's mutants as it is, or more often a relative of it."""
         origin = f"the mutant {mutant.name}, by {mutant.model}"
         case = self._case(mutant.program, rng, origin, Aim((mutant.target,)))
         return (self.relative(case, rng) or case) if rng.random() < 0.7 else case
 
+    def _from_seed(self, pattern: TirPattern, rng: random.Random) -> Case:
+        """Apply the pattern to an instance of some seed."""
+        seed = self._draw_seed(pattern, rng)
+        retypes = any(edit.do == "retype" for edit in pattern.edits)
+        dtype = "float32" if retypes else _pick(self._dtypes, rng)[0]
+        program = self._edited(pattern, instance(seed, rng, dtype), rng)
+        origin = f"the seed {seed.name}, by {seed.model}, with"
+        if pattern is _NO_PATTERN:
+            return self._case(program, rng, f"{origin} {pattern.name}", Aim(()))
+        return self._case(program, rng, f"{origin} the pattern {pattern.name}", Aim((pattern.target,)))
+
+    def _draw_pattern(self, rng: random.Random) -> TirPattern:
+        """Return a pattern of some pass. A pass with more patterns is chosen more often, but less than in proportion."""
+        groups = list(self._patterns.values())
+        return rng.choice(rng.choices(groups, [len(group) ** 0.5 for group in groups])[0])
+
     def case(self, rng: random.Random) -> Case | None:
-        pattern = _ANY
+        """Return a case within the selection, or None if many tries gave none."""
+        pattern, must_aim = _NO_PATTERN, bool(self._selection.passes)
         for attempt in range(_ATTEMPTS):
             with suppress(NotApplicable, InvalidProgram, Unevaluable):
-                if self._mutants and (rng.random() < _MINE * (attempt == 0) or not self._patterns):
+                mutant_share = _OWN_SHARE if attempt == 0 else 0
+                if self._mutants and (rng.random() < mutant_share or not self._patterns):
                     return self._from_mutant(rng.choice(self._mutants), rng)
-                # A pattern that few seeds fit gets several, or it would be crowded out.
-                if (
-                    attempt % 10 == 0
-                    and self._patterns
-                    and (self._selection.passes or rng.random() > _AIMLESS)
-                ):
-                    groups = list(self._patterns.values())
-                    pattern = rng.choice(rng.choices(groups, [len(group) ** 0.5 for group in groups])[0])
-                if pattern is _ANY and self._selection.passes:
+                # A pattern is tried on several seeds, or one that few seeds fit would be crowded out.
+                if attempt % 10 == 0 and self._patterns and (must_aim or rng.random() > _AIMLESS_SHARE):
+                    pattern = self._draw_pattern(rng)
+                if pattern is _NO_PATTERN and must_aim:
                     return None
-                retypes = any(edit.do == "retype" for edit in pattern.edits)
-                seed, dtype = self._seed(pattern, rng), "float32" if retypes else _pick(self._dtypes, rng)[0]
-                program = self._edited(pattern, instance(seed, rng, dtype), rng)
-                origin = (
-                    f"the seed {seed.name}, by {seed.model}, with "
-                    + "the pattern " * (pattern is not _ANY)
-                    + pattern.name
-                )
-                return self._case(program, rng, origin, Aim((pattern.target,) * (pattern is not _ANY)))
+                return self._from_seed(pattern, rng)
         return None
 
     def relative(self, case: Case, rng: random.Random) -> Case | None:
-        """An earlier case with other sizes, an edit of its text, other settings, fewer steps, or more."""
-        program = program_of(case)
-        way, gpu = rng.randrange(6), program.target in steps.GPU_TARGETS
+        """Return a mutant of an earlier case, or None if this try gave none."""
         with suppress(NotApplicable, InvalidProgram, Unevaluable):
-            if way == 0 and program.sizes:
-                name = rng.choice(list(program.sizes))
-                size = max(1, program.sizes[name] + rng.choice((-2, -1, 1, 2, 4)))
-                program = replace(program, sizes=program.sizes | {name: min(size, 32)})
-            elif way == 1:
-                program = replace(program, config=program.config | rng.choice(_SETTINGS))
-            elif way == 2 and len(program.steps) > 1 and not gpu:
-                dropped = rng.randrange(len(program.steps))
-                program = replace(program, steps=program.steps[:dropped] + program.steps[dropped + 1 :])
-            elif way == 3 and not gpu and len(program.steps) < 20 and not _is_delicate(program):
-                more = apply(_ANY, program, rng, program.target, after=_edits(_STEPS, rng, (1, 2, 3)))
-                program = replace(program, steps=program.steps + (() if _is_delicate(more) else more.steps))
-            elif sum(1 for _ in trees.walk(program.kernel.body)) < 40:
-                rewrite = [
-                    Edit(name)
-                    for name in _pick(_REWRITES, rng)
-                    if not (gpu and name in ("producer", "consumer"))
-                ]
-                edited = apply(_ANY, program, rng, before=rewrite)
-                program = replace(program, source=edited.source, sizes=edited.sizes)
+            program = _mutated(program_of(case), rng)
             if program != program_of(case):
                 origin = f"a relative of {case.origin.removeprefix('a relative of ')}"
                 return self._case(program, rng, origin, aim_of(case)._replace(near_miss=True))
         return None
 
 
-def _is_delicate(program: Program) -> bool:
-    """It has a step whose soundness is up to its author, and depends on the others."""
+def _mutated(program: Program, rng: random.Random) -> Program:
+    """Change a size, a setting or the number of steps. Where the change that is drawn does not apply, edit the text."""
+    way = rng.choice(("size", "setting", "fewer steps", "more steps", "text", "text"))
+    gpu = program.target in steps.GPU_TARGETS
+    if way == "size" and program.sizes:
+        name = rng.choice(list(program.sizes))
+        size = max(1, program.sizes[name] + rng.choice((-2, -1, 1, 2, 4)))
+        return replace(program, sizes=program.sizes | {name: min(size, 32)})
+    if way == "setting":
+        return replace(program, config=program.config | rng.choice(_SETTINGS))
+    if way == "fewer steps" and len(program.steps) > 1 and not gpu:
+        dropped = rng.randrange(len(program.steps))
+        return replace(program, steps=program.steps[:dropped] + program.steps[dropped + 1 :])
+    if way == "more steps" and not gpu and len(program.steps) < 20 and not _has_unchecked_step(program):
+        more = apply(_NO_PATTERN, program, rng, program.target, after=_random_edits(_STEPS, rng, (1, 2, 3)))
+        return program if _has_unchecked_step(more) else replace(program, steps=program.steps + more.steps)
+    if sum(1 for _ in trees.walk(program.kernel.body)) >= 40:
+        return program
+    (name,) = _pick(_REWRITES, rng)
+    # On a GPU a new block would be bound to no thread.
+    rewrites = [] if gpu and name in ("producer", "consumer") else [Edit(name)]
+    edited = apply(_NO_PATTERN, program, rng, before=rewrites)
+    return replace(program, source=edited.source, sizes=edited.sizes)
+
+
+def _has_unchecked_step(program: Program) -> bool:
+    """Return whether it has a step whose soundness TVM leaves to its author, and that depends on the others."""
     return any("software_pipeline" in step or "rolling_buffer" in step for step in program.steps)
