@@ -1,4 +1,4 @@
-"""The cases of stage `load`: recorded instances, as they are and varied."""
+"""The generator of stage load, whose cases are recorded instances, as they are and varied."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .order import Order
 from .variation import Context, Variations
 
 #: The share of cases that are varied, while there are recorded instances left to run.
-_VARIED = 0.4
+_VARIED_SHARE = 0.4
 _ATTEMPTS = 4
 _MAX_CHANGES = 3
 
@@ -52,33 +52,42 @@ class _Pool:
         return not self._dtypes or (bool(dtypes) and set(dtypes) <= set(self._dtypes))
 
     def fitting(self, op: str) -> list[Instance]:
+        """Return the operator's instances that have selected dtypes."""
         return [i for i in self._corpus.instances(op) if self._fits(i.dtypes)]
 
     def bases(self, op: str) -> list[Instance]:
-        """One of another dtype is given a selected one when it is varied."""
+        """Return the instances to vary. If none has a selected dtype, any will do, and is given one."""
         return self.fitting(op) or self._corpus.instances(op)
 
     def make(self, instance: Instance, changes: Sequence[Change] = ()) -> Case | None:
-        """A change that would make the instance invalid is left out."""
+        """Return the instance as a case, with those of the changes that keep it valid. None if it cannot be used."""
         if (case := self.variations.template(instance)) is None:
             return None
+        fits = self._fits(instance.dtypes)
+        if not fits:
+            changes = [("dtype", instance.id), *changes]
         made: list[str] = []
-        for name, seed in [("dtype", instance.id)] * (not self._fits(instance.dtypes)) + list(changes):
+        for name, seed in changes:
             context = Context(random.Random(seed), self._corpus.instances(instance.op), self._dtypes)
-            for _ in range(_ATTEMPTS):
-                if (varied := self.variations.vary(case, name, context)) and self._fits(
-                    self.variations.dtypes(varied)
-                ):
-                    case = varied
-                    made += [name] * (name not in made)
-                    break
-        if not (made or self._fits(instance.dtypes)):
+            if varied := self._varied(case, name, context):
+                case = varied
+                if name not in made:
+                    made.append(name)
+        if not (made or fits):
             return None
-        origin = instance.test + f", varied in {' and '.join(made)}" * bool(made)
+        origin = f"{instance.test}, varied in {' and '.join(made)}" if made else instance.test
         return with_lineage(case, origin, Lineage(instance.op, instance.id, bool(made)))
 
+    def _varied(self, case: Case, name: str, context: Context) -> Case | None:
+        """Try one variation a few times, until it gives a valid case of selected dtypes."""
+        for _ in range(_ATTEMPTS):
+            varied = self.variations.vary(case, name, context)
+            if varied and self._fits(self.variations.dtypes(varied)):
+                return varied
+        return None
 
-class _Ordered:
+
+class _OrderedCases:
     """Recorded instances in their order, with varied ones between and after them."""
 
     def __init__(self, pool: _Pool, order: Order, seed: int) -> None:
@@ -91,18 +100,27 @@ class _Ordered:
         self._recorded = 0
 
     def case(self, index: int) -> Case | None:
-        while len(self._places) <= index:
-            recorded = self._rng.random() >= _VARIED and self._order.reaches(self._recorded)
-            self._places.append(self._recorded if recorded else None)
-            self._recorded += recorded
-        if (place := self._places[index]) is not None and (instance := self._order.at(place)):
+        place = self._place(index)
+        if place is not None and (instance := self._order.at(place)):
             return self._pool.make(instance)
-        rng, pool, case = random.Random(f"{self._seed}/{index}"), self._pool, None
+        return self._varied(random.Random(f"{self._seed}/{index}"))
+
+    def _place(self, index: int) -> int | None:
+        """Return the place in the order of the case with this index, or None if it is to be a varied one."""
+        while len(self._places) <= index:
+            if self._rng.random() >= _VARIED_SHARE and self._order.reaches(self._recorded):
+                self._places.append(self._recorded)
+                self._recorded += 1
+            else:
+                self._places.append(None)
+        return self._places[index]
+
+    def _varied(self, rng: random.Random) -> Case | None:
+        """Return a variant of a random instance. If a few tries change nothing, return an instance as it is."""
+        pool, weights, case = self._pool, self._pool.variations.WEIGHTS, None
         for _ in range(_ATTEMPTS):
             if bases := pool.bases(rng.choice(pool.ops)):
-                names = rng.choices(
-                    *zip(*pool.variations.WEIGHTS.items(), strict=True), k=rng.randint(1, _MAX_CHANGES)
-                )
+                names = rng.choices(list(weights), list(weights.values()), k=rng.randint(1, _MAX_CHANGES))
                 case = pool.make(rng.choice(bases), [(name, rng.getrandbits(32)) for name in names]) or case
             if case and case._lineage and case._lineage.varied:
                 break
@@ -110,6 +128,8 @@ class _Ordered:
 
 
 class OperatorGenerator(Generator):
+    """Makes single-operator cases from the instances in one library's tests."""
+
     def __init__(self, library: str, directory: Path | None) -> None:
         self._library = library
         self._directory = directory
@@ -132,12 +152,13 @@ class OperatorGenerator(Generator):
             raise HarnessError(f"no instance of {self._library} could be recorded; the warnings say why")
 
     def pool(self, selection: Selection) -> _Pool:
+        """Return the instances that a selection allows. Raise `UsageError` if there are none."""
         self.prepare()
         return _Pool(self.corpus, self._variations, selection)
 
     def ordered(self, selection: Selection, seed: int, compiler: str, covered: Covered) -> Cases:
         pool = self.pool(selection)
-        return _Ordered(
+        return _OrderedCases(
             pool, Order(pool.counts, pool.fitting, seed, self.corpus.tested_by(compiler), covered), seed
         )
 
@@ -160,4 +181,5 @@ class OperatorGenerator(Generator):
 
 
 def generator(format: str, directory: Path | None) -> Generator:
+    """Return the generator that the entries of the formats onnx, torch and keras name for stage load."""
     return OperatorGenerator(format, directory)

@@ -1,4 +1,4 @@
-"""The order in which instances are run. It depends on the seed and on what was covered, never on a shard."""
+"""Orders recorded instances. The order depends on the seed and on what was covered, never on a shard."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Order:
         tested: InstanceCorpus,
         covered: Covered,
     ) -> None:
-        """`tested` are the compiler's own tests, and `covered` what earlier runs have run."""
+        """`counts` and `instances` are by operator. `tested` are the compiler's own tests, and `covered` earlier runs'."""
         self._instances = instances
         self._seed = seed
         self._tested = tested
@@ -45,19 +45,30 @@ class Order:
         diversity.see(index for index, instance in enumerate(instances) if instance.id in seen)
         return diversity
 
-    def _own(self, op: str) -> set[int]:
+    def _in_compiler_tests(self, op: str) -> set[int]:
         return {instance.id for instance in self._tested.instances(op)}
 
     def _seen(self, op: str) -> set[int]:
-        return self._own(op).union(self._covered.get(op, ()))
+        """Return the ids of the instances that the compiler's own tests or earlier runs have had."""
+        return self._in_compiler_tests(op).union(self._covered.get(op, ()))
 
     def _weight(self, op: str, count: int) -> float:
-        """Libraries test an operator the more, the more ways it has to be used."""
-        untested = self._diversity(op, self._own(op)).unseen_share() if op in self._tested.counts else 1.0
+        """Return an operator's share of turns. It grows with its instances, and falls with what the compiler tests.
+
+        Libraries test an operator the more, the more ways it has to be used.
+        """
+        untested = (
+            self._diversity(op, self._in_compiler_tests(op)).unseen_share()
+            if op in self._tested.counts
+            else 1.0
+        )
         return float(count**0.5 * max(untested, _LEAST_WEIGHT))
 
     def _take_turns(self, counts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
-        """What has been seen comes after all that has not: the compiler may have changed since."""
+        """Yield each turn as an operator and a place in its own order.
+
+        What has been seen comes after all that has not. It is still run, since the compiler may have changed.
+        """
         rng = random.Random(self._seed)
         steps = {op: 1 / self._weight(op, count) for op, count in counts.items()}
         seen = {op: min(count, len(self._seen(op))) for op, count in counts.items()}
@@ -74,7 +85,7 @@ class Order:
         return ((op, place) for _, op, place in itertools.chain(heapq.merge(*new), heapq.merge(*again)))
 
     def _farthest_first(self, op: str) -> Iterator[int]:
-        """It gives places, so as not to keep the instances alive."""
+        """Yield an operator's instances in order, the unseen first. They are indices, so as not to keep them alive."""
         seen = self._seen(op)
         for left_out in (seen, {instance.id for instance in self._instances(op)} - seen):
             diversity = self._diversity(op, left_out)
@@ -83,11 +94,13 @@ class Order:
                 yield best[0]
 
     def reaches(self, place: int) -> bool:
+        """Return whether the order is long enough to have this place."""
         while len(self._places) <= place and (turn := next(self._turns, None)):
             self._places.append(turn)
         return place < len(self._places)
 
     def at(self, place: int) -> Instance | None:
+        """Return the instance at this place, or None past the end."""
         if not self.reaches(place):
             return None
         op, turn = self._places[place]

@@ -1,4 +1,4 @@
-"""What recording torch and recording Keras share."""
+"""Records one call of an operator, for torch and Keras alike."""
 
 from __future__ import annotations
 
@@ -42,6 +42,7 @@ def observe(
 
 
 def _instance(spool: Spool, call: Call, arrays: dict[str, Array]) -> Instance | None:
+    """Return a call as an instance, or None if it is recorded already or names something that is not allowed."""
     program = msgspec.json.encode(call)
     # Tests draw most values at random, but an integer that stands alone is a parameter.
     id = identify(program, [x.item() for x in arrays.values() if x.dtype.kind == "i" and not x.ndim])
@@ -57,6 +58,7 @@ def _instance(spool: Spool, call: Call, arrays: dict[str, Array]) -> Instance | 
 
 
 def _subspaces(args: Sequence[Any], kwargs: Mapping[str, Any], prefix: str) -> dict[str, str]:
+    """Return the class of each argument, by its place or keyword."""
     return {
         f"{prefix}{key}": "tensor" if has_tensor(value) else subspace(plain(value))
         for key, value in (*enumerate(args), *kwargs.items())

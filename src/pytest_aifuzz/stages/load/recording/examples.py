@@ -33,13 +33,14 @@ _ATTRIBUTES = {"add", "astype", "dtype", "reshape", "shape", "T"}
 
 
 def _dotted(node: ast.expr) -> list[str]:
-    """An expression that does not start at a name starts at ""."""
+    """Return the words of a dotted name. An expression that does not start at a name starts at ""."""
     if isinstance(node, ast.Attribute):
         return [*_dotted(node.value), node.attr]
     return [node.id if isinstance(node, ast.Name) else ""]
 
 
 def _harmless(node: ast.AST) -> bool:
+    """Return whether a node, with all that is in it, keeps to the allowed syntax and names."""
     if not isinstance(node, _SYNTAX):
         return False
     if not isinstance(node, ast.Attribute | ast.Name):
@@ -58,13 +59,14 @@ def _harmless(node: ast.AST) -> bool:
 
 
 def _snippets(text: str) -> Iterator[str]:
+    """Yield the doctests of a docstring, and then its fenced blocks of Python."""
     with suppress(ValueError):
         yield from (example.source for example in doctest.DocTestParser().get_examples(text))
     yield from re.findall(r"```python\n(.*?)```", text, re.DOTALL)
 
 
 def statements(text: str) -> Iterator[CodeType]:
-    """Those that only build and call operators on arrays."""
+    """Yield, compiled, those statements of the examples that only build and call operators on arrays."""
     for snippet in _snippets(text):
         with suppress(SyntaxError):
             for statement in filter(_harmless, ast.parse(snippet).body):

@@ -33,6 +33,7 @@ _FREE_EXTENT = 2
 
 @functools.cache
 def _names() -> dict[Any, str]:
+    """Return the public name of every layer class and function that is allowed."""
     found: dict[Any, str] = {}
     for space in ("keras.layers", *template.FUNCTION_SPACES):
         module = functools.reduce(getattr, space.split(".")[1:], keras)
@@ -45,23 +46,25 @@ def _names() -> dict[Any, str]:
 
 
 def _settings(layer: Any) -> dict[str, Any]:
-    """The arguments that make the layer, but for those that have their default."""
+    """Return the arguments that make the layer, but for those that have their default."""
     defaults: dict[str, Any] = {"dtype": "float32"}
     for kind in reversed(type(layer).__mro__):
         parameters = inspect.signature(vars(kind).get("__init__", object.__init__)).parameters.values()
         defaults |= {p.name: p.default for p in parameters if p.name != "dtype"}
     settings = {}
     for key, value in (layer.get_config() | {"dtype": layer.dtype_policy.name}).items():
-        inner = getattr(
-            layer, "forward_layer" if key == "layer" and hasattr(layer, "forward_layer") else key, None
-        )
-        value = inner if isinstance(value, dict) and isinstance(inner, keras.layers.Layer) else value
+        # The configuration has an inner layer as a dict. `Bidirectional` keeps that layer under another name.
+        attribute = "forward_layer" if key == "layer" and hasattr(layer, "forward_layer") else key
+        inner = getattr(layer, attribute, None)
+        if isinstance(value, dict) and isinstance(inner, keras.layers.Layer):
+            value = inner
         if not key.endswith(_IDLE) and not (key in defaults and repr(defaults[key]) == repr(value)):
             settings[key] = value
     return settings
 
 
-def _special(x: Any, encoder: Encoder) -> Value:
+def _encode_special(x: Any, encoder: Encoder) -> Value:
+    """Encode a layer, a symbolic tensor, an array or a variable. Return None for anything else."""
     if isinstance(x, keras.layers.Layer):
         return {"new": _names()[type(x)], "args": [], "kwargs": encoder.arguments((), _settings(x))[1]}
     if isinstance(x, keras.KerasTensor):
@@ -83,7 +86,7 @@ def _is_tensors(result: Any) -> bool:
 
 
 def _operands(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Examples often write their first operand as a list of numbers."""
+    """Return the arguments with the first as a tensor, since examples often write it as a list of numbers."""
     kinds = (np.ndarray, torch.Tensor, keras.KerasTensor, keras.Variable)
     if args and isinstance(args[0], list) and not any(isinstance(x, kinds) for x in keras.tree.flatten(args)):
         return keras.ops.convert_to_tensor(args[0]), *args[1:]
@@ -91,10 +94,12 @@ def _operands(args: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _recording(spool: Spool, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a wrapper of the function that records each call."""
+
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         def encode() -> Encoded:
-            return Encoder(_special).call(_names()[function], _operands(args), kwargs)
+            return Encoder(_encode_special).call(_names()[function], _operands(args), kwargs)
 
         return observe(spool, encode, lambda: function(*args, **kwargs), _is_tensors)
 
@@ -102,6 +107,7 @@ def _recording(spool: Spool, function: Callable[..., Any]) -> Callable[..., Any]
 
 
 def record(spool: Spool) -> None:
+    """Record the calls of Keras's functions and layers, for the rest of the process."""
     wrappers = {f: _recording(spool, f) for f in _names() if inspect.isfunction(f)}
     # Keras's own tests take the functions from private modules. Activations are also looked up by identity.
     for name, module in list(sys.modules.items()):
@@ -115,7 +121,7 @@ def record(spool: Spool) -> None:
     def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
         def encode() -> Encoded:
             given = {key: value for key, value in kwargs.items() if key != "training" and value is not None}
-            return Encoder(_special).call(
+            return Encoder(_encode_special).call(
                 _names()[type(layer)], _operands(args), given, ((), _settings(layer))
             )
 
@@ -130,7 +136,18 @@ def _documented() -> Iterator[tuple[str, str]]:
     return ((name, inspect.getdoc(operator) or "") for operator, name in _names().items())
 
 
+def _example_scope() -> dict[str, Any]:
+    """Return the names that examples take for granted, with only the harmless built-ins."""
+    names = {**vars(keras.ops), **vars(keras.layers), "keras": keras, "np": np}
+    names |= {"ops": keras.ops, "layers": keras.layers, "Sequential": keras.Sequential}
+    scope = {
+        key: value for key, value in names.items() if not key.startswith("_") and key not in examples.BUILTINS
+    }
+    return scope | {"__builtins__": examples.BUILTINS}
+
+
 def docstrings(spool: Spool) -> None:
+    """Record the calls in the examples of Keras's docstrings, which are screened first and run offline."""
     torch.set_num_threads(1)
     record(spool)
     offline = mock.patch.object(socket.socket, "connect", side_effect=OSError("examples run offline"))
@@ -138,15 +155,7 @@ def docstrings(spool: Spool) -> None:
         for name, text in _documented():
             spool.test = f"the docstring of {name}"
             keras.utils.set_random_seed(0)
-            # Examples take these for granted.
-            scope = {**vars(keras.ops), **vars(keras.layers), "keras": keras, "np": np}
-            scope |= {"ops": keras.ops, "layers": keras.layers, "Sequential": keras.Sequential}
-            scope = {
-                key: value
-                for key, value in scope.items()
-                if not key.startswith("_") and key not in examples.BUILTINS
-            }
-            scope["__builtins__"] = examples.BUILTINS
+            scope = _example_scope()
             for statement in examples.statements(text):
                 with suppress(Exception):
                     exec(statement, scope)

@@ -29,13 +29,15 @@ _MAX_INSTANCE_BYTES = 4 * 2**20
 
 
 def _instance(case: Case, op: str, origin: str, stored: Sequence[Any] | None = None) -> Instance:
+    """Return a case of one operator as an instance. `stored` are its outputs, if the reference has none."""
     graph = Graph.of(case)
     node = next(node for node in graph.nodes if node.op == op)
     attributes = kernel(node, graph.opsets).attributes
     subspaces = {name: subspace(v) if _is_plain(v) else type(v).__name__ for name, v in attributes.items()}
     operands = {name: x for name in node.inputs if (x := graph.values.get(name)) is not None}
     for position, name in enumerate(node.inputs):
-        subspaces |= tensor_subspaces(f"input {position}", operands[name]) if name in operands else {}
+        if name in operands:
+            subspaces |= tensor_subspaces(f"input {position}", operands[name])
     for position, y in enumerate(stored or case.expected):
         subspaces |= {k: v for k, v in tensor_subspaces(f"output {position}", y).items() if k[0] != EXTRA}
     subspaces[f"{EXTRA}opset"] = str(graph.opset)
@@ -66,6 +68,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def as_value(x: Any) -> Any:
+    """Return a test's input or output as an array, or as a list of those."""
     if isinstance(x, list):
         return [as_value(item) for item in x]
     array = numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
@@ -73,25 +76,26 @@ def as_value(x: Any) -> Any:
 
 
 def instances(model: onnx.ModelProto, feed: Mapping[str, Any] | None, origin: str) -> Iterator[Instance]:
-    """One for each node, with the values that reach it. Without a `feed`, inputs are drawn."""
+    """Yield one instance for each node, with the values that reach it. Without a `feed`, inputs are drawn."""
     if model.ByteSize() > _MAX_MODEL_BYTES:
         return
     with suppress(Unevaluable, InvalidProgram, UsageError):
         given = None if feed is None else {name: as_value(x) for name, x in feed.items()}
-        case = storage.bind(model, given, origin) if given is None or len(model.graph.node) > 1 else None
-        if case is None:
-            whole = with_tensors_only(model, given or {})
-            yield _instance(whole, model.graph.node[0].op_type, origin)
+        if given is not None and len(model.graph.node) <= 1:
+            yield _instance(with_tensors_only(model, given), model.graph.node[0].op_type, origin)
             return
+        case = storage.bind(model, given, origin)
         cut = reducers.cut(case)
         for index, node in enumerate(evaluated(case).nodes):
             alone = cut.build({index})
-            if alone and not evaluated(alone).copy().undefined(trusted=True).trap:
-                size = alone.program.ByteSize() + sum(x.nbytes for x in alone.inputs.values())
-                yield from [_instance(alone, node.op, origin)] if size < _MAX_INSTANCE_BYTES else ()
+            if not alone or evaluated(alone).copy().undefined(trusted=True).trap:
+                continue
+            if alone.program.ByteSize() + sum(x.nbytes for x in alone.inputs.values()) < _MAX_INSTANCE_BYTES:
+                yield _instance(alone, node.op, origin)
 
 
 def node_cases(spool: Spool) -> None:
+    """Record the node tests that come with onnx."""
     from onnx.backend.test.case.node import collect_testcases
 
     for test in collect_testcases(None):
@@ -109,58 +113,74 @@ def node_cases(spool: Spool) -> None:
             spool.add(replace(instance, id=identify(test.name)))
 
 
-def record(spool: Spool) -> None:
-    """A model that is run is kept with its inputs. One that is only built or loaded gets drawn ones."""
-    waiting: dict[bytes, str] = {}
+class _ModelRecorder:
+    """Keeps a model that is run with its inputs. One that is only built or loaded gets drawn ones.
 
-    def keep_all(data: bytes, feed: Mapping[str, Any] | None, origin: str) -> None:
-        with spool.paused(), suppress(Exception):
-            for instance in instances(onnx.ModelProto.FromString(data), feed, origin):
-                spool.add(instance)
+    Each `after_` method takes the result of the function that it follows, and then that function's arguments.
+    """
 
-    def flush() -> None:
-        while waiting:
-            data, origin = waiting.popitem()
-            keep_all(data, None, origin)
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        #: The models that the current test has built and not run yet, each with its origin.
+        self._waiting: dict[bytes, str] = {}
 
-    def built(result: Any, *args: Any, **kwargs: Any) -> None:
+    def after_build(self, result: Any, *args: Any, **kwargs: Any) -> None:
         if isinstance(result, onnx.ModelProto):
-            if set(waiting.values()) - {spool.origin}:
-                flush()
-            waiting[result.SerializeToString()] = spool.origin
+            if set(self._waiting.values()) - {self._spool.origin}:
+                self.flush()
+            self._waiting[result.SerializeToString()] = self._spool.origin
 
-    def ran(model: Any, feed: Any) -> None:
+    def after_evaluator_run(
+        self, result: Any, evaluator: Any, names: Any, feed: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self._ran(evaluator.proto_, feed)
+
+    def after_session_run(
+        self, result: Any, session: Any, names: Any, input_feed: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        self._ran(session._model_bytes or onnx.load(session._model_path), input_feed)
+
+    def flush(self) -> None:
+        """Record the models that were never run."""
+        while self._waiting:
+            data, origin = self._waiting.popitem()
+            self._keep(data, None, origin)
+
+    def _ran(self, model: Any, feed: Any) -> None:
         data = model if isinstance(model, bytes) else model.SerializeToString()
         graph = onnx.ModelProto.FromString(data).graph
-        # Tests set the opset after they have built the model.
-        for other in [other for other in waiting if onnx.ModelProto.FromString(other).graph == graph]:
-            del waiting[other]
-        keep_all(data, feed, spool.origin)
+        # Tests set the opset after they have built the model, so only the graphs are compared.
+        for other in list(self._waiting):
+            if onnx.ModelProto.FromString(other).graph == graph:
+                del self._waiting[other]
+        self._keep(data, feed, self._spool.origin)
 
-    def session_ran(
-        result: Any, session: Any, names: Any, input_feed: Any, *args: Any, **kwargs: Any
-    ) -> None:
-        ran(session._model_bytes or onnx.load(session._model_path), input_feed)
+    def _keep(self, data: bytes, feed: Mapping[str, Any] | None, origin: str) -> None:
+        with self._spool.paused(), suppress(Exception):
+            for instance in instances(onnx.ModelProto.FromString(data), feed, origin):
+                self._spool.add(instance)
 
+
+def record(spool: Spool) -> None:
+    """Record the models that are built, loaded or run, for the rest of the process."""
+    recorder = _ModelRecorder(spool)
     hooks: list[tuple[Any, str, Callable[..., None]]] = [
-        (helper, "make_model", built),
-        (onnx.parser, "parse_model", built),
-        (onnx, "load", built),
-        (onnx, "load_model", built),
-        (
-            import_module("onnx.reference").ReferenceEvaluator,
-            "run",
-            lambda _, self, names, feed, *a, **k: ran(self.proto_, feed),
-        ),
+        (helper, "make_model", recorder.after_build),
+        (onnx.parser, "parse_model", recorder.after_build),
+        (onnx, "load", recorder.after_build),
+        (onnx, "load_model", recorder.after_build),
+        (import_module("onnx.reference").ReferenceEvaluator, "run", recorder.after_evaluator_run),
     ]
     with suppress(ImportError):
-        hooks.append((import_module("onnxruntime").InferenceSession, "run", session_ran))
+        hooks.append((import_module("onnxruntime").InferenceSession, "run", recorder.after_session_run))
     for owner, name, hook in hooks:
         setattr(owner, name, _after(spool, getattr(owner, name), hook))
-    spool.at_end = flush
+    spool.at_end = recorder.flush
 
 
 def _after(spool: Spool, function: Callable[..., Any], hook: Callable[..., None]) -> Callable[..., Any]:
+    """Return a wrapper that calls `hook` after each of the test's own calls of the function."""
+
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if spool.busy:

@@ -16,6 +16,7 @@ from ....programs.onnx.nodes.node import Node
 
 
 def with_tensors_only(model: onnx.ModelProto, feed: Mapping[str, Any]) -> Case:
+    """Return a case that builds each input sequence from tensors, and takes each output sequence apart."""
     if any(info.type.HasField("optional_type") for info in (*model.graph.input, *model.graph.output)):
         raise Unevaluable("an optional value cannot be fed or compared")
     graph = Graph.of(Case(model, feed))

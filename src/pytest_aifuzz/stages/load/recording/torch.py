@@ -26,7 +26,7 @@ _CONSTRUCTED: WeakKeyDictionary[Any, tuple[tuple[Any, ...], dict[str, Any]]] = W
 
 @functools.cache
 def _names() -> dict[Any, str]:
-    """Every public operator. One with several names has the first."""
+    """Return the name of every public operator. One with several names has the first."""
     found: dict[Any, str] = {}
     spaces = (
         torch,
@@ -48,12 +48,14 @@ def _names() -> dict[Any, str]:
 
 
 def _name(function: Any) -> str:
+    """Return the public name of a function, method or property, or "" if it has none."""
     if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return f"torch.ops.{function}"
     return _names().get(function) or (resolve_name(function) or "").removesuffix(".__get__")
 
 
-def _special(x: Any, encoder: Encoder) -> Value:
+def _encode_special(x: Any, encoder: Encoder) -> Value:
+    """Encode a module or a function that is passed as an argument. Return None for anything else."""
     if isinstance(x, torch.nn.Module) and x in _CONSTRUCTED and type(x) in _names():
         args, kwargs = encoder.arguments(*_CONSTRUCTED[x])
         return {"new": _names()[type(x)], "args": args, "kwargs": kwargs}
@@ -69,16 +71,20 @@ def _is_tensors(result: Any) -> bool:
 def _call(
     spool: Spool, name: str, function: Callable[..., Any], args: Any, kwargs: Any, init: Any = None
 ) -> Any:
+    """Run and record one call. `init` has the arguments of the constructor, if it is a call of a module."""
+
     def encode() -> Encoded:
-        keywords = {key: value for key, value in kwargs.items() if (key, value is None) != ("out", True)}
-        if "out" in keywords:
+        keywords = dict(kwargs)
+        if keywords.pop("out", None) is not None:
             raise ValueError("the result goes into an operand")
-        return Encoder(_special).call(name, args, keywords, init)
+        return Encoder(_encode_special).call(name, args, keywords, init)
 
     return observe(spool, encode, lambda: function(*args, **kwargs), _is_tensors)
 
 
-class _Functions(TorchFunctionMode):  # type: ignore[misc]
+class _FunctionRecorder(TorchFunctionMode):  # type: ignore[misc]
+    """Records every call of an allowed function or method while it is active."""
+
     def __init__(self, spool: Spool) -> None:
         super().__init__()
         self._spool = spool
@@ -90,6 +96,8 @@ class _Functions(TorchFunctionMode):  # type: ignore[misc]
 
 
 def _record_modules(spool: Spool) -> None:
+    """Wrap the built-in modules, so that each call is recorded with the arguments that made the module."""
+
     def constructor(original: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(original)
         def construct(module: Any, *args: Any, **kwargs: Any) -> None:
@@ -125,12 +133,13 @@ def _record_modules(spool: Spool) -> None:
 
 
 def record(spool: Spool) -> None:
+    """Record the calls of torch's functions, methods and modules, for the rest of the process."""
     _record_modules(spool)
-    _Functions(spool).__enter__()
+    _FunctionRecorder(spool).__enter__()
 
 
 def _samples(draw: Callable[[], Any], errors: list[Exception]) -> Iterator[Any]:
-    """A generator of samples may need a package or a device that is not here."""
+    """Yield the samples of `draw`, and note its error: it may need a package or a device that is not here."""
     torch.default_generator.manual_seed(0)
     try:
         yield from draw()
@@ -144,6 +153,7 @@ def _raise_if_most_failed(errors: list[Exception], entries: int) -> None:
 
 
 def op_db(spool: Spool) -> None:
+    """Record the samples of the operator database that torch tests itself with."""
     from torch.testing._internal.common_methods_invocations import op_db as entries
 
     torch.set_num_threads(1)
@@ -163,12 +173,13 @@ def op_db(spool: Spool) -> None:
                     if direct:
                         _call(spool, name, entry.op, args, kwargs)
                     else:
-                        with _Functions(spool):
+                        with _FunctionRecorder(spool):
                             entry.op(*args, **kwargs)
     _raise_if_most_failed(errors, len(entries))
 
 
 def module_db(spool: Spool) -> None:
+    """Record the samples of the module database that torch tests itself with."""
     from torch.testing._internal.common_modules import module_db as entries
 
     torch.set_num_threads(1)

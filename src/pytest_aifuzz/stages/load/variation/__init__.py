@@ -11,6 +11,8 @@ from ..instance import Instance
 
 
 class Context(NamedTuple):
+    """What one variation may draw on."""
+
     rng: random.Random
     #: All instances of the same operator.
     siblings: Sequence[Instance]
@@ -26,9 +28,10 @@ class Variations(Protocol):
     WEIGHTS: Mapping[str, float]
 
     def template(self, instance: Instance) -> Case | None:
-        """The instance as a single-operator model, or None if its library refuses that."""
+        """Return the instance as a single-operator model, or None if its library refuses that."""
 
     def vary(self, case: Case, name: str, context: Context) -> Case | None:
-        """None if this attempt changed nothing, or made the case invalid."""
+        """Return the case under the variation `name`. None if this attempt changed nothing, or made it invalid."""
 
-    def dtypes(self, case: Case) -> Collection[str]: ...
+    def dtypes(self, case: Case) -> Collection[str]:
+        """Return the element types of the case's data."""

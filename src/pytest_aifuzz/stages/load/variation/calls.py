@@ -44,17 +44,17 @@ def vary(case: Case, name: str, context: Context) -> Case | None:
         return None
     varied = accepted(replace(changed, outputs=None), arrays)
     # An integer was an axis if counting it from the end changes nothing.
-    if (
-        varied
-        and name == "axes"
-        and [y.tobytes() for y in varied.expected] != [y.tobytes() for y in case.expected]
-    ):
+    if varied and name == "axes" and not _same_results(varied, case):
         return None
     return varied
 
 
+def _same_results(one: Case, other: Case) -> bool:
+    return [y.tobytes() for y in one.expected] == [y.tobytes() for y in other.expected]
+
+
 def _settings(call: Call) -> dict[Place, calls.Value]:
-    """The arguments that hold no tensor."""
+    """Return the arguments that hold no tensor."""
     found: dict[Place, calls.Value] = {}
     for field in ("init_args", "init_kwargs", "args", "kwargs"):
         values = getattr(call, field) or ()
@@ -65,6 +65,7 @@ def _settings(call: Call) -> dict[Place, calls.Value]:
 
 
 def _set(call: Call, place: Place, value: calls.Value) -> Call:
+    """Return the call with this argument. It stays as it is if that would leave a gap or replace a tensor."""
     field, key = place
     values = getattr(call, field)
     if isinstance(values, dict):
@@ -74,6 +75,7 @@ def _set(call: Call, place: Place, value: calls.Value) -> Call:
 
 
 def _constants(call: Call, arrays: Arrays, context: Context) -> Call:
+    """Turn some small inputs into constants, the first one seldom."""
     small = [name for name in call.inputs if arrays[name].size <= calls.MAX_CONSTANT_ELEMENTS]
     chosen = [name for name in small if context.rng.random() < (0.2 if name == call.inputs[0] else 0.7)]
     return replace(
@@ -82,7 +84,7 @@ def _constants(call: Call, arrays: Arrays, context: Context) -> Call:
 
 
 def _dtype(call: Call, arrays: Arrays, context: Context) -> Call:
-    """Mostly of all data. One operand alone tests type promotion."""
+    """Change the dtype of all data, or less often of one operand alone, which tests type promotion."""
     rng, old = context.rng, data_dtypes(arrays)
     new = rng.choice(context.dtypes or DTYPES)
     names = [name for name, x in arrays.items() if x.dtype.name in old and x.dtype.name != new]
@@ -105,18 +107,26 @@ def _extents(call: Call, arrays: Arrays, context: Context) -> Call:
 
 
 def _symbolic(call: Call, arrays: Arrays, context: Context) -> Call:
+    """Leave some extents of the inputs unknown until the model runs."""
     free = changes.free_axes({name: arrays[name] for name in call.inputs}, context.rng)
     changed = {n: replace(call.tensors[n], free=tuple(a for other, a in free if other == n)) for n, _ in free}
     return replace(call, tensors=call.tensors | changed)
 
 
 def _axes(call: Call, arrays: Arrays, context: Context) -> Call:
-    rank = next(iter(arrays.values())).ndim + (context.rng.random() < 0.15)
-    flipped = {
-        place: map_integers(value, lambda n: n - rank if 0 <= n < rank else n + rank if -rank <= n < 0 else n)
-        for place, value in _settings(call).items()
-    }
-    changed = [item for item in flipped.items() if item[1] != _settings(call)[item[0]]]
+    """Count an argument that may be an axis from the other end."""
+    rank = next(iter(arrays.values())).ndim
+    if context.rng.random() < 0.15:
+        rank += 1  # Operators such as `unsqueeze` count the axes of their result.
+
+    def from_other_end(axis: int) -> int:
+        if not -rank <= axis < rank:
+            return axis
+        return axis - rank if axis >= 0 else axis + rank
+
+    settings = _settings(call)
+    flipped = {place: map_integers(value, from_other_end) for place, value in settings.items()}
+    changed = [(place, value) for place, value in flipped.items() if value != settings[place]]
     return _set(call, *context.rng.choice(changed)) if changed else call
 
 
@@ -130,7 +140,8 @@ def _attributes(call: Call, arrays: Arrays, context: Context) -> Call:
 
 
 def _omission(call: Call, arrays: Arrays, context: Context) -> Call:
-    options = [replace(call, args=call.args[:-1])] * (len(call.args) > 1)
+    """Leave out the last positional argument, an optional tensor, or a keyword."""
+    options = [replace(call, args=call.args[:-1])] if len(call.args) > 1 else []
     options += [
         replace(call, args=[*call.args[:i], None, *call.args[i + 1 :]])
         for i, value in enumerate(call.args)
@@ -143,7 +154,10 @@ def _omission(call: Call, arrays: Arrays, context: Context) -> Call:
 
 
 def _values(call: Call, arrays: Arrays, context: Context) -> Call:
-    """Kernels do not check every index and length, so integers after the first operand are left alone."""
+    """Put edge values into up to two operands.
+
+    Kernels do not check every index and length, so integers after the first operand are left alone.
+    """
     data = [
         name
         for index, (name, x) in enumerate(arrays.items())
