@@ -16,7 +16,7 @@ from .answers import Answers
 from .models.chat import ANSWER_TOKENS, Answer, Message, Request, Schema, TooLong, digest
 from .validation import Refused
 
-#: The checks beside the gate's.
+#: The checks beside those of `validation`.
 ANSWER, DUPLICATE = "answer", "duplicate"
 MAX_CHARACTERS = 50_000
 _FENCED = re.compile(r"```[\w ]*\r?\n(.*?)(?:```|\Z)", re.DOTALL)
@@ -24,6 +24,8 @@ _Result = TypeVar("_Result")
 
 
 class Question(NamedTuple):
+    """What a model is asked, with worked examples and the schema that its answer must have."""
+
     instructions: str
     #: Each is a question and its answer.
     examples: Sequence[tuple[str, str]]
@@ -33,6 +35,8 @@ class Question(NamedTuple):
 
 @dataclass(frozen=True)
 class DialogueResult(Generic[_Result]):
+    """How a dialogue ended: with what was accepted, or with a refusal."""
+
     result: _Result | None
     repairs: int
     #: That of the last answer.
@@ -41,6 +45,8 @@ class DialogueResult(Generic[_Result]):
 
 @dataclass(frozen=True)
 class Dialogue:
+    """The settings under which questions are put to one model."""
+
     answers: Answers
     repairs: int = 2
     max_tokens: int = ANSWER_TOKENS
@@ -49,7 +55,7 @@ class Dialogue:
     def hold(
         self, question: Question, label: str, accept: Callable[[str], _Result]
     ) -> DialogueResult[_Result]:
-        """`accept` raises `Refused`. A question with another `label` gets other answers."""
+        """Ask until `accept` takes an answer, and does not raise `Refused`. Another `label` gets other answers."""
         opening = [Message("system", question.instructions)]
         for asked, answered in question.examples:
             opening += [Message("user", asked), Message("assistant", answered)]
@@ -78,7 +84,7 @@ class Dialogue:
         return DialogueResult(None, self.repairs, refusal)
 
     def _content(self, answer: Answer) -> str:
-        """Without the reasoning, and without the prose around a block of code."""
+        """Return an answer's text without the reasoning, and without the prose around a block of code."""
         text = answer.text.rpartition("</think>")[2].removeprefix("\ufeff")
         if len(text) > MAX_CHARACTERS:
             raise Refused(ANSWER, f"the answer is longer than the limit of {MAX_CHARACTERS:,} characters")
@@ -90,7 +96,7 @@ class Dialogue:
 
 
 def _beyond_repair(answer: Answer) -> Refused | None:
-    """The refusal of an answer that would cost as much, and end the same way, if it were asked for again."""
+    """Return the refusal of an answer that would cost as much, and end the same way, if it were asked for again."""
     if answer.refusal:
         return Refused(ANSWER, f"the model declined to answer: {answer.refusal}")
     if answer.cut_off:
@@ -103,7 +109,7 @@ def _beyond_repair(answer: Answer) -> Refused | None:
 
 
 def decoded(text: str, kind: type[_Result]) -> _Result:
-    """Raises `Refused`. Not every endpoint enforces a schema."""
+    """Decode an answer, or raise `Refused`: not every endpoint enforces a schema."""
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.MsgspecError, RecursionError) as error:
@@ -111,6 +117,7 @@ def decoded(text: str, kind: type[_Result]) -> _Result:
 
 
 def encoded(answer: object) -> str:
+    """Return an answer as the examples in a prompt show it."""
     return json.dumps(msgspec.to_builtins(answer))
 
 

@@ -16,7 +16,7 @@ _NAME = re.compile(r'(?<![\w."])[A-Za-z]\w*\b(?![.(="])|(?<=sblock\(")\w+')
 
 
 def _anonymous(text: str) -> str:
-    """With the names of buffers, variables and blocks replaced by their order of appearance."""
+    """Replace the names of buffers, variables and blocks with their order of appearance."""
     numbers: dict[str, int] = {}
     return _NAME.sub(
         lambda name: (
@@ -27,7 +27,7 @@ def _anonymous(text: str) -> str:
 
 
 def fingerprint(entry: TirSeed | TirPattern | Mutant) -> Hashable:
-    """What a copy has in common with its original."""
+    """Return what a copy has in common with its original."""
     if isinstance(entry, TirSeed):
         return _anonymous(printer.script(Program(source=entry.source).template))
     if isinstance(entry, Mutant):

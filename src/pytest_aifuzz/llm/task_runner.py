@@ -1,4 +1,4 @@
-"""Puts a step's tasks to a model, and shelves what is accepted and new."""
+"""Puts a step's tasks to a model, and stores what is accepted and new."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _Subject = TypeVar("_Subject")
 
 
 class Task(NamedTuple):
+    """One question, and the way to turn an answer to it into an entry."""
+
     #: The operator or pass that it is about.
     subject: str
     question: Question
@@ -32,31 +34,40 @@ class Task(NamedTuple):
 
 @dataclass
 class TaskCounts:
+    """How the tasks of one run have ended."""
+
     tasks: int = 0
     at_once: int = 0
     repaired: int = 0
-    #: Those of the accepted that were not on the shelf from an earlier run.
+    #: Those of the accepted that an earlier run had not stored.
     new: int = 0
     #: By the check that refused the last answer.
     refused: Counter[str] = field(default_factory=Counter)
 
 
 class TaskRunner:
+    """Runs tasks that give one kind of entry. It refuses copies of shipped and stored ones."""
+
     def __init__(self, dialogue: Dialogue, directory: Path, kind: Any, seed: int) -> None:
         self.tally = TaskCounts()
         self._dialogue, self._directory, self._seed = dialogue, directory, seed
-        built_in: list[Any] = (
-            shipped.seeds() if kind is TirSeed else shipped.patterns() * (kind is TirPattern)
-        )
+        built_in: list[Any] = []
+        if kind is TirSeed:
+            built_in = shipped.seeds()
+        elif kind is TirPattern:
+            built_in = shipped.patterns()
+        #: By fingerprint, the name of each entry that exists.
         self._names = {
             fingerprint(entry): entry.name for entry in (*built_in, *llm_store.read(directory, kind))
         }
 
     def run(self, tasks: Iterable[Task]) -> Iterator[tuple[Task, DialogueResult[Any]]]:
+        """Yield each task with its result, once that is stored and counted."""
         for number, task in enumerate(tasks):
-            yield task, self._outcome(task, digest(self._seed, number, task.question))
+            yield task, self._run_one(task, digest(self._seed, number, task.question))
 
-    def _outcome(self, task: Task, label: str) -> DialogueResult[Any]:
+    def _run_one(self, task: Task, label: str) -> DialogueResult[Any]:
+        """Hold the dialogue of one task, and store the entry that comes of it."""
         model = self._dialogue.answers.model
 
         def accept(text: str) -> Any:
@@ -72,16 +83,19 @@ class TaskRunner:
         if outcome.refusal:
             self.tally.refused[outcome.refusal.check] += 1
         elif outcome.result:
-            self.tally.new += llm_store.add(self._directory, outcome.result)
-            self.tally.repaired += outcome.repairs > 0
-            self.tally.at_once += outcome.repairs == 0
+            if llm_store.add(self._directory, outcome.result):
+                self.tally.new += 1
+            if outcome.repairs:
+                self.tally.repaired += 1
+            else:
+                self.tally.at_once += 1
         return outcome
 
 
 def rounds(
     subjects: Sequence[_Subject], task: Callable[[_Subject, random.Random], Task | None], seed: int
 ) -> Iterator[Task]:
-    """A task for each subject, again and again. It ends after a round that gives none."""
+    """Yield a task for each subject in random order, again and again. It ends after a round that gives none."""
     rng, found = random.Random(seed), True
     while found:
         found = False

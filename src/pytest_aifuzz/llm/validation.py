@@ -1,4 +1,4 @@
-"""The gate for all that a model writes, and for the shipped corpus.
+"""Validates all that a model writes, and the shipped seeds and patterns.
 
 Text is read by our own parser, behind an allow-list, and run by our own interpreter. Only our print of it reaches TVM,
 in a process of its own.
@@ -45,7 +45,7 @@ _SEEDS_TRIED, _BUILDS = 300, 8
 
 
 class Refused(Exception):
-    """The text says what is wrong, in words that a model can be given."""
+    """An answer has failed the check `check`. The text says what is wrong, in words that a model can be given."""
 
     def __init__(self, check: str, reason: str) -> None:
         super().__init__(reason)
@@ -53,6 +53,8 @@ class Refused(Exception):
 
 
 class _Build(NamedTuple):
+    """What came of compiling a program."""
+
     fired: list[str]
     #: Why TVM declined the program or a step, and how it failed otherwise.
     refusal: str
@@ -60,7 +62,7 @@ class _Build(NamedTuple):
 
 
 def _build(data: bytes, parse_only: bool) -> list[Any]:
-    """Runs in the child. The program is compiled, and never run."""
+    """Compile a program without running it, and return the fields of `_Build`. This runs in the helper process."""
     from ..compilers.tvm.tir.compilation import Compilation
     from ..compilers.tvm.tir.pipelines import unexecuted
     from ..programs.tir import scheduling
@@ -85,7 +87,7 @@ def _build(data: bytes, parse_only: bool) -> list[Any]:
 
 @contextmanager
 def checking() -> Iterator[None]:
-    """Turns the errors of reading, editing and evaluating a program into refusals."""
+    """Turn the errors of reading, editing and evaluating a program into refusals."""
     try:
         yield
     except InvalidProgram as error:
@@ -97,7 +99,7 @@ def checking() -> Iterator[None]:
 
 
 class Validator:
-    """Each check raises `Refused`. Close it to end the child."""
+    """Checks seeds, mutants and patterns. Each check raises `Refused`. Close it to end its helper process."""
 
     def __init__(self) -> None:
         self._tvm = tvm_process(_SECONDS)
@@ -106,22 +108,25 @@ class Validator:
     def close(self) -> None:
         self._tvm.close()
 
-    def _built(self, program: Program, parse_only: bool = False) -> _Build:
-        data = msgspec.json.encode(program)
+    def _in_tvm(self, data: bytes, parse_only: bool) -> _Build:
         try:
-            if parse_only or data not in self._builds:
-                build = _Build(*self._tvm.call(__name__, _build.__name__, data, parse_only))
-                return build if parse_only else self._builds.setdefault(data, build)
+            return _Build(*self._tvm.call(__name__, _build.__name__, data, parse_only))
         except HelperFailed as error:
             raise Refused(TVM, str(error)[:600]) from error
+
+    def _built(self, program: Program) -> _Build:
+        """Return what TVM makes of a program. Each is compiled once."""
+        data = msgspec.json.encode(program)
+        if data not in self._builds:
+            self._builds[data] = self._in_tvm(data, parse_only=False)
         return self._builds[data]
 
     def fired(self, program: Program) -> frozenset[str]:
-        """The passes that change it."""
+        """Return the passes that change a program."""
         return frozenset(self._built(program).fired)
 
     def seed(self, seed: TirSeed) -> TirSeed:
-        """It must have one meaning, which is its formula's, at several sizes. Returns it in today's dialect."""
+        """Check that a seed computes its formula at several sizes, and return it in today's dialect."""
         rng = random.Random(0)
         with checking():
             source = printer.script(programs.checked(Program(source=seed.source)).template)
@@ -130,11 +135,11 @@ class Validator:
                 _must_compute(seed.formula, case)
             for fractional in _with_fractions(case):
                 _must_compute(seed.formula, fractional)
-        self._built(definition(case), parse_only=True)
+        self._in_tvm(msgspec.json.encode(definition(case)), parse_only=True)
         return msgspec.structs.replace(seed, source=source)
 
     def mutant(self, seed: Program, mutant: Program, target: str, formula: str = "") -> None:
-        """It must have one meaning, and `target` must change it and not the seed.
+        """Check that a mutant has one meaning, and that `target` changes it and not the seed.
 
         Give the seed's `formula` if the mutant has to compute that still. One on which TVM fails after `target` has
         changed it is kept: that is a finding to come.
@@ -153,7 +158,10 @@ class Validator:
             raise Refused(TRIGGER, f"{target} changes the seed too")
 
     def pattern(self, pattern: TirPattern, seeds: Sequence[TirSeed]) -> Program:
-        """It must make a mutant that passes, from one of the first few seeds that it fits. Returns that mutant."""
+        """Check that a pattern makes a valid mutant of one of the first few seeds that it fits, and return that.
+
+        If it does not, the refusal is that of the try which passed the most checks.
+        """
         rng = random.Random(0)
         with checking():
             patterns.check(pattern)
@@ -161,7 +169,8 @@ class Validator:
         for seed in rng.choices(seeds, k=_SEEDS_TRIED):
             try:
                 with checking():
-                    mutant = patterns.apply(pattern, program := instance(seed, rng), rng)
+                    program = instance(seed, rng)
+                    mutant = patterns.apply(pattern, program, rng)
                 self.mutant(program, mutant, pattern.target)
                 return mutant
             except Refused as refused:
@@ -172,7 +181,10 @@ class Validator:
 
 
 def _with_fractions(case: Case) -> list[Case]:
-    """On whole numbers a copy would pass for `floor`. Empty if the kernel has no meaning on fractions."""
+    """Return the case on fractional inputs, or nothing if it has no meaning on those.
+
+    On whole numbers a copy would pass for `floor`.
+    """
     inputs = {
         name: np.asarray(x * np.float32(0.625)) if x.dtype == np.float32 else x
         for name, x in case.inputs.items()
@@ -184,6 +196,7 @@ def _with_fractions(case: Case) -> list[Case]:
 
 
 def _must_compute(formula: str, case: Case) -> None:
+    """Raise `Refused` unless the case's outputs are those of the formula."""
     program: Program = definition(case)
     names = {**program.sizes, **trees.symbols_of(program.kernel, case.inputs), **case.inputs}
     try:
@@ -201,7 +214,8 @@ def _must_compute(formula: str, case: Case) -> None:
                 REFERENCE,
                 f"{buffer.name} has the shape {list(got.shape)}, but {formula} has {list(want.shape)}",
             )
-        scale = 1 + np.abs(want := want.astype(float)).max()
+        want = want.astype(float)
+        scale = 1 + np.abs(want).max()
         wrong = ~(np.abs(got.astype(float) - want) <= cases.rounding(program.kernel) * scale)
         if wrong.any():
             place = tuple(np.argwhere(wrong)[0].tolist())

@@ -1,4 +1,4 @@
-"""What is asked of a model, and what comes back."""
+"""Defines what is asked of a model and what comes back, and builds the JSON schemas of answers."""
 
 from __future__ import annotations
 
@@ -19,11 +19,15 @@ REASONING_TOKENS = 32_768
 
 
 class Message(msgspec.Struct, frozen=True):
+    """One turn of a chat."""
+
     role: str
     content: str
 
 
 class Request(msgspec.Struct, frozen=True):
+    """All that an answer depends on, besides the model."""
+
     messages: tuple[Message, ...]
     #: None asks for free text.
     schema: Schema | None
@@ -33,6 +37,8 @@ class Request(msgspec.Struct, frozen=True):
 
 
 class Answer(msgspec.Struct, frozen=True):
+    """What a model has said, and what that cost."""
+
     text: str
     #: It met the limit of tokens.
     cut_off: bool = False
@@ -47,26 +53,31 @@ class TooLong(Exception):
 
 
 class Model(Protocol):
+    """A language model that answers chat requests."""
+
     #: What entries record.
     name: str
     #: With the name, it tells this model's answers from those of any other.
     place: str
 
     def answer(self, request: Request) -> Answer:
-        """Raises `TooLong`, `UsageError` if the user can mend the cause, and else `HarnessError`."""
+        """Return the model's answer. Raise `TooLong`, `UsageError` if the user can mend the cause, or `HarnessError`."""
 
 
 def digest(*parts: object) -> str:
+    """Return the SHA-256 of the parts as JSON."""
     return hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
 
 def require(*modules: str) -> None:
+    """Raise an error that says what to install, if one of these modules is missing."""
     for module in modules:
         if util.find_spec(module) is None:
             raise missing(module, module)
 
 
 def record(**fields: Schema) -> Schema:
+    """Return the schema of an object with exactly these fields."""
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
 

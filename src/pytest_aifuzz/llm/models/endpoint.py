@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible endpoint."""
+"""Asks a model behind an OpenAI-compatible endpoint."""
 
 from __future__ import annotations
 
@@ -34,21 +34,29 @@ _YEAR = 366 * 86400
 
 
 class _Message(msgspec.Struct):
+    """The message of a choice. This and the next structs are the parts of a chat completion that we read."""
+
     content: str | None = None
     refusal: str | None = None
 
 
 class _Choice(msgspec.Struct):
+    """One of the answers in a completion."""
+
     message: _Message
     finish_reason: str | None = None
 
 
 class _Usage(msgspec.Struct):
+    """The tokens that a completion cost."""
+
     prompt_tokens: int = 0
     completion_tokens: int = 0
 
 
 class _Completion(msgspec.Struct):
+    """The body of a successful reply."""
+
     choices: list[_Choice]
     usage: _Usage | None = None
 
@@ -64,8 +72,8 @@ class _Rejection(NamedTuple):
     wait: float
 
 
-def _checked(url: str) -> str:
-    """The message never repeats the URL, which may hold a secret."""
+def _checked_url(url: str) -> str:
+    """Return the base of an API, or raise `UsageError`. The message never repeats the URL, which may hold a secret."""
     try:
         parts = urlsplit(url := url.strip())
         sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -80,7 +88,7 @@ def _checked(url: str) -> str:
 
 @contextmanager
 def _without_ambient_settings() -> Iterator[None]:
-    """The client would send keys and headers that are meant for OpenAI to any endpoint, and log requests."""
+    """Hide the `OPENAI_` variables. With them the client would send OpenAI's keys to any endpoint, and log requests."""
     hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("OPENAI_")}
     try:
         yield
@@ -89,6 +97,8 @@ def _without_ambient_settings() -> Iterator[None]:
 
 
 class Endpoint:
+    """A `Model` that is reached over HTTP. It adapts its requests to what the endpoint refuses."""
+
     def __init__(
         self, name: str, url: str, timeout: float, retries: int, may_lower_limit: bool = False
     ) -> None:
@@ -97,7 +107,7 @@ class Endpoint:
         With `may_lower_limit`, a limit of tokens that the endpoint finds too large is halved until it fits.
         """
         require("openai")
-        self.name, self.place = name, _checked(url)
+        self.name, self.place = name, _checked_url(url)
         self._timeout, self._retries = timeout, retries
         self._key = os.environ.pop(KEY, "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):
@@ -118,12 +128,12 @@ class Endpoint:
                 api_key=self._key or "none",
                 timeout=self._timeout,
                 max_retries=self._retries,
-                on_retry=self._announce,
+                on_retry=self._announce_retry,
                 # A redirect would lead to a host that the user has not named.
                 http_client=openai.DefaultHttpxClient(follow_redirects=False),
             )
 
-    def _announce(self, retry: Any) -> None:
+    def _announce_retry(self, retry: Any) -> None:
         self._attempts += 1
         problem = f"answered with status {retry.status_code}" if retry.status_code else "did not answer"
         notices.say(f"{self.place} {problem}; trying again in {format_duration(retry.planned_delay)}")
@@ -132,10 +142,10 @@ class Endpoint:
         return text.replace(self._key, "[key]") if self._key else text
 
     def _arguments(self, request: Request) -> dict[str, Any]:
+        """Return the options of a request, without those that the endpoint has refused before."""
         arguments: dict[str, Any] = {"temperature": request.temperature, "seed": request.seed}
-        arguments["max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"] = (
-            request.max_tokens
-        )
+        limit_name = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
+        arguments[limit_name] = request.max_tokens
         if request.schema:
             form = {"name": "answer", "strict": True, "schema": request.schema}
             arguments["response_format"] = {"type": "json_schema", "json_schema": form}
@@ -157,10 +167,11 @@ class Endpoint:
             self._lowered_limit = limit
         return reply
 
-    def _tries(self) -> str:
+    def _attempts_text(self) -> str:
         return f"({counted(self._attempts, 'attempt')})"
 
     def _send(self, request: Request) -> Answer | _Rejection:
+        """Send one request, which the client retries. Raise `HarnessError` if no reply comes."""
         create, arguments = self._client.chat.completions.with_raw_response.create, self._arguments(request)
         import openai
 
@@ -169,11 +180,11 @@ class Endpoint:
             reply = create(model=self.name, messages=msgspec.to_builtins(request.messages), **arguments)
         except openai.APITimeoutError:
             raise HarnessError(
-                f"{self.place} did not answer within {format_duration(self._timeout)} {self._tries()}; see --timeout"
+                f"{self.place} did not answer within {format_duration(self._timeout)} {self._attempts_text()}; see --timeout"
             ) from None
         except openai.APIConnectionError as error:
             cause = clip(self._without_key(str(error.__cause__ or error)), 300)
-            raise HarnessError(f"cannot reach {self.place} {self._tries()}: {cause}") from None
+            raise HarnessError(f"cannot reach {self.place} {self._attempts_text()}: {cause}") from None
         except openai.APIStatusError as error:
             body = error.body if isinstance(error.body, dict) else {"message": error.body or ""}
             text = self._without_key(str(body.get("message", body)))
@@ -182,13 +193,14 @@ class Endpoint:
         return self._read(reply.content)
 
     def _is_limit_too_large(self, rejection: _Rejection, limit: int) -> bool:
+        """Return whether a smaller limit of tokens might be accepted."""
         # A request that alone is over the tokens per minute gets 413 or 429, and waiting does not help it.
         over_quota = rejection.status == 429 and "too large" in rejection.text
         is_about_request = over_quota or rejection.status in (400, 413, 422)
         return is_about_request and limits.blames_token_limit(rejection.text, limit)
 
     def _lower(self, rejection: _Rejection, limit: int) -> int:
-        """The next limit of tokens to try. If there is none, this raises the error that names the cause."""
+        """Return the next limit of tokens to try. If there is none, raise the error that names the cause."""
         if self._may_lower_limit and limit > ANSWER_TOKENS:
             return limit // 2
         text = clip(rejection.text, 300)
@@ -199,7 +211,7 @@ class Endpoint:
         )
 
     def _leave_out_parameter(self, rejection: _Rejection, request: Request) -> bool:
-        """Whether the error names an optional parameter, which is then not sent again."""
+        """Return whether the error names an optional parameter, which is then not sent again."""
         if rejection.status not in (400, 422) or limits.blames_context(rejection.text):
             return False
         for name in _OPTIONAL:
@@ -211,6 +223,7 @@ class Endpoint:
         return False
 
     def _error(self, rejection: _Rejection) -> Exception:
+        """Return the error to raise for a rejection that no change to the request avoids."""
         status, text = rejection.status, clip(rejection.text, 300)
         said = f"{self.place} answered with status {status}"
         if status in (401, 403):  # Its text may quote a part of the key.
@@ -219,16 +232,17 @@ class Endpoint:
             if rejection.wait > _LONGEST_WAIT:
                 wait = format_duration(rejection.wait) if rejection.wait < _YEAR else "over a year"
                 return HarnessError(
-                    f"{said} {self._tries()}, and its Retry-After asks for a wait of {wait}; "
+                    f"{said} {self._attempts_text()}, and its Retry-After asks for a wait of {wait}; "
                     f"run the command again after that: {text}"
                 )
-            return HarnessError(f"{said} {self._tries()}: {text}")
+            return HarnessError(f"{said} {self._attempts_text()}: {text}")
         if status == 413 or limits.blames_context(rejection.text):
             return TooLong(text)
         hint = "redirects are not followed" if status < 400 else text
         return UsageError(f"{said}; check --url and --model: {hint}")
 
     def _read(self, data: bytes) -> Answer:
+        """Decode a successful reply, and take the key out of its text."""
         try:
             if len(data) > MAX_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MB")
@@ -238,7 +252,8 @@ class Endpoint:
             raise HarnessError(f"the reply of {self.place} is no chat completion: {error}") from None
         choice, usage = completion.choices[0], completion.usage or _Usage()
         text = choice.message.content or ""
-        text = self._without_key(text) if len(self._key) >= _SHORTEST_SECRET else text
+        if len(self._key) >= _SHORTEST_SECRET:
+            text = self._without_key(text)
         refusal = clip(self._without_key(choice.message.refusal or "").strip(), 300)
         if not refusal and choice.finish_reason in _DECLINED:
             refusal = f"it finished with the reason {choice.finish_reason}"

@@ -16,22 +16,23 @@ _BOUND = re.compile(
 
 
 def blames_token_limit(text: str, max_tokens: int) -> bool:
-    """Whether an error says that the request left room for too long an answer."""
+    """Return whether an error says that the request left room for too long an answer."""
     is_named = _LIMIT_NAME.search(text) or re.search(rf"\b{max_tokens} in the (completion|output)", text)
     return bool(is_named and _BOUND.search(text))
 
 
 def blames_context(text: str) -> bool:
+    """Return whether an error speaks of the model's context."""
     return bool(_CONTEXT.search(text))
 
 
 def context_size(text: str) -> int:
-    """The model's context in tokens, or 0 if the error does not state it."""
+    """Return the model's context in tokens, or 0 if the error does not state it."""
     return max((int(size) for size in _CONTEXT.findall(text) if 0 < len(size) < 10), default=0)
 
 
 def requested_wait(headers: Mapping[str, str]) -> float:
-    """The seconds that `Retry-After` asks for, or 0."""
+    """Return the seconds that `Retry-After` asks for, or 0."""
     for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             return float(headers[name]) / per_second

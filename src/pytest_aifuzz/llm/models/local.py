@@ -1,4 +1,4 @@
-"""A Hugging Face model that runs in this process. llguidance holds it to a schema."""
+"""Runs a Hugging Face model in this process. llguidance holds it to a schema."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _MIN_P = 0.05
 
 
 class LocalModel:
+    """A `Model` whose weights are on this machine, or are downloaded to it."""
+
     def __init__(self, name: str) -> None:
         """`name` is a folder, or a model of the hub. It is loaded for the first answer."""
         require("torch", "transformers", "llguidance")
@@ -49,14 +51,21 @@ class LocalModel:
 
 
 def _download(name: str) -> str:
-    """Given a name without safetensors, transformers would ask a web service to convert the weights."""
+    """Fetch a model's safe files, and return their folder.
+
+    Given only a name, and a model without safetensors, transformers would ask a web service to convert the weights.
+    """
     import huggingface_hub
 
     return str(huggingface_hub.snapshot_download(name, allow_patterns=_FILES, ignore_patterns=["*/*"]))
 
 
 class _Decoder:
-    """`generate` can neither skip the tokens that a schema forces, nor keep what two prompts share."""
+    """Samples answers token by token.
+
+    The `generate` of transformers can neither skip the tokens that a schema forces, nor keep what two prompts
+    share.
+    """
 
     def __init__(self, folder: str) -> None:
         import llguidance.hf
@@ -102,19 +111,13 @@ class _Decoder:
         return LLMatcher(self._vocabulary, LLMatcher.grammar_from_json_schema(schema, _LAYOUT), log_level=0)
 
     def _continuation(self, prompt: list[int], request: Request) -> Iterator[int]:
+        """Yield the tokens of the answer. Those that the schema forces are not asked of the model."""
         matcher = self._matcher(request.schema) if request.schema else None
         rng, tokens = np.random.default_rng(request.seed), list(prompt)
         self._rewind(prompt)
         while not (matcher and matcher.is_stopped()):
-            if not (new := matcher.compute_ff_tokens() if matcher else []):
-                logits = self._logits(tokens)
-                if matcher:
-                    logits[
-                        np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)] == 0
-                    ] = -np.inf
-                weights = np.exp((logits - logits.max()) / max(request.temperature, 1e-6))
-                weights[weights < _MIN_P] = 0
-                new = [int(rng.choice(len(weights), p=weights / weights.sum()))]
+            forced = matcher.compute_ff_tokens() if matcher else []
+            new = forced or [self._sample(tokens, matcher, request.temperature, rng)]
             if new[0] in self._ends:
                 break
             if matcher:
@@ -123,6 +126,16 @@ class _Decoder:
             yield from new
         if matcher and matcher.is_error():
             raise RuntimeError(matcher.get_error())
+
+    def _sample(self, tokens: list[int], matcher: Any, temperature: float, rng: np.random.Generator) -> int:
+        """Draw the next token, among those that the matcher allows if there is one."""
+        logits = self._logits(tokens)
+        if matcher:
+            allowed = np.frombuffer(matcher.compute_logit_bias(), np.uint8)[: len(logits)]
+            logits[allowed == 0] = -np.inf
+        weights = np.exp((logits - logits.max()) / max(temperature, 1e-6))
+        weights[weights < _MIN_P] = 0
+        return int(rng.choice(len(weights), p=weights / weights.sum()))
 
     def _rewind(self, prompt: list[int]) -> None:
         """Forget all but what the last prompt has in common with this one."""
@@ -136,6 +149,7 @@ class _Decoder:
         del self._seen[shared:]
 
     def _logits(self, tokens: list[int]) -> Any:
+        """Return the logits of the next token. The model runs only on the tokens that it has not seen."""
         import torch
 
         new = torch.tensor([tokens[len(self._seen) :]], device=self._model.device)

@@ -1,4 +1,4 @@
-"""Shipped patterns as worked examples. None is shown for a pass that it makes fire."""
+"""Makes worked examples of shipped patterns. None is shown for a pass that it makes fire."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _SEEDS = ("sum_rows", "subtract_1d", "add")
 
 
 class Example(NamedTuple):
+    """A pattern, and a program before and after it."""
+
     pattern: TirPattern
     seed: Program
     mutant: Program
@@ -25,11 +27,14 @@ class Example(NamedTuple):
 
 
 class Examples:
+    """Makes each example when it is first needed, since that takes two builds."""
+
     def __init__(self, validator: Validator) -> None:
         self._gate = validator
         self._made: dict[str, Example | None] = {}
 
     def _example(self, pattern: TirPattern) -> Example | None:
+        """Apply the pattern to the first of `_SEEDS` that it fits."""
         for seed in (seed for name in _SEEDS for seed in shipped.seeds() if seed.name == name):
             with suppress(Refused):
                 mutant = self._gate.pattern(pattern, [seed])
@@ -38,6 +43,7 @@ class Examples:
         return None
 
     def besides(self, target: str, most: int) -> list[Example]:
+        """Return up to `most` examples that do not make `target` fire, and so do not give the answer away."""
         found: list[Example] = []
         for pattern in (
             pattern for name in _PATTERNS for pattern in shipped.patterns() if pattern.name == name

@@ -1,4 +1,4 @@
-"""Index notation, in which a small model can write a kernel: it gives the stores, and we add loops and blocks."""
+"""Defines index notation, in which a small model can write a kernel: it gives the stores, and we add loops and blocks."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ INSTRUCTIONS = (
 
 
 class IndexStore(msgspec.Struct):
+    """One assignment of an element, for all values of its indices. `INSTRUCTIONS` explains the fields."""
+
     to: str
     reduce: str
     value: str
@@ -41,29 +43,36 @@ class IndexStore(msgspec.Struct):
 
 
 class IndexKernel(msgspec.Struct):
+    """A model's answer in index notation."""
+
     stores: list[IndexStore]
 
 
 class BufferType(NamedTuple):
+    """The shape and dtype of a buffer. As text, it is the arguments of `T.Buffer`."""
+
     #: Numbers, names of sizes, or arithmetic on those.
     shape: tuple[str, ...]
     dtype: str
 
     def __str__(self) -> str:
-        return f'({", ".join(self.shape)}{"," * (len(self.shape) == 1)}), "{self.dtype}"'
+        comma = "," if len(self.shape) == 1 else ""
+        return f'({", ".join(self.shape)}{comma}), "{self.dtype}"'
 
 
 def head(parameters: Mapping[str, BufferType]) -> str:
+    """Return the decorator and signature of a kernel."""
     declared = ", ".join(f"{name}: T.Buffer({buffer})" for name, buffer in parameters.items())
     return f"@T.prim_func(s_tir=True)\ndef main({declared}):"
 
 
 def element(name: str, buffer: BufferType) -> str:
+    """Return an element of a buffer, such as `A[i, j]`."""
     return f"{name}[{', '.join(_INDICES[: len(buffer.shape)])}]"
 
 
 def schema(inputs: Mapping[str, BufferType], outputs: Mapping[str, BufferType]) -> chat.Schema:
-    """Small models lose count of dimensions, so it gives each element the right number of indices."""
+    """Return the schema of an answer. Small models lose count of dimensions, so it fixes the number of indices."""
     index = r"([A-Za-z0-9 +*/%()-]|\[[a-z0-9, ]*\])+"
     elements = [rf"{name}\[{', '.join([index] * len(buffer.shape))}\]" for name, buffer in inputs.items()]
     places = [element(*output).replace("[", r"\[").replace("]", r"\]") for output in outputs.items()]
@@ -76,7 +85,7 @@ def schema(inputs: Mapping[str, BufferType], outputs: Mapping[str, BufferType]) 
     return chat.record(stores=chat.array(store, MAX_STORES, 1))
 
 
-class _Spelling(ast.NodeTransformer):
+class _ToTvmScript(ast.NodeTransformer):
     """Makes TVMScript of an expression, and notes its indices and the elements that it names."""
 
     def __init__(self) -> None:
@@ -84,6 +93,7 @@ class _Spelling(ast.NodeTransformer):
         self.elements: list[tuple[str, list[str]]] = []
 
     def text(self, expression: str) -> str:
+        """Return an expression as TVMScript. Raise `InvalidProgram`."""
         tree = screen.syntax(re.sub(r"\[\s*\]", "[()]", expression.strip()), "eval")
         try:
             return ast.unparse(self.visit(tree))
@@ -114,25 +124,29 @@ class _Spelling(ast.NodeTransformer):
 
 
 def _ranges(text: str) -> Iterator[tuple[str, str]]:
+    """Yield each index and its extent, from text such as "r < 3, s < 2"."""
     for part in filter(str.strip, text.split(",")):
         if not (match := re.fullmatch(r" *([a-z]\w*) *< *([A-Z0-9][A-Z0-9 +*-]*)", part, re.ASCII)):
             raise InvalidProgram(f'{part.strip()[:40]!r} is no range; write one like "r < 3", or none')
         yield match[1], match[2]
 
 
-def _block(store: IndexStore, buffers: dict[str, BufferType], dtype: str) -> Iterator[str]:
-    """Adds the buffer that it stores to, if that is new."""
-    left, right = _Spelling(), _Spelling()
-    place, value = left.text(store.to), right.text(store.value)
-    name, spatial = left.elements[0] if len(left.elements) == 1 else ("", [])
+def _destination(store: IndexStore, left: _ToTvmScript, place: str) -> tuple[str, list[str]]:
+    """Return the buffer that a store writes, and its indices. `left` has made `place` of the store's `to`."""
+    name, indices = left.elements[0] if len(left.elements) == 1 else ("", [])
     if not (
-        place.startswith(f"{name}[") and re.fullmatch(r"[A-Z]\w*", name) and spatial == list(left.indices)
+        place.startswith(f"{name}[") and re.fullmatch(r"[A-Z]\w*", name) and indices == list(left.indices)
     ):
         raise InvalidProgram(
             f'"to" must be a buffer with one plain index for each dimension, not {store.to[:40]}'
         )
-    extents = dict(_ranges(store.ranges))
-    for buffer, places in (*reversed(right.elements), *(left.elements if name in buffers else ())):
+    return name, indices
+
+
+def _extents(elements: Sequence[tuple[str, list[str]]], buffers: Mapping[str, BufferType]) -> dict[str, str]:
+    """Return the extent of each index that stands alone in one of these elements. A later element overrides."""
+    extents: dict[str, str] = {}
+    for buffer, places in elements:
         if buffer not in buffers:
             raise InvalidProgram(f"there is no buffer {buffer[:40]}; there are {', '.join(buffers)}")
         if len(places) != len(shape := buffers[buffer].shape):
@@ -140,6 +154,34 @@ def _block(store: IndexStore, buffers: dict[str, BufferType], dtype: str) -> Ite
                 f"{buffer} needs an index for each of its dimensions, as in {element(buffer, buffers[buffer])}"
             )
         extents |= dict(zip(places, shape, strict=True))
+    return extents
+
+
+def _loop_nest(
+    name: str, spatial: Sequence[str], reduced: Sequence[str], extents: Mapping[str, str], body: Sequence[str]
+) -> list[str]:
+    """Return the lines of a block with this body, inside a loop for each index."""
+    loops = [*spatial, *reduced]
+    if not loops:
+        return [f'with T.sblock("{name}"):', f"    {body[0]}"]
+    kinds, names = "S" * len(spatial) + "R" * len(reduced), ", ".join(loops)
+    return [
+        f"for {names} in T.grid({', '.join(extents[index] for index in loops)}):",
+        f'    with T.sblock("{name}"):',
+        f'        {", ".join(f"v{index}" for index in loops)} = T.axis.remap("{kinds}", [{names}])',
+        *(f"        {line}" for line in body),
+    ]
+
+
+def _block(store: IndexStore, buffers: dict[str, BufferType], dtype: str) -> list[str]:
+    """Return the lines of TVMScript for one store. If its buffer is new, add that to `buffers`, with `dtype`."""
+    left, right = _ToTvmScript(), _ToTvmScript()
+    place, value = left.text(store.to), right.text(store.value)
+    name, spatial = _destination(store, left, place)
+    elements = right.elements[::-1]
+    if name in buffers:
+        elements += left.elements
+    extents = dict(_ranges(store.ranges)) | _extents(elements, buffers)
     reduced = [index for index in right.indices if index not in spatial]
     if unknown := [index for index in (*spatial, *reduced) if index not in extents]:
         raise InvalidProgram(f'{unknown[0][:40]} is no index of a buffer, and has no extent in "ranges"')
@@ -156,18 +198,11 @@ def _block(store: IndexStore, buffers: dict[str, BufferType], dtype: str) -> Ite
             f"    {place} = {start.format(dtype)}",
             f"{place} = {update.format(place, value)}",
         ]
-    if not (loops := [*spatial, *reduced]):
-        yield from (f'with T.sblock("{name}"):', f"    {body[0]}")
-        return
-    kinds, names = "S" * len(spatial) + "R" * len(reduced), ", ".join(loops)
-    yield f"for {names} in T.grid({', '.join(extents[index] for index in loops)}):"
-    yield f'    with T.sblock("{name}"):'
-    yield f'        {", ".join(f"v{index}" for index in loops)} = T.axis.remap("{kinds}", [{names}])'
-    yield from (f"        {line}" for line in body)
+    return _loop_nest(name, spatial, reduced, extents, body)
 
 
 def script(stores: Sequence[IndexStore], parameters: Mapping[str, BufferType]) -> str:
-    """TVMScript that has yet to pass the gate. Raises `InvalidProgram`."""
+    """Return the stores as TVMScript, which has yet to be validated. Raise `InvalidProgram`."""
     if not 1 <= len(stores) <= MAX_STORES:
         raise InvalidProgram(f"give from 1 to {MAX_STORES} stores")
     buffers, dtype = dict(parameters), next(iter(parameters.values())).dtype

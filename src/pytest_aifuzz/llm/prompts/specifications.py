@@ -1,4 +1,4 @@
-"""What a seed is asked to compute. It comes from our solvers and references, and never from a model."""
+"""Draws what a seed is asked to compute. It comes from our solvers and references, and never from a model."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ _Shapes = list[tuple[int, ...]]
 
 
 class Specification(NamedTuple):
+    """The formula that a seed must compute, and its signature."""
+
     formula: str
     #: The inputs, and then the outputs.
     parameters: Mapping[str, BufferType]
@@ -49,13 +51,14 @@ class Specification(NamedTuple):
 
 
 def operators_in(formula: str) -> set[str]:
+    """Return the operators that a formula calls, or writes as signs."""
     nodes = list(ast.walk(screen.syntax(formula, "eval")))
     called = {screen.dotted(node.func) for node in nodes if isinstance(node, ast.Call)}
     return called | {_SIGNS[type(node)] for node in nodes if type(node) in _SIGNS}
 
 
 def _results(call: calls.DrawnCall, extents: Mapping[int, int]) -> _Shapes | None:
-    """Their shapes, once some extents of the operands are replaced."""
+    """Return the shapes of a call's results, once some extents of its operands are replaced. None if it then fails."""
     inputs = {
         name: np.zeros([extents.get(x, x) for x in tensor.shape], tensor.dtype)
         for name, tensor in probes.operands(call).items()
@@ -66,6 +69,7 @@ def _results(call: calls.DrawnCall, extents: Mapping[int, int]) -> _Shapes | Non
 
 
 def _free_extents(call: calls.DrawnCall, shapes: _Shapes) -> list[int]:
+    """Return the extents that can take other values, and so become sizes of the template."""
     extents = dict.fromkeys(x for tensor in probes.operands(call).values() for x in tensor.shape if x > 1)
     return [
         extent
@@ -78,20 +82,23 @@ def _free_extents(call: calls.DrawnCall, shapes: _Shapes) -> list[int]:
 
 
 def draw(constraints: Constraints, rng: random.Random) -> Specification:
-    """Raises `Unevaluable` if the operator has no call on tensors that its constraints permit."""
+    """Return a call of the operator to write a kernel for. Raise `Unevaluable` if its constraints permit none."""
     for _ in range(_DRAWS):
         call = calls.draw(constraints.operator, rng)
         shapes = _results(call, {})
         if not constraints.permit(call) or not shapes or shapes != [result.shape for result in call.results]:
             continue
         sizes: dict[object, str] = dict(zip(_free_extents(call, shapes), _SIZES, strict=False))
-        outputs = {f"Y{'abcdefgh'[i] * (len(shapes) > 1)}": x for i, x in enumerate(call.results[:8])}
+        names = ["Y"] if len(shapes) == 1 else [f"Y{letter}" for letter in "abcdefgh"]
+        outputs = dict(zip(names, call.results, strict=False))
         parameters = {
             name: BufferType(tuple(sizes.get(x, str(x)) for x in tensor.shape), tensor.dtype)
             for name, tensor in (probes.operands(call) | outputs).items()
         }
-        chained = rng.random() < 0.2 and [result.dtype for result in call.results] == ["float32"]
-        return Specification((rng.choice(_EPILOGUES) if chained else "{}").format(call.formula), parameters)
+        formula = call.formula
+        if rng.random() < 0.2 and [result.dtype for result in call.results] == ["float32"]:
+            formula = rng.choice(_EPILOGUES).format(formula)
+        return Specification(formula, parameters)
     raise Unevaluable(
         f"no call of {constraints.operator} was found that has a reference, and that its constraints permit"
     )

@@ -1,4 +1,4 @@
-"""What a checkout of TVM shows of operators and passes. Its files are read, and never run."""
+"""Reads what a checkout of TVM shows of operators and passes. Its files are never run."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _RESULT = re.compile(r"(?i)^(?!test).*(expected|after|transformed|lowered|compac
 
 
 def _text(path: Path) -> str:
+    """Return a file's text, or "" after a warning."""
     try:
         return read_text(path, MAX_BYTES).replace("\r\n", "\n")
     except (OSError, ValueError) as error:
@@ -33,7 +34,7 @@ def _text(path: Path) -> str:
 
 
 def _functions(path: Path, text: str) -> list[ast.FunctionDef]:
-    """All but those that show the result of a pass."""
+    """Return the functions of a file, nested ones too, but for those that show the result of a pass."""
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes: list[ast.AST] = [ast.parse(text)]
@@ -46,11 +47,12 @@ def _functions(path: Path, text: str) -> list[ast.FunctionDef]:
 
 
 def _name(node: ast.AST | None) -> str:
+    """Return a node as a dotted name, or "" if it is none."""
     return "" if (name := dotted_name(node)).startswith("?") else name
 
 
 def _tensors(function: ast.FunctionDef) -> dict[str, n.Tensor]:
-    """The type of each `x = relax.Var("x", R.Tensor((2, 3), "float32"))` whose extents are numbers."""
+    """Return the type of each `x = relax.Var("x", R.Tensor((2, 3), "float32"))` whose extents are numbers."""
     found = {}
     for statement in function.body:
         match statement:
@@ -65,6 +67,7 @@ def _tensors(function: ast.FunctionDef) -> dict[str, n.Tensor]:
 
 
 def _claims(operator: str, call: ast.Call, tensors: dict[str, n.Tensor]) -> Iterator[Claim]:
+    """Return what one valid call in a test shows of its operator."""
     names = [_name(operand) for operand in call.args]
     values = {keyword.arg: literal(keyword.value) for keyword in call.keywords if keyword.arg}
     example_call = b""
@@ -79,7 +82,7 @@ def _claims(operator: str, call: ast.Call, tensors: dict[str, n.Tensor]) -> Iter
 
 
 def _checked_calls(function: ast.FunctionDef) -> Iterator[ast.Call]:
-    """Only calls whose type the test checks are known to be valid. Of others it is not known why they fail."""
+    """Yield the calls whose type the test checks, and that so are valid. Of others it is not known why they fail."""
     for statement in function.body:
         match statement:
             case ast.Expr(ast.Call(ast.Name("_check_inference"), [_, ast.Call() as call, *_])):
@@ -87,16 +90,21 @@ def _checked_calls(function: ast.FunctionDef) -> Iterator[ast.Call]:
 
 
 class Checkout:
+    """A folder with TVM's sources and tests."""
+
     def __init__(self, root: Path) -> None:
         if not (root / "tests" / "python").is_dir():
             raise UsageError(f"{root} is no checkout of TVM: it has no folder tests/python")
         self._root = root
 
     def claims(self, operators: Collection[str]) -> dict[str, list[Claim]]:
+        """Return, by operator, what the tests of these operators show."""
         found: dict[str, list[Claim]] = defaultdict(list)
         for path in sorted(self._root.glob("tests/python/relax/test_op_*.py")):
             text = _text(path)
-            for function in _functions(path, text) if any(f".{name}(" in text for name in operators) else ():
+            if not any(f".{name}(" in text for name in operators):
+                continue
+            for function in _functions(path, text):
                 tensors = _tensors(function)
                 for call in _checked_calls(function):
                     if (match := _OPERATOR.fullmatch(_name(call.func))) and match[1] in operators:
@@ -114,20 +122,21 @@ class Checkout:
         return "\n".join(map(_text, sorted(self._root.glob("include/tvm/*tir*/transform.h"))))
 
     def comment(self, name: str) -> str:
-        """The one above the pass in its C++ header."""
+        """Return the comment above a pass in its C++ header."""
         before, declared, _ = self._headers.partition(f"Pass {name}(")
         comment = before.rpartition("/*!")[2].partition("*/")[0] if declared else ""
         return re.sub(r"(?m)^ ?\* ?|\\brief ", "", comment.partition("\\return")[0]).strip()
 
     def examples(self, name: str) -> list[str]:
-        """The kernels that the pass's own tests start from, shortest first."""
+        """Return the kernels that a pass's own tests start from: those with loops first, and then the shortest."""
         counts = {path: text.count(f".{name}(") for path, text in self._pass_tests.items()}
         words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
         users = [path for path, count in counts.items() if count]
         if not users:
             return []
         path = max(users, key=lambda path: (len(words & set(path.stem.split("_"))), counts[path]))
-        lines = (text := self._pass_tests[path]).split("\n")
+        text = self._pass_tests[path]
+        lines = text.split("\n")
         found = [
             textwrap.dedent("\n".join(lines[function.lineno - 1 : function.end_lineno]))
             for function in _functions(path, text)

@@ -1,4 +1,4 @@
-"""What a source says about an operator, and the sources that need no model: signatures, docstrings and ONNX schemas."""
+"""Defines what a source claims about an operator, and reads claims from signatures, docstrings and ONNX schemas."""
 
 from __future__ import annotations
 
@@ -61,6 +61,8 @@ class Fact(msgspec.Struct, frozen=True, order=True):
 
 
 class Claim(NamedTuple):
+    """One source's word that a fact holds, or that it does not."""
+
     source: str
     fact: Fact
     holds: bool = True
@@ -69,7 +71,7 @@ class Claim(NamedTuple):
 
 
 class Interface(msgspec.Struct):
-    """Of a function in the installed TVM."""
+    """The signature and docstring of a function in the installed TVM."""
 
     #: Each with its default as a literal, or "".
     parameters: dict[str, str]
@@ -82,25 +84,30 @@ class Interface(msgspec.Struct):
 
 
 def literal(node: ast.expr | str) -> str:
-    """In one spelling, or "" unless it is a short literal of plain values."""
+    """Return a short literal of plain values in one spelling, and "" for anything else."""
+    if isinstance(node, str) and len(node) >= 100:
+        return ""
     try:
-        value = ast.literal_eval(node) if not isinstance(node, str) or len(node) < 100 else ...
+        value = ast.literal_eval(node)
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return ""
-    items = list(value) if isinstance(value, list | tuple) else [value]
-    plain = all(
-        re.fullmatch(r"[\w,>-]{0,20}", x, re.ASCII) if isinstance(x, str) else x is None or _is_small(x)
-        for x in items
-    )
-    return repr(items if isinstance(value, list | tuple) else value) if plain and len(items) <= 10 else ""
+    if not isinstance(value, list | tuple):
+        return repr(value) if _is_plain(value) else ""
+    return repr(list(value)) if len(value) <= 10 and all(map(_is_plain, value)) else ""
 
 
-def _is_small(value: Any) -> bool:
-    return isinstance(value, int | float) and abs(value) <= 64
+def _is_plain(value: Any) -> bool:
+    """Return whether a value is None, a short word or a small number."""
+    if isinstance(value, str):
+        return bool(re.fullmatch(r"[\w,>-]{0,20}", value, re.ASCII))
+    return value is None or (isinstance(value, int | float) and abs(value) <= 64)
 
 
 def of_signature(source: str, interface: Interface, operands: bool = True) -> Iterator[Claim]:
-    """Another library's names for the `operands`, which have no default, say nothing about ours."""
+    """Yield each parameter and its default.
+
+    Without `operands` those with no default are left out, since another library's names for them are not ours.
+    """
     for name, default in interface.parameters.items():
         if operands or default:
             yield Claim(source, Fact("parameter", name))
@@ -109,6 +116,7 @@ def of_signature(source: str, interface: Interface, operands: bool = True) -> It
 
 
 def of_docstring(source: str, interface: Interface, operands: bool = True) -> Iterator[Claim]:
+    """Yield the parameters, choices, dtypes and ranks that a docstring states. `operands` is as for `of_signature`."""
     text = interface.docstring.replace("\r", "")
     section = re.split(r"\n\w+\n-{3,}", text.partition("Parameters\n---")[2])[0]
     for name, description in _DOCUMENTED.findall(section):
@@ -126,15 +134,19 @@ def of_docstring(source: str, interface: Interface, operands: bool = True) -> It
 
 
 def onnx_schema(operator: str) -> Any:
-    """That of the ONNX operator of the same meaning, or None."""
+    """Return the schema of the ONNX operator of the same meaning, or None."""
     short = re.sub(r"[123]d$", "", operator.rpartition(".")[2])
+    if short in _ONNX_NAMES:
+        return schema(_ONNX_NAMES[short], _OPSET)
+    names = [short.title().replace("_", "")]
     like = operators()[operator].like
-    guesses = [short.title().replace("_", ""), *[like] * (like.lower() == short.replace("_", ""))]
-    names = [_ONNX_NAMES[short]] if short in _ONNX_NAMES else guesses
+    if like.lower() == short.replace("_", ""):
+        names.append(like)
     return next(filter(None, (schema(name, _OPSET) for name in names)), None)
 
 
 def of_onnx(operator: str) -> Iterator[Claim]:
+    """Yield the dtypes, attributes and defaults of the ONNX operator of the same meaning."""
     import onnx
 
     if not (found := onnx_schema(operator)):

@@ -1,4 +1,4 @@
-"""The documentation and code examples of TVM's low-level passes, from the wheel and from a checkout."""
+"""Reads the documentation and code examples of TVM's low-level passes, from the wheel and from a checkout."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _COMMON = {"loop", "buff", "bloc", "lowe", "comp", "inje", "tran", "merg", "stor
 
 
 def _docstrings() -> list[dict[str, str]]:
-    """Runs in the child. Those of the passes, and of the schedule's primitives."""
+    """Return the docstrings of the passes, and those of the schedule's primitives. This runs in the helper process."""
     import tvm
 
     from ...compilers.tvm.tir.passes import watched
@@ -36,6 +36,7 @@ def _docstrings() -> list[dict[str, str]]:
 
 
 def _stems(name: str) -> set[str]:
+    """Return the beginnings of the telling words in a name."""
     return {word[:4].lower() for word in re.findall(r"[A-Z]?[a-z]{4,}", name)} - _COMMON
 
 
@@ -44,6 +45,8 @@ def _summary(docstring: str) -> str:
 
 
 class PassDocs:
+    """What a model can be given to read about each pass."""
+
     def __init__(self, checkout: Checkout | None) -> None:
         self._checkout = checkout
         try:
@@ -53,10 +56,11 @@ class PassDocs:
             raise HarnessError(f"the installation of TVM is broken: {error}") from error
 
     def summary(self, name: str) -> str:
+        """Return the prose of a pass's docstring."""
         return _summary(self.passes.get(name, ""))
 
     def _excerpts(self, name: str) -> Iterator[str]:
-        """The most telling first."""
+        """Yield what is written about a pass and about related schedule steps, the most telling first."""
         summary = self.summary(name)
         comment = self._checkout.comment(name) if self._checkout else ""
         yield max(summary, comment, key=len)
@@ -74,9 +78,10 @@ class PassDocs:
         yield from tests[1:]
 
     def page(self, name: str, characters: int) -> str:
-        """As many excerpts as fit."""
+        """Return as many excerpts about a pass as fit in `characters`."""
         page, *rest = self._excerpts(name)
         page = page[:characters]
         for excerpt in rest:
-            page += f"\n{excerpt}" * (len(page) + len(excerpt) < characters)
+            if len(page) + len(excerpt) < characters:
+                page += f"\n{excerpt}"
         return page

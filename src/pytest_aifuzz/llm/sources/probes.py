@@ -28,7 +28,7 @@ _DUMP = re.compile(r"ir\.Op\(.*support_level=\d+\)")
 
 
 def _interface(module: str, name: str) -> bytes:
-    """Runs in the child."""
+    """Return the encoded `Interface` of one of TVM's functions, or null. This runs in the helper process."""
     import tvm.relax
     import tvm.topi
 
@@ -42,7 +42,7 @@ def _interface(module: str, name: str) -> bytes:
 
 
 def _refusal(programs: list[bytes]) -> str:
-    """Runs in the child. Empty if TVM infers the type of one of them and lowers it, and else its first error."""
+    """Return "" if TVM can type and lower one of the programs, and else its first error. This runs in the helper."""
     import tvm
 
     from ...programs.relax.builder import build
@@ -59,23 +59,25 @@ def _refusal(programs: list[bytes]) -> str:
 
 
 def operands(call: calls.DrawnCall) -> dict[str, Any]:
-    """Each is a `Tensor` of constant extents."""
+    """Return the call's operands by name. Each is a `Tensor` of constant extents."""
     return call.program.functions["main"].parameters
 
 
 def operation(call: calls.DrawnCall) -> n.Op:
+    """Return the call's operator with its arguments and attributes."""
     value = call.program.functions["main"].body.bindings[0].value
     assert isinstance(value, n.Op)
     return value
 
 
 def encoded_call(tensors: dict[str, Any], op: n.Op) -> bytes:
+    """Return, as JSON, a program that makes one call on these parameters."""
     body = n.Body((n.Binding("y", op),), n.Var("y"))
     return msgspec.json.encode(n.Program(functions={"main": n.Function(tensors, body)}))
 
 
 def _variants(fact: Fact, drawn: Sequence[calls.DrawnCall], interface: Interface) -> Iterator[bytes]:
-    """Valid calls that are changed to have the fact. They are many, since one may fail for another reason."""
+    """Yield valid calls that are changed to have the fact. They are many, since one may fail for another reason."""
     for call in drawn:
         tensors, op = operands(call), operation(call)
         first = tensors["A"]
@@ -100,6 +102,8 @@ def _variants(fact: Fact, drawn: Sequence[calls.DrawnCall], interface: Interface
 
 
 class OperatorProbe:
+    """Tries facts about one operator out on the installed TVM."""
+
     def __init__(self, tvm: HelperProcess, operator: str) -> None:
         self._tvm = tvm
         #: Those of the operator, and of the TOPI function of its name. None if there is none.
@@ -119,7 +123,7 @@ class OperatorProbe:
         return found
 
     def refusal(self, fact: Fact, example_calls: Sequence[bytes] = ()) -> str | None:
-        """TVM's reason against the fact, "" if it holds, and None if there is no call to try it on."""
+        """Return TVM's reason against the fact, "" if it holds, and None if there is no call to try it on."""
         assert self.relax
         if fact.kind in ("parameter", "value") and fact.subject not in self.relax.parameters:
             return "the operator has no such parameter"

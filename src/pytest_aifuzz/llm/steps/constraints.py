@@ -1,4 +1,4 @@
-"""Step 1: what each operator takes. The sources are checked against each other and the installed TVM."""
+"""Step 1: finds what each operator takes. The sources are checked against each other and the installed TVM."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _INSTRUCTIONS = (
 
 
 class Constraint(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A fact or its opposite, with the sources that claim it."""
+
     fact: Fact
     holds: bool
     #: Those that say so.
@@ -34,10 +36,12 @@ class Constraint(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: str = ""
 
     def __str__(self) -> str:
-        return f"{'no ' * (not self.holds)}{self.fact}"
+        return str(self.fact) if self.holds else f"no {self.fact}"
 
 
 class Constraints(msgspec.Struct, frozen=True):
+    """All that the sources have claimed of one operator, and what the cross-check has kept of it."""
+
     operator: str
     #: The release that was probed.
     tvm: str
@@ -48,10 +52,11 @@ class Constraints(msgspec.Struct, frozen=True):
     dropped: tuple[Constraint, ...]
 
     def allowed(self, kind: str) -> list[Fact]:
+        """Return the kept facts of one kind that hold."""
         return [each.fact for each in self.kept if each.holds and each.fact.kind == kind]
 
     def permit(self, call: DrawnCall) -> bool:
-        """It has nothing that TVM was seen to refuse."""
+        """Return whether the call has nothing that TVM was seen to refuse."""
         first = probes.operands(call)["A"]
         facts = {Fact("dtype", first.dtype), Fact("rank", str(first.ndim))}
         facts |= {
@@ -63,6 +68,8 @@ class Constraints(msgspec.Struct, frozen=True):
 
 
 class _Reading(msgspec.Struct):
+    """A model's answer about the first input of an operator."""
+
     dtypes: list[str]
     ranks: list[int]
 
@@ -85,12 +92,15 @@ _EXAMPLES = [
 
 
 class Collected(NamedTuple):
+    """The result of this step for one operator."""
+
     constraints: Constraints
     #: Why the model's reading could not be used.
     refusal: Refused | None
 
 
 def installed() -> str:
+    """Return the release of the installed TVM."""
     try:
         return metadata.version("apache-tvm")
     except metadata.PackageNotFoundError:  # A build from source.
@@ -98,6 +108,7 @@ def installed() -> str:
 
 
 def _read(text: str) -> list[Claim]:
+    """Return the claims in a model's answer. Raise `Refused`."""
     reading = decoded(text, _Reading)
     if not (set(reading.dtypes) <= set(DTYPES) and set(reading.ranks) <= set(RANKS)):
         raise Refused(ANSWER, f"dtypes must be of {', '.join(DTYPES)}, and ranks from 0 to {RANKS[-1]}")
@@ -106,36 +117,41 @@ def _read(text: str) -> list[Claim]:
 
 
 def _question(operator: str, relax: Interface, topi: Interface | None) -> Question:
+    """Return the question about an operator, with the prose of Relax, TOPI and ONNX."""
     others = [topi.docstring if topi else "", getattr(claims.onnx_schema(operator), "doc", None) or ""]
     texts = [relax.docstring[:_PROSE], *(text.strip()[: _PROSE // 3] for text in others if text)]
     return Question(_INSTRUCTIONS, _EXAMPLES, f"Operator: {operator}\n" + "\n\n".join(texts), _SCHEMA)
 
 
 def _objection(holds: bool, sides: dict[bool, set[str]], refusal: str | None) -> str:
+    """Return why to drop the claim that a fact holds, or that it does not. Return "" to keep it.
+
+    `sides` has the sources for and against the fact, and `refusal` is the answer of `OperatorProbe.refusal`.
+    """
     against = ", ".join(sorted(sides.get(not holds, ())))
     if refusal is None:
         if against:
             return f"it cannot be probed, and the opposite is in {against}"
         return "it cannot be probed, and has one source" if len(sides[holds]) < 2 else ""
-    if holds != bool(refusal):
+    holds_in_tvm = not refusal
+    if holds == holds_in_tvm:
         return ""
-    return (f"{_REFUSES}: {refusal}" if holds else "TVM takes it") + f", as known from {against}" * bool(
-        against
-    )
+    reason = f"{_REFUSES}: {refusal}" if holds else "TVM takes it"
+    return f"{reason}, as known from {against}" if against else reason
 
 
 def cross_check(
-    said: Iterable[Claim], probe: probes.OperatorProbe
+    all_claims: Iterable[Claim], probe: probes.OperatorProbe
 ) -> tuple[list[Constraint], list[Constraint]]:
-    """What is kept, and what is dropped. TVM decides. Where it cannot be asked, two sources must agree."""
-    voices: dict[Fact, dict[bool, set[str]]] = {}
+    """Return what is kept, and what is dropped. TVM decides. Where it cannot be asked, two sources must agree."""
+    sources_of: dict[Fact, dict[bool, set[str]]] = {}
     example_calls: dict[Fact, list[bytes]] = {}
-    for source, fact, holds, example_call in said:
+    for source, fact, holds, example_call in all_claims:
         example_calls.setdefault(fact, []).extend(filter(None, [example_call]))
-        voices.setdefault(fact, {}).setdefault(holds, set()).add(source)
+        sources_of.setdefault(fact, {}).setdefault(holds, set()).add(source)
     kept: list[Constraint] = []
     dropped: list[Constraint] = []
-    for fact, sides in sorted(voices.items()):
+    for fact, sides in sorted(sources_of.items()):
         refusal = probe.refusal(fact, example_calls[fact])
         for holds, sources in sides.items():
             reason = _objection(holds, sides, refusal)
@@ -146,18 +162,21 @@ def cross_check(
 def collect(
     operator: str, tvm: HelperProcess, tests: Sequence[Claim], dialogue: Dialogue | None
 ) -> Collected | None:
-    """None if the installed TVM has no such operator."""
+    """Gather the claims about an operator and cross-check them. Return None if the installed TVM lacks it."""
     probe = probes.OperatorProbe(tvm, operator)
     if not (relax := probe.relax):
         return None
-    said = [*claims.of_signature("signature", relax), *claims.of_docstring("docstring", relax)]
+    all_claims = [*claims.of_signature("signature", relax), *claims.of_docstring("docstring", relax)]
     if topi := probe.topi:
-        said += [*claims.of_signature("topi", topi, False), *claims.of_docstring("topi", topi, False)]
-    said += [*claims.of_onnx(operator), *tests]
+        all_claims += [*claims.of_signature("topi", topi, False), *claims.of_docstring("topi", topi, False)]
+    all_claims += [*claims.of_onnx(operator), *tests]
     # That a parameter is missing says all about its values.
-    said = [x for x in said if x.fact.kind != "value" or x.fact.subject in relax.parameters]
-    outcome = dialogue and dialogue.hold(_question(operator, relax, topi), operator, _read)
-    kept, dropped = cross_check([*said, *((outcome and outcome.result) or ())], probe)
-    model = dialogue.answers.model.name if dialogue else ""
+    all_claims = [x for x in all_claims if x.fact.kind != "value" or x.fact.subject in relax.parameters]
+    model, refusal = "", None
+    if dialogue:
+        outcome = dialogue.hold(_question(operator, relax, topi), operator, _read)
+        all_claims += outcome.result or []
+        model, refusal = dialogue.answers.model.name, outcome.refusal
+    kept, dropped = cross_check(all_claims, probe)
     constraints = Constraints(operator, installed(), model, relax.summary, tuple(kept), tuple(dropped))
-    return Collected(constraints, outcome.refusal if outcome else None)
+    return Collected(constraints, refusal)

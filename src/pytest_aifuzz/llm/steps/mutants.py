@@ -24,7 +24,7 @@ from ...stages.low.tir.seed import TirSeed, instance
 from ..dialogue import Question, decoded, encoded, fenced
 from ..models import chat
 from ..prompts import edit_format
-from ..prompts.examples import Examples
+from ..prompts.examples import Example, Examples
 from ..task_runner import Task, rounds
 from ..validation import FIT, Refused, Validator, checking
 from .seeds import DIALECT
@@ -45,66 +45,75 @@ sch.get_loops("B")[i]. The steps are {", ".join(steps.PRIMITIVES)}. {DIALECT}"""
 
 
 class _Edits(msgspec.Struct):
+    """A model's answer: the block to work on, and the edits."""
+
     block: str
     edits: list[Edit]
 
 
 class Pairing(NamedTuple):
-    """The pattern fits the seed, and its pass leaves the seed as it is."""
+    """A pattern, and an instance of a seed that it fits and that its pass leaves as it is."""
 
     pattern: TirPattern
     seed: TirSeed
     program: Program
 
 
-def _blocks(program: Program) -> list[str]:
+def _block_names(program: Program) -> list[str]:
     return [s.name for s in trees.walk(program.kernel.body) if isinstance(s, n.Block)] or [""]
 
 
-def _asking(pattern: TirPattern, program: Program) -> str:
+def _request_text(pattern: TirPattern, program: Program) -> str:
+    """Return the part of a prompt that shows the kernel and the pattern."""
     edits = "".join(f"\n- {edit}: {VERBS[edit.do].meaning}" for edit in pattern.edits)
-    needs = f", on a block with {', '.join(pattern.requires)}" * bool(pattern.requires)
+    needs = f", on a block with {', '.join(pattern.requires)}" if pattern.requires else ""
     return f"{fenced(program.text)}\nPattern for the pass {pattern.target}{needs}:{edits or ' any edit'}"
 
 
-def _question(pairing: Pairing, examples: Examples, free: bool) -> Question:
+def _example_answer(example: Example, free_text: bool) -> str:
+    if free_text:
+        return fenced(render(example.mutant))
+    return encoded(
+        {"block": _block_names(example.seed)[0], "edits": edit_format.written(example.pattern.edits)}
+    )
+
+
+def _question(pairing: Pairing, examples: Examples, free_text: bool) -> Question:
+    """Ask for a mutant: as a whole kernel with `free_text`, and else as a list of edits."""
     pattern, _, program = pairing
+    text = _request_text(pattern, program)
     shots = [
-        (
-            _asking(each.pattern, each.seed),
-            fenced(render(each.mutant))
-            if free
-            else encoded({"block": _blocks(each.seed)[0], "edits": edit_format.written(each.pattern.edits)}),
-        )
-        for each in examples.besides(pattern.target, 2)
+        (_request_text(example.pattern, example.seed), _example_answer(example, free_text))
+        for example in examples.besides(pattern.target, 2)
     ]
-    if free:
-        return Question(_AS_TEXT, shots, _asking(pattern, program), None)
+    if free_text:
+        return Question(_AS_TEXT, shots, text, None)
     verbs = [*(edit.do for edit in pattern.edits), *_GENERAL]
     schema = chat.record(
-        block=chat.one_of(*_blocks(program)), edits=edit_format.schema(_most(pattern), 1, verbs)
+        block=chat.one_of(*_block_names(program)), edits=edit_format.schema(_max_edits(pattern), 1, verbs)
     )
-    return Question(
-        _AS_EDITS + edit_format.describe_edits(_GENERAL), shots, _asking(pattern, program), schema
-    )
+    return Question(_AS_EDITS + edit_format.describe_edits(_GENERAL), shots, text, schema)
 
 
-def _most(pattern: TirPattern) -> int:
+def _max_edits(pattern: TirPattern) -> int:
     return min(len(pattern.edits) + _MORE_EDITS, MAX_EDITS)
 
 
 def _from_edits(pairing: Pairing, text: str) -> tuple[Program, Sequence[Edit]]:
+    """Return the mutant that an answer's edits make, and those edits."""
     pattern, _, program = pairing
     answer = decoded(text, _Edits)
-    if answer.block not in _blocks(program) or len(answer.edits) > _most(pattern):
+    if answer.block not in _block_names(program) or len(answer.edits) > _max_edits(pattern):
         raise NotApplicable(
-            f"give at most {_most(pattern)} edits, and a block of {', '.join(_blocks(program))}"
+            f"give at most {_max_edits(pattern)} edits, and a block of {', '.join(_block_names(program))}"
         )
-    patterns.check(chosen := replace(pattern, edits=tuple(answer.edits)))
+    chosen = replace(pattern, edits=tuple(answer.edits))
+    patterns.check(chosen)
     return patterns.apply(chosen, program, random.Random(0), block=answer.block), answer.edits
 
 
 def _from_text(pairing: Pairing, text: str) -> tuple[Program, Sequence[Edit]]:
+    """Return an answer's kernel with the pattern's settings, and the pattern's edits, which it should have made."""
     pattern, _, program = pairing
     mutant = from_text(text)
     names = [buffer.name for buffer in program.kernel.parameters]
@@ -120,10 +129,13 @@ def _from_text(pairing: Pairing, text: str) -> tuple[Program, Sequence[Edit]]:
     return mutant, pattern.edits
 
 
-def _accept(validator: Validator, pairing: Pairing, free: bool, text: str, name: str, model: str) -> Mutant:
+def _accept(
+    validator: Validator, pairing: Pairing, free_text: bool, text: str, name: str, model: str
+) -> Mutant:
+    """Return an answer as a mutant, if it is valid and makes the pattern's pass fire. Raise `Refused`."""
     pattern, seed, program = pairing
     with checking():
-        mutant, edits = (_from_text if free else _from_edits)(pairing, text)
+        mutant, edits = (_from_text if free_text else _from_edits)(pairing, text)
     # A rewrite may change what the kernel computes. A schedule may not.
     formula = "" if any(VERBS[edit.do].rewrites for edit in edits) else seed.formula
     validator.mutant(program, mutant, pattern.target, formula)
@@ -133,10 +145,12 @@ def _accept(validator: Validator, pairing: Pairing, free: bool, text: str, name:
 def pair(
     validator: Validator, pattern: TirPattern, seeds: Sequence[TirSeed], rng: random.Random
 ) -> Pairing | None:
+    """Return the pattern with a seed to ask about, or None if a few builds find none."""
     builds = 0
     for seed in rng.choices(seeds, k=_SEEDS_TRIED):
         with suppress(NotApplicable, InvalidProgram, Refused):
-            patterns.apply(pattern, program := instance(seed, rng), rng)
+            program = instance(seed, rng)
+            patterns.apply(pattern, program, rng)
             builds += 1
             if pattern.target not in validator.fired(program):
                 return Pairing(pattern, seed, program)
@@ -145,21 +159,23 @@ def pair(
     return None
 
 
-def task(validator: Validator, pairing: Pairing, examples: Examples, free: bool) -> Task:
+def task(validator: Validator, pairing: Pairing, examples: Examples, free_text: bool) -> Task:
     return Task(
-        pairing.pattern.target, _question(pairing, examples, free), partial(_accept, validator, pairing, free)
+        pairing.pattern.target,
+        _question(pairing, examples, free_text),
+        partial(_accept, validator, pairing, free_text),
     )
 
 
 def tasks(
-    validator: Validator, known: Sequence[TirPattern], seeds: Sequence[TirSeed], free: bool, seed: int
+    validator: Validator, known: Sequence[TirPattern], seeds: Sequence[TirSeed], free_text: bool, seed: int
 ) -> Iterator[Task]:
-    """Without end. Raises `UsageError` if no pattern fits a seed."""
+    """Yield tasks without end. Raise `UsageError` if no pattern fits a seed."""
     examples = Examples(validator)
 
     def for_pattern(pattern: TirPattern, rng: random.Random) -> Task | None:
         if pairing := pair(validator, pattern, seeds, rng):
-            return task(validator, pairing, examples, free)
+            return task(validator, pairing, examples, free_text)
         notices.say(f"skipped: no seed was found for the pattern {pattern.name}")
         return None
 

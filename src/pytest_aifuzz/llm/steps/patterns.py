@@ -31,11 +31,15 @@ GPU threads or shared memory. "by_hand" runs a pass that the default pipeline la
 
 
 class _Setting(msgspec.Struct):
+    """One entry of the compiler's configuration, in a model's answer."""
+
     key: str
     value: bool | int
 
 
 class _Extracted(msgspec.Struct):
+    """A model's answer, as `_INSTRUCTIONS` describes it."""
+
     precondition: list[str]
     edits: list[Edit]
     configuration: list[_Setting]
@@ -44,7 +48,7 @@ class _Extracted(msgspec.Struct):
 
 
 def _settings(target: str) -> list[str]:
-    """The switches, and the fields of the pass's own table."""
+    """Return the keys that a model may set: the fields of the pass's own table, and the switches."""
     own = [
         f"{key}.{field}" for key, fields in steps.CONFIG.items() if key.endswith(target) for field in fields
     ]
@@ -63,7 +67,7 @@ def _schema(target: str) -> chat.Schema:
 
 
 def _written(pattern: TirPattern) -> str:
-    """The examples have no configuration."""
+    """Return a pattern as a model should answer. The examples have no configuration."""
     return encoded(
         {
             "precondition": pattern.requires,
@@ -76,6 +80,7 @@ def _written(pattern: TirPattern) -> str:
 
 
 def _config(settings: Sequence[_Setting]) -> steps.Config:
+    """Return a model's settings with the dotted keys of tables nested."""
     config: dict[str, Any] = {}
     for setting in settings:
         table, _, field = setting.key.rpartition(".")
@@ -89,6 +94,7 @@ def _config(settings: Sequence[_Setting]) -> steps.Config:
 def _accept(
     validator: Validator, seeds: Sequence[TirSeed], target: str, text: str, name: str, model: str
 ) -> TirPattern:
+    """Return an answer as a pattern, if it makes its pass fire on one of the seeds. Raise `Refused`."""
     extracted = decoded(text, _Extracted)
     pattern = TirPattern(
         name=name,
@@ -96,7 +102,7 @@ def _accept(
         requires=tuple(dict.fromkeys(extracted.precondition)),
         edits=tuple(extracted.edits),
         config=_config(extracted.configuration),
-        passes=(target,) * (extracted.by_hand and target in steps.PASSES),
+        passes=(target,) if extracted.by_hand and target in steps.PASSES else (),
         targets=steps.GPU_TARGETS if extracted.target == "gpu" else steps.CPU_TARGETS,
         model=model,
     )
@@ -105,7 +111,7 @@ def _accept(
 
 
 def usual_targets(docs: PassDocs) -> list[str]:
-    """No edit is known to give the other passes work."""
+    """Return the passes that a shipped pattern aims at. No edit is known to give the others work."""
     return sorted({pattern.target for pattern in shipped.patterns()} & set(docs.passes))
 
 
@@ -117,7 +123,7 @@ def tasks(
     characters: int,
     seed: int,
 ) -> Iterator[Task]:
-    """Without end. `seeds` are those to try a pattern on, and `characters` the most to read about a pass."""
+    """Yield tasks without end. `seeds` are those to try a pattern on, and `characters` the most to read about a pass."""
     examples = Examples(validator)
 
     def task(target: str, _: random.Random) -> Task:
@@ -125,8 +131,9 @@ def tasks(
             (f"Pass: {each.pattern.target}\n{docs.summary(each.pattern.target)}", _written(each.pattern))
             for each in examples.besides(target, 3)
         ]
-        own = ", ".join(key for key in _settings(target) if f".{target}." in key)
-        text = f"Pass: {target}\n{docs.page(target, characters)}" + f"\nIts settings: {own}" * bool(own)
+        text = f"Pass: {target}\n{docs.page(target, characters)}"
+        if own := [key for key in _settings(target) if f".{target}." in key]:
+            text += f"\nIts settings: {', '.join(own)}"
         question = Question(_INSTRUCTIONS + edit_format.describe_edits(), shots, text, _schema(target))
         return Task(target, question, partial(_accept, validator, seeds, target))
 

@@ -38,7 +38,7 @@ _SHOTS = 3
 
 
 def _example(formula: str, shapes: str, *stores: IndexStore) -> tuple[Specification, IndexKernel]:
-    """`shapes` is like "A:MK Y:M"."""
+    """Return a worked example in index notation. `shapes` is like "A:MK Y:M"."""
     buffers = (word.split(":") for word in shapes.split())
     return Specification(formula, {k: BufferType(tuple(v), "float32") for k, v in buffers}), IndexKernel(
         [*stores]
@@ -62,12 +62,14 @@ EXAMPLES = (
 
 
 def _in_notation(specification: Specification) -> str:
+    """Return the request for a kernel in index notation."""
     buffers = (f"{name}[{', '.join(b.shape)}] {b.dtype}" for name, b in specification.parameters.items())
     places = " and ".join(notation.element(*output) for output in specification.outputs.items())
     return f"Buffers: {', '.join(buffers)}\nCompute {places} of: {specification.formula}"
 
 
 def _described(constraints: Constraints, length: int) -> str:
+    """Return up to `length` characters about an operator, with its valid dtypes and ranks."""
     lines = [f"{constraints.operator}: {' '.join(constraints.summary.split())[:length]}"]
     for kind in ("dtype", "rank"):
         if facts := constraints.allowed(kind):
@@ -76,41 +78,50 @@ def _described(constraints: Constraints, length: int) -> str:
 
 
 def gives_away(operator: str, formula: str, text: str) -> bool:
-    """An example that computes the operator, even as a part, is not shown."""
+    """Return whether an example computes the operator, even as a part. Such an example is not shown."""
     short = operator.rpartition(".")[2]
     return operator in specifications.operators_in(formula) or bool(re.search(rf"\b{short}\(", text))
 
 
-def _question(constraints: Constraints, wanted: Specification, free: bool, rng: random.Random) -> Question:
+def _notation_question(constraints: Constraints, wanted: Specification) -> Question:
+    """Ask for a kernel in index notation, under a schema."""
+    examples = [
+        (_in_notation(example), encoded(stores))
+        for example, stores in EXAMPLES
+        if not gives_away(constraints.operator, example.formula, encoded(stores))
+    ]
+    text = f"{_described(constraints, 300)}\n{_in_notation(wanted)}"
+    return Question(notation.INSTRUCTIONS, examples, text, notation.schema(wanted.inputs, wanted.outputs))
+
+
+def _script_question(constraints: Constraints, wanted: Specification, rng: random.Random) -> Question:
+    """Ask for a kernel as TVMScript, in a random style, with shipped seeds of other operators as examples."""
     operator = constraints.operator
-    if not free:
-        examples = [
-            (_in_notation(example), encoded(stores))
-            for example, stores in EXAMPLES
-            if not gives_away(operator, example.formula, encoded(stores))
-        ]
-        text = f"{_described(constraints, 300)}\n{_in_notation(wanted)}"
-        return Question(notation.INSTRUCTIONS, examples, text, notation.schema(wanted.inputs, wanted.outputs))
     others = [s for s in shipped.seeds() if s.operator != operator]
     examples = []
     for seed in rng.sample([s for s in others if not gives_away(operator, s.formula, s.source)], _SHOTS):
         code = re.sub(r"(?m)^#.*\n", "", seed.source)
         head = code[: code.index("):\n") + 2]
         examples.append((f"{fenced(head)}\nCompute: {seed.formula}", fenced(code)))
-    values = ", ".join(map(str, constraints.allowed("value")[:20]))
-    text = (
-        _described(constraints, 2000)
-        + f" Valid attributes are {values}." * bool(values)
-        + f"\n{fenced(notation.head(wanted.parameters))}\nCompute: {wanted.formula}\n{rng.choice(_STYLES)}"
-    )
+    text = _described(constraints, 2000)
+    if values := constraints.allowed("value")[:20]:
+        text += f" Valid attributes are {', '.join(map(str, values))}."
+    text += f"\n{fenced(notation.head(wanted.parameters))}\nCompute: {wanted.formula}\n{rng.choice(_STYLES)}"
     return Question(_INSTRUCTIONS, examples, text, None)
 
 
 def _accept(
-    validator: Validator, operator: str, wanted: Specification, free: bool, text: str, name: str, model: str
+    validator: Validator,
+    operator: str,
+    wanted: Specification,
+    free_text: bool,
+    text: str,
+    name: str,
+    model: str,
 ) -> TirSeed:
+    """Return an answer as a seed, if it has the wanted signature and is valid. Raise `Refused`."""
     try:
-        source = text if free else notation.script(decoded(text, IndexKernel).stores, wanted.parameters)
+        source = text if free_text else notation.script(decoded(text, IndexKernel).stores, wanted.parameters)
         given = Program(source=source).template.parameters
     except InvalidProgram as error:
         raise Refused(SYNTAX, str(error)) from error
@@ -122,8 +133,8 @@ def _accept(
     )
 
 
-def tasks(validator: Validator, known: Sequence[Constraints], free: bool, seed: int) -> Iterator[Task]:
-    """Without end. Raises `UsageError` if no operator has a call."""
+def tasks(validator: Validator, known: Sequence[Constraints], free_text: bool, seed: int) -> Iterator[Task]:
+    """Yield tasks without end. Raise `UsageError` if no operator has a call."""
 
     def task(constraints: Constraints, rng: random.Random) -> Task | None:
         try:
@@ -131,8 +142,10 @@ def tasks(validator: Validator, known: Sequence[Constraints], free: bool, seed: 
         except Unevaluable as error:
             notices.say(f"skipped: {error}")
             return None
-        accept = partial(_accept, validator, constraints.operator, wanted, free)
-        return Task(constraints.operator, _question(constraints, wanted, free, rng), accept)
+        accept = partial(_accept, validator, constraints.operator, wanted, free_text)
+        if free_text:
+            return Task(constraints.operator, _script_question(constraints, wanted, rng), accept)
+        return Task(constraints.operator, _notation_question(constraints, wanted), accept)
 
     yield from rounds(known, task, seed)
     raise UsageError("none of these operators has a call on tensors to write a seed for")
