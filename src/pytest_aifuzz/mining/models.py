@@ -32,11 +32,15 @@ from ..triage.shrink import Shrinker, Stop
 #: Test models are small, and each step of cutting compiles one anew.
 MAX_BYTES = 64 * 2**20
 _MEMORY = 2**30
+#: After these, other inputs would fare no better. A crash may come of an index that was drawn out of range.
+_FINAL_VERDICTS = (Verdict.HANG, Verdict.MEMORY, Verdict.UNSUPPORTED, Verdict.MISMATCH)
 #: Starts the compiler in a child. It is sent to other processes.
 Opener = Callable[[Limits], AbstractContextManager[Runner]]
 
 
 class ModelPatterns(NamedTuple):
+    """What one model has given."""
+
     file: Path
     patterns: list[PatternRecord]
     #: Why the model, or one of its passes, gave no pattern.
@@ -44,14 +48,17 @@ class ModelPatterns(NamedTuple):
 
 
 class _Unusable(Exception):
-    pass
+    """The compiler is not right on the model, with any inputs that were tried."""
 
 
 def mine(
     root: Path, files: Sequence[Path], opener: Opener, jobs: int, timeout: float
 ) -> Iterator[ModelPatterns]:
-    """In order. onnx's own code can crash on a damaged model too, so none is read in this process."""
-    work = partial(_excerpts, root=root, opener=opener, timeout=timeout)
+    """Yield the patterns of each file, in order.
+
+    onnx's own code can crash on a damaged model too, so none is read in this process.
+    """
+    work = partial(_mine_model, root=root, opener=opener, timeout=timeout)
     waiting, alone = deque(files), False
     while waiting:
         batch = [waiting[0]] if alone else list(waiting)
@@ -70,14 +77,15 @@ def mine(
             pool.shutdown(cancel_futures=True)
 
 
-def _excerpts(file: Path, root: Path, opener: Opener, timeout: float) -> ModelPatterns:
+def _mine_model(file: Path, root: Path, opener: Opener, timeout: float) -> ModelPatterns:
+    """Mine one model within `timeout`. What goes wrong is listed among its problems."""
     found = ModelPatterns(file, [], [])
     try:
         model = storage.read(file, MAX_BYTES)
         origin = file.name if file == root else file.relative_to(root).as_posix()
         with opener(Limits(timeout, _MEMORY)) as runner:
             runner.cutoff = time.monotonic() + timeout
-            _cut_all(*_sound(model, _inputs(model, file), origin, runner), runner, found)
+            _cut_all(*_passing_case(model, _candidate_inputs(model, file), origin, runner), runner, found)
     except (UsageError, HarnessError, Unevaluable, _Unusable) as error:
         found.problems.append(str(error))
     except Stop:
@@ -86,6 +94,7 @@ def _excerpts(file: Path, root: Path, opener: Opener, timeout: float) -> ModelPa
 
 
 def _run(case: Case, runner: Runner) -> Outcome:
+    """Run a case. Raise `Stop` once the model's time is up."""
     if time.monotonic() > runner.cutoff:
         raise Stop
     if (outcome := runner.run(case, RunOptions(fast_settings=True))).verdict is Verdict.INTERRUPTED:
@@ -94,23 +103,26 @@ def _run(case: Case, runner: Runner) -> Outcome:
 
 
 def _fired(outcome: Outcome) -> list[str]:
-    """The transformers that only apply rewrite rules say nothing that the rules do not."""
+    """Return the passes that changed the model. Those that only apply rewrite rules add nothing to the rules' names."""
     names = (name for passes in outcome.observations.fired.values() for name in passes)
     return sorted(name for name in names if not name.endswith("RuleBasedTransformer"))
 
 
-def _inputs(model: onnx.ModelProto, file: Path) -> Iterator[dict[str, Array]]:
-    """Those that a finding or a sample has beside its model, and else some that are drawn."""
+def _candidate_inputs(model: onnx.ModelProto, file: Path) -> Iterator[dict[str, Array]]:
+    """Yield the inputs that a finding or a sample has beside its model, and else some that are drawn."""
     if file.name == "model.onnx" and (stored := file.with_name("inputs.npz")).is_file():
         yield storage.bind(model, read_npz(stored), "").inputs
     else:
         yield from drawing.small_inputs(model)
 
 
-def _sound(
+def _passing_case(
     model: onnx.ModelProto, tries: Iterator[dict[str, Array]], origin: str, runner: Runner
 ) -> tuple[Case, list[str]]:
-    """The model with inputs that it is right on, and what it fires. The child's limits guard the reference too."""
+    """Return the model with inputs that the compiler is right on, and the passes that it fires.
+
+    The case is run before its reference is asked here, so that the child's limits guard the reference too.
+    """
     reasons = []
     for inputs in tries:
         case = Case(model, inputs, origin=origin)
@@ -123,18 +135,13 @@ def _sound(
             reasons.append(
                 f"{outcome.verdict}: {outcome.failure.message if outcome.failure else outcome.reason}"
             )
-        # An index that was drawn out of range is a crash too, so other inputs are worth a try.
-        if not inputs or outcome.verdict in (
-            Verdict.HANG,
-            Verdict.MEMORY,
-            Verdict.UNSUPPORTED,
-            Verdict.MISMATCH,
-        ):
+        if not inputs or outcome.verdict in _FINAL_VERDICTS:
             raise _Unusable(reasons[-1])
     raise _Unusable(reasons[0])
 
 
 def _cut_all(case: Case, passes: list[str], runner: Runner, found: ModelPatterns) -> None:
+    """Add a pattern for each pass to `found`. Passes that the same part fires share one."""
     for name in passes:
         small = _cut(case, name, runner)
         try:
@@ -150,6 +157,8 @@ def _cut_all(case: Case, passes: list[str], runner: Runner, found: ModelPatterns
 
 
 def _cut(case: Case, name: str, runner: Runner) -> Case:
+    """Shrink a case to the smallest that still passes and fires this pass."""
+
     def fires(candidate: Case) -> bool:
         outcome = _run(candidate, runner)
         return outcome.verdict is Verdict.PASS and name in _fired(outcome)
