@@ -21,7 +21,7 @@ from pytest_aifuzz.llm.prompts import notation, specifications
 from pytest_aifuzz.llm.sources.claims import Claim, Fact
 from pytest_aifuzz.llm.steps import seeds
 from pytest_aifuzz.llm.steps.constraints import cross_check
-from pytest_aifuzz.llm.validation import Refused, Validator
+from pytest_aifuzz.llm.validation import ValidationError, Validator
 from pytest_aifuzz.stages.low.tir import llm_store, shipped
 from pytest_aifuzz.stages.low.tir.library import TirPatternLibrary
 from pytest_aifuzz.stages.low.tir.pattern import TirPattern
@@ -159,7 +159,7 @@ def test_a_seed_is_repaired_with_the_reason_and_becomes_a_template(llm, server):
 def test_a_kernel_that_is_right_only_on_whole_numbers_is_refused():
     parameters = dict.fromkeys("AY", notation.BufferType(("16",), "float32"))
     source = notation.script([notation.IndexStore("Y[i]", "none", "A[i]")], parameters)
-    with closing(Validator()) as validator, pytest.raises(Refused, match=r"but floor\(A\) gives"):
+    with closing(Validator()) as validator, pytest.raises(ValidationError, match=r"but floor\(A\) gives"):
         validator.seed(TirSeed(name="", operator="floor", source=source, formula="floor(A)"))
 
 

@@ -23,7 +23,7 @@ from pytest_aifuzz.engine.policies.policy import Attempt
 from pytest_aifuzz.engine.policies.quarantine import PatternQuarantine
 from pytest_aifuzz.llm import constraint_store as dossiers
 from pytest_aifuzz.llm.answers import Answers
-from pytest_aifuzz.llm.models.chat import Answer, Message, Request
+from pytest_aifuzz.llm.models.chat import Answer, ChatRequest, Message
 from pytest_aifuzz.programs.relax.nodes import Foreign, Step
 from pytest_aifuzz.reporting.report import read_runs
 from pytest_aifuzz.results import history, known
@@ -254,7 +254,7 @@ def test_what_models_wrote():
 
 def test_a_cached_answer_is_not_asked_for_again():
     model = SimpleNamespace(name="scripted", place="nowhere", answer=lambda _: pytest.fail("it was asked"))
-    request = Request((Message("user", "Which ranks?"),), {"type": "object"}, 100, 0.5, 3)
+    request = ChatRequest((Message("user", "Which ranks?"),), {"type": "object"}, 100, 0.5, 3)
     assert Answers(model, RESULTS).to(request) == Answer('{"ranks": [2]}', False, 12, 5)
 
 

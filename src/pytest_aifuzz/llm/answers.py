@@ -12,7 +12,7 @@ from ..core.errors import UsageError
 from ..core.files import write_atomically
 from ..core.files.result_directory import ResultDirectory
 from ..core.files.versioned import UnreadableFile, Versioned, VersionedReader
-from .models.chat import ANSWER_TOKENS, Answer, Message, Model, Request, digest
+from .models.chat import ANSWER_TOKENS, Answer, ChatRequest, Message, Model, digest
 
 SCHEMA = 1
 _READER = VersionedReader(SCHEMA, max_bytes=64 * 2**20)
@@ -46,16 +46,16 @@ class Answers:
         self.spending = Spending()
         self._folder = ResultDirectory(directory).llm_answers
 
-    def _path(self, request: Request) -> Path:
+    def _path(self, request: ChatRequest) -> Path:
         return self._folder / f"{digest(self.model.name, self.model.place, request)[:32]}.json"
 
-    def _cached(self, request: Request) -> Answer | None:
+    def _cached(self, request: ChatRequest) -> Answer | None:
         try:
             return _READER.read_json(self._path(request), _AnswerFile).answer
         except UnreadableFile:
             return None
 
-    def to(self, request: Request) -> Answer:
+    def to(self, request: ChatRequest) -> Answer:
         """Return the answer to a request, from the cache or else from the model. Raises `UsageError`."""
         # A whole answer does not depend on the limit of tokens, so it is filed under one limit for all.
         any_limit = replace(request, max_tokens=ANSWER_TOKENS)

@@ -13,8 +13,8 @@ import msgspec
 from ..core.messages import clip
 from ..core.units import counted
 from .answers import Answers
-from .models.chat import ANSWER_TOKENS, Answer, Message, Request, Schema, TooLong, digest
-from .validation import Refused
+from .models.chat import ANSWER_TOKENS, Answer, ChatRequest, Message, Schema, TooLong, digest
+from .validation import ValidationError
 
 #: The checks beside those of `validation`.
 ANSWER, DUPLICATE = "answer", "duplicate"
@@ -40,7 +40,7 @@ class DialogueResult(Generic[_Result]):
     result: _Result | None
     repairs: int
     #: That of the last answer.
-    refusal: Refused | None = None
+    refusal: ValidationError | None = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Dialogue:
     def hold(
         self, question: Question, label: str, accept: Callable[[str], _Result]
     ) -> DialogueResult[_Result]:
-        """Ask until `accept` takes an answer, and does not raise `Refused`. Another `label` gets other answers."""
+        """Ask until `accept` takes an answer, and does not raise `ValidationError`. Another `label` gets other answers."""
         opening = [Message("system", question.instructions)]
         for asked, answered in question.examples:
             opening += [Message("user", asked), Message("assistant", answered)]
@@ -64,16 +64,16 @@ class Dialogue:
             seed = int(digest(label, repairs)[:7], 16)
             try:
                 answer = self.answers.to(
-                    Request(tuple(messages), question.schema, self.max_tokens, self.temperature, seed)
+                    ChatRequest(tuple(messages), question.schema, self.max_tokens, self.temperature, seed)
                 )
                 if final := _beyond_repair(answer):
                     return DialogueResult(None, repairs, final)
                 return DialogueResult(accept(self._content(answer)), repairs)
             except TooLong as error:
                 return DialogueResult(
-                    None, repairs, Refused(ANSWER, f"the prompt is too long for the model: {error}")
+                    None, repairs, ValidationError(ANSWER, f"the prompt is too long for the model: {error}")
                 )
-            except Refused as refused:
+            except ValidationError as refused:
                 refusal = refused
             # Only the latest failure is shown, so that the prompt does not grow.
             messages = [
@@ -87,21 +87,23 @@ class Dialogue:
         """Return an answer's text without the reasoning, and without the prose around a block of code."""
         text = answer.text.rpartition("</think>")[2].removeprefix("\ufeff")
         if len(text) > MAX_CHARACTERS:
-            raise Refused(ANSWER, f"the answer is longer than the limit of {MAX_CHARACTERS:,} characters")
+            raise ValidationError(
+                ANSWER, f"the answer is longer than the limit of {MAX_CHARACTERS:,} characters"
+            )
         if blocks := _FENCED.findall(text):
             text = ([block for block in blocks if "prim_func" in block] or blocks)[-1]
         if not text.strip():
-            raise Refused(ANSWER, "the answer is empty")
+            raise ValidationError(ANSWER, "the answer is empty")
         return text
 
 
-def _beyond_repair(answer: Answer) -> Refused | None:
+def _beyond_repair(answer: Answer) -> ValidationError | None:
     """Return the refusal of an answer that would cost as much, and end the same way, if it were asked for again."""
     if answer.refusal:
-        return Refused(ANSWER, f"the model declined to answer: {answer.refusal}")
+        return ValidationError(ANSWER, f"the model declined to answer: {answer.refusal}")
     if answer.cut_off:
         limit = f"of {counted(answer.answer_tokens, 'token')}" if answer.answer_tokens else "of tokens"
-        return Refused(
+        return ValidationError(
             ANSWER,
             f"the answer was cut off, at the limit {limit}, which reasoning counts towards; see --max-tokens",
         )
@@ -109,11 +111,11 @@ def _beyond_repair(answer: Answer) -> Refused | None:
 
 
 def decoded(text: str, kind: type[_Result]) -> _Result:
-    """Decode an answer, or raise `Refused`: not every endpoint enforces a schema."""
+    """Decode an answer, or raise `ValidationError`: not every endpoint enforces a schema."""
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.MsgspecError, RecursionError) as error:
-        raise Refused(ANSWER, f"the answer is not the JSON that was asked for: {error}") from error
+        raise ValidationError(ANSWER, f"the answer is not the JSON that was asked for: {error}") from error
 
 
 def encoded(answer: object) -> str:

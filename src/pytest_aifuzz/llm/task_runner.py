@@ -16,7 +16,7 @@ from ..stages.low.tir.seed import TirSeed
 from .dialogue import DUPLICATE, Dialogue, DialogueResult, Question
 from .duplicates import fingerprint
 from .models.chat import digest
-from .validation import Refused
+from .validation import ValidationError
 
 Entry = TirSeed | TirPattern | Mutant
 _Subject = TypeVar("_Subject")
@@ -28,7 +28,7 @@ class Task(NamedTuple):
     #: The operator or pass that it is about.
     subject: str
     question: Question
-    #: Takes the answer, the entry's name and the model's. Raises `Refused`.
+    #: Takes the answer, the entry's name and the model's. Raises `ValidationError`.
     accept: Callable[[str, str, str], Entry]
 
 
@@ -75,7 +75,7 @@ class TaskRunner:
             name = f"{task.subject}-{digest(model.name, model.place, label, text)[:8]}"
             entry = task.accept(text, name, model.name)
             if self._names.setdefault(fingerprint(entry), name) != name:
-                raise Refused(DUPLICATE, "that exists already; find another way")
+                raise ValidationError(DUPLICATE, "that exists already; find another way")
             return entry
 
         outcome = self._dialogue.hold(task.question, label, accept)

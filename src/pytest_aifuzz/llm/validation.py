@@ -44,7 +44,7 @@ _INSTANCES = 3
 _SEEDS_TRIED, _BUILDS = 300, 8
 
 
-class Refused(Exception):
+class ValidationError(Exception):
     """An answer has failed the check `check`. The text says what is wrong, in words that a model can be given."""
 
     def __init__(self, check: str, reason: str) -> None:
@@ -91,15 +91,15 @@ def checking() -> Iterator[None]:
     try:
         yield
     except InvalidProgram as error:
-        raise Refused(SYNTAX, str(error)) from error
+        raise ValidationError(SYNTAX, str(error)) from error
     except NotApplicable as error:
-        raise Refused(FIT, str(error)) from error
+        raise ValidationError(FIT, str(error)) from error
     except Unevaluable as error:
-        raise Refused(MEANING, str(error)) from error
+        raise ValidationError(MEANING, str(error)) from error
 
 
 class Validator:
-    """Checks seeds, mutants and patterns. Each check raises `Refused`. Close it to end its helper process."""
+    """Checks seeds, mutants and patterns. Each check raises `ValidationError`. Close it to end its helper process."""
 
     def __init__(self) -> None:
         self._tvm = tvm_process(_SECONDS)
@@ -112,7 +112,7 @@ class Validator:
         try:
             return _Build(*self._tvm.call(__name__, _build.__name__, data, parse_only))
         except HelperFailed as error:
-            raise Refused(TVM, str(error)[:600]) from error
+            raise ValidationError(TVM, str(error)[:600]) from error
 
     def _built(self, program: Program) -> _Build:
         """Return what TVM makes of a program. Each is compiled once."""
@@ -151,11 +151,11 @@ class Validator:
                 _must_compute(formula, case)
         fired, refusal, error = self._built(mutant)
         if refusal or (error and target not in fired):
-            raise Refused(TVM, refusal or error)
+            raise ValidationError(TVM, refusal or error)
         if target not in fired:
-            raise Refused(TRIGGER, f"{target} leaves the mutant as it is")
+            raise ValidationError(TRIGGER, f"{target} leaves the mutant as it is")
         if target in self._built(seed.plain).fired:
-            raise Refused(TRIGGER, f"{target} changes the seed too")
+            raise ValidationError(TRIGGER, f"{target} changes the seed too")
 
     def pattern(self, pattern: TirPattern, seeds: Sequence[TirSeed]) -> Program:
         """Check that a pattern makes a valid mutant of one of the first few seeds that it fits, and return that.
@@ -165,7 +165,7 @@ class Validator:
         rng = random.Random(0)
         with checking():
             patterns.check(pattern)
-        refusals: list[Refused] = []
+        refusals: list[ValidationError] = []
         for seed in rng.choices(seeds, k=_SEEDS_TRIED):
             try:
                 with checking():
@@ -173,7 +173,7 @@ class Validator:
                     mutant = patterns.apply(pattern, program, rng)
                 self.mutant(program, mutant, pattern.target)
                 return mutant
-            except Refused as refused:
+            except ValidationError as refused:
                 refusals.append(refused)
             if sum(refused.check in (TVM, TRIGGER) for refused in refusals) >= _BUILDS:
                 break
@@ -196,21 +196,21 @@ def _with_fractions(case: Case) -> list[Case]:
 
 
 def _must_compute(formula: str, case: Case) -> None:
-    """Raise `Refused` unless the case's outputs are those of the formula."""
+    """Raise `ValidationError` unless the case's outputs are those of the formula."""
     program: Program = definition(case)
     names = {**program.sizes, **trees.symbols_of(program.kernel, case.inputs), **case.inputs}
     try:
         wanted = formulas.evaluate(formula, names)
     except InvalidProgram as error:
-        raise Refused(REFERENCE, str(error)) from error
+        raise ValidationError(REFERENCE, str(error)) from error
     outputs = trees.outputs(program.kernel)
     if len(wanted) != len(outputs):
-        raise Refused(
+        raise ValidationError(
             REFERENCE, f"it writes {len(outputs)} parameters, but {formula} has {len(wanted)} results"
         )
     for buffer, got, want in zip(outputs, case.expected, wanted, strict=True):
         if got.shape != want.shape:
-            raise Refused(
+            raise ValidationError(
                 REFERENCE,
                 f"{buffer.name} has the shape {list(got.shape)}, but {formula} has {list(want.shape)}",
             )
@@ -219,6 +219,6 @@ def _must_compute(formula: str, case: Case) -> None:
         wrong = ~(np.abs(got.astype(float) - want) <= cases.rounding(program.kernel) * scale)
         if wrong.any():
             place = tuple(np.argwhere(wrong)[0].tolist())
-            raise Refused(
+            raise ValidationError(
                 REFERENCE, f"{buffer.name}{list(place)} is {got[place]}, but {formula} gives {want[place]}"
             )

@@ -19,7 +19,7 @@ _Entry = TypeVar("_Entry", Pattern, Seed)
 _supplier: Supplier | None = None
 
 
-class CustomPrograms(NamedTuple):
+class UserPrograms(NamedTuple):
     """The patterns and seeds that the user has given for one format."""
 
     patterns: tuple[Pattern, ...] = ()
@@ -35,15 +35,15 @@ def supply(supplier: Supplier | None) -> Supplier | None:
     return before
 
 
-def read(directory: Path | None, format: str) -> CustomPrograms:
+def read(directory: Path | None, format: str) -> UserPrograms:
     """Return the user's patterns and seeds for a format, or none for a generator without a result directory.
 
     Their names are checked here. Their programs are for the stage to check.
     """
     if directory is None or _supplier is None:
-        return CustomPrograms()
+        return UserPrograms()
     patterns = _entries(Pattern, _supplier, format)
-    return CustomPrograms(
+    return UserPrograms(
         tuple(_with_checked_passes(pattern, format) for pattern in patterns),
         _entries(Seed, _supplier, format),
     )

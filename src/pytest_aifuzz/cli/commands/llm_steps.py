@@ -24,7 +24,7 @@ from ...llm.sources.checkout import Checkout
 from ...llm.sources.pass_docs import PassDocs
 from ...llm.steps import constraints, mutants, patterns, seeds
 from ...llm.task_runner import Task, TaskRunner
-from ...llm.validation import Refused, Validator
+from ...llm.validation import ValidationError, Validator
 from ...programs.relax.registry import operators
 from ...programs.tvm_process import tvm_process
 from ...results.findings.store import check_writable
@@ -67,7 +67,7 @@ def _dialogue(options: argparse.Namespace) -> Dialogue:
     )
 
 
-def _refusal(refused: Refused) -> str:
+def _refusal(refused: ValidationError) -> str:
     return f"refused ({refused.check}): {clip(' '.join(str(refused).split()), 160)}"
 
 

@@ -25,7 +25,7 @@ class Message(msgspec.Struct, frozen=True):
     content: str
 
 
-class Request(msgspec.Struct, frozen=True):
+class ChatRequest(msgspec.Struct, frozen=True):
     """All that an answer depends on, besides the model."""
 
     messages: tuple[Message, ...]
@@ -60,7 +60,7 @@ class Model(Protocol):
     #: With the name, it tells this model's answers from those of any other.
     place: str
 
-    def answer(self, request: Request) -> Answer:
+    def answer(self, request: ChatRequest) -> Answer:
         """Return the model's answer. Raise `TooLong`, `UsageError` if the user can mend the cause, or `HarnessError`."""
 
 

@@ -18,7 +18,7 @@ from ...core.errors import HarnessError, UsageError
 from ...core.messages import clip
 from ...core.units import counted, format_duration
 from . import limits
-from .chat import ANSWER_TOKENS, Answer, Request, TooLong, require
+from .chat import ANSWER_TOKENS, Answer, ChatRequest, TooLong, require
 
 KEY = "AIFUZZ_LLM_KEY"
 MAX_BYTES = 2**21
@@ -141,7 +141,7 @@ class Endpoint:
     def _without_key(self, text: str) -> str:
         return text.replace(self._key, "[key]") if self._key else text
 
-    def _arguments(self, request: Request) -> dict[str, Any]:
+    def _arguments(self, request: ChatRequest) -> dict[str, Any]:
         """Return the options of a request, without those that the endpoint has refused before."""
         arguments: dict[str, Any] = {"temperature": request.temperature, "seed": request.seed}
         limit_name = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"
@@ -151,7 +151,7 @@ class Endpoint:
             arguments["response_format"] = {"type": "json_schema", "json_schema": form}
         return {name: value for name, value in arguments.items() if name not in self._refused}
 
-    def answer(self, request: Request) -> Answer:
+    def answer(self, request: ChatRequest) -> Answer:
         limit = first_limit = self._lowered_limit or request.max_tokens
         while isinstance(reply := self._send(replace(request, max_tokens=limit)), _Rejection):
             if reply.code in _DECLINED:
@@ -170,7 +170,7 @@ class Endpoint:
     def _attempts_text(self) -> str:
         return f"({counted(self._attempts, 'attempt')})"
 
-    def _send(self, request: Request) -> Answer | _Rejection:
+    def _send(self, request: ChatRequest) -> Answer | _Rejection:
         """Send one request, which the client retries. Raise `HarnessError` if no reply comes."""
         create, arguments = self._client.chat.completions.with_raw_response.create, self._arguments(request)
         import openai
@@ -210,7 +210,7 @@ class Endpoint:
             f"a --max-tokens of {limit:,} is too large for {self.name}; give a smaller one: {text}"
         )
 
-    def _leave_out_parameter(self, rejection: _Rejection, request: Request) -> bool:
+    def _leave_out_parameter(self, rejection: _Rejection, request: ChatRequest) -> bool:
         """Return whether the error names an optional parameter, which is then not sent again."""
         if rejection.status not in (400, 422) or limits.blames_context(rejection.text):
             return False

@@ -14,7 +14,7 @@ import numpy as np
 from ...core import notices
 from ...core.errors import HarnessError, UsageError
 from ...core.messages import headline
-from .chat import Answer, Request, Schema, TooLong, require
+from .chat import Answer, ChatRequest, Schema, TooLong, require
 
 #: Neither pickles nor code.
 _FILES = ["*.safetensors", "*.json", "*.txt", "*.jinja", "*.model"]
@@ -43,7 +43,7 @@ class LocalModel:
         except Exception as error:
             raise UsageError(f"cannot load the model {self._given}: {headline(error)}") from error
 
-    def answer(self, request: Request) -> Answer:
+    def answer(self, request: ChatRequest) -> Answer:
         try:
             return self._decoder.answer(request)
         except (RuntimeError, MemoryError) as error:
@@ -91,7 +91,7 @@ class _Decoder:
         self._past: Any = None
         self._seen: list[int] = []
 
-    def answer(self, request: Request) -> Answer:
+    def answer(self, request: ChatRequest) -> Answer:
         text = self._tokenizer.apply_chat_template(
             msgspec.to_builtins(request.messages), add_generation_prompt=True, tokenize=False
         )
@@ -110,7 +110,7 @@ class _Decoder:
 
         return LLMatcher(self._vocabulary, LLMatcher.grammar_from_json_schema(schema, _LAYOUT), log_level=0)
 
-    def _continuation(self, prompt: list[int], request: Request) -> Iterator[int]:
+    def _continuation(self, prompt: list[int], request: ChatRequest) -> Iterator[int]:
         """Yield the tokens of the answer. Those that the schema forces are not asked of the model."""
         matcher = self._matcher(request.schema) if request.schema else None
         rng, tokens = np.random.default_rng(request.seed), list(prompt)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...programs.tir.program import Program
 from ...stages.low.tir import shipped
 from ...stages.low.tir.pattern import TirPattern
-from ..validation import Refused, Validator
+from ..validation import ValidationError, Validator
 
 #: Short ones of different kinds: schedule steps, rewrites, and one for a GPU.
 _PATTERNS = ("virtual-threads", "common-subexpressions", "partitioned-tail", "all-reduce", "unsafe-select")
@@ -30,16 +30,18 @@ class Examples:
     """Makes each example when it is first needed, since that takes two builds."""
 
     def __init__(self, validator: Validator) -> None:
-        self._gate = validator
+        self._validator = validator
         self._made: dict[str, Example | None] = {}
 
     def _example(self, pattern: TirPattern) -> Example | None:
         """Apply the pattern to the first of `_SEEDS` that it fits."""
         for seed in (seed for name in _SEEDS for seed in shipped.seeds() if seed.name == name):
-            with suppress(Refused):
-                mutant = self._gate.pattern(pattern, [seed])
+            with suppress(ValidationError):
+                mutant = self._validator.pattern(pattern, [seed])
                 plain = Program(source=seed.source, sizes=mutant.sizes)
-                return Example(pattern, plain, mutant, self._gate.fired(mutant) - self._gate.fired(plain))
+                return Example(
+                    pattern, plain, mutant, self._validator.fired(mutant) - self._validator.fired(plain)
+                )
         return None
 
     def besides(self, target: str, most: int) -> list[Example]:

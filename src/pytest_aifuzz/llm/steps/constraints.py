@@ -15,7 +15,7 @@ from ..dialogue import ANSWER, Dialogue, Question, decoded, encoded
 from ..models import chat
 from ..sources import claims, probes
 from ..sources.claims import RANKS, Claim, Fact, Interface
-from ..validation import Refused
+from ..validation import ValidationError
 
 MODEL = "model"
 _PROSE = 1200
@@ -96,7 +96,7 @@ class Collected(NamedTuple):
 
     constraints: Constraints
     #: Why the model's reading could not be used.
-    refusal: Refused | None
+    refusal: ValidationError | None
 
 
 def installed() -> str:
@@ -108,10 +108,12 @@ def installed() -> str:
 
 
 def _read(text: str) -> list[Claim]:
-    """Return the claims in a model's answer. Raise `Refused`."""
+    """Return the claims in a model's answer. Raise `ValidationError`."""
     reading = decoded(text, _Reading)
     if not (set(reading.dtypes) <= set(DTYPES) and set(reading.ranks) <= set(RANKS)):
-        raise Refused(ANSWER, f"dtypes must be of {', '.join(DTYPES)}, and ranks from 0 to {RANKS[-1]}")
+        raise ValidationError(
+            ANSWER, f"dtypes must be of {', '.join(DTYPES)}, and ranks from 0 to {RANKS[-1]}"
+        )
     facts = [*(Fact("dtype", x) for x in reading.dtypes), *(Fact("rank", str(x)) for x in reading.ranks)]
     return [Claim(MODEL, fact) for fact in facts]
 

@@ -26,7 +26,7 @@ from ..models import chat
 from ..prompts import edit_format
 from ..prompts.examples import Example, Examples
 from ..task_runner import Task, rounds
-from ..validation import FIT, Refused, Validator, checking
+from ..validation import FIT, ValidationError, Validator, checking
 from .seeds import DIALECT
 
 #: A mutant may have this many edits more than its pattern.
@@ -118,7 +118,7 @@ def _from_text(pairing: Pairing, text: str) -> tuple[Program, Sequence[Edit]]:
     mutant = from_text(text)
     names = [buffer.name for buffer in program.kernel.parameters]
     if [buffer.name for buffer in mutant.kernel.parameters] != names:
-        raise Refused(FIT, f"a light change keeps the parameters {', '.join(names)}")
+        raise ValidationError(FIT, f"a light change keeps the parameters {', '.join(names)}")
     mutant = replace(
         mutant,
         sizes={k: v for k, v in program.sizes.items() if k not in trees.symbols(mutant.template)},
@@ -132,7 +132,7 @@ def _from_text(pairing: Pairing, text: str) -> tuple[Program, Sequence[Edit]]:
 def _accept(
     validator: Validator, pairing: Pairing, free_text: bool, text: str, name: str, model: str
 ) -> Mutant:
-    """Return an answer as a mutant, if it is valid and makes the pattern's pass fire. Raise `Refused`."""
+    """Return an answer as a mutant, if it is valid and makes the pattern's pass fire. Raise `ValidationError`."""
     pattern, seed, program = pairing
     with checking():
         mutant, edits = (_from_text if free_text else _from_edits)(pairing, text)
@@ -148,7 +148,7 @@ def pair(
     """Return the pattern with a seed to ask about, or None if a few builds find none."""
     builds = 0
     for seed in rng.choices(seeds, k=_SEEDS_TRIED):
-        with suppress(NotApplicable, InvalidProgram, Refused):
+        with suppress(NotApplicable, InvalidProgram, ValidationError):
             program = instance(seed, rng)
             patterns.apply(pattern, program, rng)
             builds += 1

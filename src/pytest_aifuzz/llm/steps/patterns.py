@@ -94,7 +94,7 @@ def _config(settings: Sequence[_Setting]) -> steps.Config:
 def _accept(
     validator: Validator, seeds: Sequence[TirSeed], target: str, text: str, name: str, model: str
 ) -> TirPattern:
-    """Return an answer as a pattern, if it makes its pass fire on one of the seeds. Raise `Refused`."""
+    """Return an answer as a pattern, if it makes its pass fire on one of the seeds. Raise `ValidationError`."""
     extracted = decoded(text, _Extracted)
     pattern = TirPattern(
         name=name,

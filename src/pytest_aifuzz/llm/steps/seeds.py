@@ -17,7 +17,7 @@ from ..prompts import notation, specifications
 from ..prompts.notation import BufferType, IndexKernel, IndexStore
 from ..prompts.specifications import Specification
 from ..task_runner import Task, rounds
-from ..validation import FIT, SYNTAX, Refused, Validator
+from ..validation import FIT, SYNTAX, ValidationError, Validator
 from .constraints import Constraints
 
 DIALECT = (
@@ -119,15 +119,15 @@ def _accept(
     name: str,
     model: str,
 ) -> TirSeed:
-    """Return an answer as a seed, if it has the wanted signature and is valid. Raise `Refused`."""
+    """Return an answer as a seed, if it has the wanted signature and is valid. Raise `ValidationError`."""
     try:
         source = text if free_text else notation.script(decoded(text, IndexKernel).stores, wanted.parameters)
         given = Program(source=source).template.parameters
     except InvalidProgram as error:
-        raise Refused(SYNTAX, str(error)) from error
+        raise ValidationError(SYNTAX, str(error)) from error
     head = notation.head(wanted.parameters)
     if given != Program(source=f"{head}\n    pass").template.parameters:
-        raise Refused(FIT, f"the signature must be {head.partition('def ')[2]}")
+        raise ValidationError(FIT, f"the signature must be {head.partition('def ')[2]}")
     return validator.seed(
         TirSeed(name=name, operator=operator, source=source, formula=wanted.formula, model=model)
     )

@@ -18,7 +18,7 @@ from .. import Cases, Covered, Generator
 from .corpus import InstanceCorpus
 from .instance import Instance
 from .order import Order
-from .variation import Context, Variations
+from .variation import Context, InstanceVariations
 
 #: The share of cases that are varied, while there are recorded instances left to run.
 _VARIED_SHARE = 0.4
@@ -32,7 +32,7 @@ Change = tuple[str, int]
 class _Pool:
     """The instances that a selection allows."""
 
-    def __init__(self, corpus: InstanceCorpus, variations: Variations, selection: Selection) -> None:
+    def __init__(self, corpus: InstanceCorpus, variations: InstanceVariations, selection: Selection) -> None:
         self.variations = variations
         self.vary = selection.vary
         self._corpus = corpus
@@ -133,7 +133,7 @@ class OperatorGenerator(Generator):
     def __init__(self, library: str, directory: Path | None) -> None:
         self._library = library
         self._directory = directory
-        self._variations: Variations = import_module(
+        self._variations: InstanceVariations = import_module(
             f".variation.{'onnx' if library == 'onnx' else 'calls'}", __package__
         )
         self.dtypes = self._variations.DTYPES

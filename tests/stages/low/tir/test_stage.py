@@ -15,7 +15,7 @@ from pytest_aifuzz.compilers.tvm.messages import TIR_LIMITS
 from pytest_aifuzz.compilers.tvm.tir.tools import has_pocl
 from pytest_aifuzz.core.case import aim_of, definition
 from pytest_aifuzz.core.settings import Selection
-from pytest_aifuzz.llm.validation import Refused, Validator
+from pytest_aifuzz.llm.validation import ValidationError, Validator
 from pytest_aifuzz.programs.tir import program as programs
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
@@ -34,12 +34,12 @@ def refusals(check, entries):
     for entry in entries:
         try:
             check(entry)
-        except Refused as refused:
+        except ValidationError as refused:
             found[entry.name] = f"{refused.check}: {refused}"
     return found
 
 
-def test_every_shipped_seed_passes_the_gate():
+def test_every_shipped_seed_is_valid():
     assert len({seed.source for seed in shipped.seeds()}) >= 100
     with closing(Validator()) as validator:
         assert refusals(validator.seed, shipped.seeds()) == {}
@@ -47,7 +47,7 @@ def test_every_shipped_seed_passes_the_gate():
         assert refusals(validator.seed, [wrong])["wrong"].startswith("reference: ")
 
 
-def test_every_shipped_pattern_passes_the_gate():
+def test_every_shipped_pattern_is_valid():
     assert len(shipped.patterns()) >= 40
     with closing(Validator()) as validator:
         assert refusals(lambda pattern: validator.pattern(pattern, shipped.seeds()), shipped.patterns()) == {}

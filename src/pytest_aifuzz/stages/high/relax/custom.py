@@ -15,7 +15,7 @@ from ....programs.relax.nodes import Program
 from ....programs.tvm_process import tvm_process
 from ....programs.tvmscript.screen import screened
 from ....remote.helper import HelperFailed, HelperProcess
-from ...custom import CustomPrograms
+from ...custom import UserPrograms
 
 
 class NamedProgram(NamedTuple):
@@ -33,7 +33,7 @@ class ConvertedPrograms(NamedTuple):
     seeds: list[NamedProgram]
 
 
-def convert(custom: CustomPrograms) -> ConvertedPrograms:
+def convert(custom: UserPrograms) -> ConvertedPrograms:
     """Return the user's programs in our form, or raise `UsageError`.
 
     TVM reads them in a process of its own, since it may crash.

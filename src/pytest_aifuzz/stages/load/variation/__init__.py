@@ -20,7 +20,7 @@ class Context(NamedTuple):
     dtypes: Sequence[str]
 
 
-class Variations(Protocol):
+class InstanceVariations(Protocol):
     """The module for one kind of program."""
 
     DTYPES: Collection[str]

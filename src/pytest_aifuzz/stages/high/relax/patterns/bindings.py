@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from .....programs.relax import nodes as n
 from .....programs.relax.editing import substituted
 from .....programs.tir.nodes import Arith
-from .template import NUMBERS, Template, pattern
+from .template import NUMBERS, RelaxTemplate, pattern
 
 
 @pattern("EliminateCommonSubexpr")
-def repeated_call(t: Template) -> list[n.Expr]:
+def repeated_call(t: RelaxTemplate) -> list[n.Expr]:
     """Compute the same chain of calls twice, and add the results."""
     t.arguments, t.dataflow = {"call_only": t.chance(0.3)}, t.chance(0.6)
     type = t.type(0, dtypes=NUMBERS)
@@ -23,7 +23,7 @@ def repeated_call(t: Template) -> list[n.Expr]:
 
 
 @pattern("FoldConstant", symbolic=False)
-def constant_operands(t: Template) -> n.Expr:
+def constant_operands(t: RelaxTemplate) -> n.Expr:
     """Compute a value from constants alone, and add it to data."""
     type = t.type(0, dtypes=NUMBERS)
     t.scope.parameters = None
@@ -33,7 +33,7 @@ def constant_operands(t: Template) -> n.Expr:
 
 
 @pattern("DeadCodeElimination")
-def unread_values(t: Template) -> n.Expr:
+def unread_values(t: RelaxTemplate) -> n.Expr:
     """Compute a value that nothing reads, beside the result."""
     t.dataflow = t.chance(0.6)
     type = t.type(dtypes=NUMBERS)
@@ -44,7 +44,7 @@ def unread_values(t: Template) -> n.Expr:
 
 
 @pattern("CanonicalizeBindings")
-def passed_on(t: Template) -> n.Expr:
+def passed_on(t: RelaxTemplate) -> n.Expr:
     """Pass a value through aliases, casts and tuples before it is used."""
     t.dataflow = t.chance(0.6)
     type = t.type(dtypes=NUMBERS)
@@ -64,7 +64,7 @@ def passed_on(t: Template) -> n.Expr:
 
 
 @pattern("ConvertToDataflow")
-def outside_dataflow(t: Template) -> n.Expr:
+def outside_dataflow(t: RelaxTemplate) -> n.Expr:
     """Bind a run of pure calls that is in no dataflow block."""
     t.arguments, t.dataflow = {"min_size": t.one_of(1, 2, 2)}, False
     type = t.type(dtypes=NUMBERS)
@@ -72,14 +72,14 @@ def outside_dataflow(t: Template) -> n.Expr:
 
 
 @pattern("ToNonDataflow", "RemovePurityChecking", "CallTIRRewrite", "LowerRuntimeBuiltin")
-def inside_dataflow(t: Template) -> n.Expr:
+def inside_dataflow(t: RelaxTemplate) -> n.Expr:
     """Bind a few calls in a dataflow block."""
     type = t.type(dtypes=NUMBERS)
     return t.activation(t.generated(type, t.one_of(1, 3)), type.dtype)
 
 
 @pattern("TopologicalSort")
-def interleaved(t: Template) -> n.Expr:
+def interleaved(t: RelaxTemplate) -> n.Expr:
     """Bind three chains in an order that neither a walk by depth nor one by breadth gives."""
     t.arguments = {
         "order": t.one_of("depth-first", "breadth-first"),
@@ -93,7 +93,7 @@ def interleaved(t: Template) -> n.Expr:
 
 
 @pattern("ComputePrimValue", "VMShapeLower", symbolic=True)
-def computed_extent(t: Template) -> list[n.Expr]:
+def computed_extent(t: RelaxTemplate) -> list[n.Expr]:
     """Return arithmetic on symbolic extents as a primitive value."""
     type = n.Tensor(("n", "m" if t.chance(0.5) else 2), t.dtype(NUMBERS))
     size = Arith(t.one_of("+", "*"), ("n", t.one_of(2, 3, type.shape[1])))
@@ -101,7 +101,7 @@ def computed_extent(t: Template) -> list[n.Expr]:
 
 
 @pattern("BindSymbolicVars", symbolic=True)
-def known_extents(t: Template) -> n.Expr:
+def known_extents(t: RelaxTemplate) -> n.Expr:
     """Use symbolic extents that the pass is asked to replace with numbers."""
     t.arguments = {"binding_map": dict.fromkeys(t.one_of("n", "nm"), 0)}
     type = n.Tensor(("n", *t.type(0, 2).shape), t.dtype(NUMBERS))

@@ -6,10 +6,10 @@ from .....programs.relax import nodes as n
 from .....programs.relax.cases import INPUTS
 from ..typed import constructs
 from ..typed.scope import Scope
-from .template import NUMBERS, Template, pattern
+from .template import NUMBERS, RelaxTemplate, pattern
 
 
-def _called(t: Template, inner: Scope, result: n.Expr, type: n.Type, *arguments: n.Expr) -> n.Var:
+def _called(t: RelaxTemplate, inner: Scope, result: n.Expr, type: n.Type, *arguments: n.Expr) -> n.Var:
     """Make a private function of the scope `inner`, and call it. `arguments` go to its first parameters."""
     assert inner.parameters is not None
     function = constructs.with_symbols(t, n.Function(inner.parameters, t.body(inner, result), type))
@@ -20,7 +20,7 @@ def _called(t: Template, inner: Scope, result: n.Expr, type: n.Type, *arguments:
 
 
 @pattern("InlinePrivateFunctions", "AttachGlobalSymbol")
-def private_calls(t: Template) -> n.Expr:
+def private_calls(t: RelaxTemplate) -> n.Expr:
     """Add the results of two calls of private functions, or of one call twice."""
     t.dataflow, type, inner = t.chance(0.5), t.type(dtypes=NUMBERS), Scope({})
     first = _called(t, inner, t.generated(type, t.one_of(1, 2, 4), inner), type)
@@ -30,7 +30,7 @@ def private_calls(t: Template) -> n.Expr:
 
 
 @pattern("RemoveUnusedParameters")
-def idle_parameter(t: Template) -> n.Expr:
+def idle_parameter(t: RelaxTemplate) -> n.Expr:
     """Call a function whose first or last parameter is unused."""
     type, inner = t.type(dtypes=NUMBERS), Scope({})
     before = t.chance(0.5)
@@ -44,7 +44,7 @@ def idle_parameter(t: Template) -> n.Expr:
 
 
 @pattern("RemoveUnusedOutputs")
-def unread_result(t: Template) -> list[n.Expr]:
+def unread_result(t: RelaxTemplate) -> list[n.Expr]:
     """Call a function that gives a tuple, and read only some of its fields."""
     inner, types = Scope({}), tuple(t.type(dtypes=NUMBERS) for _ in range(t.one_of(2, 3)))
     results = n.Tuple(tuple(t.generated(type, 1, inner) for type in types))
@@ -56,7 +56,7 @@ def unread_result(t: Template) -> list[n.Expr]:
 
 
 @pattern("ExpandTupleArguments")
-def tuple_parameter(t: Template) -> n.Expr:
+def tuple_parameter(t: RelaxTemplate) -> n.Expr:
     """Call a function that takes a tuple, which may be nested."""
     type, other, inner = t.type(dtypes=NUMBERS), t.type(), Scope({})
     pair = n.TupleType((type, other))
@@ -72,14 +72,14 @@ def tuple_parameter(t: Template) -> n.Expr:
 
 
 @pattern("LambdaLift")
-def local_function(t: Template) -> n.Expr | None:
+def local_function(t: RelaxTemplate) -> n.Expr | None:
     """Define and call a local function or a closure."""
     t.dataflow, t.budget = False, t.one_of(1, 2, 3)
     return constructs.MAKERS[t.one_of("local function", "closure")](t, t.type(dtypes=NUMBERS), t.scope)
 
 
 @pattern("BindParams")
-def known_parameters(t: Template) -> n.Expr:
+def known_parameters(t: RelaxTemplate) -> n.Expr:
     """Compute from several parameters, some of which the pass is given values for."""
     type = t.type(dtypes=NUMBERS)
     result = t.op("add", t.data(type), t.generated(type, 3))
@@ -91,7 +91,7 @@ def known_parameters(t: Template) -> n.Expr:
 @pattern(
     "LiftTransformParams", "BundleModelParams", "AttachAttrLayoutFreeBuffers", "LazyGetInput", "LazySetOutput"
 )
-def prepared_weights(t: Template) -> list[n.Expr]:
+def prepared_weights(t: RelaxTemplate) -> list[n.Expr]:
     """Compute from weights alone, which can be done once. The parameters after the first are the weights."""
     type = t.type(2, 3, NUMBERS)
     x, t.attributes = t.data(type), {INPUTS: 1}

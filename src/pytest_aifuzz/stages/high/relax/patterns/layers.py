@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .....programs.relax import nodes as n
-from .template import NUMBERS, Template, pattern
+from .template import NUMBERS, RelaxTemplate, pattern
 
 _ELEMENTWISE = ("add", "multiply", "subtract", "maximum", "nn.relu", "negative", "sigmoid", "tanh", "abs")
 #: Operators whose gradients TVM knows.
@@ -14,7 +14,7 @@ _SMOOTH = (
 )
 
 
-def _conv(t: Template, goal: n.Tensor, constant: bool = False) -> n.Expr | None:
+def _conv(t: RelaxTemplate, goal: n.Tensor, constant: bool = False) -> n.Expr | None:
     """Bind a convolution with channels first that gives the goal. Return None if none can."""
     if goal.ndim != 4 or "float" not in goal.dtype or not all(isinstance(d, int) for d in goal.shape[1:]):
         return None
@@ -43,7 +43,7 @@ def _conv(t: Template, goal: n.Tensor, constant: bool = False) -> n.Expr | None:
 
 
 @pattern("ConvertLayout")
-def after_convolution(t: Template) -> n.Expr:
+def after_convolution(t: RelaxTemplate) -> n.Expr:
     """Follow a convolution with other operators, through which the new layout must spread."""
     layouts = t.one_of(["NHWC", "OHWI"], ["NHWC", "HWIO"])
     t.arguments = {"desired_layouts": {"relax.nn.conv2d": layouts}}
@@ -51,7 +51,7 @@ def after_convolution(t: Template) -> n.Expr:
 
 
 @pattern("ToMixedPrecision")
-def after_product(t: Template) -> n.Expr:
+def after_product(t: RelaxTemplate) -> n.Expr:
     """Follow a float32 convolution or matrix product with other operators."""
     t.arguments = {"out_dtype": t.one_of("float32", "float16")}
 
@@ -62,12 +62,12 @@ def after_product(t: Template) -> n.Expr:
 
 
 @pattern("FastMathTransform")
-def transcendental(t: Template) -> n.Expr:
+def transcendental(t: RelaxTemplate) -> n.Expr:
     """Call a function that has a fast approximation."""
     return t.computed(t.type(dtypes=["float32"]), ["exp", "erf", "tanh", "nn.softmax"])
 
 
-def _batch_norm(t: Template, x: n.Expr, type: n.Tensor, axis: int, training: bool) -> n.Expr:
+def _batch_norm(t: RelaxTemplate, x: n.Expr, type: n.Tensor, axis: int, training: bool) -> n.Expr:
     """Bind a batch normalisation of `x` with constant statistics. It gives a tuple."""
     each = type.like((type.shape[axis],))
     statistics = [t.weight(each), t.weight(each), t.weight(each), t.weight(each.within(0.25, 4))]
@@ -76,14 +76,14 @@ def _batch_norm(t: Template, x: n.Expr, type: n.Tensor, axis: int, training: boo
 
 
 @pattern("FoldBatchnormToConv2D")
-def normalised_convolution(t: Template) -> n.Expr:
+def normalised_convolution(t: RelaxTemplate) -> n.Expr:
     """Follow a convolution that has constant weights with a batch normalisation."""
     type = t.type(4, 4)
     x = _conv(t, type, constant=True) or t.data(type)
     return t.bind(n.Item(_batch_norm(t, x, type, t.one_of(1, 1, 1, 1, -3, 3), training=False), 0))
 
 
-def _normalisation(t: Template, training: bool) -> list[n.Expr]:
+def _normalisation(t: RelaxTemplate, training: bool) -> list[n.Expr]:
     """Bind a batch normalisation, or in training perhaps a layer normalisation."""
     type = t.type(2)
     if training and t.chance(0.4):
@@ -93,19 +93,19 @@ def _normalisation(t: Template, training: bool) -> list[n.Expr]:
 
 
 @pattern("DecomposeOpsForInference")
-def inference_norm(t: Template) -> list[n.Expr]:
+def inference_norm(t: RelaxTemplate) -> list[n.Expr]:
     return _normalisation(t, training=False)
 
 
 @pattern("DecomposeOpsForTraining")
-def training_norm(t: Template) -> list[n.Expr]:
+def training_norm(t: RelaxTemplate) -> list[n.Expr]:
     return _normalisation(t, training=True)
 
 
 @pattern(
     "FuseOps", "FuseTIR", "FuseOpsByPattern", "MergeCompositeFunctions", "AnnotateTIROpPattern", "LegalizeOps"
 )
-def diamond(t: Template) -> n.Expr:
+def diamond(t: RelaxTemplate) -> n.Expr:
     """Bind two paths from any operator that meet again."""
     type = t.type(dtypes=NUMBERS)
     top = t.computed(type)
@@ -118,7 +118,7 @@ def diamond(t: Template) -> n.Expr:
 @pattern(
     "FuseOps", "FuseTIR", "FuseOpsByPattern", "StaticPlanBlockMemory", "KillAfterLastUse", "LowerAllocTensor"
 )
-def chain(t: Template) -> n.Expr:
+def chain(t: RelaxTemplate) -> n.Expr:
     """Bind a chain of calls, whose storage falls free early and can be used again."""
     return t.chain_from(
         lambda type: t.chain_from(lambda inner: t.try_computed((), inner), type), t.type(dtypes=NUMBERS)
@@ -126,7 +126,7 @@ def chain(t: Template) -> n.Expr:
 
 
 @pattern("DataflowUseInplaceCalls")
-def overwritable(t: Template) -> list[n.Expr]:
+def overwritable(t: RelaxTemplate) -> list[n.Expr]:
     """Bind operands that are not read again, and so may be overwritten unless a view shares their memory."""
     type = t.type()
     values: list[n.Expr] = [t.op("add", t.data(type), t.data_or_weight(type))]
@@ -144,13 +144,13 @@ def overwritable(t: Template) -> list[n.Expr]:
 
 
 @pattern("DispatchSortScan")
-def sorting(t: Template) -> n.Expr:
+def sorting(t: RelaxTemplate) -> n.Expr:
     """Call a sort or a scan."""
     return t.computed(t.type(dtypes=("float32", "int32")), ["sort", "argsort", "topk", "cumsum", "cumprod"])
 
 
 @pattern("Gradient", symbolic=False)
-def loss(t: Template) -> n.Expr:
+def loss(t: RelaxTemplate) -> n.Expr:
     """Sum a chain of differentiable operators to a scalar."""
     t.arguments = {"func_name": "main"}
     return t.op("sum", t.chain_from(t.data, t.type(dtypes=["float32"]), _SMOOTH, most=4))

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from .....programs.relax import nodes as n
-from .template import NUMBERS, Template, pattern
+from .template import NUMBERS, RelaxTemplate, pattern
 
 
-def _batch(t: Template) -> tuple[n.Dim, ...]:
+def _batch(t: RelaxTemplate) -> tuple[n.Dim, ...]:
     """Return up to two leading extents."""
     return t.one_of((), (), (t.free_extent(),), (t.extent(), t.extent()))
 
 
 def _transposed(
-    t: Template, rows: n.Dim, columns: n.Dim, dtype: str, batch: tuple[n.Dim, ...] = ()
+    t: RelaxTemplate, rows: n.Dim, columns: n.Dim, dtype: str, batch: tuple[n.Dim, ...] = ()
 ) -> n.Expr:
     """Bind a matrix of this shape that is the transpose of another."""
     rank = len(batch) + 2
@@ -22,7 +22,7 @@ def _transposed(
 
 
 @pattern("AdjustMatmulOrder")
-def low_rank_product(t: Template) -> n.Expr:
+def low_rank_product(t: RelaxTemplate) -> n.Expr:
     """Multiply three matrices, with an inner extent so short that the other order takes fewer operations."""
     dtype, wide, short, batch = t.dtype(NUMBERS), t.one_of(3, 4, 5), t.one_of(1, 1, 2), _batch(t)
     columns = t.one_of(wide, wide, 6)
@@ -40,7 +40,7 @@ def low_rank_product(t: Template) -> n.Expr:
 
 
 @pattern("ExpandMatmulOfSum")
-def product_of_sum(t: Template) -> n.Expr:
+def product_of_sum(t: RelaxTemplate) -> n.Expr:
     """Multiply by the sum of two matrices."""
     x = t.type(1, 3, NUMBERS)
     weights = x.like((x.shape[-1], t.extent()))
@@ -48,7 +48,7 @@ def product_of_sum(t: Template) -> n.Expr:
 
 
 @pattern("ReorderPermuteDimsAfterConcat")
-def joined_transposes(t: Template) -> n.Expr:
+def joined_transposes(t: RelaxTemplate) -> n.Expr:
     """Concatenate matrices that have each been transposed."""
     dtype, rows, axis, batch = t.dtype(NUMBERS), t.extent(), t.one_of(-1, -2), t.one_of((), (), (), (2,))
     parts = [
@@ -59,7 +59,7 @@ def joined_transposes(t: Template) -> n.Expr:
 
 
 @pattern("ReorderTakeAfterMatmul")
-def product_with_taken_weights(t: Template) -> n.Expr:
+def product_with_taken_weights(t: RelaxTemplate) -> n.Expr:
     """Multiply by weights that are taken from a table."""
     dtype, inner, count, rows = t.dtype(NUMBERS), t.extent(), t.one_of(2, 3, 4), t.free_extent()
     mode = t.one_of("fast", "fast", "wrap", "clip")
@@ -75,7 +75,7 @@ def product_with_taken_weights(t: Template) -> n.Expr:
 
 
 @pattern("CombineParallelMatmul")
-def parallel_products(t: Template) -> list[n.Expr]:
+def parallel_products(t: RelaxTemplate) -> list[n.Expr]:
     """Multiply one operand by several matrices, each perhaps with a bias and an activation."""
     type = t.type(2, 3, NUMBERS)
     x, biased, activated = t.data(type), t.chance(0.5), t.chance(0.5)
@@ -93,7 +93,7 @@ def parallel_products(t: Template) -> list[n.Expr]:
 
 
 @pattern("FuseTransposeMatmul")
-def product_with_transpose(t: Template) -> n.Expr:
+def product_with_transpose(t: RelaxTemplate) -> n.Expr:
     """Multiply by a transposed matrix."""
     x = t.type(1, 4, NUMBERS)
     batch = x.shape[:-2][t.rng.randint(0, 2) :]
@@ -101,7 +101,7 @@ def product_with_transpose(t: Template) -> n.Expr:
 
 
 @pattern("RemoveRedundantReshape", "RewriteDataflowReshape")
-def reshape_chain(t: Template) -> n.Expr:
+def reshape_chain(t: RelaxTemplate) -> n.Expr:
     """Reshape twice in a row, or to the shape that the value has already."""
     goal = t.type(dtypes=NUMBERS)
 

@@ -28,7 +28,7 @@ NUMBERS = (*FLOATS, "int32", "int64")
 _ATTEMPTS = 30
 
 
-class Template(TypedGenerator):
+class RelaxTemplate(TypedGenerator):
     """Builds one instance, operands first. The types of its bindings are found afterwards, by running it."""
 
     def __init__(
@@ -152,7 +152,7 @@ class Template(TypedGenerator):
         return self.op(self.one_of("nn.relu", "nn.relu", "negative", "abs", *smooth), x)
 
 
-Build = Callable[[Template], Any]
+Build = Callable[[RelaxTemplate], Any]
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ def instantiate(
 ) -> n.Program:
     """Return one instance, with the target as its step. Raise `Unevaluable` if this draw gives no valid one."""
     symbolic = rng.random() < 0.25 if pattern.symbolic is None else pattern.symbolic
-    t = Template(rng, selection, operators, symbolic)
+    t = RelaxTemplate(rng, selection, operators, symbolic)
     made = pattern.build(t)
     bindings = tuple(replace(b, dataflow=t.dataflow and t.fits_dataflow(b)) for b in t.scope.bindings)
     body = n.Body(bindings, tuple_of(made if isinstance(made, list) else [made]))
