@@ -10,6 +10,8 @@ import pytest
 from models import case_of
 
 from pytest_aifuzz.core import notices
+from pytest_aifuzz.core.errors import UsageError
+from pytest_aifuzz.mining.test_suites import find_files
 from pytest_aifuzz.programs.calls.call import Call
 from pytest_aifuzz.stages.load import corpus
 
@@ -171,3 +173,9 @@ def test_a_mined_file_that_is_damaged_or_newer_is_named_and_kept(tmp_path):
     assert "onnx-a.zip" in heard[0]
     assert "needs a newer pytest-aifuzz" in heard[1]
     assert len(list((tmp_path / "corpus").iterdir())) == 2
+
+
+def test_a_format_without_a_recorder_is_refused_with_the_libraries_that_have_one(tmp_path):
+    (tmp_path / "test_it.py").touch()
+    with pytest.raises(UsageError, match="valid choices: keras, onnx, torch, tvm"):
+        find_files(tmp_path, "a third party's format")
