@@ -152,6 +152,7 @@ class Endpoint:
         return {name: value for name, value in arguments.items() if name not in self._refused}
 
     def answer(self, request: ChatRequest) -> Answer:
+        """Send the request, and again with a lower limit or without a parameter if the endpoint refuses that."""
         limit = first_limit = self._lowered_limit or request.max_tokens
         while isinstance(reply := self._send(replace(request, max_tokens=limit)), _Rejection):
             if reply.code in _DECLINED:

@@ -92,6 +92,7 @@ class _Decoder:
         self._seen: list[int] = []
 
     def answer(self, request: ChatRequest) -> Answer:
+        """Return the answer, cut off at the limit of tokens. Raise `TooLong` if the prompt fills the context."""
         text = self._tokenizer.apply_chat_template(
             msgspec.to_builtins(request.messages), add_generation_prompt=True, tokenize=False
         )

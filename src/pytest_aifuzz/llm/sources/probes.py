@@ -115,6 +115,7 @@ class OperatorProbe:
                 self._calls.append(calls.draw(operator, rng))
 
     def _interface(self, module: str, operator: str) -> Interface | None:
+        """Return the interface of the operator's function in one of TVM's modules, or None if it has none."""
         try:
             data = self._tvm.call(__name__, _interface.__name__, module, operator)
         except HelperFailed as error:

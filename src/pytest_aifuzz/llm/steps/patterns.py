@@ -56,6 +56,7 @@ def _settings(target: str) -> list[str]:
 
 
 def _schema(target: str) -> chat.Schema:
+    """Return the schema of `_Extracted`, with the settings that suit this pass."""
     value = {"anyOf": [{"type": "boolean"}, chat.one_of(0, 1, 2, 4, 8, 16, 64)]}
     return chat.record(
         precondition=chat.array(chat.one_of(*FEATURES), 3),

@@ -64,6 +64,7 @@ def keep(x: Array, whole: bool = False) -> Packed | TensorRange:
 
 
 def _restore(x: Packed | TensorRange, seed: int) -> Array:
+    """Return what `keep` has stored as a tensor. Of a range, the values are drawn from `seed`."""
     if not isinstance(x, TensorRange):
         return unpack(x)
     if math.prod(x.shape) > _MAX_REDRAWN_ELEMENTS:

@@ -1,4 +1,4 @@
-"""Seeds that TVM's own importer has made of ONNX graphs. They are made once for each release, and cached."""
+"""Makes seeds of ONNX graphs with TVM's own importer. They are made once for each release, and cached."""
 
 from __future__ import annotations
 
@@ -30,14 +30,17 @@ _MAX_BINDINGS = 20
 
 
 def _path(models: Path | None) -> Path:
+    """Return the cache file for these releases and these models."""
     key = [metadata.version(name) for name in ("pytest-aifuzz", "apache-tvm", "onnx")]
-    for file in sorted(models.rglob("*")) if models else ():
+    files = sorted(models.rglob("*")) if models else []
+    for file in files:
         with suppress(OSError):
             key.append(f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}")
     return folder() / f"relax-seeds-{hashlib.sha256(repr(key).encode()).hexdigest()[:12]}.json"
 
 
 def _read(path: Path) -> list[Program] | None:
+    """Return the cached seeds, or None if they are missing or damaged."""
     with suppress(OSError, RecursionError, msgspec.MsgspecError, InvalidProgram):
         programs = msgspec.json.decode(path.read_bytes(), type=list[Program])
         for program in programs:
@@ -47,6 +50,7 @@ def _read(path: Path) -> list[Program] | None:
 
 
 def _import(models: Path | None) -> list[Program]:
+    """Import the beginnings of generated ONNX graphs, until there are enough small programs."""
     notices.say("importing ONNX graphs as seeds for Relax, once")
     graphs = Stream(load_generator("high", "onnx").strategy(Selection(models=models)), 0, "seeds")
     programs: list[Program] = []
@@ -61,14 +65,15 @@ def _import(models: Path | None) -> list[Program]:
                         format_of(start).encode(definition(start)),
                     )
                     program = msgspec.json.decode(data, type=Program)
-                    programs += [program] * (len(program.bindings) <= _MAX_BINDINGS)
+                    if len(program.bindings) <= _MAX_BINDINGS:
+                        programs.append(program)
             if len(programs) >= _WANTED:
                 break
     return programs
 
 
 def seeds(models: Path | None) -> list[Program]:
-    """`models` is the folder that the graphs take their slices of real models from."""
+    """Return the seeds. `models` is the folder that the graphs take their slices of real models from."""
     path = _path(models)
     with making(path):
         if (programs := _read(path)) is None:

@@ -147,6 +147,7 @@ class _ModelRecorder:
             self._keep(data, None, origin)
 
     def _ran(self, model: Any, feed: Any) -> None:
+        """Record a model with the inputs that it was run on, in place of the same one without any."""
         data = model if isinstance(model, bytes) else model.SerializeToString()
         graph = onnx.ModelProto.FromString(data).graph
         # Tests set the opset after they have built the model, so only the graphs are compared.

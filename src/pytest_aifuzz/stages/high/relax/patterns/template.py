@@ -90,6 +90,7 @@ class RelaxTemplate(TypedGenerator):
         return self.bind(n.Op(name, operands, attributes))
 
     def solve(self, goal: n.Type, scope: Scope) -> n.Expr:
+        """Let the pending maker of `try_computed` give this goal, if there is one, and else the typed generator."""
         if self._maker and isinstance(goal, n.Tensor):
             maker, self._maker = self._maker, None
             if goal.low is not None or (made := maker(goal)) is None:

@@ -71,6 +71,7 @@ def _is_stub(kernel: Kernel) -> bool:
 
 
 def _with_dead_bindings_marked(program: n.Program) -> n.Program:
+    """Mark the bindings that nothing reads as dead on purpose, so that they stay in the program."""
     read_somewhere = n.reads(n.Tuple(tuple(program.functions.values())))
 
     def mark(node: Any) -> Any:
