@@ -159,6 +159,15 @@ def test_no_report_counts_twice(merge, id):
     assert (joined()["cases"], len(joined()["runs"])) == (21, 2)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_in_a_folder_is_told_from_other_json_in_any_usual_encoding(merge, encoding):
+    write_report("a/run.json", cases=7)
+    Path("a/run.json").write_bytes(Path("a/run.json").read_text().encode(encoding))
+    Path("a/package.json").write_bytes('{"schema": 1}'.encode(encoding))
+    assert merge("a")[::2] == (0, "")
+    assert joined()["cases"] == 7
+
+
 def test_missing_and_repeated_shards_are_named(merge):
     for name, shard in (("a", "1/4"), ("b", "1/4"), ("c", "3/4")):
         write_report(f"{name}.json", shard=shard)
