@@ -30,8 +30,6 @@ LAYERS = [
     ["generation", "judging", "printing", "reduction", "user_models"],
     ["format"],
 ]
-#: Other domains or other formats have these, and the standard does not.
-NOT_STANDARD = {"Expm1", "GeGLU", "Log1p", "LogCumSumExp"}
 
 
 @pytest.fixture
@@ -63,7 +61,7 @@ def test_an_operator_is_declared_in_one_place_only():
 
 def test_no_declaration_misspells_its_operator():
     unknown = {op for op in DECLARED if not any(schema(op, opset) for opset in range(1, 40))}
-    assert unknown == NOT_STANDARD
+    assert unknown == set()
 
 
 def imports_by_module():

@@ -11,8 +11,8 @@ import numpy as np
 from ...core.arrays import unpack
 from ...core.case import Array
 from ...core.errors import Unevaluable
+from ..onnx.operators import describe
 from ..onnx.reference.kernels import is_half
-from ..onnx.reference.semantics import CASTS, EXACT
 from ..tir import interpreter as tir
 from ..tir import trees
 from ..tir.memory import UndefinedBehaviour
@@ -108,7 +108,8 @@ class Interpreter:
 
     def apply(self, operator: RelaxOperator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         """Half precision is computed in float32 and rounded once."""
-        if operator.like in EXACT or operator.like in CASTS or not any(map(is_half, flat(operands))):
+        like = describe(operator.like)
+        if like.rounding.exact or like.casts or not any(map(is_half, flat(operands))):
             return call_reference(operator, operands, attributes)
         result = call_reference(operator, widened(operands), attributes)
         wanted = np.dtype(attributes.get("out_dtype") or attributes.get("dtype") or "float16")

@@ -13,8 +13,8 @@ from ...core.case import Array
 from ...core.errors import Unevaluable
 from ...core.format.reference import Undefined
 from ..onnx.judging.noise import NOISE, Noise
+from ..onnx.operators import describe
 from ..onnx.reference.kernels import Kernel
-from ..onnx.reference.semantics import CASTS, EXACT, EXACT_OPERANDS
 from ..onnx.reference.undefined import ambiguity, trap
 from ..tir.nodes import Arith, variables
 from ..tir.scalars import evaluate
@@ -109,17 +109,17 @@ class _NoisyInterpreter(Interpreter):
     def apply(self, operator: RelaxOperator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         noise, op = self._noise, operator.like
         exact = super().apply(operator, operands, attributes)
-        if op in CASTS:
+        if describe(op).casts:
             floats = is_float(exact.dtype) and is_float(operands[0].dtype)
             coarser = floats and epsilon(exact.dtype) > epsilon(operands[0].dtype)
             return noise.result(op, exact, exact, []).astype(exact.dtype) if coarser else exact
-        if op in EXACT:
+        if describe(op).rounding.exact:
             return exact
 
         def perturbed(x: Array) -> Array:
             return noise.perturb(widened([x])[0], noise.epsilon(op, x), x.dtype) if is_float(x.dtype) else x
 
-        fixed = EXACT_OPERANDS.get(op, ())
+        fixed = describe(op).rounding.exact_operands
         noisy = [widened([x])[0] if i in fixed else each_array(x, perturbed) for i, x in enumerate(operands)]
         arrays = [x for x in flat(noisy) if isinstance(x, np.ndarray)]
         results = [

@@ -109,6 +109,14 @@ def _terms_overflow(step: Kernel, operands: list[Any], dtype: np.dtype[Any]) -> 
     return np.abs(step.run_as_given(magnitudes)[0]) > largest
 
 
+def _is_exact(step: Kernel, position: int) -> bool:
+    """Say whether the operand at a position must get no noise."""
+    rounding = step.operator.rounding
+    if position not in rounding.exact_operands:
+        return False
+    return not (rounding.rounds_anyway and rounding.rounds_anyway(step, position))
+
+
 def _could_tie(noisy: list[Any], plain: list[Any]) -> Any:
     """Noise almost never makes two values equal, or one zero. Rounding does, if they are within its reach."""
     reach = 2 * sum(np.abs(x - p) for x, p in zip(noisy, plain, strict=True))
@@ -188,7 +196,7 @@ class _NoisyRun(Noise):
         """Put noise on the floats among `operands`, in place."""
         rounding = step.operator.rounding
         for index, value in enumerate(plain):
-            if not _floating(value) or (rounding.exact_operand and rounding.exact_operand(step, index)):
+            if not _floating(value) or _is_exact(step, index):
                 continue
             # Noise on a large weight costs much, and does what the noise on its partner does already.
             if rounding.has_weights and index > 0 and value.size > _LARGE:

@@ -174,7 +174,7 @@ declare(
         compute=lambda opset, x, y, **_: np.power(x, y) if opset < 7 else NotImplemented,
         integers=Integers(real_valued=True),
         plain=True,
-        rounding=Rounding(exact_operand=lambda node, position: position == 1),
+        rounding=Rounding(exact_operands=(1,)),
     ),
 )
 

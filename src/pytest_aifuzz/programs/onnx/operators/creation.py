@@ -99,7 +99,7 @@ declare(
         asks_for_too_much=_is_too_long,
         sized_by_values=True,
         rules=(Rule(lambda attributes, operands: bool(operands[2].all()), "has a step of zero"),),
-        rounding=Rounding(exact_operand=always),
+        rounding=Rounding(exact_operands=(0, 1, 2)),
     ),
 )
 

@@ -72,8 +72,10 @@ class Rounding:
     exact: bool = False
     #: Whether it does not round these operands, though it rounds others.
     exact_for: Callable[[NodeSpec, Operands], bool] | None = None
-    #: Whether the operand at a position must get no noise, because the result is not continuous in it.
-    exact_operand: Callable[[NodeSpec, int], bool] | None = None
+    #: The positions of the operands that get no noise, because the result is not continuous in them.
+    exact_operands: tuple[int, ...] = ()
+    #: Whether kernels round the operand at one of those positions all the same, given the node's attributes.
+    rounds_anyway: Callable[[NodeSpec, int], bool] | None = None
     #: It is exact on zeros and ones, as `1 - mask` is.
     exact_on_masks: bool = False
     #: It adds or subtracts its operands, so compilers may regroup it with its neighbours.

@@ -104,9 +104,7 @@ declare(
         sized_by_values=True,
         rules=(Rule(_upsample_fits, "has not one scale of at least 1 for each axis"),),
         ambiguity=_interpolates_integers,
-        rounding=Rounding(
-            exact_operand=lambda node, position: position == 1, compute_noisily=_with_leaning_coordinates
-        ),
+        rounding=Rounding(exact_operands=(1,), compute_noisily=_with_leaning_coordinates),
     ),
 )
 
@@ -214,11 +212,9 @@ def _resize_ambiguity(node: NodeSpec, operands: Operands, results: Operands) -> 
     return _interpolates_integers(node, operands, results)
 
 
-def _is_exact_operand(node: NodeSpec, position: int) -> bool:
-    """Spare the scales and sizes. Coordinates from a region are rounded, which decides between two neighbours."""
-    if position == 1:
-        return not _crops(node.attributes)
-    return position in (2, 3)
+def _is_region(node: NodeSpec, position: int) -> bool:
+    """Say whether coordinates are computed from this operand. Their rounding decides between two neighbours."""
+    return position == 1 and _crops(node.attributes)
 
 
 def _coordinate_error(node: NodeSpec, operands: Operands, y: Array) -> Any:
@@ -239,7 +235,8 @@ declare(
         ambiguity=_resize_ambiguity,
         empty_means_omitted=True,
         rounding=Rounding(
-            exact_operand=_is_exact_operand,
+            exact_operands=(1, 2, 3),
+            rounds_anyway=_is_region,
             float32_inside=True,
             hidden_error=_coordinate_error,
             compute_noisily=_with_leaning_coordinates,
