@@ -24,6 +24,7 @@ from pytest_aifuzz.core.installation.formats import format_entries
 from pytest_aifuzz.core.units import parse_count, parse_duration
 from pytest_aifuzz.llm.prompts import notation
 from pytest_aifuzz.plugin import declarations, options
+from pytest_aifuzz.programs.onnx import operators
 from pytest_aifuzz.programs.tir import program as tir
 from pytest_aifuzz.results import known
 from pytest_aifuzz.stages import STAGES
@@ -50,6 +51,8 @@ def kind(block):
             return "excerpt"
         case "python" if block.place.startswith("add-a-policy.md"):
             return "policy"
+        case "python" if block.place.startswith("add-an-onnx-operator.md"):
+            return "operator"
         case "toml" if "[[issue]]" in block.text:
             return "known issues"
         case "toml" if "[tool.pytest" in block.text:
@@ -145,6 +148,7 @@ def read_options(*arguments):
 @pytest.mark.parametrize("words", lines("pytest"))
 def test_pytest_takes_the_command(words, readers_folder, monkeypatch):
     monkeypatch.chdir(readers_folder)
+    words = [word.replace("=Det", "=MatMul") for word in words]  # The reader has added that operator.
     _, parsed = read_options(*words[1:])
     for name in parsed.file_or_dir:
         if parsed.pyargs:
@@ -162,7 +166,9 @@ VALUES = {
     "versions": known.check_versions,
     **dict.fromkeys(("n", "count", "jobs"), parse_count),
     **dict.fromkeys(("timeout", "budget"), parse_duration),
-    **dict.fromkeys(("command", "action", "step", "findings", "model", "python", "reason", "url", "known")),
+    **dict.fromkeys(
+        ("command", "action", "step", "findings", "model", "python", "reason", "url", "known", "op")
+    ),
 }
 
 
@@ -235,6 +241,11 @@ def test_the_policy_passes_its_own_test(tmp_path):
     for block in blocks("policy"):
         exec(block.text, names)
     names["test_a_repeat_is_not_run"](tmp_path)
+
+
+@each("operator")
+def test_the_operator_is_the_example_that_test_operators_runs(text):
+    assert " ".join(text.split()) in " ".join(operators.__doc__.split())
 
 
 def test_the_table_of_policies_has_all():
