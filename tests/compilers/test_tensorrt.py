@@ -85,6 +85,15 @@ def test_an_engine_gets_its_inputs_and_gives_its_outputs(gpu, compiler, case, la
     assert gpu.cuda.buffers == {}
 
 
+def test_the_script_runs_an_engine_as_the_driver_does(gpu):
+    backend, scope = registry.loaded("tensorrt"), {}
+    exec(backend.script(backend.pipelines(NEG)[0]), scope)
+    scope.update(importlib=tensorrt.driver.importlib, _cuda=tensorrt.driver._cuda)
+    assert np.array_equal(scope["run"](NEG.program.SerializeToString(), NEG.inputs), NEG.expected)
+    assert gpu.configs[0].capabilities == [gpu.ComputeCapability.CURRENT]
+    assert gpu.cuda.buffers == {}
+
+
 def test_an_engine_is_built_for_this_gpu_and_without_lossy_shortcuts(gpu, compiler):
     compiler.check(NEG)
     (config,) = gpu.configs

@@ -17,20 +17,21 @@ from ..core.source import call_source, runner_source
 
 
 def phase(name: str) -> None:
-    """For a route's functions. Calls of it are left out of reproducers."""
+    """Say that the compiler enters a phase. Calls of this are left out of reproducers."""
     current_context().phase(name)
 
 
 @dataclass(frozen=True)
 class Route:
+    """A library's exporter, and the function that takes what it exports through a compiler."""
+
     name: str
     format: str
     #: The name of the library's exporter.
     export: str
-    #: Takes what was exported, the inputs and the pipeline's options, and returns the outputs. Like its
-    #: `helpers`, it imports what it needs itself.
+    #: Takes what was exported, the inputs and the pipeline's options, and returns the outputs. It imports
+    #: the libraries itself, and `core.source` says what else it may use.
     function: Callable[..., list[Array]]
-    helpers: Sequence[Callable[..., Any]] = ()
     #: Modules that are slow to import.
     modules: Sequence[str] = ()
     #: The function takes the program, and exports it itself. `export` is then only tried first.
@@ -43,12 +44,14 @@ class Route:
         return exporter
 
     def prepare(self) -> None:
+        """Import the slow modules, so that each child inherits them."""
         for module in self.modules:
             # If one is missing, the first case says so.
             with suppress(ImportError), warnings.catch_warnings(action="ignore"):
                 import_module(module)
 
     def run(self, case: Case, options: Mapping[str, Any], trace: RunContext) -> list[Array]:
+        """Export, compile and run a case in this process, and return its outputs."""
         # A suite may turn warnings into errors, and these are not the test's.
         with trace.active(), warnings.catch_warnings(action="ignore"), self._exporter.haste():
             trace.phase(EXPORT)
@@ -58,7 +61,7 @@ class Route:
 
     def script(self, options: Mapping[str, Any], phases: bool = False) -> str:
         """Return a script that defines `run(model, inputs)`. With `phases`, it reports each phase."""
-        functions, lines = [*self.helpers, self.function], []
+        functions, lines = [self.function], []
         if phases or not self.exports_itself:
             functions.insert(0, self._exporter.export)
             lines.append(f"exported = {call_source(self._exporter.export, 'model', 'inputs')}")

@@ -20,6 +20,7 @@ from ...core.format import format_of
 from ...core.outcome import Tolerance
 from ...core.pipeline import Pipeline
 from ...core.run_options import RunOptions
+from ...core.source import call_source, runner_source
 from ...core.units import parse_names
 from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
@@ -63,34 +64,6 @@ _PER_CHANNEL = re.compile(
 )
 #: Any kernel can fail this check, so only its name tells two bugs apart.
 _MISREAD = re.compile(r"while running (\w+) node\. (?:(?!while running ).)*Tensor type mismatch")
-_SCRIPT = """\
-def run(model, inputs):
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, {level!r})
-    options.intra_op_num_threads = 1
-    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
-{before}    session = ort.InferenceSession(model, options, {providers!r}, enable_fallback=False{disabled})
-    assert set({names!r}) <= set(session.get_providers()), "a provider could not start"
-{after}    return session.run(None, inputs)"""
-_SETTING = """\
-    options.add_session_config_entry({!r}, "1")
-"""
-_SAVE = """\
-    import os
-    import tempfile
-
-    folder = tempfile.TemporaryDirectory()
-    options.optimized_model_filepath = path = os.path.join(folder.name, "optimised.onnx")
-"""
-_RELOAD = """\
-    options.optimized_model_filepath = ""
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    first, session = session, ort.InferenceSession(path, options, {!r}, enable_fallback=False)
-    before, after = ([(v.name, v.type) for v in s.get_inputs() + s.get_outputs()] for s in (first, session))
-    assert before == after, f"the saved model has other inputs or outputs: {{before}} became {{after}}"
-"""
 
 
 def _with_constants_apart(case: Case) -> Case:
@@ -253,10 +226,19 @@ class OnnxRuntime(DrivenBackend):
     def script(self, pipeline: Pipeline) -> str:
         options = _PLAIN | pipeline.options
         left_out = [*self._others, *options["without"]]
-        return _SCRIPT.format(
-            **options | {"providers": driver.with_options(options["providers"])},
-            names=options["providers"],
-            disabled=f", disabled_optimizers={left_out!r}" if left_out else "",
-            before="".join(map(_SETTING.format, options["settings"])) + _SAVE * options["saved"],
-            after=_RELOAD.format(driver.with_options(options["providers"])) * options["saved"],
-        )
+        create = driver.reloaded_session if options["saved"] else driver.create_session
+        setup = {"level": options["level"]}
+        if options["settings"]:
+            setup["settings"] = options["settings"]
+        session = {"providers": driver.exact_providers(options["providers"])}
+        if left_out:
+            session["disabled"] = left_out
+        functions: list[Callable[..., Any]] = [driver.session_options, create]
+        lines = [
+            f"options = {call_source(driver.session_options, **setup)}",
+            f"session = {call_source(create, 'model', 'options', **session)}",
+        ]
+        if options["providers"] != [self.defaults["providers"]]:
+            functions.append(driver.require_providers)
+            lines.append(call_source(driver.require_providers, "session", names=options["providers"]))
+        return runner_source(functions, [*lines, "return session.run(None, inputs)"])

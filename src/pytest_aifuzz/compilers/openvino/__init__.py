@@ -17,6 +17,7 @@ from ...core.context import RunContext
 from ...core.errors import choose
 from ...core.format import load_format
 from ...core.pipeline import Pipeline
+from ...core.source import call_source, runner_source
 from ...remote.interpreter import RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver
@@ -33,14 +34,6 @@ _WRAPPING = re.compile(
 _MATCHED = re.compile(r"(?<=\]) END: node: .{0,2000}? CALLBACK HAS THROWN: ")
 _SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
 _CONVERTER = re.compile(r"(?:<Node\(|with schema aten::)(\w+)")
-_SCRIPT = """\
-def run(model, inputs):
-    import openvino as ov
-
-    core = ov.Core()
-    compiled = core.compile_model(core.read_model(model), {device!r}, {config!r})
-    results = compiled(list(inputs.values()))
-    return [results[index] for index in range(len(compiled.outputs))]"""
 
 
 def _with_trivial_model(pipeline: Pipeline) -> dict[str, Any]:
@@ -112,4 +105,8 @@ class OpenVino(DrivenBackend):
         return []
 
     def script(self, pipeline: Pipeline) -> str:
-        return _SCRIPT.format(**pipeline.options)
+        device, config = pipeline.options["device"], pipeline.options["config"]
+        call = call_source(
+            driver.compile_and_run, "ov.Core()", "model", "inputs", device=device, config=config
+        )
+        return runner_source([driver.compile_and_run], ["import openvino as ov", f"return {call}"])

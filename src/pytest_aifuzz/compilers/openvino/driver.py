@@ -1,4 +1,8 @@
-"""The calls into OpenVINO. See `DrivenBackend` for what a driver may import."""
+"""The calls into OpenVINO. See `DrivenBackend` for what a driver may import.
+
+`compile_and_run` is copied into reproducers. All that watches it, or switches passes off, sits in the `Core` that
+it is given.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,64 @@ _PROFILE = "OV_ENABLE_PROFILE_PASS"
 _PASS = re.compile(r"^t;(?:\w+::)*(\w+);[^;\n]*;\d+;([01])$", re.MULTILINE)
 
 
+def compile_and_run(core: Any, model: bytes, inputs: dict[str, Any], device: str, config: Any) -> list[Any]:
+    """Return the outputs. OpenVINO may rename an input that is also an output, and drop one that nothing reads."""
+    import numpy as np
+
+    graph = core.read_model(model)
+    compiled = core.compile_model(graph, device, config)
+    names = [next((name for name in port.get_names() if name in inputs), None) for port in compiled.inputs]
+    unclaimed = (name for name in inputs if name not in names)
+    results = compiled({index: inputs[name or next(unclaimed)] for index, name in enumerate(names)})
+    outputs = [np.array(results[index]) for index in range(len(compiled.outputs))]
+    # Damaged memory often shows only here, and must not be blamed on the next case.
+    del results, compiled, graph
+    return outputs
+
+
+def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
+    core = _WatchedCore(options, disabled, trace)
+    return compile_and_run(core, model, inputs, options["device"], options["config"])
+
+
+class _WatchedCore:
+    """Stands in for `openvino.Core`, and reports the phases and the passes that fire."""
+
+    def __init__(self, options: dict[str, Any], disabled: Any, trace: Any) -> None:
+        self._options = options
+        self._disabled = disabled
+        self._trace = trace
+
+    def read_model(self, model: bytes) -> Any:
+        """Read a model. If the older importer fails on it too, the usual one does, so that this is no cure."""
+        if IMPORTER in self._disabled and _has_two_importers():
+            with contextlib.suppress(RuntimeError), _variable("ONNX_ITERATOR", "0"):
+                return _core().read_model(model)
+        return _core().read_model(model)
+
+    def compile_model(self, graph: Any, device: str, config: Any) -> Any:
+        """Compile a model, and decline it if NumPy cannot hold one of its inputs or outputs."""
+        self._trace.phase("compile")
+        # Only a pipeline whose passes are wanted comes with a trivial model.
+        if "trivial" in self._options:
+            compiled = self._compile_with_profile(graph, device, config)
+        else:
+            compiled = _core().compile_model(graph, device, config)
+        self._trace.phase("run")
+        for port in (*compiled.inputs, *compiled.outputs):
+            if (kind := port.get_element_type().get_type_name()) not in _NUMPY_TYPES:
+                raise NotImplementedError(f"its Python interface has only raw bytes for {kind}")
+        return compiled
+
+    def _compile_with_profile(self, graph: Any, device: str, config: Any) -> Any:
+        telling, log = set(watched(self._options)), []
+        try:
+            with _profile() as log:
+                return _core().compile_model(graph, device, config)
+        finally:
+            self._trace.fired(name for name, changed in log if changed and name in telling)
+
+
 def load() -> dict[str, str]:
     # Older releases send telemetry on import and have no switch for it, but do without the package.
     hidden = sys.modules.setdefault("openvino_telemetry", None) is None  # type: ignore[arg-type]
@@ -44,23 +106,24 @@ def _core() -> Any:
 
 
 def devices() -> list[str]:
+    """Return the devices that are present. This starts threads."""
     return list(_core().available_devices)
 
 
 def passes(options: dict[str, Any]) -> list[str]:
-    """The groups of transformations that this release can switch off on the device, in running order."""
+    """Return the groups of transformations that this release can switch off on the device, in running order."""
     names = [name for name in _PROPERTIES if _takes(options["device"], name, options["trivial"])]
     return [IMPORTER, *names] if _has_two_importers() else names
 
 
 def _has_two_importers() -> bool:
-    """Before 2026, the newer one was off unless the variable had any value at all."""
+    """Return whether the importer can be chosen. Before 2026, any value of the variable switched the newer on."""
     return int(load()["openvino"].split(".")[0]) >= 2026
 
 
 @functools.lru_cache(maxsize=None)  # noqa: UP033
 def _takes(device: str, name: str, trivial: bytes) -> bool:
-    """These properties are internal, so a device does not list them, and has to be tried."""
+    """Try whether a device takes the switch of a pass. These properties are internal, so it does not list them."""
     try:
         _core().compile_model(_core().read_model(trivial), device, _PROPERTIES[name])
     except RuntimeError:
@@ -69,7 +132,7 @@ def _takes(device: str, name: str, trivial: bytes) -> bool:
 
 
 def config_without(options: dict[str, Any], disabled: Any) -> dict[str, Any]:
-    """The compile properties, with those that switch the `disabled` passes off."""
+    """Return the compile properties, with those that switch the `disabled` passes off."""
     config = dict(options["config"])
     for name in passes(options):
         if name in disabled:
@@ -77,16 +140,9 @@ def config_without(options: dict[str, Any], disabled: Any) -> dict[str, Any]:
     return config
 
 
-def _read(model: bytes, disabled: Any) -> Any:
-    """A model that the older importer fails on too is read by the usual one, so that this is not taken for a cure."""
-    if IMPORTER in disabled and _has_two_importers():
-        with contextlib.suppress(RuntimeError), _variable("ONNX_ITERATOR", "0"):
-            return _core().read_model(model)
-    return _core().read_model(model)
-
-
 @contextlib.contextmanager
 def _variable(name: str, value: str) -> Any:
+    """Set an environment variable for a block."""
     before, os.environ[name] = os.environ.get(name), value
     try:
         yield
@@ -98,7 +154,7 @@ def _variable(name: str, value: str) -> Any:
 
 
 def watched(options: dict[str, Any]) -> list[str]:
-    """Some passes report a change whatever the model, so they tell nothing."""
+    """Return the passes that are worth reporting. Some claim a change whatever the model, so they tell nothing."""
     return list(_telling(options["trivial"], options["device"], tuple(options["config"].items())))
 
 
@@ -112,7 +168,7 @@ def _telling(trivial: bytes, device: str, config: Any) -> list[str]:
 
 @contextlib.contextmanager
 def _profile() -> Any:
-    """Gives a list that, after the block, has each pass that ran with whether it changed the graph."""
+    """Give a list that, after the block, has each pass that ran with whether it changed the graph."""
     log: list[tuple[str, bool]] = []
     if _PROFILE in os.environ:  # The user wants it.
         yield log
@@ -130,35 +186,3 @@ def _profile() -> Any:
             del os.environ[_PROFILE]
             with contextlib.suppress(FileNotFoundError), open(path, errors="replace") as file:
                 log.extend((name, flag == "1") for name, flag in _PASS.findall(file.read()))
-
-
-def _compiled(graph: Any, options: dict[str, Any], trace: Any) -> Any:
-    if "trivial" not in options:
-        return _core().compile_model(graph, options["device"], options["config"])
-    telling, log = set(watched(options)), []
-    try:
-        with _profile() as log:
-            return _core().compile_model(graph, options["device"], options["config"])
-    finally:
-        trace.fired(name for name, changed in log if changed and name in telling)
-
-
-def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
-    import numpy as np
-
-    graph = _read(model, disabled)
-    trace.phase("compile")
-    compiled = _compiled(graph, options, trace)
-    trace.phase("run")
-    for port in (*compiled.inputs, *compiled.outputs):
-        if (kind := port.get_element_type().get_type_name()) not in _NUMPY_TYPES:
-            raise NotImplementedError(f"its Python interface has only raw bytes for {kind}")
-    # OpenVINO may rename an input that is also an output, and may drop one that nothing reads.
-    names = [next((name for name in port.get_names() if name in inputs), None) for port in compiled.inputs]
-    unclaimed = (name for name in inputs if name not in names)
-    feed = {index: inputs[name or next(unclaimed)] for index, name in enumerate(names)}
-    results = compiled(feed)
-    outputs = [np.array(results[index]) for index in range(len(compiled.outputs))]
-    # Damaged memory often shows only here, and must not be blamed on the next case.
-    del results, compiled, graph
-    return outputs

@@ -10,7 +10,8 @@ from ..route import Route, phase
 Inputs = dict[str, Array]
 
 
-def compile_and_run(graph: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+def run_graph(graph: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    """Compile and run a converted model, which may have lost an input that nothing reads."""
     import numpy as np
     import openvino as ov
 
@@ -25,6 +26,7 @@ def compile_and_run(graph: Any, inputs: Inputs, device: str, config: dict[str, A
 
 
 def from_torchscript(traced: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    """Convert a traced module, whose free axes stay dynamic, and run it."""
     import openvino as ov
     import torch
 
@@ -33,16 +35,18 @@ def from_torchscript(traced: Any, inputs: Inputs, device: str, config: dict[str,
         for x, free in zip(inputs.values(), traced.free_axes, strict=True)
     ]
     graph = ov.convert_model(traced, example_input=tuple(map(torch.tensor, inputs.values())), input=shapes)
-    return compile_and_run(graph, inputs, device, config)
+    return run_graph(graph, inputs, device, config)
 
 
 def from_program(program: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    """Convert an exported program, and run it."""
     import openvino as ov
 
-    return compile_and_run(ov.convert_model(program), inputs, device, config)
+    return run_graph(ov.convert_model(program), inputs, device, config)
 
 
 def from_keras(model: Any, inputs: Inputs, device: str, config: dict[str, Any]) -> list[Array]:
+    """Let Keras export the model to OpenVINO's own format, and run that."""
     import tempfile
 
     import keras
@@ -54,15 +58,12 @@ def from_keras(model: Any, inputs: Inputs, device: str, config: dict[str, Any]) 
         model.export(
             path, format="openvino", input_signature=[specs] if len(specs) > 1 else specs, verbose=False
         )
-        return compile_and_run(ov.Core().read_model(path), inputs, device, config)
+        return run_graph(ov.Core().read_model(path), inputs, device, config)
 
 
-_SHARED: dict[str, Any] = {
-    "helpers": [compile_and_run],
-    "modules": ["openvino.frontend.pytorch.ts_decoder", "openvino.frontend.pytorch.fx_decoder"],
-}
+_DECODERS = ("openvino.frontend.pytorch.ts_decoder", "openvino.frontend.pytorch.fx_decoder")
 ROUTES = (
-    Route("TorchScript", "torch", "TorchScript", from_torchscript, **_SHARED),
-    Route("exported program", "torch", "exported program", from_program, **_SHARED),
-    Route("TorchScript", "keras", "TorchScript", from_keras, exports_itself=True, **_SHARED),
+    Route("TorchScript", "torch", "TorchScript", from_torchscript, modules=_DECODERS),
+    Route("exported program", "torch", "exported program", from_program, modules=_DECODERS),
+    Route("TorchScript", "keras", "TorchScript", from_keras, exports_itself=True, modules=_DECODERS),
 )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Sequence
 from contextlib import closing
@@ -21,33 +20,17 @@ from ...core.format import load_format
 from ...core.installation.extras import pip_command
 from ...core.messages import headline
 from ...core.pipeline import Pipeline
+from ...core.source import call_source, runner_source
 from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver, messages
 
 _LIBRARIES = ("tensorrt_rtx", "tensorrt")
-_ADAPTER = """
-
-class Quiet:
-    def phase(self, name):
-        pass
-
-
-build_and_run = run
-
-
-def run(model, inputs):
-    results = build_and_run(model, inputs, {options!r}, (), Quiet())
-    if {options[execute]!r}:
-        return results
-    wanted = list(globals().get("expected", {{}}).values())
-    return [
-        np.zeros([n if n >= 0 else want.shape[axis] for axis, n in enumerate(shape)], dtype)
-        for (dtype, shape), want in zip(results, wanted)
-    ]"""
 
 
 class TensorRt(DrivenBackend):
+    """The backend of TensorRT and of TensorRT for RTX. Neither has passes that can be switched off."""
+
     name = "tensorrt"
     module = "tensorrt_rtx"
     requirement = "pytest-aifuzz[tensorrt]"
@@ -81,7 +64,7 @@ class TensorRt(DrivenBackend):
             )
 
     def _can_use_gpu(self) -> bool:
-        """Whether there is a GPU on which the library runs a trivial model. It warns of one that it cannot use."""
+        """Return whether the library runs a trivial model on a GPU, and warn of one that it cannot use."""
         try:
             CDLL("libcuda.so.1")
         except OSError:
@@ -108,8 +91,6 @@ class TensorRt(DrivenBackend):
         return [Pipeline("default", {"library": self._library, "execute": self._gpu}, runs=self._gpu)]
 
     def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
-        import numpy as np
-
         try:
             results: list[Any] = super().run(case, pipeline, trace)
         except Exception as error:
@@ -124,19 +105,10 @@ class TensorRt(DrivenBackend):
         if pipeline.runs:
             return results
         try:
-            shapes = [y.shape for y in case.expected]
+            expected = case.expected
         except Unevaluable:
-            shapes = []
-        outputs = []
-        for index, (dtype, shape) in enumerate(results):
-            # An extent that only a run would give cannot be wrong yet.
-            known = (
-                shapes[index]
-                if index < len(shapes) and len(shapes[index]) == len(shape)
-                else [1] * len(shape)
-            )
-            outputs.append(np.zeros([n if n >= 0 else m for n, m in zip(shape, known, strict=True)], dtype))
-        return outputs
+            expected = []
+        return driver.zeros_of(results, expected)
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return messages.states_a_limit(phase, message)
@@ -148,5 +120,29 @@ class TensorRt(DrivenBackend):
         return []
 
     def script(self, pipeline: Pipeline) -> str:
-        source = inspect.getsource(driver).partition("from __future__ import annotations\n")[2]
-        return source.strip() + "\n" + _ADAPTER.format(options=pipeline.options)
+        on_gpu = pipeline.options["execute"]
+        parse = call_source(driver.ParsedModel, "model", library=pipeline.options["library"], on_gpu=on_gpu)
+        if on_gpu:
+            return runner_source(
+                [
+                    driver.ParsedModel,
+                    driver.configure_for_gpu,
+                    driver.build,
+                    driver.first_gpu,
+                    driver.execute,
+                ],
+                [
+                    "with first_gpu() as memory:",
+                    f"    parsed = {parse}",
+                    "    return execute(parsed, build(parsed, inputs, configure_for_gpu), inputs, memory)",
+                ],
+            )
+        return runner_source(
+            [driver.ParsedModel, driver.build, driver.output_types, driver.zeros_of],
+            [
+                f"parsed = {parse}",
+                "build(parsed, inputs)",
+                "# Without a GPU, only the types of the outputs can be compared.",
+                "return zeros_of(output_types(parsed), list(globals().get('expected', {}).values()))",
+            ],
+        )

@@ -1,4 +1,7 @@
-"""The calls into TensorRT or TensorRT for RTX. See `DrivenBackend` for what a driver may import."""
+"""The calls into TensorRT or TensorRT for RTX. See `DrivenBackend` for what a driver may import.
+
+The functions after `run` are copied into reproducers, with their docstrings, as far as a pipeline uses them.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,7 @@ def _cuda() -> Any:
 
 
 def has_gpu() -> bool:
-    """CUDA does not survive a fork after this."""
+    """Return whether CUDA finds a GPU. It does not survive a fork after this."""
     count = ctypes.c_int()
     with contextlib.suppress(OSError):
         return not _cuda().cuInit(0) and not _cuda().cuDeviceGetCount(ctypes.byref(count)) and count.value > 0
@@ -34,7 +37,7 @@ def has_gpu() -> bool:
 
 
 def load(name: str = "auto") -> dict[str, str]:
-    """Only TensorRT for RTX builds without a GPU, so it is preferred."""
+    """Import a library, and return its version. "auto" prefers TensorRT for RTX, which builds without a GPU."""
     if name == "auto":
         name = "tensorrt_rtx" if importlib.util.find_spec("tensorrt_rtx") else "tensorrt"
     return {name: importlib.import_module(name).__version__}
@@ -45,34 +48,68 @@ def passes(options: dict[str, Any]) -> list[str]:
 
 
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
-    """Without a GPU, return the dtype and shape of each output in place of its values."""
-    trt = importlib.import_module(options["library"])
-    with _gpu() if options["execute"] else contextlib.nullcontext() as memory:
-        log = _logger(trt, options["execute"])
-        builder = trt.Builder(log)
-        network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-        parser = trt.OnnxParser(network, log)
-        if not parser.parse(model):
-            errors = [str(parser.get_error(index)) for index in range(parser.num_errors)]
-            raise RuntimeError("\n".join([*errors, *log.errors]))
-
+    """Build and run an engine. Without a GPU, return the dtype and shape of each output in place of its values."""
+    on_gpu = options["execute"]
+    with first_gpu() if on_gpu else contextlib.nullcontext() as memory:
+        parsed = ParsedModel(model, options["library"], on_gpu)
         trace.phase("compile")
-        config = builder.create_builder_config()
-        if options["execute"]:
-            _configure_for_gpu(trt, config, log)
-        index = config.add_optimization_profile(_profile(builder, network, inputs))
-        log.require(index >= 0, "add_optimization_profile")
-        plan = builder.build_serialized_network(network, config)
-        log.require(plan is not None, "the build")
-
+        plan = build(parsed, inputs, configure_for_gpu if on_gpu else None)
         trace.phase("run")
-        outputs = [network.get_output(index) for index in range(network.num_outputs)]
-        if memory is None:
-            return [[_dtype(trt, y.dtype).name, list(y.shape)] for y in outputs]
-        runtime = trt.Runtime(log)
-        engine = runtime.deserialize_cuda_engine(plan)
-        log.require(engine is not None, "deserialize_cuda_engine")
-        return _execute(trt, engine, inputs, [y.name for y in outputs], memory, log)
+        return execute(parsed, plan, inputs, memory) if on_gpu else output_types(parsed)
+
+
+class ParsedModel:
+    """An ONNX model as a strongly typed network, with the objects that must outlive it."""
+
+    def __init__(self, model: bytes, library: str, on_gpu: bool) -> None:
+        self.trt = trt = importlib.import_module(library)
+        self.log = _logger(trt, on_gpu)
+        self.builder = trt.Builder(self.log)
+        self.network = self.builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+        self.parser = trt.OnnxParser(self.network, self.log)
+        if not self.parser.parse(model):
+            errors = [str(self.parser.get_error(index)) for index in range(self.parser.num_errors)]
+            raise RuntimeError("\n".join([*errors, *self.log.errors]))
+
+    def outputs(self) -> list[Any]:
+        return [self.network.get_output(index) for index in range(self.network.num_outputs)]
+
+
+def build(parsed: ParsedModel, inputs: dict[str, Any], configure: Any = None) -> Any:
+    """Return the plan of an engine for just these inputs."""
+    config = parsed.builder.create_builder_config()
+    if configure:
+        configure(parsed.trt, config, parsed.log)
+    index = config.add_optimization_profile(_profile(parsed.builder, parsed.network, inputs))
+    parsed.log.require(index >= 0, "add_optimization_profile")
+    plan = parsed.builder.build_serialized_network(parsed.network, config)
+    parsed.log.require(plan is not None, "the build")
+    return plan
+
+
+def output_types(parsed: ParsedModel) -> list[Any]:
+    """Return the dtype and the shape of each output. An extent that only a run would give is negative."""
+    return [[_dtype(parsed.trt, y.dtype).name, list(y.shape)] for y in parsed.outputs()]
+
+
+def zeros_of(types: list[Any], expected: list[Any]) -> list[Any]:
+    """Return zeros of these types. An extent that only a run would give cannot be wrong yet, so it is as expected."""
+    import numpy as np
+
+    outputs = []
+    for index, (dtype, shape) in enumerate(types):
+        fits = index < len(expected) and expected[index].ndim == len(shape)
+        known = expected[index].shape if fits else [1] * len(shape)
+        outputs.append(np.zeros([n if n >= 0 else known[axis] for axis, n in enumerate(shape)], dtype))
+    return outputs
+
+
+def execute(parsed: ParsedModel, plan: Any, inputs: dict[str, Any], memory: Any) -> list[Any]:
+    """Load a plan, and return what it computes on the GPU."""
+    runtime = parsed.trt.Runtime(parsed.log)
+    engine = runtime.deserialize_cuda_engine(plan)
+    parsed.log.require(engine is not None, "deserialize_cuda_engine")
+    return _infer(parsed.trt, engine, inputs, [y.name for y in parsed.outputs()], memory, parsed.log)
 
 
 def _logger(trt: Any, on_gpu: bool) -> Any:
@@ -95,7 +132,7 @@ def _logger(trt: Any, on_gpu: bool) -> Any:
     return Logger()
 
 
-def _configure_for_gpu(trt: Any, config: Any, log: Any) -> None:
+def configure_for_gpu(trt: Any, config: Any, log: Any) -> None:
     """Build for the GPU at hand, without the shortcuts that change results on purpose."""
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)
@@ -109,7 +146,7 @@ def _configure_for_gpu(trt: Any, config: Any, log: Any) -> None:
 
 
 def _profile(builder: Any, network: Any, inputs: dict[str, Any]) -> Any:
-    """An optimisation profile for just these inputs."""
+    """Return an optimisation profile for just these inputs."""
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         if tensor.name not in inputs:
@@ -131,7 +168,7 @@ def _dtype(trt: Any, dtype: Any) -> Any:
 
 
 def _converted(trt: Any, array: Any, dtype: Any) -> Any:
-    """A contiguous copy of an input in the type that the engine reads, which for float64 is float32."""
+    """Return a contiguous copy of an input in the type that the engine reads, which for float64 is float32."""
     import numpy as np
 
     try:
@@ -152,12 +189,13 @@ class _DeviceMemory:
         self._buffers: dict[str, ctypes.c_void_p] = {}
 
     def call(self, function: str, *arguments: Any) -> None:
+        """Call a function of CUDA's driver, and raise an error if it fails."""
         if status := getattr(self._cuda, function)(*arguments):
             kind = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
             raise kind(f"{function} failed with {_error_name(self._cuda, status)}")
 
     def allocate(self, name: str, size: int) -> int:
-        """An empty tensor needs an address too."""
+        """Return the address of a new buffer. An empty tensor needs one too."""
         if name in self._buffers:
             self.call("cuMemFree_v2", self._buffers.pop(name))
         pointer, length = ctypes.c_void_p(), ctypes.c_size_t(max(size, 1))
@@ -191,8 +229,8 @@ def _error_name(cuda: Any, status: int) -> str:
 
 
 @contextlib.contextmanager
-def _gpu() -> Any:
-    """Makes the first GPU current, and gives its memory. After an error it checks whether CUDA still works."""
+def first_gpu() -> Any:
+    """Make the first GPU current, and give its memory. After an error, check whether CUDA still works."""
     cuda, context = _cuda(), ctypes.c_void_p()
     if status := (
         cuda.cuInit(0)
@@ -241,9 +279,10 @@ def _allocator(trt: Any, memory: _DeviceMemory) -> Any:
     return Allocator()
 
 
-def _execute(
+def _infer(
     trt: Any, engine: Any, inputs: dict[str, Any], outputs: list[str], memory: _DeviceMemory, log: Any
 ) -> list[Any]:
+    """Bind the inputs and outputs of an engine, run it, and return the outputs."""
     import numpy as np
 
     context, allocator = engine.create_execution_context(), _allocator(trt, memory)
