@@ -21,7 +21,7 @@ from pytest_aifuzz.core.outcome import JUDGED
 from pytest_aifuzz.coverage.signals import Feedback
 from pytest_aifuzz.engine.policies.policy import Policy
 from pytest_aifuzz.engine.run import Engine
-from pytest_aifuzz.isolation.runners import Isolated
+from pytest_aifuzz.isolation.runners import IsolatedRunner
 from pytest_aifuzz.programs.onnx.user_models import storage
 
 START = time.monotonic()
@@ -135,7 +135,7 @@ def _(call, backend, function, *arguments, **keywords):
         INSIDE[0], INSIDE[1] = INSIDE[0] + time.process_time() - start, 0.0
 
 
-@around(Isolated, "_stop")
+@around(IsolatedRunner, "_stop")
 def _(stop, runner):
     """A call that crashed or hung never returns, and is charged by the wall clock."""
     if INSIDE[1]:

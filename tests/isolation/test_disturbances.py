@@ -14,7 +14,7 @@ from models import case_of
 from scripted import Triage
 
 from pytest_aifuzz.core.outcome import Failure, FailureSite, Outcome, Verdict
-from pytest_aifuzz.isolation.watch import Watch
+from pytest_aifuzz.isolation.resources import ResourceMonitor
 
 SIGNALS = [
     "SIGTERM",
@@ -139,8 +139,8 @@ def test_a_subprocess_that_never_ends_is_a_hang(project, script):
     from pytest_aifuzz.isolation import child, runners
 
     def test_it():
-        job = child.Job(lambda case: subprocess.run(["sh", "-c", {script!r}]))
-        with closing(runners.Isolated(job, settings.Limits(0.3), command=None, harmless_threads=0)) as runner:
+        workload = child.Workload(lambda case: subprocess.run(["sh", "-c", {script!r}]))
+        with closing(runners.IsolatedRunner(workload, settings.Limits(0.3), command=None, harmless_threads=0)) as runner:
             assert runner.run(load_format("onnx").trivial(), run_options.RunOptions()).verdict == "hang"
     """)
     project.run().assert_outcomes(passed=1)
@@ -177,9 +177,9 @@ def on_one_processor(*arguments):
                 member.kill()
 
 
-def is_exceeded_within(watch, timeout, seconds):
+def is_exceeded_within(monitor, timeout, seconds):
     until = time.monotonic() + seconds
-    while not (exceeded := watch.exceeded(timeout)) and time.monotonic() < until:
+    while not (exceeded := monitor.exceeded(timeout)) and time.monotonic() < until:
         time.sleep(0.02)
     return exceeded
 
@@ -189,12 +189,12 @@ def test_waiting_for_a_busy_processor_does_not_count_towards_the_limit(worker):
     timeout = 0.3
     with on_one_processor(sys.executable, "-S", "-c", STARVED, worker) as test:
         test.stdout.readline()
-        watch = Watch(test.pid)
+        monitor = ResourceMonitor(test.pid)
         with on_one_processor("sh", "-c", "while :; do :; done"):
             test.stdin.write(b"\n")
             test.stdin.flush()
-            watch.begin()
+            monitor.begin_case()
             # It gets a seventieth of the processor.
-            assert not is_exceeded_within(watch, timeout, 6 * timeout)
+            assert not is_exceeded_within(monitor, timeout, 6 * timeout)
         for process in psutil.Process(test.pid).children() or [psutil.Process(test.pid)]:
             assert sum(process.cpu_times()[:2]) < timeout

@@ -22,8 +22,8 @@ from ..core.installation.built_ins import DEFAULT_FORMAT
 from ..core.settings import Limits
 from ..core.target import FuzzTarget
 from ..isolation import fork_server
-from ..isolation.child import Job
-from ..isolation.runners import Isolated
+from ..isolation.child import Workload
+from ..isolation.runners import IsolatedRunner
 from ..oracles.compiler import Compiler
 from ..results.known import Issue
 from .run import Engine
@@ -45,15 +45,15 @@ def _body(compiler: Compiler, drills: bool, case: Case) -> None:
         pass
 
 
-def _job(backend: Backend, drills: bool) -> Job:
+def _job(backend: Backend, drills: bool) -> Workload:
     # A user's model is judged whole or not at all.
-    return Job(partial(_body, Compiler(backend, trim=False), drills), backend)
+    return Workload(partial(_body, Compiler(backend, trim=False), drills), backend)
 
 
 @contextmanager
 def isolated(
     backend: Backend, limits: Limits, format: str = DEFAULT_FORMAT, drills: bool = False
-) -> Iterator[Isolated]:
+) -> Iterator[IsolatedRunner]:
     """Return a runner that checks whole programs on a compiler, or raise `UsageError` if it lacks the format."""
     if format not in backend.formats:
         raise UsageError(
@@ -62,7 +62,9 @@ def isolated(
     backend.prepare(format)
     orders = msgspec.json.encode((backend.name, backend._setup, format, drills)).decode()
     command = fork_server.Command([sys.executable, "-P", "-m", __name__, orders], os.environ, Path.cwd())
-    with closing(Isolated(_job(backend, drills), limits, command=command, harmless_threads=0)) as runner:
+    with closing(
+        IsolatedRunner(_job(backend, drills), limits, command=command, harmless_threads=0)
+    ) as runner:
         yield runner
 
 
@@ -78,4 +80,4 @@ if __name__ == "__main__":
     loaded = registry.load_backend(name, setup)
     loaded.load()
     loaded.prepare(kind)
-    fork_server.host(_job(loaded, with_drills))
+    fork_server.serve_children(_job(loaded, with_drills))

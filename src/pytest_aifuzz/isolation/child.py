@@ -1,4 +1,4 @@
-"""The child's side: take cases until the parent hangs up."""
+"""The child's side: how it is forked, and how it takes cases until the parent hangs up."""
 
 from __future__ import annotations
 
@@ -22,17 +22,16 @@ from ..core.backend import Backend
 from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
-from ..core.outcome import FailureSite
 from ..oracles.user_code import Body
 from ..remote.server import poison_heap
 from . import stacks
 from .observer import Observer
-from .wire import Channel, Request, Scratch
-
-PLACE_BYTES = 4096
+from .wire import Channel, ChildFiles, Request
 
 
-class Job(NamedTuple):
+class Workload(NamedTuple):
+    """What a child does with each case."""
+
     body: Body
     #: The compiler to start before the first case.
     backend: Backend | None = None
@@ -40,40 +39,42 @@ class Job(NamedTuple):
     redirect: bool = True
 
 
-def serve(job: Job, channel: int, scratch: Scratch) -> None:
+def serve(workload: Workload, descriptor: int, files: ChildFiles) -> None:
+    """Judge the cases that arrive on the socket `descriptor`, until the parent hangs up."""
+    _set_up_process(files, workload.redirect)
+    try:
+        if workload.backend:
+            workload.backend.start()
+    except HarnessError as error:
+        print(error, flush=True)
+        return
+    channel = Channel(descriptor)
+    decoder = msgspec.msgpack.Decoder(Request)
+    observer = Observer(workload.body, workload.backend)
+    with suppress(EOFError, ConnectionError):
+        channel.send(b"")  # It is ready.
+        while True:
+            request = decoder.decode(channel.receive())
+            outcome = observer.judge(request.case(), RunContext(request.run_options, files.write_site))
+            with suppress(ValueError, OSError):
+                sys.stdout.flush()
+            outcome.reason = printable(outcome.reason)  # A lone surrogate cannot be encoded.
+            channel.send(msgspec.msgpack.encode(outcome))
+
+
+def _set_up_process(files: ChildFiles, redirect: bool) -> None:
+    """Make this process show bugs and die cleanly, with its stacks and its output in the parent's `files`."""
     poison_heap()
     gc.freeze()  # Collecting what was inherited is slow, and may run finalisers that are the parent's.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # A handler of pytest's process would turn a signal from outside into an error of the case.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
-    stacks.record_to(scratch.stacks)
-    if job.redirect:
+    stacks.record_to(files.stacks)
+    if redirect:
         for descriptor in (1, 2):
-            os.dup2(scratch.output, descriptor)
+            os.dup2(files.output, descriptor)
         sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-    try:
-        if job.backend:
-            job.backend.start()
-    except HarnessError as error:
-        print(error, flush=True)
-        return
-    connection = Channel(channel)
-    decoder = msgspec.msgpack.Decoder(Request)
-    observer = Observer(job.body, job.backend)
-
-    def note(site: FailureSite) -> None:
-        os.pwrite(scratch.site, msgspec.json.encode(site).ljust(PLACE_BYTES), 0)
-
-    with suppress(EOFError, ConnectionError):
-        connection.send(b"")
-        while True:
-            request = decoder.decode(connection.receive())
-            outcome = observer.judge(request.case(), RunContext(request.run_options, note))
-            with suppress(ValueError, OSError):
-                sys.stdout.flush()
-            outcome.reason = printable(outcome.reason)  # A lone surrogate cannot be encoded.
-            connection.send(msgspec.msgpack.encode(outcome))
 
 
 def fork(work: Callable[[], None]) -> int:
@@ -95,12 +96,12 @@ def fork(work: Callable[[], None]) -> int:
 
 
 def can_fork() -> bool:
-    """On macOS the system's own libraries do not survive a fork."""
+    """Return whether this system can fork. On macOS its own libraries do not survive that."""
     return hasattr(os, "fork") and sys.platform != "darwin"
 
 
 def fork_is_safe(harmless_threads: int) -> bool:
-    """Whether the process has no threads but the main one, timers, and this many others.
+    """Return whether the process has no threads but the main one, timers, and this many others.
 
     A child inherits a thread pool but not its threads, and would wait for them for ever.
     """

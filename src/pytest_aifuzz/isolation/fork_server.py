@@ -23,11 +23,11 @@ from ..core.errors import HarnessError
 from ..core.messages import clip
 from . import child
 from .reaper import Reaper
-from .wire import Scratch, read_tail
+from .wire import ChildFiles, read_tail
 
 _CONTROL = "AIFUZZ_CONTROL_FD"
-_SCRATCH = "AIFUZZ_SCRATCH"
-#: What the parent asks of a host that has a test set up.
+_FOLDER = "AIFUZZ_SCRATCH"
+#: What the parent asks of a fork server that has a test set up.
 _FORK, _FORK_DESPITE_THREADS, _RELEASE = range(3)
 _NUMBER = struct.Struct("q")
 _START_SECONDS = 600
@@ -36,17 +36,17 @@ _TEARDOWN_SECONDS = 5
 
 @dataclass(frozen=True)
 class Command:
-    """Starts a process that ends up calling `host` with the same job."""
+    """Starts a process that ends up calling `serve_children` with the same workload."""
 
     arguments: Sequence[str]
     environment: Mapping[str, str]
     directory: Path
-    #: For a process that reads `tasks`: the one that leads to that job.
+    #: For a process that reads `tasks`: the one that leads to that workload.
     task: str = field(default="", compare=False)
 
 
 class ForkServer:
-    """The parent's side."""
+    """The parent's handle on a fork server, which `command` starts."""
 
     def __init__(self, command: Command) -> None:
         self.command = command
@@ -55,14 +55,14 @@ class ForkServer:
         #: It has had no threads, and has run no case itself.
         self.clean = True
         self._reaper = Reaper()
-        self._scratch = tempfile.TemporaryDirectory(prefix="aifuzz-", ignore_cleanup_errors=True)
+        self._folder = tempfile.TemporaryDirectory(prefix="aifuzz-", ignore_cleanup_errors=True)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
                 command.arguments,
                 cwd=command.directory,
-                env={**command.environment, _CONTROL: str(theirs.fileno()), _SCRATCH: self._scratch.name},
+                env={**command.environment, _CONTROL: str(theirs.fileno()), _FOLDER: self._folder.name},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=subprocess.STDOUT,
@@ -72,12 +72,14 @@ class ForkServer:
         self._reaper.watch(self._process.pid)
 
     def assign(self, task: str) -> None:
+        """Have it set up the test that `task` names."""
         self.tasks.add(task)
+        data = task.encode()
         with suppress(ConnectionError):
-            self._control.sendall(_NUMBER.pack(len(data := task.encode())) + data)
+            self._control.sendall(_NUMBER.pack(len(data)) + data)
 
     def release(self) -> bool:
-        """End its task. True if it has torn that down in time, and can take another."""
+        """End its task, and return whether it has torn that down in time and can take another."""
         with suppress(ConnectionError):
             self._control.sendall(bytes([_RELEASE]))
         return self._receive(_TEARDOWN_SECONDS) is not None
@@ -86,68 +88,72 @@ class ForkServer:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def is_host(self, pid: int) -> bool:
-        return pid == self._process.pid
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
-    def spawn(self, channel: int, scratch: Scratch, despite_threads: bool) -> tuple[int, bool]:
-        """The child's pid, and whether it was forked unsafely, which only happens with `despite_threads`."""
+    def spawn(self, channel: int, files: ChildFiles, despite_threads: bool) -> tuple[int, bool]:
+        """Have it start a child on the socket `channel`. Return the pid, and whether the fork was unsafe."""
+        request = _FORK_DESPITE_THREADS if despite_threads else _FORK
         with suppress(ConnectionError):
-            socket.send_fds(
-                self._control,
-                [bytes([_FORK_DESPITE_THREADS if despite_threads else _FORK])],
-                [channel, *scratch],
-            )
+            socket.send_fds(self._control, [bytes([request])], [channel, *files])
         pid = self._receive()
         if pid is None:
             log = clip(read_tail(self._log.fileno(), 4000).decode(errors="replace"))
             raise HarnessError(f"the new process that was to run this test did not reach it:\n{log}")
-        self.clean &= pid > 0 and not self.is_host(pid)
-        return abs(pid), pid < 0
+        unsafe = pid < 0  # See `serve_children`.
+        if unsafe or pid == self.pid:
+            self.clean = False
+        return abs(pid), unsafe
 
     def wait(self, pid: int) -> int:
-        status = None if self.is_host(pid) else self._receive()
+        """Return the exit status of a child that has been killed, which may be the server itself."""
+        status = None if pid == self.pid else self._receive()
         return self._process.wait() if status is None else status
 
     def _receive(self, seconds: float = _START_SECONDS) -> int | None:
+        """Return its next number, or None if it is gone or too slow."""
         with suppress(ConnectionError, struct.error):
             if select.select([self._control], [], [], seconds)[0]:
                 return int(_NUMBER.unpack(self._control.recv(_NUMBER.size, socket.MSG_WAITALL))[0])
         return None
 
     def close(self, patient: bool) -> None:
-        """If `patient`, give it a moment to tear its fixtures down."""
+        """End the process. If `patient`, give it a moment to tear its fixtures down."""
         self._control.close()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_TEARDOWN_SECONDS if patient else 0)
         self._reaper.close()
         self._process.wait()
         self._log.close()
-        self._scratch.cleanup()
+        self._folder.cleanup()
 
 
 class ForkServerPool:
-    """Keeps one host between tests."""
+    """Keeps one fork server between tests, with all that it has imported."""
 
     def __init__(self) -> None:
         self._idle: ForkServer | None = None
 
     def take(self, command: Command) -> ForkServer:
-        host = self._idle
-        if host and host.alive and host.command == command and command.task not in host.tasks:
+        """Return a fork server that is at work on the command's task: the idle one if it fits, or else a new one."""
+        server = self._idle
+        if server and server.alive and server.command == command and command.task not in server.tasks:
             self._idle = None
         else:
             self.close()
-            host = ForkServer(command)
+            server = ForkServer(command)
         if command.task:
-            host.assign(command.task)
-        return host
+            server.assign(command.task)
+        return server
 
-    def give_back(self, host: ForkServer) -> None:
+    def give_back(self, server: ForkServer) -> None:
+        """Keep a fork server if it can take another task, and else close it."""
         self.close()
-        if host.tasks and host.clean and host.release():
-            self._idle = host
+        if server.tasks and server.clean and server.release():
+            self._idle = server
         else:
-            host.close(patient=True)
+            server.close(patient=True)
 
     def close(self) -> None:
         if self._idle:
@@ -155,9 +161,9 @@ class ForkServerPool:
             self._idle = None
 
 
-def scratch() -> Path:
-    """In the new process: a folder that goes when it does."""
-    return Path(os.environ[_SCRATCH])
+def temporary_folder() -> Path:
+    """In the fork server: return a folder that goes when the process does."""
+    return Path(os.environ[_FOLDER])
 
 
 @cache
@@ -168,7 +174,7 @@ def _control() -> socket.socket:
 
 
 def tasks() -> Iterator[str]:
-    """In the new process: each task in turn. It must call `host` for each."""
+    """In the fork server: yield each task in turn. The caller sets it up and calls `serve_children`."""
     control = _control()
     with suppress(ConnectionError, struct.error):
         while True:
@@ -177,15 +183,20 @@ def tasks() -> Iterator[str]:
             control.sendall(_NUMBER.pack(0))
 
 
-def host(job: child.Job) -> None:
-    """The new process's side. Returns when the parent needs no more children."""
+def serve_children(workload: child.Workload) -> None:
+    """In the fork server: start a child for each request, and return when the parent needs no more.
+
+    The first reply to a request is the child's pid, negated for an unsafe fork. The second is its exit status.
+    """
     control = _control()
     with suppress(ConnectionError):
-        while (request := socket.recv_fds(control, 1, 4))[0] not in (b"", bytes([_RELEASE])):
-            despite_threads, descriptors = request[0][0] == _FORK_DESPITE_THREADS, request[1]
-            serve = partial(child.serve, job, descriptors[0], Scratch(*descriptors[1:]))
+        while True:
+            request, descriptors, _, _ = socket.recv_fds(control, 1, 1 + len(ChildFiles._fields))
+            if not request or request[0] == _RELEASE:
+                return
+            serve = partial(child.serve, workload, descriptors[0], ChildFiles(*descriptors[1:]))
             safe = child.fork_is_safe(0)
-            if not safe and not (despite_threads and child.can_fork()):
+            if not safe and not (request[0] == _FORK_DESPITE_THREADS and child.can_fork()):
                 control.sendall(_NUMBER.pack(os.getpid()))
                 serve()
                 return

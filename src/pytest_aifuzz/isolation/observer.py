@@ -15,6 +15,8 @@ from ..oracles.verdicts import judge
 
 
 class Observer:
+    """Judges the cases of one process, and keeps its coverage probes between them."""
+
     def __init__(self, body: Body, backend: Backend | None) -> None:
         self._body = body
         self._backend = backend
@@ -27,6 +29,7 @@ class Observer:
         return self._backend._remote_probes() or Probes(*Code(*self._backend.code()))
 
     def judge(self, case: Case, context: RunContext) -> Outcome:
+        """Return the outcome of a case, with the code that it has reached and the list of passes if they are wanted."""
         run_options, seen = context.run_options, context.observations
         if run_options.probes != self._armed:
             self._armed = run_options.probes

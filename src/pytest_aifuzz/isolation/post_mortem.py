@@ -21,24 +21,26 @@ _SHELL_OFFSET = 128
 
 
 def _detail(text: str) -> str:
-    python = "".join(traceback.format_list(stacks.python_frames(text)))
-    native = "".join(f"  {frame}\n" for frame in stacks.native_frames(text)[:_SHOWN_FRAMES])
-    return clip(python + (native and f"native stack, innermost first:\n{native}"))
+    """Return the stacks as a finding shows them."""
+    detail = "".join(traceback.format_list(stacks.python_frames(text)))
+    if native := stacks.native_frames(text)[:_SHOWN_FRAMES]:
+        detail += "native stack, innermost first:\n" + "".join(f"  {frame}\n" for frame in native)
+    return clip(detail)
 
 
 def death(status: int, site: FailureSite, text: str) -> Outcome:
-    """`status` is negative for a signal, and `text` is what the child wrote to its stacks file."""
+    """Describe a child that has died. `status` is negative for a signal, and `text` has its stacks."""
     number = stacks.fatal_signal(text) or -status
-    message = f"the process exited with status {status}"
     if number > 0:
         name = signal.Signals(number).name if number in set(signal.Signals) else f"signal {number}"
         message = f"killed by {name} ({signal.strsignal(number)})"
+    else:
+        message = f"the process exited with status {status}"
+        number = status - _SHELL_OFFSET if status - _SHELL_OFFSET in signal.valid_signals() else 0
     native = " < ".join(stacks.native_frames(text)[:_KEY_FRAMES])
     # Inside a compiler the Python stack is always the same, and tells no bugs apart.
     python = "" if site.compiler else locate(stacks.python_frames(text))
     key = f"{message} at {python} {native}".strip() if native or python else ""
-    if number <= 0:
-        number = status - _SHELL_OFFSET if status - _SHELL_OFFSET in signal.valid_signals() else 0
     return verdicts.of_death(site, message, key, _detail(text), number, stacks.is_own_fault(text))
 
 

@@ -23,6 +23,11 @@ for group in groups.split():
 
 
 class Reaper:
+    """A small process that kills the watched process groups once the pipe `lifeline` is closed.
+
+    A fork must close its copy of that pipe.
+    """
+
     def __init__(self) -> None:
         self._groups: set[int] = set()
         read, self.lifeline = os.pipe()
@@ -36,14 +41,16 @@ class Reaper:
         os.close(read)
 
     def watch(self, leader: int) -> None:
+        """Add a process that leads its own group, or is about to."""
         self._groups.add(leader)
         self._tell()
 
     def kill(self, leader: int) -> None:
         """End a watched process and all that it started."""
-        for send in (os.killpg, os.kill) if leader in self._groups else ():
-            with suppress(ProcessLookupError, PermissionError):
-                send(leader, signal.SIGKILL)
+        if leader in self._groups:
+            for send in (os.killpg, os.kill):
+                with suppress(ProcessLookupError, PermissionError):
+                    send(leader, signal.SIGKILL)
         self._groups.discard(leader)
         self._tell()
 
@@ -52,6 +59,7 @@ class Reaper:
             os.write(self.lifeline, f"{' '.join(map(str, self._groups))}\n".encode())
 
     def close(self) -> None:
+        """Kill all that is still watched, and end the reaper."""
         for leader in list(self._groups):
             self.kill(leader)
         self._process.kill()

@@ -38,6 +38,8 @@ _keep_alive: list[object] = []
 
 
 class _SigAction(ctypes.Structure):
+    """glibc's `struct sigaction`."""
+
     _fields_ = (
         ("handler", ctypes.c_void_p),
         ("mask", ctypes.c_ubyte * 128),
@@ -47,11 +49,16 @@ class _SigAction(ctypes.Structure):
 
 
 class _SigInfo(ctypes.Structure):
+    """The start of `siginfo_t`."""
+
     _fields_ = (("number", ctypes.c_int), ("errno", ctypes.c_int), ("code", ctypes.c_int))
 
 
 def record_to(descriptor: int) -> None:
-    """Replace pytest's fault handler, which writes to the terminal, and any compiler's own."""
+    """Have the stacks written to a file on a fatal signal, and on SIGUSR1.
+
+    This replaces pytest's fault handler, which writes to the terminal, and any compiler's own.
+    """
     faulthandler.disable()
     faulthandler.unregister(signal.SIGUSR1)
     if platform.libc_ver()[0] == "glibc":
@@ -70,7 +77,7 @@ def _handle(libc: ctypes.PyDLL, number: int, handler: Callable[[int, int], None]
 
 
 def _record_both(descriptor: int) -> None:
-    """Python's fault handler runs first, and raises the signal again for ours, which writes the native stack.
+    """Record both stacks. Python's fault handler runs first, and raises the signal again for ours.
 
     Ours needs the GIL and the allocator, so it can deadlock. The parent then kills the child.
     """
@@ -92,7 +99,7 @@ def _record_both(descriptor: int) -> None:
 
 
 def _original_signal(libc: ctypes.PyDLL) -> _SigInfo:
-    """The memory in which the kernel will describe the signal that Python's fault handler gets.
+    """Return the memory in which the kernel will describe the signal that Python's fault handler gets.
 
     That handler does not pass the description on. But it lies at a fixed place of the signal stack, which a
     trial signal shows.
@@ -109,11 +116,12 @@ def _original_signal(libc: ctypes.PyDLL) -> _SigInfo:
 
 
 def is_own_fault(text: str) -> bool:
-    """Whether the process made a fault or called `abort`, and was not just sent a signal."""
+    """Return whether the process made a fault or called `abort`, and was not just sent a signal."""
     return fatal_signal(text) is not None and _SENT not in text
 
 
 def fatal_signal(text: str) -> signal.Signals | None:
+    """Return the signal that Python's fault handler has named in the stacks, if it has run."""
     return next(
         (number for name, number in _SIGNAL_NAMES.items() if f"Fatal Python error: {name}" in text), None
     )
@@ -125,7 +133,7 @@ def has_test_body(text: str) -> bool:
 
 
 def python_frames(text: str) -> list[FrameSummary]:
-    """The frames of the test body and what it called, outermost first."""
+    """Return the frames of the test body and what it called, outermost first."""
     thread = next((part for part in text.split("\n\n") if has_test_body(part)), text)
     frames = []
     for filename, line, name in _PYTHON_FRAME.findall(thread):
@@ -139,12 +147,13 @@ def python_frames(text: str) -> list[FrameSummary]:
 
 
 def native_frames(text: str) -> list[str]:
-    """The frames in the library that died, innermost first, without absolute addresses."""
+    """Return the frames in the library that died, innermost first, without absolute addresses."""
     frames: list[str] = []
     python_calls = 0
     for library, site in _NATIVE_FRAME.findall(text):
         # The first call of Python code is the signal handler, and the second is the library's caller.
-        python_calls += site.startswith("_PyEval_EvalFrame")
+        if site.startswith("_PyEval_EvalFrame"):
+            python_calls += 1
         if python_calls > 1 or (frames and "python" in library):
             break
         if not _RUNTIME.match(library):

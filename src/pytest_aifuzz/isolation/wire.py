@@ -13,13 +13,18 @@ import msgspec
 from ..core.arrays import Packed, pack, unpack
 from ..core.case import Case, definition, known_outputs
 from ..core.format import format_of, load_format
+from ..core.outcome import FailureSite
 from ..core.run_options import RunOptions
 
+#: A child's output starts afresh when it has reached this size.
+MAX_OUTPUT_BYTES = 64 * 2**20
 _LENGTH_BYTES = 8
+_SITE_BYTES = 4096
+_STACKS_BYTES = 2**16
 
 
 class Channel:
-    """Whole messages over a socket. `multiprocessing`'s allocates anew for each piece of a large one."""
+    """Carries whole messages over a socket. That of `multiprocessing` allocates anew for each piece of a large one."""
 
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
@@ -32,10 +37,11 @@ class Channel:
         self._socket.sendall(len(message).to_bytes(_LENGTH_BYTES) + message)
 
     def ready(self, seconds: float) -> bool:
+        """Return whether a message, or the end of the connection, arrives in time."""
         return bool(self._poll.poll(seconds * 1000))
 
     def receive(self) -> bytearray:
-        """Raises `EOFError` if the other side is gone."""
+        """Return the next message, or raise `EOFError` if the other side is gone."""
         return self._read(int.from_bytes(self._read(_LENGTH_BYTES)))
 
     def _read(self, size: int) -> bytearray:
@@ -52,6 +58,8 @@ class Channel:
 
 
 class Request(msgspec.Struct, array_like=True):
+    """A case and the options of its run, as plain data. The answer is an `Outcome`."""
+
     format: str
     program: bytes
     inputs: dict[str, Packed]
@@ -81,8 +89,8 @@ class Request(msgspec.Struct, array_like=True):
         )
 
 
-class Scratch(NamedTuple):
-    """Descriptors of nameless files that the child writes, and that still speak when it is dead."""
+class ChildFiles(NamedTuple):
+    """The descriptors of nameless files that the child writes, and that the parent can read once it is dead."""
 
     #: Its standard output and error.
     output: int
@@ -91,21 +99,30 @@ class Scratch(NamedTuple):
     #: Which compiler is in which phase.
     site: int
 
+    def write_site(self, site: FailureSite) -> None:
+        """Replace the site in one write, so that a death cannot leave half of it."""
+        os.pwrite(self.site, msgspec.json.encode(site).ljust(_SITE_BYTES), 0)
+
+    def read_site(self) -> FailureSite:
+        return msgspec.json.decode(os.pread(self.site, _SITE_BYTES, 0) or b"{}", type=FailureSite)
+
+    def read_stacks(self) -> str:
+        return os.pread(self.stacks, _STACKS_BYTES, 0).decode(errors="replace")
+
 
 def nameless_file() -> IO[bytes]:
-    """In memory where that can be had, since it is emptied for every case."""
-    return (
-        open(os.memfd_create("aifuzz"), "w+b", 0)
-        if hasattr(os, "memfd_create")
-        else tempfile.TemporaryFile(buffering=0)
-    )
+    """Return a temporary file, in memory where that can be had, since it is emptied for every case."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("aifuzz"), "w+b", 0)
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def read_tail(descriptor: int, limit: int) -> bytes:
+    """Return the last `limit` bytes of a file."""
     return os.pread(descriptor, limit, max(0, os.fstat(descriptor).st_size - limit))
 
 
 def clear(descriptor: int) -> None:
-    """The child shares the file's position, so its next write is at the start."""
+    """Empty a file. The child shares its position, so its next write is at the start."""
     os.ftruncate(descriptor, 0)
     os.lseek(descriptor, 0, os.SEEK_SET)

@@ -21,7 +21,7 @@ from .item_params import SUITE
 if TYPE_CHECKING:
     from pluggy import HookCaller
 
-    from ..isolation.child import Job
+    from ..isolation.child import Workload
     from ..oracles.results import Result
 
 Body = Callable[[Case], None]
@@ -97,7 +97,7 @@ def intercepted(item: pytest.Function, run: Callable[[Body], None]) -> Iterator[
         item.obj = function
 
 
-def job(item: pytest.Function, body: Body) -> Job:
-    from ..isolation.child import Job
+def job(item: pytest.Function, body: Body) -> Workload:
+    from ..isolation.child import Workload
 
-    return Job(body, item.stash.get(BACKEND, None), redirect=_CAPTURING.isdisjoint(item.fixturenames))
+    return Workload(body, item.stash.get(BACKEND, None), redirect=_CAPTURING.isdisjoint(item.fixturenames))

@@ -72,10 +72,10 @@ def prepare(config: pytest.Config) -> None:
     """Override the child's options, before any plugin reads them."""
     if text := os.environ.pop(CHILD_CONFIG, None):
         config.stash[_KEY] = given = msgspec.json.decode(text, type=ChildConfig)
-        from ..isolation.fork_server import scratch
+        from ..isolation.fork_server import temporary_folder
 
         vars(config.option).update(
-            _OVERRIDES, basetemp=str(scratch() / "basetemp"), pyargs=given.path == SUITE
+            _OVERRIDES, basetemp=str(temporary_folder() / "basetemp"), pyargs=given.path == SUITE
         )
         config.args = [given.path]
 
@@ -117,11 +117,11 @@ class ChildPytest:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
-        from ..isolation.fork_server import host
+        from ..isolation.fork_server import serve_children
 
         def serve(body: Body) -> None:
             self._reached = True
-            host(job(pyfuncitem, body))
+            serve_children(job(pyfuncitem, body))
 
         with intercepted(pyfuncitem, serve):
             return (yield)

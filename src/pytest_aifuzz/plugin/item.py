@@ -24,7 +24,7 @@ from ..engine.budget import TimeSlice
 from ..engine.progress import Progress
 from ..engine.run import Engine
 from ..engine.settings import FuzzSettings
-from ..isolation.runners import InProcess, Isolated
+from ..isolation.runners import InProcessRunner, IsolatedRunner
 from ..reporting.description import describe
 from ..results.known import Issue, shipped_bugs
 from . import child_pytest
@@ -192,19 +192,19 @@ class _Item:
         now = time.monotonic()
         return self._execution.budget.slice(deadline - now, len(mine) - place, now)
 
-    def _runner(self, body: Body) -> InProcess | Isolated:
+    def _runner(self, body: Body) -> InProcessRunner | IsolatedRunner:
         """Return a new runner of the test body, as `--aifuzz-isolation` asks."""
         config, isolation = self._item.config, self._options.isolation
         if isolation == "none":
-            return InProcess(job(self._item, body))
+            return InProcessRunner(job(self._item, body))
         watchdog = config.pluginmanager.has_plugin("faulthandler") and float(
             config.getini("faulthandler_timeout") or 0
         )
-        return Isolated(
+        return IsolatedRunner(
             job(self._item, body),
             self._limits,
             command=child_pytest.command(self._item, self._test, self._run_config, self._options.directory),
-            hosts=self._execution.hosts,
+            fork_servers=self._execution.hosts,
             starting=partial(self._execution.timesheet.doing, "starting"),
             harmless_threads=hasattr(config, "workerinput") + bool(watchdog) if isolation == "auto" else None,
             echo=config.getoption("capture") in ("no", "tee-sys"),

@@ -22,14 +22,15 @@ _Value = TypeVar("_Value")
 
 
 def _runnable_threads(process: psutil.Process) -> int:
-    """How many threads of a process are on a processor or waiting for one."""
+    """Return how many threads of a process are on a processor or waiting for one."""
     if not _HAS_THREAD_STATES:
         return int(process.status() == psutil.STATUS_RUNNING)
     count = 0
     for thread in os.listdir(f"/proc/{process.pid}/task"):
         with suppress(OSError):
             after_name = Path(f"/proc/{process.pid}/task/{thread}/stat").read_bytes().rpartition(b") ")[2]
-            count += after_name.startswith(b"R")
+            if after_name.startswith(b"R"):
+                count += 1
     return count
 
 
@@ -37,14 +38,13 @@ def _processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class Watch:
-    """Watches a child together with all its threads and descendants."""
+class ResourceMonitor:
+    """Measures a child together with all its threads and descendants."""
 
     def __init__(self, pid: int) -> None:
-        self.pid = pid
         self._process = psutil.Process(pid)
         self._descendants: list[psutil.Process] = []
-        self._first = self._before = 0
+        self._memory_at_start = self._memory_before_case = 0
         self._began = self._sampled = self._cpu = 0.0
         #: How long the case would have run on an idle machine, as of the last sample.
         self._charged = 0.0
@@ -60,27 +60,29 @@ class Watch:
         return sum(self._of_each(lambda process: process.memory_info().rss))
 
     def _cpu_seconds(self) -> float:
-        """This includes the descendants that have ended and been waited for."""
+        """Return the processor time so far, with that of descendants that have ended and been waited for."""
         return sum(self._of_each(lambda process: sum(process.cpu_times()[:4])))
 
-    def settle(self) -> None:
-        self._first = self._before = self._resident()
+    def mark_start(self) -> None:
+        """Note the memory of the child once it is ready for its first case."""
+        self._memory_at_start = self._memory_before_case = self._resident()
 
-    def begin(self) -> None:
+    def begin_case(self) -> None:
+        """Start the clock of a case."""
         self._began = self._sampled = time.monotonic()
         self._cpu, self._charged, self.idle = self._cpu_seconds(), 0.0, 0.0
 
-    def leaked(self) -> int:
-        """Between cases: how much the child has grown since it started."""
-        self._before = self._resident()
-        return self._before - self._first
+    def end_case(self) -> int:
+        """Note the memory that the next case starts with, and return how much the child has grown since it started."""
+        self._memory_before_case = self._resident()
+        return self._memory_before_case - self._memory_at_start
 
     def growth(self) -> int:
-        """How much the child and its descendants have grown during this case."""
-        return self._resident() - self._before
+        """Return how much the child and its descendants have grown during this case."""
+        return self._resident() - self._memory_before_case
 
     def exceeded(self, timeout: float) -> bool:
-        """Whether the case has passed its time limit. Waiting for a busy processor does not count."""
+        """Return whether the case has passed its time limit. Waiting for a busy processor does not count."""
         now = time.monotonic()
         if now > self._sampled + min(_SAMPLE_SECONDS, timeout / _LEAST_SAMPLES):
             self._sample(now)
@@ -95,7 +97,10 @@ class Watch:
         cpu, runnable = self._cpu_seconds(), sum(self._of_each(_runnable_threads))
         elapsed, used = now - self._sampled, max(cpu - self._cpu, 0.0)
         self._sampled, self._cpu = now, cpu
-        self._charged += min(elapsed, used / min(runnable, _processors())) if runnable else elapsed
+        if runnable:
+            self._charged += min(elapsed, used / min(runnable, _processors()))
+        else:
+            self._charged += elapsed
         self.idle = 0.0 if runnable or used else self.idle + elapsed
 
     def dead(self) -> bool:
@@ -103,9 +108,3 @@ class Watch:
             return self._process.status() == psutil.STATUS_ZOMBIE
         except psutil.NoSuchProcess:
             return True
-
-    def wait_until(self, done: Callable[[], bool], seconds: float) -> bool:
-        until = time.monotonic() + seconds
-        while not done() and time.monotonic() < until:
-            time.sleep(0.001)
-        return done()
