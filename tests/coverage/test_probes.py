@@ -64,7 +64,7 @@ def test_each_function_of_a_stripped_library_is_reported_once(build, script):
         toy, other, unit = ctypes.CDLL("./libtoy.so"), ctypes.CDLL("./libother.so"), "native:libtoy.so"
         code = ctypes.string_at(address(toy.twice), 100)
         probes.watch(["native"])
-        assert other.twice(1) == 2 and probes.collect() == ({}, {})
+        assert other.twice(1) == 2 and probes.collect() == ({}, {}, False)
         assert toy.twice(4) == 8
         (twice,) = new(unit)
         assert toy.twice(5) == 10 and not new(unit)
@@ -118,8 +118,9 @@ def test_probes_give_way_and_say_why(build, script):
         toy = ctypes.CDLL("./libtoy.so")
         probes.watch(["native", "gcov"])
         signal.signal(signal.SIGTRAP, lambda *_: sys.exit(9))
-        print(json.dumps(probes.collect()[1]))
-        assert toy.twice(2) == 4
+        _, missing, disturbed = probes.collect()
+        print(json.dumps(missing))
+        assert disturbed and toy.twice(2) == 4
     """)
     assert missing == {
         "native": "something else handles SIGTRAP",
@@ -164,3 +165,17 @@ def test_python_lines_of_the_package_are_reported_once_and_another_tracer_is_lef
     """)
     assert lines == [[[2, 4]], [], [[3]]]
     assert list(beside) == (["python"] if sys.version_info < (3, 12) else [])
+
+
+def test_without_packages_only_the_users_own_lines_are_reported(tmp_path, script):
+    (tmp_path / "toy.py").write_text("def one():\n    return 1\n")
+    (files,) = script("""
+        import toy
+        from pytest_aifuzz.core.units import format_duration
+
+        probes = Probes([], [], False)
+        probes.watch(["python"])
+        toy.one(), format_duration(1), json.dumps([])
+        print(json.dumps([os.path.basename(unit) for unit in probes.collect()[0]]))
+    """)
+    assert files == ["toy.py"]

@@ -246,6 +246,16 @@ def test_a_failure_counts_as_it_is_without_probes(probed, plain, reported):
     assert (failure and failure.message) == reported
 
 
+@pytest.mark.parametrize(("disturbed", "verdict"), [(False, Verdict.PASS), (True, Verdict.UNSUPPORTED)])
+def test_a_case_is_run_again_in_a_new_process_if_a_lost_probe_has_disturbed_it(disturbed, verdict):
+    seen = Observations(missing={"python": "it is gone"}, disturbed_by_probes=disturbed)
+    outcomes, restarts = [Outcome(Verdict.PASS, observations=seen), Outcome(Verdict.UNSUPPORTED)], []
+    runner = SimpleNamespace(run=lambda *_: outcomes.pop(0), restart=lambda: restarts.append(True))
+    tracker = CoverageTracker(Feedback(), FuzzTarget("high", Limits()), runner, isolated=True)
+    assert tracker.run(numbered(0), RunOptions(), None).verdict is verdict
+    assert bool(restarts) == disturbed
+
+
 def test_auto_says_what_it_does_without(warned):
     target = FuzzTarget("high", Limits(), function="test_it")
     gauge = CoverageTracker(Feedback(), target, Scripted(["traced"] * 6, [""] * 4), isolated=True)

@@ -197,8 +197,8 @@ class _RemoteProbes:
         if not self._problem:
             self._call("watch_probes", signals)
 
-    def collect(self) -> tuple[dict[str, list[int]], dict[str, str]]:
+    def collect(self) -> tuple[dict[str, list[int]], dict[str, str], bool]:
         if self._problem:
-            return {}, dict.fromkeys(self._signals, self._problem)
-        reached, missing = self._call("collect_probes")
-        return reached, missing
+            return {}, dict.fromkeys(self._signals, self._problem), False
+        reached, missing, disturbed = self._call("collect_probes")
+        return reached, missing, disturbed

@@ -118,6 +118,8 @@ class Observations(msgspec.Struct):
     reached: dict[str, list[int]] = {}
     #: By signal, why it cannot be had.
     missing: dict[str, str] = {}
+    #: A probe has failed in a way that may have changed what the case did.
+    disturbed_by_probes: bool = False
     #: Every pass that the compiler can report as fired. Only given on request.
     watched: list[str] | None = None
     #: By each pass that `check_pass` was given, whether it changed the program's structure. Only judged results count.

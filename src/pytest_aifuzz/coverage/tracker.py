@@ -61,13 +61,12 @@ class CoverageTracker:
         probed = replace(run_options, probes=self._probes)
         outcome = self._runner.run(case, probed, timeout)
         seen = outcome.observations
-        if lost := [name for name in self._probes if name in seen.missing]:
-            for name in lost:
-                self._drop((name,), seen.missing[name], quietly=name in _RARE)
-            # With its handler gone, a breakpoint leaves the process in any state.
-            if any("SIGTRAP" in seen.missing[name] for name in lost):
-                self._runner.restart()
-                return self._run(case, run_options, timeout)
+        lost = [name for name in self._probes if name in seen.missing]
+        for name in lost:
+            self._drop((name,), seen.missing[name], quietly=name in _RARE)
+        if lost and seen.disturbed_by_probes:
+            self._runner.restart()
+            return self._run(case, run_options, timeout)
         failure = outcome.failure
         # Triage runs without probes, and drops a hang that does not come again.
         if not failure or failure.verdict is Verdict.HANG or failure.symptom in self._genuine:

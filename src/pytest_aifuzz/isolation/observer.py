@@ -38,7 +38,7 @@ class Observer:
             context.packages = self._probes.lines.packages
         outcome = judge(self._body, case, context)
         if run_options.probes:
-            seen.reached, seen.missing = self._probes.collect()
+            seen.reached, seen.missing, seen.disturbed_by_probes = self._probes.collect()
         if run_options.list_passes and self._backend:
             # A compiler that is too broken to answer says so through its cases.
             seen.watched = []

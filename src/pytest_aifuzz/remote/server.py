@@ -184,7 +184,8 @@ def _description(error: Exception) -> list[Any]:
     ours = is_drivers_fault(error, _OUR_FILES.__contains__)
     frames = [[f.filename, f.lineno, f.name, f.line] for f in traceback.extract_tb(error.__traceback__)]
     fields = {"is_drivers_fault": ours, "starts_in_driver": frames[-1][0] in _OUR_FILES}
-    while frames and frames[0][0] == "<string>":  # This file.
+    this_file = sys._getframe().f_code.co_filename
+    while frames and frames[0][0] == this_file:
         del frames[0]
     return [type(error).__name__, str(error), [f for f in frames if ours or f[0] not in _OUR_FILES], fields]
 

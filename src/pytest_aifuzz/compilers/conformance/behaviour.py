@@ -69,10 +69,10 @@ def problems(kind: type[Backend], options: dict[str, str]) -> list[str]:
                 rule(backend)
         for format in backend.formats:
             with noting():
-                for case in _cases(backend, format):
+                for index, case in enumerate(_cases(backend, format)):
                     for pipeline in _pipelines(backend, case):
                         with noting(), suppress(Unsupported, ExportFailed):
-                            _Trial(backend, case, pipeline).conduct()
+                            _Trial(backend, case, pipeline, trivial=index == 0).conduct()
         if "onnx" in backend.formats and not found:
             _declines(backend)
     return list(dict.fromkeys(found))
@@ -189,7 +189,8 @@ def _state(case: Case) -> object:
 class _Trial:
     """One pipeline on one case."""
 
-    def __init__(self, backend: Backend, case: Case, pipeline: Pipeline) -> None:
+    def __init__(self, backend: Backend, case: Case, pipeline: Pipeline, trivial: bool) -> None:
+        self._trivial = trivial
         self._backend = backend
         self._case = case
         self._pipeline = pipeline
@@ -237,7 +238,7 @@ class _Trial:
             if not declined:
                 raise _Broken(f"run() fails {self._on}: {headline(error)}") from error
             # Of several routes, one may be closed.
-            if "trivial" in case.origin and not self._pipeline.export:
+            if self._trivial and not self._pipeline.export:
                 raise _Broken(f"run() must not decline {case.origin}, which `aifuzz doctor` uses") from error
             raise Unsupported from error
         return outputs, trace.observations.fired.get(backend.name, [])

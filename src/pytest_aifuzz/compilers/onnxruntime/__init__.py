@@ -41,7 +41,7 @@ _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is under development|is not a registered function/op|No corresponding Numpy type"
     r"|can't be converted to MLDataType|Unsupported model IR version|Failed to construct locale"
     r"|data type is not supported with|only \*guarantees\* support for models stamped"
-    r"|raw bytes for|\(layout == 1\) are not supported|does not support \w+ yet|Unsupported pooling size"
+    r"|\(layout == 1\) are not supported|does not support \w+ yet|Unsupported pooling size"
     r"|is not defined for empty set|Pad should be smaller than kernel|exclude_outside can be set to 1 when"
     r"|The implementation does not support|is not supported now|Only support \w+ \w+ mode|mode only supports"
     r"|Dilation not supported for AutoPadType|ConvTranspose node.* Computed output dimension is <= 0"
@@ -210,7 +210,7 @@ class OnnxRuntime(DrivenBackend):
         return [*([] if self._only else rules), *(driver.RULE_RUNNERS if rules else ()), *names[len(rules) :]]
 
     def is_unsupported(self, phase: str, message: str) -> bool:
-        return bool(_UNSUPPORTED.search(message))
+        return driver.NO_NUMPY_TYPE in message or bool(_UNSUPPORTED.search(message))
 
     def summarise(self, message: str) -> str:
         if _PER_CHANNEL.search(message[:4000]):

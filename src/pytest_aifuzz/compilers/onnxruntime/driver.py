@@ -16,6 +16,8 @@ from typing import Any
 _TRANSFORMER = re.compile(r"GraphTransformer (\S+) modified: (\d)")
 #: The transformers that apply the rewrite rules.
 RULE_RUNNERS = ("Level1_RuleBasedTransformer", "Level2_RuleBasedTransformer")
+#: Why the driver itself declines a model.
+NO_NUMPY_TYPE = "its Python interface has only raw bytes for 8-bit floats and 4-bit integers"
 _INFO, _ERROR, _FATAL = 1, 3, 4
 
 
@@ -127,9 +129,7 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
     require_providers(session, options["providers"])
     trace.phase("run")
     if any("float8" in output.type or "int4" in output.type for output in session.get_outputs()):
-        raise NotImplementedError(
-            "its Python interface has only raw bytes for 8-bit floats and 4-bit integers"
-        )
+        raise NotImplementedError(NO_NUMPY_TYPE)
     quietly = ort.RunOptions()
     quietly.log_severity_level = _FATAL
     return session.run(None, inputs, quietly)

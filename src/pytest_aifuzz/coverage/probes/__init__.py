@@ -11,7 +11,7 @@ from typing import Protocol
 from .gcov import Counters
 from .libraries import Libraries
 from .lines import Lines
-from .traps import Traps
+from .traps import HandlerConflict, Traps
 
 
 class _Probe(Protocol):
@@ -37,6 +37,7 @@ class Probes:
         }
         self._armed: list[str] = []
         self._missing: dict[str, str] = {}
+        self._disturbed = False
 
     def watch(self, signals: Sequence[str]) -> None:
         """Arm these, and take all others out."""
@@ -51,8 +52,8 @@ class Probes:
                 self._armed.remove(name)
                 probe.disarm()
 
-    def collect(self) -> tuple[dict[str, list[int]], dict[str, str]]:
-        """By `SIGNAL:FILE`, the places that are new to this process, and by signal, why it cannot be had."""
+    def collect(self) -> tuple[dict[str, list[int]], dict[str, str], bool]:
+        """Return what `Observations` holds as `reached`, `missing` and `disturbed_by_probes`."""
         reached = {}
         for name in list(self._armed):
             try:
@@ -61,9 +62,11 @@ class Probes:
                 self._give_up(name, error)
             else:
                 reached.update({f"{name}:{file}": places for file, places in found.items() if places})
-        return reached, self._missing
+        return reached, self._missing, self._disturbed
 
     def _give_up(self, name: str, error: Exception) -> None:
         self._missing[name] = str(error) or type(error).__name__
+        if isinstance(error, HandlerConflict):
+            self._disturbed = True
         self._armed.remove(name)
         self._probes[name].disarm()

@@ -14,7 +14,8 @@ from typing import Any
 _PATIENCE = 300
 #: The others are for debuggers, coverage tools, profilers and optimisers.
 _TOOLS = (3, 4)
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+#: These are never the user's code, even if they run from a checkout.
+_OUR_PACKAGES = ("aifuzz", "pytest_aifuzz")
 
 
 class _Function:
@@ -36,8 +37,7 @@ class Lines:
         self._installed: tuple[str, ...] | None = None
         if not packages:
             folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-            folders += [_OURS, os.path.join(os.path.dirname(_OURS), "aifuzz")]
-            self._installed = ("<", *(os.path.join(folder, "") for folder in folders))
+            self._installed = tuple(os.path.join(folder, "") for folder in folders)
         self._functions: dict[int, _Function] = {}
         self._new: dict[str, list[int]] = {}
         self._case = 1
@@ -73,14 +73,20 @@ class Lines:
         return new
 
     def _meet(self, frame: FrameType) -> _Function:
+        """Decide whether a function that runs for the first time is watched."""
         code = frame.f_code
-        module = str(frame.f_globals.get("__name__"))
-        watched = module.partition(".")[0] in self.packages or (
-            self._installed is not None and not code.co_filename.startswith(self._installed)
-        )
-        # Code that is generated for each case would be new each time.
-        function = _Function(code, code.co_filename if watched and code.co_filename[:1] != "<" else "")
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        function = _Function(code, code.co_filename if self._is_watched(package, code.co_filename) else "")
         return self._functions.setdefault(id(code), function)
+
+    def _is_watched(self, package: str, filename: str) -> bool:
+        if filename.startswith("<"):  # Code that is generated for each case would be new each time.
+            return False
+        if package in self.packages:
+            return True
+        if self._installed is None or package in _OUR_PACKAGES:
+            return False
+        return not filename.startswith(self._installed)
 
     def _monitor(self, code: CodeType, line: int) -> Any:
         if file := (self._functions.get(id(code)) or self._meet(sys._getframe(1))).file:

@@ -56,6 +56,10 @@ _HANDLER = bytes.fromhex(
 ).ljust(128, b"\0")
 
 
+class HandlerConflict(OSError):
+    """Something else has taken the signal of breakpoints, so one that was hit may have done anything."""
+
+
 class _SigAction(ctypes.Structure):
     _fields_ = (
         ("handler", ctypes.c_size_t),
@@ -134,7 +138,7 @@ class Traps:
         action = _SigAction()
         self._libc.sigaction(signal.SIGTRAP, None, ctypes.byref(action))
         if action.handler != wanted:
-            raise OSError("something else handles SIGTRAP")
+            raise HandlerConflict("something else handles SIGTRAP")
 
     def _install(self) -> None:
         self._libc = libc = ctypes.CDLL(None, use_errno=True)
