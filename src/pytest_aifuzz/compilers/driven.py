@@ -10,29 +10,30 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import cache, cached_property
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from ..core.backend import Backend, Watcher
+from ..core.backend import Backend, CoverageProbes
 from ..core.case import Array, Case, definition
 from ..core.context import EXPORT, RunContext
 from ..core.errors import HarnessError, RemoteError, UsageError
 from ..core.format import format_of, load_format
 from ..core.pipeline import Build, Pipeline
+from ..remote.helper import START_SECONDS
 from ..remote.interpreter import InterpreterDied, RemoteInterpreter
 from .route import Route
-
-_START_SECONDS = 300
 
 
 @cache
 def trivial_onnx() -> bytes:
-    """A model on which a driver can ask its compiler which passes there are."""
+    """Return a model on which a driver can ask its compiler which passes there are."""
     case = load_format("onnx").trivial()
     return format_of(case).encode(case.program)
 
 
 class DrivenBackend(Backend):
-    """The driver imports only the standard library at its top, and defines:
+    """A backend that calls its compiler through a driver, here or in another interpreter.
+
+    The driver is a module that imports only the standard library at its top, and defines:
 
     - `load()`: import the compiler without running it, and return the versions, its own first;
     - `passes(options)`: the names that may be disabled;
@@ -48,6 +49,7 @@ class DrivenBackend(Backend):
 
     _interpreter: RemoteInterpreter | None = None
     _versions: dict[str, str] | None = None
+    #: Set if it only gives a second opinion. Nobody else watches it then, and its death is an ordinary error.
     _call_timeout: float | None = None
 
     def installed(self) -> bool:
@@ -60,20 +62,23 @@ class DrivenBackend(Backend):
 
     def inquire(self, function: str, *arguments: Any) -> Any:
         """Call a function of the driver that does not compile, and leave no process behind."""
-        try:
-            if self._python is None:
+        if self._python is None:
+            try:
                 return getattr(self.driver, function)(*arguments)
-            with closing(
-                RemoteInterpreter(self._python, self.driver, self._call_timeout or _START_SECONDS)
-            ) as interpreter:
-                return interpreter.call(function, *arguments)
-        except Exception as error:
-            if self._python is None:
+            except Exception as error:
                 raise HarnessError(f"the installation of {self.name} is broken: {error}") from error
+        try:
+            return self._call_once(self._python, function, *arguments)
+        except Exception as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise UsageError(
                 f"cannot run {self.name} with the interpreter {self._python}: {cause}"
             ) from error
+
+    def _call_once(self, python: str, function: str, *arguments: Any) -> Any:
+        timeout = self._call_timeout or START_SECONDS
+        with closing(RemoteInterpreter(python, self.driver, timeout)) as interpreter:
+            return interpreter.call(function, *arguments)
 
     def load(self) -> None:
         self.versions()
@@ -86,7 +91,7 @@ class DrivenBackend(Backend):
                 route.prepare()
 
     def route_pipelines(self, format: str, **options: Any) -> list[Pipeline]:
-        """`options` go to the route's function as keywords."""
+        """Return a pipeline for each route of a format. `options` go to the route's function as keywords."""
         return [Pipeline(r.name, options, export=r.export) for r in self.routes if r.format == format]
 
     def _route(self, format: str, pipeline: Pipeline) -> Route:
@@ -120,7 +125,8 @@ class DrivenBackend(Backend):
             # A copy keeps what `load` has made of the options.
             other = copy.copy(self)
             other._python = self._setup.base if build is Build.BASE else self._python or sys.executable
-            other._interpreter, other._versions, other._other_builds = None, None, {}
+            other._interpreter = other._versions = None
+            other._other_builds = {}
             self._other_builds[build] = other
         return self._other_builds[build]
 
@@ -128,7 +134,7 @@ class DrivenBackend(Backend):
         if "onnx" not in self.formats:
             return
         case, trial = load_format("onnx").trivial(), copy.copy(self)
-        trial._run_apart(_START_SECONDS)
+        trial._run_apart(START_SECONDS)
         try:
             trial.run(case, trial._plainest(case), RunContext())
         except (RemoteError, OSError) as error:
@@ -144,7 +150,7 @@ class DrivenBackend(Backend):
             self._interpreter.timeout = timeout
         return True
 
-    def _remote_probes(self) -> Watcher | None:
+    def _remote_probes(self) -> CoverageProbes | None:
         return _RemoteProbes(self) if self._python else None
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
@@ -162,8 +168,11 @@ class DrivenBackend(Backend):
         return list(self._call("run", program, case.inputs, pipeline.options, pipeline.disabled, trace=trace))
 
     def _call(self, function: str, *arguments: Any, trace: RunContext | None = None) -> Any:
+        """Call a function of the driver, in the interpreter that the compiler runs in."""
         if self._python is None:
-            return getattr(self.driver, function)(*arguments, *([trace] if trace else ()))
+            if trace:
+                arguments = (*arguments, trace)
+            return getattr(self.driver, function)(*arguments)
         self.start()
         assert self._interpreter
         try:
@@ -172,15 +181,21 @@ class DrivenBackend(Backend):
             self.close()
             if self._call_timeout:
                 raise RemoteError(str(died)) from died
-            # Die the same death, so that whoever watches this process sees what the compiler did.
-            if died.status < 0:
-                if -died.status != signal.SIGKILL:
-                    signal.signal(-died.status, signal.SIG_DFL)
-                os.kill(os.getpid(), -died.status)
-            os._exit(died.status)
+            _die_like(died.status)
+
+
+def _die_like(status: int) -> NoReturn:
+    """End this process as the compiler's has ended, so that whoever watches it sees what the compiler did."""
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    os._exit(status)
 
 
 class _RemoteProbes:
+    """The coverage probes in the compiler's own interpreter. If that cannot load them, every signal is missing."""
+
     def __init__(self, backend: DrivenBackend) -> None:
         from ..coverage import probes
 

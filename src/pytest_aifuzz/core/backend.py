@@ -42,7 +42,7 @@ class Code(NamedTuple):
     bundled: bool = False
 
 
-class Watcher(Protocol):
+class CoverageProbes(Protocol):
     """`probes.Probes`, in whichever process the compiler runs."""
 
     def watch(self, signals: Sequence[str]) -> None: ...
@@ -207,7 +207,7 @@ class Backend(ABC):
         name = self.module
         return Code((name,), (f"*{name}*.so*", f"{name}/*.so", f"{name}/*/*.so"))
 
-    def _remote_probes(self) -> Watcher | None:
+    def _remote_probes(self) -> CoverageProbes | None:
         """Return the probes in the compiler's own interpreter, or None if it runs in the calling process."""
         return None
 

@@ -22,16 +22,20 @@ KINDS = {
 
 
 def kind_of(unit: str) -> str:
+    """Return the key of `KINDS` for a unit such as `native:libtvm.so`."""
     return unit.partition(":")[0]
 
 
 class Feedback(NamedTuple):
+    """The signals that guide a run."""
+
     signals: tuple[str, ...] = SIGNALS
     #: The user named them, so none may be missing.
     named: bool = False
 
 
 def parse_feedback(text: str) -> Feedback:
+    """Parse the value of `--aifuzz-feedback`, or raise `UsageError`."""
     names = choose_all("feedback", parse_names(text), ("auto", "none", *SIGNALS))
     if names == ("auto",):
         return Feedback()

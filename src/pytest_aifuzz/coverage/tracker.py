@@ -25,6 +25,8 @@ _RARE = ("gcov",)
 
 
 class CoverageTracker:
+    """Wraps a runner for one fuzz test. It keeps what has been reached, and drops probes that do not work."""
+
     def __init__(self, feedback: Feedback, target: FuzzTarget, runner: Runner, isolated: bool) -> None:
         self._unreported = Coverage()
         #: By kind, how many places the latest case was the first to reach.
@@ -56,6 +58,7 @@ class CoverageTracker:
         return coverage
 
     def _run(self, case: Case, run_options: RunOptions, timeout: float | None) -> Outcome:
+        """Return the outcome of a case, and drop the probes that turn out to be missing."""
         if not self._probes:
             return self._runner.run(case, run_options, timeout)
         probed = replace(run_options, probes=self._probes)
@@ -67,18 +70,26 @@ class CoverageTracker:
         if lost and seen.disturbed_by_probes:
             self._runner.restart()
             return self._run(case, run_options, timeout)
+        return self._confirmed(
+            outcome, lambda options: self._runner.run(case, options, timeout), run_options, probed
+        )
+
+    def _confirmed(
+        self, outcome: Outcome, run: Callable[[RunOptions], Outcome], unprobed: RunOptions, probed: RunOptions
+    ) -> Outcome:
+        """Return the outcome that counts. For a new failure under probes, that takes a run without them."""
         failure = outcome.failure
         # Triage runs without probes, and drops a hang that does not come again.
         if not failure or failure.verdict is Verdict.HANG or failure.symptom in self._genuine:
             return outcome
-        plain = self._runner.run(case, run_options, timeout)
-        plain.observations.reached = seen.reached
+        plain = run(unprobed)
+        plain.observations.reached = outcome.observations.reached
         if plain.failure:
             self._genuine.add(plain.failure.symptom)
             return plain
         if plain.verdict is Verdict.INTERRUPTED:
             return plain
-        if not self._is_the_probes(failure, lambda: self._runner.run(case, probed, timeout)):
+        if not self._caused_by_probes(failure, lambda: run(probed)):
             return outcome
         self._strikes += 1
         if self._strikes == _STRIKES:
@@ -86,25 +97,31 @@ class CoverageTracker:
             self._drop(CODE, "cases failed only under probes")
         return plain
 
-    def _is_the_probes(self, failure: Failure, again: Callable[[], Outcome]) -> bool:
-        """If not, the failure is flaky by itself. Breakpoints are hit, and cost memory, only once."""
+    def _caused_by_probes(self, failure: Failure, again: Callable[[], Outcome]) -> bool:
+        """Return whether the probes have caused a failure that does not show without them, or it is just flaky.
+
+        Breakpoints are hit, and cost memory, only once, so those two symptoms cannot be tried again.
+        """
         if failure.verdict is Verdict.MEMORY or failure.signal == signal.SIGTRAP:
             return True
         outcome = again()
         return outcome.failure is not None or outcome.verdict is Verdict.INTERRUPTED
 
     def _drop(self, signals: Iterable[str], reason: str, quietly: bool = False) -> None:
+        """Do without these signals from now on, or raise `UsageError` if the user has asked for one of them."""
         for name in signals:
-            if name in self._probes:
-                if self._feedback.named:
-                    raise UsageError(
-                        f"--aifuzz-feedback: {name} is not available for {self._target.name}: {reason}"
-                    )
-                self._probes = tuple(other for other in self._probes if other != name)
-                if not quietly:
-                    self._unreported.missing[name] = reason
+            if name not in self._probes:
+                continue
+            if self._feedback.named:
+                raise UsageError(
+                    f"--aifuzz-feedback: {name} is not available for {self._target.name}: {reason}"
+                )
+            self._probes = tuple(other for other in self._probes if other != name)
+            if not quietly:
+                self._unreported.missing[name] = reason
 
     def _absorb(self, outcome: Outcome) -> Counter[str]:
+        """Add what a case has reached to what is known, and return how much of it was new, by kind."""
         reached: dict[str, Iterable[int | str]] = {**outcome.observations.reached}
         if PASSES in self._feedback.signals:
             fired = [name for names in outcome.observations.fired.values() for name in names]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import cached_property
 
-from ..core.backend import Backend, Code, Watcher
+from ..core.backend import Backend, Code, CoverageProbes
 from ..core.case import Case
 from ..core.context import RunContext
 from ..core.outcome import Outcome
@@ -23,7 +23,7 @@ class Observer:
         self._armed: tuple[str, ...] = ()
 
     @cached_property
-    def _probes(self) -> Watcher:
+    def _probes(self) -> CoverageProbes:
         if self._backend is None:
             return Probes((), (), False)
         return self._backend._remote_probes() or Probes(*Code(*self._backend.code()))

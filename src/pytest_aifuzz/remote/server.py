@@ -32,7 +32,7 @@ _PR_SET_PDEATHSIG = 1
 #: The byte that fresh memory is filled with. Four of them are the float 3.0039.
 POISON = 0x40
 #: The names under which our code appears in that interpreter's tracebacks: the driver, and a script.
-_OUR_FILES = ("<driver>", "<script>")
+_DRIVER_FILE, _SCRIPT_FILE = _OUR_FILES = ("<driver>", "<script>")
 #: What Python raises when code does not fit the objects that it is given.
 _SLIPS = (AttributeError, ImportError, LookupError, NameError, SyntaxError, TypeError, ValueError)
 _WRONG_CALL = re.compile(
@@ -51,6 +51,7 @@ def poison_heap() -> None:
 
 
 def send(file: IO[bytes], message: Any) -> None:
+    """Write a message of JSON values, bytes and arrays. In the JSON, `{"": ...}` stands for one of the last two."""
     buffers: list[bytes] = []
 
     def refer(value: Any) -> Any:
@@ -71,6 +72,8 @@ def send(file: IO[bytes], message: Any) -> None:
 
 
 def receive(file: IO[bytes]) -> Any:
+    """Read a message that `send` has written, or raise `EOFError`."""
+
     def read(size: int) -> bytes:
         data = file.read(size)
         if len(data) < size:
@@ -100,7 +103,7 @@ def receive(file: IO[bytes]) -> Any:
 
 
 def is_drivers_fault(error: BaseException, is_ours: Callable[[str], bool]) -> bool:
-    """Whether our own code has failed, and not the compiler that it called. `is_ours` takes a file name.
+    """Return whether our own code has failed, and not the compiler that it called. `is_ours` takes a file name.
 
     Native code has no frames, so its errors start at our line too. The instruction there tells them apart.
     """
@@ -115,47 +118,74 @@ def is_drivers_fault(error: BaseException, is_ours: Callable[[str], bool]) -> bo
     instruction = [i for i in dis.get_instructions(last.tb_frame.f_code) if i.offset <= last.tb_lasti][-1]
     if "RAISE" in instruction.opname:  # The driver reports what it has seen the compiler do.
         return False
-    if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_NAME", "IMPORT_FROM"):
-        # A missing name may be noticed in the compiler's `__getattr__`.
-        asked = str(instruction.argval).rpartition(".")[2]
-        if isinstance(error, (AttributeError, ImportError)) and asked in str(error):
-            return True
+    if _asked_for_missing_name(error, instruction):
+        return True
     if deeper:
         return all(_is_general(entry.tb_frame.f_code.co_filename) for entry in deeper)
+    return _is_slip(error, last, instruction)
+
+
+def _asked_for_missing_name(error: BaseException, instruction: dis.Instruction) -> bool:
+    """Return whether we asked for a name that is not there, which the compiler's `__getattr__` may be first to notice."""
+    if instruction.opname not in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_NAME", "IMPORT_FROM"):
+        return False
+    asked = str(instruction.argval).rpartition(".")[2]
+    return isinstance(error, (AttributeError, ImportError)) and asked in str(error)
+
+
+def _is_slip(error: BaseException, entry: TracebackType, instruction: dis.Instruction) -> bool:
+    """Return whether an error that starts at our line comes from Python or NumPy, and not from native code."""
     if type(error).__module__.partition(".")[0] not in ("builtins", "numpy"):
         return False
     if "CALL" not in instruction.opname:
         return isinstance(error, (*_SLIPS, ArithmeticError))
-    wrong_call = isinstance(error, TypeError) and bool(_WRONG_CALL.search(str(error)))
-    return wrong_call or (isinstance(error, _SLIPS) and _calls_python_or_numpy(last, instruction))
+    if isinstance(error, TypeError) and _WRONG_CALL.search(str(error)):
+        return True
+    return isinstance(error, _SLIPS) and _calls_python_or_numpy(entry, instruction)
 
 
 def _is_general(filename: str) -> bool:
-    """Whether the file is part of Python or NumPy."""
+    """Return whether the file is part of Python or NumPy."""
     if re.search(r"[/\\](site|dist)-packages[/\\]", filename):
         return bool(re.search(r"-packages[/\\]numpy[/\\]", filename))
     return filename.startswith(sysconfig.get_path("stdlib"))
 
 
 def _calls_python_or_numpy(entry: TracebackType, instruction: dis.Instruction) -> bool:
-    """Whether the call is of a built-in function, or of one of NumPy. Before Python 3.11 that is not known."""
-    frame, span = entry.tb_frame, getattr(instruction, "positions", None)
-    tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
-    for call in ast.walk(tree) if span else ():
-        end = getattr(call, "end_lineno", 0), getattr(call, "end_col_offset", 0)
-        if span and isinstance(call, ast.Call) and end == (span.end_lineno, span.end_col_offset):
-            root = call.func
-            while isinstance(root, (ast.Attribute, ast.Subscript)):
-                root = root.value
-            scope = {**vars(builtins), **frame.f_globals, **frame.f_locals}
-            owner = scope.get(getattr(root, "id", ""), frame)
-            if isinstance(call.func, ast.Name):
-                return owner is getattr(builtins, call.func.id, None)
-            return type(owner).__module__ == "numpy" or getattr(owner, "__name__", "") == "numpy"
-    return False
+    """Return whether the call is of a built-in function, or of one of NumPy."""
+    frame = entry.tb_frame
+    call = _call_at(frame.f_code.co_filename, instruction)
+    if call is None:
+        return False
+    root = call.func
+    while isinstance(root, (ast.Attribute, ast.Subscript)):
+        root = root.value
+    scope = {**vars(builtins), **frame.f_globals, **frame.f_locals}
+    if not isinstance(root, ast.Name) or root.id not in scope:
+        return False
+    owner = scope[root.id]
+    if root is call.func:
+        return owner is getattr(builtins, root.id, None)
+    return type(owner).__module__ == "numpy" or getattr(owner, "__name__", "") == "numpy"
 
 
-class _Trace:
+def _call_at(filename: str, instruction: dis.Instruction) -> ast.Call | None:
+    """Return the call in the source that an instruction makes. Before Python 3.11 that is not known."""
+    span = getattr(instruction, "positions", None)
+    if span is None:
+        return None
+    for node in ast.walk(ast.parse("".join(linecache.getlines(filename)))):
+        if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == (
+            span.end_lineno,
+            span.end_col_offset,
+        ):
+            return node
+    return None
+
+
+class _RemoteContext:
+    """Stands in for the caller's `RunContext`, and sends it what the driver reports."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
@@ -167,9 +197,9 @@ class _Trace:
 
 
 def run_script(source: str, inputs: dict[str, Any], trace: Any) -> Any:
-    """`source` is of our own making, and sets `model` and `run`."""
+    """Run a script of our own making, which sets `model` and `run`, and return the outputs."""
     scope: dict[str, Any] = {"__name__": "script", "phase": trace.phase}
-    _execute(source, "<script>", scope)
+    _execute(source, _SCRIPT_FILE, scope)
     return scope["run"](scope["model"], inputs)
 
 
@@ -180,14 +210,15 @@ def _execute(source: str, filename: str, scope: dict[str, Any]) -> None:
 
 
 def _description(error: Exception) -> list[Any]:
-    """Its type, its text, its frames, and the other fields of a `RemoteError`."""
+    """Return an error's type, its text, its frames, and the other fields of a `RemoteError`."""
     ours = is_drivers_fault(error, _OUR_FILES.__contains__)
-    frames = [[f.filename, f.lineno, f.name, f.line] for f in traceback.extract_tb(error.__traceback__)]
-    fields = {"is_drivers_fault": ours, "starts_in_driver": frames[-1][0] in _OUR_FILES}
+    frames = traceback.extract_tb(error.__traceback__)
+    fields = {"is_drivers_fault": ours, "starts_in_driver": frames[-1].filename in _OUR_FILES}
     this_file = sys._getframe().f_code.co_filename
-    while frames and frames[0][0] == this_file:
+    while frames and frames[0].filename == this_file:
         del frames[0]
-    return [type(error).__name__, str(error), [f for f in frames if ours or f[0] not in _OUR_FILES], fields]
+    shown = [[f.filename, f.lineno, f.name, f.line] for f in frames if ours or f.filename not in _OUR_FILES]
+    return [type(error).__name__, str(error), shown, fields]
 
 
 def hide_modules(names: Iterable[str]) -> None:
@@ -197,7 +228,7 @@ def hide_modules(names: Iterable[str]) -> None:
 
 
 def _probes(path: str, code: Any) -> Any:
-    """`path` is the `__init__.py` of our package of probes."""
+    """Return the coverage probes of this process. `path` is the `__init__.py` of our package of probes."""
     spec: Any = importlib.util.spec_from_file_location("aifuzz_probes", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -205,8 +236,9 @@ def _probes(path: str, code: Any) -> Any:
 
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    """Load the driver, which is the first message, and answer calls until the other side hangs up."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, 9)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     poison_heap()
     # A compiler can turn KeyboardInterrupt into an error of its own.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -216,12 +248,15 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         driver.update(watch_probes=probes.watch, collect_probes=probes.collect)
 
     driver: dict[str, Any] = {"__name__": "driver"}
+    # These can be called like the driver's own functions.
     driver.update(run_script=run_script, load_probes=load_probes, hide_modules=hide_modules)
-    _execute(receive(requests), "<driver>", driver)
+    _execute(receive(requests), _DRIVER_FILE, driver)
     while True:
         function, arguments, traced = receive(requests)
+        if traced:
+            arguments.append(_RemoteContext(replies))
         try:
-            reply = [RESULT, driver[function](*arguments, *[_Trace(replies)] * traced)]
+            reply = [RESULT, driver[function](*arguments)]
         except Exception as error:
             reply = [ERROR, _description(error)]
         send(replies, reply)

@@ -8,6 +8,7 @@ from . import behaviour, declaration
 
 
 def problems(backend: Any, options: dict[str, str]) -> list[str]:
+    """Return what is wrong with a backend class. Its methods are tried only once its attributes are right."""
     if found := list(declaration.attributes(backend)):
         return found
     return [*declaration.installation(backend), *behaviour.problems(backend, options)]

@@ -25,6 +25,7 @@ sys.exit({_IMPORTED} if compiler in sys.modules else 0)
 
 
 def attributes(backend: Any) -> Iterator[str]:
+    """Yield the problems with the class and its attributes."""
     if not (isinstance(backend, type) and issubclass(backend, Backend)):
         yield "pass a subclass of aifuzz.Backend, and not an instance or a name"
         return
@@ -57,6 +58,7 @@ def attributes(backend: Any) -> Iterator[str]:
 
 
 def installation(backend: type[Backend]) -> Iterator[str]:
+    """Yield the problems with the backend's entry point."""
     entries = metadata.entry_points(group="aifuzz.compilers", name=backend.name)
     try:
         registered = {entry.load() for entry in entries}
@@ -76,7 +78,7 @@ def installation(backend: type[Backend]) -> Iterator[str]:
 
 
 def _light_import(plugin: str, compiler: str) -> Iterator[str]:
-    """The plugin's module is imported by every fuzz run, even if the compiler is missing or not chosen."""
+    """Yield a problem if the plugin's module imports its compiler. Every fuzz run imports the plugin."""
     command = [sys.executable, "-c", _IMPORT, plugin, compiler, *map(str, sys.path)]
     run = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_IMPORT_SECONDS)
     if run.returncode == _IMPORTED:

@@ -30,6 +30,7 @@ _UNSUPPORTED = re.compile(
 
 
 def compile_and_run(model: Any, inputs: dict[str, Array], backend: str = "inductor") -> list[Array]:
+    """Compile a module as one graph, without caches, and return its outputs."""
     import torch
 
     torch.compiler.reset()
@@ -46,6 +47,8 @@ def compile_and_run(model: Any, inputs: dict[str, Array], backend: str = "induct
 
 
 class Inductor(DrivenBackend):
+    """The backend of `torch.compile`. Its "passes" are the layers, and disabling one stops before it."""
+
     name = "inductor"
     module = "torch"
     requirement = "pytest-aifuzz[torch]"
@@ -62,7 +65,7 @@ class Inductor(DrivenBackend):
             raise HarnessError(f"inductor needs the C++ compiler {wanted}; install it, or set CXX")
 
     def start(self) -> None:
-        """The first build probes the processor and precompiles headers, for half a minute on a new machine."""
+        """Build a trivial program. The first build probes the processor and precompiles headers, for half a minute."""
         if self._python and self._interpreter:
             return
         super().start()

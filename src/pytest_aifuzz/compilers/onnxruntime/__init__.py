@@ -22,10 +22,11 @@ from ...core.pipeline import Pipeline
 from ...core.run_options import RunOptions
 from ...core.source import call_source, runner_source
 from ...core.units import parse_names
+from ...remote.helper import START_SECONDS
 from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver
-from .contracts import CONTRACTS, Promise, at_stake, survives_other_values
+from .contracts import CONTRACTS, Promise, at_stake, lossy_by_default, survives_other_values
 from .passes import ALIASES, BROAD, OPT_IN_RULES, RULES, candidate_rules
 
 _LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
@@ -36,7 +37,6 @@ _PROBED = ("basic", "extended", "optimised", Promise.NOTHING)
 _MAX_PROBED_BYTES, _MAX_PROBED_NODES = 2**20, 100
 #: Saving and loading costs two more sessions, so a campaign does it for only some cases.
 _SAVED_ONE_IN = 6
-_START_SECONDS = 300
 _UNSUPPORTED = re.compile(
     r"NOT_IMPLEMENTED|is under development|is not a registered function/op|No corresponding Numpy type"
     r"|can't be converted to MLDataType|Unsupported model IR version|Failed to construct locale"
@@ -67,7 +67,7 @@ _MISREAD = re.compile(r"while running (\w+) node\. (?:(?!while running ).)*Tenso
 
 
 def _with_constants_apart(case: Case) -> Case:
-    """A model of IR version 3, which lists each constant as an input too, as version 4 writes it.
+    """Return a model of IR version 3, which lists each constant as an input too, as version 4 writes it.
 
     A saved model keeps such an input when its constant is folded away, so its interface could not be compared.
     """
@@ -79,6 +79,8 @@ def _with_constants_apart(case: Case) -> Case:
 
 
 class OnnxRuntime(DrivenBackend):
+    """The backend of ONNX Runtime. `contracts` says which passes need a pipeline of their own."""
+
     name = "onnxruntime"
     module = "onnxruntime"
     requirement = "pytest-aifuzz[onnxruntime]"
@@ -91,6 +93,7 @@ class OnnxRuntime(DrivenBackend):
     defaults = MappingProxyType({"levels": "all", "providers": "CPUExecutionProvider", "passes": ""})
 
     _providers: Sequence[str] = ("CPUExecutionProvider",)
+    #: If the user has chosen passes: those, and all the others.
     _only: Sequence[str] = ()
     _others: Sequence[str] = ()
 
@@ -109,11 +112,11 @@ class OnnxRuntime(DrivenBackend):
             self._others = [name for name in known if name not in self._only]
 
     def _require_providers(self) -> None:
-        """A build lists the providers that it was compiled with, and runs on the CPU in place of one that cannot start."""
+        """Raise `UsageError` if a provider cannot start. ONNX Runtime itself would run on the CPU in its place."""
         python = self._python or sys.executable
         try:
             # A process that has started CUDA cannot fork, so it is done elsewhere.
-            with closing(RemoteInterpreter(python, driver, timeout=_START_SECONDS)) as elsewhere:
+            with closing(RemoteInterpreter(python, driver, timeout=START_SECONDS)) as elsewhere:
                 started = elsewhere.call("started", trivial_onnx(), list(self._providers))
         except (RemoteError, InterpreterDied) as error:
             raise UsageError(f"onnxruntime cannot start {', '.join(self._providers)}: {error}") from error
@@ -125,7 +128,7 @@ class OnnxRuntime(DrivenBackend):
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
         stakes = at_stake(case.program) if case.format == "onnx" else {}
-        without = [name for name, c in stakes.items() if not c.setting]
+        without = lossy_by_default(stakes)
         optimised = [
             self._pipeline("optimised" if name == "all" else name, _LEVELS[name], without=without)
             for name in self._levels()
@@ -143,25 +146,23 @@ class OnnxRuntime(DrivenBackend):
     def _further_pipelines_for(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
         level = _LEVELS[self._levels()[-1]]
         stakes = at_stake(case.program)
-        without = [name for name, c in stakes.items() if not c.setting]
         further = []
         sampled = run_options.fast_settings and not run_options.focus
-        if not sampled or not zlib.crc32(case.program.SerializeToString()) % _SAVED_ONE_IN:
-            further.append(self._pipeline("saved", level, without=without, saved=True))
+        if not sampled or zlib.crc32(case.program.SerializeToString()) % _SAVED_ONE_IN == 0:
+            further.append(self._pipeline("saved", level, without=lossy_by_default(stakes), saved=True))
         for promise in (Promise.EXACT, Promise.APPROXIMATE, Promise.NOTHING):
             contracts = [c for name, c in stakes.items() if c.promise is promise and name not in self._others]
             lossy = promise is Promise.NOTHING
-            if contracts and (not lossy or survives_other_values(case.program)):
-                settings = [c.setting for c in contracts if c.setting]
-                pipeline = self._pipeline(
-                    promise.value, level, settings=settings, without=[] if lossy else without
-                )
-                further.append(
-                    replace(pipeline, runs=not lossy, coarseness=max(c.coarseness for c in contracts))
-                )
+            if not contracts or (lossy and not survives_other_values(case.program)):
+                continue
+            settings = [c.setting for c in contracts if c.setting]
+            without = [] if lossy else lossy_by_default(stakes)
+            pipeline = self._pipeline(promise.value, level, settings=settings, without=without)
+            further.append(replace(pipeline, runs=not lossy, coarseness=max(c.coarseness for c in contracts)))
         return further
 
     def _levels(self) -> list[str]:
+        """Return the optimisation levels that the user has chosen, the lowest first."""
         chosen = choose_all("level", parse_names(self.options["levels"]), _LEVELS)
         return [name for name in _LEVELS if name in chosen]
 
@@ -170,11 +171,12 @@ class OnnxRuntime(DrivenBackend):
         return Pipeline(name, options | {key: value for key, value in extras.items() if value})
 
     def _everything(self) -> Pipeline:
+        """Return a pipeline in which every pass is on."""
         settings = [c.setting for c in CONTRACTS.values() if c.setting]
         return self._pipeline("", "ORT_ENABLE_ALL", settings=settings)
 
     def _complete(self, pipeline: Pipeline, probe: Sequence[str] = ()) -> Pipeline:
-        """Add the defaults, and what the driver cannot work out without onnx."""
+        """Return a pipeline with the defaults, and with what the driver cannot work out without onnx."""
         options = _PLAIN | pipeline.options
         opt_in = [name for name in OPT_IN_RULES if CONTRACTS[name].setting in options["settings"]]
         # The other rules have been probed in an earlier pipeline.
@@ -203,11 +205,14 @@ class OnnxRuntime(DrivenBackend):
         return [name for name in super().passes(self._complete(pipeline)) if name not in self._others]
 
     def watched_passes(self, format: str) -> Sequence[str]:
-        """The rules, the two transformers that apply them, and then the other transformers."""
+        """Return the rules, the two transformers that apply them, and then the other transformers."""
         names = self.passes(self._everything())
         rules = [name for name in names if name in RULES or name in OPT_IN_RULES]
+        if not rules:
+            return names
         # Rules are not probed once the user has chosen passes.
-        return [*([] if self._only else rules), *(driver.RULE_RUNNERS if rules else ()), *names[len(rules) :]]
+        probed = [] if self._only else rules
+        return [*probed, *driver.RULE_RUNNERS, *names[len(rules) :]]
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return driver.NO_NUMPY_TYPE in message or bool(_UNSUPPORTED.search(message))

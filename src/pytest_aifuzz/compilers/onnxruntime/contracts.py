@@ -9,7 +9,7 @@ from .passes import nodes_of
 
 
 class Promise(StrEnum):
-    """Where a pass has a pipeline of its own, this is its name."""
+    """How well a pass keeps values. Where it has a pipeline of its own, this is the pipeline's name."""
 
     EXACT = "opt-in"
     APPROXIMATE = "approximate"
@@ -20,8 +20,10 @@ class Promise(StrEnum):
 
 
 class Contract(NamedTuple):
+    """What one pass promises, and when it fires."""
+
     promise: Promise
-    #: The `traits` of a model, one of which it needs to fire.
+    #: The `_traits` of a model, one of which it needs to fire.
     needs: str = ""
     #: The session setting that switches it on, if it is off by default.
     setting: str = ""
@@ -58,32 +60,25 @@ _LOSING = ("Cast", "QuantizeLinear")
 _STEERED = ("ConstantOfShape", "If", "Loop", "NonMaxSuppression", "NonZero", "Range", "Unique")
 #: Any value will do for their later operands too.
 _ARITHMETIC = (
-    *(
-        "Add",
-        "Sub",
-        "Mul",
-        "Min",
-        "Max",
-        "Sum",
-        "Mean",
-        "Concat",
-        "Where",
-        "Equal",
-        "Less",
-        "Greater",
-        "PRelu",
-    ),
+    *("Add", "Sub", "Mul", "Min", "Max", "Sum", "Mean", "PRelu"),
+    *("Concat", "Where", "Equal", "Less", "Greater"),
     *_WEIGHTED,
 )
 
 
 def at_stake(model: Any) -> dict[str, Contract]:
-    """The passes that may fire on `model` and need a pipeline of their own."""
+    """Return the passes that may fire on `model` and need a pipeline of their own."""
     present = _traits(model)
     return {name: c for name, c in CONTRACTS.items() if not present.isdisjoint(c.needs.split())}
 
 
+def lossy_by_default(stakes: dict[str, Contract]) -> list[str]:
+    """Return those of the passes that are on without a setting, and so must be left out where values count."""
+    return [name for name, contract in stakes.items() if not contract.setting]
+
+
 def _traits(model: Any) -> set[str]:
+    """Return a model's operators, each `Feeder>Operator` in it, and the forms of its quantised weights."""
     nodes = list(nodes_of(model.graph))
     makers = {name: node.op_type for node in nodes for name in node.output}
     present = set(makers.values())
@@ -99,7 +94,7 @@ def _traits(model: Any) -> set[str]:
 
 
 def survives_other_values(model: Any) -> bool:
-    """False if what a lossy pass changes can reach an index, a divisor or a shape, and so rightly cause an error."""
+    """Return False if what a lossy pass changes can reach an index, a divisor or a shape, and so rightly fail."""
     changed: set[str] = set()
     for node in nodes_of(model.graph):
         reached = [position for position, name in enumerate(node.input) if name and name in changed]

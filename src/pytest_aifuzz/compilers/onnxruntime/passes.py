@@ -50,7 +50,7 @@ _SMALL_BYTES = 256
 
 
 def nodes_of(graph: Any) -> Iterator[Any]:
-    """Those of subgraphs too."""
+    """Yield the nodes of a graph, each after those of its subgraphs."""
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
@@ -59,14 +59,11 @@ def nodes_of(graph: Any) -> Iterator[Any]:
 
 
 def candidate_rules(model: Any) -> list[str]:
-    from onnx import numpy_helper, shape_inference
-
+    """Return the rules that may fire on a model, and so are worth probing."""
     nodes = list(nodes_of(model.graph))
+    # By value, the words that can stand before the ">" in `RULES`.
     kinds = {name: [node.op_type] for node in nodes for name in node.output}
-    for tensor in model.graph.initializer:
-        kinds[tensor.name] = ["constant"]
-        if tensor.ByteSize() < _SMALL_BYTES and (values := numpy_helper.to_array(tensor).ravel().tolist()):
-            kinds[tensor.name] += ["neutral"] * (values in ([0], [1])) + ["endless"] * (2**63 - 1 in values)
+    kinds.update((tensor.name, _kinds_of_constant(tensor)) for tensor in model.graph.initializer)
     present = {node.op_type for node in nodes}
     for node in nodes:
         # What transformers will have made of the node by the time that the rules run again.
@@ -75,11 +72,29 @@ def candidate_rules(model: Any) -> list[str]:
         elif node.op_type == "Add" and any("MatMul" in kinds.get(name, ()) for name in node.input):
             kinds.update((name, [*kinds[name], "dense"]) for name in node.output)
         present.update(f"{kind}>{node.op_type}" for name in node.input for kind in kinds.get(name, ()))
-    if "Cast" in present:
-        graph = shape_inference.infer_shapes(model).graph
-        types = {
-            v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)
-        }
-        if any(n.op_type == "Cast" and types.get(n.input[0]) == types.get(n.output[0]) for n in graph.node):
-            present.add("idle>Cast")
+    if "Cast" in present and _has_idle_cast(model):
+        present.add("idle>Cast")
     return [rule for rule, needs in (RULES | OPT_IN_RULES).items() if not present.isdisjoint(needs.split())]
+
+
+def _kinds_of_constant(tensor: Any) -> list[str]:
+    """Return "constant", with "neutral" for a lone 0 or 1, and "endless" for the open end of a slice."""
+    from onnx import numpy_helper
+
+    kinds = ["constant"]
+    if tensor.ByteSize() < _SMALL_BYTES:
+        values = numpy_helper.to_array(tensor).ravel().tolist()
+        if values in ([0], [1]):
+            kinds.append("neutral")
+        if 2**63 - 1 in values:
+            kinds.append("endless")
+    return kinds
+
+
+def _has_idle_cast(model: Any) -> bool:
+    """Return whether the main graph casts a value to the type that it has."""
+    from onnx import shape_inference
+
+    graph = shape_inference.infer_shapes(model).graph
+    types = {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info, *graph.output)}
+    return any(n.op_type == "Cast" and types.get(n.input[0]) == types.get(n.output[0]) for n in graph.node)

@@ -37,11 +37,13 @@ _CONVERTER = re.compile(r"(?:<Node\(|with schema aten::)(\w+)")
 
 
 def _with_trivial_model(pipeline: Pipeline) -> dict[str, Any]:
-    """The pipeline's options, and a model on which the driver can try what the release does."""
+    """Return the pipeline's options, and a model on which the driver can try what the release does."""
     return {**pipeline.options, "trivial": trivial_onnx()}
 
 
 class OpenVino(DrivenBackend):
+    """The backend of OpenVINO. It has one pipeline for ONNX, and one for each route from torch and Keras."""
+
     name = "openvino"
     module = "openvino"
     requirement = "pytest-aifuzz[openvino]"

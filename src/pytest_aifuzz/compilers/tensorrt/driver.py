@@ -113,6 +113,8 @@ def execute(parsed: ParsedModel, plan: Any, inputs: dict[str, Any], memory: Any)
 
 
 def _logger(trt: Any, on_gpu: bool) -> Any:
+    """Return a logger, whose class can be made only once the library is imported."""
+
     class Logger(trt.ILogger):  # type: ignore[misc]
         """Collects the errors, since TensorRT's functions only return whether they have succeeded."""
 
@@ -252,6 +254,8 @@ def first_gpu() -> Any:
 
 
 def _allocator(trt: Any, memory: _DeviceMemory) -> Any:
+    """Return an output allocator, whose class can be made only once the library is imported."""
+
     class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
         """Serves the outputs whose shapes are known only once the engine runs."""
 

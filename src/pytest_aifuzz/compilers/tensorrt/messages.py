@@ -43,21 +43,23 @@ _BOILERPLATE = re.compile(r"^In node -?\d+ with name:.*? and operator: |Error Co
 
 
 def _logged(message: str) -> list[tuple[str, str]]:
-    """The errors in the log, each with its kind. The first is the cause, and the rest follow from it."""
+    """Return the errors in the log, each with its kind. The first is the cause, and the rest follow from it."""
     return [(kind, text.rpartition("Error is:")[2]) for kind, text in _LOGGED.findall(message)]
 
 
 def states_a_limit(phase: str, message: str) -> bool:
+    """Return whether an error declines the program on purpose."""
     if phase == "run":
         return message.startswith("NotImplementedError")
-    if not (logged := _logged(message)):
+    logged = _logged(message)
+    if not logged:
         return phase == "import" and bool(_PARSER_LIMIT.search(message))
     kind, cause = logged[0]
     return "not supported" in cause if kind in _INTERNAL_KINDS else bool(_LAYER_LIMIT.search(cause))
 
 
 def summary(message: str) -> str:
-    """The line that tells one bug from another: a failed assertion, or else the cause."""
+    """Return the line that tells one bug from another: a failed assertion, or else the cause."""
     logged = _logged(message)
     telling = [text for kind, text in logged if kind in _INTERNAL_KINDS]
     if logged and (not telling or states_a_limit("compile", message)):

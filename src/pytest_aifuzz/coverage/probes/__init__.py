@@ -8,32 +8,34 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from .gcov import Counters
-from .libraries import Libraries
-from .lines import Lines
-from .traps import HandlerConflict, Traps
+from .gcov import GcovProbe
+from .libraries import LoadedLibraries
+from .lines import LineProbe
+from .traps import BreakpointProbe, HandlerConflict
 
 
 class _Probe(Protocol):
-    """Where it cannot work, it raises an error that says why."""
+    """One way to see code run. Where it cannot work, it raises an error that says why."""
 
     def arm(self) -> None: ...
 
     def disarm(self) -> None: ...
 
     def collect(self) -> dict[str, list[int]]:
-        """By file, the places that have been reached and were not given before."""
+        """Return, by file, the places that have been reached and were not given before."""
 
 
 class Probes:
+    """All probes of this process, by the names of their signals."""
+
     def __init__(self, packages: Sequence[str], libraries: Sequence[str], bundled: bool) -> None:
         """The arguments are the fields of `backend.Code`."""
-        loaded = Libraries(libraries)
-        self.lines = Lines(packages)
+        loaded = LoadedLibraries(libraries)
+        self.lines = LineProbe(packages)
         self._probes: dict[str, _Probe] = {
             "python": self.lines,
-            "native": Traps(loaded, bundled),
-            "gcov": Counters(loaded),
+            "native": BreakpointProbe(loaded, bundled),
+            "gcov": GcovProbe(loaded),
         }
         self._armed: list[str] = []
         self._missing: dict[str, str] = {}

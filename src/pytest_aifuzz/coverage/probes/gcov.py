@@ -12,7 +12,7 @@ from itertools import count
 
 import numpy as np
 
-from .libraries import Libraries, Library, memory
+from .libraries import LoadedLibraries, SharedLibrary, memory
 
 #: Offsets in libgcov's `gcov_master`, `gcov_info` and `gcov_fn_info`.
 _ROOT, _NEXT, _MERGERS, _ARCS = 8, 8, 32, 24
@@ -27,8 +27,8 @@ def _number(address: int) -> int:
     return ctypes.c_uint32.from_address(address).value
 
 
-def _first_file(library: Library) -> int:
-    """A library that hides libgcov's symbols still has them, unless it is stripped too."""
+def _first_file(library: SharedLibrary) -> int:
+    """Return the address of a library's first `gcov_info`, or 0. Hidden symbols are found unless it is stripped."""
     root = library.address_of("__gcov_root")
     if root is None and (master := library.address_of("__gcov_master")):
         root = _word(master + _ROOT)
@@ -36,7 +36,7 @@ def _first_file(library: Library) -> int:
 
 
 def _arcs(file: int) -> Iterator[range]:
-    """For each function of one object file, the addresses of its counters."""
+    """Yield, for each function of one object file, the addresses of its counters."""
     # A pointer or a null for each kind of counter, whose number depends on GCC's release, then a small number.
     end = next(
         place
@@ -52,14 +52,18 @@ def _arcs(file: int) -> Iterator[range]:
 
 
 class _Table:
-    def __init__(self, library: Library, addresses: list[int]) -> None:
+    """The counters of one library, and the indices of those that are still zero."""
+
+    def __init__(self, library: SharedLibrary, addresses: list[int]) -> None:
         self.name = library.name
         self.waiting = (np.unique(addresses) - min(addresses)) // 8
         self.counters = memory(min(addresses), int(self.waiting[-1]) + 1, "i8")
 
 
-class Counters:
-    def __init__(self, libraries: Libraries) -> None:
+class GcovProbe:
+    """Reports the counters of gcov that have left zero."""
+
+    def __init__(self, libraries: LoadedLibraries) -> None:
         self._libraries = libraries
         self._known = 0
         self._tables: list[_Table] = []
@@ -68,7 +72,7 @@ class Counters:
         self._adopt()
 
     def disarm(self) -> None:
-        """The counters are the build's own, and only read."""
+        """Do nothing, since the counters are the build's own, and only read."""
 
     def collect(self) -> dict[str, list[int]]:
         self._adopt()
@@ -81,6 +85,7 @@ class Counters:
         return reached
 
     def _adopt(self) -> None:
+        """Find the counters of the libraries that have been loaded since the last call."""
         libraries = self._libraries.loaded()
         for library in libraries[self._known :]:
             addresses, file = [], _first_file(library)

@@ -54,11 +54,13 @@ _VISITOR = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(_Info), ctypes.c_size_t
 
 
 def memory(address: int, count: int, dtype: Any) -> Any:
-    """An array that is a view of this process's memory."""
+    """Return an array that is a view of this process's memory."""
     return np.frombuffer((ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(address), dtype)
 
 
-class Library:
+class SharedLibrary:
+    """An ELF library that is loaded at the address `base`."""
+
     def __init__(self, path: str, base: int, segments: Any) -> None:
         self.path = path
         self.name = os.path.basename(path)
@@ -75,7 +77,7 @@ class Library:
         ]
 
     def functions(self) -> Any:
-        """The offsets at which functions start. Even a stripped library lists them, for unwinding."""
+        """Return the offsets at which functions start. Even a stripped library lists them, for unwinding."""
         for offset in self._segments["address"][self._segments["type"] == _PT_GNU_EH_FRAME].tolist():
             if ctypes.string_at(self.base + offset, 4) == _FRAME_HEADER:
                 count = int(memory(self.base + offset + 8, 1, "u4")[0])
@@ -83,17 +85,19 @@ class Library:
         return np.zeros(0, "i8")
 
     def exported_functions(self) -> Any:
+        """Return the offsets of the functions in the dynamic symbol table."""
         symbols = self._symbols(_SHT_DYNSYM)
         return symbols["value"][symbols["info"] & 0xF == _STT_FUNC]
 
     def address_of(self, name: str) -> int | None:
-        """A symbol that the library defines, and need not export."""
+        """Return the address of a symbol that the library defines, and need not export."""
         for table in (_SHT_SYMTAB, _SHT_DYNSYM):
             for value in self._symbols(table, name)["value"].tolist():
                 return self.base + int(value)
         return None
 
     def _symbols(self, table: int, name: str = "") -> Any:
+        """Return the defined symbols in one of the file's tables: all, or those with this `name`."""
         with open(self.path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
 
             def array(offset: int, size: int, dtype: Any) -> Any:
@@ -105,24 +109,25 @@ class Library:
                 _, names, length, _ = sections[link].tolist()
                 if (place := data.find(f"{name}\0".encode(), names, names + length)) >= 0:
                     symbols = array(offset, size, _SYMBOL)
-                    return symbols[
-                        (symbols["section"] != 0) & ((symbols["name"] == place - names) | (not name))
-                    ]
+                    defined = symbols[symbols["section"] != 0]
+                    return defined[defined["name"] == place - names] if name else defined
         return np.zeros(0, _SYMBOL)
 
 
-class Libraries:
+class LoadedLibraries:
+    """Keeps track of the loaded libraries whose paths match one of the glob `patterns`."""
+
     def __init__(self, patterns: Sequence[str]) -> None:
         self._patterns = patterns
-        self._found: list[Library] = []
+        self._found: list[SharedLibrary] = []
         self._paths: set[bytes] = set()
         self._loads = -1
         self._visitor = _VISITOR(self._visit)
-        self._fresh: list[Library] = []
+        self._fresh: list[SharedLibrary] = []
         self._count = -1
 
-    def loaded(self) -> list[Library]:
-        """In the order that they were first seen. Costs next to nothing unless something has been loaded."""
+    def loaded(self) -> list[SharedLibrary]:
+        """Return them in the order that they were first seen. This costs next to nothing unless one is new."""
         if sys.platform != "linux" or platform.machine() != "x86_64":
             raise OSError("it needs Linux on x86-64")
         ctypes.pythonapi.dl_iterate_phdr(self._visitor, None)
@@ -135,7 +140,7 @@ class Libraries:
         return self._found
 
     def _visit(self, pointer: Any, size: int, _: object) -> bool:
-        """True ends the walk."""
+        """Look at one library for `dl_iterate_phdr`. Return True, which ends the walk, if none has been loaded."""
         info = pointer.contents
         self._count = info.loads
         if info.loads != self._loads and info.name and info.name not in self._paths:
@@ -143,6 +148,6 @@ class Libraries:
             path = os.fsdecode(info.name)
             if any(PurePath(os.path.normpath(path)).match(pattern) for pattern in self._patterns):
                 self._fresh.append(
-                    Library(path, info.base, memory(info.segments, info.count, _SEGMENT).copy())
+                    SharedLibrary(path, info.base, memory(info.segments, info.count, _SEGMENT).copy())
                 )
         return bool(info.loads == self._loads)

@@ -19,6 +19,8 @@ _OUR_PACKAGES = ("aifuzz", "pytest_aifuzz")
 
 
 class _Function:
+    """What is known about one code object."""
+
     __slots__ = ("case", "code", "file", "patience", "seen")
 
     def __init__(self, code: CodeType, file: str) -> None:
@@ -29,7 +31,9 @@ class _Function:
         self.case = self.patience = 0
 
 
-class Lines:
+class LineProbe:
+    """Reports the Python lines that run, through `sys.monitoring`, or before Python 3.12 through `sys.settrace`."""
+
     def __init__(self, packages: Sequence[str]) -> None:
         """Without `packages`, it watches whatever is not installed, which is the user's own code."""
         #: Names of top-level packages. More may be added, before their code first runs.
@@ -45,18 +49,23 @@ class Lines:
         self._tool: int | None = None
 
     def arm(self) -> None:
-        if monitoring := self._monitoring:
+        if self._monitoring:
             if self._tool is None:
-                if not (free := [tool for tool in _TOOLS if monitoring.get_tool(tool) is None]):
-                    raise OSError("other tools have taken all the places in sys.monitoring")
-                self._tool = free[0]
-                monitoring.use_tool_id(self._tool, "aifuzz")
-                monitoring.register_callback(self._tool, monitoring.events.LINE, self._monitor)
-            monitoring.set_events(self._tool, monitoring.events.LINE)
+                self._tool = self._claim_tool()
+            self._monitoring.set_events(self._tool, self._monitoring.events.LINE)
         elif sys.gettrace() is None:
             sys.settrace(self._enter)
         else:
             raise OSError("a debugger or a coverage tool is tracing, and Python before 3.12 allows only one")
+
+    def _claim_tool(self) -> int:
+        """Register with `sys.monitoring`, and return our number there."""
+        for tool in _TOOLS:
+            if self._monitoring.get_tool(tool) is None:
+                self._monitoring.use_tool_id(tool, "aifuzz")
+                self._monitoring.register_callback(tool, self._monitoring.events.LINE, self._monitor)
+                return tool
+        raise OSError("other tools have taken all the places in sys.monitoring")
 
     def disarm(self) -> None:
         if self._tool is not None:
@@ -89,11 +98,14 @@ class Lines:
         return not filename.startswith(self._installed)
 
     def _monitor(self, code: CodeType, line: int) -> Any:
-        if file := (self._functions.get(id(code)) or self._meet(sys._getframe(1))).file:
-            self._new.setdefault(file, []).append(line)
+        """Note a line for `sys.monitoring`, which then never reports it again."""
+        function = self._functions.get(id(code)) or self._meet(sys._getframe(1))
+        if function.file:
+            self._new.setdefault(function.file, []).append(line)
         return self._monitoring.DISABLE
 
     def _enter(self, frame: FrameType, event: str, argument: Any) -> Any:
+        """Decide for `sys.settrace` whether the lines of this call are traced."""
         function = self._functions.get(id(frame.f_code)) or self._meet(frame)
         if not function.file:
             return None
@@ -102,6 +114,7 @@ class Lines:
         return self._step if function.patience > 0 else None
 
     def _step(self, frame: FrameType, event: str, argument: Any) -> None:
+        """Note a line for `sys.settrace`, and stop tracing a function that has shown nothing new for long."""
         if event == "line":
             function = self._functions[id(frame.f_code)]
             function.patience -= 1

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from .libraries import Libraries, Library, memory
+from .libraries import LoadedLibraries, SharedLibrary, memory
 
 _INT3 = 0xCC
 _SA_SIGINFO, _SA_RESTART = 0x4, 0x10000000
@@ -61,6 +61,8 @@ class HandlerConflict(OSError):
 
 
 class _SigAction(ctypes.Structure):
+    """glibc's `struct sigaction`."""
+
     _fields_ = (
         ("handler", ctypes.c_size_t),
         ("mask", ctypes.c_ubyte * 128),
@@ -70,7 +72,7 @@ class _SigAction(ctypes.Structure):
 
 
 def _keep_for_ever(thing: object) -> None:
-    """What the handler uses must outlive even the interpreter, since a library's destructors run after it."""
+    """Never free an object. The handler must outlive the interpreter, since a library's destructors run after it."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
 
 
@@ -82,7 +84,7 @@ def _checked(status: int, what: str) -> None:
 class _Segment:
     """Executable memory with the functions in it."""
 
-    def __init__(self, library: Library, offsets: Any) -> None:
+    def __init__(self, library: SharedLibrary, offsets: Any) -> None:
         self.library = library
         self.start = library.base + int(offsets[0])
         self.bytes = memory(self.start, int(offsets[-1] - offsets[0]) + 1, "u1")
@@ -94,8 +96,10 @@ class _Segment:
         self.flags = ~self.waiting
 
 
-class Traps:
-    def __init__(self, libraries: Libraries, bundled: bool) -> None:
+class BreakpointProbe:
+    """Reports the native functions that are entered. If `bundled`, those after the last exported one are left out."""
+
+    def __init__(self, libraries: LoadedLibraries, bundled: bool) -> None:
         self._libraries = libraries
         self._bundled = bundled
         self._known = 0
@@ -120,7 +124,8 @@ class Traps:
         self._check_handler(self._handler)
         reached: dict[str, list[int]] = {}
         for segment in self._segments:
-            if len(hits := np.flatnonzero(segment.flags & segment.waiting)):
+            hits = np.flatnonzero(segment.flags & segment.waiting)
+            if len(hits):
                 segment.waiting[hits] = False
                 offsets = segment.places[hits] + (segment.start - segment.library.base)
                 reached.setdefault(segment.library.name, []).extend(offsets.tolist())
@@ -131,16 +136,19 @@ class Traps:
         return reached
 
     def _set(self, segments: list[_Segment]) -> None:
+        """Put a breakpoint on each function that has not been reported yet."""
         for segment in segments:
             segment.bytes[segment.places[segment.waiting]] = _INT3
 
     def _check_handler(self, wanted: int) -> None:
+        """Raise `HandlerConflict` unless the handler of SIGTRAP is at this address."""
         action = _SigAction()
         self._libc.sigaction(signal.SIGTRAP, None, ctypes.byref(action))
         if action.handler != wanted:
             raise HandlerConflict("something else handles SIGTRAP")
 
     def _install(self) -> None:
+        """Write the handler to a page of its own, and make it handle SIGTRAP."""
         self._libc = libc = ctypes.CDLL(None, use_errno=True)
         with open("/proc/self/status", "rb") as status:
             if re.search(rb"TracerPid:\s*[1-9]", status.read()):
@@ -164,14 +172,17 @@ class Traps:
         _checked(status, "this system does not let code be changed in memory")
 
     def _adopt(self) -> list[_Segment]:
-        """Returns the segments of the libraries that have been loaded since the last call."""
+        """Return the segments of the libraries that have been loaded since the last call."""
         libraries, added = self._libraries.loaded(), []
         for library in libraries[self._known :]:
             offsets = library.functions()
-            if self._bundled and len(exported := library.exported_functions()):
-                offsets = offsets[offsets <= exported.max()]
+            if self._bundled:
+                exported = library.exported_functions()
+                if len(exported):
+                    offsets = offsets[offsets <= exported.max()]
             for start, end in library.code:
-                if len(inside := offsets[(start <= offsets) & (offsets < end)]):
+                inside = offsets[(start <= offsets) & (offsets < end)]
+                if len(inside):
                     segment = _Segment(library, inside)
                     self._unprotect(segment.start, len(segment.bytes))
                     added.append(segment)
