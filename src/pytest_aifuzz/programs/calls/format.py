@@ -19,7 +19,7 @@ import numpy as np
 from ...core.case import Array, Case, definition
 from ...core.context import RunContext
 from ...core.errors import ExportFailed, InvalidProgram, Unevaluable, UsageError
-from ...core.files import read_text
+from ...core.files.versioned import UnreadableFile, VersionedReader
 from ...core.format import Format, load_format
 from ...core.format.diagram import Diagram
 from ...core.format.exports import Exporter
@@ -31,7 +31,7 @@ from ...core.installation.formats import FormatEntry
 from ...core.messages import clip, first_line
 from ..ranges import range_class, reduces_nothing
 from . import properties, reducers, reference
-from .call import Call, Output, Tensor, arrays_of, check
+from .call import SCHEMA, Call, Output, Tensor, arrays_of, check
 from .cases import accepted
 from .diagram import diagram
 from .helper import ask
@@ -41,13 +41,15 @@ MAX_FILE_BYTES = 4 * 2**20
 MAX_INPUT_ELEMENTS = 2**27
 #: A layer can be made of hundreds of operators, and each costs a run of the compiler.
 _MAX_PARTS = 12
+_READER = VersionedReader(SCHEMA, MAX_FILE_BYTES, schema_required=False)
 
 
 def read(path: Path) -> Call:
+    """Return the call in a file, or raise `UsageError`."""
     try:
-        call = msgspec.json.decode(read_text(path, MAX_FILE_BYTES), type=Call)
+        call = _READER.read_json(path, Call)
         check(call)
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError, InvalidProgram) as error:
+    except (UnreadableFile, InvalidProgram) as error:
         raise UsageError(f"cannot read {path} as a torch or Keras program: {error}") from error
     return call
 
