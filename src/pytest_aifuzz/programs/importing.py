@@ -34,6 +34,8 @@ _EXAMPLES = "example_inputs"
 
 
 class Imported(NamedTuple):
+    """A program that was taken from a user's file."""
+
     format: str
     program: Any
     #: What the file's `example_inputs()` gives, if it has that and was asked.
@@ -41,7 +43,10 @@ class Imported(NamedTuple):
 
 
 def load(path: Path, name: str, with_examples: bool) -> Imported:
-    """Raises `UsageError`. The file runs in a process of its own, so that neither its output nor a crash reaches this one."""
+    """Return the program that `name` means in a Python file, or raise `UsageError`.
+
+    The file runs in a helper process, so that neither its output nor a crash reaches this one.
+    """
     if not path.is_file():
         raise UsageError(f"cannot import {path}: there is no such file")
     with closing(HelperProcess("it")) as helper:
@@ -53,36 +58,45 @@ def load(path: Path, name: str, with_examples: bool) -> Imported:
 
 
 def _load(path: str, name: str, with_examples: bool) -> list[Any]:
+    """In the helper process: return the fields of `Imported`, with the program encoded."""
     converters = _converters(wants_torch=b"torch" in Path(path).read_bytes())
     with ExitStack() as stack:
-        for converter in converters:
-            stack.enter_context(converter.watching())
+        for each in converters:
+            stack.enter_context(each.watching())
         module = _as_user("importing it", lambda: _import(Path(path)))
-    first, *rest = name.split(".")
-    if not hasattr(module, first):
-        fitting = [key for key, value in vars(module).items() if any(c.takes(value) for c in converters)]
-        first = choose("name", first, fitting)
-    found = getattr(module, first)
-    for word in rest:
-        owner = next((converter for converter in converters if converter.takes(found)), None)
-        found = (
-            owner.member(found, word) if owner else _as_user(f"reading {name}", partial(getattr, found, word))
-        )
-    if not (owner := next((converter for converter in converters if converter.takes(found)), None)):
-        kinds = (
-            ", or ".join(converter.KINDS for converter in converters)
-            or "an object of TVM, which is not installed"
-        )
+    found = _look_up(module, name, converters)
+    converter = _converter_for(found, converters)
+    if converter is None:
+        kinds = ", or ".join(each.KINDS for each in converters) or "an object of TVM, which is not installed"
         raise UsageError(f"it is of the type {type(found).__name__}, and must be {kinds}")
-    format, program, signatures = owner.converted(found)
+    format, program, signatures = converter.converted(found)
     inputs = None
     if with_examples and hasattr(module, _EXAMPLES):
         inputs = _named(_as_user(f"{_EXAMPLES}()", lambda: getattr(module, _EXAMPLES)()), signatures)
     return [format, load_format(format).encode(program), inputs]
 
 
+def _look_up(module: ModuleType, name: str, converters: list[ModuleType]) -> Any:
+    """Return the object that a dotted name means, which may lead into one of a library's own containers."""
+    first, *rest = name.split(".")
+    if not hasattr(module, first):
+        fitting = [key for key, value in vars(module).items() if _converter_for(value, converters)]
+        first = choose("name", first, fitting)
+    found = getattr(module, first)
+    for word in rest:
+        if converter := _converter_for(found, converters):
+            found = converter.member(found, word)
+        else:
+            found = _as_user(f"reading {name}", partial(getattr, found, word))
+    return found
+
+
+def _converter_for(thing: object, converters: list[ModuleType]) -> ModuleType | None:
+    return next((converter for converter in converters if converter.takes(thing)), None)
+
+
 def _converters(wants_torch: bool) -> list[ModuleType]:
-    """Those of the installed libraries. TVM imports torch wherever it can, which takes longer than all the rest."""
+    """Return the converters of the installed libraries. TVM imports torch if it can, which takes longer than the rest."""
     if not wants_torch:
         hide_modules(["torch"])
     try:
@@ -97,7 +111,7 @@ def _converters(wants_torch: bool) -> list[ModuleType]:
 
 
 def _import(path: Path) -> ModuleType:
-    """Under a name other than `__main__`, with its folder first on the path."""
+    """Import a file under a name other than `__main__`, with its folder first on the path."""
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(path.absolute().parent))
     sys.argv = [str(path)]
@@ -110,7 +124,7 @@ def _import(path: Path) -> ModuleType:
 
 
 def _as_user(doing: str, action: Callable[[], Any]) -> Any:
-    """Say where in the user's code an error has started."""
+    """Run the user's code, and turn an error into a `UsageError` that says where in that code it has started."""
     try:
         return action()
     except (Exception, SystemExit) as error:
@@ -122,7 +136,7 @@ def _as_user(doing: str, action: Callable[[], Any]) -> Any:
 
 
 def _named(given: Any, signatures: list[list[str]]) -> dict[str, Array]:
-    """`signatures` are the lists of names for which values may be given in order."""
+    """Return example inputs by name. `signatures` are the lists of names for which values may be given in order."""
     if isinstance(given, Mapping):
         return {str(name): _array(value) for name, value in given.items()}
     values = list(given) if isinstance(given, list | tuple) else [given]
@@ -133,6 +147,7 @@ def _named(given: Any, signatures: list[list[str]]) -> dict[str, Array]:
 
 
 def _array(value: Any) -> Array:
+    """Return a number, or the tensor of any library, as an array."""
     value = value.detach().cpu() if hasattr(value, "detach") else value
     array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     if array.dtype.kind in "OUS":

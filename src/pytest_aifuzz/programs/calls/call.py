@@ -26,9 +26,12 @@ _TENSOR_NAME = re.compile(r"x[0-9]+")
 #: {"tuple": values}, {"slice": three values}, {"tensor": name}, {"name": "torch.float32"},
 #: {"literal": "nan", "inf", "-inf" or "..."}, {"new": "torch.nn.ReLU", "args": values, "kwargs": values by name}
 Value = Any
+_VALUE_KEYS = ({"tuple"}, {"slice"}, {"tensor"}, {"name"}, {"literal"}, {"new", "args", "kwargs"})
 
 
 class Tensor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An operand: an input of the program, or a constant."""
+
     dtype: str
     shape: tuple[int, ...]
     #: The axes whose extent the compiler is not told.
@@ -43,6 +46,8 @@ class Tensor(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Output(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A tensor in the operator's result that the program returns."""
+
     #: The indices that lead to it in the operator's result.
     path: tuple[int, ...] = ()
     #: "complex" or "bfloat16", which leave the model as real float32 values, or "".
@@ -50,6 +55,8 @@ class Output(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The whole of a torch or Keras program, as `program.json` stores it."""
+
     schema: int = SCHEMA
     #: A function, a method of `torch.Tensor`, or the class of a layer.
     target: str
@@ -71,14 +78,14 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         return [name for name, tensor in self.tensors.items() if tensor.data is None]
 
     def walk(self, init: bool = True, call: bool = True) -> Iterator[dict[str, Any]]:
-        """Every value that is a dict, however deep."""
+        """Yield every value that is a dict, however deep, in the arguments of the layer (`init`) and of the `call`."""
         if init:
             yield from _walk([*(self.init_args or ()), *self.init_kwargs.values()])
         if call:
             yield from _walk([*self.args, *self.kwargs.values()])
 
     def names(self) -> list[str]:
-        """All that it takes from a library."""
+        """Return the dotted names of all that it takes from a library."""
         return [
             self.target,
             *(value[key] for value in self.walk() for key in ("name", "new") if key in value),
@@ -86,6 +93,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 
 def _children(value: Value) -> list[Value]:
+    """Return the values directly inside a value."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else []
     if "new" in value:
@@ -113,6 +121,7 @@ def has_tensor(value: Value) -> bool:
 
 
 def map_integers(value: Value, change: Callable[[int], int]) -> Value:
+    """Return a value with each integer in it changed, also inside lists and tuples."""
     if isinstance(value, list):
         return [map_integers(item, change) for item in value]
     if isinstance(value, dict) and "tuple" in value:
@@ -121,10 +130,14 @@ def map_integers(value: Value, change: Callable[[int], int]) -> Value:
 
 
 def plain(value: Value) -> Any:
-    """A tuple as a list, and any other special value as its text."""
-    if isinstance(value, dict):
-        return plain(value["tuple"]) if "tuple" in value else "tensor" if "tensor" in value else str(value)
-    return [plain(item) for item in value] if isinstance(value, list) else value
+    """Return a value with each tuple as a list, and any other special value as its text."""
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "tuple" in value:
+        return plain(value["tuple"])
+    return "tensor" if "tensor" in value else str(value)
 
 
 def check(call: Call) -> None:
@@ -134,31 +147,13 @@ def check(call: Call) -> None:
     keywords = [*call.init_kwargs, *call.kwargs]
     try:
         for value in call.walk():
-            if set(value) not in (
-                {"tuple"},
-                {"slice"},
-                {"tensor"},
-                {"name"},
-                {"literal"},
-                {"new", "args", "kwargs"},
-            ):
-                raise InvalidProgram(f"{sorted(value)} are not the keys of a value")
-            if value.get("literal", "nan") not in ("nan", "inf", "-inf", "..."):
-                raise InvalidProgram(f"{value['literal']!r} is not a literal")
-            if "tensor" in value and value["tensor"] not in call.tensors:
-                raise InvalidProgram(f"there is no tensor {value['tensor']!r}")
+            _check_value(value, call)
             keywords += value.get("kwargs", ())
         for name in call.names():
             if not _DOTTED.fullmatch(name):
                 raise InvalidProgram(f"{name!r} is not a name in torch or keras")
         for name, tensor in call.tensors.items():
-            fine = (
-                _TENSOR_NAME.fullmatch(name) and tensor.dtype in DTYPES and min(tensor.shape, default=0) >= 0
-            )
-            if not fine or not set(tensor.free) <= set(range(len(tensor.shape))):
-                raise InvalidProgram(f"the tensor {name!r} has a bad name, dtype or shape")
-            if tensor.data is not None and tensor.values().size > MAX_CONSTANT_ELEMENTS:
-                raise InvalidProgram(f"{name} has more than the limit of {MAX_CONSTANT_ELEMENTS} elements")
+            _check_tensor(name, tensor)
     except (TypeError, AttributeError, ValueError, KeyError) as error:
         raise InvalidProgram(f"a value is malformed: {error!r}") from error
     for word in keywords:
@@ -168,30 +163,47 @@ def check(call: Call) -> None:
         raise InvalidProgram("it takes no input")
 
 
+def _check_value(value: dict[str, Any], call: Call) -> None:
+    if set(value) not in _VALUE_KEYS:
+        raise InvalidProgram(f"{sorted(value)} are not the keys of a value")
+    if "literal" in value and value["literal"] not in ("nan", "inf", "-inf", "..."):
+        raise InvalidProgram(f"{value['literal']!r} is not a literal")
+    if "tensor" in value and value["tensor"] not in call.tensors:
+        raise InvalidProgram(f"there is no tensor {value['tensor']!r}")
+
+
+def _check_tensor(name: str, tensor: Tensor) -> None:
+    good_shape = min(tensor.shape, default=0) >= 0 and set(tensor.free) <= set(range(len(tensor.shape)))
+    if not (_TENSOR_NAME.fullmatch(name) and tensor.dtype in DTYPES and good_shape):
+        raise InvalidProgram(f"the tensor {name!r} has a bad name, dtype or shape")
+    if tensor.data is not None and tensor.values().size > MAX_CONSTANT_ELEMENTS:
+        raise InvalidProgram(f"{name} has more than the limit of {MAX_CONSTANT_ELEMENTS} elements")
+
+
 def arrays_of(call: Call, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The values of all tensors, constants too."""
+    """Return the values of all tensors, constants too."""
     return {name: inputs[name] if t.data is None else t.values() for name, t in call.tensors.items()}
 
 
 def with_arrays(call: Call, arrays: Mapping[str, Array]) -> tuple[Call, dict[str, Array]]:
-    """The call and its inputs, given new values for all tensors. Those that no argument names are dropped."""
+    """Return the call and its inputs, given new values for all tensors. Those that no argument names are dropped."""
     used = {value["tensor"] for value in call.walk() if "tensor" in value}
     tensors = {}
     inputs: dict[str, Array] = {}
     for name, old in call.tensors.items():
-        if name in used:
-            x = np.array(arrays[name], order="C")
-            free = old.free if x.ndim == len(old.shape) else ()
-            constant = old.data is not None
-            tensors[name] = Tensor(
-                x.dtype.name, x.shape, free, x.tobytes() if constant else None, old.written
-            )
-            inputs |= {} if constant else {name: x}
+        if name not in used:
+            continue
+        x = np.array(arrays[name], order="C")
+        free = old.free if x.ndim == len(old.shape) else ()
+        data = None if old.data is None else x.tobytes()
+        tensors[name] = Tensor(x.dtype.name, x.shape, free, data, old.written)
+        if data is None:
+            inputs[name] = x
     return msgspec.structs.replace(call, tensors=tensors), inputs
 
 
 def literal(value: Value, tensor: Callable[[str], str]) -> str:
-    """Source for a value of a call that has passed `check`."""
+    """Return source for a value of a call that has passed `check`. `tensor` gives the source for a tensor's name."""
     if isinstance(value, list):
         return f"[{arguments(value, {}, tensor)}]"
     if not isinstance(value, dict):
@@ -200,23 +212,26 @@ def literal(value: Value, tensor: Callable[[str], str]) -> str:
         return f"{value['new']}({arguments(value['args'], value['kwargs'], tensor)})"
     ((kind, content),) = value.items()
     if kind in ("tuple", "slice"):
-        return f"{'slice' * (kind == 'slice')}({arguments(content, {}, tensor)}{',' * (len(content) == 1)})"
+        items = arguments(content, {}, tensor) + ("," if len(content) == 1 else "")
+        return f"slice({items})" if kind == "slice" else f"({items})"
     if kind == "literal":
         return "..." if content == "..." else f"float({content!r})"
     return tensor(content) if kind == "tensor" else str(content)
 
 
 def arguments(args: list[Value], kwargs: Mapping[str, Value], tensor: Callable[[str], str]) -> str:
+    """Return source for a list of arguments, without the brackets."""
     return ", ".join(
         [*(literal(v, tensor) for v in args), *(f"{k}={literal(v, tensor)}" for k, v in kwargs.items())]
     )
 
 
 def number(value: float) -> Value:
+    """Return a float as a value. JSON has no infinity and no NaN."""
     return value if math.isfinite(value) else {"literal": str(value)}
 
 
 def elements(tensor: Tensor) -> str:
-    """A constant's values as a flat list. `str` gives the shortest digits that read back the same."""
+    """Return source for a constant's values as a flat list, in the shortest digits that read back the same."""
     texts = (str(x) if np.isfinite(x) else f"float('{x}')" for x in tensor.values().ravel())
     return f"[{', '.join(texts)}]"

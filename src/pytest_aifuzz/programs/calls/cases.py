@@ -16,7 +16,7 @@ from .library import LibraryError
 
 
 def accepted(call: Call, arrays: Mapping[str, Array], origin: str = "") -> Case | None:
-    """`arrays` has the values of all its tensors. None if the library refuses the call."""
+    """Return the case for a call and the values of all its tensors, or None if the library refuses it."""
     call, inputs = with_arrays(call, arrays)
     try:
         check(call)

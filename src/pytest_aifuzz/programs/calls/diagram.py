@@ -7,7 +7,7 @@ from .call import Call, arguments, has_tensor
 
 
 def diagram(call: Call) -> Diagram:
-    """The types of the outputs are not stored, and only the library could tell them."""
+    """Return the diagram of a call. Its outputs have no types, since only the library could tell them."""
     drawn = Diagram()
     operands = [
         drawn.add("input" if tensor.data is None else "constant", name, typed(tensor.dtype, tensor.shape))

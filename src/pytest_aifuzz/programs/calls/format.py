@@ -59,18 +59,26 @@ def _refusal(error: InvalidProgram) -> UsageError:
 
 
 def family(target: str) -> str:
-    """`torch.nn.AvgPool2d` and `torch.ops.aten.avg_pool3d.default` are both "avgpool"."""
+    """Return an operator's name without its spelling: `torch.nn.AvgPool2d` and `aten.avg_pool3d` are both "avgpool"."""
     words = target.split(".")
     name = words[3] if target.startswith("torch.ops.aten.") else words[-1]
     return re.sub(r"^(special|linalg|native)|[123]d", "", name.replace("_", "").lower())
 
 
+def _default_inputs(wanted: dict[str, Tensor]) -> dict[str, Array]:
+    """Return values for a program that comes without any. They are the same each time."""
+    if sum(np.prod(t.shape, dtype=float) for t in wanted.values()) > MAX_INPUT_ELEMENTS:
+        raise UsageError(f"the inputs have more than the limit of {MAX_INPUT_ELEMENTS:,} elements")
+    rng = np.random.default_rng(0)
+    return {name: np.asarray(rng.uniform(0, 2, t.shape)).astype(t.dtype) for name, t in wanted.items()}
+
+
 def _no_monitor() -> AbstractContextManager[object]:
-    """Where tqdm is installed, torch makes a hidden progress bar, and that would start a thread."""
+    """Keep tqdm, where it is installed, from starting a thread for a hidden progress bar of torch."""
     return mock.patch("tqdm.tqdm.monitor_interval", 0) if util.find_spec("tqdm") else nullcontext()
 
 
-class Calls(Format):
+class CallFormat(Format):
     """What the formats of torch and Keras share. A program is one `Call`, and its library is the reference."""
 
     needs_export = True
@@ -83,6 +91,7 @@ class Calls(Format):
         self._prepared: set[str] = set()
 
     def _ask(self, function: Callable[..., Any], case: Case, *arguments: Any) -> Any:
+        """Call a function of `reference` on a case, and turn its errors into those that the engine knows."""
         program = definition(case)
         try:
             encoded = self.encode(program) if isinstance(program, Call) else program
@@ -129,24 +138,25 @@ class Calls(Format):
             raise _refusal(error) from error
 
     def prepare(self, export: str) -> None:
-        """The first export imports hundreds of modules. It runs on fake tensors, and so starts no threads."""
-        if export not in self._prepared:
-            self._prepared.add(export)
-            case = self.trivial()
-            with warnings.catch_warnings(action="ignore"):
-                self._adapter.load()
-            # If something is wrong, the first case says so.
-            with (
-                suppress(Exception),
-                RunContext().active(),
-                warnings.catch_warnings(action="ignore"),
-                _no_monitor(),
-            ):
-                self.undefined(case)
-                if export == "onnx":
-                    self.to_default_format(case)
-                elif export:
-                    self.exporter(export).export(case.program, case.inputs)
+        """Export a trivial call, which imports hundreds of modules. It runs on fake tensors, and so starts no threads."""
+        if export in self._prepared:
+            return
+        self._prepared.add(export)
+        case = self.trivial()
+        with warnings.catch_warnings(action="ignore"):
+            self._adapter.load()
+        # If something is wrong, the first case says so.
+        with (
+            suppress(Exception),
+            RunContext().active(),
+            warnings.catch_warnings(action="ignore"),
+            _no_monitor(),
+        ):
+            self.undefined(case)
+            if export == "onnx":
+                self.to_default_format(case)
+            elif export:
+                self.exporter(export).export(case.program, case.inputs)
 
     def exporter(self, name: str) -> Exporter:
         return self._adapter.EXPORTERS[name]
@@ -162,14 +172,14 @@ class Calls(Format):
             # An exporter may leave out an input that only its shape is read from, or rename all.
             names = [info.name for info in model.graph.input]
             inputs = {name: case.inputs[name] for name in names if name in case.inputs}
-            inputs = (
-                inputs if len(inputs) == len(names) else dict(zip(names, case.inputs.values(), strict=False))
-            )
+            if len(inputs) != len(names):
+                inputs = dict(zip(names, case.inputs.values(), strict=False))
             return onnx.bind(model, inputs, f"{case.origin}, exported to ONNX")
         except (InvalidProgram, UsageError) as error:
             raise ExportFailed(f"{self.name}'s export (onnx) is not valid: {first_line(error)}") from error
 
     def subcases(self, case: Case) -> list[Case]:
+        """Return the ATen operators that the call is made of, unless it is just one."""
         if self.ops(case)[0].startswith("torch.ops."):
             return []
         try:
@@ -210,18 +220,14 @@ class Calls(Format):
             raise UsageError(f"{program.target} is not an operator of {self.name}")
         wanted = {name: program.tensors[name] for name in program.inputs}
         if inputs is None:
-            if sum(np.prod(t.shape, dtype=float) for t in wanted.values()) > MAX_INPUT_ELEMENTS:
-                raise UsageError(f"the inputs have more than the limit of {MAX_INPUT_ELEMENTS:,} elements")
-            rng = np.random.default_rng(0)
-            inputs = {
-                name: np.asarray(rng.uniform(0, 2, t.shape)).astype(t.dtype) for name, t in wanted.items()
-            }
+            inputs = _default_inputs(wanted)
         if set(inputs) != set(wanted):
             raise UsageError(
                 f"the program takes the inputs {list(wanted)}, but those given are {list(inputs)}"
             )
         for name, tensor in wanted.items():
-            if ((x := inputs[name]).dtype.name, x.shape) != (tensor.dtype, tensor.shape):
+            x = inputs[name]
+            if (x.dtype.name, x.shape) != (tensor.dtype, tensor.shape):
                 raise UsageError(
                     f"the input {name!r} must be {tensor.dtype}{list(tensor.shape)}, but is {x.dtype}{list(x.shape)}"
                 )
@@ -236,7 +242,8 @@ class Calls(Format):
             raise InvalidProgram(str(error.__cause__)) from error
 
     def render(self, case: Case) -> str:
-        if not isinstance(program := definition(case), Call):
+        program = definition(case)
+        if not isinstance(program, Call):
             return clip(repr(program))
         shapes = "".join(f"# {name}: {x.dtype}{list(x.shape)}\n" for name, x in case.inputs.items())
         body = re.sub(r"(?m)^(import .*|os\.environ.*|)\n", "", self._adapter.source(program))
@@ -274,7 +281,7 @@ class Calls(Format):
         return list(self._ask(reference.evaluate, case))
 
     def undefined(self, case: Case) -> Undefined:
-        """A library raises an error where a compiler may trap, so such a call never becomes a case."""
+        """Return why outputs are undefined. A call on which a compiler may trap fails in the library, and is no case."""
         return Undefined(tuple(self._ask(reference.why_undefined, case)[0]))
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:

@@ -17,7 +17,7 @@ class LibraryError(Exception):
 
 
 class LibraryAdapter(Protocol):
-    """The module `template` of a format."""
+    """What the shared code needs to know about a library. The module `template` of each format implements this."""
 
     @property
     def EXPORTERS(self) -> Mapping[str, Exporter]:
@@ -27,10 +27,10 @@ class LibraryAdapter(Protocol):
         """Import the library."""
 
     def allowed(self, name: str) -> bool:
-        """Whether a dotted name is an operator, or a constant such as a dtype, that touches only tensors."""
+        """Return whether a dotted name is an operator, or a constant such as a dtype, that touches only tensors."""
 
     def source(self, call: Call) -> str:
-        """Python that sets `model`."""
+        """Return Python that sets `model`."""
 
     def is_model(self, program: object) -> bool: ...
 
@@ -52,7 +52,7 @@ library = adapter_of
 
 
 def screen(call: Call) -> None:
-    """A call may come from a file, so nothing is run but what the library's allow-list has."""
+    """Raise `InvalidProgram` if a call, which may come from a file, names anything outside the library's allow-list."""
     check(call)
     adapter = adapter_of(call.library)
     adapter.load()
@@ -62,6 +62,7 @@ def screen(call: Call) -> None:
 
 
 def build(call: Call) -> Any:
+    """Screen a call, and return the library's model of it."""
     screen(call)
     source = adapter_of(call.library).source(call)
     # Tracers ask for the source of what they trace.

@@ -16,10 +16,13 @@ from .cases import accepted
 
 
 def properties(case: Case) -> list[Property]:
-    return list(_properties(case, call)) if isinstance(call := definition(case), Call) else []
+    """Return the properties of a case. A model that a user's pass has returned has none."""
+    call = definition(case)
+    return list(_properties(case, call)) if isinstance(call, Call) else []
 
 
 def _properties(case: Case, call: Call) -> Iterator[Property]:
+    """Yield the keywords, the symbolic extents, the constants, and what is unusual about shapes and values."""
     arrays = arrays_of(call, case.inputs)
 
     def becoming(**fields: Any) -> Callable[[], list[Case]]:
@@ -54,7 +57,7 @@ def _properties(case: Case, call: Call) -> Iterator[Property]:
 
 
 def data_dtypes(case: Case) -> list[str]:
-    """Beside floats, int64 holds indices and bool a mask."""
+    """Return the dtypes of the operands that hold data. Beside floats, int64 holds indices and bool a mask."""
     call = definition(case)
     operands = arrays_of(call, case.inputs) if isinstance(call, Call) else case.inputs
     dtypes = {x.dtype.name for x in operands.values()}
@@ -62,7 +65,9 @@ def data_dtypes(case: Case) -> list[str]:
 
 
 def retyped(case: Case, old: str, new: str) -> Case | None:
-    if not isinstance(call := definition(case), Call) or new not in DTYPES:
+    """Return the case with its operands of one dtype in another, if the library takes that."""
+    call = definition(case)
+    if not isinstance(call, Call) or new not in DTYPES:
         return None
     arrays = arrays_of(call, case.inputs)
     changed = {name: changes.retyped(x, new) for name, x in arrays.items() if x.dtype.name == old}

@@ -13,23 +13,29 @@ from ...core.format.reductions import Reducer, Reduction
 from .call import Call, arrays_of
 from .cases import accepted
 
-Part = TypeVar("Part")
+Detail = TypeVar("Detail")
 Arrays = dict[str, Array]
 
 
 def _reducer(
-    parts: Callable[[Call, Arrays], Sequence[Part]], simplify: Callable[[Call, Arrays, list[Part]], Call]
+    details: Callable[[Call, Arrays], Sequence[Detail]],
+    simplify: Callable[[Call, Arrays, list[Detail]], Call],
 ) -> Reducer:
-    """`simplify` may change the arrays in place."""
+    """Return a reducer from a function that lists the details of a call, and one that removes some of them.
+
+    `simplify` may change the arrays in place.
+    """
 
     def offer(case: Case) -> Reduction:
         call = definition(case)
         arrays = arrays_of(call, case.inputs)
-        found = parts(call, arrays)
+        found = details(call, arrays)
 
         def build(kept: Collection[int]) -> Case | None:
             values = dict(arrays)
-            simpler = simplify(call, values, [part for index, part in enumerate(found) if index not in kept])
+            simpler = simplify(
+                call, values, [detail for index, detail in enumerate(found) if index not in kept]
+            )
             result = accepted(simpler, values, case.origin)
             # Empty and non-finite results have bugs of their own, which the case must not drift into.
             return None if result is None or _oddities(result) - _oddities(case) else result
@@ -40,17 +46,24 @@ def _reducer(
 
 
 def _oddities(case: Case) -> set[str]:
-    return {
-        "empty" if not y.size else "finite" if np.isfinite(y).all() else "not finite" for y in case.expected
-    } - {"finite"}
+    """Return the ways in which the outputs of a case are unusual."""
+    found = set()
+    for y in case.expected:
+        if not y.size:
+            found.add("empty")
+        elif not np.isfinite(y).all():
+            found.add("not finite")
+    return found
 
 
 def _plain_tensors(call: Call, arrays: Arrays, names: list[str]) -> Call:
+    """Make these tensors inputs of a static shape."""
     plain = {name: replace(call.tensors[name], free=(), data=None) for name in names}
     return replace(call, tensors=call.tensors | plain)
 
 
 def _special_tensors(call: Call, arrays: Arrays) -> list[str]:
+    """Return the tensors that have a symbolic extent, or are constants that no layer is made with."""
     fixed = {value.get("tensor") for value in call.walk(call=False)}
     return [name for name, t in call.tensors.items() if t.free or (t.data is not None and name not in fixed)]
 
@@ -63,6 +76,12 @@ def _drop_keywords(call: Call, arrays: Arrays, names: list[str]) -> Call:
     )
 
 
+def _spare_outputs(call: Call, arrays: Arrays) -> range:
+    """Return the indices of the outputs, if there is more than one."""
+    count = len(call.outputs or ())
+    return range(count if count > 1 else 0)
+
+
 def _drop_outputs(call: Call, arrays: Arrays, indices: list[int]) -> Call:
     outputs = call.outputs or []
     return replace(
@@ -71,12 +90,13 @@ def _drop_outputs(call: Call, arrays: Arrays, indices: list[int]) -> Call:
 
 
 def _to_single(call: Call, arrays: Arrays, dtypes: list[str]) -> Call:
+    """Cast the tensors of these dtypes to float32."""
     arrays |= {name: x.astype(np.float32) for name, x in arrays.items() if x.dtype.name in dtypes}
     return call
 
 
 def _cropper(extent: int) -> Reducer:
-    """Shorten all axes of one length together."""
+    """Return a reducer that shortens all axes of one length together, to `extent`."""
 
     def crop(call: Call, arrays: Arrays, lengths: list[int]) -> Call:
         arrays |= {
@@ -91,10 +111,12 @@ def _cropper(extent: int) -> Reducer:
 
 
 def _rounder(digits: int) -> Reducer:
+    """Return a reducer that rounds all floats at once."""
+
     def rounded(x: Array) -> Array:
         return np.asarray(x.astype(np.float64).round(digits), x.dtype)
 
-    def parts(call: Call, arrays: Arrays) -> list[list[str]]:
+    def details(call: Call, arrays: Arrays) -> list[list[str]]:
         names = [n for n, x in arrays.items() if x.dtype.kind == "f" and rounded(x).tobytes() != x.tobytes()]
         return [names] if names else []
 
@@ -102,13 +124,13 @@ def _rounder(digits: int) -> Reducer:
         arrays |= {name: rounded(arrays[name]) for group in groups for name in group}
         return call
 
-    return _reducer(parts, round_all)
+    return _reducer(details, round_all)
 
 
 STRUCTURAL = (
     _reducer(_special_tensors, _plain_tensors),
     _reducer(lambda call, _: [*call.init_kwargs, *call.kwargs], _drop_keywords),
-    _reducer(lambda call, _: range(n if (n := len(call.outputs or ())) > 1 else 0), _drop_outputs),
+    _reducer(_spare_outputs, _drop_outputs),
 )
 COSMETIC = (
     _reducer(

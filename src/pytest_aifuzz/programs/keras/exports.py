@@ -1,4 +1,4 @@
-"""Keras's exporters. Each `export_` function stands alone, because its source goes into reproducers."""
+"""Keras's exporters. Each `export_` function is copied into reproducers, as `core.source` describes."""
 
 from __future__ import annotations
 
@@ -14,8 +14,7 @@ Inputs = dict[str, Array]
 
 
 def export_program(model: Any, inputs: Inputs) -> Any:
-    import tempfile
-
+    """Return the model as an exported program of torch."""
     import keras
     import torch
 
@@ -29,7 +28,7 @@ def export_program(model: Any, inputs: Inputs) -> Any:
 
 
 def export_torchscript(model: Any, inputs: Inputs) -> Any:
-    """The first half of Keras's export to OpenVINO."""
+    """Return the model traced, which is the first half of Keras's export to OpenVINO."""
     import torch
 
     ones = [torch.ones_like(torch.tensor(x)) for x in inputs.values()]
@@ -57,6 +56,7 @@ EXPORTERS = {
 
 
 def to_onnx(model: Any, inputs: Inputs) -> bytes:
+    """Return the model as Keras exports it to ONNX."""
     import onnx
 
     _rerun_module(model, inputs)  # Keras refuses a model that has never been called.

@@ -1,9 +1,9 @@
 """Keras as the engine sees it."""
 
-from ..calls.format import Calls
+from ..calls.format import CallFormat
 
 
-class Keras(Calls):
+class Keras(CallFormat):
     """The format of single calls of Keras."""
 
     absolute = "keras.ops.abs"

@@ -1,4 +1,4 @@
-"""Wraps a call as a functional `keras.Model`."""
+"""Wraps a call as a functional `keras.Model`. This is the `LibraryAdapter` of Keras."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ def source(call: Call) -> str:
             shape = tuple(None if axis in tensor.free else n for axis, n in enumerate(tensor.shape))
             lines.append(f"{name} = keras.Input(batch_shape={shape}, dtype={tensor.dtype!r}, name={name!r})")
         else:
-            reshape = f".reshape({tensor.shape})" * (len(tensor.shape) != 1)
+            reshape = "" if len(tensor.shape) == 1 else f".reshape({tensor.shape})"
             lines.append(f"{name} = np.array({elements(tensor)}, {tensor.dtype!r}){reshape}")
     operator = call.target
     if call.init_args is not None:
@@ -89,4 +89,4 @@ def source(call: Call) -> str:
         f"y = {operator}({arguments(call.args, call.kwargs, str)})",
         f"model = keras.Model({inputs}, keras.tree.flatten(y))\n",
     ]
-    return "\n".join(lines) + _FILL * (call.init_args is not None)
+    return "\n".join(lines) + ("" if call.init_args is None else _FILL)

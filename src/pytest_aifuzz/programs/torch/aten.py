@@ -25,6 +25,8 @@ _IDLE = {
 
 
 class AtenRecorder(TorchDispatchMode):  # type: ignore[misc]
+    """Records the ATen operators of a run, with their operands."""
+
     def __init__(self) -> None:
         super().__init__()
         self._found: dict[str, tuple[bool, Call, dict[str, Array]]] = {}

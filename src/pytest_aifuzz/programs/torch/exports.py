@@ -1,4 +1,4 @@
-"""torch's exporters. Each `export_` function stands alone, because its source goes into reproducers."""
+"""torch's exporters. Each `export_` function is copied into reproducers, as `core.source` describes."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ Inputs = dict[str, Array]
 
 
 def export_program(model: Any, inputs: Inputs) -> Any:
+    """Return the module as an exported program, whose free axes stay dynamic."""
     import torch
 
     free = [dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in getattr(model, "free_axes", ())]
@@ -29,6 +30,7 @@ def export_fx(model: Any, inputs: Inputs) -> Any:
 
 
 def export_torchscript(model: Any, inputs: Inputs) -> Any:
+    """Return the module traced, with a note of its free axes."""
     import torch
 
     traced = torch.jit.trace(model, tuple(map(torch.tensor, inputs.values())), check_trace=False)
@@ -41,6 +43,7 @@ def export_nothing(model: Any, inputs: Inputs) -> Any:
 
 
 def rerun_module(module: Any, inputs: Inputs) -> list[Array]:
+    """Return the outputs that torch itself computes for what was exported."""
     import torch
 
     from .values import to_numpy
@@ -50,12 +53,12 @@ def rerun_module(module: Any, inputs: Inputs) -> list[Array]:
 
 
 def _rerun_program(program: Any, inputs: Inputs) -> list[Array]:
-    """Importers decompose a program first, and that is torch's work too."""
+    """Return the outputs of a decomposed program. Importers decompose it first, and that is torch's work too."""
     return rerun_module(program.run_decompositions().module(), inputs)
 
 
 def quick_decomposition() -> ExitStack:
-    """Decomposing a program lists all of torch's operators fifty times, which is a third of what it costs."""
+    """Keep torch from listing all its operators fifty times, which is a third of the cost of a decomposition."""
     stack = ExitStack()
     with suppress(ImportError, AttributeError):  # The names are private, and only speed depends on them.
         utilities = import_module("torch._export.utils")
@@ -80,7 +83,7 @@ def _registry() -> Any:
 
 
 def quick_onnx_export() -> ExitStack:
-    """Two thirds of an export go into a table of operators that is the same each time."""
+    """Keep torch from building its table of operators anew, which is two thirds of the cost of an export."""
     stack = quick_decomposition()
     stack.callback(logging.disable, logging.root.manager.disable)
     logging.disable(logging.ERROR)
@@ -91,6 +94,7 @@ def quick_onnx_export() -> ExitStack:
 
 
 def to_onnx(model: Any, inputs: Inputs) -> bytes:
+    """Return the module as torch exports it to ONNX."""
     import torch
 
     with quick_onnx_export():
@@ -100,7 +104,7 @@ def to_onnx(model: Any, inputs: Inputs) -> bytes:
 
 
 def bare(model: Any) -> bytes:
-    """Without the exporter's notes, which hold stack traces with this machine's paths."""
+    """Return an ONNX model's bytes without the exporter's notes, which hold stack traces with this machine's paths."""
     graph = model.graph
     for part in (
         model,

@@ -1,9 +1,9 @@
 """torch as the engine sees it."""
 
-from ..calls.format import Calls
+from ..calls.format import CallFormat
 
 
-class Torch(Calls):
+class Torch(CallFormat):
     """The format of single calls of torch."""
 
     absolute = "torch.abs"

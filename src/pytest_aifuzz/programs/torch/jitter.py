@@ -19,13 +19,15 @@ _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
 def unsettled(y: Array, rng: np.random.Generator) -> Array:
-    """An overflow or a pole depends on the order of operations, so anything may stand there."""
+    """Return an output with anything in place of each overflow or pole, since those depend on the order of operations."""
     if y.dtype.kind != "f":
         return y
     return np.asarray(np.where(np.isfinite(y), y, rng.choice(_ANYTHING, y.shape)), y.dtype)
 
 
 class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
+    """Perturbs the operands and results of each operator that rounds. With `single`, float64 gets the noise of float32."""
+
     def __init__(self, run: int, amplitude: float, single: bool) -> None:
         super().__init__()
         self._generator = torch.Generator().manual_seed(run)
@@ -34,15 +36,12 @@ class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = semantics.name_of(func), kwargs or {}
-        if (
-            name == "to_copy"
-            and self._rounds(args[0])
-            and self._rounds(cast := semantics.run_operator(func, args, kwargs))
-        ):
-            # A compiler may keep the finer value, or round it the other way.
-            return (
-                self._perturb(cast) if torch.finfo(cast.dtype).eps > torch.finfo(args[0].dtype).eps else cast
-            )
+        if name == "to_copy" and self._rounds(args[0]):
+            cast = semantics.run_operator(func, args, kwargs)
+            if self._rounds(cast):
+                # A compiler may keep the finer value, or round it the other way.
+                coarser = torch.finfo(cast.dtype).eps > torch.finfo(args[0].dtype).eps
+                return self._perturb(cast) if coarser else cast
         if func.is_view or name in semantics.EXACT or name in semantics.UNWRITTEN:
             return semantics.run_operator(func, args, kwargs)
         # An exponent is left alone, since a negative base needs a whole one. So is what is written to.
@@ -55,6 +54,11 @@ class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
             result = semantics.run_operator(func, noisy, kwargs)
         except RuntimeError:  # An operand was at the edge of the operator's domain.
             result = semantics.run_operator(func, args, kwargs)
+        self._perturb_results(name, args, result)
+        return result
+
+    def _perturb_results(self, name: str, args: Any, result: Any) -> None:
+        """Add, in place, the error that an operator may make itself."""
         operands = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
         for y in tree_leaves(result):
             if isinstance(y, torch.Tensor) and y.numel() and self._rounds(y):
@@ -62,23 +66,23 @@ class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
                 terms = max((x.numel() for x in operands), default=1) / y.numel()
                 floor = 0.0 if name in semantics.RELATIVE_ERROR else _floor(y)
                 y.copy_(self._perturb(y, max(1.0, math.sqrt(terms) / 4), floor))
-        return result
 
     def _rounds(self, x: torch.Tensor) -> bool:
+        """Return whether a tensor holds floats that noise can be added to."""
         return (x.is_floating_point() or x.is_complex()) and x.layout == torch.strided and not x.is_meta
 
     def _perturb(self, x: torch.Tensor, factor: float = 1.0, floor: float = 0.0) -> torch.Tensor:
+        """Return a tensor with noise that is `factor` times the usual, and does not shrink below the size `floor`."""
         if not self._rounds(x):
             return x
         eps = max(torch.finfo(x.dtype).eps, torch.finfo(torch.float32).eps if self._single else 0)
         wide = torch.complex128 if x.is_complex() else torch.float64
-        coin = torch.rand(x.shape, generator=self._generator, dtype=wide) * 2 - (
-            1 + 1j if x.is_complex() else 1
-        )
+        centre = 1 + 1j if x.is_complex() else 1
+        coin = torch.rand(x.shape, generator=self._generator, dtype=wide) * 2 - centre
         size = (x.to(wide).abs() * factor * self._size + floor * self._size / _NOISE).nan_to_num(0, 0)
         return (x.to(wide) + coin * size * eps).to(x.dtype)
 
 
 def _floor(y: torch.Tensor) -> float:
-    """Kernels approximate functions, or subtract terms near 1 or near the other results."""
+    """Return the size below which errors stop shrinking. Kernels approximate, or subtract terms near 1 or the results."""
     return max(1.0, float(y.abs().double().nan_to_num(0, 0).median()))

@@ -1,4 +1,4 @@
-"""Wraps a call as a `torch.nn.Module`."""
+"""Wraps a call as a `torch.nn.Module`. This is the `LibraryAdapter` of torch."""
 
 from __future__ import annotations
 
@@ -48,14 +48,15 @@ def load() -> None:
 
 
 def _is_aten(name: str) -> bool:
+    """Return whether ATen has a safe operator of this name that gives tensors."""
     import torch
 
-    found: Any = getattr(torch.ops.aten, name, None) if name not in ("name", "__file__") else None
-    schemas = (
-        [getattr(found, overload)._schema for overload in found.overloads()]
-        if hasattr(found, "overloads")
-        else []
-    )
+    if name in ("name", "__file__"):  # These are attributes of the namespace itself.
+        return False
+    found: Any = getattr(torch.ops.aten, name, None)
+    if not hasattr(found, "overloads"):
+        return False
+    schemas = [getattr(found, overload)._schema for overload in found.overloads()]
     # TorchScript keeps its built-in functions in the same namespace.
     gives_tensors = any("Tensor" in str(result.type) for schema in schemas for result in schema.returns)
     return gives_tensors and not _UNSAFE.match(name)
@@ -74,22 +75,23 @@ def allowed(name: str) -> bool:
         return False
     found = functools.reduce(lambda owner, word: getattr(owner, word, None), name.split(".")[1:], torch)
     if space == "torch.nn":
-        return (
-            isinstance(found, type)
-            and issubclass(found, torch.nn.Module)
-            and not re.search("Parallel|Lazy", last)
-        )
+        is_layer = isinstance(found, type) and issubclass(found, torch.nn.Module)
+        return is_layer and not re.search("Parallel|Lazy", last)
     if space in _NAMESPACES:
-        module = getattr(found, "__module__", None) or "torch"
-        native = inspect.isbuiltin(found) and module.startswith("torch")
-        own = inspect.isfunction(found) and module.startswith(space)
-        return (native or own) and not last.startswith(("_", "has_torch_function"))
+        return _is_function_of(space, found) and not last.startswith(("_", "has_torch_function"))
     if isinstance(found, torch.dtype | torch.memory_format | torch.layout):
         return True
-    function = callable(found) and not isinstance(found, type)
-    return (function or (space == "torch.Tensor" and last in _PROPERTIES)) and (
-        last in _PYTHON_OPERATORS or _is_aten(last)
-    )
+    is_function = callable(found) and not isinstance(found, type)
+    is_property = space == "torch.Tensor" and last in _PROPERTIES
+    return (is_function or is_property) and (last in _PYTHON_OPERATORS or _is_aten(last))
+
+
+def _is_function_of(space: str, found: object) -> bool:
+    """Return whether something is a function of that namespace, and not one that it has only imported."""
+    module = getattr(found, "__module__", None) or "torch"
+    if inspect.isbuiltin(found):
+        return module.startswith("torch")
+    return inspect.isfunction(found) and module.startswith(space)
 
 
 def is_model(program: object) -> bool:
@@ -103,58 +105,62 @@ def invoke(model: Any, tensors: list[Any]) -> Any:
 
 
 def _expression(call: Call) -> str:
+    """Return source for the call itself, inside `forward`."""
+
     def tensor(name: str) -> str:
-        return (
-            "self." * (call.tensors[name].data is not None) + name + ".clone()" * call.tensors[name].written
-        )
+        operand = name if call.tensors[name].data is None else f"self.{name}"
+        return f"{operand}.clone()" if call.tensors[name].written else operand
 
     if call.init_args is not None:
         return f"self.layer({arguments(call.args, call.kwargs, tensor)})"
     space, _, method = call.target.rpartition(".")
-    if (
-        space != "torch.Tensor"
-        or not call.args
-        or not isinstance(call.args[0], dict)
-        or "tensor" not in call.args[0]
-    ):
+    starts_with_tensor = call.args and isinstance(call.args[0], dict) and "tensor" in call.args[0]
+    if space != "torch.Tensor" or not starts_with_tensor:
         return f"{call.target}({arguments(call.args, call.kwargs, tensor)})"
     member = f"{literal(call.args[0], tensor)}.{method}"
     return member if method in _PROPERTIES else f"{member}({arguments(call.args[1:], call.kwargs, tensor)})"
 
 
 def _result(name: str, output: Output) -> str:
+    """Return source for one output, where `name` is the source for the operator's result."""
     name += "".join(f"[{index}]" for index in output.path)
     if output.exotic == "complex":
         return f"torch.view_as_real({name}.resolve_conj())"
     return f"{name}.float()" if output.exotic else name
 
 
-def source(call: Call) -> str:
-    setup = [
-        f"self.register_buffer({name!r}, torch.tensor({elements(t)}, dtype=torch.{t.dtype})"
-        f"{f'.reshape({t.shape})' * (len(t.shape) != 1)})"
-        for name, t in call.tensors.items()
-        if t.data is not None
-    ]
+def _setup_lines(call: Call) -> list[str]:
+    """Return the statements of `__init__`: the constants, the layer, and the note of the free axes."""
+    lines = []
+    for name, tensor in call.tensors.items():
+        if tensor.data is not None:
+            reshape = "" if len(tensor.shape) == 1 else f".reshape({tensor.shape})"
+            values = f"torch.tensor({elements(tensor)}, dtype=torch.{tensor.dtype}){reshape}"
+            lines.append(f"self.register_buffer({name!r}, {values})")
     if call.init_args is not None:
         floats = [t.dtype for t in call.tensors.values() if t.dtype.startswith("float")]
         cast = f".to(torch.{floats[0]})" if floats and floats[0] != "float32" else ""
-        setup.append(
-            f"self.layer = {call.target}({arguments(call.init_args, call.init_kwargs, 'self.{}'.format)}){cast}"
-        )
+        settings = arguments(call.init_args, call.init_kwargs, lambda name: f"self.{name}")
+        lines.append(f"self.layer = {call.target}({settings}){cast}")
     if any(tensor.free for tensor in call.tensors.values()):
-        setup.append(f"self.free_axes = {[list(call.tensors[name].free) for name in call.inputs]}")
+        lines.append(f"self.free_axes = {[list(call.tensors[name].free) for name in call.inputs]}")
+    return lines
+
+
+def _forward_lines(call: Call) -> list[str]:
+    """Return the statements of `forward`."""
     outputs = call.outputs or [Output()]
-    body = [f"return {_result(_expression(call), outputs[0])}"]
-    if len(outputs) > 1:
-        body = [f"y = {_expression(call)}", f"return {', '.join(_result('y', output) for output in outputs)}"]
+    if len(outputs) == 1:
+        return [f"return {_result(_expression(call), outputs[0])}"]
+    return [f"y = {_expression(call)}", f"return {', '.join(_result('y', output) for output in outputs)}"]
+
+
+def source(call: Call) -> str:
     lines = ["import torch", "", "", "class Model(torch.nn.Module):"]
-    if setup:
-        lines += [
-            "    def __init__(self):",
-            *(f"        {line}" for line in ("super().__init__()", *setup)),
-            "",
-        ]
-    lines += [f"    def forward(self, {', '.join(call.inputs)}):", *(f"        {line}" for line in body)]
+    if setup := _setup_lines(call):
+        lines += ["    def __init__(self):", "        super().__init__()"]
+        lines += [*(f"        {line}" for line in setup), ""]
+    lines.append(f"    def forward(self, {', '.join(call.inputs)}):")
+    lines += [f"        {line}" for line in _forward_lines(call)]
     lines += ["", "", "model = Model().eval().requires_grad_(False)"]
     return "\n".join(lines) + (_FILL if call.init_args is not None else "\n")

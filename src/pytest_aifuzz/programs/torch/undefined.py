@@ -12,6 +12,7 @@ from . import semantics
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
+    """Return the dense tensors in a value, however nested."""
     return [
         x
         for x in tree_leaves(value)
@@ -24,6 +25,8 @@ def _is_integer(x: torch.Tensor) -> bool:
 
 
 class UndefinedDetector(TorchDispatchMode):  # type: ignore[misc]
+    """Notes the first operator of a run whose result is not fixed by its operands."""
+
     def __init__(self, filler: int) -> None:
         """Memory that nothing writes is set to `filler`, so that two runs tell whether it is read."""
         super().__init__()
@@ -44,21 +47,28 @@ class UndefinedDetector(TorchDispatchMode):  # type: ignore[misc]
         # The tag alone would take in attention without dropout.
         if torch.Tag.nondeterministic_seeded in func.tags and not state.equal(torch.get_rng_state()):
             self.reason = self.reason or f"{name} is random"
-        if (operands := _tensors(before)) and (results := _tensors(result)):
-            named = dict(zip((a.name for a in func._schema.arguments), before[0], strict=False)) | before[1]
-            self.reason = (
-                self.reason
-                or _special_values(name, operands, named, results[0])
-                or _open_order(name, named)
-                or self._overflow(func, before, results[0])
-            )
-            ordered = name == "sort" and named.get("stable")
-            if name in semantics.TIES and len(results) > 1 and not ordered and _repeats(operands[0]):
-                self.tie = f"{name} may choose any of several equal elements"
+        self._inspect(func, before, result)
         return result
 
+    def _inspect(self, func: Any, arguments: Any, result: Any) -> None:
+        """Note why one call has no single right answer. `arguments` are its args and kwargs before it ran."""
+        name, operands, results = semantics.name_of(func), _tensors(arguments), _tensors(result)
+        if not (operands and results):
+            return
+        args, kwargs = arguments
+        named = dict(zip((a.name for a in func._schema.arguments), args, strict=False)) | kwargs
+        self.reason = (
+            self.reason
+            or _special_values(name, operands, named, results[0])
+            or _open_order(name, named)
+            or self._overflow(func, arguments, results[0])
+        )
+        ordered = name == "sort" and named.get("stable")
+        if name in semantics.TIES and len(results) > 1 and not ordered and _repeats(operands[0]):
+            self.tie = f"{name} may choose any of several equal elements"
+
     def _overflow(self, func: Any, arguments: Any, result: torch.Tensor) -> str:
-        """Repeat integer arithmetic in float64."""
+        """Return why integer arithmetic is undefined, or nothing. To find out, repeat it in float64."""
         name = semantics.name_of(func)
         if name not in semantics.OVERFLOWING or not _is_integer(result):
             return ""
@@ -87,6 +97,7 @@ def _repeats(x: torch.Tensor) -> bool:
 def _special_values(
     name: str, operands: list[torch.Tensor], named: dict[str, Any], result: torch.Tensor
 ) -> str:
+    """Return why the values of the operands leave an operator's result open, or nothing."""
     x = operands[0]
     floats = [y for y in operands if y.is_floating_point()]
     if name not in semantics.IEEE or named.get("rounding_mode"):
@@ -112,23 +123,27 @@ def _special_values(
 
 
 def _open_order(name: str, named: dict[str, Any]) -> str:
-    if name in semantics.FACTORISATIONS and named.get(
-        "compute_uv", named.get("compute_v", name != "linalg_svd")
-    ):
+    """Return why an operator may give or write its results in more than one order, or nothing."""
+    gives_factors = named.get("compute_uv", named.get("compute_v", name != "linalg_svd"))
+    if name in semantics.FACTORISATIONS and gives_factors:
         return f"the factors of {name} are not unique"
     if name == "topk" and not named.get("sorted", True):
         return "topk may give its results in any order"
-    if name in semantics.SCATTERS and not (named.get("accumulate") or named.get("reduce")):
-        indices = [i for i in _tensors(named.get("index", named.get("indices"))) if i.dtype != torch.bool]
-        if name == "scatter" and indices[0].ndim:
-            twice = bool((indices[0].sort(named["dim"]).values.diff(dim=named["dim"]) == 0).any())
-        elif name.startswith("max_unpool"):
-            twice = any(map(_repeats, indices[0].flatten(-int(name[-2])).flatten(0, -2)))
-        else:
-            rows = (
-                torch.stack([i.flatten() for i in torch.broadcast_tensors(*indices)], 1) if indices else None
-            )
-            twice = rows is not None and bool(rows.numel()) and len(rows.unique(dim=0)) < len(rows)
-        if twice:
-            return f"{name} writes one element twice"
+    overwrites = name in semantics.SCATTERS and not (named.get("accumulate") or named.get("reduce"))
+    if overwrites and _writes_twice(name, named):
+        return f"{name} writes one element twice"
     return ""
+
+
+def _writes_twice(name: str, named: dict[str, Any]) -> bool:
+    """Return whether the indices of a scatter name one element more than once."""
+    indices = [i for i in _tensors(named.get("index", named.get("indices"))) if i.dtype != torch.bool]
+    if name == "scatter" and indices[0].ndim:
+        return bool((indices[0].sort(named["dim"]).values.diff(dim=named["dim"]) == 0).any())
+    if name.startswith("max_unpool"):
+        spatial_axes = int(name[-2])
+        return any(map(_repeats, indices[0].flatten(-spatial_axes).flatten(0, -2)))
+    if not indices:
+        return False
+    rows = torch.stack([i.flatten() for i in torch.broadcast_tensors(*indices)], 1)
+    return bool(rows.numel()) and len(rows.unique(dim=0)) < len(rows)

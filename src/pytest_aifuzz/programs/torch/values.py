@@ -18,7 +18,7 @@ _MAX_LIST = 64
 
 
 def to_numpy(result: Any) -> list[Array]:
-    """The tensors in a result, however nested."""
+    """Return the tensors in a result, however nested, as arrays."""
     if isinstance(result, Mapping | list | tuple):
         items = result.values() if isinstance(result, Mapping) else result
         return [y for item in items for y in to_numpy(item)]
@@ -45,7 +45,7 @@ class Encoder:
         kwargs: Mapping[str, Any],
         init: tuple[Sequence[Any], Mapping[str, Any]] | None = None,
     ) -> tuple[Call, dict[str, Array]]:
-        """The call, and the values of all its tensors."""
+        """Return the call, and the values of all its tensors. `init` has the arguments that a layer is made with."""
         values, keywords = self.arguments(args, kwargs)
         self._constant, self._seen = True, {}
         init_args, init_kwargs = self.arguments(*init) if init else (None, {})
@@ -66,6 +66,7 @@ class Encoder:
         return [self.value(v) for v in args], {key: self.value(v) for key, v in kwargs.items()}
 
     def value(self, x: Any, depth: int = 0) -> Value:
+        """Return one argument as data."""
         if self._special and (encoded := self._special(x, self)) is not None:
             return encoded
         if isinstance(x, torch.Tensor):
@@ -103,6 +104,7 @@ class Encoder:
         return value
 
     def array(self, x: Array) -> Value:
+        """Return the value that stands for a new tensor. While a layer's arguments are encoded, that is a constant."""
         name = f"x{len(self._tensors)}"
         self._tensors[name] = Tensor(x.dtype.name, x.shape, data=x.tobytes() if self._constant else None)
         self._arrays[name] = x
