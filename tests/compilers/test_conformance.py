@@ -106,7 +106,7 @@ def test_onnx_runtime_conforms():
         (broken(formats=("ONNX",)), "lower case"),
         (broken(through_onnx=("torch",)), "`formats` must have them too"),
         (broken(defaults={"level": 3}), "strings to strings"),
-        (Sound, 'add sound = "test_conformance:Sound"'),
+        (Sound, f'add sound = "{__name__}:Sound"'),
         (broken(name="onnxruntime"), "choose another `name`"),
     ],
 )

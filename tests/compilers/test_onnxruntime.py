@@ -35,8 +35,8 @@ def checked(case):
 
 
 def further(case, **run_options):
-    with RunContext(RunOptions(**run_options)).active():
-        return {p.name: p for p in registry.load_backend("onnxruntime").further_pipelines(case)}
+    backend = registry.load_backend("onnxruntime")
+    return {p.name: p for p in backend._further_pipelines_for(case, RunOptions(**run_options))}
 
 
 def test_the_suite_finds_shrinks_and_blames_real_bugs(project):
