@@ -64,6 +64,6 @@ def test_a_real_model_makes_a_mutant(tmp_path):
 def test_the_schemas_of_the_other_steps_can_be_enforced():
     from llguidance import LLMatcher
 
-    buffer = notation.Buffer(("M", "2"), "float32")
+    buffer = notation.BufferType(("M", "2"), "float32")
     for schema in (notation.schema({"A": buffer}, {"Y": buffer}), patterns._schema("UnrollLoop")):
         assert LLMatcher.validate_grammar(LLMatcher.grammar_from_json_schema(schema)) == ""
