@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from ...core.errors import InvalidProgram, UsageError
 from ...core.files import read_text
+from ...core.files.versioned import VersionedReader
 from ...core.messages import clip
 from ...remote.helper import HelperFailed, HelperProcess
 from ..tvm_process import tvm_process
@@ -27,17 +28,19 @@ from .nodes import SCHEMA, Program, Step
 from .registry import operators
 
 MAX_FILE_BYTES = 64 * 2**20
+_READER = VersionedReader(SCHEMA, MAX_FILE_BYTES, schema_required=False)
 _SCRIPTS = f"{__package__}.scripts"
 #: Names, operators, numbers, and the values of attributes, such as "NCHW" or "ab,bc->ac".
 _PLAIN = re.compile(r"[\w .,+*/%<>=!-]*", re.ASCII)
 
 
 def read(path: Path) -> Program:
-    """TVMScript, or our own JSON."""
+    """Read a file of TVMScript, or of our own JSON. Raises `UsageError`."""
     try:
         text = read_text(path, MAX_FILE_BYTES)
         if path.suffix.lower() == ".json":
-            check(program := msgspec.json.decode(text, type=Program))
+            program = _READER.decode_json(text, Program)
+            check(program)
             return program
         with closing(tvm_process()) as tvm:
             return from_script(text, tvm)
@@ -46,7 +49,10 @@ def read(path: Path) -> Program:
 
 
 def from_script(text: str, tvm: HelperProcess) -> Program:
-    """TVM parses it in a process of its own, since it may crash. Raises `InvalidProgram` or `HelperFailed`."""
+    """Return the program of a script, which TVM parses in a process of its own, since it may crash.
+
+    Raises `InvalidProgram` or `HelperFailed`.
+    """
     try:
         typed = screened(text, operators())
         verbatim = with_main(typed, "relax")
@@ -56,17 +62,22 @@ def from_script(text: str, tvm: HelperProcess) -> Program:
     program = msgspec.json.decode(
         tvm.call(_SCRIPTS, "parse", msgspec.json.encode(verbatim), typed), type=Program
     )
-    if unknown := steps and sorted({step.name for step in steps} - set(tvm.call(_SCRIPTS, "passes"))):
-        raise InvalidProgram(f"the comment 'passes' names {unknown[0][:40]}, which is no Relax pass")
-    check(program := replace(program, steps=tuple(steps)))
+    if steps:
+        unknown = sorted({step.name for step in steps} - set(tvm.call(_SCRIPTS, "passes")))
+        if unknown:
+            raise InvalidProgram(f"the comment 'passes' names {unknown[0][:40]}, which is no Relax pass")
+    program = replace(program, steps=tuple(steps))
+    check(program)
     return program
 
 
 def _steps(line: int, text: str) -> Iterator[Step]:
-    """Of a comment such as `# passes: FoldConstant, BindSymbolicVars(binding_map=['n'])`."""
+    """Yield the passes of a comment such as `# passes: FoldConstant, BindSymbolicVars(binding_map=['n'])`."""
     try:
         listed = ast.parse(f"[{text}]", mode="eval").body
-        for item in listed.elts if isinstance(listed, ast.List) else [listed]:
+        if not isinstance(listed, ast.List):
+            raise ValueError
+        for item in listed.elts:
             match item:
                 case ast.Name(name):
                     yield Step(name)
@@ -81,6 +92,8 @@ def _steps(line: int, text: str) -> Iterator[Step]:
 
 
 class Printed(NamedTuple):
+    """A program as TVM prints it, for people and for reproducers."""
+
     text: str
     #: TVMScript that parses as the same module, or else TVM's JSON.
     exact: str
@@ -88,7 +101,8 @@ class Printed(NamedTuple):
 
 @functools.cache
 def _printer() -> HelperProcess:
-    atexit.register((tvm := tvm_process()).close)
+    tvm = tvm_process()
+    atexit.register(tvm.close)
     return tvm
 
 
@@ -97,25 +111,24 @@ def _printed(program: bytes) -> Printed:
     try:
         return Printed(*_printer().call(_SCRIPTS, "show", program))
     except HelperFailed:
-        return Printed(*[printer.script(msgspec.json.decode(program, type=Program))] * 2)
+        ours = printer.script(msgspec.json.decode(program, type=Program))
+        return Printed(ours, ours)
 
 
 def printed(program: Program) -> Printed:
-    """Only TVM can print a program with a foreign part, which it does in a process of its own."""
+    """Return TVM's print of a program, from a process of its own. Only TVM can print one with a foreign part."""
     return _printed(msgspec.json.encode(program))
 
 
 def _strings(value: Any) -> Iterator[str]:
+    """Yield every string in a nest of plain values, keys too."""
     if isinstance(value, str):
         yield value
-    for part in (
-        [*value, *value.values()]
-        if isinstance(value, dict)
-        else value
-        if isinstance(value, list | tuple)
-        else ()
-    ):
-        yield from _strings(part)
+    elif isinstance(value, dict):
+        yield from _strings([*value, *value.values()])
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from _strings(part)
 
 
 def check(program: Program) -> None:
@@ -125,9 +138,8 @@ def check(program: Program) -> None:
     if "main" not in program.functions or (program.misprint and program.misprint.kind not in misprints.KINDS):
         raise InvalidProgram("it has no function main, or an unknown misprint")
     # The trees of a user's script are only interpreted.
-    for text in _strings(
-        msgspec.to_builtins(program.steps if program.verbatim else program, builtin_types=[bytes])
-    ):
+    printed_part = program.steps if program.verbatim else program
+    for text in _strings(msgspec.to_builtins(printed_part, builtin_types=[bytes])):
         if not _PLAIN.fullmatch(text.replace("|", "")):
             raise InvalidProgram(f"{text[:80]!r} is neither a name nor a plain value")
     if problem := contracts.unsafe_request(program):

@@ -1,4 +1,4 @@
-"""A TIR program: a kernel, and what is done to it on its way to a target. Its files."""
+"""Defines a TIR program, which is a kernel and what is done to it on its way to a target, and its stored forms."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ...core.errors import InvalidProgram
+from ...core.files.versioned import UnreadableFile, VersionedReader
 from ..tvmscript.directives import directives
 from ..tvmscript.screen import screened
 from ..tvmscript.verbatim import Verbatim, is_for_a_gpu
@@ -20,21 +21,24 @@ from .steps import Config
 
 SCHEMA = 1
 MAX_STEPS = 100
+MAX_FILE_BYTES = 2 * 2**20
+_READER = VersionedReader(SCHEMA, MAX_FILE_BYTES, schema_required=False)
 _TIRX = re.compile(r"\bTx\.|T\.(device_entry|TileLayout|\w+_id\w*)\(")
 
 
 class TirScript(Verbatim, frozen=True, kw_only=True):
+    """A user's own TIR script, with its meaning."""
+
     #: What it computes. If the interpreter cannot run it, this has only its parameters.
     kernel: Kernel
     #: The same module after a schedule that cannot be said in steps.
     scheduled: str = ""
 
 
-class _Versioned(msgspec.Struct, frozen=True):
+class Program(msgspec.Struct, frozen=True, kw_only=True):
+    """A kernel, with the schedule steps, passes, configuration and target that it is built with."""
+
     schema: int = SCHEMA
-
-
-class Program(_Versioned, frozen=True, kw_only=True):
     format: str = "tir"
     #: TVMScript, which only `parser` ever reads.
     source: str
@@ -50,7 +54,7 @@ class Program(_Versioned, frozen=True, kw_only=True):
 
     @property
     def kernel(self) -> Kernel:
-        """Raises `InvalidProgram`."""
+        """The kernel with its sizes fixed. Raises `InvalidProgram`."""
         if self.verbatim:
             return self.verbatim.kernel
         return _kernel(self.source, tuple(self.sizes.items()))
@@ -68,17 +72,18 @@ class Program(_Versioned, frozen=True, kw_only=True):
     @property
     def text(self) -> str:
         """What TVM parses."""
-        return (
-            (self.verbatim.scheduled or self.verbatim.text) if self.verbatim else printer.script(self.kernel)
-        )
+        if self.verbatim:
+            return self.verbatim.scheduled or self.verbatim.text
+        return printer.script(self.kernel)
 
     @property
     def is_for_a_gpu(self) -> bool:
-        """Even without its steps."""
+        """Whether it needs a GPU even without its steps."""
         return is_for_a_gpu(self.verbatim.text if self.verbatim else self.source)
 
     @property
     def plain(self) -> Program:
+        """The program without its steps, passes, configuration and target."""
         verbatim = replace(self.verbatim, scheduled="") if self.verbatim else self.verbatim
         return Program(source=self.source, sizes=self.sizes, verbatim=verbatim)
 
@@ -92,7 +97,10 @@ def _kernel(source: str, sizes: tuple[tuple[str, int], ...]) -> Kernel:
 
 
 def checked(program: Program) -> Program:
-    """Raises `InvalidProgram` unless all of it is on the allow-lists."""
+    """Return the program with its steps in their one spelling.
+
+    Raises `InvalidProgram` unless all of it is on the allow-lists.
+    """
     if len(program.steps) + len(program.passes) > MAX_STEPS:
         raise InvalidProgram(f"it has more than the limit of {MAX_STEPS} steps")
     targets = (*steps.CPU_TARGETS, *steps.GPU_TARGETS)
@@ -109,23 +117,21 @@ def checked(program: Program) -> Program:
 
 
 def decode(data: bytes | str) -> Program:
-    """Raises `InvalidProgram`."""
+    """Return the checked program of some JSON. Raises `InvalidProgram`."""
     try:
-        if (schema := msgspec.json.decode(data, type=_Versioned).schema) > SCHEMA:
-            raise InvalidProgram(f"it has format {schema}, and needs a newer pytest-aifuzz")
-        return checked(msgspec.json.decode(data, type=Program))
-    except (msgspec.MsgspecError, RecursionError) as error:
+        return checked(_READER.decode_json(data, Program))
+    except (UnreadableFile, RecursionError) as error:
         raise InvalidProgram(str(error)) from error
 
 
 def render(program: Program) -> str:
-    """TVMScript, with the rest in comments that `from_text` reads."""
-    comments = [
-        *[f"target: {program.target}"] * (program.target != "llvm"),
-        *(f"step: {step}" for step in program.steps),
-        *[f"passes: {', '.join(program.passes)}"] * bool(program.passes),
-        *[f"config: {json.dumps(program.config)}"] * bool(program.config),
-    ]
+    """Return the program as TVMScript, with the rest in comments that `from_text` reads."""
+    comments = [] if program.target == "llvm" else [f"target: {program.target}"]
+    comments += [f"step: {step}" for step in program.steps]
+    if program.passes:
+        comments.append(f"passes: {', '.join(program.passes)}")
+    if program.config:
+        comments.append(f"config: {json.dumps(program.config)}")
     head = "".join(f"# {comment}\n" for comment in comments)
     if program.verbatim and program.verbatim.scheduled:
         before = "".join(f"\n# | {line}" for line in program.verbatim.text.splitlines())
@@ -134,13 +140,13 @@ def render(program: Program) -> str:
 
 
 def from_text(text: str) -> Program:
-    """Raises `InvalidProgram`."""
+    """Return the program of a script and its comments, as our own parser reads it. Raises `InvalidProgram`."""
     text = re.sub(r"\r\n?", "\n", text)
     return with_directives(Program(source=printer.script(parse(text))), text)
 
 
 def with_directives(program: Program, text: str) -> Program:
-    """The program with all that the comments of `text` ask for. Raises `InvalidProgram`."""
+    """Return the program with all that the comments of `text` ask for. Raises `InvalidProgram`."""
     targets = set()
     for line, key, value in directives(text):
         if key == "step":

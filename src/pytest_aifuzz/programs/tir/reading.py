@@ -20,15 +20,13 @@ from ..tvmscript.screen import screened
 from ..tvmscript.verbatim import IMPORT_HINT, with_main
 from . import printer
 from .parser import parse
-from .program import Program, TirScript, decode, with_directives
-
-_MAX_FILE_BYTES = 2 * 2**20
+from .program import MAX_FILE_BYTES, Program, TirScript, decode, with_directives
 
 
 def read(path: Path) -> Program:
-    """TVMScript, or our own JSON."""
+    """Read a file of TVMScript, or of our own JSON. Raises `UsageError`."""
     try:
-        text = read_text(path, _MAX_FILE_BYTES)
+        text = read_text(path, MAX_FILE_BYTES)
         if path.suffix.lower() == ".json":
             return decode(text)
         with closing(tvm_process()) as tvm:
@@ -38,16 +36,13 @@ def read(path: Path) -> Program:
 
 
 def from_script(text: str, tvm: HelperProcess) -> Program:
-    """The script as TVM parses it, or else as our own parser does, which also knows outdated names.
+    """Return the program of a script as TVM parses it, or else as our own parser does, which also knows outdated names.
 
     Raises `InvalidProgram` or `HelperFailed`.
     """
     text = re.sub(r"\r\n?", "\n", text)
     names_a_target = "target" in {directive.key for directive in directives(text)}
-    try:
-        ours = printer.script(kernel) if (kernel := parse(text)).parameters else ""
-    except InvalidProgram:
-        ours = ""
+    ours = _our_print(text)
     try:
         program = _parsed_by_tvm(text, ours, tvm)
     except InvalidProgram as error:
@@ -62,7 +57,17 @@ def from_script(text: str, tvm: HelperProcess) -> Program:
     return program if names_a_target else on_its_target(program)
 
 
+def _our_print(text: str) -> str:
+    """Return our print of the script, or "" if our parser cannot read it."""
+    try:
+        kernel = parse(text)
+    except InvalidProgram:
+        return ""
+    return printer.script(kernel) if kernel.parameters else ""
+
+
 def _parsed_by_tvm(text: str, ours: str, tvm: HelperProcess) -> Program:
+    """Return a program that keeps the user's text, unless our print `ours` is the very same module."""
     typed = screened(text)
     if ours and ast.dump(ast.parse(typed)) == ast.dump(ast.parse(ours)):
         return Program(source=ours)
@@ -81,7 +86,7 @@ def of_script(script: TirScript, source: str = "") -> Program:
 
 
 def on_its_target(program: Program) -> Program:
-    """A program with the threads of a GPU cannot be built for the CPU."""
+    """Return the program for CUDA if it has the threads of a GPU, since it cannot be built for the CPU."""
     scheduled = program.verbatim.scheduled if program.verbatim else ""
     bound = re.search("(thread|block)Idx", "".join([*program.steps, scheduled]))
     by_default = "DefaultGPUSchedule" in program.passes
