@@ -1,4 +1,4 @@
-"""What the engine needs from a compiler."""
+"""Defines `Backend`, which is all that the engine needs from a compiler."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Code(NamedTuple):
 
 
 class CoverageProbes(Protocol):
-    """`probes.Probes`, in whichever process the compiler runs."""
+    """Gathers coverage as `probes.Probes` does, in whichever process the compiler runs."""
 
     def watch(self, signals: Sequence[str]) -> None: ...
 
@@ -101,10 +101,11 @@ class Backend(ABC):
         self.options = {**self.defaults, **chosen}
 
     def installed(self) -> bool:
+        """Return whether the compiler is there, without importing it."""
         return util.find_spec(self.module) is not None
 
     def versions(self) -> dict[str, str]:
-        """By package, the compiler's own first."""
+        """Return the version of each package, the compiler's own first."""
         return {self.module: str(getattr(import_module(self.module), "__version__", "0"))}
 
     def load(self) -> None:
@@ -112,7 +113,7 @@ class Backend(ABC):
         import_module(self.module)
 
     def prepare(self, format: str) -> None:
-        """Like `load`, for what only programs of this format need."""
+        """Do what `load` does, for what only programs of this format need."""
         if self._takes_exported(format):
             load_format(format).prepare(DEFAULT_FORMAT)
 
@@ -131,21 +132,21 @@ class Backend(ABC):
         return False
 
     def _build(self, build: Build) -> Backend:
-        """This compiler in the given build, which is itself unless the user has named a base."""
+        """Return this compiler in the given build, which is itself unless the user has named a base."""
         return self
 
     def _try_out(self) -> None:  # noqa: B027
         """Raise `UsageError` if this build, in its own interpreter, cannot get through a trivial program."""
 
     def self_test(self) -> None:  # noqa: B027
-        """For `aifuzz doctor`, in a child: raise or die if the installation is broken."""
+        """Raise an error or die if the installation is broken. `aifuzz doctor` calls it in a child."""
 
     def pipelines(self, case: Case) -> Sequence[Pipeline]:
-        """The ways to compile `case`, the least optimising first."""
+        """Return the ways to compile `case`, the least optimising first."""
         return [Pipeline("default")]
 
     def further_pipelines(self, case: Case) -> Sequence[Pipeline]:
-        """What a check tries once all of `pipelines` have passed: ways that are off by default, or look deeper."""
+        """Return what a check tries once all of `pipelines` have passed: ways that are off by default, or look deeper."""
         return ()
 
     def _pipelines_for(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
@@ -164,7 +165,7 @@ class Backend(ABC):
         return ""
 
     def _plainest(self, case: Case) -> Pipeline:
-        """The least optimising pipeline that compiles."""
+        """Return the least optimising pipeline that compiles."""
         return self.pipelines(case)[0]
 
     def _is_preliminary(self, pipeline: Pipeline) -> bool:
@@ -172,7 +173,7 @@ class Backend(ABC):
         return False
 
     def _variants(self, case: Case, pipeline: Pipeline) -> Sequence[Case]:
-        """The cases that a route is run on for this one. They must be among the format's `parts` of it."""
+        """Return the cases that a route is run on for this one. They must be among the format's `subcases` of it."""
         return [case]
 
     @abstractmethod
@@ -180,27 +181,27 @@ class Backend(ABC):
         """Compile and run, telling `trace` of each phase and of each pass that changed the program."""
 
     def is_unsupported(self, phase: str, message: str) -> bool:
-        """Whether an error, given as "Type: text", says that the compiler declines the program."""
+        """Return whether an error, given as "Type: text", says that the compiler declines the program."""
         return False
 
     def summarise(self, message: str) -> str:
-        """The line of an error's text that tells one bug from another."""
+        """Return the line of an error's text that tells one bug from another."""
         return message.strip().partition("\n")[0]
 
     def telling_frames(self, frames: list[FrameSummary]) -> list[FrameSummary]:
-        """Those of an error's Python frames that tell one bug from another."""
+        """Return those of an error's Python frames that tell one bug from another."""
         return frames[-1:]
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
-        """The names that `Pipeline.disabled` may hold, in running order."""
+        """Return the names that `Pipeline.disabled` may hold, in running order."""
         return ()
 
     def watched_passes(self, format: str) -> Sequence[str]:
-        """Every pass that `run` can report as fired on programs of this format. Called in a child."""
+        """Return every pass that `run` can report as fired on programs of this format. Called in a child."""
         return ()
 
     def code(self) -> tuple[tuple[str, ...], tuple[str, ...]] | Code:
-        """The compiler's Python packages, and glob patterns for its shared libraries.
+        """Return the compiler's Python packages, and glob patterns for its shared libraries.
 
         By default the package `module`, the libraries in its folder, and those that are named after it.
         """
@@ -212,9 +213,9 @@ class Backend(ABC):
         return None
 
     def script(self, pipeline: Pipeline) -> str | None:
-        """Stand-alone Python that defines `run(model, inputs)` and returns the list of outputs."""
+        """Return stand-alone Python that defines `run(model, inputs)`, which returns the list of outputs."""
         return None
 
     def _route_script(self, case: Case, pipeline: Pipeline) -> str | None:
-        """`script` for a pipeline that starts from an exporter."""
+        """Return the `script` of a pipeline that starts from an exporter."""
         return self.script(pipeline)

@@ -89,7 +89,7 @@ class DifferentialCheck:
     def _check_in_order(
         self, case: Case, pipelines: list[Pipeline], run_first: Callable[[Case], list[Array]]
     ) -> None:
-        """`run_first` stands for the first pipeline, which alone may decline the case."""
+        """Run and compare each pipeline. `run_first` stands for the first, which alone may decline the case."""
         if self._support:
             case, outputs = self._support.run(case, run_first, self._runner)
         else:
@@ -114,7 +114,8 @@ class DifferentialCheck:
         """
         focus, last_phase = self._options.focus, PHASES[-1]
         if focus and focus.pipeline and focus.pipeline.export:
-            routes, last_phase = [route for route in routes if route.name == focus.pipeline.name], focus.phase
+            routes = [route for route in routes if route.name == focus.pipeline.name]
+            last_phase = focus.phase
         declined: list[Exception] = []
         judged = False
         for route in routes:
@@ -127,6 +128,7 @@ class DifferentialCheck:
             except (Unsupported, ExportFailed) as error:
                 declined.append(error)
         if declined and not judged:
+            # The compiler's own refusal says more than an exporter's failure.
             raise min(declined, key=lambda error: isinstance(error, ExportFailed))
 
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline) -> None:

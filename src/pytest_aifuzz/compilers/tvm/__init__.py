@@ -89,6 +89,7 @@ class Tvm(DrivenBackend):
         return self._python is not None
 
     def _handler(self, kind: str) -> Handler:
+        """Return this backend's handler for a format, or for the `export` of a pipeline."""
         handler = self._handlers.get(kind)
         # The backend of another build is a shallow copy, and must neither use nor change the original's handlers.
         if handler is None or handler.backend is not self:

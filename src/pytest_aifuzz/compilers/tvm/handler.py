@@ -1,4 +1,4 @@
-"""What the TVM backend needs for each kind of program: ONNX, a library's program, Relax and TIR."""
+"""Defines what the TVM backend needs for each kind of program: ONNX, a library's program, Relax and TIR."""
 
 from __future__ import annotations
 

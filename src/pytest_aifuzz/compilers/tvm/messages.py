@@ -1,4 +1,4 @@
-"""How TVM says, in each phase, that it declines a program.
+"""Lists the messages with which TVM says, in each phase, that it declines a program.
 
 A message belongs here only if it states a limit on purpose. An error that merely follows from one does not.
 """

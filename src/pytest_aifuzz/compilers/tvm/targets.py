@@ -1,4 +1,4 @@
-"""The target that a case is built for."""
+"""Chooses the target that a case is built for."""
 
 from __future__ import annotations
 

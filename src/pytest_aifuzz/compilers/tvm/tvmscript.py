@@ -1,4 +1,4 @@
-"""What the handlers of TVM's own formats, Relax and TIR, share."""
+"""Implements what the handlers of TVM's own formats, Relax and TIR, share."""
 
 from __future__ import annotations
 
@@ -54,6 +54,7 @@ class TvmScriptHandler(Handler):
         return outputs
 
     def _run_remotely(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
+        """Run the pipeline's script in the other interpreter, and return what it returns."""
         script = ScriptWriter(remote=True)
         self._write(script, case, pipeline)
         ending = f"run = {script.call(returning_wrong_answers, 'run')}"

@@ -1,4 +1,4 @@
-"""Relax programs. They are generated, stored, interpreted and reduced as data, without TVM."""
+"""Declares the format of Relax programs, which are generated, stored, interpreted and reduced without TVM."""
 
 from ...core.installation.formats import FormatEntry
 

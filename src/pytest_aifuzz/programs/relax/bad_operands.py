@@ -1,4 +1,4 @@
-"""A program of one operator, with one operand or attribute made wrong."""
+"""Makes ill-typed variants of a program of one operator, each with one operand or attribute made wrong."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ ODD = "odd operand"
 
 
 def only_call(program: n.Program) -> n.Binding | None:
+    """Return the binding of the program's one operator, or None if it has others."""
     calls = [binding for binding in program.bindings if not isinstance(binding.value, n.Item)]
     return calls[0] if len(calls) == 1 and isinstance(calls[0].value, n.Op) else None
 
@@ -29,29 +30,36 @@ def _odd_types(type: n.Tensor) -> Iterator[n.Tensor]:
 
 
 def variants(program: n.Program, origin: str) -> Iterator[Case]:
-    if (binding := only_call(program)) is None or not isinstance(call := binding.value, n.Op):
+    """Yield each way to spoil the program's only call. A program with more calls has none."""
+    binding = only_call(program)
+    if binding is None or not isinstance(binding.value, n.Op):
         return
-    main = program.main
+    for variant in _spoilt(program.main, binding.name, binding.value):
+        yield case_of(variant, draw_inputs(variant, random.Random(0)), f"{origin}, with a bad operand")
+
+
+def _spoilt(main: n.Function, name: str, call: n.Op) -> Iterator[n.Program]:
+    """Yield programs in which the call has a tuple for a tensor, an odd shape, or an axis out of range."""
 
     def variant(value: n.Op, fault: str, **parameters: n.Type) -> n.Program:
-        body = n.Body((n.Binding(binding.name, value, fault=fault),), n.Var(binding.name))
+        body = n.Body((n.Binding(name, value, fault=fault),), n.Var(name))
         return n.Program(functions={"main": n.Function(main.parameters | parameters, body)})
 
-    found = []
     for position, operand in enumerate(call.args):
         if isinstance(operand, n.Var) and isinstance(type := main.parameters.get(operand.name), n.Tensor):
             args = (*call.args[:position], n.Tuple((operand, operand)), *call.args[position + 1 :])
-            found.append(variant(replace(call, args=args), "tuple for tensor"))
+            yield variant(replace(call, args=args), "tuple for tensor")
             for odd in _odd_types(type):
-                plain = variant(call, "", **{operand.name: odd})
-                try:
-                    Interpreter(plain).run(draw_inputs(plain, random.Random(0)))
-                except Unevaluable:
-                    found.append(variant(call, ODD, **{operand.name: odd}))
+                if not _has_a_meaning(variant(call, "", **{operand.name: odd})):
+                    yield variant(call, ODD, **{operand.name: odd})
     if (axis := call.attributes.get("axis")) is not None:
         wrong = [9] if isinstance(axis, list) else 9
-        found.append(
-            variant(replace(call, attributes=call.attributes | {"axis": wrong}), "axis out of range")
-        )
-    for each in found:
-        yield case_of(each, draw_inputs(each, random.Random(0)), f"{origin}, with a bad operand")
+        yield variant(replace(call, attributes=call.attributes | {"axis": wrong}), "axis out of range")
+
+
+def _has_a_meaning(program: n.Program) -> bool:
+    try:
+        Interpreter(program).run(draw_inputs(program, random.Random(0)))
+    except Unevaluable:
+        return False
+    return True

@@ -1,4 +1,4 @@
-"""From a program to an IRModule, through TVM's block builder. Importing this imports TVM."""
+"""Builds the IRModule of a program, through TVM's block builder. Importing this imports TVM."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ _OVERLOADED = {
 
 
 def find_operator(name: str) -> Any:
+    """Return the function of `tvm.relax.op` that has a name such as "nn.relu"."""
     return functools.reduce(getattr, name.split("."), relax.op)
 
 
@@ -43,22 +44,21 @@ def _prim_func(kernel: Kernel) -> Any:
 
 
 def build(program: n.Program, observe: Observer | None = None) -> Any:
+    """Return the program's IRModule. `observe` sees each binding as soon as TVM has inferred its type."""
     recorded = RecordedModule(program) if program.foreign else None
     blocks = relax.BlockBuilder()
     members = {name: blocks.add_func(_prim_func(kernel), name) for name, kernel in program.kernels.items()}
     # A function is declared before it is defined, so that it can call itself.
     for name, function in program.functions.items():
         if function.result and name != "main":
-            signature = _FunctionBuilder(blocks, members, None)
-            types = [signature.type(type) for type in function.parameters.values()]
-            variables = [relax.Var(key, type) for key, type in zip(function.parameters, types, strict=True)]
-            declared = relax.Function.create_empty(variables, signature.type(function.result), function.pure)
+            declared = _FunctionBuilder(blocks, members, None).declaration(function, function.result)
             # The builder would take two declarations of one signature for one function.
             members[name] = blocks.add_func(declared.with_attr("declares", name), name)
     for name, function in program.functions.items():
         given = recorded.symbols if recorded and name == "main" else {}
         built = _FunctionBuilder(blocks, members, observe, given).function(function)
-        built = built.with_attr("global_symbol", name) if name == "main" else built
+        if name == "main":
+            built = built.with_attr("global_symbol", name)
         if name in members:
             blocks.update_func(members[name], built)
         else:
@@ -78,6 +78,7 @@ class _FunctionBuilder:
         self._variables = dict(symbols)
 
     def scalar(self, scalar: Scalar) -> Any:
+        """Return TVM's expression for an extent or a primitive value. A new name becomes a symbolic variable."""
         if isinstance(scalar, str):
             if scalar not in self._variables:
                 self._variables[scalar] = tvm.ir.Var(scalar, "int64")
@@ -95,6 +96,7 @@ class _FunctionBuilder:
         return getattr(tvm.tirx, function)(*operands)
 
     def type(self, type: n.Type) -> Any:
+        """Return TVM's form of a type."""
         if isinstance(type, n.Tensor):
             return relax.TensorType([*map(self.scalar, type.shape)], type.dtype)
         if isinstance(type, n.ShapeType):
@@ -107,7 +109,13 @@ class _FunctionBuilder:
             return relax.TensorType(dtype=type.dtype, ndim=type.ndim)
         return relax.ShapeType(ndim=type.ndim) if type.kind == "shape" else relax.AnyType()
 
+    def declaration(self, function: n.Function, result: n.Type) -> Any:
+        """Return a function of the same signature, without a body."""
+        parameters = [relax.Var(name, self.type(type)) for name, type in function.parameters.items()]
+        return relax.Function.create_empty(parameters, self.type(result), function.pure)
+
     def function(self, function: n.Function) -> Any:
+        """Return TVM's form of a function, with its body normalised."""
         parameters = [relax.Var(name, self.type(type)) for name, type in function.parameters.items()]
         self._variables |= dict(zip(function.parameters, parameters, strict=True))
         self._blocks.begin_scope(parameters)
@@ -118,9 +126,13 @@ class _FunctionBuilder:
         return built.with_attr(function.attributes) if function.attributes else built
 
     def body(self, body: n.Body) -> Any:
+        """Emit the bindings block by block, and return them with the result."""
         blocks = []
         for bindings, outputs in n.blocks(body):
-            (self._blocks._begin_binding_block if outputs is None else self._blocks._begin_dataflow_block)()
+            if outputs is None:
+                self._blocks._begin_binding_block()
+            else:
+                self._blocks._begin_dataflow_block()
             try:
                 for binding in bindings:
                     self.bind(binding, output=binding.name in (outputs or ()))
@@ -129,15 +141,9 @@ class _FunctionBuilder:
         return relax.SeqExpr(blocks, self.expression(body.result))
 
     def bind(self, binding: n.Binding, output: bool) -> None:
+        """Emit a binding. Raises `SolverError` if TVM refuses a call that a user's solver has proposed."""
         try:
-            value = self.expression(binding.value)
-            if isinstance(binding.value, n.Foreign):
-                value = placeholder(value, self.type(binding.type or n.Vague("any")))
-            if isinstance(binding.value, n.Cast) and binding.type:
-                variable = self._blocks.match_cast(value, self.type(binding.type), binding.name)
-                variable = self._blocks.emit_output(variable, binding.name) if output else variable
-            else:
-                variable = (self._blocks.emit_output if output else self._blocks.emit)(value, binding.name)
+            variable = self._emit(binding, output)
         except Exception as error:
             if binding.solver and not binding.fault:
                 raise SolverError(binding.solver, f"TVM refuses its call: {headline(error)}") from None
@@ -146,7 +152,20 @@ class _FunctionBuilder:
         if self._observe:
             self._observe(binding, variable.ty)
 
+    def _emit(self, binding: n.Binding, output: bool) -> Any:
+        """Add a binding to the open block, and return its variable."""
+        value = self.expression(binding.value)
+        if isinstance(binding.value, n.Foreign):
+            value = placeholder(value, self.type(binding.type or n.Vague("any")))
+        if isinstance(binding.value, n.Cast) and binding.type:
+            value = self._blocks.match_cast(value, self.type(binding.type), binding.name)
+            if not output:
+                return value
+        emit = self._blocks.emit_output if output else self._blocks.emit
+        return emit(value, binding.name)
+
     def expression(self, value: n.Expr) -> Any:
+        """Return TVM's form of an expression. For a cast, that is its operand."""
         parts = [self.expression(operand) for operand in n.operands(value)]
         if isinstance(value, n.Var):
             return self._variables[value.name]

@@ -1,4 +1,4 @@
-"""One valid call of an operator on static tensors, as its solvers give it."""
+"""Draws one valid call of an operator on static tensors, as its solvers give it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ from . import nodes as n
 from .registry import operators
 
 _TRIES = 60
+_MAX_ELEMENTS = 200
 _DTYPES = ("float32",) * 6 + ("int32", "int64", "bool")
 
 
 class DrawnCall(NamedTuple):
+    """A call of one operator, as a program and as a formula, with the types of its results."""
+
     #: Its `main` takes the tensors A, B and so on, and returns the call.
     program: n.Program
     #: The call as `programs.tir.formulas` reads it.
@@ -24,32 +27,47 @@ class DrawnCall(NamedTuple):
 
 
 def draw(name: str, rng: random.Random) -> DrawnCall:
-    """Raises `Unevaluable` if the solvers give none whose operands are all tensors, shapes and numbers."""
-    for _ in range(_TRIES if operators()[name].solvers else 0):
-        shape = tuple(rng.choice((2, 3, 4, 4, 6, 8)) for _ in range(rng.choice((1, 2, 2, 3, 3, 4, 4, 5))))
-        goal = n.Tensor(shape, rng.choice(_DTYPES))
-        solution = rng.choice(operators()[name].solvers)[0](goal, rng) if math.prod(shape) <= 200 else None
-        parameters: dict[str, n.Type] = {}
-        if (
-            solution
-            and None not in (operands := [_operand(x, parameters) for x in solution._operands])
-            and parameters
-        ):
-            results = solution._results[1] if solution._results else (goal,)
-            call = n.Op(name, tuple(pair[0] for pair in operands if pair), solution._attributes)
-            binding = n.Binding("y", call, n.TupleType(results) if solution._results else goal)
-            texts = [
-                *(pair[1] for pair in operands if pair),
-                *(f"{k}={v!r}" for k, v in solution._attributes.items()),
-            ]
-            program = n.Program(functions={"main": n.Function(parameters, n.Body((binding,), n.Var("y")))})
-            return DrawnCall(program, f"{name}({', '.join(texts)})", results)
+    """Return a call whose operands are all tensors, shapes and numbers.
+
+    Raises `Unevaluable` if the solvers give none.
+    """
+    if operators()[name].solvers:
+        for _ in range(_TRIES):
+            if call := _try_a_goal(name, rng):
+                return call
     raise Unevaluable(f"no call of {name} on static tensors was found")
 
 
+def _try_a_goal(name: str, rng: random.Random) -> DrawnCall | None:
+    """Draw a type, and ask one of the operator's solvers for a call that gives it."""
+    shape = tuple(rng.choice((2, 3, 4, 4, 6, 8)) for _ in range(rng.choice((1, 2, 2, 3, 3, 4, 4, 5))))
+    goal = n.Tensor(shape, rng.choice(_DTYPES))
+    if math.prod(shape) > _MAX_ELEMENTS:
+        return None
+    solve, _ = rng.choice(operators()[name].solvers)
+    solution = solve(goal, rng)
+    if not solution:
+        return None
+    parameters: dict[str, n.Type] = {}
+    operands = [pair for x in solution._operands if (pair := _operand(x, parameters))]
+    if len(operands) < len(solution._operands) or not parameters:
+        return None
+    results = solution._results[1] if solution._results else (goal,)
+    call = n.Op(name, tuple(expression for expression, _ in operands), solution._attributes)
+    binding = n.Binding("y", call, n.TupleType(results) if solution._results else goal)
+    texts = [*(text for _, text in operands), *(f"{k}={v!r}" for k, v in solution._attributes.items())]
+    program = n.Program(functions={"main": n.Function(parameters, n.Body((binding,), n.Var("y")))})
+    return DrawnCall(program, f"{name}({', '.join(texts)})", results)
+
+
 def _operand(operand: Any, parameters: dict[str, n.Type]) -> tuple[n.Expr, str] | None:
+    """Return a solver's operand as an expression and as text, or None if it has no such form.
+
+    A tensor is added to `parameters`.
+    """
     if isinstance(operand, n.Tensor) and operand.static:
-        parameters[name := chr(ord("A") + len(parameters))] = operand
+        name = chr(ord("A") + len(parameters))
+        parameters[name] = operand
         return n.Var(name), name
     if isinstance(operand, list | tuple):
         parts = [part for x in operand if (part := _operand(x, parameters))]

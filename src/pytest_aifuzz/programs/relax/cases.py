@@ -1,4 +1,4 @@
-"""From a program to a case: closing it, drawing its inputs, and varying them."""
+"""Makes a case of a program: closes it, draws its inputs, and varies them."""
 
 from __future__ import annotations
 
@@ -28,18 +28,15 @@ INPUTS = "num_input"
 
 
 def outputs(program: n.Program, inputs: Mapping[str, Array]) -> list[Array]:
-    """A program that must be refused, or must fail, or that the interpreter never runs, has none."""
-    with suppress(Fails):
-        return (
-            []
-            if program.fault or program.misprint or program.foreign or program.is_opaque
-            else Interpreter(program).run(inputs)
-        )
+    """Return the expected outputs. A program that must be refused or must fail, or is never interpreted, has none."""
+    if program.is_interpreted:
+        with suppress(Fails):
+            return Interpreter(program).run(inputs)
     return []
 
 
 def must_fail(program: n.Program, inputs: Mapping[str, Array]) -> bool:
-    """Whether a check of the program's own fails."""
+    """Return whether a check of the program's own fails."""
     try:
         Interpreter(program).run(inputs)
     except Fails:
@@ -48,6 +45,7 @@ def must_fail(program: n.Program, inputs: Mapping[str, Array]) -> bool:
 
 
 def draw(type: n.Type, symbols: Mapping[str, int], tensors: Tensors) -> Array:
+    """Return a random value of a type, at the given sizes of the symbolic variables."""
     if isinstance(type, n.ShapeType):
         return np.array([evaluate(d, symbols) for d in type.dims], np.int64)
     if isinstance(type, n.PrimType):
@@ -69,7 +67,7 @@ def draw(type: n.Type, symbols: Mapping[str, int], tensors: Tensors) -> Array:
 
 
 def draw_inputs(program: n.Program, rng: random.Random, symbols: Mapping[str, int] = {}) -> dict[str, Array]:
-    """A program with a foreign part is never run, and may have huge parameters, so it gets placeholders."""
+    """Return random inputs. A program with a foreign part is never run and may be huge, so it gets placeholders."""
     if program.foreign:
         return dict.fromkeys(program.main.parameters, np.zeros((), "float32"))
     symbols = {name: rng.randint(*EXTENTS) for name in n.symbols_of(program.main)} | dict(symbols)
@@ -84,12 +82,13 @@ def case_of(program: n.Program, inputs: Mapping[str, Array], origin: str) -> Cas
 
 
 def is_defined(program: n.Program, inputs: Mapping[str, Array]) -> bool:
+    """Return whether each output has one right value for these inputs."""
     found = undefined(program, inputs)
     return not (found.trap or any(found.outputs))
 
 
 def trials(program: n.Program, case: Case) -> Iterator[Case]:
-    """The case with its own inputs, and with others that may give symbolic variables other values."""
+    """Yield the case with its own inputs, and with others that may give symbolic variables other values."""
     once = replace(program, trials=1)
     yield Case(once, case.inputs, expected=case.expected, origin=case.origin, format="relax")
     rng = random.Random(zlib.crc32(msgspec.json.encode(once)))
@@ -99,6 +98,7 @@ def trials(program: n.Program, case: Case) -> Iterator[Case]:
 
 
 def _live(body: n.Body) -> n.Body:
+    """Return the body without the bindings that nothing reads, other than those that are dead on purpose."""
     kept: list[n.Binding] = []
     needed = n.reads(body.result)
     for binding in reversed(body.bindings):
@@ -114,7 +114,7 @@ def _live(body: n.Body) -> n.Body:
 
 
 def free_symbols(function: n.Function) -> list[str]:
-    """Those that neither its parameters nor a cast give a value."""
+    """Return the symbolic variables to which neither its parameters nor a cast give a value."""
     mentioned = {
         name for type in function.parameters.values() for d in n.dims_of(type) for name in variables(d)
     }
@@ -122,32 +122,40 @@ def free_symbols(function: n.Function) -> list[str]:
         n.defined_by(b.type for b in n.walk(function.body) if isinstance(b.value, n.Cast) and b.type)
         - mentioned
     )
-    fresh = {name for name in casts if name.startswith("q")}
+    fresh = {
+        name for name in casts if name.startswith("q")
+    }  # So the generator names those that a cast brings in.
     return sorted(set(n.symbols_of(function)) - n.defined_by(function.parameters.values()) - fresh)
 
 
-def closed(program: n.Program, values: Mapping[str, Any]) -> tuple[n.Program, dict[str, Array]]:
-    """Without what is not used, and with a parameter for each free symbolic variable.
+def _without_unread_parameters(function: n.Function) -> n.Function:
+    """Drop the parameters that nothing reads, and count the inputs before the weights anew."""
+    read, attributes = n.reads(function), dict(function.attributes)
+    if isinstance(count := attributes.get(INPUTS), int):
+        attributes[INPUTS] = len(read.intersection(list(function.parameters)[:count]))
+    parameters = {name: type for name, type in function.parameters.items() if name in read}
+    return replace(function, parameters=parameters, attributes=attributes)
 
-    `values` has those of the parameters and the symbolic variables. Returns the inputs too.
+
+def closed(program: n.Program, values: Mapping[str, Any]) -> tuple[n.Program, dict[str, Array]]:
+    """Return the program without what is unused and with a parameter for each free symbolic variable, and its inputs.
+
+    `values` has those of the parameters and the symbolic variables.
     """
     functions = {
         name: replace(function, body=_live(function.body)) for name, function in program.functions.items()
     }
     used = {"main"} | n.reads(functions["main"])
     for name in reversed(functions):
-        used |= n.reads(functions[name]) if name in used else set()
-    main = functions["main"]
-    read = n.reads(main)
-    attributes = dict(main.attributes)
-    if isinstance(count := attributes.get(INPUTS), int):
-        attributes[INPUTS] = len(read.intersection(list(main.parameters)[:count]))
-    parameters = {name: type for name, type in main.parameters.items() if name in read}
-    main = replace(main, parameters=parameters, attributes=attributes)
+        if name in used:
+            used |= n.reads(functions[name])
+    main = _without_unread_parameters(functions["main"])
     inputs = {name: np.asarray(values[name]) for name in main.parameters if name in values}
-    for name in () if program.foreign else free_symbols(main):
-        main = replace(main, parameters=main.parameters | {f"{name}_shape": n.ShapeType((name,))})
-        inputs |= {f"{name}_shape": np.array([values[name]], np.int64)} if name in values else {}
+    if not program.foreign:
+        for name in free_symbols(main):
+            main = replace(main, parameters=main.parameters | {f"{name}_shape": n.ShapeType((name,))})
+            if name in values:
+                inputs[f"{name}_shape"] = np.array([values[name]], np.int64)
     functions = {name: function for name, function in (functions | {"main": main}).items() if name in used}
     kernels = {name: kernel for name, kernel in program.kernels.items() if name in used}
     return replace(program, functions=functions, kernels=kernels), inputs

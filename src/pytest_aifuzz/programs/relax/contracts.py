@@ -1,4 +1,4 @@
-"""What each of TVM's Relax passes promises, and what it asks for. A pass that is not listed keeps values."""
+"""Says what each of TVM's Relax passes promises, and what it asks for. A pass that is not listed keeps values."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ def _is_one_dataflow_block(program: n.Program) -> bool:
 
 @dataclass(frozen=True)
 class RelaxContract:
+    """What one pass promises, and the conditions under which it can be held to that."""
+
     promise: Promise = Promise.KEEPS_VALUES
     #: Passes that must have run before it, and that must follow it before a build.
     needs: tuple[str, ...] = ()
@@ -53,7 +55,7 @@ class RelaxContract:
 
     @property
     def ignores_callers(self) -> bool:
-        """It may change the parameters of a function, and takes it for granted that nothing calls it."""
+        """Whether it may change the parameters of a function, and takes it for granted that nothing calls that."""
         return self.applies is _has_weights or self.promise is Promise.CRASH_ONLY
 
 
@@ -133,13 +135,16 @@ def contract(name: str) -> RelaxContract:
 
 
 def builds(name: str, arguments: Mapping[str, Any]) -> bool:
-    """TVM says that it cannot legalise layouts with blocks, nor a convolution that changes its layout."""
+    """Return whether the pass's result can be built.
+
+    TVM says that it cannot legalise layouts with blocks, nor a convolution that changes its layout.
+    """
     layouts = arguments.get("desired_layouts", {}).values()
     return contract(name).builds and not any(len(x) > 2 or re.search(r"\d", "".join(x)) for x in layouts)
 
 
 def not_lowered(program: n.Program) -> str:
-    """What a user's script has that `LegalizeOps` says it leaves alone, or ""."""
+    """Return what a user's script has that `LegalizeOps` says it leaves alone, or ""."""
     declared = [type for function in program.functions.values() for type in function.parameters.values()]
     declared += [
         binding.type for binding in program.bindings if isinstance(binding.value, n.Cast) and binding.type
@@ -154,12 +159,13 @@ def not_lowered(program: n.Program) -> str:
 
 
 def describe(step: n.Step) -> str:
+    """Return a step as the comment `# passes:` writes it."""
     arguments = ", ".join(f"{key}={value!r}" for key, value in step.arguments.items())
     return f"{step.name}({arguments})" if arguments else step.name
 
 
 def unsafe_request(program: n.Program) -> str:
-    """Why running the program's passes could do more than rewrite it, or ""."""
+    """Return why running the program's passes could do more than rewrite it, or ""."""
     for step in program.steps:
         if not re.fullmatch(r"[A-Z]\w*", step.name, re.ASCII) or FORBIDDEN.fullmatch(step.name):
             return f"the pass {step.name} is not allowed"
@@ -171,6 +177,7 @@ def unsafe_request(program: n.Program) -> str:
 
 
 def _with_helpers(program: n.Program) -> Iterator[n.Step]:
+    """Yield the program's passes that apply to it, each with those that must run before and after it."""
     done: set[str] = set()
     names = [step.name for step in program.steps]
     for index, step in enumerate(program.steps):
@@ -190,5 +197,5 @@ def _with_helpers(program: n.Program) -> Iterator[n.Step]:
 
 
 def plan(program: n.Program) -> list[n.Step]:
-    """The passes to run, in order. A foreign part was recorded just before its pass, so it needs no others."""
+    """Return the passes to run, in order. A foreign part was recorded just before its pass, so it needs no others."""
     return list(program.steps if program.foreign else _with_helpers(program))

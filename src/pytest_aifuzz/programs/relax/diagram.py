@@ -1,4 +1,4 @@
-"""A program as boxes and arrows."""
+"""Draws a Relax program as boxes and arrows."""
 
 from __future__ import annotations
 
@@ -18,18 +18,22 @@ def _type(type: n.Type | None) -> str:
 
 
 class _DiagramBuilder:
+    """Adds a box for each parameter, constant and binding. A scope maps each name to its box."""
+
     def __init__(self, label: Callable[[n.Binding], str]) -> None:
         self.drawn = Diagram()
         self._label = label
 
     def function(self, function: n.Function, outer: dict[str, int], name: str) -> list[int | None]:
+        owner = f" of {name}" if name else ""
         inputs = {
-            parameter: self.drawn.add("input", parameter + f" of {name}" * bool(name), _type(type))
+            parameter: self.drawn.add("input", parameter + owner, _type(type))
             for parameter, type in function.parameters.items()
         }
         return self._body(function.body, outer | inputs, name)
 
     def _body(self, body: n.Body, outer: dict[str, int], inside: str) -> list[int | None]:
+        """Add the bindings, and return the boxes of the result. `inside` names the function or branch around them."""
         scope = dict(outer)
         for binding in body.bindings:
             value = binding.value
@@ -48,6 +52,7 @@ class _DiagramBuilder:
         return self._sources(body.result, scope)
 
     def _sources(self, value: n.Expr, scope: dict[str, int]) -> list[int | None]:
+        """Return the boxes that an expression reads, and add those of its constants and branches."""
         if isinstance(value, n.Var):
             return [scope.get(value.name)]
         if isinstance(value, n.Const):
@@ -61,6 +66,7 @@ class _DiagramBuilder:
 
 
 def diagram(program: n.Program, label: Callable[[n.Binding], str]) -> Diagram:
+    """Return the diagram of the functions and the passes. `label` gives the text of a binding's box."""
     builder = _DiagramBuilder(label)
     drawn = builder.drawn
     functions: dict[str, int] = {}

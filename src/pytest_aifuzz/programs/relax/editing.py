@@ -1,4 +1,4 @@
-"""Changes that reach every part of a program."""
+"""Makes changes that reach every part of a program."""
 
 from __future__ import annotations
 
@@ -33,10 +33,12 @@ def everywhere(value: T, change: Callable[[Any], Any]) -> T:
 
 
 def substituted(value: T, stand_ins: Mapping[str, n.Expr]) -> T:
+    """Return the node with expressions in the place of some variables."""
     return everywhere(value, lambda node: stand_ins.get(node.name, node) if isinstance(node, n.Var) else node)
 
 
 def names(program: n.Program) -> set[str]:
+    """Return the names of all its functions, kernels, parameters and bindings, other than "main"."""
     functions = [
         *program.functions.values(),
         *(b.value for b in program.bindings if isinstance(b.value, n.Function)),
@@ -46,6 +48,8 @@ def names(program: n.Program) -> set[str]:
 
 
 def renamed(program: n.Program, new: Mapping[str, str]) -> n.Program:
+    """Return the program with other names for some functions, kernels and variables."""
+
     def change(node: Any) -> Any:
         field = _NAMING.get(type(node))
         if field and getattr(node, field) in new:
@@ -57,14 +61,15 @@ def renamed(program: n.Program, new: Mapping[str, str]) -> n.Program:
 
 
 def resized(program: n.Program, new: Mapping[int, int]) -> n.Program:
-    """With other numbers for some extents. The result may well be invalid."""
+    """Return the program with other numbers for some extents. The result may well be invalid."""
 
     def dims(old: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple(new.get(d, d) if isinstance(d, int) else d for d in old)
 
     def change(node: Any) -> Any:
         if isinstance(node, n.Const):
-            return n.Const(pack(np.resize(array := unpack(node.array), dims(array.shape))))
+            array = unpack(node.array)
+            return n.Const(pack(np.resize(array, dims(array.shape))))
         if isinstance(node, n.Shape | n.ShapeType):
             return replace(node, dims=dims(node.dims))
         return replace(node, shape=dims(node.shape)) if isinstance(node, n.Tensor) else node
@@ -73,6 +78,7 @@ def resized(program: n.Program, new: Mapping[int, int]) -> n.Program:
 
 
 def with_main(program: n.Program, **fields: Any) -> n.Program:
+    """Return the program with some fields of `main` replaced."""
     return replace(program, functions=program.functions | {"main": replace(program.main, **fields)})
 
 
@@ -85,13 +91,13 @@ def tuple_of(values: Sequence[n.Expr]) -> n.Expr:
 
 
 def tensors(function: n.Function, end: int | None = None) -> dict[str, n.Tensor]:
-    """The types of the tensors that are bound before the binding at `end`."""
+    """Return the types of the tensors that are bound before the binding at `end`."""
     types = {**function.parameters, **{b.name: b.type for b in function.body.bindings[:end] if not b.dead}}
     return {name: type for name, type in types.items() if isinstance(type, n.Tensor)}
 
 
 def with_flat_parameters(program: n.Program) -> n.Program:
-    """A tuple that `main` takes becomes a parameter for each of its fields: `x_0`, `x_1` and so on."""
+    """Replace each tuple that `main` takes by a parameter for each of its fields: `x_0`, `x_1` and so on."""
     parameters: dict[str, n.Type] = {}
     bindings: list[n.Binding] = []
     taken = {*program.main.parameters, *(binding.name for binding in program.bindings)}

@@ -1,4 +1,4 @@
-"""Relax as the engine sees it."""
+"""Implements the engine's `Format` for Relax programs."""
 
 from __future__ import annotations
 
@@ -60,10 +60,12 @@ _CONSTRUCTS = {
 
 
 def label(binding: n.Binding) -> str:
+    """Return the name of a binding's operator, or of its kind of construct."""
     return binding.value.name if isinstance(binding.value, n.Op) else _CONSTRUCTS[type(binding.value)]
 
 
 def text(program: n.Program, standalone: bool = False) -> str:
+    """Return the program as TVMScript, with its misprint if it has one. `standalone` is as for `printer.script`."""
     if program.verbatim:
         return program.verbatim.text
     script = printer.script(program, standalone and not program.misprint)
@@ -71,12 +73,14 @@ def text(program: n.Program, standalone: bool = False) -> str:
 
 
 def _parsed(text: str) -> Any:
+    """Return the module of a user's script. Raises `Unsupported` if TVM refuses it."""
     import tvm
 
     from ..tvmscript import parsing
 
     try:
-        tvm.relax.analysis.well_formed(module := parsing.module(text))
+        module = parsing.module(text)
+        tvm.relax.analysis.well_formed(module)
     except Exception as error:
         raise Unsupported(f"TVM refuses the program: {headline(error)}") from error
     return module
@@ -107,7 +111,7 @@ class Relax(TvmFormat):
         return cases.case_of(program, {"x": np.array([-1, 2], "float32")}, "a trivial program")
 
     def build(self, program: Any) -> Any:
-        """A program that is wrong on purpose has no IRModule, so it is given as TVMScript."""
+        """Return the IRModule. A program that is wrong on purpose has none, so it is given as TVMScript."""
         if not isinstance(program, n.Program):
             return program
         if program.fault or program.misprint:
@@ -149,7 +153,8 @@ class Relax(TvmFormat):
 
     def validate(self, program: Any) -> None:
         if isinstance(program, n.Program):
-            return storage.check(program)
+            storage.check(program)
+            return
         import tvm
 
         if not isinstance(program, tvm.IRModule):
@@ -158,14 +163,11 @@ class Relax(TvmFormat):
             tvm.relax.analysis.well_formed(program)
         except Exception as error:
             raise InvalidProgram(str(error).strip()) from error
-        return None
 
     def bind(self, program: n.Program, inputs: dict[str, Array] | None, origin: str) -> Case:
-        return (
-            self.draw(program, origin, {})[0].case
-            if inputs is None
-            else drawing.bind(program, inputs, origin)
-        )
+        if inputs is None:
+            return self.draw(program, origin, {})[0].case
+        return drawing.bind(program, inputs, origin)
 
     def draw(self, program: n.Program, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
         return drawing.draw(program, origin, sizes)
@@ -190,7 +192,7 @@ class Relax(TvmFormat):
             return printable(program.script(show_meta=True))
         passes = ", ".join(contracts.describe(step) for step in program.steps)
         source = printable(storage.printed(program).text) if program.foreign else printable(text(program))
-        return f"# passes: {passes}\n" * bool(passes) + source.rstrip()
+        return f"# passes: {passes}\n{source.rstrip()}" if passes else source.rstrip()
 
     def script(self, case: Case) -> str:
         program = program_of(case)
@@ -201,7 +203,7 @@ class Relax(TvmFormat):
         return diagram(program_of(case), label)
 
     def ops(self, case: Case) -> list[str]:
-        """Those of `main` come first, in the order of `cut`."""
+        """Return a label for each binding. Those of `main` come first, in the order of `cut`."""
         program = program_of(case)
         outer = program.main.body.bindings
         if program.verbatim and not program.bindings:
@@ -244,8 +246,7 @@ class Relax(TvmFormat):
 
     def undefined(self, case: Case) -> Undefined:
         program = program_of(case)
-        idle = program.fault or program.misprint or program.foreign or program.is_opaque
-        return Undefined(()) if idle else judging.undefined(program, case.inputs)
+        return judging.undefined(program, case.inputs) if program.is_interpreted else Undefined(())
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
         return judging.jittered(program_of(case), case.inputs, amplitude)

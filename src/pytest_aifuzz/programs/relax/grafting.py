@@ -15,6 +15,7 @@ _PLACEHOLDER = "aifuzz.recorded"
 
 
 def placeholder(arguments: Any, result: Any) -> Any:
+    """Return a call that keeps the place of the recorded part while our bindings are built."""
     return relax.op.call_pure_packed(_PLACEHOLDER, arguments, ty_args=result)
 
 
@@ -24,7 +25,7 @@ def _is_placeholder(binding: Any) -> bool:
 
 
 def signature(function: Any) -> tuple[list[tuple[str, n.Type]], n.Type, dict[str, Any]]:
-    """Its parameters, its result, and its symbolic variables by the names that those types use."""
+    """Return a function's parameters, its result, and its symbolic variables by the names that those types use."""
     reader = ModuleReader({})
     parameters = [(reader.names.of(p), reader.type(p.ty)) for p in function.params]
     symbols = {
@@ -34,6 +35,8 @@ def signature(function: Any) -> tuple[list[tuple[str, n.Type]], n.Type, dict[str
 
 
 class RecordedModule:
+    """The module of a program's foreign part, as TVM loads it."""
+
     def __init__(self, program: n.Program) -> None:
         assert program.foreign
         self._part = program.foreign
@@ -42,38 +45,45 @@ class RecordedModule:
         self.symbols = signature(self._entry)[2]
 
     def grafted(self, context: Any) -> Any:
-        """The recorded module, in which the entry has the bindings of our `main` around its own."""
-        main, entry, blocks = context["main"], self._entry, []
-        result = main.body.body
+        """Return the recorded module, in which the entry has the bindings of our `main` around its own."""
+        main, entry = context["main"], self._entry
+        body, module = self._body(main.body), self._module.clone()
+        for name, function in context.functions_items():
+            if name.name_hint != "main":
+                module[name] = function
+        module[self._part.entry] = relax.Function(
+            self._parameters(main), body, main.ret_ty, entry.is_pure, entry.attrs
+        )
+        return relax.transform.Normalize()(module)
+
+    def _body(self, ours: Any) -> Any:
+        """Return our body with the entry's blocks in the place of the placeholder."""
+        entry, blocks, result = self._entry, [], ours.body
         fed = [entry.params[place] for place in self._part.places]
-        for block in main.body.blocks:
+        for block in ours.blocks:
             bindings = list(block.bindings)
             for index in [index for index, binding in enumerate(bindings) if _is_placeholder(binding)]:
                 call = bindings[index]
                 values = dict(zip(fed, call.value.args[1].fields, strict=True))
                 body = (entry.bind_params(values) if values else entry).body
                 blocks += [relax.BindingBlock(bindings[:index]), *body.blocks]
-                if len(main.body.blocks) == len(bindings) == 1 and result.same_as(call.var):
+                if len(ours.blocks) == len(bindings) == 1 and result.same_as(call.var):
                     bindings, result = [], body.body
                 elif tvm_ffi.structural_equal(body.body.ty, call.var.ty):
                     bindings[: index + 1] = [relax.VarBinding(call.var, body.body)]
                 else:
                     bindings[: index + 1] = [relax.MatchCast(call.var, body.body, call.var.ty)]
             blocks.append(type(block)(bindings))
-        # Passes tell inputs from weights by their places, so each parameter that stays keeps its own.
+        return relax.SeqExpr([block for block in blocks if block.bindings], result)
+
+    def _parameters(self, main: Any) -> list[Any]:
+        """Return the entry's parameters, and then ours. Passes tell inputs from weights by their places."""
         ours = {str(parameter.name): parameter for parameter in main.params}
-        names = [name for name, _ in signature(entry)[0]]
-        parameters = [
-            ours.pop(name, None) if place in self._part.places else parameter
-            for place, (name, parameter) in enumerate(zip(names, entry.params, strict=True))
-        ]
-        parameters = [parameter for parameter in parameters if parameter is not None]
-        body = relax.SeqExpr([block for block in blocks if block.bindings], result)
-        module = self._module.clone()
-        for name, function in context.functions_items():
-            if name.name_hint != "main":
-                module[name] = function
-        module[self._part.entry] = relax.Function(
-            [*parameters, *ours.values()], body, main.ret_ty, entry.is_pure, entry.attrs
-        )
-        return relax.transform.Normalize()(module)
+        names = [name for name, _ in signature(self._entry)[0]]
+        parameters = []
+        for place, (name, parameter) in enumerate(zip(names, self._entry.params, strict=True)):
+            if place not in self._part.places:
+                parameters.append(parameter)
+            elif name in ours:
+                parameters.append(ours.pop(name))
+        return [*parameters, *ours.values()]

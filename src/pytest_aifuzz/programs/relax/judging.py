@@ -1,4 +1,4 @@
-"""Rounding and undefined behaviour, by the rules of the ONNX operator that each operator is like."""
+"""Judges rounding and undefined behaviour, by the rules of the ONNX operator that each operator is like."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _DIVISIONS = ("Div", "Mod")
 
 
 class _AsOnnx:
-    """As much of a `Kernel` as the rules ask for."""
+    """Presents a Relax call with as much of an ONNX `Kernel` as the rules ask for."""
 
     opset = 21
     domain = ""
@@ -54,7 +54,10 @@ class _AsOnnx:
 
 
 def least_extent(binding: Binding, sizes: Mapping[str, Any]) -> int:
-    """Of those in its type that are arithmetic on known sizes, and at most 1. A window may be larger than its image."""
+    """Return the least extent that the binding's type computes from known sizes, and at most 1.
+
+    It can be negative, since a window may be larger than its image.
+    """
     computed = [
         d for d in dims_of(binding.type) if isinstance(d, Arith) and sizes.keys() >= set(variables(d))
     ]
@@ -65,6 +68,8 @@ def least_extent(binding: Binding, sizes: Mapping[str, Any]) -> int:
 
 
 class _UndefinedDetector(Interpreter):
+    """Raises `Trap` for fatal undefined behaviour, and keeps in `reason` the first value that is ambiguous."""
+
     reason = ""
 
     def bound(self, binding: Binding, value: Any, scope: Scope) -> None:
@@ -74,7 +79,8 @@ class _UndefinedDetector(Interpreter):
 
     def apply(self, operator: RelaxOperator, operands: list[Any], attributes: dict[str, Any]) -> Any:
         rules, arrays = cast(Kernel, _AsOnnx(operator, attributes)), flat(operands)
-        arrays = arrays if operator.like in ("Identity", "Clip") or len(arrays) == len(operands) else []
+        if len(arrays) != len(operands) and operator.like not in ("Identity", "Clip"):
+            arrays = []  # The rules cannot tell the fields of a tuple from operands.
         if operator.like in _DIVISIONS and (fatal := trap(rules, arrays)):
             raise Trap(fatal)
         result = super().apply(operator, operands, attributes)
@@ -83,7 +89,7 @@ class _UndefinedDetector(Interpreter):
 
 
 def undefined(program: Program, inputs: Mapping[str, Array]) -> Undefined:
-    """An undefined value can steer a branch, so it makes every output undefined."""
+    """Return what is undefined in a run. One such value can steer a branch, so it makes every output undefined."""
     detector = _UndefinedDetector(program)
     try:
         return Undefined(tuple(detector.reason for _ in detector.run(inputs)))
@@ -94,14 +100,17 @@ def undefined(program: Program, inputs: Mapping[str, Array]) -> Undefined:
 
 
 def defined_outputs(program: Program, inputs: Mapping[str, Array]) -> list[Array]:
-    """Raises what the interpreter does, and `Trap` if they have no single right value."""
-    outputs = (detector := _UndefinedDetector(program)).run(inputs)
+    """Return the outputs. Raises what the interpreter does, and `Trap` if they have no single right value."""
+    detector = _UndefinedDetector(program)
+    outputs = detector.run(inputs)
     if detector.reason:
         raise Trap(detector.reason)
     return outputs
 
 
 class _NoisyInterpreter(Interpreter):
+    """Adds rounding noise to the operands and results of each inexact operator."""
+
     def __init__(self, program: Program, noise: Noise) -> None:
         super().__init__(program)
         self._noise = noise
@@ -132,6 +141,7 @@ class _NoisyInterpreter(Interpreter):
 
 
 def jittered(program: Program, inputs: Mapping[str, Array], amplitude: float) -> Iterator[list[Array]]:
+    """Yield the outputs of runs with rounding noise, without end. A run that the noise spoils has none."""
     rng = np.random.default_rng(0)
     for run in itertools.count():
         try:

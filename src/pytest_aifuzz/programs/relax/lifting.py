@@ -1,4 +1,4 @@
-"""The program of a case, whether that holds one of ours or a real IRModule."""
+"""Gets the program of a case, whether that holds one of ours or a real IRModule."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _READ: WeakKeyDictionary[Case, Program] = WeakKeyDictionary()
 
 
 def program_of(case: Case) -> Program:
-    """Raises `Unevaluable` for a module that has what the interpreter lacks."""
+    """Return the case's program as our trees. Raises `Unevaluable` for a module that has what the interpreter lacks."""
     if isinstance(program := definition(case), Program):
         return program
     if case not in _READ:

@@ -1,4 +1,4 @@
-"""Faults in the Python syntax tree of a valid program, to which the parser must answer with a diagnostic."""
+"""Puts faults into the Python syntax tree of a valid program. The parser must answer them with a diagnostic."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections.abc import Callable
 from .nodes import Misprint
 
 _LITERALS = ("None", "'text'", "-1", "2.5", "True", "()", "[]", "{}", "...", "b''", "10 ** 30", "1j")
+#: In these, "@" stands for an expression.
 _WRAPPERS = (
     "[_ for _ in @]",
     "lambda: @",
@@ -20,37 +21,35 @@ _WRAPPERS = (
     "not @",
     "@ if @ else @",
 )
+#: In these, "#" stands for the target of an assignment, and "@" for its value.
 _STATEMENTS = (
-    *(
-        "# += @",
-        "del #",
-        "assert @",
-        "raise @",
-        "@",
-        "pass",
-        "return",
-        "return @",
-        "#, other = @",
-        "# = other = @",
-    ),
-    *(
-        "#[0] = @",
-        "#.field = @",
-        "#: R.Tensor",
-        "#: 3 = @",
-        "#: R.Tensor('a', 'b', 'c') = @",
-        "#: R.Shape = @",
-    ),
-    *(
-        "while @: # = @",
-        "for # in @: pass",
-        "with @: # = @",
-        "if @: # = @",
-        "class #: pass",
-        "global #",
-        "import #",
-    ),
-    *("with R.dataflow(): # = @", "R.output(@)", "def #(): return @", "try: # = @\nfinally: pass"),
+    "# += @",
+    "del #",
+    "assert @",
+    "raise @",
+    "@",
+    "pass",
+    "return",
+    "return @",
+    "#, other = @",
+    "# = other = @",
+    "#[0] = @",
+    "#.field = @",
+    "#: R.Tensor",
+    "#: 3 = @",
+    "#: R.Tensor('a', 'b', 'c') = @",
+    "#: R.Shape = @",
+    "while @: # = @",
+    "for # in @: pass",
+    "with @: # = @",
+    "if @: # = @",
+    "class #: pass",
+    "global #",
+    "import #",
+    "with R.dataflow(): # = @",
+    "R.output(@)",
+    "def #(): return @",
+    "try: # = @\nfinally: pass",
 )
 
 
@@ -61,6 +60,7 @@ def _expression(text: str) -> ast.expr:
 def _replace(
     statement: ast.stmt, kinds: tuple[type, ...], rng: random.Random, new: Callable[[ast.expr], ast.expr]
 ) -> ast.stmt:
+    """Replace one random expression of the given kinds, which the statement reads, by what `new` makes of it."""
     found = [
         node
         for node in ast.walk(statement)
@@ -78,6 +78,8 @@ def _replace(
 
 
 def _arguments(statement: ast.stmt, rng: random.Random) -> ast.stmt:
+    """Drop, repeat, reverse or add arguments in one of the statement's calls."""
+
     def change(call: ast.expr) -> ast.expr:
         assert isinstance(call, ast.Call)
         args, keywords = rng.choice(
@@ -94,6 +96,7 @@ def _arguments(statement: ast.stmt, rng: random.Random) -> ast.stmt:
 
 
 def _statement(statement: ast.stmt, rng: random.Random) -> ast.stmt:
+    """Put another kind of statement in the place of an assignment."""
     if not isinstance(statement, ast.Assign):
         return statement
     text = rng.choice(_STATEMENTS).replace("#", ast.unparse(statement.targets[0]))
@@ -101,6 +104,7 @@ def _statement(statement: ast.stmt, rng: random.Random) -> ast.stmt:
 
 
 def _definition(statement: ast.stmt, rng: random.Random) -> ast.stmt:
+    """Spoil the decorators, the signature or the end of a function."""
     if isinstance(function := statement, ast.FunctionDef):
         parameters, choice = function.args, rng.randrange(7)
         if choice == 0:
@@ -148,6 +152,7 @@ def _name(statement: ast.AST) -> str:
 
 
 def apply(script: str, misprint: Misprint) -> str:
+    """Return the script with the misprint in the statement that binds its name."""
     tree = ast.parse(script)
     victim = next((node for node in ast.walk(tree) if _name(node) == misprint.name), None)
 

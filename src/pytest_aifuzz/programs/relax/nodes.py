@@ -1,7 +1,11 @@
-"""Types, expressions and programs, in the normal form in which every operand is a leaf."""
+"""Defines types, expressions and programs, in the normal form in which every operand is a leaf.
+
+Stored programs are tagged with the names of these classes, so those must not change.
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -20,7 +24,7 @@ Dim = Scalar
 
 
 class _Tagged(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
-    pass
+    """A node that is stored with the name of its class."""
 
 
 class Tensor(_Tagged, frozen=True):
@@ -41,11 +45,11 @@ class Tensor(_Tagged, frozen=True):
         return all(isinstance(n, int) for n in self.shape)
 
     def like(self, shape: Any = None, dtype: str | None = None) -> Tensor:
-        """The same type with another shape or dtype, and any values."""
+        """Return the same type with another shape or dtype, and any values."""
         return Tensor(self.shape if shape is None else tuple(shape), dtype or self.dtype)
 
     def within(self, low: float, high: float) -> Tensor:
-        """The same type, with values from `low` to `high`, both included."""
+        """Return the same type, with values from `low` to `high`, both included."""
         return Tensor(self.shape, self.dtype, low, high)
 
 
@@ -58,14 +62,20 @@ class Vague(_Tagged, frozen=True):
 
 
 class ShapeType(_Tagged, frozen=True):
+    """The type of a shape whose extents are known."""
+
     dims: tuple[Dim, ...]
 
 
 class PrimType(_Tagged, frozen=True):
+    """The type of a primitive value, which is a number and no tensor."""
+
     dtype: str
 
 
 class TupleType(_Tagged, frozen=True):
+    """The type of a tuple."""
+
     fields: tuple[Type, ...]
 
 
@@ -73,10 +83,14 @@ Type = Tensor | Vague | ShapeType | PrimType | TupleType
 
 
 class Var(_Tagged, frozen=True):
+    """A parameter, or an earlier binding, as an operand."""
+
     name: str
 
 
 class Const(_Tagged, frozen=True):
+    """A constant tensor."""
+
     array: Packed
 
 
@@ -87,19 +101,27 @@ class Shape(_Tagged, frozen=True):
 
 
 class Prim(_Tagged, frozen=True):
+    """A primitive value as an operand."""
+
     value: Scalar
 
 
 class Tuple(_Tagged, frozen=True):
+    """A tuple of values."""
+
     fields: tuple[Expr, ...]
 
 
 class Item(_Tagged, frozen=True):
+    """One field of a tuple."""
+
     of: Expr
     index: int
 
 
 class Op(_Tagged, frozen=True):
+    """A call of an operator."""
+
     #: Its name in `tvm.relax.op`, such as "nn.relu".
     name: str
     args: tuple[Expr, ...]
@@ -107,20 +129,22 @@ class Op(_Tagged, frozen=True):
 
 
 class Call(_Tagged, frozen=True):
-    """Of a local function, or else of a function of the module."""
+    """A call of a local function, or else of a function of the module."""
 
     callee: str
     args: tuple[Expr, ...]
 
 
 class CallTir(_Tagged, frozen=True):
+    """A call of one of the module's kernels, whose outputs have the type `result`."""
+
     kernel: str
     args: tuple[Expr, ...]
     result: Type
 
 
 class Cast(_Tagged, frozen=True):
-    """`match_cast`, to the type of its binding."""
+    """A `match_cast` to the type of its binding."""
 
     value: Expr
 
@@ -137,6 +161,8 @@ class Foreign(_Tagged, frozen=True):
 
 
 class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Gives a value a name."""
+
     name: str
     value: Expr
     #: None leaves it to TVM.
@@ -152,17 +178,23 @@ class Binding(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Body(msgspec.Struct, frozen=True):
+    """A sequence of bindings, and the value that it gives."""
+
     bindings: tuple[Binding, ...]
     result: Expr
 
 
 class If(_Tagged, frozen=True):
+    """A choice between two bodies."""
+
     condition: Expr
     then: Body
     otherwise: Body
 
 
 class Function(_Tagged, frozen=True):
+    """A function of the module, or as the value of a binding a local one."""
+
     parameters: dict[str, Type]
     body: Body
     result: Type | None = None
@@ -189,11 +221,15 @@ class Step(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class RelaxScript(Verbatim, frozen=True, kw_only=True):
+    """A user's own Relax script."""
+
     #: The least and the greatest size that `main` promises for a symbolic extent.
     bounds: dict[str, tuple[int, int]] = msgspec.field(default_factory=dict)
 
 
 class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A Relax module, with what is asked of TVM about it."""
+
     schema: int = SCHEMA
     format: Literal["relax"] = "relax"
     #: "main" is the entry, and the others are private.
@@ -213,7 +249,7 @@ class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     @property
     def bindings(self) -> list[Binding]:
-        """All of them, however deep, each after those inside it."""
+        """All its bindings, however deep, each after those inside it."""
         return [binding for function in self.functions.values() for binding in walk(function.body)]
 
     @property
@@ -222,8 +258,13 @@ class Program(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     @property
     def is_opaque(self) -> bool:
-        """It is a user's script that the interpreter cannot run."""
+        """Whether it is a user's script that the interpreter cannot run."""
         return bool(self.verbatim and (self.verbatim.unevaluable or self.verbatim.unrunnable))
+
+    @property
+    def is_interpreted(self) -> bool:
+        """Whether the interpreter gives it a meaning. One that is wrong on purpose, or out of its reach, has none."""
+        return not (self.fault or self.misprint or self.foreign or self.is_opaque)
 
     @property
     def fault(self) -> str:
@@ -237,6 +278,7 @@ def bodies(value: Expr) -> tuple[Body, ...]:
 
 
 def operands(value: Expr) -> tuple[Expr, ...]:
+    """Return the expressions that it reads directly, without those in its bodies."""
     if isinstance(value, Op | Call | CallTir | Foreign):
         return value.args
     if isinstance(value, Tuple):
@@ -246,6 +288,7 @@ def operands(value: Expr) -> tuple[Expr, ...]:
 
 
 def walk(body: Body) -> Iterator[Binding]:
+    """Yield each binding, after those inside it."""
     for binding in body.bindings:
         for inner in bodies(binding.value):
             yield from walk(inner)
@@ -253,7 +296,7 @@ def walk(body: Body) -> Iterator[Binding]:
 
 
 def parts(value: Expr) -> Iterator[Expr]:
-    """The expression and all inside it."""
+    """Yield the expression and all inside it."""
     yield value
     inner = [
         e for body in bodies(value) for e in (*(binding.value for binding in body.bindings), body.result)
@@ -263,32 +306,39 @@ def parts(value: Expr) -> Iterator[Expr]:
 
 
 def reads(value: Expr) -> set[str]:
-    """The variables and functions that it names."""
+    """Return the variables and functions that it names."""
     fields = {Var: "name", Call: "callee", CallTir: "kernel"}
     return {getattr(part, fields[type(part)]) for part in parts(value) if type(part) in fields}
 
 
 def dims_of(type: Type | None) -> list[Dim]:
+    """Return the known extents of a type, or of all the fields of a tuple."""
     if isinstance(type, TupleType):
         return [n for field in type.fields for n in dims_of(field)]
-    return list(type.shape if isinstance(type, Tensor) else type.dims if isinstance(type, ShapeType) else ())
+    if isinstance(type, Tensor):
+        return list(type.shape)
+    return list(type.dims) if isinstance(type, ShapeType) else []
 
 
 def symbols_of(function: Function) -> list[str]:
-    """Every symbolic variable that it mentions."""
+    """Return every symbolic variable that it mentions."""
     types = [binding.type for binding in walk(function.body)]
     dims: list[Dim] = []
     for part in parts(function):
         if isinstance(part, Function):
             types += [*part.parameters.values(), part.result]
-        types += [part.result] if isinstance(part, CallTir) else []
-        dims += part.dims if isinstance(part, Shape) else [part.value] if isinstance(part, Prim) else []
+        elif isinstance(part, CallTir):
+            types.append(part.result)
+        elif isinstance(part, Shape):
+            dims += part.dims
+        elif isinstance(part, Prim):
+            dims.append(part.value)
     dims += [n for type in types for n in dims_of(type)]
     return sorted({name for n in dims for name in variables(n)})
 
 
 def defined_by(types: Any) -> set[str]:
-    """A symbolic variable gets its value where it stands alone."""
+    """Return the symbolic variables that get their value from these types, which is where they stand alone."""
     return {n for type in types for n in dims_of(type) if isinstance(n, str)}
 
 
@@ -306,15 +356,13 @@ def rewrite(body: Body, change: Callable[[Binding], list[Binding]]) -> Body:
 
 
 def blocks(body: Body) -> Iterator[tuple[list[Binding], list[str] | None]]:
-    """Each block, and for a dataflow block the names that are read after it."""
-    start = 0
-    while start < len(body.bindings):
-        dataflow = body.bindings[start].dataflow
-        end = next(
-            (i for i in range(start, len(body.bindings)) if body.bindings[i].dataflow != dataflow),
-            len(body.bindings),
-        )
-        block, later = list(body.bindings[start:end]), [binding.value for binding in body.bindings[end:]]
-        needed = reads(Tuple((*later, body.result))) if dataflow else set()
-        yield block, [b.name for b in block if b.name in needed and b.fault != "escape"] if dataflow else None
-        start = end
+    """Yield each block, and for a dataflow block the names that are read after it."""
+    end = 0
+    for dataflow, run in itertools.groupby(body.bindings, lambda binding: binding.dataflow):
+        block = list(run)
+        end += len(block)
+        if dataflow:
+            needed = reads(Tuple((*(binding.value for binding in body.bindings[end:]), body.result)))
+            yield block, [b.name for b in block if b.name in needed and b.fault != "escape"]
+        else:
+            yield block, None

@@ -1,4 +1,4 @@
-"""A program as TVMScript. Its names and attributes must have passed `storage.check`."""
+"""Prints a program as TVMScript. Its names and attributes must have passed `storage.check`."""
 
 from __future__ import annotations
 
@@ -15,15 +15,19 @@ from . import nodes as n
 
 def _tuple(texts: Iterable[str]) -> str:
     texts = list(texts)
-    return f"({', '.join(texts)}{',' * (len(texts) == 1)})"
+    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
 
 
 def _dims(dims: Iterable[n.Dim]) -> list[str]:
-    return [text[1:-1] if (text := scalars.text(dim)).startswith("(") else text for dim in dims]
+    texts = map(scalars.text, dims)
+    return [text[1:-1] if text.startswith("(") else text for text in texts]
 
 
 def type_text(type: n.Type, portable: bool = False, quoted: bool = False) -> str:
-    """With `portable`, TVM 0.25 reads it too. With `quoted`, symbolic extents are strings, as in its signatures."""
+    """Return a type as TVMScript.
+
+    With `portable`, TVM 0.25 reads it too. With `quoted`, symbolic extents are strings, as in its signatures.
+    """
     dims = [repr(text) if quoted and not text.isdigit() else text for text in _dims(n.dims_of(type))]
     if isinstance(type, n.Tensor):
         return f'R.Tensor({_tuple(dims)}, "{type.dtype}")'
@@ -35,7 +39,11 @@ def type_text(type: n.Type, portable: bool = False, quoted: bool = False) -> str
         return f"R.Tuple({', '.join(type_text(field, portable, quoted) for field in type.fields)})"
     if type.kind == "any":
         return "R.Object" if portable else "R.Any"
-    known = [f'dtype="{type.dtype}"'] * bool(type.dtype) + [f"ndim={type.ndim}"] * (type.ndim >= 0)
+    known = []
+    if type.dtype:
+        known.append(f'dtype="{type.dtype}"')
+    if type.ndim >= 0:
+        known.append(f"ndim={type.ndim}")
     return f"R.{type.kind.title()}({', '.join(known)})"
 
 
@@ -53,6 +61,8 @@ def _constant(x: np.ndarray) -> str:
 
 
 class _ModulePrinter:
+    """Prints the parts of one program. With `standalone`, they are as `script` describes."""
+
     def __init__(self, program: n.Program, standalone: bool) -> None:
         self._program = program
         self._standalone = standalone
@@ -61,6 +71,7 @@ class _ModulePrinter:
         return type_text(type, self._standalone, quoted and self._standalone)
 
     def expression(self, value: n.Expr) -> str:
+        """Return the text of an expression that fits on one line."""
         parts = [self.expression(operand) for operand in n.operands(value)]
         if isinstance(value, n.Var):
             return value.name
@@ -73,22 +84,27 @@ class _ModulePrinter:
         if isinstance(value, n.Item):
             return f"{parts[0]}[{value.index}]"
         if isinstance(value, n.Op):
-            return (
-                f"R.{value.name}({', '.join([*parts, *(f'{k}={v!r}' for k, v in value.attributes.items())])})"
-            )
+            attributes = [f"{key}={setting!r}" for key, setting in value.attributes.items()]
+            return f"R.{value.name}({', '.join([*parts, *attributes])})"
         if isinstance(value, n.Call):
-            return (
-                f"{'Module.' * (value.callee in self._program.functions)}{value.callee}({', '.join(parts)})"
-            )
+            callee = f"Module.{value.callee}" if value.callee in self._program.functions else value.callee
+            return f"{callee}({', '.join(parts)})"
         if isinstance(value, n.Foreign):
             return f"recorded({', '.join(parts)})"
         if isinstance(value, n.CallTir):
-            results = value.result.fields if isinstance(value.result, n.TupleType) else None
-            types = type_text(value.result) if results is None else f"[{', '.join(map(type_text, results))}]"
-            return f"R.call_tir(Module.{value.kernel}, {_tuple(parts)}, {'' if self._standalone else 'out_ty='}{types})"
+            return self._call_tir(value, parts)
         return _tuple(parts)
 
+    def _call_tir(self, call: n.CallTir, operands: list[str]) -> str:
+        if isinstance(call.result, n.TupleType):
+            types = f"[{', '.join(map(type_text, call.result.fields))}]"
+        else:
+            types = type_text(call.result)
+        keyword = "" if self._standalone else "out_ty="  # Releases differ in its name.
+        return f"R.call_tir(Module.{call.kernel}, {_tuple(operands)}, {keyword}{types})"
+
     def binding(self, binding: n.Binding) -> Iterator[str]:
+        """Yield the lines of a binding."""
         name, value = binding.name, binding.value
         if isinstance(value, n.Function):
             yield from self.function(name, value, private=False, declare=False)
@@ -101,33 +117,50 @@ class _ModulePrinter:
                 yield from indented([*self.body(body), *self.binding(n.Binding(name, body.result))])
         elif isinstance(value, n.Cast) and binding.type:
             yield f"{name} = R.match_cast({self.expression(value.value)}, {self.type(binding.type)})"
+        # The parser reads `R.Shape([])` as any shape, so that annotation would change the program.
+        elif (
+            self._standalone and isinstance(value, n.Op) and binding.type and binding.type != n.ShapeType(())
+        ):
+            yield f"{name}: {self.type(binding.type)} = {self.expression(value)}"
         else:
-            # The parser reads `R.Shape([])` as any shape, so that annotation would change the program.
-            annotated = self._standalone and isinstance(value, n.Op) and binding.type != n.ShapeType(())
-            shown = binding.type if annotated else None
-            yield f"{name}{f': {self.type(shown)}' if shown else ''} = {self.expression(value)}"
+            yield f"{name} = {self.expression(value)}"
 
     def body(self, body: n.Body) -> Iterator[str]:
+        """Yield the lines of the bindings, without the result."""
         for bindings, outputs in n.blocks(body):
             lines = [line for binding in bindings for line in self.binding(binding)]
-            yield from (
-                lines
-                if outputs is None
-                else ["with R.dataflow():", *indented([*lines, f"R.output({', '.join(outputs)})"])]
-            )
+            if outputs is None:
+                yield from lines
+            else:
+                yield "with R.dataflow():"
+                yield from indented([*lines, f"R.output({', '.join(outputs)})"])
 
     def function(self, name: str, function: n.Function, private: bool, declare: bool = True) -> Iterator[str]:
-        options = ", ".join(["private=True"] * private + ["pure=False"] * (not function.pure))
+        """Yield the lines of a function. With `declare`, it declares its own symbolic variables."""
+        yield _decorator(private, function.pure)
         parameters = ", ".join(
             f"{key}: {self.type(type, declare)}" for key, type in function.parameters.items()
         )
-        yield f"@R.function{f'({options})' * bool(options)}"
-        yield f"def {name}({parameters}){f' -> {self.type(function.result, declare)}' if function.result else ''}:"
-        above = set() if self._standalone else _in_signatures(function)
-        inner = sorted(set(n.symbols_of(function)) - above) if declare else []
-        yield from indented([f"R.func_attr({function.attributes!r})"] * bool(function.attributes))
-        yield from indented(f"{symbol} = T.int64()" for symbol in inner)
-        yield from indented([*self.body(function.body), f"return {self.expression(function.body.result)}"])
+        result = f" -> {self.type(function.result, declare)}" if function.result else ""
+        yield f"def {name}({parameters}){result}:"
+        lines = []
+        if function.attributes:
+            lines.append(f"R.func_attr({function.attributes!r})")
+        if declare:
+            above = set() if self._standalone else _in_signatures(function)
+            lines += [f"{symbol} = T.int64()" for symbol in sorted(set(n.symbols_of(function)) - above)]
+        yield from indented(
+            [*lines, *self.body(function.body), f"return {self.expression(function.body.result)}"]
+        )
+
+
+def _decorator(private: bool, pure: bool) -> str:
+    options = []
+    if private:
+        options.append("private=True")
+    if not pure:
+        options.append("pure=False")
+    return f"@R.function({', '.join(options)})" if options else "@R.function"
 
 
 def _in_signatures(function: n.Function) -> set[str]:
@@ -135,9 +168,10 @@ def _in_signatures(function: n.Function) -> set[str]:
 
 
 def script(program: n.Program, standalone: bool = False) -> str:
-    """With `standalone`, it is for a script that any release of TVM from 0.25 on may run.
+    """Return the program as TVMScript.
 
-    Each operator then has the type that is expected of it, which TVM's parser checks.
+    With `standalone`, any release of TVM from 0.25 on can parse it, and each operator has the type that is
+    expected of it, which TVM's parser checks.
     """
     printer = _ModulePrinter(program, standalone)
     symbols = {name for kernel in program.kernels.values() for name in tir.symbols(kernel)}
@@ -149,9 +183,6 @@ def script(program: n.Program, standalone: bool = False) -> str:
     members += [
         list(printer.function(name, f, private=name != "main")) for name, f in program.functions.items()
     ]
-    head = "".join(f'{name} = TypeVar("{name}")\n' for name in sorted(symbols) if not standalone)
-    return (
-        f"{head}@I.ir_module\nclass Module:\n"
-        + "\n\n".join("\n".join(indented(lines)) for lines in members)
-        + "\n"
-    )
+    head = "" if standalone else "".join(f'{name} = TypeVar("{name}")\n' for name in sorted(symbols))
+    body = "\n\n".join("\n".join(indented(lines)) for lines in members)
+    return f"{head}@I.ir_module\nclass Module:\n{body}\n"

@@ -1,4 +1,4 @@
-"""The unusual properties of a Relax case, each with the way to make it ordinary."""
+"""Lists the unusual properties of a Relax case, each with the way to make it ordinary."""
 
 from __future__ import annotations
 
@@ -34,21 +34,17 @@ _MAX_BINDINGS = 3
 
 
 def _editable(case: Case) -> n.Program | None:
-    """A program that is wrong on purpose, or is never run, has no ordinary form."""
+    """Return the program, or None if it has no ordinary form, being wrong on purpose, never run, or a user's script."""
     program = definition(case)
-    if (
-        not isinstance(program, n.Program)
-        or program.fault
-        or program.misprint
-        or program.foreign
-        or program.verbatim
-    ):
-        return None
-    return program
+    return (
+        program
+        if isinstance(program, n.Program) and program.is_interpreted and not program.verbatim
+        else None
+    )
 
 
 def _rebuilt(case: Case, program: n.Program, inputs: Mapping[str, Array]) -> Case | None:
-    """The case of a changed program, with the types of its bindings worked out again."""
+    """Return the case of a changed program, with the types of its bindings worked out again."""
     try:
         program = with_inferred_types(with_main(program, result=None), random.Random(0))
         checked_run(program, inputs)
@@ -62,10 +58,15 @@ def _calls(program: n.Program) -> list[n.Op]:
 
 
 def properties(case: Case) -> list[Property]:
-    return list(_properties(case, program)) if (program := _editable(case)) else []
+    program = _editable(case)
+    if program is None:
+        return []
+    return [*_of_program(case, program), *_of_inputs(case, program)]
 
 
-def _properties(case: Case, program: n.Program) -> Iterator[Property]:
+def _of_program(case: Case, program: n.Program) -> Iterator[Property]:
+    """Yield the properties of how the program is written."""
+
     def becoming(make: Callable[[], n.Program]) -> Callable[[], list[Case]]:
         return lambda: at_most_one(_rebuilt(case, make(), case.inputs))
 
@@ -97,6 +98,9 @@ def _properties(case: Case, program: n.Program) -> Iterator[Property]:
         remove = partial(_with_constants_as_inputs, case, program)
         yield Property(CONSTANT, "with a constant operand", "an input", remove, common=True)
 
+
+def _of_inputs(case: Case, program: n.Program) -> Iterator[Property]:
+    """Yield the properties of the shapes and the values of its inputs."""
     types = {name: kind for name, kind in program.main.parameters.items() if isinstance(kind, n.Tensor)}
     static = {name: case.inputs[name] for name, kind in types.items() if kind.static and name in case.inputs}
     unconstrained = {
@@ -117,7 +121,7 @@ def _properties(case: Case, program: n.Program) -> Iterator[Property]:
 
 
 def _options_of(call: n.Op) -> dict[str, Any]:
-    """The attributes that differ from the defaults of the operator's reference."""
+    """Return the attributes that differ from the defaults of the operator's reference."""
     if call.name not in operators():
         return {}
     try:
@@ -139,12 +143,14 @@ def _without_option(name: str, node: Any) -> Any:
 
 
 def _with_constants_as_inputs(case: Case, program: n.Program) -> list[Case]:
+    """Return the case with a parameter for each constant of `main`, if that is valid."""
     arrays: dict[str, Array] = {}
 
     def lift(node: Any) -> Any:
         if not isinstance(node, n.Const):
             return node
-        arrays[name := f"constant{len(arrays)}"] = unpack(node.array)
+        name = f"constant{len(arrays)}"
+        arrays[name] = unpack(node.array)
         return n.Var(name)
 
     body = everywhere(program.main.body, lift)
@@ -154,7 +160,10 @@ def _with_constants_as_inputs(case: Case, program: n.Program) -> list[Case]:
 
 
 def data_dtypes(case: Case) -> list[str]:
-    """Those of the tensors that `main` takes. Beside floats, int64 holds indices and bool a condition."""
+    """Return the dtypes of the tensors that `main` takes.
+
+    Beside floats, int64 and bool are not data, but indices and conditions.
+    """
     program = _editable(case)
     kinds = program.main.parameters.values() if program else ()
     dtypes = {kind.dtype for kind in kinds if isinstance(kind, n.Tensor)}
@@ -162,7 +171,10 @@ def data_dtypes(case: Case) -> list[str]:
 
 
 def retyped(case: Case, old: str, new: str) -> Case | None:
-    """A kernel has its dtypes built in, so a program with one stays as it is."""
+    """Return the case with `new` for the dtype `old`, or None.
+
+    A kernel has its dtypes built in, so it cannot change.
+    """
     program = _editable(case)
     if program is None or program.kernels or new not in n.DTYPES:
         return None
@@ -186,15 +198,16 @@ def retyped(case: Case, old: str, new: str) -> Case | None:
 
 
 def substitutes(case: Case) -> Iterator[Substitute]:
-    """Each operator of a small program that has no attributes, replaced in turn by a few plain ones."""
+    """Yield each operator of a small program that has no attributes, replaced in turn by a few plain ones."""
     program = _editable(case)
     if program is None or len(program.bindings) > _MAX_BINDINGS:
         return
     for call in _calls(program):
-        plain = {1: _UNARY, 2: _BINARY}.get(len(call.args), ())
-        for name in plain if not call.attributes else ():
-            swapped = everywhere(program, partial(_with_operator, call, name))
+        if call.attributes:
+            continue
+        for name in {1: _UNARY, 2: _BINARY}.get(len(call.args), ()):
             if name != call.name:
+                swapped = everywhere(program, partial(_with_operator, call, name))
                 yield Substitute(call.name, name, partial(_rebuilt, case, swapped, case.inputs))
 
 

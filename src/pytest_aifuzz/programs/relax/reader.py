@@ -1,4 +1,4 @@
-"""From an IRModule to a program. What has no form in `nodes` raises `Unevaluable`."""
+"""Reads an IRModule into a program. What has no form in `nodes` raises `Unevaluable`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from . import nodes as n
 
 
 def read(module: Any, entry: str = "main") -> n.Program:
-    """Only what the entry uses is read. If there is none of that name, it is the only public Relax function."""
+    """Return the program of the entry and what it uses.
+
+    If there is none of that name, it is the only public Relax function.
+    """
     members = {str(name.name_hint): function for name, function in module.functions_items()}
     public = [name for name, f in members.items() if kind(f) == "Function" and "global_symbol" in f.attrs]
     if kind(members.get(entry)) != "Function" and len(public) != 1:
@@ -25,6 +28,7 @@ def read(module: Any, entry: str = "main") -> n.Program:
 
 
 def _attribute(value: Any) -> Any:
+    """Return an attribute as a plain Python value."""
     if kind(value) == "Array":
         return [_attribute(item) for item in value]
     value = value.value if kind(value) in ("IntImm", "FloatImm") else value
@@ -35,7 +39,17 @@ def _attribute(value: Any) -> Any:
     raise Unevaluable(f"the interpreter cannot read the attribute {value!r}")
 
 
+def _attributes(given: Any) -> dict[str, Any]:
+    """Return the fields of an operator's attributes, which may be None."""
+    if given is None:
+        return {}
+    keys = [key for key in dir(given) if key[0] != "_" and key != "id_" and not callable(getattr(given, key))]
+    return {key: _attribute(getattr(given, key)) for key in keys}
+
+
 class ModuleReader:
+    """Reads the members of a module on demand, and gives everything a name of its own."""
+
     def __init__(self, members: dict[str, Any], kernels: type[tir.KernelReader] = tir.KernelReader) -> None:
         #: Each comes after those that it calls.
         self.functions: dict[str, n.Function] = {}
@@ -46,8 +60,10 @@ class ModuleReader:
         self._renamed: dict[str, str] = {}
 
     def member(self, name: str) -> str:
+        """Read a function or a kernel of the module, unless that has been done, and return its new name."""
         if name not in self._renamed:
-            new = self._renamed[name] = self.names.fresh(name if self._renamed else "main")
+            new = self.names.fresh(name if self._renamed else "main")  # The first to be read is the entry.
+            self._renamed[name] = new
             function = self._members[name]
             if kind(function) == "PrimFunc":
                 self.kernels[new] = self._tir.kernel(function)
@@ -61,6 +77,7 @@ class ModuleReader:
         return tuple(self._tir.scalar(value) for value in values)
 
     def type(self, type: Any) -> n.Type:
+        """Return our form of a type, which is `Vague` where TVM does not know the extents."""
         if kind(type) == "TensorType":
             dtype = "" if type.dtype is None or str(type.dtype) in ("", "void") else str(type.dtype)
             if kind(type.shape) == "ShapeExpr" and dtype:
@@ -75,6 +92,7 @@ class ModuleReader:
         return n.PrimType(str(type)) if kind(type) == "PrimType" else n.Vague("any")
 
     def _function(self, function: Any) -> n.Function:
+        """Read a function, with those of its attributes that are plain values."""
         parameters = {self.names.of(parameter): self.type(parameter.ty) for parameter in function.params}
         body, result = self._body(function.body), self.type(function.ret_ty)
         given = {str(key): getattr(value, "value", value) for key, value in function.attrs.items()}
@@ -84,6 +102,7 @@ class ModuleReader:
         return n.Function(parameters, body, result, bool(function.is_pure), attributes)
 
     def _body(self, body: Any) -> n.Body:
+        """Read the blocks of a body into one sequence of bindings."""
         if kind(body) != "SeqExpr":
             return n.Body((), self._expression(body))
         bindings = []
@@ -101,6 +120,7 @@ class ModuleReader:
         return tuple(map(self._expression, values))
 
     def _expression(self, value: Any) -> n.Expr:
+        """Return our form of an expression."""
         if kind(value) in ("Var", "DataflowVar"):
             return n.Var(self.names.of(value))
         if kind(value) == "GenericConst" and hasattr(value.value, "numpy"):
@@ -124,6 +144,7 @@ class ModuleReader:
         raise Unevaluable(f"the interpreter has no {kind(value)}")
 
     def _call(self, call: Any) -> n.Expr:
+        """Read a call of a function, a kernel or an operator."""
         if kind(call.op) == "GlobalVar":
             return n.Call(self.member(str(call.op.name_hint)), self._all(call.args))
         if kind(call.op) in ("Var", "DataflowVar"):
@@ -134,14 +155,4 @@ class ModuleReader:
         if name == "call_tir" and len(call.args) == 2 and kind(call.args[1]) == "Tuple":
             kernel = self.member(str(call.args[0].name_hint))
             return n.CallTir(kernel, self._all(call.args[1].fields), self.type(call.ty_args[0]))
-        given = call.attrs
-        keys = (
-            [
-                key
-                for key in dir(given)
-                if key[0] != "_" and key != "id_" and not callable(getattr(given, key))
-            ]
-            if given is not None
-            else []
-        )
-        return n.Op(name, self._all(call.args), {key: _attribute(getattr(given, key)) for key in keys})
+        return n.Op(name, self._all(call.args), _attributes(call.attrs))

@@ -1,4 +1,4 @@
-"""Ways to simplify a Relax case. A binding that is removed leaves its recorded value behind."""
+"""Simplifies a Relax case. A binding that is removed leaves its recorded value behind."""
 
 from __future__ import annotations
 
@@ -46,13 +46,14 @@ class _Draft:
         self.program = with_main(self.program, **fields)
 
     def value(self, name: str, type: n.Type) -> Any:
-        """A binding that did not run has none on record."""
+        """Return a variable's value. One is drawn for a binding that did not run."""
         if name not in self.values:
             self.values[name] = draw(type, self.values, Tensors(random.Random(0)))
         return self.values[name]
 
 
 def _recorded(case: Case) -> dict[str, Any]:
+    """Run the case, and return the value of each variable that it got to."""
     program = program_of(case)
     interpreter = Interpreter(program)
     with suppress(Exception):  # A program may be wrong on purpose, in any way.
@@ -66,6 +67,8 @@ def _recorded(case: Case) -> dict[str, Any]:
 def _reducer(
     parts: Callable[[_Draft], Sequence[Part]], simplify: Callable[[_Draft, list[Part]], None]
 ) -> Reducer:
+    """Return a reducer. `parts` lists what could go, and `simplify` changes a draft so that the chosen ones do."""
+
     def offer(case: Case) -> Reduction:
         before, values = program_of(case), functools.cache(lambda: _recorded(case))
         inputs = dict(zip(before.main.parameters, case.inputs.values(), strict=True))
@@ -80,19 +83,7 @@ def _reducer(
                 if before.verbatim:
                     storage.check(draft.program)
                 simplify(draft, [part for index, part in enumerate(found) if index not in kept])
-                program, inputs = closed(draft.program, draft.values)
-                names = {*program.functions, *(binding.name for binding in program.bindings)}
-                if program.fault != before.fault or (program.misprint and program.misprint.name not in names):
-                    return None
-                if before.foreign:
-                    # Without that part, the program would be run on its placeholders.
-                    drawn = draw_inputs(program, random.Random(0))
-                    return case_of(program, drawn, case.origin) if program.foreign else None
-                if any(free_symbols(function) for function in program.functions.values()):
-                    return None
-                if not (program.fault or program.misprint) and undefined(program, inputs).trap:
-                    return None
-                return case_of(program, inputs, case.origin) if program.bindings else None
+                return _valid_case(draft, before, case.origin)
             except (Unevaluable, InvalidProgram, KeyError):  # What was removed was needed.
                 return None
 
@@ -101,12 +92,29 @@ def _reducer(
     return offer
 
 
+def _valid_case(draft: _Draft, before: n.Program, origin: str) -> Case | None:
+    """Return the case of a changed program, or None if it has lost its point or its meaning."""
+    program, inputs = closed(draft.program, draft.values)
+    names = {*program.functions, *(binding.name for binding in program.bindings)}
+    if program.fault != before.fault or (program.misprint and program.misprint.name not in names):
+        return None
+    if before.foreign:
+        # Without that part, the program would be run on its placeholders.
+        drawn = draw_inputs(program, random.Random(0))
+        return case_of(program, drawn, origin) if program.foreign else None
+    if any(free_symbols(function) for function in program.functions.values()):
+        return None
+    if not (program.fault or program.misprint) and undefined(program, inputs).trap:
+        return None
+    return case_of(program, inputs, origin) if program.bindings else None
+
+
 def _is_input(type: n.Type | None) -> bool:
     return isinstance(type, n.Tensor | n.ShapeType | n.PrimType)
 
 
 def _cut(draft: _Draft, names: list[str]) -> None:
-    """A removed binding of `main` becomes a parameter, and what only it read becomes a result."""
+    """Remove bindings of `main`. Each becomes a parameter, and what only it read becomes a result."""
     main = draft.program.main
     gone = {b.name: b for b in main.body.bindings if b.name in names and _is_input(b.type)}
     kept = [binding for binding in main.body.bindings if binding.name not in gone]
@@ -135,27 +143,32 @@ def _drop_results(draft: _Draft, indices: list[int]) -> None:
 
 
 def _named(test: Callable[[n.Binding], object]) -> Callable[[_Draft], list[str]]:
+    """Return `parts` for the bindings that pass a test, other than one that is wrong on purpose."""
     return lambda draft: [
         binding.name for binding in draft.program.bindings if test(binding) and not binding.fault
     ]
 
 
 def _each(change: Callable[[_Draft, n.Binding], list[n.Binding]]) -> Callable[[_Draft, list[str]], None]:
+    """Return a `simplify` that replaces each chosen binding by what `change` makes of it."""
     return lambda draft, names: draft.rewrite(
         lambda binding: change(draft, binding) if binding.name in names else [binding]
     )
 
 
 def _branch(other: bool) -> Callable[[_Draft, n.Binding], list[n.Binding]]:
+    """Return a change that replaces an `if` by its first branch, or by the `other`."""
+
     def take(draft: _Draft, binding: n.Binding) -> list[n.Binding]:
-        body = n.bodies(binding.value)[other]
+        then, otherwise = n.bodies(binding.value)
+        body = otherwise if other else then
         return [*body.bindings, replace(binding, value=body.result)]
 
     return take
 
 
 def _substitute(value: Any, old: Any, new: Any) -> Any:
-    """Through the plain form of the nodes. Arithmetic on extents that become numbers is done."""
+    """Replace `old` throughout the plain form of some nodes. Arithmetic on extents that become numbers is done."""
     if value == old:
         return new
     if isinstance(value, dict):
@@ -179,7 +192,10 @@ def _callees(program: n.Program) -> dict[str, n.Function]:
 
 
 def _inline(draft: _Draft, binding: n.Binding) -> list[n.Binding]:
-    """Names differ throughout a program, so a function that is called once can simply move."""
+    """Replace a call by the function's body, if it is the only call.
+
+    Names differ throughout a program, so none clash.
+    """
     call = binding.value
     assert isinstance(call, n.Call)
     function = _callees(draft.program)[call.callee]
@@ -196,6 +212,7 @@ def _inline(draft: _Draft, binding: n.Binding) -> list[n.Binding]:
 
 
 def _idle_parameters(draft: _Draft) -> list[tuple[str, str]]:
+    """Return the parameters that functions other than `main` never read, each after its function's name."""
     return [
         (name, parameter)
         for name, function in _callees(draft.program).items()
@@ -205,6 +222,7 @@ def _idle_parameters(draft: _Draft) -> list[tuple[str, str]]:
 
 
 def _drop_parameters(draft: _Draft, idle: list[tuple[str, str]]) -> None:
+    """Remove parameters from their functions, and their arguments from the calls."""
     before = _callees(draft.program)
 
     def narrowed(name: str, function: n.Function) -> n.Function:
@@ -235,25 +253,23 @@ def _types(program: n.Program) -> dict[str, n.Type | None]:
 
 
 def _stand_in(draft: _Draft, name: str) -> n.Expr | None:
-    """What the binding only passes on, or else an operand of its own type."""
+    """Return what the binding only passes on, or else an operand of its own type."""
     bindings, types = {b.name: b for b in draft.program.bindings}, _types(draft.program)
     if (binding := bindings.get(name)) is None or binding.fault:
         return None
     value = binding.value
-    if isinstance(value, n.Var | n.Const | n.Shape | n.Prim | n.Foreign):
-        return None if isinstance(value, n.Foreign) else value
-    source = (
-        bindings.get(value.of.name) if isinstance(value, n.Item) and isinstance(value.of, n.Var) else None
-    )
-    if isinstance(value, n.Item) and source and isinstance(source.value, n.Tuple):
-        return source.value.fields[value.index]
+    if isinstance(value, n.Foreign):
+        return None
+    if isinstance(value, n.Var | n.Const | n.Shape | n.Prim):
+        return value
+    if isinstance(value, n.Item) and isinstance(value.of, n.Var):
+        source = bindings.get(value.of.name)
+        if source and isinstance(source.value, n.Tuple):
+            return source.value.fields[value.index]
+    if not binding.type:
+        return None
     return next(
-        (
-            x
-            for x in n.operands(value)
-            if isinstance(x, n.Var) and binding.type and types.get(x.name) == types[name]
-        ),
-        None,
+        (x for x in n.operands(value) if isinstance(x, n.Var) and types.get(x.name) == types[name]), None
     )
 
 
@@ -264,6 +280,7 @@ def _bypass(draft: _Draft, names: list[str]) -> None:
 
 
 def _inner(draft: _Draft) -> list[str]:
+    """Return the bindings outside the body of `main` that could become constants."""
     outer = {binding.name for binding in draft.program.main.body.bindings}
     return _named(lambda b: b.name not in outer and isinstance(b.type, n.Tensor) and b.type.static)(draft)
 
@@ -288,7 +305,9 @@ def _fix_symbols(draft: _Draft, names: list[str]) -> None:
         _replace_all(draft, name, int(evaluate(name, draft.values)))
 
 
-def _revaluer(digits: int) -> Reducer:
+def _rounding_inputs(digits: int) -> Reducer:
+    """Return a reducer that rounds float inputs to so many digits."""
+
     def parts(draft: _Draft) -> list[str]:
         floats = [name for name in draft.program.main.parameters if draft.values[name].dtype.kind == "f"]
         return [
@@ -306,40 +325,49 @@ def _revaluer(digits: int) -> Reducer:
     return _reducer(parts, rounded)
 
 
-def _ifs(binding: n.Binding) -> bool:
+def _is_if(binding: n.Binding) -> bool:
     return isinstance(binding.value, n.If)
+
+
+def _results(draft: _Draft) -> range:
+    """Return the places of the results that can go, which is none if there is only one."""
+    count = len(results_of(draft.program.main.body))
+    return range(count if count > 1 else 0)
+
+
+def _bypassable(draft: _Draft) -> list[str]:
+    return [b.name for b in draft.program.bindings if _stand_in(draft, b.name) is not None]
+
+
+def _dataflow(draft: _Draft) -> list[str]:
+    """Return one part that stands for all the dataflow blocks, if there are any."""
+    return ["dataflow"] if any(binding.dataflow for binding in draft.program.bindings) else []
+
+
+def _open_dataflow_blocks(draft: _Draft, chosen: list[str]) -> None:
+    if chosen:
+        draft.rewrite(lambda binding: [binding if binding.fault else replace(binding, dataflow=False)])
 
 
 make_static = _reducer(_symbols, _fix_symbols)
 cut = _reducer(lambda draft: [binding.name for binding in draft.program.main.body.bindings], _cut)
-#: These bring inner bindings into `main`, and then remove them.
-UNNESTING = (
-    _reducer(_named(_ifs), _each(_branch(other=False))),
-    _reducer(_named(_ifs), _each(_branch(other=True))),
+#: These bring inner bindings into `main`.
+_INLINING = (
+    _reducer(_named(_is_if), _each(_branch(other=False))),
+    _reducer(_named(_is_if), _each(_branch(other=True))),
     _reducer(_named(lambda binding: isinstance(binding.value, n.Call)), _each(_inline)),
-    cut,
 )
+UNNESTING = (*_INLINING, cut)
 STRUCTURAL = (
     _reducer(lambda draft: range(len(draft.program.steps)), _drop_steps),
     _reducer(_named(lambda binding: binding.dead), _each(lambda _, binding: [replace(binding, dead=False)])),
-    _reducer(
-        lambda draft: range(count if (count := len(results_of(draft.program.main.body))) > 1 else 0),
-        _drop_results,
-    ),
+    _reducer(_results, _drop_results),
     cut,
-    *UNNESTING[:-1],
-    _reducer(
-        lambda draft: [b.name for b in draft.program.bindings if _stand_in(draft, b.name) is not None],
-        _bypass,
-    ),
+    *_INLINING,
+    _reducer(_bypassable, _bypass),
     _reducer(_idle_parameters, _drop_parameters),
     _reducer(_inner, _to_constants),
     make_static,
-    _reducer(
-        lambda draft: [0] * any(b.dataflow for b in draft.program.bindings),
-        lambda draft, chosen: draft.rewrite(
-            lambda b: [replace(b, dataflow=b.dataflow and (not chosen or bool(b.fault)))]
-        ),
-    ),
+    _reducer(_dataflow, _open_dataflow_blocks),
 )
-COSMETIC = (_revaluer(0), _revaluer(2))
+COSMETIC = (_rounding_inputs(0), _rounding_inputs(2))

@@ -1,4 +1,4 @@
-"""Relax operators with their references and solvers."""
+"""Keeps the Relax operators, with their references and solvers."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Solution:
         self._results: tuple[int, tuple[Tensor, ...]] | None = None
 
     def item(self, index: int, results: Sequence[Tensor]) -> Solution:
-        """For an operator that gives a tuple of `results`, of which the goal is the one at `index`."""
+        """Say that the operator gives a tuple of `results`, of which the goal is the one at `index`."""
         self._results = index, tuple(results)
         return self
 
@@ -40,6 +40,8 @@ _Solver = TypeVar("_Solver", bound=Solver)
 
 @dataclass
 class RelaxOperator:
+    """What an operator computes, and the solvers that make calls of it."""
+
     name: str
     reference: Callable[..., Any]
     #: The ONNX operator whose rules for rounding and undefined behaviour it has.
@@ -57,11 +59,13 @@ def _load_built_in() -> None:
 
 
 def operators() -> dict[str, RelaxOperator]:
+    """Return the built-in operators and the user's, by name."""
     _load_built_in()
     return _OPERATORS
 
 
 def define(name: str, reference: Callable[..., Any], like: str, *solvers: Solver) -> None:
+    """Register a built-in operator."""
     _OPERATORS[name] = RelaxOperator(name, reference, like, [(each, "") for each in solvers])
 
 
@@ -80,9 +84,9 @@ def solver(
         like: With `reference`, the ONNX operator whose rules for rounding and undefined behaviour apply.
             "Identity" is exact, "Mul" rounds once, and the default also has an absolute error.
     """
-    if not isinstance(name, str) or not re.fullmatch(
-        r"[a-z]\w*(\.[a-z]\w*)*", name := name.removeprefix("relax."), re.ASCII
-    ):
+    if isinstance(name, str):
+        name = name.removeprefix("relax.")
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z]\w*(\.[a-z]\w*)*", name, re.ASCII):
         raise UsageError(f"{name!r} is not the name of an operator; write it like 'nn.relu'")
     known = operators()
     if reference is not None:

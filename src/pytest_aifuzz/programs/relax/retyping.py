@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,12 @@ _SAMPLES = ((2, 3, 5, 4), (4, 5, 3, 2), (3, 2, 4, 5))
 
 
 class WrongType(Exception):
-    pass
+    """A value does not have the type of its binding."""
 
 
 class _TypeCheckingInterpreter(Interpreter):
+    """Raises `WrongType` at the first value that contradicts its binding's type."""
+
     def bound(self, binding: n.Binding, value: Any, scope: Scope) -> None:
         try:
             match(binding.type, value, dict(scope))
@@ -40,11 +43,12 @@ class _TypeCheckingInterpreter(Interpreter):
 
 
 def checked_run(program: n.Program, inputs: Mapping[str, Array]) -> list[Array]:
-    """Raises `WrongType` if a value does not have the type of its binding."""
+    """Return the outputs. Raises `WrongType` if a value does not have the type of its binding."""
     return _TypeCheckingInterpreter(program).run(inputs)
 
 
 def _extent(sizes: Sequence[int], runs: Sequence[Scope], symbols: Sequence[str]) -> n.Dim:
+    """Return the simplest expression in the symbols that has the given size in each run."""
     options: list[n.Dim] = [int(sizes[0]), *symbols]
     for symbol in symbols:
         first = int(runs[0][symbol])
@@ -59,6 +63,7 @@ def _extent(sizes: Sequence[int], runs: Sequence[Scope], symbols: Sequence[str])
 
 
 def _type(values: Sequence[Any], runs: Sequence[Scope], symbols: Sequence[str]) -> n.Type:
+    """Return the type that has the given value in each run."""
     first = values[0]
     if type(first) is tuple:
         return n.TupleType(tuple(_type(parts, runs, symbols) for parts in zip(*values, strict=True)))
@@ -72,9 +77,10 @@ def _type(values: Sequence[Any], runs: Sequence[Scope], symbols: Sequence[str]) 
 
 
 def retyped(program: n.Program, rng: random.Random) -> n.Program:
-    """A binding whose type is missing or wrong gets that of its values. Raises `Unevaluable`."""
+    """Give each binding whose type is missing or wrong that of its values. Raises `Unevaluable`."""
     symbols, runs = sorted(n.defined_by(program.main.parameters.values())), []
-    for sample in _SAMPLES if symbols else _SAMPLES[:1]:
+    samples = _SAMPLES if symbols else _SAMPLES[:1]
+    for sample in samples:
         interpreter = Interpreter(program)
         interpreter.run(draw_inputs(program, rng, dict(zip(symbols, itertools.cycle(sample)))))
         runs.append(interpreter.values)
@@ -82,13 +88,11 @@ def retyped(program: n.Program, rng: random.Random) -> n.Program:
     def change(node: Any) -> Any:
         if not isinstance(node, n.Binding) or not all(node.name in run for run in runs):
             return node
-        try:
-            for run in runs if node.type else ():
-                match(node.type, run[node.name], dict(run))
-            if node.type:
+        if node.type:
+            with suppress(Fails):
+                for run in runs:
+                    match(node.type, run[node.name], dict(run))
                 return node
-        except Fails:
-            pass
         try:
             return replace(node, type=_type([run[node.name] for run in runs], runs, symbols))
         except (Unevaluable, ValueError):

@@ -1,4 +1,4 @@
-"""TVM's own parser and printer, for a `HelperProcess`. Importing this imports TVM."""
+"""Runs TVM's own parser and printer, in a `HelperProcess`. Importing this imports TVM."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ from .reader import ModuleReader
 
 
 def program_of(verbatim: Verbatim, module: Any) -> n.Program:
-    """If the trees cannot hold the module, they have just the signature of its `main`."""
+    """Return the program of a user's script.
+
+    If the trees cannot hold the module, they have just the signature of `main`.
+    """
     members = {str(name.name_hint): function for name, function in module.functions_items()}
     script = n.RelaxScript(**asdict(verbatim), bounds=_bounds(members["main"]))
     reader = ModuleReader(members, MeaningReader)
@@ -43,12 +46,13 @@ def program_of(verbatim: Verbatim, module: Any) -> n.Program:
 
 
 def _bounds(function: Any) -> dict[str, tuple[int, int]]:
+    """Return the least and the greatest size that a function's attributes allow for each symbolic variable."""
+
     def numbers(end: str) -> dict[str, int]:
         table = function.attrs.get(f"tir_var_{end}_bound")
-        values = {
-            str(name): getattr(x, "value", x)
-            for name, x in (table.items() if hasattr(table, "items") else ())
-        }
+        if not hasattr(table, "items"):
+            return {}
+        values = {str(name): getattr(x, "value", x) for name, x in table.items()}
         return {name: value for name, value in values.items() if isinstance(value, int)}
 
     lower, upper = numbers("lower"), numbers("upper")
@@ -56,6 +60,7 @@ def _bounds(function: Any) -> dict[str, tuple[int, int]]:
 
 
 def parse(verbatim: bytes, as_typed: str) -> bytes:
+    """Return the JSON of a script's program. Errors quote `as_typed`."""
     given = msgspec.json.decode(verbatim, type=Verbatim)
     return msgspec.json.encode(program_of(given, parsing.module(given.text, as_typed)))
 
@@ -65,15 +70,18 @@ def passes() -> list[str]:
 
 
 def portable(program: n.Program, module: Any) -> n.Program:
-    """With our own print as its script, which older releases parse too, if that is the very same module."""
-    if program.verbatim and not program.verbatim.unevaluable and "metadata[" not in program.verbatim.text:
-        with suppress(InvalidProgram):
-            if parsing.parses_as(text := screened(printer.script(program, standalone=True)), module):
-                return replace(program, verbatim=replace(program.verbatim, text=text))
+    """Return the program with our own print as its script, which older releases parse too, if that is the very same module."""
+    if not program.verbatim or program.verbatim.unevaluable or "metadata[" in program.verbatim.text:
+        return program
+    with suppress(InvalidProgram):
+        text = screened(printer.script(program, standalone=True))
+        if parsing.parses_as(text, module):
+            return replace(program, verbatim=replace(program.verbatim, text=text))
     return program
 
 
 def show(program: bytes) -> list[str]:
+    """Return the two texts of a `storage.Printed`, for the JSON of a program."""
     module = build(msgspec.json.decode(program, type=n.Program))
     text = module.script(show_meta=True)
     with suppress(InvalidProgram):

@@ -1,4 +1,4 @@
-"""TIR kernels and programs as data, so that they can be stored, printed and run without TVM."""
+"""Declares the format of TIR programs, which are stored, printed and run as data, without TVM."""
 
 from ...core.installation.formats import FormatEntry
 

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from ...core.errors import Unevaluable
-from .memory import Claims, UndefinedBehaviour
+from .memory import Claims, Overflow, UndefinedBehaviour
 from .nodes import Arith, Scalar
 from .scalars import BINARY, BITWISE, COMPARISONS, FLOATS, FUNCTIONS, convert, limits
 
@@ -25,17 +25,21 @@ _EXACT_FUNCTIONS = ("fabs", "floor", "ceil", "trunc", "nearbyint")
 
 @cache
 def spacing(dtype: str) -> tuple[float, float]:
-    """The relative error of a result, and the magnitude below which it may be flushed to zero."""
+    """Return the relative error of a result, and the magnitude below which it may be flushed to zero."""
     info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return float(info.eps), float(info.tiny)
 
 
 def function_ulps(name: str) -> int:
+    """Return by how many units in the last place a compiler may get this function wrong."""
     return 0 if name in _EXACT_FUNCTIONS else _FUNCTION_ULPS
 
 
 class Arithmetic:
-    """A strict one refuses overflow, NaN and unwritten elements. `noise` is in units of the rounding error."""
+    """Compiles expressions into closures over one scope.
+
+    A strict one refuses overflow, NaN and unwritten elements. `noise` is in units of the rounding error.
+    """
 
     def __init__(self, index: str, strict: bool, noise: float = 0, rng: random.Random | None = None) -> None:
         #: The values of variables, and the `Cells` of buffers.
@@ -53,7 +57,7 @@ class Arithmetic:
         return self._typed(scalar)[0]
 
     def converted(self, scalar: Scalar, dtype: str) -> Code:
-        """The value as a variable of this type holds it."""
+        """Return code for the value as a variable of this type holds it."""
         code, own = self._typed(scalar)
         if not self._strict:
             return lambda: convert(code(), dtype)
@@ -62,19 +66,20 @@ class Arithmetic:
         if own != dtype:
             wide = code
             code = self._checked((lambda: float(wide())) if dtype in FLOATS else lambda: int(wide()), dtype)
-        if dtype not in FLOATS[:1] + FLOATS[2:]:
+        if dtype not in FLOATS or dtype == "float64":
             return code
         narrow, exact = np.dtype(dtype).type, code
         return lambda: float(narrow(exact()))
 
     def _checked(self, code: Code, dtype: str, ulps: float = 1) -> Code:
+        """Wrap code so that it raises `Overflow` outside the dtype's range, and adds `ulps` units of noise."""
         if not self._strict:
             return code
         low, high = limits(dtype)
 
         def checked() -> Any:
             if not low <= (value := code()) <= high:
-                raise UndefinedBehaviour(f"overflow: {value} is no finite {dtype}")
+                raise Overflow(f"{value} is no finite {dtype}")
             return value
 
         if not (self._noise and ulps and dtype in FLOATS):
@@ -86,11 +91,13 @@ class Arithmetic:
             # Sums of small whole numbers are exact in any order.
             if value.is_integer() and abs(value) * unit < 0.5:
                 return value
-            return value + rng.uniform(-1, 1) * max(abs(value) * unit * amplitude, tiny * (abs(value) < tiny))
+            flushed = tiny if abs(value) < tiny else 0.0
+            return value + rng.uniform(-1, 1) * max(abs(value) * unit * amplitude, flushed)
 
         return noisy
 
     def _typed(self, scalar: Scalar) -> tuple[Code, str]:
+        """Return the code of an expression, and its dtype."""
         scope = self.scope
         if isinstance(scalar, str):
             return (lambda: scope[scalar]), self.dtypes.get(scalar, self._index)
@@ -111,18 +118,19 @@ class Arithmetic:
         if op == "call":
             return self._call(scalar.text, parts, dtype), dtype
         if op in ("select", "either"):
-            condition, then, otherwise = parts
-            if op == "select":
-                return (lambda: then() if condition() else otherwise()), typed[1][1]
-            return (lambda: (otherwise(), then())[bool(condition())]), typed[1][1]
-        function, (a, b), dtype = BINARY[op].function, parts, typed[0][1]
+            return _choice(op, *parts), typed[1][1]
+        return self._binary(op, parts[0], parts[1], typed[0][1])
+
+    def _binary(self, op: str, a: Code, b: Code, dtype: str) -> tuple[Code, str]:
+        function = BINARY[op].function
         if op in COMPARISONS or op in ("and", "or"):
             return (lambda: function(a(), b())), "bool"
         if op in ("min", "max"):
             return (lambda: function(a(), b())), dtype
-        return self._checked(lambda: function(a(), b()), dtype, op in ROUNDING), dtype
+        return self._checked(lambda: function(a(), b()), dtype, ulps=1 if op in ROUNDING else 0), dtype
 
     def _call(self, name: str, parts: list[Code], dtype: str) -> Code:
+        """Return the code of a call of a function."""
         if name in BITWISE:
             return self._checked(lambda: _bits(name, [part() for part in parts], dtype), dtype)
         if (function := FUNCTIONS.get(name)) is None:
@@ -133,6 +141,7 @@ class Arithmetic:
         return self._checked(lambda: float(function(*(part() for part in parts))), dtype, ulps)
 
     def _load(self, name: str, indices: list[Code]) -> Code:
+        """Return code that reads an element, and tells the concurrent loops around it."""
         scope, claims = self.scope, self.claims
 
         def load() -> Any:
@@ -149,10 +158,23 @@ class Arithmetic:
         return load
 
 
+def _choice(op: str, condition: Code, then: Code, otherwise: Code) -> Code:
+    """Return the code of "select", which computes only the chosen value, or of "either", which computes both."""
+    if op == "select":
+        return lambda: then() if condition() else otherwise()
+
+    def either() -> Any:
+        second, first = otherwise(), then()
+        return first if condition() else second
+
+    return either
+
+
 def _bits(name: str, values: list[int], dtype: str) -> int:
+    """Compute a bitwise function. Raises `Overflow` for a shift that C leaves undefined."""
     if name.startswith("shift") and not 0 <= values[1] < math.log2(limits(dtype)[1]):
-        raise UndefinedBehaviour(f"overflow: a shift of {dtype} by {values[1]}")
+        raise Overflow(f"a shift of {dtype} by {values[1]}")
     if name == "shift_left" and values[0] < 0:
-        raise UndefinedBehaviour("overflow: a negative number is shifted left")
+        raise Overflow("a negative number is shifted left")
     result = int(BITWISE[name](*map(int, values)))
     return result & limits(dtype)[1] if name == "bitwise_not" and not limits(dtype)[0] else result

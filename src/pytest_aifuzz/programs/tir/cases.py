@@ -13,7 +13,7 @@ from ...core.errors import Unevaluable
 from ...remote.server import POISON
 from . import trees
 from .interpreter import checked_run
-from .memory import MAX_LANE_ELEMENTS, OutOfBounds, UndefinedBehaviour, Written
+from .memory import MAX_LANE_ELEMENTS, OutOfBounds, Overflow, UndefinedBehaviour, Written
 from .nodes import Buffer, Kernel
 from .program import Program
 from .scalars import FLOATS, evaluate, limits
@@ -24,11 +24,12 @@ _ROUNDING = {"float16": 2**-7, "bfloat16": 2**-5, "float8_e4m3fn": 2**-3, "float
 
 
 def sentinel(dtype: str) -> Array:
-    """What an output holds before the kernel runs."""
+    """Return what an output holds before the kernel runs."""
     return np.full(np.dtype(dtype).itemsize, 1 if dtype == "bool" else POISON, np.uint8).view(dtype)[0]  # type: ignore[no-any-return]
 
 
 def shape_of(buffer: Buffer, symbols: Mapping[str, int]) -> tuple[int, ...]:
+    """Return a buffer's shape at these sizes. Raises `Unevaluable` if it is empty or too large."""
     try:
         shape = tuple(int(evaluate(extent, symbols)) for extent in buffer.shape)
     except (ArithmeticError, KeyError) as error:
@@ -41,6 +42,7 @@ def shape_of(buffer: Buffer, symbols: Mapping[str, int]) -> tuple[int, ...]:
 def draw(
     buffers: Sequence[Buffer], symbols: Mapping[str, int], rng: random.Random, low: int, high: int
 ) -> dict[str, Array]:
+    """Return whole numbers from `low` to `high` for each buffer. A parameter that is an extent gets its size."""
     generator = np.random.default_rng(rng.getrandbits(64))
     arrays = {}
     for buffer in buffers:
@@ -55,11 +57,16 @@ def _arrays(results: Mapping[str, Written]) -> list[Array]:
 
 
 def outputs(kernel: Kernel, inputs: Mapping[str, Array]) -> list[Array]:
+    """Return the outputs, with the sentinel in the elements that are never written."""
     return _arrays(checked_run(kernel, inputs))
 
 
 def case_of(program: Program, inputs: Mapping[str, Array], origin: str, thorough: bool = False) -> Case:
-    """Raises `Unevaluable` unless it writes all of its outputs, and they have one right value."""
+    """Return the case with its expected outputs.
+
+    Raises `Unevaluable` unless it writes all of them, and they have one right value. With `thorough`, races are
+    looked for too.
+    """
     results = checked_run(program.kernel, inputs)
     if not results:
         raise UndefinedBehaviour("uninitialised: it writes no parameter")
@@ -75,7 +82,7 @@ def case_of(program: Program, inputs: Mapping[str, Array], origin: str, thorough
 def with_inputs(
     program: Program, rng: random.Random, origin: str, symbols: Mapping[str, int] = {}, thorough: bool = False
 ) -> Case:
-    """`case_of` with inputs that are drawn. Raises what the first try did."""
+    """Return `case_of` with drawn inputs, from ever safer ranges. If none will do, raises what the first try did."""
     kernel, errors = program.kernel, []
     symbols = {name: rng.randint(2, 7) for name in trees.symbols(kernel)} | dict(symbols)
     for low, high in RANGES:
@@ -83,13 +90,13 @@ def with_inputs(
             return case_of(program, draw(trees.inputs(kernel), symbols, rng, low, high), origin, thorough)
         except UndefinedBehaviour as error:
             errors.append(error)
-            if not (isinstance(error, OutOfBounds) or str(error).startswith("overflow")):
+            if not isinstance(error, OutOfBounds | Overflow):
                 break
     raise errors[0]
 
 
 def jittered(kernel: Kernel, inputs: Mapping[str, Array], amplitude: float) -> Iterator[list[Array]]:
-    """Runs with rounding noise. One in which the noise causes a fault is empty."""
+    """Yield the outputs of runs with rounding noise, without end. A run that the noise spoils has none."""
     rng = random.Random(0)
     untouched = rng.getstate()
 
@@ -100,7 +107,8 @@ def jittered(kernel: Kernel, inputs: Mapping[str, Array], amplitude: float) -> I
             return []
 
     while True:
-        yield from (pair := [run(backwards=False), run(backwards=True)])
+        pair = [run(backwards=False), run(backwards=True)]
+        yield from pair
         if rng.getstate() == untouched:  # All is exact, so more runs would give the same.
             yield from itertools.cycle(pair)
 
@@ -114,7 +122,7 @@ def check_no_race(kernel: Kernel, inputs: Mapping[str, Array], expected: Sequenc
 
 
 def difference(kernel: Kernel, expected: Sequence[Array], actual: Sequence[Array]) -> str:
-    """The first element that differs by more than another order of the kernel's sums explains, or ""."""
+    """Describe the first element that differs by more than another order of the kernel's sums explains, or return ""."""
     for buffer, want, got in zip(trees.outputs(kernel), expected, actual, strict=False):
         if want.shape != got.shape:
             return f"{buffer.name} has the shape {list(got.shape)}, and should have {list(want.shape)}"
@@ -130,5 +138,5 @@ def difference(kernel: Kernel, expected: Sequence[Array], actual: Sequence[Array
 
 
 def rounding(kernel: Kernel) -> float:
-    """How far two orders of one sum may differ, relative to the largest result."""
+    """Return how far two orders of one sum may differ, relative to the largest result."""
     return max((_ROUNDING.get(b.dtype, 2**-16) for b in trees.buffers(kernel).values()), default=2**-16)

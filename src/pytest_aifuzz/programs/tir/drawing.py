@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable, UsageError
 from ...core.format.storage import Drawn
-from ..tvmscript.extents import Sizes, at_several_sizes
+from ..tvmscript.extents import Sizes, are_all_equal, at_several_sizes
 from ..tvmscript.verbatim import too_much_work
 from . import cases, trees
 from . import nodes as n
@@ -27,29 +27,24 @@ _ALWAYS_EVALUABLE = 4096
 
 
 def bind(program: Program, inputs: Mapping[str, Array], origin: str) -> Case:
-    """Raises `UsageError` unless the inputs fit. An output may be among them, and then starts with those values."""
+    """Return the case with the user's inputs.
+
+    Raises `UsageError` unless they fit. An output may be among them, and then starts with those values.
+    """
     if program.verbatim and program.verbatim.unrunnable:
         return Case(program, {}, origin=origin, format="tir")
     kernel = program.kernel
     names, needed = [b.name for b in kernel.parameters], [b.name for b in trees.inputs(kernel)]
     if not set(needed) <= set(inputs) <= set(names):
         raise UsageError(f"the program takes the inputs {needed}, but those given are {list(inputs)}")
-    bound, sizes = {}, trees.symbols_of(kernel, inputs)
+    sizes = trees.symbols_of(kernel, inputs)
     try:
         shapes = {buffer.name: cases.shape_of(buffer, sizes) for buffer in kernel.parameters}
     except Unevaluable as error:
         raise UsageError(f"the program cannot be given inputs: {error}") from error
-    for buffer in (buffer for buffer in kernel.parameters if buffer.name in inputs):
-        array, shape = inputs[buffer.name], shapes[buffer.name]
-        # The .npy format forgets bfloat16 and its kin.
-        if array.dtype.kind == "V" and array.itemsize == np.dtype(buffer.dtype).itemsize:
-            array = array.view(buffer.dtype)
-        if buffer.scope == n.BY_VALUE and not array.ndim and array.dtype.kind == np.dtype(buffer.dtype).kind:
-            array = array.astype(buffer.dtype)
-        if (array.dtype.name, array.shape) != (buffer.dtype, shape):
-            wrong = f"{buffer.dtype}{list(shape)}, but is {array.dtype}{list(array.shape)}"
-            raise UsageError(f"the input {buffer.name!r} must be {wrong}")
-        bound[buffer.name] = array
+    bound = {
+        b.name: _fitted(inputs[b.name], b, shapes[b.name]) for b in kernel.parameters if b.name in inputs
+    }
     case = Case(program, bound, origin=origin, format="tir")
     try:
         if program.verbatim or max(map(math.prod, shapes.values()), default=0) > _ALWAYS_EVALUABLE:
@@ -57,18 +52,39 @@ def bind(program: Program, inputs: Mapping[str, Array], origin: str) -> Case:
     except UndefinedBehaviour:
         pass
     except Unevaluable as error:
-        if (
-            reason := "it is for a GPU"
-            if program.is_for_a_gpu
-            else too_much_work(program.text, steps_of(kernel.body, sizes))
-        ):
-            return Case(_unrunnable(program, reason), {}, origin=origin, format="tir")
+        if reason := _why_not_run(program, sizes):
+            return _built_only(program, reason, origin)
         blank = {b.name: np.full(shapes[b.name], cases.sentinel(b.dtype)) for b in kernel.parameters}
         return Case(_unevaluable(program, str(error)), blank | bound, origin=origin, format="tir")
     return case
 
 
+def _fitted(array: Array, buffer: n.Buffer, shape: tuple[int, ...]) -> Array:
+    """Return an input as its buffer takes it. Raises `UsageError` if it has another dtype or shape."""
+    # The .npy format forgets bfloat16 and its kin.
+    if array.dtype.kind == "V" and array.itemsize == np.dtype(buffer.dtype).itemsize:
+        array = array.view(buffer.dtype)
+    if buffer.scope == n.BY_VALUE and not array.ndim and array.dtype.kind == np.dtype(buffer.dtype).kind:
+        array = array.astype(buffer.dtype)
+    if (array.dtype.name, array.shape) != (buffer.dtype, shape):
+        wrong = f"{buffer.dtype}{list(shape)}, but is {array.dtype}{list(array.shape)}"
+        raise UsageError(f"the input {buffer.name!r} must be {wrong}")
+    return array
+
+
+def _why_not_run(program: Program, sizes: Sizes) -> str:
+    """Return why a program that the interpreter cannot judge is not even run, or ""."""
+    if program.is_for_a_gpu:  # Its threads may work together in ways that the interpreter takes for races.
+        return "it is for a GPU"
+    return too_much_work(program.text, steps_of(program.kernel.body, sizes))
+
+
+def _built_only(program: Program, reason: str, origin: str) -> Case:
+    return Case(_unrunnable(program, reason), {}, origin=origin, format="tir")
+
+
 def draw(program: Program, origin: str, fixed: Mapping[str, int]) -> list[Drawn]:
+    """Return cases with drawn inputs, at several sizes of the symbolic extents that are not `fixed`."""
     kernel, errors = program.kernel, list[Unevaluable]()
     symbols = sorted({name for b in kernel.parameters for extent in b.shape for name in n.variables(extent)})
     numbers = {*_factors(program), *_constants(kernel)}
@@ -78,16 +94,13 @@ def draw(program: Program, origin: str, fixed: Mapping[str, int]) -> list[Drawn]
 
     def make(sizes: Sizes) -> Case | None:
         try:
-            if script and script.unevaluable:
-                # Nothing can tell which extents must be equal.
-                alike = len({size for name, size in sizes.items() if name not in fixed}) <= 1
-                return (
-                    _case(program, kernel.parameters, sizes, origin, *_safe_range(program)) if alike else None
-                )
-            return _defined_case(program, sizes, origin)
+            if not (script and script.unevaluable):
+                return _defined_case(program, sizes, origin)
+            if are_all_equal(sizes, fixed):
+                return _case(program, kernel.parameters, sizes, origin, *_safe_range(program))
         except Unevaluable as error:
             errors.append(error)
-            return None
+        return None
 
     if found := at_several_sizes(make, symbols, numbers, fixed):
         return [Drawn(case, sizes) for case, sizes in found]
@@ -97,11 +110,9 @@ def draw(program: Program, origin: str, fixed: Mapping[str, int]) -> list[Drawn]
     except Unevaluable as error:
         if fixed.keys() & set(symbols):
             raise UsageError(f"the program cannot be given inputs: {error}") from error
-        return [Drawn(Case(_unrunnable(program, str(error)), {}, origin=origin, format="tir"), {})]
-    if program.is_for_a_gpu:  # Its threads may work together in ways that the interpreter takes for races.
-        return [Drawn(Case(_unrunnable(program, "it is for a GPU"), {}, origin=origin, format="tir"), {})]
-    if heavy := too_much_work(program.text, steps_of(kernel.body, sizes)):
-        return [Drawn(Case(_unrunnable(program, heavy), {}, origin=origin, format="tir"), sizes)]
+        return [Drawn(_built_only(program, str(error), origin), {})]
+    if reason := _why_not_run(program, sizes):
+        return [Drawn(_built_only(program, reason, origin), {} if program.is_for_a_gpu else sizes)]
     if isinstance(errors[0], UndefinedBehaviour) or (script and script.unevaluable):
         return [Drawn(undefined, sizes)]
     return draw(_unevaluable(program, str(errors[0])), origin, fixed)
@@ -112,22 +123,24 @@ def _script(program: Program) -> TirScript:
 
 
 def _unevaluable(program: Program, reason: str) -> Program:
+    """Mark the program as one that is judged against its least optimised build."""
     kernel = n.Kernel(program.kernel.parameters, (), (), program.kernel.index)
     return replace(program, verbatim=replace(_script(program), kernel=kernel, unevaluable=reason))
 
 
 def _unrunnable(program: Program, reason: str) -> Program:
+    """Mark the program as one that is only built."""
     return replace(program, verbatim=replace(_script(program), kernel=n.Kernel((), ()), unrunnable=reason))
 
 
 def _safe_range(program: Program) -> tuple[int, int]:
-    """Any input may be an index, and in some programs a divisor."""
+    """Return a range for all inputs, any of which may be an index, and in some programs a divisor."""
     integers = any("int" in buffer.dtype and buffer.shape for buffer in program.kernel.parameters)
     return (1, 1) if integers else (1, 3)
 
 
 def _given(kernel: n.Kernel) -> list[n.Buffer]:
-    """The inputs, and the outputs that it may read first, or that alone have some extent."""
+    """Return the inputs, and the outputs that it may read first, or that alone have some extent."""
     inputs, read = trees.inputs(kernel), trees.read_buffers(kernel.body)
     known = {extent for buffer in inputs for extent in (*buffer.shape, buffer.name)}
     return [
@@ -140,6 +153,7 @@ def _given(kernel: n.Kernel) -> list[n.Buffer]:
 def _case(
     program: Program, buffers: Sequence[n.Buffer], sizes: Sizes, origin: str, low: int, high: int
 ) -> Case:
+    """Return a case with drawn values for `buffers`. Raises `Unevaluable` if some parameter then has no valid shape."""
     inputs = cases.draw(buffers, sizes, random.Random(0), low, high)
     for buffer in program.kernel.parameters:
         cases.shape_of(buffer, trees.symbols_of(program.kernel, inputs))
@@ -147,7 +161,10 @@ def _case(
 
 
 def _defined_case(program: Program, sizes: Sizes, origin: str) -> Case:
-    """With its expected outputs. Raises `Unevaluable`, and `UndefinedBehaviour` if no inputs give the kernel a meaning."""
+    """Return a case with its expected outputs.
+
+    Raises `Unevaluable`, and `UndefinedBehaviour` if no inputs give the kernel a meaning.
+    """
     kernel = program.kernel
     with suppress(UndefinedBehaviour):
         if trees.symbols_of(kernel, cases.draw(trees.inputs(kernel), sizes, random.Random(0), 0, 0)) == sizes:
@@ -164,7 +181,7 @@ def _defined_case(program: Program, sizes: Sizes, origin: str) -> Case:
 
 
 def _factors(program: Program) -> Iterator[int]:
-    """The numbers in its steps, and the size of the tile that they make together."""
+    """Yield the numbers in its steps, and the size of the tile that they make together."""
     scheduled = program.verbatim.scheduled if program.verbatim else ""
     yield from map(int, re.findall(r"(?<![\w.])\d{1,4}\b(?!\.)", scheduled))
     tile = 1
@@ -174,17 +191,15 @@ def _factors(program: Program) -> Iterator[int]:
         ]
         yield from numbers
         if step.startswith("sch.split"):
-            yield (own := math.prod(numbers))
-            yield (tile := tile * max(own, 1))
+            tile *= max(math.prod(numbers), 1)
+            yield from (math.prod(numbers), tile)
 
 
 def _constants(kernel: n.Kernel) -> Iterator[int]:
-    """Those of its extents, indices and conditions."""
+    """Yield the integers in its extents, indices and conditions."""
     scalars = [scalar for statement in trees.walk(kernel.body) for scalar in trees.own_scalars(statement)]
-    for scalar in (
-        *scalars,
-        *(extent for buffer in trees.buffers(kernel).values() for extent in buffer.shape),
-    ):
+    scalars += [extent for buffer in trees.buffers(kernel).values() for extent in buffer.shape]
+    for scalar in scalars:
         for part in (scalar, *(operand for term in trees.terms(scalar) for operand in term.operands)):
             if isinstance(part, int):
                 yield part

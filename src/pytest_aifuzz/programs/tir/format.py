@@ -1,4 +1,4 @@
-"""TIR as the engine sees it."""
+"""Implements the engine's `Format` for TIR programs."""
 
 from __future__ import annotations
 
@@ -43,15 +43,19 @@ def main(A: T.Buffer((2,), "float32"), B: T.Buffer((2,), "float32")):
 
 
 def _labels(body: Sequence[n.Statement], dtypes: dict[str, n.Buffer]) -> Iterator[str]:
-    """A kernel's nodes are its stores, and whatever is unusual around them."""
+    """Yield a label for each node of a kernel. Its nodes are its stores, and whatever is unusual around them."""
     for s in body:
         if isinstance(s, n.Store):
             reads = trees.read_buffers([s])
-            unusual = [dtype for name in (s.buffer, *reads) if (dtype := dtypes[name].dtype) not in _USUAL]
+            unusual = [dtypes[name].dtype for name in (s.buffer, *reads) if dtypes[name].dtype not in _USUAL]
             yield " ".join([*unusual[:1], "update" if s.buffer in reads else "store"])
         elif isinstance(s, n.Loop):
-            yield from ["stepped loop"] * (s.step != 1) + ["offset loop"] * (s.start != 0)
-            yield from [f"{s.kind} loop"] * (s.kind != "serial")
+            if s.step != 1:
+                yield "stepped loop"
+            if s.start != 0:
+                yield "offset loop"
+            if s.kind != "serial":
+                yield f"{s.kind} loop"
         elif isinstance(s, n.Jump | n.While | n.Prefetch | n.Assume):
             yield s.word if isinstance(s, n.Jump) else type(s).__name__.lower()
         yield from _labels(s.body if isinstance(s, n.Block) else trees.children(s), dtypes)
@@ -63,7 +67,7 @@ def _kernel_ops(program: Program) -> list[str]:
 
 
 def _cut(case: Case) -> Reduction:
-    """Only what is asked of TVM can be cut. The kernel stays."""
+    """Return a reduction over all the nodes, in which only what is asked of TVM can go. The kernel stays."""
     program = program_of(case)
     first, reduction = len(_kernel_ops(program)), reducers.unrequest(case)
 
@@ -93,7 +97,10 @@ class Tir(TvmFormat):
         )
 
     def build(self, program: Any) -> Any:
-        """The module after the schedule steps. If one of them kills the process, that is not the test's doing."""
+        """Return the module after the schedule steps.
+
+        If one of them kills the process, that is not the test's doing.
+        """
         if not isinstance(program, Program):
             return program.module if isinstance(program, Transformed) else program
         try:
@@ -135,11 +142,9 @@ class Tir(TvmFormat):
             raise InvalidProgram(str(error).strip()) from error
 
     def bind(self, program: Program, inputs: dict[str, Array] | None, origin: str) -> Case:
-        return (
-            self.draw(program, origin, {})[0].case
-            if inputs is None
-            else drawing.bind(program, inputs, origin)
-        )
+        if inputs is None:
+            return self.draw(program, origin, {})[0].case
+        return drawing.bind(program, inputs, origin)
 
     def draw(self, program: Program, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
         return drawing.draw(program, origin, sizes)
@@ -149,9 +154,8 @@ class Tir(TvmFormat):
         after = Case(Transformed(before, program), case.inputs, origin=case.origin, format="tir")
         try:
             kernel = lifted(program).kernel
-            if [(b.name, b.dtype) for b in kernel.parameters] != [
-                (b.name, b.dtype) for b in before.kernel.parameters
-            ]:
+            old, new = ([(b.name, b.dtype) for b in each.parameters] for each in (before.kernel, kernel))
+            if new != old:
                 raise UsageError(f"it takes {[buffer.name for buffer in kernel.parameters]}, or other dtypes")
             if not _alike(after.expected, case.expected):
                 _must_be_right_before_the_pass(case)
@@ -223,7 +227,7 @@ def _alike(these: Sequence[Array], those: Sequence[Array]) -> bool:
 
 
 def _must_be_right_before_the_pass(case: Case) -> None:
-    """What the schedule steps get wrong is TVM's fault, and not that of a user's pass."""
+    """Raise `Unsupported` if the schedule steps already get it wrong, which is not the fault of a user's pass."""
     if program_of(case).steps:
         with suppress(Unevaluable):
             if _alike(cases.outputs(lifted(case.program).kernel, case.inputs), case.expected):

@@ -1,6 +1,7 @@
-"""What a seed claims to compute, as one expression over the references of Relax operators.
+"""Evaluates what a seed claims to compute, which is one expression over the references of Relax operators.
 
-For example `nn.relu(matmul(A, B) + C[None, :])`. Names are the kernel's inputs and sizes. Nothing is executed as Python.
+For example `nn.relu(matmul(A, B) + C[None, :])`. Names are the kernel's inputs and sizes. Nothing is executed as
+Python.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 def evaluate(formula: str, names: Mapping[str, Any]) -> list[Array]:
-    """One array for each output. Raises `InvalidProgram`."""
+    """Return one array for each output. Raises `InvalidProgram`."""
     wide = {
         name: x.astype(float) if isinstance(x, np.ndarray) and "float" in x.dtype.name else x
         for name, x in names.items()
@@ -44,7 +45,8 @@ def evaluate(formula: str, names: Mapping[str, Any]) -> list[Array]:
     try:
         with np.errstate(all="ignore"):
             result = _value(screen.syntax(formula.strip(), "eval").body, wide)  # type: ignore[attr-defined]
-        return [np.asarray(part) for part in (result if isinstance(result, tuple | list) else [result])]
+        parts = result if isinstance(result, tuple | list) else [result]
+        return [np.asarray(part) for part in parts]
     except InvalidProgram:
         raise
     except Exception as error:
@@ -52,6 +54,8 @@ def evaluate(formula: str, names: Mapping[str, Any]) -> list[Array]:
 
 
 def _value(node: ast.expr | None, names: Mapping[str, Any]) -> Any:
+    """Evaluate one node of a formula. Raises `InvalidProgram` for any syntax that is not listed here."""
+
     def of(part: ast.expr | None) -> Any:
         return _value(part, names)
 

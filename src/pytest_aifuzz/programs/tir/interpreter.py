@@ -14,19 +14,22 @@ from ...core.errors import Unevaluable
 from . import lanes, trees
 from . import nodes as n
 from .arithmetic import Arithmetic
-from .memory import Cells, Claims, UndefinedBehaviour, Written
+from .memory import Cells, Claims, Overflow, UndefinedBehaviour, Written
 from .scalars import evaluate
 
 MAX_STEPS = 300_000
 #: From this many steps on, a kernel is run in lanes.
 _LARGE = 20_000
+#: How many iterations a loop is taken to have if its extent varies.
+_SHORT_LOOP = 8
 #: Gives "break" or "continue" if it met one.
 _Action = Callable[[], str | None]
+#: The part of a block that is run, where the two run in loops of their own.
 _INITS, _BODIES = "inits", "bodies"
 
 
 def run(kernel: n.Kernel, arrays: Sequence[Array]) -> None:
-    """Leniently, as for a kernel of a Relax program. Writes to the last of `arrays`.
+    """Run a generated Relax program's kernel without the strict checks, and write to the last of `arrays`.
 
     Raises `IndexError` if the kernel leaves a buffer.
     """
@@ -44,10 +47,10 @@ def checked_run(
     noise: float = 0,
     rng: random.Random | None = None,
 ) -> dict[str, Written]:
-    """The parameters that it writes. Raises `UndefinedBehaviour` for bounds, initialisation, races and overflow.
+    """Run a kernel, and return the parameters that it writes.
 
-    `sizes` has the symbolic extents that no input gives. With `backwards`, the blocks run in another order that
-    their axes allow.
+    Raises `UndefinedBehaviour` for bounds, initialisation, races and overflow. `sizes` has the symbolic extents
+    that no input gives. With `backwards`, the blocks run in another order that their axes allow.
     """
     sizes = {**sizes, **trees.symbols_of(kernel, inputs)}
     steps = steps_of(kernel.body, sizes)
@@ -62,19 +65,28 @@ def checked_run(
 
 
 def steps_of(body: Sequence[n.Statement], sizes: Mapping[str, int]) -> int:
-    """About how many stores are run. A loop whose extent varies counts as a short one."""
+    """Return about how many stores are run. A loop whose extent varies counts as a short one."""
     total = 0
     for statement in body:
-        count = 8 if isinstance(statement, n.Loop) else 1
-        with suppress(Unevaluable, ArithmeticError, LookupError, ValueError):
-            if isinstance(statement, n.Loop):
-                count = max(int(evaluate(statement.extent, sizes)) // statement.step, 1)
-        inner = statement.body if isinstance(statement, n.Block) else trees.children(statement)
-        total += 1 if isinstance(statement, n.Store) else count * steps_of(inner, sizes)
+        if isinstance(statement, n.Store):
+            total += 1
+        elif isinstance(statement, n.Loop):
+            total += _iterations(statement, sizes) * steps_of(statement.body, sizes)
+        else:
+            inner = statement.body if isinstance(statement, n.Block) else trees.children(statement)
+            total += steps_of(inner, sizes)
     return total
 
 
+def _iterations(loop: n.Loop, sizes: Mapping[str, int]) -> int:
+    with suppress(Unevaluable, ArithmeticError, LookupError, ValueError):
+        return max(int(evaluate(loop.extent, sizes)) // loop.step, 1)
+    return _SHORT_LOOP
+
+
 class _ScalarMachine(Arithmetic):
+    """Compiles a kernel's statements into closures, and runs those."""
+
     def __init__(
         self,
         kernel: n.Kernel,
@@ -89,6 +101,7 @@ class _ScalarMachine(Arithmetic):
         self._left = MAX_STEPS
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Cells]:
+        """Run the kernel, and return the parameters that it writes."""
         kernel, scope = self._kernel, self.scope
         for buffer in kernel.parameters:
             self.dtypes[buffer.name] = buffer.dtype
@@ -108,7 +121,7 @@ class _ScalarMachine(Arithmetic):
         except (ZeroDivisionError, OverflowError, ValueError) as error:
             if not self._strict:
                 raise
-            raise UndefinedBehaviour(f"overflow: {error}") from None
+            raise Overflow(str(error)) from None
         return {buffer.name: scope[buffer.name] for buffer in trees.outputs(kernel)}
 
     def _spend(self, steps: int) -> None:
@@ -117,6 +130,7 @@ class _ScalarMachine(Arithmetic):
             raise Unevaluable(f"a kernel takes more than the limit of {MAX_STEPS:,} steps")
 
     def _body(self, statements: Sequence[n.Statement]) -> _Action:
+        """Return an action that runs the statements until one of them jumps."""
         actions = [self._statement(statement) for statement in statements]
         if len(actions) == 1:
             return actions[0]
@@ -130,6 +144,7 @@ class _ScalarMachine(Arithmetic):
         return body
 
     def _statement(self, s: n.Statement) -> _Action:
+        """Return the action of any statement."""
         if isinstance(s, n.Store):
             return self._store(s)
         if isinstance(s, n.Loop):
@@ -159,6 +174,7 @@ class _ScalarMachine(Arithmetic):
         return assume
 
     def _allocate(self, buffer: n.Buffer) -> _Action:
+        """Return an action that makes a fresh buffer, which in a strict run has no values yet."""
         extents, self.dtypes[buffer.name] = [self.code(extent) for extent in buffer.shape], buffer.dtype
 
         def allocate() -> None:
@@ -169,6 +185,7 @@ class _ScalarMachine(Arithmetic):
         return allocate
 
     def _store(self, store: n.Store) -> _Action:
+        """Return an action that writes an element, and tells the concurrent loops around it."""
         scope, claims, name = self.scope, self.claims, store.buffer
         indices = [self.code(index) for index in store.indices]
         value = self.converted(store.value, self.dtypes[name])
@@ -183,6 +200,8 @@ class _ScalarMachine(Arithmetic):
         return action
 
     def _while(self, condition: Callable[[], Any], body: _Action) -> _Action:
+        """Return the action of a `while` loop, each of whose iterations counts against the limit of steps."""
+
         def action() -> None:
             while condition():
                 self._spend(1)
@@ -192,6 +211,7 @@ class _ScalarMachine(Arithmetic):
         return action
 
     def _loop(self, loop: n.Loop, body: _Action, reverse: bool = False) -> _Action:
+        """Return an action that runs `body` for each iteration. In a concurrent loop it looks for races."""
         scope, start, extent = self.scope, self.code(loop.start), self.code(loop.extent)
         concurrent = self._strict and loop.kind not in ("serial", "unroll")
         self.dtypes.pop(loop.name, None)
@@ -199,19 +219,28 @@ class _ScalarMachine(Arithmetic):
         def action() -> None:
             values = range(start(), start() + extent(), loop.step)
             self._spend(len(values))
-            self.claims += [claims := Claims(loop.name)] * concurrent
-            for value in reversed(values) if reverse else values:
+            claims = Claims(loop.name)
+            if concurrent:
+                self.claims.append(claims)
+            if reverse:
+                values = values[::-1]
+            for value in values:
                 scope[loop.name] = claims.iteration = value
-                if (jump := body()) and concurrent:
+                jump = body()
+                if jump and concurrent:
                     raise UndefinedBehaviour(f"a race: {jump} in the concurrent loop {loop.name}")
                 if jump == "break":
                     break
-            del self.claims[len(self.claims) - concurrent :]
+            if concurrent:
+                self.claims.pop()
 
         return action
 
     def _reordered(self, top: n.Loop) -> _Action | None:
-        """A block's axes promise that its init can run first, and the rest in any order but for scans."""
+        """Return an action that runs a nest around one block in another order, or None if this is no such case.
+
+        A block's axes promise that its init can run first, and the rest in any order but for scans.
+        """
         loops, body = trees.nest(top)
         if not (self._backwards and len(body) == 1 and isinstance(block := body[0], n.Block)):
             return None
@@ -222,6 +251,7 @@ class _ScalarMachine(Arithmetic):
         return lambda: inits() or bodies()
 
     def _block(self, block: n.Block, only: str = "") -> _Action:
+        """Return the action of a block, or of `only` its init or its body."""
         scope, strict = self.scope, self._strict
         wanted = self.code(1 if block.predicate is None else block.predicate)
         code = self.code
@@ -243,6 +273,7 @@ class _ScalarMachine(Arithmetic):
                     raise UndefinedBehaviour(f"out of bounds: the axis {name} takes the value {scope[name]}")
                 first = first and not (reduces and now)
             allocate()
-            return (first and init()) or body()
+            jump = init() if first else None
+            return jump or body()
 
         return action

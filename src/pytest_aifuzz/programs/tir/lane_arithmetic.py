@@ -1,4 +1,7 @@
-"""Scalar expressions on many lanes at once. A value is one number for all lanes, or an array with one for each."""
+"""Evaluates scalar expressions on many lanes at once.
+
+A value is one number for all lanes, or an array with one for each.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ import numpy as np
 from ...core.case import Array
 from ...core.errors import Unevaluable
 from .arithmetic import ROUNDING, function_ulps, spacing
-from .memory import OutOfBounds, UndefinedBehaviour, Written
+from .memory import OutOfBounds, Overflow, UndefinedBehaviour, Written
 from .nodes import Arith, Scalar
 from .scalars import BINARY, BITWISE, COMPARISONS, FLOATS, FUNCTIONS, convert, limits
 
@@ -78,28 +81,27 @@ class Lanes:
         return self.values[name]
 
     def taken(self, value: Any) -> Any:
-        """A value of the enclosing lanes, for these."""
-        return (
-            value[self._take]
-            if self._take is not None and isinstance(value, np.ndarray) and value.ndim
-            else value
-        )
+        """Return a value of the enclosing lanes, for these."""
+        if self._take is not None and isinstance(value, np.ndarray) and value.ndim:
+            return value[self._take]
+        return value
 
     def where(self, condition: Any) -> Lanes:
+        """Return those of the lanes in which the condition holds."""
         if np.all(condition):
             return Lanes(self.count, {}, self)
         take = np.flatnonzero(condition)
         return Lanes(len(take), {}, self, take)
 
     def repeated(self, counts: Any) -> tuple[Lanes, Array]:
-        """Each lane as often as its count says, and the number of each copy."""
+        """Return each lane as often as its count says, and the number of each copy."""
         counts = np.broadcast_to(counts, self.count)
         take = np.repeat(np.arange(self.count), counts)
         return Lanes(len(take), {}, self, take), np.arange(len(take)) - (np.cumsum(counts) - counts)[take]
 
 
 class LaneArithmetic:
-    """As a strict `Arithmetic`, but it goes on after a fault, of which it keeps the first."""
+    """Computes what a strict `Arithmetic` does, but goes on after a fault, of which it keeps the first."""
 
     def __init__(self, index: str, noise: float, rng: random.Random | None) -> None:
         self.dtypes: dict[str, str] = {}
@@ -114,7 +116,7 @@ class LaneArithmetic:
         return self._typed(scalar, lanes)[0]
 
     def converted(self, scalar: Scalar, dtype: str, lanes: Lanes) -> Any:
-        """The value as a variable of this type holds it."""
+        """Return the value as a variable of this type holds it."""
         value, own = self._typed(scalar, lanes)
         if dtype == "bool":
             return np.not_equal(value, 0)
@@ -126,6 +128,7 @@ class LaneArithmetic:
         return np.asarray(value).astype(_wide(dtype))[()]
 
     def places(self, memory: Memory, indices: Sequence[Scalar], lanes: Lanes) -> Any:
+        """Return for each lane where an element is in the flat memory. An index out of bounds is noted and clipped."""
         places: Any = 0
         for scalar, extent in zip(indices, memory.shape, strict=True):
             index = self.value(scalar, lanes)
@@ -140,20 +143,22 @@ class LaneArithmetic:
         return places + lanes[f"start of {memory.name}"] if several else places
 
     def _checked(self, value: Any, dtype: str, ulps: float = 1) -> Any:
+        """Note a value outside the dtype's range, and return it with `ulps` units of noise."""
         low, high = limits(dtype)
         if not (low <= np.min(value).item() and np.max(value).item() <= high):
-            self.fail(UndefinedBehaviour(f"overflow: a value is no finite {dtype}"))
+            self.fail(Overflow(f"a value is no finite {dtype}"))
         if not (self._noise and ulps and dtype in FLOATS):
             return value
         unit, tiny = spacing(dtype)
         # Sums of small whole numbers are exact in any order.
         if np.all(exact := (value == np.trunc(value)) & (abs(value) * unit < 0.5)):
             return value
-        error = np.maximum(abs(value) * unit * self._noise * ulps, tiny * (abs(value) < tiny))
+        error = np.maximum(abs(value) * unit * self._noise * ulps, np.where(abs(value) < tiny, tiny, 0.0))
         draws = np.random.default_rng(self._rng.getrandbits(64)).uniform(-1, 1, np.shape(value))
         return np.where(exact, value, value + draws * error)[()]
 
     def _typed(self, scalar: Scalar, lanes: Lanes) -> tuple[Any, str]:
+        """Return the value of an expression, and its dtype."""
         if isinstance(scalar, str):
             return lanes[scalar], self.dtypes.get(scalar, self._index)
         if not isinstance(scalar, Arith):
@@ -179,8 +184,9 @@ class LaneArithmetic:
         return self._binary(op, values[0], values[1], dtypes[0])
 
     def _binary(self, op: str, a: Any, b: Any, dtype: str) -> tuple[Any, str]:
+        """Return the result of a binary operator, and its dtype."""
         if op in ("/", "rem", "//", "%") and dtype not in FLOATS and not np.all(b):
-            self.fail(UndefinedBehaviour("overflow: a division by zero"))
+            self.fail(Overflow("a division by zero"))
             b = np.where(np.equal(b, 0), 1, b)[()]
         result = _ELEMENTWISE[op](a, b)
         if op in COMPARISONS or op in ("and", "or"):
@@ -189,29 +195,37 @@ class LaneArithmetic:
             bounds = (float(max(np.max(x), -float(np.min(x)))) for x in (a, b))
             if (math.prod(bounds) if op == "*" else sum(bounds)) >= 2**63:
                 raise Unevaluable("the interpreter takes values near the end of int64 only in small kernels")
-        return result if op in ("min", "max") else self._checked(result, dtype, op in ROUNDING), dtype
+        if op in ("min", "max"):
+            return result, dtype
+        return self._checked(result, dtype, ulps=1 if op in ROUNDING else 0), dtype
 
     def _call(self, name: str, values: Sequence[Any], dtype: str) -> Any:
+        """Return the result of a function."""
         if name in BITWISE:
-            values = [np.asarray(value, np.int64)[()] for value in values]
-            if name.startswith("shift") and (
-                np.min(values[1]) < 0 or np.max(values[1]) >= math.log2(limits(dtype)[1])
-            ):
-                self.fail(UndefinedBehaviour(f"overflow: a shift of {dtype} by too much"))
-            if name == "shift_left" and np.min(values[0]) < 0:
-                self.fail(UndefinedBehaviour("overflow: a negative number is shifted left"))
-            if name == "shift_left":
-                self._checked(np.ldexp(np.asarray(values[0], float), values[1]), dtype)
-            result = BITWISE[name](*values)
-            if name == "bitwise_not" and dtype == "uint64":
-                raise Unevaluable("the interpreter takes values beyond int64 only in small kernels")
-            return result & limits(dtype)[1] if name == "bitwise_not" and not limits(dtype)[0] else result
+            return self._bits(name, values, dtype)
         if name not in _FUNCTIONS:
             raise Unevaluable(f"the interpreter has no {name}")
         result = np.asarray(_FUNCTIONS[name](*values))[()]
         return result if dtype == "bool" else self._checked(result, dtype, function_ulps(name))
 
+    def _bits(self, name: str, values: Sequence[Any], dtype: str) -> Any:
+        """Compute a bitwise function, and note a shift that C leaves undefined."""
+        values = [np.asarray(value, np.int64)[()] for value in values]
+        if name.startswith("shift") and (
+            np.min(values[1]) < 0 or np.max(values[1]) >= math.log2(limits(dtype)[1])
+        ):
+            self.fail(Overflow(f"a shift of {dtype} by too much"))
+        if name == "shift_left" and np.min(values[0]) < 0:
+            self.fail(Overflow("a negative number is shifted left"))
+        if name == "shift_left":
+            self._checked(np.ldexp(np.asarray(values[0], float), values[1]), dtype)
+        result = BITWISE[name](*values)
+        if name == "bitwise_not" and dtype == "uint64":
+            raise Unevaluable("the interpreter takes values beyond int64 only in small kernels")
+        return result & limits(dtype)[1] if name == "bitwise_not" and not limits(dtype)[0] else result
+
     def _load(self, load: Arith, lanes: Lanes) -> tuple[Any, str]:
+        """Read an element in each lane, and tell the loops that run as lanes."""
         memory = lanes[load.text]
         places = self.places(memory, load.operands, lanes)
         if not np.all(memory.written[places]):
@@ -223,7 +237,7 @@ class LaneArithmetic:
         return memory.values[places], memory.dtype
 
     def _select(self, select: Arith, lanes: Lanes) -> tuple[Any, str]:
-        """Each lane computes only the value that it chooses."""
+        """Evaluate a choice, so that each lane computes only the value that it chooses."""
         condition, then, otherwise = select.operands
         chosen = self.converted(condition, "bool", lanes)
         if np.all(chosen) or not np.any(chosen):

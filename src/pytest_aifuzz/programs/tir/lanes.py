@@ -24,6 +24,7 @@ MAX_STEPS = 40_000_000
 #: A statement takes about as long for one lane as for this many.
 _OVERHEAD = 500
 _MAX_LANES = 2**16
+#: The part of a block that is run, where the two run in loops of their own.
 _INITS, _BODIES = "inits", "bodies"
 
 
@@ -35,7 +36,10 @@ class _Dependent(Exception):
 
 
 class _LaneClaims:
-    """Which iteration of a loop has last written and read each element. Iterations have ever greater numbers."""
+    """Records which iteration of a loop has last written and read each element.
+
+    Iterations have ever greater numbers.
+    """
 
     def __init__(self, loop: n.Loop, shared: set[str], start: int) -> None:
         self.loop, self.key = loop, f"iteration of {id(loop)}"
@@ -44,15 +48,15 @@ class _LaneClaims:
         self._start = start
 
     def touch(self, memory: Memory, places: Any, lanes: Lanes, writes: bool) -> None:
+        """Record an access by each lane. Raises `_Dependent` if one iteration writes what another uses."""
         if memory.name not in self._shared:
             return
         if self.key not in memory.claims:
             memory.claims[self.key] = np.zeros((2, memory.values.size), np.int32)
         writers, readers = memory.claims[self.key]
         places, now = np.broadcast_arrays(np.atleast_1d(places), lanes[self.key])
-        foreign_writer, foreign_reader = (
-            ((last := x[places]) >= self._start) & (last != now) for x in (writers, readers)
-        )
+        foreign_writer = self._is_foreign(writers[places], now)
+        foreign_reader = self._is_foreign(readers[places], now)
         own = writers if writes else readers
         own[places] = now
         several = foreign_reader | (own[places] != now)
@@ -60,6 +64,10 @@ class _LaneClaims:
             raise _Dependent(self.loop, memory.name)
         if not writes:
             readers[places[several]] = self._start
+
+    def _is_foreign(self, last: Array, now: Array) -> Array:
+        """Return for each element whether another iteration of this run of the loop has used it."""
+        return np.logical_and(last >= self._start, last != now)  # type: ignore[no-any-return]
 
 
 def run(
@@ -70,7 +78,7 @@ def run(
     noise: float,
     rng: random.Random | None,
 ) -> dict[str, Written]:
-    """As `interpreter.checked_run`."""
+    """Do what `interpreter.checked_run` does, for a kernel without `while`, `break` and `continue`."""
     in_order = {
         id(loop) for loop in trees.walk(kernel.body) if isinstance(loop, n.Loop) and _looks_ordered(loop)
     }
@@ -94,14 +102,16 @@ def _is_concurrent(loop: n.Loop) -> bool:
 
 
 def _shared_buffers(loop: n.Loop) -> set[str]:
-    """Those that it writes, and that outlive an iteration."""
+    """Return the buffers that a loop writes, and that outlive an iteration."""
     return set(trees.written_buffers(loop.body)) - set(trees.buffers(n.Kernel((), loop.body)))
 
 
 def _looks_ordered(loop: n.Loop) -> bool:
-    """Whether some store goes to the same place in each iteration, as in a reduction."""
+    """Return whether some store goes to the same place in each iteration, as in a reduction."""
+    if _is_concurrent(loop):
+        return False
     varying, shared = {loop.name}, _shared_buffers(loop)
-    for statement in () if _is_concurrent(loop) else trees.walk(loop.body):
+    for statement in trees.walk(loop.body):
         for holder in (statement, *getattr(statement, "axes", ())):
             if isinstance(holder, n.Axis | n.Let) and not varying.isdisjoint(n.variables(holder.value)):
                 varying.add(holder.name)
@@ -113,6 +123,11 @@ def _looks_ordered(loop: n.Loop) -> bool:
 
 
 class _LaneMachine(LaneArithmetic):
+    """Runs a kernel once.
+
+    The loops whose ids are in `in_order` take one iteration at a time, and the rest are lanes.
+    """
+
     def __init__(
         self, kernel: n.Kernel, in_order: set[int], backwards: bool, noise: float, rng: random.Random | None
     ) -> None:
@@ -123,8 +138,11 @@ class _LaneMachine(LaneArithmetic):
         self._shared: dict[int, set[str]] = {}
 
     def run(self, inputs: Mapping[str, Array], sizes: Mapping[str, int]) -> dict[str, Written]:
+        """Run the kernel, and return the parameters that it writes."""
         kernel, lanes = self._kernel, Lanes(1, dict(sizes))
-        for buffer in (buffer for buffer in kernel.parameters if buffer.name in inputs):
+        for buffer in kernel.parameters:
+            if buffer.name not in inputs:
+                continue
             memory, self.dtypes[buffer.name] = Memory.of(buffer.name, inputs[buffer.name]), buffer.dtype
             lanes.values[buffer.name] = memory.values[0] if buffer.scope == n.BY_VALUE else memory
         fresh = [buffer for buffer in (*kernel.parameters, *kernel.buffers) if buffer.name not in inputs]
@@ -132,26 +150,22 @@ class _LaneMachine(LaneArithmetic):
         return {buffer.name: lanes[buffer.name].result() for buffer in trees.outputs(kernel)}
 
     def _body(self, statements: Sequence[n.Statement], lanes: Lanes) -> None:
-        for statement in statements if lanes.count else ():
+        """Run the statements, and raise a fault once it is certain."""
+        if not lanes.count:
+            return
+        for statement in statements:
             self._statement(statement, lanes)
             # Until the lanes are known to be independent, a fault may be one of their order.
             if self.fault and not self.claims:
                 raise self.fault
 
     def _statement(self, s: n.Statement, lanes: Lanes) -> None:
-        self._left -= _OVERHEAD + lanes.count * isinstance(s, n.Store)
+        """Run any statement in all the lanes."""
+        self._left -= _OVERHEAD + (lanes.count if isinstance(s, n.Store) else 0)
         if self._left < 0:
             raise Unevaluable(f"a kernel takes more than the limit of {MAX_STEPS:,} steps")
         if isinstance(s, n.Store):
-            memory = lanes[s.buffer]
-            places, value = (
-                self.places(memory, s.indices, lanes),
-                self.converted(s.value, memory.dtype, lanes),
-            )
-            for claims in self.claims:
-                claims.touch(memory, places, lanes, True)
-            places, value = np.broadcast_arrays(places, value)
-            memory.values[places], memory.written[places] = value, True
+            self._store(s, lanes)
         elif isinstance(s, n.Loop):
             self._nest(s, lanes)
         elif isinstance(s, n.Block):
@@ -172,8 +186,18 @@ class _LaneMachine(LaneArithmetic):
         else:
             raise Unevaluable("the interpreter takes while, break and continue only in small kernels")
 
+    def _store(self, store: n.Store, lanes: Lanes) -> None:
+        """Write an element in each lane, and tell the loops that run as lanes."""
+        memory = lanes[store.buffer]
+        places = self.places(memory, store.indices, lanes)
+        value = self.converted(store.value, memory.dtype, lanes)
+        for claims in self.claims:
+            claims.touch(memory, places, lanes, True)
+        places, value = np.broadcast_arrays(places, value)
+        memory.values[places], memory.written[places] = value, True
+
     def _allocate(self, buffer: n.Buffer, lanes: Lanes) -> None:
-        """Each lane has a buffer of its own."""
+        """Make a buffer of which each lane has a copy of its own."""
         extents = [self.value(extent, lanes) for extent in buffer.shape]
         shape = [int(np.max(extent)) for extent in extents]
         uneven = any(np.min(extent) != size for extent, size in zip(extents, shape, strict=True))
@@ -190,20 +214,24 @@ class _LaneMachine(LaneArithmetic):
         )
 
     def _nest(self, top: n.Loop, lanes: Lanes) -> None:
-        """A block's axes promise that its init can run first, and the rest in any order but for scans."""
+        """Run a loop, and in a backwards run a nest around one block in another order.
+
+        A block's axes promise that its init can run first, and the rest in any order but for scans.
+        """
         loops, body = trees.nest(top)
         if not (self._backwards and len(body) == 1 and isinstance(block := body[0], n.Block)):
             for inner in self._iterations_of([top], lanes):
                 self._body(top.body, inner)
             return
         ordered = {name for axis in block.axes if axis.ordered for name in n.variables(axis.value)}
-        for inner in self._iterations_of(loops, lanes) if block.init else ():
-            self._block(block, inner, _INITS)
+        if block.init:
+            for inner in self._iterations_of(loops, lanes):
+                self._block(block, inner, _INITS)
         for inner in self._iterations_of(loops, lanes, {loop.name for loop in loops} - ordered):
             self._block(block, inner, _BODIES)
 
     def _iterations_of(self, loops: Sequence[n.Loop], lanes: Lanes, reverse: Any = ()) -> Iterator[Lanes]:
-        """The lanes for each run of the innermost body. The loops named in `reverse` go backwards."""
+        """Yield the lanes for each run of the innermost body. The loops named in `reverse` go backwards."""
         if not loops:
             yield lanes
             return
@@ -215,9 +243,13 @@ class _LaneMachine(LaneArithmetic):
         if not in_order:
             if id(loop) not in self._shared:
                 self._shared[id(loop)] = _shared_buffers(loop)
-            self.claims.append(claims := _LaneClaims(loop, self._shared[id(loop)], self._iterations))
+            claims = _LaneClaims(loop, self._shared[id(loop)], self._iterations)
+            self.claims.append(claims)
             self._iterations += 1
-        for first in range(0, count, width)[:: -1 if loop.name in reverse else 1]:
+        firsts = range(0, count, width)
+        if loop.name in reverse:
+            firsts = firsts[::-1]
+        for first in firsts:
             self._left -= _OVERHEAD
             if in_order:
                 inner = lanes.where(first < counts)
@@ -229,22 +261,27 @@ class _LaneMachine(LaneArithmetic):
                 self._iterations += inner.count
             if self._left < 0 or self._iterations > 2**30:
                 raise Unevaluable(f"a kernel takes more than the limit of {MAX_STEPS:,} steps")
-            yield from self._iterations_of(rest, inner, reverse) if inner.count else ()
+            if inner.count:
+                yield from self._iterations_of(rest, inner, reverse)
         if not in_order:
             self.claims.pop()
 
     def _block(self, block: n.Block, lanes: Lanes, only: str = "") -> None:
+        """Run a block, or `only` its init or its body, in the lanes where its predicate holds."""
         lanes = lanes.where(
             True if block.predicate is None else self.converted(block.predicate, "bool", lanes)
         )
+        if not lanes.count:
+            return
         first: Any = True
-        for axis in block.axes if lanes.count else ():
+        for axis in block.axes:
             value = lanes.values[axis.name] = self.value(axis.value, lanes)
             self.dtypes.pop(axis.name, None)
             offset = value if axis.start == 0 else value - self.value(axis.start, lanes)
             if np.min(offset) < 0 or np.any(offset >= self.value(axis.extent, lanes)):
                 self.fail(UndefinedBehaviour(f"out of bounds: the axis {axis.name} leaves its range"))
-            first = first & (offset == 0) if axis.reduces else first
+            if axis.reduces:
+                first = first & (offset == 0)
         self._body([*map(n.Allocate, block.buffers)], lanes)
         if only != _BODIES and block.init:
             self._body(block.init, lanes.where(first))

@@ -1,4 +1,4 @@
-"""The program of a case, whether it was generated or a user made it of TVM's objects."""
+"""Gets the program of a case, whether it was generated or a user made it of TVM's objects."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Transformed(NamedTuple):
 
 
 def lifted(module: Any) -> Program:
-    """`module` is an IRModule or a PrimFunc. Raises `Unevaluable`."""
+    """Return the program of an IRModule or a PrimFunc, by parsing its print. Raises `Unevaluable`."""
     try:
         return from_text(_ALIGNMENT.sub("", module.script()))
     except InvalidProgram as error:
@@ -29,6 +29,7 @@ def lifted(module: Any) -> Program:
 
 
 def program_of(case: Case) -> Program:
+    """Return the case's program. After a user's pass, that is the one from before the pass."""
     program = definition(case)
     if isinstance(program, Transformed):
         return program.program

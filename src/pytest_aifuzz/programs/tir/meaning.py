@@ -1,4 +1,7 @@
-"""What a PrimFunc computes, as a kernel. Views, vectors and hints are resolved, so it cannot be built again as it was."""
+"""Reads what a PrimFunc computes into a kernel.
+
+Views, vectors and hints are resolved, so it cannot be built again as it was.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ _THREADS = ("thread_extent", "virtual_thread")
 
 
 def index_type(function: Any) -> str:
-    """int64 if any of its extents is one."""
+    """Return "int64" if any of the function's extents is one, and else "int32"."""
     return "int64" if re.search(r"T\.int64\(|TypeVar", function.script()) else "int32"
 
 
@@ -40,7 +43,9 @@ def _sum(terms: list[n.Scalar]) -> n.Scalar:
 def _product(a: n.Scalar, b: n.Scalar) -> n.Scalar:
     if isinstance(a, int) and isinstance(b, int):
         return a * b
-    return b if a == 1 else a if b == 1 else n.Arith("*", (a, b))
+    if a == 1:
+        return b
+    return a if b == 1 else n.Arith("*", (a, b))
 
 
 def _compact_strides(shape: _Indices) -> list[n.Scalar]:
@@ -48,6 +53,8 @@ def _compact_strides(shape: _Indices) -> list[n.Scalar]:
 
 
 class MeaningReader(KernelReader):
+    """Reads more than a `KernelReader`, for the interpreter alone."""
+
     def __init__(self, names: Names, index: str = "int64") -> None:
         super().__init__(names, index)
         #: For each view, where its element at some indices really is.
@@ -97,7 +104,7 @@ class MeaningReader(KernelReader):
         return buffer
 
     def parameters(self, function: Any) -> tuple[n.Buffer, ...]:
-        """Raises `Unevaluable` unless compact arrays and numbers can be passed for them."""
+        """Read the parameters. Raises `Unevaluable` unless compact arrays and numbers can be passed for them."""
         buffers = super().parameters(function)
         for buffer, type in zip(buffers, (parameter.ty for parameter in function.params), strict=True):
             if buffer.scope != n.BY_VALUE and not self._is_compact(type):
@@ -105,7 +112,10 @@ class MeaningReader(KernelReader):
         return buffers
 
     def _is_compact(self, type: Any) -> bool:
-        """An offset or a stride that is a variable takes any value."""
+        """Return whether a compact array fits a buffer's type.
+
+        An offset or a stride that is a variable takes any value.
+        """
         compact = _compact_strides(self.scalars(type.shape))
         strides = zip(self.scalars(type.strides), compact, strict=False)
         offset = kind(type.elem_offset) == "Var" or getattr(type.elem_offset, "value", 1) == 0
@@ -115,21 +125,9 @@ class MeaningReader(KernelReader):
     def statements(self, node: Any) -> tuple[n.Statement, ...]:
         match kind(node):
             case "BufferStore" if (lanes := re.search(r"x(\d+)$", str(node.value.ty))) and not self._lane:
-                self._lane = self.names.fresh("lane")
-                loop = n.Loop(self._lane, 0, int(lanes[1]), super().statements(node), kind="vectorized")
-                self._lane = ""
-                return (loop,)
+                return (self._vector_store(node, int(lanes[1])),)
             case "For":
-                step = 1 if node.step is None else getattr(node.step, "value", 0)
-                if step < 1:
-                    raise Unevaluable("the interpreter has no loop whose step is not a positive constant")
-                bound = node.thread_binding is not None
-                how = (
-                    str(node.thread_binding.thread_tag)
-                    if bound
-                    else _LOOP_KINDS.get(int(node.kind), "serial")
-                )
-                return (replace(self.loop(node), step=int(step), kind=how),)
+                return (self._any_loop(node),)
             case "SBlockRealize":
                 return (self._named_block(node),)
             case "AllocBuffer":
@@ -152,7 +150,25 @@ class MeaningReader(KernelReader):
                 return self._evaluated(node.value)
         return super().statements(node)
 
+    def _vector_store(self, node: Any, lanes: int) -> n.Loop:
+        """Read a store of a vector as a loop over its lanes."""
+        self._lane = self.names.fresh("lane")
+        loop = n.Loop(self._lane, 0, lanes, super().statements(node), kind="vectorized")
+        self._lane = ""
+        return loop
+
+    def _any_loop(self, node: Any) -> n.Loop:
+        """Read a loop with its step and its kind."""
+        step = 1 if node.step is None else getattr(node.step, "value", 0)
+        if step < 1:
+            raise Unevaluable("the interpreter has no loop whose step is not a positive constant")
+        how = _LOOP_KINDS.get(int(node.kind), "serial")
+        if node.thread_binding is not None:
+            how = str(node.thread_binding.thread_tag)
+        return replace(self.loop(node), step=int(step), kind=how)
+
     def _evaluated(self, value: Any) -> tuple[n.Statement, ...]:
+        """Read an expression that stands as a statement."""
         if callee(value) == "assume":
             return (n.Assume(self.scalar(value.args[0])),)
         if callee(value) in ("break_loop", "continue_loop"):
@@ -163,6 +179,7 @@ class MeaningReader(KernelReader):
         return () if constant else (n.Let(self.names.fresh("unused"), self.dtype(value), scalar),)
 
     def _named_block(self, node: Any) -> n.Block:
+        """Read a block with its name, its predicate, and the start and the order of its axes."""
         block = self.block(node)
         axes = tuple(
             replace(
@@ -182,7 +199,7 @@ class MeaningReader(KernelReader):
         return super().body(block)
 
     def _match(self, view: Any, source: Any) -> None:
-        """The view is a region of another buffer, without that region's leading axes."""
+        """Note a view that is a region of another buffer, without that region's leading axes."""
         starts = self.scalars(span.min for span in source.region)
         base = self.names.of(source.source)
 
@@ -193,7 +210,7 @@ class MeaningReader(KernelReader):
         self._views[self.names.of(view)] = element
 
     def _declare(self, view: Any, data: Any) -> None:
-        """The view has the memory of another buffer, with a shape of its own."""
+        """Note a view that has the memory of another buffer, with a shape of its own."""
         base = data.args[0] if callee(data) == "buffer_data" else None
         plain = view.ty.layout is None or view.ty.layout.is_trivial()
         if (
@@ -205,11 +222,8 @@ class MeaningReader(KernelReader):
                 "the interpreter has no view of a pointer, or with another element type or layout"
             )
         own = self.scalars(view.ty.strides) or _compact_strides(self.scalars(view.ty.shape))
-        offset, shape, name = (
-            self.scalar(view.ty.elem_offset),
-            self.scalars(base.ty.shape),
-            self.names.of(base),
-        )
+        offset, shape = self.scalar(view.ty.elem_offset), self.scalars(base.ty.shape)
+        name = self.names.of(base)
 
         def element(indices: _Indices) -> tuple[str, _Indices]:
             flat = _sum([offset, *map(_product, indices, own)])

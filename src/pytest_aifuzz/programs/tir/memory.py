@@ -1,4 +1,4 @@
-"""The buffers of one run of a kernel, and who has touched them."""
+"""Holds the buffers of one run of a kernel, and records who has touched them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,14 @@ class UndefinedBehaviour(Unevaluable):
 
 
 class OutOfBounds(UndefinedBehaviour, IndexError):
-    pass
+    """An index lies outside its buffer."""
+
+
+class Overflow(UndefinedBehaviour):
+    """A value leaves the range of its type. Other inputs may avoid that."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"overflow: {problem}")
 
 
 class Written(NamedTuple):
@@ -54,6 +61,7 @@ class Cells:
         return Written(values.reshape(self.shape), mask.reshape(self.shape))
 
     def place(self, indices: Sequence[Callable[[], int]]) -> int:
+        """Compute the indices, and return where that element is in `values`. Raises `OutOfBounds`."""
         place = 0
         for index, extent in zip(indices, self.shape, strict=True):
             if not 0 <= (value := index()) < extent:
@@ -64,7 +72,7 @@ class Cells:
 
 
 class Claims:
-    """What the iterations of a parallel, vectorized or bound loop have touched. They may run in any order."""
+    """Records what the iterations of a parallel, vectorized or bound loop have touched. They may run in any order."""
 
     def __init__(self, loop: str) -> None:
         self.iteration = 0
@@ -73,9 +81,11 @@ class Claims:
         self._first_readers: dict[tuple[Cells, int], int] = {}
 
     def touch(self, cells: Cells, place: int, writes: bool) -> None:
+        """Record an access. Raises `UndefinedBehaviour` if one iteration writes what another uses."""
         key, now = (cells, place), self.iteration
         if self._writers.get(key, now) != now or (writes and self._first_readers.get(key, now) != now):
             raise UndefinedBehaviour(
                 f"a race: iterations of the loop {self._loop} share an element of {cells.name}"
             )
-        (self._writers if writes else self._first_readers).setdefault(key, now)
+        users = self._writers if writes else self._first_readers
+        users.setdefault(key, now)

@@ -1,4 +1,7 @@
-"""Scalar expressions, statements and kernels."""
+"""Defines scalar expressions, statements and kernels.
+
+Stored programs are tagged with the names of the statements' classes, so those must not change.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +11,10 @@ import msgspec
 
 
 class Arith(msgspec.Struct, frozen=True, array_like=True):
-    """`op` is a key of `scalars.BINARY`, or "not", "const", "cast", "load", "call", "select" or "either".
+    """A computation on scalars.
 
-    The last two choose a value: "select" computes only that one, and "either" both.
+    `op` is a key of `scalars.BINARY`, or "not", "const", "cast", "load", "call", "select" or "either". The last
+    two choose a value: "select" computes only that one, and "either" both.
     """
 
     op: str
@@ -30,10 +34,12 @@ def const(value: float, dtype: str) -> Arith:
 
 
 def variables(scalar: Scalar) -> Iterator[str]:
+    """Yield the name of each variable in an expression."""
     if isinstance(scalar, str):
         yield scalar
-    for operand in scalar.operands if isinstance(scalar, Arith) else ():
-        yield from variables(operand)
+    elif isinstance(scalar, Arith):
+        for operand in scalar.operands:
+            yield from variables(operand)
 
 
 #: The scope of a parameter that is a number and not a buffer.
@@ -43,6 +49,8 @@ Notes = tuple[tuple[str, int | tuple[int, ...]], ...]
 
 
 class Buffer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An array that a kernel takes or allocates, or a number that it takes."""
+
     name: str
     shape: tuple[Scalar, ...]
     dtype: str
@@ -50,6 +58,8 @@ class Buffer(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Axis(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A variable of a block, which gets its `value` from the loops around it."""
+
     name: str
     extent: Scalar
     value: Scalar
@@ -60,10 +70,12 @@ class Axis(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class _Statement(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
-    pass
+    """A statement, which is stored with the name of its class."""
 
 
 class Loop(_Statement, frozen=True):
+    """A `for` loop from `start` to before `start + extent`."""
+
     name: str
     start: Scalar
     extent: Scalar
@@ -75,6 +87,8 @@ class Loop(_Statement, frozen=True):
 
 
 class Block(_Statement, frozen=True):
+    """A unit of computation that schedule steps can move, and whose axes say which orders it allows."""
+
     axes: tuple[Axis, ...]
     body: tuple[Statement, ...]
     #: Runs when all the reducing axes are at their start.
@@ -86,45 +100,57 @@ class Block(_Statement, frozen=True):
 
 
 class Store(_Statement, frozen=True):
+    """Writes one element of a buffer."""
+
     buffer: str
     indices: tuple[Scalar, ...]
     value: Scalar
 
 
 class Let(_Statement, frozen=True):
+    """Gives a value a name, to the end of the enclosing body."""
+
     name: str
     dtype: str
     value: Scalar
 
 
 class Branch(_Statement, frozen=True):
+    """An `if` statement."""
+
     condition: Scalar
     then: tuple[Statement, ...]
     otherwise: tuple[Statement, ...] = ()
 
 
 class While(_Statement, frozen=True):
+    """A `while` loop."""
+
     condition: Scalar
     body: tuple[Statement, ...]
 
 
 class Jump(_Statement, frozen=True):
+    """Leaves the innermost loop, or its iteration."""
+
     #: "break" or "continue".
     word: str
 
 
 class Allocate(_Statement, frozen=True):
-    """The buffer lasts to the end of the enclosing body."""
+    """Makes a buffer that lasts to the end of the enclosing body."""
 
     buffer: Buffer
 
 
 class Assume(_Statement, frozen=True):
+    """Promises the compiler that a condition holds."""
+
     condition: Scalar
 
 
 class Prefetch(_Statement, frozen=True):
-    """The body fills a buffer that is to be double-buffered."""
+    """Marks a body that fills a buffer which is to be double-buffered."""
 
     buffer: str
     body: tuple[Statement, ...]
@@ -134,6 +160,8 @@ Statement = Loop | Block | Store | Let | Branch | While | Jump | Allocate | Assu
 
 
 class Kernel(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A PrimFunc as data."""
+
     #: Its inputs, and then its outputs.
     parameters: tuple[Buffer, ...]
     body: tuple[Statement, ...]

@@ -35,20 +35,29 @@ _ALLOCATIONS = {
     "T.alloc_local": "local",
     "T.alloc_shared": "shared",
 }
-_LOOPS = ("range", "T.serial", "T.parallel", "T.vectorized", "T.unroll", "T.thread_binding")
+#: The functions that a loop can be over, with their parameters.
+_LOOPS = {
+    "range": ("start", "stop", "step", "annotations"),
+    **dict.fromkeys(
+        ("T.serial", "T.parallel", "T.vectorized", "T.unroll"), ("start", "stop", "annotations", "step")
+    ),
+    "T.thread_binding": ("start", "stop", "thread", "annotations", "step"),
+}
+_JUMPS: dict[type, str] = {ast.Break: "break", ast.Continue: "continue"}
 _AXES = {"S": "spatial", "R": "reduce"}
 
 
 def parse(
     text: str, sizes: Mapping[str, int] = {}, retyped: Mapping[str, str] = {}, index: str = ""
 ) -> n.Kernel:
-    """Raises `InvalidProgram`.
+    """Return the kernel of a script.
 
-    Names in the shapes of parameters are symbolic extents, unless `sizes` fixes them. `retyped` replaces dtypes,
-    and `index` the type of extents.
+    Raises `InvalidProgram`. Names in the shapes of parameters are symbolic extents, unless `sizes` fixes them.
+    `retyped` replaces dtypes, and `index` the type of extents.
     """
-    statements = screened(text).body
-    members = [m for s in statements for m in (s.body if isinstance(s, ast.ClassDef) else [s])]
+    members: list[ast.stmt] = []
+    for statement in screened(text).body:
+        members += statement.body if isinstance(statement, ast.ClassDef) else [statement]
     functions = [member for member in members if isinstance(member, ast.FunctionDef)]
     if len(functions) != 1:
         raise InvalidProgram(f"expected one function under @T.prim_func, and found {len(functions)}")
@@ -70,6 +79,7 @@ def _callee(node: ast.AST | None) -> str:
 
 
 def _index_of(function: ast.FunctionDef, type_variables: bool) -> str:
+    """Return "int64" if the function's shapes, symbols or loops use that type, and else "int32"."""
     places: list[ast.AST] = [function.args]
     for node in ast.walk(function):
         if isinstance(node, ast.For) or _callee(node) == "T.match_buffer":
@@ -81,7 +91,7 @@ def _index_of(function: ast.FunctionDef, type_variables: bool) -> str:
 
 
 def _arguments(call: ast.expr, *names: str) -> list[Any]:
-    """The arguments of these names, by position or by keyword, and None for those that are left out."""
+    """Return the arguments of these names, by position or by keyword, and None for those that are left out."""
     if isinstance(call, ast.Subscript):
         given, keywords = call.slice.elts if isinstance(call.slice, ast.Tuple) else [call.slice], {}
     else:
@@ -97,12 +107,15 @@ def _items(node: ast.expr) -> list[ast.expr]:
 
 
 def _word(node: ast.expr | None, choices: Sequence[str], context: ast.AST) -> str:
+    """Return the string that a node holds, which must be one of `choices`."""
     if not (isinstance(node, ast.Constant) and node.value in choices):
         raise refusal(context, f"expected one of {', '.join(choices)}")
     return str(node.value)
 
 
 class _KernelParser(Terms):
+    """Reads the statements of one function. Each method raises `InvalidProgram`, with the line."""
+
     def __init__(self, index: str, retyped: Mapping[str, str], sizes: Mapping[str, int]) -> None:
         super().__init__(index, retyped)
         self._sizes = sizes
@@ -112,6 +125,7 @@ class _KernelParser(Terms):
         self._buffers: set[str] = set()
 
     def kernel(self, function: ast.FunctionDef) -> n.Kernel:
+        """Read the function's parameters and its body."""
         declared = function.args
         if (
             declared.defaults
@@ -140,6 +154,7 @@ class _KernelParser(Terms):
         return _with_distinct_blocks(n.Kernel(parameters, root.body, root.buffers, self.index, self._noalias))
 
     def _parameter(self, argument: ast.arg, matches: dict[str, tuple[str, ast.Call]]) -> n.Buffer:
+        """Read a parameter. A handle takes its `T.match_buffer` out of `matches`."""
         name, annotation = argument.arg, argument.annotation
         kind = _callee(annotation) or dotted(getattr(annotation, "value", None) or argument)
         if annotation and dotted(annotation) == "T.handle" and name in matches:
@@ -156,16 +171,23 @@ class _KernelParser(Terms):
     def _buffer(
         self, name: str, shape: Any, dtype: Any, scope: Any, node: ast.AST, defines: bool = False
     ) -> n.Buffer:
+        """Read and declare a buffer. With `defines`, new names in its shape are symbolic extents."""
         if shape is None:
             raise refusal(node, f"{name} needs a shape")
         extents = [extent_of(extent) for extent in _items(shape)]
-        for found in (x for extent in extents for x in ast.walk(extent) if defines):
-            if isinstance(found, ast.Name) and found.id not in (*self.names, "T"):
-                size = self._sizes.get(found.id)
-                self._define(found.id, Term(found.id, self.index) if size is None else Term(size), node)
+        if defines:
+            for extent in extents:
+                self._define_symbols(extent, node)
         kind = self.dtype(dtype or ast.Constant("float32"))
         scope = _word(scope, SCOPES, node) if scope else "global"
         return self._declare(n.Buffer(name, tuple(map(self.integer, extents)), kind, scope), node)
+
+    def _define_symbols(self, extent: ast.expr, node: ast.AST) -> None:
+        """Define each new name in the extent of a parameter, as a symbol or as the size that is fixed for it."""
+        for found in ast.walk(extent):
+            if isinstance(found, ast.Name) and found.id not in (*self.names, "T"):
+                size = self._sizes.get(found.id)
+                self._define(found.id, Term(found.id, self.index) if size is None else Term(size), node)
 
     def _declare(self, buffer: n.Buffer, node: ast.AST) -> n.Buffer:
         if buffer.name in self._buffers:
@@ -175,6 +197,7 @@ class _KernelParser(Terms):
         return buffer
 
     def _define(self, name: str, meaning: Term | n.Buffer, node: ast.AST) -> str:
+        """Bring a name into scope, unless it is taken or reserved."""
         if not NAME.fullmatch(name) or name in _RESERVED or name.endswith("_handle"):
             raise refusal(node, f"{name[:40]!r} cannot be a name")
         if name in self.names:
@@ -189,6 +212,7 @@ class _KernelParser(Terms):
         self.names, self._loops = names, loops
 
     def _notes(self, node: ast.expr | None) -> n.Notes:
+        """Read the annotations of a loop or a block, which must be on the allow-list."""
         if node is None:
             return ()
         if not isinstance(node, ast.Dict):
@@ -207,6 +231,7 @@ class _KernelParser(Terms):
             return tuple(made for statement in statements for made in self._statement(statement))
 
     def _block(self, name: str, statements: Sequence[ast.stmt], holds_buffers: bool = True) -> n.Block:
+        """Read the statements of a block. With `holds_buffers`, the allocations at its start belong to the block."""
         block = n.Block((), (), name=name)
         with self._scope():
             for statement in statements:
@@ -231,6 +256,7 @@ class _KernelParser(Terms):
         return block
 
     def _axes(self, target: ast.expr, call: ast.Call) -> Iterator[n.Axis]:
+        """Yield the axes that one call of `T.axis` defines."""
         names, kind = [dotted(name) for name in _items(target)], _callee(call).rpartition(".")[2]
         first, second = _arguments(call, *(("kinds", "bindings") if kind == "remap" else ("dom", "binding")))
         if first is None or second is None:
@@ -251,6 +277,7 @@ class _KernelParser(Terms):
             yield n.Axis(name, extent, value, kind == "reduce", kind in ("scan", "opaque"), start)
 
     def _span(self, ends: Sequence[ast.expr], node: ast.AST) -> tuple[n.Scalar, n.Scalar]:
+        """Return the start and the extent of a range with one or two ends."""
         if len(ends) not in (1, 2):
             raise refusal(node, "a range has one or two ends")
         start, stop = self.integer(ends[0]) if len(ends) == 2 else 0, self.integer(ends[-1])
@@ -260,22 +287,14 @@ class _KernelParser(Terms):
         return start, stop if start == 0 else self.combine("-", ordinary, node).value
 
     def _for(self, node: ast.For) -> n.Loop:
+        """Read a `for` statement. One over `T.grid` becomes a nest of loops."""
         names, callee, call = [dotted(name) for name in _items(node.target)], _callee(node.iter), node.iter
         if node.orelse or not isinstance(call, ast.Call) or callee not in (*_LOOPS, "T.grid"):
             raise refusal(node, f"a loop must be over T.grid or one of {', '.join(_LOOPS)}")
         if callee == "T.grid":
             loops = [n.Loop("", 0, self.integer(extent), ()) for extent in call.args]
         else:
-            third = ["step"] if callee == "range" else ["thread"] * (callee == "T.thread_binding")
-            order = ["start", "stop", *third, "annotations", *["step"] * (callee != "range")]
-            given = dict(zip(order, _arguments(call, *order), strict=True))
-            step = self.integer(given["step"]) if given["step"] else 1
-            if not isinstance(step, int) or step < 1:
-                raise refusal(node, "the step of a loop must be a positive constant")
-            kind = _word(given["thread"], THREADS, node) if "thread" in given else callee.removeprefix("T.")
-            span = self._span([end for end in (given["start"], given["stop"]) if end], node)
-            kind = "serial" if kind == "range" else kind
-            loops = [n.Loop("", *span, (), step, kind, self._notes(given["annotations"]))]
+            loops = [self._single_loop(callee, call, node)]
         if len(names) != len(loops) or not loops or len(self._loops) + len(loops) > 16:
             raise refusal(
                 node, f"{len(loops)} loops are given {len(names)} names, or more than 16 are nested"
@@ -285,20 +304,35 @@ class _KernelParser(Terms):
                 self._loops[self._define(name, Term(name, self.index), node)] = loop.start, loop.extent
             body = self._repeated(node.body)
         for name, loop in zip(reversed(names), reversed(loops), strict=True):
-            body = (outermost := replace(loop, name=name, body=body),)
+            outermost = replace(loop, name=name, body=body)
+            body = (outermost,)
         return outermost
 
+    def _single_loop(self, callee: str, call: ast.Call, node: ast.For) -> n.Loop:
+        """Read the head of a loop over `range`, `T.serial` or the like. The result has no name and no body yet."""
+        order = _LOOPS[callee]
+        given = dict(zip(order, _arguments(call, *order), strict=True))
+        step = self.integer(given["step"]) if given["step"] else 1
+        if not isinstance(step, int) or step < 1:
+            raise refusal(node, "the step of a loop must be a positive constant")
+        if "thread" in given:
+            kind = _word(given["thread"], THREADS, node)
+        else:
+            kind = "serial" if callee == "range" else callee.removeprefix("T.")
+        span = self._span([end for end in (given["start"], given["stop"]) if end], node)
+        return n.Loop("", *span, (), step, kind, self._notes(given["annotations"]))
+
     def _repeated(self, statements: Sequence[ast.stmt]) -> trees.Body:
+        """Read the body of a loop, in which `break` and `continue` may stand."""
         self._depth += 1
         body = self._body(statements)
         self._depth -= 1
         return body
 
     def _statement(self, node: ast.stmt) -> list[n.Statement]:
+        """Read any statement. One that has no effect gives nothing."""
         callee = _callee(node.value) if isinstance(node, ast.Expr) else ""
-        word = {ast.Break: "break", ast.Continue: "continue"}.get(type(node)) or callee[2:].removesuffix(
-            "_loop"
-        )
+        word = _JUMPS.get(type(node)) or callee.removeprefix("T.").removesuffix("_loop")
         if word in ("break", "continue") and self._depth:
             return [n.Jump(word)]
         if callee == "T.func_attr":
@@ -330,9 +364,11 @@ class _KernelParser(Terms):
         raise refusal(node, f"{ast.unparse(node).partition(chr(10))[0][:60]} is not a statement of TIR here")
 
     def _with(self, call: ast.Call, body: Sequence[ast.stmt]) -> n.Statement:
+        """Read a `with` statement, which is a block or marks a double buffer."""
         match _callee(call), call.args:
             case "T.sblock", [] | [ast.Constant(str())]:
-                name = re.sub(r"[^A-Za-z0-9_]", "_", str(getattr([None, *call.args][-1], "value", "")))
+                given = getattr(call.args[0], "value", "") if call.args else ""
+                name = re.sub(r"[^A-Za-z0-9_]", "_", str(given))
                 return self._block(name[:40] if NAME.match(name) else "block", body)
             case "T.attr", [buffer, ast.Constant("double_buffer_scope"), _]:
                 if isinstance(self.names.get(name := dotted(buffer).removesuffix(".data")), n.Buffer):
@@ -340,6 +376,7 @@ class _KernelParser(Terms):
         raise refusal(call, 'expected T.sblock("name"), or T.init() once, directly inside one')
 
     def _assign(self, target: ast.expr, value: ast.expr, dtype: str = "") -> list[n.Statement]:
+        """Read an assignment as a store, an allocation or a binding. The declaration of a symbol gives nothing."""
         if isinstance(target, ast.Subscript):
             buffer, indices = self.place(target)
             return [n.Store(buffer.name, indices, self.scalar(value, buffer.dtype))]
@@ -358,14 +395,15 @@ class _KernelParser(Terms):
 
 
 def _with_distinct_blocks(kernel: n.Kernel) -> n.Kernel:
-    """Schedule steps find a block by its name."""
+    """Give each block a name of its own, since schedule steps find a block by that."""
     taken = {"root"}
 
     def rename(statement: n.Statement) -> list[n.Statement]:
         if not isinstance(statement, n.Block):
             return [statement]
         numbered = (f"{statement.name[:34]}_{number}" for number in itertools.count(1))
-        taken.add(name := next(x for x in itertools.chain([statement.name], numbered) if x not in taken))
+        name = next(x for x in itertools.chain([statement.name], numbered) if x not in taken)
+        taken.add(name)
         return [replace(statement, name=name)]
 
     return replace(kernel, body=trees.rewritten(kernel.body, rename))

@@ -1,4 +1,4 @@
-"""A kernel as TVMScript."""
+"""Prints a kernel as TVMScript."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def indented(lines: Iterable[str]) -> Iterator[str]:
 
 
 def lines(name: str, kernel: n.Kernel) -> Iterator[str]:
-    """As a member of a module. Each of its `symbols` must be declared above, as a `TypeVar`."""
+    """Yield the kernel as a member of a module. Each of its `symbols` must be declared above, as a `TypeVar`."""
     printer = KernelPrinter(kernel.index)
     yield "@T.prim_func(private=True, s_tir=True)"
     yield f"def {name}({', '.join(map(printer.parameter, kernel.parameters))}):"
@@ -25,23 +25,32 @@ def lines(name: str, kernel: n.Kernel) -> Iterator[str]:
 
 
 def script(kernel: n.Kernel, name: str = "main", private: bool = False) -> str:
-    """As a function that every release of TVM from 0.25 on can parse."""
+    """Return the kernel as a function that every release of TVM from 0.25 on can parse."""
     printer = KernelPrinter(kernel.index)
     matched = [b for b in kernel.parameters if not all(isinstance(extent, int) for extent in b.shape)]
     parameters = [
         f"{b.name}_handle: T.handle" if b in matched else printer.parameter(b) for b in kernel.parameters
     ]
     body = [
-        *['T.func_attr({"tirx.noalias": True})'] * kernel.noalias,
         *(f"{symbol} = T.{kernel.index}()" for symbol in symbols(kernel)),
         *(f"{b.name} = T.match_buffer({b.name}_handle, {printer.type(b)})" for b in matched),
         *printer.body(kernel.buffers, kernel.body),
     ]
+    if kernel.noalias:
+        body.insert(0, 'T.func_attr({"tirx.noalias": True})')
     decorator = "@T.prim_func(private=True, s_tir=True)" if private else "@T.prim_func(s_tir=True)"
     return "\n".join([decorator, f"def {name}({', '.join(parameters)}):", *indented(body), ""])
 
 
+def _axis_kind(axis: n.Axis) -> str:
+    if axis.reduces:
+        return "reduce"
+    return "scan" if axis.ordered else "spatial"
+
+
 class KernelPrinter:
+    """Prints the parts of a kernel whose index type is `index`."""
+
     def __init__(self, index: str) -> None:
         self._typed = index == "int64"
 
@@ -51,20 +60,20 @@ class KernelPrinter:
         return text[1:-1] if infix else text
 
     def type(self, buffer: n.Buffer) -> str:
-        shape = f"({', '.join(map(self.text, buffer.shape))}{',' * (len(buffer.shape) == 1)})"
-        return f'{shape}, "{buffer.dtype}"' + f', scope="{buffer.scope}"' * (buffer.scope != "global")
+        extents = ", ".join(map(self.text, buffer.shape))
+        shape = f"({extents},)" if len(buffer.shape) == 1 else f"({extents})"
+        scope = "" if buffer.scope == "global" else f', scope="{buffer.scope}"'
+        return f'{shape}, "{buffer.dtype}"{scope}'
 
     def parameter(self, buffer: n.Buffer) -> str:
-        by_value = buffer.scope == n.BY_VALUE
-        return (
-            f"{buffer.name}: T.{buffer.dtype}"
-            if by_value
-            else f"{buffer.name}: T.Buffer({self.type(buffer)})"
-        )
+        if buffer.scope == n.BY_VALUE:
+            return f"{buffer.name}: T.{buffer.dtype}"
+        return f"{buffer.name}: T.Buffer({self.type(buffer)})"
 
     def body(self, buffers: Sequence[n.Buffer], statements: Sequence[n.Statement]) -> Iterator[str]:
         yield from (f"{buffer.name} = T.sblock_alloc_buffer({self.type(buffer)})" for buffer in buffers)
-        yield from () if statements else ["T.evaluate(0)"]
+        if not statements:
+            yield "T.evaluate(0)"
         for statement in statements:
             yield from self._statement(statement)
 
@@ -73,6 +82,7 @@ class KernelPrinter:
         yield from indented(self.body((), statements))
 
     def _statement(self, s: n.Statement) -> Iterator[str]:
+        """Yield the lines of any statement."""
         text = self.text
         if isinstance(s, n.Store):
             yield f"{s.buffer}[{', '.join(map(text, s.indices)) or '()'}] = {text(s.value)}"
@@ -86,7 +96,8 @@ class KernelPrinter:
             yield f"{s.name}: T.let[T.{s.dtype}] = {text(s.value)}"
         elif isinstance(s, n.Branch):
             yield from self._under(f"if {text(s.condition)}", s.then)
-            yield from self._under("else", s.otherwise) if s.otherwise else ()
+            if s.otherwise:
+                yield from self._under("else", s.otherwise)
         elif isinstance(s, n.While):
             yield from self._under(f"while {text(s.condition)}", s.body)
         elif isinstance(s, n.Prefetch):
@@ -104,6 +115,7 @@ class KernelPrinter:
         return f"{self.text(start)}, {self.text(stop)}"
 
     def _loop(self, loop: n.Loop) -> Iterator[str]:
+        """Yield the lines of a loop. A nest of plain loops becomes one over `T.grid`."""
         grid: list[n.Loop] = []
         for inner in nest(loop)[0]:
             plain = inner == n.Loop(inner.name, 0, inner.extent, inner.body)
@@ -114,30 +126,37 @@ class KernelPrinter:
             extents = ", ".join(self.text(each.extent) for each in grid)
             head = f"for {', '.join(each.name for each in grid)} in T.grid({extents})"
             yield from self._under(head, grid[-1].body)
-            return
-        bound = "." in loop.kind
+        else:
+            yield from self._under(f"for {loop.name} in {self._iterable(loop)}", loop.body)
+
+    def _iterable(self, loop: n.Loop) -> str:
+        """Return the call that a single loop is over, such as `range(4)`."""
         arguments = [self._range(loop.start, loop.extent)]
         if loop.step != 1:
-            arguments = [
-                f"{self.text(0)}, " * (loop.start == 0) + arguments[0],
-                f"step={self.text(loop.step)}",
-            ]
-        arguments += [f'thread="{loop.kind}"'] * bound
-        arguments += [f"annotations={json.dumps(dict(loop.notes))}"] * bool(loop.notes)
-        function = "T.thread_binding" if bound else f"T.{loop.kind}"
-        function = "range" if function == "T.serial" and len(arguments) == 1 else function
-        yield from self._under(f"for {loop.name} in {function}({', '.join(arguments)})", loop.body)
+            if loop.start == 0:
+                arguments.insert(0, self.text(0))
+            arguments.append(f"step={self.text(loop.step)}")
+        function = f"T.{loop.kind}"
+        if "." in loop.kind:
+            function = "T.thread_binding"
+            arguments.append(f'thread="{loop.kind}"')
+        if loop.notes:
+            arguments.append(f"annotations={json.dumps(dict(loop.notes))}")
+        if function == "T.serial" and len(arguments) == 1:
+            function = "range"
+        return f"{function}({', '.join(arguments)})"
 
     def _block(self, block: n.Block) -> Iterator[str]:
+        """Yield the lines inside a block."""
         for axis in block.axes:
-            kind = "reduce" if axis.reduces else "scan" if axis.ordered else "spatial"
             domain = self._range(axis.start, axis.extent)
             domain = domain if axis.start == 0 else f"({domain})"
-            yield f"{axis.name} = T.axis.{kind}({domain}, {self.text(axis.value)})"
+            yield f"{axis.name} = T.axis.{_axis_kind(axis)}({domain}, {self.text(axis.value)})"
         if block.predicate is not None:
             yield f"T.where({self.text(block.predicate)})"
         if block.notes:
             yield f"T.sblock_attr({json.dumps(dict(block.notes))})"
         yield from (f"{buffer.name} = T.sblock_alloc_buffer({self.type(buffer)})" for buffer in block.buffers)
-        yield from self._under("with T.init()", block.init) if block.init else ()
+        if block.init:
+            yield from self._under("with T.init()", block.init)
         yield from self.body((), block.body)

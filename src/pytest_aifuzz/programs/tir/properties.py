@@ -1,9 +1,10 @@
-"""The unusual properties of a TIR case, each with the way to make it ordinary."""
+"""Lists the unusual properties of a TIR case, each with the way to make it ordinary."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -21,7 +22,15 @@ _ROUND_EXTENT = 8
 
 
 def properties(case: Case) -> list[Property]:
-    return list(_properties(case, program)) if (program := _editable(case)) else []
+    program = _editable(case)
+    if program is None:
+        return []
+    return [
+        *_of_settings(case, program),
+        *_of_loops(case, program),
+        *_of_extents(case, program),
+        *_of_values(case, program),
+    ]
 
 
 def _editable(case: Case) -> Program | None:
@@ -29,36 +38,43 @@ def _editable(case: Case) -> Program | None:
     return program if isinstance(program, Program) and not program.verbatim else None
 
 
-def _properties(case: Case, program: Program) -> Iterator[Property]:
+def _becoming(case: Case, make: Callable[[], Program]) -> Callable[[], list[Case]]:
+    """Return a `Property.remove` that puts another program in the case's place, if that is valid."""
+
+    def remove() -> list[Case]:
+        with suppress(InvalidProgram):
+            return at_most_one(reducers.with_program(case, make()))
+        return []
+
+    return remove
+
+
+def _of_settings(case: Case, program: Program) -> Iterator[Property]:
+    """Yield the properties of the target, the configuration and the kernel's signature."""
     kernel = program.kernel
-
-    def becoming(make: Callable[[], Program]) -> Callable[[], list[Case]]:
-        def remove() -> list[Case]:
-            with suppress(InvalidProgram):
-                return at_most_one(reducers.with_program(case, make()))
-            return []
-
-        return remove
-
-    def rewriting(simpler: Callable[[n.Statement], Sequence[n.Statement] | None]) -> Callable[[], list[Case]]:
-        return lambda: at_most_one(reducers.statement_reducer(simpler)(case).build(()))
-
     if program.target != "llvm":
-        remove = becoming(lambda: replace(program, target="llvm"))
+        remove = _becoming(case, lambda: replace(program, target="llvm"))
         condition = f"for the target {program.target}"
         yield Property("target", condition, "llvm", remove, program.target, stays_valid=False)
     for key in program.config:
         others = {name: value for name, value in program.config.items() if name != key}
-        remove = becoming(lambda others=others: replace(program, config=others))  # type: ignore[misc]
+        remove = _becoming(case, partial(replace, program, config=others))
         yield Property(OPTION + key, f"with {key} set", "the default", remove, stays_valid=False)
     if kernel.index == "int64":
-        remove = becoming(lambda: reducers.reread(program, {"int64": "int32"}, "int32"))
+        remove = _becoming(case, lambda: reducers.reread(program, {"int64": "int32"}, "int32"))
         yield Property("index type", "with indices of int64", "int32", remove)
     if symbols := trees.symbols_of(kernel, case.inputs):
-        remove = becoming(lambda: replace(program, sizes=program.sizes | symbols))
+        remove = _becoming(case, lambda: replace(program, sizes=program.sizes | symbols))
         yield Property(SYMBOLIC, "with a symbolic extent", "a static shape", remove)
 
-    loops = [statement for statement in trees.walk(kernel.body) if isinstance(statement, n.Loop)]
+
+def _of_loops(case: Case, program: Program) -> Iterator[Property]:
+    """Yield the properties of the kernel's loops."""
+
+    def rewriting(simpler: Callable[[n.Statement], Sequence[n.Statement] | None]) -> Callable[[], list[Case]]:
+        return lambda: at_most_one(reducers.statement_reducer(simpler)(case).build(()))
+
+    loops = [statement for statement in trees.walk(program.kernel.body) if isinstance(statement, n.Loop)]
     if any((loop.start, loop.step) != (0, 1) for loop in loops):
         remove = rewriting(reducers.straightened)
         yield Property(
@@ -69,15 +85,23 @@ def _properties(case: Case, program: Program) -> Iterator[Property]:
         yield Property(
             "loop kind", f"for a loop that is {kinds}", "a serial loop", rewriting(_serial), stays_valid=False
         )
+
+
+def _of_extents(case: Case, program: Program) -> Iterator[Property]:
+    """Yield the properties of the sizes that are fixed."""
     if 1 in program.sizes.values():
         widened = {name: max(size, 2) for name, size in program.sizes.items()}
-        remove = becoming(lambda: replace(program, sizes=widened))
+        remove = _becoming(case, lambda: replace(program, sizes=widened))
         yield Property("unit extent", "with an extent of 1", "an extent of 2", remove, common=True)
     if any(size % _ROUND_EXTENT for size in program.sizes.values()):
-        remove = becoming(lambda: replace(program, sizes=dict.fromkeys(program.sizes, _ROUND_EXTENT)))
+        remove = _becoming(case, lambda: replace(program, sizes=dict.fromkeys(program.sizes, _ROUND_EXTENT)))
         yield Property(
             "extents", "for particular extents", f"an extent of {_ROUND_EXTENT}", remove, common=True
         )
+
+
+def _of_values(case: Case, program: Program) -> Iterator[Property]:
+    """Yield the properties of the inputs' values."""
 
     def rebuild(changed: Mapping[str, Array]) -> Case | None:
         with suppress(Unevaluable):
@@ -100,7 +124,10 @@ def data_dtypes(case: Case) -> list[str]:
 
 
 def retyped(case: Case, old: str, new: str) -> Case | None:
-    """Floats and integers have different operators, so neither becomes the other."""
+    """Return the case with `new` for the dtype `old`, or None.
+
+    Floats and integers have different operators, so neither becomes the other.
+    """
     program = _editable(case)
     if not program or new not in DTYPES or old == "bool" or ("float" in old) != ("float" in new):
         return None

@@ -1,4 +1,4 @@
-"""From TVM's objects to data. Whatever has no form here, such as a call of an external function, is refused."""
+"""Reads TVM's objects into a kernel. Whatever has no form here, such as a call of an external function, is refused."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ class Names:
         return self._given[key][1]
 
     def fresh(self, hint: str) -> str:
+        """Return an unused identifier that is made from the hint."""
         stem = re.sub(r"^(?![A-Za-z])", "v", re.sub(r"[^A-Za-z0-9_]", "_", hint))[:40]
         name, number = stem, 0
         while name in self._taken:
@@ -40,6 +41,7 @@ class Names:
 
 
 def kind(node: Any) -> str:
+    """Return the name of a TVM object's class."""
     return type(node).__name__
 
 
@@ -57,6 +59,7 @@ class KernelReader:
         return str(node.ty)
 
     def scalar(self, node: Any) -> Scalar:
+        """Return our form of an expression."""
         dtype = self.dtype(node)
         if kind(node) == "Var":
             return self.names.of(node)
@@ -80,11 +83,13 @@ class KernelReader:
         return self.names.of(buffer), scalars
 
     def buffer(self, variable: Any) -> Buffer:
+        """Return our form of a parameter or an allocation."""
         if kind(variable.ty) != "BufferType" or len(variable.ty.strides):
             raise Unevaluable("the interpreter runs only kernels on compact buffers")
         return Buffer(self.names.of(variable), self.scalars(variable.ty.shape), str(variable.ty.dtype))
 
     def statements(self, node: Any) -> tuple[Statement, ...]:
+        """Return our form of a statement, which may be none or several."""
         if node is None or (kind(node) == "Evaluate" and kind(node.value) == "IntImm"):
             return ()
         if kind(node) == "SeqStmt":
@@ -108,6 +113,7 @@ class KernelReader:
         return Loop(self.names.of(node.loop_var), start, extent, self.statements(node.body))
 
     def block(self, node: Any) -> Block:
+        """Return our form of a block, without its predicate."""
         inner = node.block
         axes = tuple(
             Axis(
@@ -135,12 +141,10 @@ class KernelReader:
 
 
 def callee(node: Any) -> str:
-    """The name of the intrinsic that the node calls, or ""."""
-    return (
-        str(getattr(node.op, "name", "a call of a function")).rpartition(".")[2]
-        if kind(node) == "Call"
-        else ""
-    )
+    """Return the name of the intrinsic that the node calls, or ""."""
+    if kind(node) != "Call":
+        return ""
+    return str(getattr(node.op, "name", "a call of a function")).rpartition(".")[2]
 
 
 def is_always(condition: Any) -> bool:

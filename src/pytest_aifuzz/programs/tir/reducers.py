@@ -1,7 +1,8 @@
-"""Ways to make a failing TIR case smaller: first what is done to the kernel, then the kernel."""
+"""Makes a failing TIR case smaller: first what is done to the kernel, then the kernel."""
 
 from __future__ import annotations
 
+import itertools
 import random
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -28,7 +29,7 @@ _FOR_GPUS = re.compile(r"Idx\.|shared|warp")
 
 
 def with_program(case: Case, program: Program, symbols: Mapping[str, int] = {}) -> Case | None:
-    """The case with another program, if that is valid. The inputs are the old ones as far as those reach."""
+    """Return the case with another program, if that is valid. The inputs are the old ones as far as those reach."""
     with suppress(InvalidProgram, Unevaluable):
         kernel = program.kernel
         wanted = [b for b in kernel.parameters if b.name in case.inputs or b in trees.inputs(kernel)]
@@ -44,14 +45,18 @@ def with_program(case: Case, program: Program, symbols: Mapping[str, int] = {}) 
 
 
 def _changes(offer: Callable[[Program, Case], Iterator[_Change]]) -> Reducer:
+    """Return a reducer whose parts are the changes that `offer` yields."""
+
     def reducer(case: Case) -> Reduction:
-        changes = list(offer(program := program_of(case), case))
+        program = program_of(case)
+        changes = list(offer(program, case))
 
         def build(kept: Collection[int]) -> Case | None:
             changed = program
             try:
                 for index, change in enumerate(changes):
-                    changed = changed if index in kept else change(changed)
+                    if index not in kept:
+                        changed = change(changed)
             except InvalidProgram:
                 return None
             return with_program(case, changed)
@@ -62,13 +67,14 @@ def _changes(offer: Callable[[Program, Case], Iterator[_Change]]) -> Reducer:
 
 
 def requests(program: Program) -> list[str]:
-    """A name for each thing that is asked of TVM, in the order of `_keeping`."""
-    target = [program.target] * (program.target != "llvm")
+    """Return a name for each thing that is asked of TVM, in the order of `_keeping`."""
+    target = [] if program.target == "llvm" else [program.target]
     return [*map(steps.name_of, program.steps), *program.passes, *program.config, *target]
 
 
 def _keeping(program: Program, kept: Collection[int]) -> Program:
-    places = iter(range(len(requests(program)) + 1))
+    """Return the program with only those of its `requests` whose places are `kept`."""
+    places = itertools.count()
     return replace(
         program,
         steps=tuple(step for step in program.steps if next(places) in kept),
@@ -79,7 +85,7 @@ def _keeping(program: Program, kept: Collection[int]) -> Program:
 
 
 def coherent(program: Program, kept: Collection[int]) -> set[int]:
-    """Those of the requests `kept` that still make sense without the others."""
+    """Return those of the requests `kept` that still make sense without the others."""
     names, texts = requests(program), dict(enumerate(program.steps))
     lost = set(range(len(names))).difference(kept)
     last = len(names) - 1
@@ -91,6 +97,7 @@ def coherent(program: Program, kept: Collection[int]) -> set[int]:
 
 
 def unrequest(case: Case) -> Reduction:
+    """Return a reduction that drops steps, passes, settings and the target."""
     program = program_of(case)
     return Reduction(
         len(requests(program)),
@@ -101,31 +108,38 @@ def unrequest(case: Case) -> Reduction:
 
 
 def unschedule(case: Case) -> Reduction:
-    """`unrequest` for the steps alone."""
+    """Return a reduction that drops only steps."""
     whole, count = unrequest(case), len(program_of(case).steps)
     return Reduction(count, lambda kept: whole.build({*kept, *range(count, whole.parts)}))
 
 
+def _unless_empty(statement: n.Statement) -> list[n.Statement]:
+    is_compound = isinstance(statement, n.Loop | n.Block | n.While | n.Branch)
+    return [] if is_compound and not trees.children(statement) else [statement]
+
+
 def _tidied(program: Program, template: n.Kernel) -> Program:
-    """Drops what nothing uses any more. A temporary that has lost its writer is an input, and one without a reader an output."""
+    """Return the program with this kernel, less what nothing uses any more.
 
-    def alive(statement: n.Statement) -> list[n.Statement]:
-        hollow = isinstance(statement, n.Loop | n.Block | n.While | n.Branch) and not trees.children(
-            statement
-        )
-        return [] if hollow else [statement]
-
-    body = trees.rewritten(template.body, alive)
+    A temporary that has lost its writer becomes an input, and one without a reader an output.
+    """
+    body = trees.rewritten(template.body, _unless_empty)
     read, written = trees.read_buffers(body), trees.written_buffers(body)
     scalars = {name for s in trees.walk(body) for x in trees.own_scalars(s) for name in n.variables(x)}
     used = {*read, *written, *scalars}
-    body = trees.rewritten(body, lambda s: [s] * (not isinstance(s, n.Allocate) or s.buffer.name in used))
+    body = trees.rewritten(
+        body, lambda s: [] if isinstance(s, n.Allocate) and s.buffer.name not in used else [s]
+    )
     inner = [b for b in template.buffers if b.name in read and b.name in written]
     outer = [replace(b, scope="global") for b in template.buffers if b not in inner]
     parameters = [b for b in (*template.parameters, *outer) if b.name in used]
     parameters.sort(key=lambda buffer: buffer.name in written)
     kernel = replace(template, parameters=tuple(parameters), buffers=tuple(inner), body=body)
-    # A size that no parameter has any more cannot stay a name.
+    return _with_lost_sizes_fixed(program, kernel)
+
+
+def _with_lost_sizes_fixed(program: Program, kernel: n.Kernel) -> Program:
+    """Return the program with this kernel, in which a size that no parameter has any more becomes a number."""
     lost = {name: size for name, size in program.sizes.items() if name not in trees.symbols(kernel)}
 
     def fixed(buffer: n.Buffer) -> n.Buffer:
@@ -133,30 +147,31 @@ def _tidied(program: Program, template: n.Kernel) -> Program:
         return replace(buffer, shape=tuple(shape))
 
     body = trees.rewritten(
-        trees.substituted(body, lost),
+        trees.substituted(kernel.body, lost),
         lambda s: [n.Allocate(fixed(s.buffer)) if isinstance(s, n.Allocate) else s],
     )
     sizes = {name: size for name, size in program.sizes.items() if name not in lost}
-    kernel = replace(kernel, body=body, buffers=tuple(map(fixed, inner)))
+    kernel = replace(kernel, body=body, buffers=tuple(map(fixed, kernel.buffers)))
     return replace(program, sizes=sizes).with_template(kernel)
 
 
 def statement_reducer(simpler: Callable[[n.Statement], Sequence[n.Statement] | None]) -> Reducer:
-    """`simpler` gives what could take a statement's place, if anything."""
+    """Return a reducer that replaces statements. `simpler` gives what could take one's place, if anything."""
 
     def reducer(case: Case) -> Reduction:
         program = program_of(case)
-        template, places = program.template, []
-        count = iter(range(10**9))
+        template, places, count = program.template, [], itertools.count()
 
         def note(statement: n.Statement) -> list[n.Statement]:
-            places.extend([next(count)] * (simpler(statement) is not None))
+            place = next(count)
+            if simpler(statement) is not None:
+                places.append(place)
             return [statement]
 
         trees.rewritten(template.body, note)
 
         def build(kept: Collection[int]) -> Case | None:
-            chosen, count = {place for i, place in enumerate(places) if i not in kept}, iter(range(10**9))
+            chosen, count = {place for i, place in enumerate(places) if i not in kept}, itertools.count()
 
             def change(statement: n.Statement) -> Sequence[n.Statement]:
                 instead = simpler(statement) if next(count) in chosen else None
@@ -176,6 +191,7 @@ def _removed(s: n.Statement) -> Sequence[n.Statement] | None:
 
 
 def _opened(s: n.Statement) -> Sequence[n.Statement] | None:
+    """Return a branch's body, or a loop or a block without what is unusual about it."""
     if isinstance(s, n.Branch):
         return s.then or s.otherwise
     if isinstance(s, n.Loop) and (s.notes or s.kind != "serial"):
@@ -190,7 +206,7 @@ def _other_branch(s: n.Statement) -> Sequence[n.Statement] | None:
 
 
 def straightened(s: n.Statement) -> Sequence[n.Statement] | None:
-    """A loop from zero in steps of one, for which the body can stay as it is."""
+    """Return an unusual loop as one from zero in steps of one, with its body changed to match."""
     if not isinstance(s, n.Loop) or (s.start, s.step) == (0, 1):
         return None
     extent = n.Arith("//", (n.Arith("+", (s.extent, s.step - 1)), s.step)) if s.step > 1 else s.extent
@@ -199,14 +215,14 @@ def straightened(s: n.Statement) -> Sequence[n.Statement] | None:
 
 
 def _operand(which: int) -> Reducer:
-    """Replaces a computation by one of its operands."""
+    """Return a reducer that replaces a computation by its operand number `which`."""
 
     def reducer(case: Case) -> Reduction:
         program = program_of(case)
         template = program.template
 
         def operand(term: n.Arith) -> n.Scalar | None:
-            operands = term.operands[term.op in ("select", "either") :]
+            operands = term.operands[1:] if term.op in ("select", "either") else term.operands
             wanted = term.op not in ("load", "const", "cast", "==", "!=", "<", "<=", ">", ">=")
             return operands[which] if wanted and which < len(operands) else None
 
@@ -231,7 +247,7 @@ def _operand(which: int) -> Reducer:
 
 
 def reread(program: Program, retyped: Mapping[str, str] = {}, index: str = "") -> Program:
-    """The program with other element types, or another type of index."""
+    """Return the program with other element types, or another type of index."""
     return replace(program, source=printer.script(parse(program.source, retyped=retyped, index=index)))
 
 
@@ -241,9 +257,11 @@ def _sized(program: Program, name: str, size: int) -> Program:
 
 @_changes
 def _usual_types(program: Program, case: Case) -> Iterator[_Change]:
+    """Yield changes to the usual dtypes and index type, to no attributes, and to fixed sizes."""
     kernel = program.kernel
     used = {buffer.dtype for buffer in trees.buffers(kernel).values()}
-    for dtype in (dtype for dtype in DTYPES if dtype in used - {"float32", "int32", "bool"}):
+    unusual = [dtype for dtype in DTYPES if dtype in used - {"float32", "int32", "bool"}]
+    for dtype in unusual:
         usual = "float32" if dtype in FLOATS else "int32"
         yield lambda p, types={dtype: usual}: reread(p, types, p.kernel.index)  # type: ignore[misc]
     if kernel.index == "int64":
@@ -255,6 +273,8 @@ def _usual_types(program: Program, case: Case) -> Iterator[_Change]:
 
 
 def _smaller(size: Callable[[int], int]) -> Reducer:
+    """Return a reducer that replaces each fixed size by what `size` makes of it."""
+
     def offer(program: Program, case: Case) -> Iterator[_Change]:
         for name, old in program.sizes.items():
             if 0 < size(old) < old:
@@ -264,6 +284,8 @@ def _smaller(size: Callable[[int], int]) -> Reducer:
 
 
 def _plain_inputs(case: Case) -> Reduction:
+    """Return a reduction that replaces inputs by the numbers 1 to 4."""
+
     def counting(array: Array) -> Array:
         return (np.arange(array.size).reshape(array.shape) % 4 + 1).astype(array.dtype)
 
@@ -277,7 +299,7 @@ def _plain_inputs(case: Case) -> Reduction:
 
 
 def _as_printed(case: Case) -> Reduction:
-    """Our print takes the place of a user's script. Only that can be edited."""
+    """Return a reduction that puts our print in the place of a user's script. Only the print can be edited."""
     program = program_of(case)
     if not (script := program.verbatim) or script.unevaluable or script.unrunnable or script.scheduled:
         return Reduction(0, lambda kept: case)
@@ -285,19 +307,21 @@ def _as_printed(case: Case) -> Reduction:
 
 
 def _once_printed(reducer: Reducer) -> Reducer:
+    """Let a reducer offer nothing for as long as the case is a user's script."""
     return lambda case: Reduction(0, lambda kept: case) if program_of(case).verbatim else reducer(case)
 
 
 STRUCTURAL: Sequence[Reducer] = (
     unrequest,
     _as_printed,
-    *map(
-        _once_printed,
-        (_usual_types, *map(statement_reducer, (_removed, _opened, _other_branch, straightened))),
-    ),
+    _once_printed(_usual_types),
+    *(_once_printed(statement_reducer(each)) for each in (_removed, _opened, _other_branch, straightened)),
 )
 COSMETIC: Sequence[Reducer] = (
-    *map(_once_printed, (_operand(0), _operand(1), _operand(0))),
-    *map(_once_printed, map(_smaller, (lambda n: 1, lambda n: 2, lambda n: n // 2, lambda n: n - 1))),
+    *(_once_printed(_operand(which)) for which in (0, 1, 0)),
+    *(
+        _once_printed(_smaller(size))
+        for size in (lambda n: 1, lambda n: 2, lambda n: n // 2, lambda n: n - 1)
+    ),
     _plain_inputs,
 )

@@ -1,4 +1,4 @@
-"""What scalar expressions mean, and how TVMScript writes them."""
+"""Says what scalar expressions mean, and how TVMScript writes them."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ def _remainder(a: Any, b: Any) -> Any:
 
 
 class Binary(NamedTuple):
+    """A binary operator as TVM, TVMScript and Python have it."""
+
     #: The class of TVM's node.
     node: str
     text: str
@@ -78,7 +80,7 @@ DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32
 
 @cache
 def limits(dtype: str) -> tuple[Any, Any]:
-    """The least and the greatest finite value."""
+    """Return the least and the greatest finite value."""
     if dtype in FLOATS:
         most = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         return -most, most
@@ -86,12 +88,15 @@ def limits(dtype: str) -> tuple[Any, Any]:
 
 
 def convert(value: Any, dtype: str) -> Any:
-    """The Python number that a value of this type holds."""
+    """Return the Python number that a value of this type holds."""
     return np.asarray(value).astype(dtype).item()
 
 
 def evaluate(scalar: Scalar, scope: Mapping[str, Any]) -> Any:
-    """`scope` has the variables and the buffers. An index outside a buffer raises `IndexError`."""
+    """Return the value of an expression.
+
+    `scope` has the variables and the buffers. An index outside a buffer raises `IndexError`.
+    """
     if isinstance(scalar, str):
         if scalar not in scope:
             raise Unevaluable(f"{scalar} has no value")
@@ -120,7 +125,10 @@ def index(values: list[int]) -> tuple[int, ...]:
 
 
 def text(scalar: Scalar, typed: bool = False) -> str:
-    """With `typed`, plain integers are int64 and not, as in a kernel they would be, int32."""
+    """Return an expression as TVMScript.
+
+    With `typed`, plain integers are int64 and not, as in a kernel they would be, int32.
+    """
     if not isinstance(scalar, Arith):
         return f"T.int64({scalar})" if typed and isinstance(scalar, int) else str(scalar)
     parts = [text(operand, typed) for operand in scalar.operands]

@@ -1,4 +1,7 @@
-"""From the trace of a user's schedule to steps, which name each loop and block afresh. Importing this imports TVM."""
+"""Turns the trace of a user's schedule into steps, which name each loop and block afresh.
+
+Importing this imports TVM.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from .program import MAX_STEPS
 
 
 def steps_of(trace: Any, start: Any, wanted: Any) -> tuple[str, ...] | None:
-    """The steps that make the module `wanted` of `start`, or None if it takes more than steps can say."""
+    """Return the steps that make the module `wanted` of `start`, or None if it takes more than steps can say."""
     try:
         made = tuple(_steps(trace, tvm.s_tir.Schedule(start)))
         again = tvm.s_tir.Schedule(start)
@@ -24,15 +27,16 @@ def steps_of(trace: Any, start: Any, wanted: Any) -> tuple[str, ...] | None:
             again, _ = scheduling.applied(again, steps.function(step))
     except Exception:  # Whatever is wrong with the steps, the scheduled module can still be judged.
         return None
-    return (
-        made
-        if len(made) <= MAX_STEPS and tvm_ffi.structural_equal(again.mod["main"], wanted["main"])
-        else None
-    )
+    if len(made) > MAX_STEPS or not tvm_ffi.structural_equal(again.mod["main"], wanted["main"]):
+        return None
+    return made
 
 
 def _steps(trace: Any, sch: Any) -> Iterator[str]:
-    """The trace's own Python is run a line at a time. It comes from a file that the user has asked to import."""
+    """Yield a step for each instruction that changes the schedule.
+
+    The trace's own Python is run a line at a time. It comes from a file that the user has asked to import.
+    """
     sch.work_on("main")
     variables = {"sch": sch, "T": tvm.script.tirx, "tvm": tvm}
     for instruction, line in zip(trace.insts, trace.as_python(), strict=True):
@@ -46,7 +50,7 @@ def _steps(trace: Any, sch: Any) -> Iterator[str]:
 
 
 def _plain(call: ast.Call) -> ast.Call:
-    """With arguments by position as far as they go, and without those that have their default."""
+    """Return the call with arguments by position as far as they go, and without those that have their default."""
     method = getattr(tvm.s_tir.Schedule, call.func.attr)  # type: ignore[attr-defined]
     given = {keyword.arg: keyword.value for keyword in call.keywords}
     for parameter in list(inspect.signature(method).parameters.values())[1 + len(call.args) :]:
@@ -77,14 +81,16 @@ class _Lookups(ast.NodeTransformer):
         return ast.parse(self._lookup(self._variables[node.id]), mode="eval").body
 
     def _lookup(self, variable: Any) -> str:
+        """Return the expression by which a step names a number, a block or a loop."""
         sch = self._variables["sch"]
         thing = sch.get(variable)
         if isinstance(thing, int):
             return str(thing)
         if isinstance(thing, tvm.s_tir.SBlock):
             return f"sch.get_sblock({str(thing.name_hint)!r})"
-        for block in sch.get_child_blocks(variable) if isinstance(thing, tvm.tirx.For) else ():
-            for depth, loop in enumerate(sch.get_loops(block)):
-                if sch.get(loop).same_as(thing):
-                    return f"sch.get_loops({str(sch.get(block).name_hint)!r})[{depth}]"
+        if isinstance(thing, tvm.tirx.For):
+            for block in sch.get_child_blocks(variable):
+                for depth, loop in enumerate(sch.get_loops(block)):
+                    if sch.get(loop).same_as(thing):
+                        return f"sch.get_loops({str(sch.get(block).name_hint)!r})[{depth}]"
         raise InvalidProgram("a step cannot name this")

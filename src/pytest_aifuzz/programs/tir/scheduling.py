@@ -1,4 +1,4 @@
-"""From a program to TVM's module. `parsed` and `applied` stand alone, because their source goes into reproducers."""
+"""Makes TVM's module of a program. `parsed` and `applied` go into reproducers."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from .program import Program
 
 
 def parsed(model: str, tiles: Mapping[str, Sequence[str]]) -> Any:
+    """Register the tensor intrinsics `tiles`, and return a schedule of the script."""
     import tvm
 
     for name, scripts in tiles.items():
@@ -24,7 +25,7 @@ def parsed(model: str, tiles: Mapping[str, Sequence[str]]) -> Any:
 
 
 def applied(sch: Any, step: Callable[[Any], Any]) -> tuple[Any, str]:
-    """The schedule after the step. If TVM refuses the step, the schedule as it was and the reason."""
+    """Return the schedule after the step, or if TVM refuses the step, the schedule as it was and the reason."""
     import tvm
 
     before = sch.copy().mod  # Copying fails if an earlier step has left the schedule's state broken.
@@ -37,12 +38,16 @@ def applied(sch: Any, step: Callable[[Any], Any]) -> tuple[Any, str]:
 
 
 def start(program: Program) -> Any:
+    """Return the program's schedule before any step."""
     with without_stacks():
         return parsed(program.text, intrinsics.of_steps(program.kernel, program.steps))
 
 
 def module(program: Program) -> Any:
-    """For a test of the user's own code, to which an error inside a step is no more than a refusal."""
+    """Return the module after the steps, for a test of the user's own code.
+
+    There, an error inside a step is no more than a refusal.
+    """
     sch = start(program)
     for step in program.steps:
         with suppress(Exception):

@@ -1,4 +1,4 @@
-"""The first step for text from a model or a user: outdated names are rewritten, and the rest must be on an allow-list.
+"""Screens text from a model or a user: outdated names are rewritten, and the rest must be on an allow-list.
 
 Parsing TVMScript with TVM executes it as Python. Text that passes here is still never given to TVM: `parser` reads
 it into a tree, and TVM gets our print of that.
@@ -53,7 +53,7 @@ _USUAL_IMPORTS = re.compile(r"(tvm|typing|numpy|__future__)(\.\w+)*")
 
 
 def dotted(node: ast.AST) -> str:
-    """The name, such as `T.axis.remap`, in today's spelling, or "" if the node is no name."""
+    """Return the name, such as `T.axis.remap`, in today's spelling, or "" if the node is no name."""
     if (name := dotted_name(node)).startswith("?"):
         return ""
     if prefix := _PREFIXES.match(name):
@@ -67,6 +67,7 @@ def refusal(node: ast.AST, problem: str) -> InvalidProgram:
 
 
 def syntax(text: str, mode: str = "exec") -> ast.AST:
+    """Parse Python within the limit of size. Raises `InvalidProgram`."""
     if len(text) > MAX_CHARACTERS:
         raise InvalidProgram(f"it is longer than the limit of {MAX_CHARACTERS:,} characters")
     try:
@@ -78,7 +79,10 @@ def syntax(text: str, mode: str = "exec") -> ast.AST:
 
 @functools.lru_cache(maxsize=64)
 def screened(text: str) -> ast.Module:
-    """Raises `InvalidProgram`. The tree is shared, and must not be changed."""
+    """Return the syntax tree of a text that is on the allow-list, or raise `InvalidProgram`.
+
+    The tree is shared, and must not be changed.
+    """
     tree = syntax(text)
     assert isinstance(tree, ast.Module)
     tree.body = [statement for statement in tree.body if not _is_usual_import(statement)]
@@ -94,7 +98,18 @@ def _is_usual_import(statement: ast.stmt) -> bool:
     )
 
 
+def _is_allowed_name(name: str) -> bool:
+    """Return whether it is a known member of `T`, or a variable of the script's own, perhaps with `.data`."""
+    if not name or name.startswith("_"):
+        return False
+    first, _, rest = name.partition(".")
+    if first == "T":
+        return rest in _MEMBERS
+    return name == "I.ir_module" or rest in ("", "data")
+
+
 def check(node: ast.AST, depth: int = 0) -> None:
+    """Raise `InvalidProgram` unless the node and all inside it are on the allow-list."""
     if depth > MAX_NESTING:
         raise InvalidProgram(f"it nests deeper than the limit of {MAX_NESTING}")
     what = ""
@@ -105,13 +120,9 @@ def check(node: ast.AST, depth: int = 0) -> None:
     ):
         what = f"a call of {dotted(node.func) or 'an expression'}"
     elif isinstance(node, ast.Name | ast.Attribute):
-        name = dotted(node)
-        first, _, rest = name.partition(".")
-        if not name.startswith("_") and (
-            rest in _MEMBERS if first == "T" else name == "I.ir_module" or (name and rest in ("", "data"))
-        ):
+        if _is_allowed_name(dotted(node)):
             return
-        what = name or "an attribute of an expression"
+        what = dotted(node) or "an attribute of an expression"
     if what:
         raise refusal(node, f"{what[:80]} is not on the allow-list for TIR")
     for child in ast.iter_child_nodes(node):

@@ -1,4 +1,4 @@
-"""From a user's script to a kernel, through TVM's parser, for a `HelperProcess`. Importing this imports TVM."""
+"""Reads a user's script with TVM's parser, in a `HelperProcess`. Importing this imports TVM."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from .reader import Names
 
 
 def script_of(verbatim: Verbatim, module: Any) -> TirScript:
+    """Return the script with as much of its meaning as can be read, and the reason for what is missing."""
     function = module["main"]
     script = TirScript(**asdict(verbatim), kernel=Kernel((), ()))
     index = index_type(function)
@@ -35,15 +36,16 @@ def script_of(verbatim: Verbatim, module: Any) -> TirScript:
 
 
 def portable(script: TirScript, module: Any) -> TirScript:
-    """With our own print as its text, which older releases parse too, if that is the very same module."""
+    """Return the script with our own print as its text, which older releases parse too, if that is the very same module."""
     with suppress(InvalidProgram):
-        if parsing.parses_as(text := printer.script(parser.parse(script.text)), module):
+        text = printer.script(parser.parse(script.text))
+        if parsing.parses_as(text, module):
             return replace(script, text=text)
     return script
 
 
 def parse(verbatim: bytes, as_typed: str, our_print: str) -> bytes | None:
-    """The `TirScript`, or None if our print of it, which may be "", is the very same module."""
+    """Return the JSON of the `TirScript`, or None if our print of it, which may be "", is the very same module."""
     given = msgspec.json.decode(verbatim, type=Verbatim)
     module = parsing.module(given.text, as_typed)
     if our_print and parsing.parses_as(our_print, module):

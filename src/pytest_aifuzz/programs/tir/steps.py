@@ -1,4 +1,4 @@
-"""Schedule steps, passes and configuration: what a stored program may ask of TVM.
+"""Lists and checks what a stored program may ask of TVM: schedule steps, passes and configuration.
 
 A step is the text of one call, such as `sch.split(sch.get_loops('C')[0], [None, 4])`. That text is what runs, and
 what a reproducer shows, so it is held to a grammar in which nothing but these calls can be said.
@@ -72,12 +72,13 @@ _MAX_NUMBER = 2**16
 
 
 def name_of(step: str) -> str:
+    """Return the primitive that a step calls."""
     return step[len("sch.") : step.index("(")]
 
 
 @functools.lru_cache(maxsize=4096)
 def checked(step: str) -> str:
-    """The step in its one spelling. Raises `InvalidProgram`."""
+    """Return the step in its one spelling. Raises `InvalidProgram`."""
     if len(step) > _MAX_LENGTH:
         raise InvalidProgram(f"a schedule step is longer than the limit of {_MAX_LENGTH} characters")
     call = getattr(screen.syntax(step.strip(), "eval"), "body", None)
@@ -87,13 +88,17 @@ def checked(step: str) -> str:
 
 
 def _has_known_annotation(call: ast.Call) -> bool:
-    """Others can import C or LLVM source."""
+    """Return False for a step that sets an annotation which is not on the allow-list.
+
+    Some can import C or LLVM source.
+    """
     if screen.dotted(call.func) != "sch.annotate":
         return True
     return len(call.args) == 3 and getattr(call.args[1], "value", "") in ANNOTATIONS
 
 
 def _is_call(call: ast.Call, names: tuple[str, ...]) -> bool:
+    """Return whether it calls one of these methods of `sch`, with allowed arguments."""
     owner, _, name = screen.dotted(call.func).partition(".")
     arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
     named = all(keyword.arg and keyword.arg.isascii() for keyword in call.keywords)
@@ -101,6 +106,8 @@ def _is_call(call: ast.Call, names: tuple[str, ...]) -> bool:
 
 
 def _is_argument(node: ast.expr, variables: tuple[str, ...], depth: int) -> bool:
+    """Return whether a node is a literal, a lookup, or an index map. `variables` are those of the map around it."""
+
     def inner(*parts: ast.expr) -> bool:
         return depth < 10 and all(_is_argument(part, variables, depth + 1) for part in parts)
 
@@ -134,20 +141,21 @@ def _is_argument(node: ast.expr, variables: tuple[str, ...], depth: int) -> bool
 
 
 def function(step: str) -> Callable[[Any], Any]:
-    """Takes a schedule."""
+    """Return the step as a function of a schedule. Only text that has passed `checked` is evaluated."""
     made: Callable[[Any], Any] = eval(f"lambda sch: {checked(step)}", {"__builtins__": {}})
     return made
 
 
 def check_config(config: Mapping[str, Any]) -> None:
-    """Raises `InvalidProgram`."""
+    """Raise `InvalidProgram` unless each key, field and value is on the allow-list."""
     for key, value in config.items():
         if key not in CONFIG:
             raise InvalidProgram(f"{key[:60]!r} is not one of the configuration keys {', '.join(CONFIG)}")
         fields = CONFIG[key]
-        if not (isinstance(value, dict) and set(value) <= set(fields) if fields else isinstance(value, bool)):
-            raise InvalidProgram(
-                f"{key} takes {'a table of ' + ', '.join(fields) if fields else 'true or false'}"
-            )
-        if fields and not all(isinstance(x, int) and 0 <= x <= 1024 for x in value.values()):
+        if not fields:
+            if not isinstance(value, bool):
+                raise InvalidProgram(f"{key} takes true or false")
+        elif not (isinstance(value, dict) and set(value) <= set(fields)):
+            raise InvalidProgram(f"{key} takes a table of {', '.join(fields)}")
+        elif not all(isinstance(x, int) and 0 <= x <= 1024 for x in value.values()):
             raise InvalidProgram(f"the fields of {key} must be true, false, or from 0 to 1024")

@@ -15,6 +15,7 @@ from .scalars import BINARY, BITWISE, COMPARISONS, DTYPES, FLOATS, FUNCTIONS, li
 from .screen import dotted, refusal
 
 _MAX_REPEATED = 200
+_ON_BOOLS = ("==", "!=", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")
 _OPERATORS: dict[type, str] = {
     ast.Add: "+",
     ast.Sub: "-",
@@ -49,13 +50,15 @@ _SPELT_OUT = {
 
 
 class Term(NamedTuple):
-    """Without a dtype it is a Python number, which takes the type of what it meets."""
+    """An expression with its dtype. Without a dtype it is a Python number, which takes the type of what it meets."""
 
     value: Any
     dtype: str = ""
 
 
 class Terms:
+    """Reads expressions in a scope of names. Each method raises `InvalidProgram`, with the line."""
+
     def __init__(self, index: str, retyped: Mapping[str, str]) -> None:
         self.index = index
         #: The variables and buffers in scope. A size that has been fixed is a number.
@@ -72,13 +75,14 @@ class Terms:
         return self.cast(self.term(node), dtype, node)
 
     def integer(self, node: ast.expr) -> Scalar:
-        """An extent or an index."""
+        """Read an extent or an index."""
         term = self.term(node)
         if term.dtype in FLOATS or isinstance(term.value, float):
             raise refusal(node, f"{ast.unparse(node)[:40]} must be an integer")
         return self.cast(term, self.index, node)
 
     def cast(self, term: Term, dtype: str, node: ast.AST) -> Scalar:
+        """Return the term as a value of this dtype. A number must fit, and becomes a constant."""
         value, own = term
         if own == dtype:
             return value  # type: ignore[no-any-return]
@@ -97,7 +101,7 @@ class Terms:
     def _alike(
         self, terms: list[Term], node: ast.AST, floating: bool = False
     ) -> tuple[tuple[Scalar, ...], str]:
-        """The widest type wins, and any float wins over integers."""
+        """Convert the terms to one dtype, and return that too. The widest wins, and any float wins over integers."""
         dtypes = [term.dtype for term in terms if term.dtype]
         if floating or any(isinstance(term.value, float) for term in terms):
             dtypes = [dtype for dtype in dtypes if dtype in FLOATS] or ["float32"]
@@ -105,13 +109,14 @@ class Terms:
         return tuple(self.cast(term, dtype, node) for term in terms), dtype
 
     def combine(self, op: str, terms: list[Term], node: ast.AST) -> Term:
+        """Apply an operator or a function to terms. Arithmetic on plain integers is done at once."""
         if op in ("and", "or", "not"):
             return Term(Arith(op, tuple(self.cast(term, "bool", node) for term in terms)), "bool")
         operands, dtype = self._alike(terms, node, floating=op in FUNCTIONS or op == "/")
         floats = dtype in FLOATS
         if op == "/" and not any(term.dtype in FLOATS or not term.dtype for term in terms):
             raise refusal(node, "/ is ambiguous on integers; write // or cast to a float")
-        if (op in BITWISE and floats) or (dtype == "bool" and op not in ("==", "!=", *list(BITWISE)[:4])):
+        if (op in BITWISE and floats) or (dtype == "bool" and op not in _ON_BOOLS):
             raise refusal(node, f"{op} does not take {dtype}")
         if op in FUNCTIONS or op in BITWISE:
             dtype = "bool" if op == "isnan" else dtype
@@ -133,6 +138,7 @@ class Terms:
         return Term(Arith(op, (self.cast(terms[0], "bool", node), *operands), "", dtype), dtype)
 
     def place(self, node: ast.Subscript) -> tuple[Buffer, tuple[Scalar, ...]]:
+        """Read the buffer and the indices of an element."""
         buffer = self.names.get(dotted(node.value))
         if not isinstance(buffer, Buffer):
             raise refusal(node, f"{ast.unparse(node.value)[:40]} is not a buffer")
@@ -142,6 +148,7 @@ class Terms:
         return buffer, tuple(map(self.integer, indices))
 
     def term(self, node: ast.expr) -> Term:
+        """Read any expression."""
         if isinstance(node, ast.Constant) and isinstance(node.value, int | float):
             return (
                 Term(const(node.value, "bool"), "bool") if isinstance(node.value, bool) else Term(node.value)
@@ -169,24 +176,26 @@ class Terms:
         if isinstance(node, ast.BoolOp):
             return self._chain(_OPERATORS[type(node.op)], [*map(self.term, node.values)], node)
         if isinstance(node, ast.Compare) and all(type(op) in _OPERATORS for op in node.ops):
-            terms = [*map(self.term, (node.left, *node.comparators))]
-            terms[1:-1] = [_repeatable(term, node) for term in terms[1:-1]]
-            pairs = [
-                self.combine(_OPERATORS[type(op)], terms[i : i + 2], node) for i, op in enumerate(node.ops)
-            ]
-            return self._chain("and", pairs, node)
+            return self._comparison(node)
         raise refusal(node, f"{ast.unparse(node)[:40]} is not a scalar expression")
 
+    def _comparison(self, node: ast.Compare) -> Term:
+        """Read `a < b < c` as `a < b and b < c`."""
+        terms = [*map(self.term, (node.left, *node.comparators))]
+        terms[1:-1] = [_repeatable(term, node) for term in terms[1:-1]]
+        pairs = [self.combine(_OPERATORS[type(op)], terms[i : i + 2], node) for i, op in enumerate(node.ops)]
+        return self._chain("and", pairs, node)
+
     def _chain(self, op: str, terms: list[Term], node: ast.AST) -> Term:
+        """Combine the terms from left to right."""
         if len(terms) > screen.MAX_NESTING // 4:
             raise refusal(node, f"too many operands of {op}")
-        return (
-            terms[0]
-            if len(terms) == 1
-            else self.combine(op, [self._chain(op, terms[:-1], node), terms[-1]], node)
-        )
+        if len(terms) == 1:
+            return terms[0]
+        return self.combine(op, [self._chain(op, terms[:-1], node), terms[-1]], node)
 
     def _unary(self, node: ast.UnaryOp) -> Term:
+        """Read a unary operator. A negation becomes a subtraction from zero."""
         operand = self.term(node.operand)
         if isinstance(node.op, ast.USub):
             return self.combine("-", [Term(0), operand], node) if operand.dtype else Term(-operand.value)
@@ -195,6 +204,7 @@ class Terms:
         return self.combine("not" if isinstance(node.op, ast.Not) else "bitwise_not", [operand], node)
 
     def _call(self, node: ast.Call) -> Term:
+        """Read a call, whose arguments may be dtypes."""
         name, arguments = dotted(node.func).removeprefix("T."), node.args
         match name, arguments:
             case "Cast", [dtype, value]:
@@ -203,15 +213,26 @@ class Terms:
                 return Term(self.scalar(value, self.dtype(dtype)), self.dtype(dtype))
             case (("min_value" | "max_value"), [dtype]):
                 kind = self.dtype(dtype)
-                return Term(self.cast(Term(limits(kind)[name == "max_value"]), kind, node), kind)
+                low, high = limits(kind)
+                return Term(self.cast(Term(high if name == "max_value" else low), kind, node), kind)
             case _, [value] if name in DTYPES:
-                infinite = isinstance(value, ast.Constant) and value.value in ("inf", "-inf")
-                term = Term(float(value.value)) if infinite else self.term(value)  # type: ignore[attr-defined]
-                kind = self.dtype(node.func)
-                if kind not in FLOATS and isinstance(term.value, float) and abs(term.value) > 1e38:
-                    term = Term(limits(kind)[term.value > 0])
-                return Term(self.cast(term, kind, node), kind)
-        terms = [*map(self.term, arguments)]
+                return self._conversion(value, node)
+        return self._function(name, [*map(self.term, arguments)], node)
+
+    def _conversion(self, value: ast.expr, node: ast.Call) -> Term:
+        """Read a call such as `T.float32(1)`. A huge float stands for the end of an integer type."""
+        if isinstance(value, ast.Constant) and value.value in ("inf", "-inf"):
+            term = Term(float(str(value.value)))
+        else:
+            term = self.term(value)
+        kind = self.dtype(node.func)
+        if kind not in FLOATS and isinstance(term.value, float) and abs(term.value) > 1e38:
+            low, high = limits(kind)
+            term = Term(high if term.value > 0 else low)
+        return Term(self.cast(term, kind, node), kind)
+
+    def _function(self, name: str, terms: list[Term], node: ast.Call) -> Term:
+        """Read a call of a member of `T` whose arguments are all values."""
         if name in ("Select", "if_then_else") and len(terms) == 3:
             return self._choice("either" if name == "Select" else "select", terms, node)
         if name in ("likely", "abs", "Not") and len(terms) == 1:
@@ -222,20 +243,20 @@ class Terms:
                 )
             return x if name == "likely" else self.combine({"abs": "fabs", "Not": "not"}[name], terms, node)
         binary = name in _SPELT_OUT or name == "pow" or (name in BITWISE and name != "bitwise_not")
-        if (binary or name in FUNCTIONS or name in BITWISE) and len(terms) == 1 + binary:
+        if (binary or name in FUNCTIONS or name in BITWISE) and len(terms) == (2 if binary else 1):
             return self.combine(_SPELT_OUT.get(name, name), terms, node)
         raise refusal(node, f"T.{name} with {len(terms)} operands is not a scalar expression")
 
 
 def _repeatable(term: Term, node: ast.AST) -> Term:
-    """What is used twice doubles the tree, each time that it is nested."""
+    """Return a term that is to be used twice, unless it is large. Each nesting of such terms doubles the tree."""
     if next(itertools.islice(trees.terms(term.value), _MAX_REPEATED, None), None):
         raise refusal(node, f"an operand is larger than the limit of {_MAX_REPEATED} terms")
     return term
 
 
 def extent_of(node: ast.expr) -> ast.expr:
-    """TVM prints an extent in a signature as a string."""
+    """Return the expression of an extent, which in a signature TVM prints as a string."""
     if not (isinstance(node, ast.Constant) and isinstance(node.value, str)):
         return node
     tree = screen.syntax(node.value.strip(), "eval")

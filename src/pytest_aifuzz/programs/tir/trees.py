@@ -30,19 +30,21 @@ def children(statement: Statement) -> Body:
 
 
 def walk(body: Sequence[Statement]) -> Iterator[Statement]:
-    """Each statement, before those inside it."""
+    """Yield each statement, before those inside it."""
     for statement in body:
         yield statement
         yield from walk(children(statement))
 
 
 def own_scalars(statement: Statement) -> list[Scalar]:
+    """Return the expressions of a statement, without those of the statements inside it."""
     holders = (statement, *getattr(statement, "axes", ()))
     found = [getattr(holder, field, None) for holder in holders for field in _SCALARS]
     return [*getattr(statement, "indices", ()), *(scalar for scalar in found if scalar is not None)]
 
 
 def terms(scalar: Scalar) -> Iterator[Arith]:
+    """Yield each computation in an expression, before its operands."""
     if isinstance(scalar, Arith):
         yield scalar
         for operand in scalar.operands:
@@ -62,18 +64,18 @@ def written_buffers(body: Sequence[Statement]) -> list[str]:
 
 
 def buffers(kernel: Kernel) -> dict[str, Buffer]:
-    inner = [
-        buffer
-        for statement in walk(kernel.body)
-        for buffer in (
-            [statement.buffer] if isinstance(statement, Allocate) else getattr(statement, "buffers", ())
-        )
-    ]
+    """Return by name the parameters, and all the buffers that the kernel allocates."""
+    inner: list[Buffer] = []
+    for statement in walk(kernel.body):
+        if isinstance(statement, Allocate):
+            inner.append(statement.buffer)
+        elif isinstance(statement, Block):
+            inner += statement.buffers
     return {buffer.name: buffer for buffer in (*kernel.parameters, *kernel.buffers, *inner)}
 
 
 def outputs(kernel: Kernel) -> list[Buffer]:
-    """The parameters that it writes."""
+    """Return the parameters that it writes."""
     written = written_buffers(kernel.body)
     return [buffer for buffer in kernel.parameters if buffer.name in written]
 
@@ -84,27 +86,23 @@ def inputs(kernel: Kernel) -> list[Buffer]:
 
 
 def symbols(kernel: Kernel) -> list[str]:
-    """The variables in the shapes of its parameters."""
+    """Return the variables in the shapes of its parameters."""
     names = {name for buffer in kernel.parameters for n in buffer.shape for name in variables(n)}
     return sorted(names - {buffer.name for buffer in kernel.parameters})
 
 
 def symbols_of(kernel: Kernel, inputs: Mapping[str, Array]) -> dict[str, int]:
-    """The sizes that the inputs give its symbolic extents."""
+    """Return the sizes that the inputs give its symbolic extents."""
     given = [(buffer, inputs[buffer.name]) for buffer in kernel.parameters if buffer.name in inputs]
     extents = {name for buffer in kernel.parameters for extent in buffer.shape for name in variables(extent)}
-    return {
-        buffer.name: int(array) for buffer, array in given if buffer.name in extents and not array.ndim
-    } | {
-        extent: size
-        for buffer, array in given
-        for extent, size in zip(buffer.shape, array.shape, strict=False)
-        if isinstance(extent, str)
-    }
+    sizes = {buffer.name: int(array) for buffer, array in given if buffer.name in extents and not array.ndim}
+    for buffer, array in given:
+        sizes |= {d: size for d, size in zip(buffer.shape, array.shape, strict=False) if isinstance(d, str)}
+    return sizes
 
 
 def rewritten(body: Sequence[Statement], change: Callable[[Statement], Sequence[Statement]]) -> Body:
-    """`change` gets each statement after those inside it, and gives those that take its place."""
+    """Replace each statement by those that `change` gives for it, the inner ones first."""
     result: list[Statement] = []
     for statement in body:
         inner = {f: rewritten(old, change) for f in _BODIES if (old := getattr(statement, f, ()))}
@@ -113,7 +111,7 @@ def rewritten(body: Sequence[Statement], change: Callable[[Statement], Sequence[
 
 
 def swapped(body: Sequence[Statement], swaps: Mapping[int, Sequence[Statement]]) -> Body:
-    """`swaps` has, by the `id` of a statement, those that take its place."""
+    """Replace some statements. `swaps` has, by the `id` of a statement, those that take its place."""
     result: list[Statement] = []
     for statement in body:
         if id(statement) in swaps:
@@ -125,14 +123,14 @@ def swapped(body: Sequence[Statement], swaps: Mapping[int, Sequence[Statement]])
 
 
 def mapped(scalar: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
-    """`change` gets each part after its operands."""
+    """Apply `change` to each part of an expression, after its operands."""
     if isinstance(scalar, Arith) and scalar.operands:
         scalar = replace(scalar, operands=tuple(mapped(operand, change) for operand in scalar.operands))
     return change(scalar)
 
 
 def with_scalars(body: Sequence[Statement], change: Callable[[Scalar], Scalar], whole: bool = False) -> Body:
-    """`change` gets each part of each expression, or only the `whole` of it."""
+    """Apply `change` to each part of each expression in the statements, or only to the `whole` of each."""
 
     def new(scalar: Scalar) -> Scalar:
         return change(scalar) if whole else mapped(scalar, change)
@@ -152,13 +150,14 @@ def with_scalars(body: Sequence[Statement], change: Callable[[Scalar], Scalar], 
 
 
 def substituted(body: Sequence[Statement], values: Mapping[str, Scalar]) -> Body:
+    """Return the statements with expressions in the place of some variables."""
     return with_scalars(
         body, lambda scalar: values.get(scalar, scalar) if isinstance(scalar, str) else scalar
     )
 
 
 def nest(statement: Statement) -> tuple[list[Loop], Body]:
-    """The loops from here that hold nothing but the next, and what the last of them holds."""
+    """Return the loops from here that hold nothing but the next, and what the last of them holds."""
     loops: list[Loop] = []
     body: Body = (statement,)
     while len(body) == 1 and isinstance(body[0], Loop):

@@ -1,4 +1,4 @@
-"""What Relax and TIR share in reading TVMScript."""
+"""Holds what Relax and TIR share in reading TVMScript."""
 
 import ast
 import inspect
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 
 def dotted_name(node: ast.AST | None) -> str:
-    """Such as `T.axis.remap`. It starts with "?" if the node is no name, or an attribute of something else."""
+    """Return a name such as `T.axis.remap`.
+
+    It starts with "?" if the node is no name, or an attribute of something else.
+    """
     words = []
     while isinstance(node, ast.Attribute):
         words.append(node.attr)
@@ -17,9 +20,10 @@ def dotted_name(node: ast.AST | None) -> str:
 
 @contextmanager
 def without_stacks() -> Iterator[None]:
-    """TVM's decorators read the source of every frame above them, which takes longer than a build.
+    """Hide the call stack from TVM's decorators.
 
-    A program that is given as text has no use for those frames.
+    They read the source of every frame above them, which takes longer than a build, and a program that is given
+    as text has no use for those frames.
     """
     stack, inspect.stack = inspect.stack, lambda context=1: []
     try:

@@ -1,4 +1,4 @@
-"""How a check that stands alone says that TVM's answer is wrong. Any other error of such a check is a crash."""
+"""Lets a check that stands alone say that TVM's answer is wrong. Any other error of such a check is a crash."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The comments of a script that say what is to be done with it, such as `# step: ...`."""
+"""Reads the comments of a script that say what is to be done with it, such as `# step: ...`."""
 
 from __future__ import annotations
 
@@ -30,15 +30,18 @@ _CLOSE = 0.7
 
 
 class Directive(NamedTuple):
+    """A comment `# key: value`, with the number of its line."""
+
     line: int
     key: str
     value: str
 
 
 def directives(text: str, keys: Collection[str] = KEYS) -> Iterator[Directive]:
-    """Raises `InvalidProgram` for one that is not among `keys`, and for a comment that is nearly one.
+    """Yield the script's directives.
 
-    To ignore such a comment would be to judge another program than its author meant.
+    Raises `InvalidProgram` for one that is not among `keys`, and for a comment that is nearly one. To ignore such
+    a comment would be to judge another program than its author meant.
     """
     for number, line in enumerate(text.split("\n"), 1):
         exact = _DIRECTIVE.fullmatch(line)
@@ -56,7 +59,7 @@ def directives(text: str, keys: Collection[str] = KEYS) -> Iterator[Directive]:
 
 
 def _meant(line: str) -> str:
-    """The directive that a comment was probably meant to be, or ""."""
+    """Return the directive that a comment was probably meant to be, or ""."""
     if not (comment := _COMMENT.search(line)):
         return ""
     label, separator, value = comment.groups()

@@ -26,12 +26,14 @@ def _primes(start: int) -> Iterator[int]:
 
 
 def _plans(names: Sequence[str], factors: Collection[int]) -> Iterator[list[Sizes]]:
-    """For each kind of size that is worth a run, some ways to have it, the most telling first."""
+    """Yield for each kind of size that is worth a run some ways to have it, the most telling first."""
 
     def ways(values: Iterable[int], large: Sequence[str] = names) -> list[Sizes]:
         different = dict(zip(large, values, strict=False))
         rest = dict(zip(names, itertools.cycle((3, 4, 2)), strict=False))
-        return [rest | different, dict.fromkeys(names, different[large[0]])][: 1 + (len(large) == len(names))]
+        if len(large) < len(names):
+            return [rest | different]
+        return [rest | different, dict.fromkeys(names, different[large[0]])]
 
     yield ways(itertools.count(3))
     greatest = max([_LEAST_FACTOR, *factors])
@@ -48,11 +50,16 @@ def _plans(names: Sequence[str], factors: Collection[int]) -> Iterator[list[Size
 
 
 def _guesses(names: Sequence[str], factors: Collection[int]) -> Iterator[Sizes]:
-    """For a program that holds only at particular sizes, which it tends to name."""
+    """Yield sizes made of the program's own numbers. One that holds only at particular sizes tends to name them."""
     values, rng = [*sorted(factors, reverse=True), 4, 2, 1], random.Random(0)
     yield from (dict.fromkeys(names, value) for value in values)
     while len(names) > 1:
         yield {name: rng.choice(values) for name in names}
+
+
+def are_all_equal(sizes: Sizes, fixed: Collection[str]) -> bool:
+    """Return whether the chosen sizes are equal. That is the safe choice for a script that cannot be interpreted."""
+    return len({size for name, size in sizes.items() if name not in fixed}) <= 1
 
 
 def at_several_sizes(
@@ -62,7 +69,7 @@ def at_several_sizes(
     fixed: Mapping[str, int],
     bounds: Mapping[str, Sequence[int]] = {},
 ) -> list[tuple[_Made, Sizes]]:
-    """What `make` gives for small sizes, for some beyond all `numbers` that none divides, and for their multiples.
+    """Return what `make` gives for small sizes, for some beyond all `numbers` that none divides, and for their multiples.
 
     It gives None for sizes that the program does not accept. `numbers` are the program's split factors, windows
     and the like, and `bounds` has the least and greatest size that it allows for an extent.
@@ -86,6 +93,10 @@ def at_several_sizes(
         return tried[key][0] is not None
 
     plans: list[list[Sizes]] = list(_plans(names, factors)) if names else [[{}]]
-    if not [plan for plan in plans if any(map(accepts, plan))]:
-        any(map(accepts, itertools.islice(_guesses(names, factors), _MAX_GUESSES)))
+    # `any` stops at the first way of each plan that the program accepts.
+    accepted = [any(map(accepts, plan)) for plan in plans]
+    if not any(accepted):
+        for guess in itertools.islice(_guesses(names, factors), _MAX_GUESSES):
+            if accepts(guess):
+                break
     return [(made, sizes) for made, sizes in tried.values() if made is not None]

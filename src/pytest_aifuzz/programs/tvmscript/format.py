@@ -1,4 +1,4 @@
-"""What the formats of Relax and TIR share."""
+"""Implements the part of `Format` that Relax and TIR share."""
 
 from __future__ import annotations
 

@@ -56,35 +56,36 @@ def watching() -> Iterator[None]:
 
 
 def takes(thing: object) -> bool:
+    """Return whether `converted` can make a program of this object."""
     return isinstance(
         thing, (tvm.IRModule, tvm.tirx.PrimFunc, tvm.relax.Function, tvm.s_tir.Schedule, Member)
     )
 
 
 def member(thing: Any, name: str) -> Any:
-    """A function of a module, or the module of a schedule."""
+    """Return a function of a module, or the module of a schedule."""
     if isinstance(thing, tvm.IRModule):
         return Member(thing, choose("function", name, list(_functions(thing))))
     return getattr(thing, choose("member", name, ["mod"] if isinstance(thing, tvm.s_tir.Schedule) else []))
 
 
 def converted(thing: Any) -> tuple[str, Any, list[list[str]]]:
-    """Raises `InvalidProgram`."""
+    """Return the format, the program, and the lists of names that its inputs may have. Raises `InvalidProgram`."""
     if isinstance(thing, tvm.s_tir.Schedule):
         return _tir(_of_schedule(thing))
     thing, entry = thing if isinstance(thing, Member) else (thing, "")
-    functions = (
-        [thing[entry]]
-        if entry
-        else _functions(thing).values()
-        if isinstance(thing, tvm.IRModule)
-        else [thing]
-    )
+    if entry:
+        functions = [thing[entry]]
+    elif isinstance(thing, tvm.IRModule):
+        functions = list(_functions(thing).values())
+    else:
+        functions = [thing]
     if not any(isinstance(function, tvm.relax.Function) for function in functions):
         return _tir(_of_kernel(thing, entry))
     verbatim = _verbatim(thing, "relax", entry)
     module = parsing.module(verbatim.text)
-    storage.check(program := relax_scripts.portable(relax_scripts.program_of(verbatim, module), module))
+    program = relax_scripts.portable(relax_scripts.program_of(verbatim, module), module)
+    storage.check(program)
     return "relax", program, [list(program.main.parameters)]
 
 
@@ -93,7 +94,7 @@ def _functions(module: Any) -> dict[str, Any]:
 
 
 def _verbatim(thing: Any, format: str, entry: str) -> Verbatim:
-    """A program is stored as text, so the object's print must pass the screen like any other."""
+    """Return the object's print. A program is stored as text, so that must pass the screen like any other."""
     try:
         text = screened(thing.script(show_meta=True))
     except InvalidProgram as error:
@@ -109,15 +110,16 @@ def _verbatim(thing: Any, format: str, entry: str) -> Verbatim:
 
 
 def _of_kernel(thing: Any, entry: str) -> Program:
+    """Return the program of a PrimFunc, or of the kernels of a module."""
     if isinstance(thing, tvm.IRModule):
         thing = tvm.IRModule({k: f for k, f in thing.functions_items() if isinstance(f, tvm.tirx.PrimFunc)})
     verbatim = _verbatim(thing, "tir", entry)
-    return reading.of_script(
-        tir_scripts.portable(tir_scripts.script_of(verbatim, module := parsing.module(verbatim.text)), module)
-    )
+    module = parsing.module(verbatim.text)
+    return reading.of_script(tir_scripts.portable(tir_scripts.script_of(verbatim, module), module))
 
 
 def _of_schedule(schedule: Any) -> Program:
+    """Return the program that a schedule started from, with its steps, or else with the scheduled module as text."""
     if schedule.__chandle__() not in _STARTS:
         raise InvalidProgram("the function that it started from is not known; name its module, as NAME.mod")
     start = _STARTS[schedule.__chandle__()][1]

@@ -1,4 +1,4 @@
-"""TVM's own parser on a user's script, for a `HelperProcess`. Importing this imports TVM."""
+"""Runs TVM's own parser on a user's script, in a `HelperProcess`. Importing this imports TVM."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from . import without_stacks
 
 
 def module(text: str, as_typed: str = "") -> Any:
-    """Both texts have passed the screen. An error quotes the lines of the second, which are the user's."""
+    """Return the IRModule of `text`.
+
+    Both texts have passed the screen. An error quotes the lines of the second, which are the user's.
+    """
     try:
         with without_stacks():
             parsed = tvm.script.from_source(text, check_well_formed="check_well_formed=False" not in text)
@@ -24,6 +27,7 @@ def module(text: str, as_typed: str = "") -> Any:
 
 
 def parses_as(text: str, wanted: Any) -> bool:
+    """Return whether the text is the very same module as `wanted`."""
     with suppress(tvm.error.DiagnosticError):
         return bool(tvm_ffi.structural_equal(module(text), wanted))
     return False

@@ -1,4 +1,4 @@
-"""Parsing TVMScript executes it as Python. Only text that passes this allow-list is ever parsed.
+"""Holds TVMScript to an allow-list before TVM sees it, since parsing it executes it as Python.
 
 The parser also evaluates strings that stand for extents. So a string may only be handed straight to a construct of
 TVMScript, where it is screened like code, and can never be computed.
@@ -37,7 +37,7 @@ _CODE_NODES = re.compile("Module|Func|Call")
 
 
 def screened(text: str, operators: Collection[str] = ()) -> str:
-    """The text as TVM may parse it, with the same line numbers. Raises `InvalidProgram`.
+    """Return the text as TVM may parse it, with the same line numbers. Raises `InvalidProgram`.
 
     Imports are left out, since the parser refuses them. `operators` are further members of `R`.
     """
@@ -55,7 +55,10 @@ def screened(text: str, operators: Collection[str] = ()) -> str:
 
 
 def _is_idle(statement: ast.stmt) -> bool:
-    """A docstring, or an import of a kind that scripts start with by habit. Nothing is imported for it."""
+    """Return whether it is a docstring, or an import of a kind that scripts start with by habit.
+
+    Nothing is imported for it.
+    """
     match statement:
         case ast.Expr(ast.Constant(str())):
             return True
@@ -70,7 +73,7 @@ def _is_idle(statement: ast.stmt) -> bool:
 
 
 def _loads_constants(statement: ast.stmt) -> bool:
-    """TVM prints large constants as JSON, which must hold nothing else."""
+    """Return whether it loads the JSON in which TVM prints large constants, and that holds nothing else."""
     match statement:
         case ast.Assign([ast.Name("metadata")], ast.Call(function, [ast.Constant(str(text))], [])):
             with suppress(ValueError, LookupError, TypeError, RecursionError):
@@ -86,6 +89,7 @@ def _loads_constants(statement: ast.stmt) -> bool:
 
 
 def _edited(text: str, dropped: Collection[ast.stmt], renamed: Collection[ast.Name | ast.arg]) -> str:
+    """Return the text with blank lines for the `dropped` statements, and "_1" after each of the `renamed` names."""
     lines = [bytearray(line.encode()) for line in text.split("\n")]
     edits = [(node.lineno, node.col_offset, node) for node in (*dropped, *renamed)]
     for number, column, node in sorted(edits, key=lambda edit: edit[:2], reverse=True):
@@ -110,6 +114,7 @@ def _refusal(node: ast.AST, what: str) -> InvalidProgram:
 
 
 def _bound_name(node: ast.AST) -> str:
+    """Return the name that a node binds, or ""."""
     match node:
         case ast.Name(name, ast.Store()) | ast.arg(name) | ast.FunctionDef(name) | ast.ClassDef(name):
             return name
@@ -117,6 +122,8 @@ def _bound_name(node: ast.AST) -> str:
 
 
 class _Screen:
+    """Checks one script against the allow-list. Each check raises `InvalidProgram`, with the line."""
+
     def __init__(self, tree: ast.AST, operators: Collection[str]) -> None:
         nodes = list(ast.walk(tree))
         self._operators = operators
@@ -142,7 +149,10 @@ class _Screen:
         return {name for name, count in counts.items() if self._bindings[name] == count}
 
     def check(self, node: ast.AST, depth: int, takes_text: bool = False) -> None:
-        """With `takes_text`, the node's value goes straight to a construct of TVMScript."""
+        """Check a node and all inside it.
+
+        With `takes_text`, the node's value goes straight to a construct of TVMScript.
+        """
         if depth > MAX_NESTING:
             raise InvalidProgram(f"it nests deeper than the limit of {MAX_NESTING}")
         if isinstance(node, ast.AugAssign) and dotted_name(node.target) in self._texts:
@@ -160,6 +170,7 @@ class _Screen:
                 self.check(child, depth + 1, self._takes_text(node, child, takes_text))
 
     def _check_name(self, node: ast.Name | ast.arg, takes_text: bool) -> None:
+        """Refuse the parser's globals, most built-ins, and computing with a variable that holds a string."""
         name = node.id if isinstance(node, ast.Name) else node.arg
         if name.startswith("__") or (
             name in SCRIPT_GLOBALS and name != "TypeVar" and isinstance(node, ast.Name)
@@ -173,21 +184,22 @@ class _Screen:
             self.hiding.append(node)
 
     def _check_attribute(self, node: ast.Attribute, depth: int) -> None:
+        """Allow known members of TVMScript, the module's own functions, and a few attributes of values."""
         name = dotted_name(node)
         first, _, rest = name.partition(".")
         if not isinstance(node.ctx, ast.Load):
             raise _refusal(node, f"assigning to {name[:80]}")
+        is_function = first in self._modules and rest == node.attr and rest[0] != "_"
         if first in SCRIPT_GLOBALS:
             if not (vocabulary.is_member(canonical(name)) or (first == "R" and rest in self._operators)):
                 raise _refusal(node, name[:80])
-        elif (first in self._modules and rest == node.attr and rest[0] != "_") or (
-            node.attr in vocabulary.ATTRIBUTES
-        ):
+        elif is_function or node.attr in vocabulary.ATTRIBUTES:
             self.check(node.value, depth + 1)
         else:
             raise _refusal(node, name.removeprefix("?")[:80])
 
     def _check_constant(self, node: ast.Constant, depth: int, takes_text: bool) -> None:
+        """Allow a string only where a construct takes it, and screen it as code if it could call something."""
         if isinstance(node.value, bytes):
             raise _refusal(node, "a string of bytes")
         if not isinstance(node.value, str):
@@ -210,6 +222,7 @@ class _Screen:
                 raise _refusal(node, "the name of a built-in function in a string")
 
     def _takes_text(self, parent: ast.AST, child: ast.AST, inherited: bool) -> bool:
+        """Return whether `child` may be a string. `inherited` says whether `parent` may."""
         match parent:
             case ast.Tuple() | ast.List() | ast.Dict() | ast.keyword():
                 return inherited
@@ -236,10 +249,12 @@ def _is_text(node: ast.AST) -> bool:
 
 
 def _is_shape(call: ast.Call, argument: ast.AST) -> bool:
+    """Return whether an argument of a type may be its shape."""
     return argument in call.args[:1] or getattr(argument, "arg", "dtype") in ("shape", "values", None)
 
 
 def _is_unusual(node: ast.AST) -> bool:
+    """Return whether it is a class with bases, parameters with defaults, or a call of a computed value."""
     match node:
         case ast.ClassDef(bases=bases, keywords=keywords):
             return bool(bases or keywords)

@@ -1,8 +1,9 @@
-"""A user's script, kept as it is written. Our own trees only say what it means, as far as they can."""
+"""Keeps a user's script as it is written. Our own trees only say what it means, as far as they can."""
 
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from typing import Any
 
@@ -26,6 +27,8 @@ _EMULATED, _EMULATION_COST = re.compile("float16|float8"), 16
 
 
 class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The text of a user's script, and the limits to how far it can be judged."""
+
     #: It has passed the screen, and its entry is the public function `main`.
     text: str
     #: Why the interpreter cannot run it, if it cannot. The least optimised build then stands in.
@@ -38,7 +41,7 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     inexact: bool = False
 
     def notes(self) -> list[str]:
-        """What a verdict on it does not cover."""
+        """Return what a verdict on it does not cover."""
         notes = []
         if self.unrunnable:
             notes.append(f"it was built but not run, since {self.unrunnable}")
@@ -54,25 +57,25 @@ class Verbatim(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def is_for_a_gpu(text: str) -> bool:
-    """Whether the script has the threads or the target of one."""
+    """Return whether the script has the threads or the target of a GPU."""
     return bool(_GPU.search(text))
 
 
 def too_much_work(text: str, multiplications: float) -> str:
-    """Why the script is not run, or ""."""
+    """Return why the script is not run, or ""."""
     if multiplications * (_EMULATION_COST if _EMULATED.search(text) else 1) <= MAX_WORK:
         return ""
     return f"its {multiplications:.0e} operations would take minutes"
 
 
 def assignment(text: str) -> str:
-    """Python that sets `model` to the script."""
+    """Return Python that sets `model` to the script."""
     plain = re.fullmatch(r"[\n -\[\]-~]*\n", text) and "'''" not in text
     return f"model = '''\n{text}'''" if plain else f"model = {text!r}"
 
 
 def format_of_script(text: str) -> str:
-    """`relax` or `tir`, for any text."""
+    """Return "relax" or "tir", for any text."""
     has_relax = re.search(r"(?m)^\s*@\s*(R|(tvm\.script\.)?relax)\.function", text)
     return "tir" if "prim_func" in text and not has_relax else "relax"
 
@@ -92,25 +95,18 @@ def _is_private(function: ast.FunctionDef) -> bool:
 
 
 def with_main(text: str, format: str, entry: str = "") -> Verbatim:
-    """A screened script of one module or function, in which `entry` has become the public function `main`.
+    """Return a screened script of one module or function, with `entry` as the public function `main`.
 
     The default is `main` itself, or else the first public function that no other calls. Raises `InvalidProgram`.
     """
     tree = ast.parse(text)
-    definitions = [node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
-    if len(definitions) != 1:
-        names = ", ".join(node.name for node in definitions[:10])
-        raise InvalidProgram(
-            f"expected one module or function, and found {len(definitions)}: {names}".rstrip(": ")
-        )
-    (top,) = definitions
-    members = [
-        m for m in (top.body if isinstance(top, ast.ClassDef) else [top]) if isinstance(m, ast.FunctionDef)
-    ]
+    top = _only_definition(tree)
+    statements = top.body if isinstance(top, ast.ClassDef) else [top]
+    members = [statement for statement in statements if isinstance(statement, ast.FunctionDef)]
     functions = {member.name: member for member in members if _format(member) == format}
     if not functions:
         raise InvalidProgram("it has no function under @R.function or @T.prim_func")
-    called = {node.attr for node in ast.walk(top) if isinstance(node, ast.Attribute) and _is_member(node)}
+    called = _named_members(top)
     public = [name for name, f in functions.items() if not (_is_private(f) or _PARTS.search(_attributes(f)))]
     try:
         ranked = sorted(functions, key=lambda name: (name != "main", name not in public, name in called))
@@ -125,25 +121,39 @@ def with_main(text: str, format: str, entry: str = "") -> Verbatim:
         ]
         called, public = needed, list(functions)
     taken = {member.name for member in members}
-    spare = next(name for number in range(1, len(taken) + 2) if (name := f"main_{number}") not in taken)
+    spare = next(f"main_{number}" for number in itertools.count(1) if f"main_{number}" not in taken)
     _rename(top, members, {"main": spare, entry: "main"})
     _make_public(functions[entry])
     others = tuple(name for name in public if name != entry and name not in called)
     return Verbatim(text=ast.unparse(tree) + "\n", others=others)
 
 
+def _only_definition(tree: ast.Module) -> ast.ClassDef | ast.FunctionDef:
+    """Return the script's one module or function. Raises `InvalidProgram` if it has none or several."""
+    definitions = [node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    if len(definitions) != 1:
+        names = ", ".join(node.name for node in definitions[:10])
+        raise InvalidProgram(
+            f"expected one module or function, and found {len(definitions)}: {names}".rstrip(": ")
+        )
+    return definitions[0]
+
+
+def _named_members(tree: ast.AST) -> set[str]:
+    """Return the functions of the module that some code refers to."""
+    return {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute) and _is_member(node)}
+
+
 def _is_member(node: ast.Attribute) -> bool:
-    """Whether it names a function of the module."""
+    """Return whether it names a function of the module."""
     return isinstance(node.value, ast.Name) and node.value.id not in SCRIPT_GLOBALS
 
 
 def _reached(functions: dict[str, ast.FunctionDef], entry: str) -> set[str]:
+    """Return the entry, and the functions that it calls directly or through others."""
     found, waiting = {entry}, [entry]
     while waiting:
-        nodes = ast.walk(functions[waiting.pop()])
-        new = {
-            node.attr for node in nodes if isinstance(node, ast.Attribute) and _is_member(node)
-        } & functions.keys()
+        new = _named_members(functions[waiting.pop()]) & functions.keys()
         waiting += new - found
         found |= new
     return found
@@ -160,12 +170,15 @@ def _attributes(function: ast.FunctionDef) -> str:
 
 
 def _rename(top: ast.AST, members: list[ast.FunctionDef], names: dict[str, str]) -> None:
+    """Give some functions of the module other names, in their definitions and their calls."""
     for node in ast.walk(top):
         if isinstance(node, ast.Attribute) and _is_member(node):
             node.attr = names.get(node.attr, node.attr)
         elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in names:
             node.func.id = names[node.func.id]
-    for member in (member for member in members if member.name in names):
+    for member in members:
+        if member.name not in names:
+            continue
         member.name = names[member.name]
         # The parser then gives it the symbol that fits its new name.
         for table in _attribute_tables(member):

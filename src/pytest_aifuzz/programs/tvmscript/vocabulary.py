@@ -1,4 +1,4 @@
-"""The names that a script may use. None of them reads a file, starts a program or calls an outside function."""
+"""Lists the names that a script may use. None of them reads a file, starts a program or calls an outside function."""
 
 from __future__ import annotations
 
@@ -84,12 +84,12 @@ TYPES = frozenset({"R.Tensor", "R.Shape"})
 
 
 def canonical(name: str) -> str:
-    """The dotted name, with `I`, `R` or `T` for its namespace."""
+    """Return the dotted name, with `I`, `R` or `T` for its namespace."""
     if name == "tvm.script.ir_module":
         return "I.ir_module"
     return _ALIASES.sub(lambda match: _NAMESPACES[match[1]], name)
 
 
 def is_member(name: str) -> bool:
-    """`name` is canonical."""
+    """Return whether a `canonical` name is on the allow-list."""
     return name in _MEMBERS or bool(_FAMILIES.fullmatch(name))

@@ -70,6 +70,7 @@ class BuildRunner:
         return standalone.executed(*loaded, case.inputs, _must_fail(case))
 
     def _loaded(self, case: Case, pipeline: Pipeline, trace: RunContext) -> _Loaded:
+        """Return the build for this case, which is the latest one if only the inputs differ."""
         program, target = definition(case), target_for(pipeline.options["target"], trace.run_options)
         # A user's IRModule may change in place, and some steps bind the inputs into the module.
         reusable = isinstance(program, Program) and not pipeline.options.get("steps")
@@ -81,6 +82,7 @@ class BuildRunner:
 
 
 def _build(case: Case, pipeline: Pipeline, target: Any, trace: RunContext) -> _Loaded:
+    """Run the program's own passes and then those of the build, and load the result."""
     options = pipeline.options
     module = _after_steps(case, pipeline, trace) if "steps" in options else module_of(case)
     trace.phase("compile")

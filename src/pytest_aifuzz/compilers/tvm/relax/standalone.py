@@ -1,4 +1,4 @@
-"""The steps by which a Relax module is built and run.
+"""Builds and runs a Relax module, one step to a function.
 
 They go into reproducers and to other interpreters, so they must work with every supported release of TVM.
 """

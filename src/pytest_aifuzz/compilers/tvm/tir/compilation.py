@@ -144,6 +144,7 @@ class Compilation:
         return sch
 
     def _build_and_run(self, module: Any, pipeline: Pipeline) -> list[Array]:
+        """Build a scheduled module, give it to the pipeline's outside tool, and run it if the pipeline does."""
         program, hosts = self._program, list[str]()
         library = self._build(module, pipeline, hosts)
         with self._blaming([]):
@@ -186,6 +187,7 @@ class Compilation:
         return []
 
     def _execute(self, library: Any, pipeline: Pipeline, hosts: list[str]) -> list[Array]:
+        """Run the library on the pipeline's device."""
         import tvm
 
         buffers, inputs = pipelines.buffers(self._program, self._case), self._case.inputs

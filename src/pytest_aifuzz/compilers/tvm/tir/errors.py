@@ -23,6 +23,7 @@ def raise_if_declined(error: Exception, program: Program, backend: Backend) -> N
 
 
 def _is_fault_of_script(text: str, program: Program) -> bool:
+    """Return whether the text of an error puts it down to a user's own script."""
     script = program.verbatim
     if not script:
         return False

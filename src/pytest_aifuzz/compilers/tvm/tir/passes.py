@@ -112,6 +112,7 @@ class PassTracker:
         self._before.append(module.functions)
 
     def _ended(self, module: Any) -> None:
+        """Note the pass that has ended as fired, if it has changed the module."""
         name, old = self.running.pop(), self._before.pop()
         # A pass that another runs as its helper has not fired by itself.
         if self.running or name in self._ignored or name in self.fired:

@@ -1,4 +1,4 @@
-"""Random choices that many solvers make."""
+"""Makes the random choices that many solvers share."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ NUMBERS = ("float32", "float32", "float64", "float16", "int32", "int64", "int8",
 
 
 def kind(goal: Tensor) -> str:
-    """As NumPy has it: "f", "i", "u" or "b"."""
+    """Return the kind of the goal's elements as NumPy has it: "f", "i", "u" or "b"."""
     return np.dtype(goal.dtype).kind
 
 
 def when(
     kinds: str = "fiub", ranks: Sequence[int] = range(9), static: bool = False
 ) -> Callable[[Solver], Solver]:
-    """Lets only such goals through to a solver."""
+    """Return a decorator that lets only goals of these kinds and ranks through to a solver."""
 
     def guard(solve: Solver) -> Solver:
         def guarded(goal: Tensor, rng: random.Random) -> Solution | None:
@@ -35,6 +35,7 @@ def when(
 
 
 def either_end(axis: int, rank: int, rng: random.Random) -> int:
+    """Return the axis, at times counted from the end."""
     return axis - rank if rng.random() < 0.3 else axis
 
 
@@ -43,13 +44,13 @@ def any_axis(goal: Tensor, rng: random.Random) -> int:
 
 
 def static_axis(goal: Tensor, rng: random.Random) -> tuple[int, int] | None:
-    """An axis whose extent is a number, with that number."""
+    """Return a random axis whose extent is a number, with that number, or None if there is none."""
     axes = [(axis, n) for axis, n in enumerate(goal.shape) if isinstance(n, int)]
     return rng.choice(axes) if axes else None
 
 
 def extent(goal: Tensor, rng: random.Random) -> Dim:
-    """One that the goal does not fix."""
+    """Return a random extent for an axis that the goal does not fix."""
     options: list[Dim] = [1, 2, 2, 3, 4, *(n for n in goal.shape if isinstance(n, str))]
     return rng.choice(options)
 
@@ -59,7 +60,7 @@ def with_extent(goal: Tensor, axis: int, n: Dim) -> Tensor:
 
 
 def broadcasting(goal: Tensor, rng: random.Random, count: int = 2) -> list[Tensor]:
-    """Types that broadcast to exactly the goal."""
+    """Return `count` types that broadcast to exactly the goal."""
     types = [goal.like()]
     for _ in range(count - 1):
         tail = goal.shape[rng.randint(0, goal.ndim) :]

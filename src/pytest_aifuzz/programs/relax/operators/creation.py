@@ -1,4 +1,4 @@
-"""Operators that make a tensor from little or nothing."""
+"""Defines the operators that make a tensor from little or nothing."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ def _filled(goal: Tensor, rng: random.Random) -> Solution:
 
 
 def _like(*operands: Callable[[Tensor, random.Random], Any]) -> Any:
+    """Return a solver for an operator that takes its shape from its first operand. `operands` draw the others."""
+
     def solve(goal: Tensor, rng: random.Random) -> Solution:
         others = [operand(goal, rng) for operand in operands]
         if rng.random() < 0.7:

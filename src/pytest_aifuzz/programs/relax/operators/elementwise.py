@@ -1,4 +1,4 @@
-"""Operators on single elements."""
+"""Defines the operators on single elements."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Any:
 
 
 def _divide(a: Array, b: Array) -> Any:
-    """Integers round towards zero."""
+    """Divide as TVM does, which rounds integers towards zero."""
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
@@ -165,7 +165,10 @@ def _astype(goal: Tensor, rng: random.Random) -> Solution:
 
 @when("f", ranks=range(1, 9))
 def _prelu(goal: Tensor, rng: random.Random) -> Solution | None:
-    return (found := static_axis(goal, rng)) and Solution(goal, goal.like([found[1]]), axis=found[0])
+    if not (found := static_axis(goal, rng)):
+        return None
+    axis, size = found
+    return Solution(goal, goal.like([size]), axis=axis)
 
 
 def _prelu_reference(x: Array, alpha: Array, axis: int = 1) -> Any:

@@ -1,4 +1,7 @@
-"""Operators that read or write at indices. Their references raise `IndexError` where TVM promises nothing."""
+"""Defines the operators that read or write at indices.
+
+Their references raise `IndexError` where TVM promises nothing.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,7 @@ def _not_negative(indices: Array) -> Array:
 
 
 def _slice(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Slice one static axis of a larger tensor, forwards or backwards."""
     if not (found := static_axis(goal, rng)):
         return None
     (axis, n), step, first = found, rng.choice((1, 1, 2, -1, -2)), rng.randint(0, 2)
@@ -36,7 +40,8 @@ def _slice(goal: Tensor, rng: random.Random) -> Solution | None:
         begin, end = first, rng.choice((last + 1, size + 7))
     else:
         begin, end = last, first - 1 if first else -size - 1
-    begin -= size * (rng.random() < 0.3)
+    if rng.random() < 0.3:
+        begin -= size
     return Solution(with_extent(goal, axis, size), [either_end(axis, goal.ndim, rng)], [begin], [end], [step])
 
 
@@ -51,12 +56,11 @@ def _slice_reference(
 
 @when(ranks=range(MAX_RANK))
 def _take(goal: Tensor, rng: random.Random) -> Solution:
+    """Let some of the goal's axes come from the indices, and the rest from the data."""
     start = rng.randint(0, goal.ndim)
-    end, count, mode = (
-        rng.randint(start, min(start + 2, goal.ndim)),
-        rng.randint(1, 4),
-        rng.choice(("fast", "fast", "wrap", "clip")),
-    )
+    end = rng.randint(start, min(start + 2, goal.ndim))
+    count = rng.randint(1, 4)
+    mode = rng.choice(("fast", "fast", "wrap", "clip"))
     indices = _indices(goal.shape[start:end], count, rng)
     data = goal.like([*goal.shape[:start], count, *goal.shape[end:]])
     return Solution(
@@ -75,6 +79,7 @@ def _take_reference(x: Array, indices: Any, axis: int | None = None, mode: str =
 
 @when(ranks=_RANKED)
 def _gather_elements(goal: Tensor, rng: random.Random) -> Solution:
+    """Gather along one axis, with indices of the goal's shape."""
     axis, count = rng.randrange(goal.ndim), rng.randint(1, 4)
     return Solution(
         with_extent(goal, axis, count),
@@ -102,6 +107,7 @@ def _gather_nd_reference(x: Array, indices: Array, batch_dims: int = 0) -> Any:
 
 
 def _scattered(x: Array, places: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    """Return `x` with the updates at their places. Without a reduction, no place may come twice."""
     result = x.copy()
     if reduction in _REDUCTIONS:
         _REDUCTIONS[reduction].at(result, places, updates)
@@ -116,6 +122,7 @@ def _scattered(x: Array, places: tuple[Array, ...], updates: Array, reduction: s
 
 @when("fi", ranks=_RANKED, static=True)
 def _scatter_elements(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Scatter along one axis. A plain update has one index there, so that no element is written twice."""
     axis, count = static_axis(goal, rng) or (0, 1)
     reduction = rng.choice(("update", "add", "max", "min"))
     updates = with_extent(goal, axis, 1 if reduction == "update" else rng.randint(1, 3))
@@ -130,6 +137,7 @@ def _scatter_elements(goal: Tensor, rng: random.Random) -> Solution | None:
 
 @when("fi", ranks=_RANKED, static=True)
 def _scatter_nd(goal: Tensor, rng: random.Random) -> Solution:
+    """Scatter whole rows, at constant indices."""
     count: Any = goal.shape[0]
     reduction = rng.choice(("update", "add", "max", "min"))
     rows = (
@@ -159,6 +167,7 @@ def _slice_scatter_reference(
 
 
 def _one_hot(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Let one static axis of the goal be the depth."""
     if goal.dtype not in ("int64", "float64") or not (found := static_axis(goal, rng)):
         return None
     (axis, depth), number = found, float if kind(goal) == "f" else int

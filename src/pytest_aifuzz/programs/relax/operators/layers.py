@@ -1,4 +1,4 @@
-"""Convolution, pooling and normalisation."""
+"""Defines convolution, pooling and normalisation."""
 
 from __future__ import annotations
 
@@ -24,16 +24,18 @@ def _transposed(x: Array, old: str, new: str) -> Array:
 def _taps(
     x: Array, size: Any, strides: Any, padding: Any, dilation: Any, fill: float, ceil: bool = False
 ) -> Iterator[tuple[Any, Array]]:
-    """For each place in the window, what it covers at every position of the window. `x` has channels first."""
+    """Yield each place in the window, with what it covers at every position of the window. `x` has channels first."""
     count = len(size)
     reach = [(k - 1) * d + 1 for k, d in zip(size, dilation, strict=True)]
     padded = [n + a + b for n, a, b in zip(x.shape[2:], padding[:count], padding[count:], strict=True)]
-    outputs = [(n - r + (s - 1) * ceil) // s + 1 for n, r, s in zip(padded, reach, strides, strict=True)]
-    # The last window must start inside the input, or in the padding before it.
-    outputs = [
-        o - (ceil and (o - 1) * s >= n + a)
-        for o, s, n, a in zip(outputs, strides, x.shape[2:], padding, strict=False)
-    ]
+    outputs = [(n - r) // s + 1 for n, r, s in zip(padded, reach, strides, strict=True)]
+    if ceil:
+        outputs = [-((r - n) // s) + 1 for n, r, s in zip(padded, reach, strides, strict=True)]
+        # The last window must start inside the input, or in the padding before it.
+        outputs = [
+            o - 1 if (o - 1) * s >= n + a else o
+            for o, s, n, a in zip(outputs, strides, x.shape[2:], padding, strict=False)
+        ]
     widths = [(0, 0), (0, 0), *zip(padding[:count], padding[count:], strict=True)]
     x = np.pad(
         np.pad(x, widths, constant_values=fill),
@@ -58,11 +60,10 @@ def _conv(
     out_layout: str | None = None,
     out_dtype: str | None = None,
 ) -> Array:
+    """Convolve in any layout, as a sum over the places in the window."""
     spatial, dtype = _SPATIAL[x.ndim - 2], out_dtype or x.dtype
-    x, weight = (
-        _transposed(x, data_layout, f"NC{spatial}").astype(dtype),
-        _transposed(weight, kernel_layout, f"OI{spatial}").astype(dtype),
-    )
+    x = _transposed(x, data_layout, f"NC{spatial}").astype(dtype)
+    weight = _transposed(weight, kernel_layout, f"OI{spatial}").astype(dtype)
     total: Any = 0
     for place, tap in _taps(x, weight.shape[2:], strides, padding, dilation, 0):
         filters = weight[(..., *place)].reshape(groups, -1, weight.shape[1])
@@ -72,6 +73,8 @@ def _conv(
 
 
 def _pool(largest: bool) -> Any:
+    """Return the reference for max pooling, or else for average pooling."""
+
     def run(
         x: Array,
         pool_size: Any,
@@ -101,7 +104,7 @@ def _pool(largest: bool) -> Any:
 def _windows(
     goal: Tensor, rng: random.Random, pooling: bool
 ) -> tuple[str, dict[str, Any], list[int], dict[str, Any]] | None:
-    """The layout, the input's extents by axis, the window's size, and the attributes that lead to the goal."""
+    """Draw a layout, the input's extents by axis, a window's size, and attributes that lead to the goal."""
     spatial = _SPATIAL[goal.ndim - 2]
     layout = rng.choice((f"NC{spatial}", f"NC{spatial}", f"N{spatial}C"))
     extents: dict[str, Any] = dict(zip(layout, goal.shape, strict=True))
@@ -113,7 +116,7 @@ def _windows(
     )
     if pooling:  # No window may lie in the padding alone.
         before, after = (
-            [p * (k > 1 and d == 1) for p, k, d in zip(side, size, dilation, strict=True)]
+            [p if k > 1 and d == 1 else 0 for p, k, d in zip(side, size, dilation, strict=True)]
             for side in (before, after)
         )
     for axis, k, s, d, a, b in zip(spatial, size, strides, dilation, before, after, strict=True):
@@ -123,15 +126,15 @@ def _windows(
 
 
 def _convolution(count: int) -> Solver:
+    """Return the solver for a convolution over `count` axes."""
+
     @when("f", ranks=[count + 2])
     def solve(goal: Tensor, rng: random.Random) -> Solution | None:
         if not (found := _windows(goal, rng, pooling=False)):
             return None
         (layout, extents, size, attributes), spatial = found, _SPATIAL[count]
-        groups, inputs = (
-            rng.choice([g for g in (1, 1, 2, extents["C"]) if extents["C"] % g == 0]),
-            rng.randint(1, 2),
-        )
+        groups = rng.choice([g for g in (1, 1, 2, extents["C"]) if extents["C"] % g == 0])
+        inputs = rng.randint(1, 2)
         kernel = {"O": extents["C"], "I": inputs, **dict(zip(spatial, size, strict=True))}
         order = f"OI{spatial}" if layout[1] == "C" else f"{spatial}IO"
         data = goal.like([groups * inputs if axis == "C" else extents[axis] for axis in layout])
@@ -148,6 +151,8 @@ def _convolution(count: int) -> Solver:
 
 
 def _pooling(count: int) -> Solver:
+    """Return the solver for pooling over `count` axes."""
+
     @when("f", ranks=[count + 2])
     def solve(goal: Tensor, rng: random.Random) -> Solution | None:
         if not (found := _windows(goal, rng, pooling=True)):
@@ -162,6 +167,7 @@ def _pooling(count: int) -> Solver:
 
 
 def _adaptive(x: Array, output_size: Any, layout: str, out_layout: str | None = None) -> Array:
+    """Average over windows that divide each axis into the given number of parts."""
     for letter, n in zip(_SPATIAL[x.ndim - 2], output_size or (), strict=False):
         axis = layout.index(letter)
         spans = [range(i * x.shape[axis] // n, -(-(i + 1) * x.shape[axis] // n)) for i in range(n)]
@@ -170,6 +176,8 @@ def _adaptive(x: Array, output_size: Any, layout: str, out_layout: str | None = 
 
 
 def _adaptive_pooling(count: int) -> Solver:
+    """Return the solver for adaptive pooling over `count` axes."""
+
     @when("f", ranks=[count + 2], static=True)
     def solve(goal: Tensor, rng: random.Random) -> Solution:
         shape = [*goal.shape[:2], *(rng.randint(1, 5) for _ in range(count))]
@@ -186,7 +194,7 @@ for _count in _SPATIAL:
 
 
 def _along(parameter: Array, x: Array, axes: Any) -> Array:
-    """A parameter that has the given axes of `x`, ready to broadcast."""
+    """Reshape a parameter that has the given axes of `x`, so that it broadcasts."""
     return parameter.reshape(
         [n if axis in [a % x.ndim for a in axes] else 1 for axis, n in enumerate(x.shape)]
     )
@@ -224,10 +232,11 @@ def _group_norm(
     center: bool = True,
     scale: bool = True,
 ) -> Any:
-    """Without `num_groups` each channel is a group, which is instance normalisation."""
+    """Normalise groups of channels. Without `num_groups` each channel is a group, which is instance normalisation."""
     channel = channel_axis % x.ndim
     groups = x.reshape(*x.shape[:channel], num_groups or x.shape[channel], -1, *x.shape[channel + 1 :])
-    inner = [channel + 1, *(a % x.ndim + (a % x.ndim > channel) for a in axes)]
+    positive = [axis % x.ndim for axis in axes]
+    inner = [channel + 1, *(axis + 1 if axis > channel else axis for axis in positive)]
     return _scaled(
         _standardised(groups, inner, epsilon).reshape(x.shape), gamma, beta, [channel], center, scale
     )
@@ -246,6 +255,7 @@ def _batch_norm(
     momentum: float = 0.1,
     training: bool = True,
 ) -> Any:
+    """Return the normalised data, and the running mean and variance."""
     used = mean, variance
     if training:
         others = tuple(a for a in range(x.ndim) if a != axis % x.ndim)
@@ -258,6 +268,8 @@ def _batch_norm(
 
 
 def _trailing(parameters: int) -> Solver:
+    """Return a solver that normalises over the last axes, with so many `parameters` of their shape."""
+
     @when("f", ranks=range(1, 9))
     def solve(goal: Tensor, rng: random.Random) -> Solution:
         first = rng.randrange(max(0, goal.ndim - 2), goal.ndim)
@@ -270,6 +282,8 @@ def _trailing(parameters: int) -> Solver:
 
 
 def _by_channel(grouped: bool) -> Solver:
+    """Return the solver for group normalisation, or else for instance normalisation."""
+
     @when("f", ranks=(3, 4))
     def solve(goal: Tensor, rng: random.Random) -> Solution | None:
         if not isinstance(channels := goal.shape[1], int):
@@ -291,6 +305,7 @@ def _by_channel(grouped: bool) -> Solver:
 
 @when("f", ranks=range(2, 9))
 def _batch(goal: Tensor, rng: random.Random) -> Solution:
+    """Let the goal be the first of a batch norm's three results."""
     axis = rng.randrange(goal.ndim)
     each = goal.like([goal.shape[axis]])
     call = Solution(

@@ -1,4 +1,4 @@
-"""Reductions, scans, sorts and products of matrices."""
+"""Defines reductions, scans, sorts and products of matrices."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .choices import MAX_RANK, NUMBERS, any_axis, either_end, extent, static_axi
 
 
 def _unreduced(goal: Tensor, rng: random.Random, most: int) -> tuple[list[Dim], list[int], bool]:
-    """A shape that reduces to the goal's, with the axes and `keepdims`."""
+    """Return a shape that reduces to the goal's, with the axes and `keepdims`."""
     shape, units = list(goal.shape), [axis for axis, n in enumerate(goal.shape) if n == 1]
     if units and (rng.random() < 0.6 or goal.ndim >= MAX_RANK):
         axes = rng.sample(units, rng.randint(1, min(most, len(units))))
@@ -28,6 +28,8 @@ def _unreduced(goal: Tensor, rng: random.Random, most: int) -> tuple[list[Dim], 
 
 
 def _reduction(kinds: str, limits: tuple[int, int] | None = None) -> Solver:
+    """Return a solver that reduces one or two axes of an operand, whose values lie within `limits`."""
+
     @when(kinds, ranks=range(MAX_RANK + 1))
     def solve(goal: Tensor, rng: random.Random) -> Solution:
         shape, axes, keepdims = _unreduced(goal, rng, 2)
@@ -43,6 +45,8 @@ def _reduction(kinds: str, limits: tuple[int, int] | None = None) -> Solver:
 
 
 def _reducing(function: Callable[..., Any]) -> Callable[..., Array]:
+    """Return the reference for a NumPy reduction, which keeps the dtype."""
+
     def run(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
         return np.asarray(function(x, axis=None if axis is None else tuple(axis), keepdims=keepdims)).astype(
             x.dtype
@@ -52,6 +56,7 @@ def _reducing(function: Callable[..., Any]) -> Callable[..., Array]:
 
 
 def _search(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Solve for `argmax` and `argmin`."""
     if goal.dtype != "int64" or goal.ndim > MAX_RANK:
         return None
     shape, (axis,), keepdims = _unreduced(goal, rng, 1)
@@ -76,6 +81,8 @@ define(
 
 
 def _scanning(function: Callable[..., Any], neutral: int) -> Callable[..., Array]:
+    """Return the reference for a NumPy scan. An exclusive one starts with `neutral`."""
+
     def run(x: Array, axis: int | None = None, dtype: str | None = None, exclusive: bool = False) -> Array:
         x, axis = (x.ravel(), 0) if axis is None else (x, axis)
         if exclusive:
@@ -126,6 +133,7 @@ def _sorting(goal: Tensor, rng: random.Random) -> Solution | None:
 
 
 def _ranking(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Solve for `argsort`."""
     if not goal.ndim or goal.dtype not in ("int32", "int64"):
         return None
     return Solution(
@@ -137,13 +145,12 @@ def _ranking(goal: Tensor, rng: random.Random) -> Solution | None:
 
 
 def _top(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Let the goal be the values of `topk`, with or without the indices beside them."""
     if goal.dtype not in _SORTABLE or not (found := static_axis(goal, rng)):
         return None
     axis, k = found
-    operand, options = (
-        with_extent(goal, axis, k + rng.randint(0, 2)),
-        {"k": k, "axis": axis, "largest": rng.random() < 0.5},
-    )
+    operand = with_extent(goal, axis, k + rng.randint(0, 2))
+    options = {"k": k, "axis": axis, "largest": rng.random() < 0.5}
     if rng.random() < 0.5:
         return Solution(operand, ret_type="values", **options)
     return Solution(operand, **options).item(0, [goal, goal.like(dtype="int32")])
@@ -177,6 +184,7 @@ def _matrix_and_vector(goal: Tensor, rng: random.Random) -> Solution:
 
 @when("f", ranks=range(1, MAX_RANK))
 def _einsum(goal: Tensor, rng: random.Random) -> Solution:
+    """Divide the goal's axes among two operands, which share one more that is summed."""
     extents = dict(zip("abcd", goal.shape, strict=False))
     result = "".join(extents)
     extents["k"] = extent(goal, rng)

@@ -1,4 +1,4 @@
-"""Operators that only move elements."""
+"""Defines the operators that only move elements."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ def _expand_dims(goal: Tensor, rng: random.Random) -> Solution | None:
 
 @when(ranks=range(MAX_RANK))
 def _squeeze(goal: Tensor, rng: random.Random) -> Solution:
+    """Squeeze one axis of extent 1, which at times is left unnamed."""
     axis = rng.randint(0, goal.ndim)
     every = goal.static and 1 not in goal.shape and rng.random() < 0.3
     return Solution(
@@ -58,7 +59,7 @@ def _squeeze(goal: Tensor, rng: random.Random) -> Solution:
 
 
 def _product_of(n: Any, rng: random.Random) -> list[Any]:
-    """Two extents whose product is `n`."""
+    """Return two extents whose product is `n`."""
     if isinstance(n, Arith) and n.op == "*":
         return list(n.operands)
     return _factors(n, rng) if isinstance(n, int) else [n, 1]
@@ -66,6 +67,7 @@ def _product_of(n: Any, rng: random.Random) -> list[Any]:
 
 @when(ranks=_RANKED)
 def _concat(goal: Tensor, rng: random.Random) -> Solution:
+    """Cut one of the goal's axes into the extents of the operands."""
     axis = any_axis(goal, rng)
     n = goal.shape[axis]
     sizes: Any = [n]
@@ -78,6 +80,7 @@ def _concat(goal: Tensor, rng: random.Random) -> Solution:
 
 
 def _stack(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Stack one operand for each element of a short static axis."""
     if not (found := static_axis(goal, rng)) or found[1] > 3:
         return None
     axis, count = found
@@ -87,6 +90,7 @@ def _stack(goal: Tensor, rng: random.Random) -> Solution | None:
 
 
 def _split(goal: Tensor, rng: random.Random) -> Solution | None:
+    """Let the goal be one of two parts."""
     if not (found := static_axis(goal, rng)):
         return None
     (axis, n), index, equal = found, rng.randrange(2), rng.random() < 0.5
@@ -98,7 +102,7 @@ def _split(goal: Tensor, rng: random.Random) -> Solution | None:
 
 
 def _split_reference(x: Array, indices_or_sections: Any, axis: int = 0) -> Any:
-    """Unlike NumPy, it gives a shorter last part if the axis does not divide."""
+    """Split as TVM does, which unlike NumPy gives a shorter last part if the axis does not divide."""
     if isinstance(cuts := indices_or_sections, int):
         size = -(-x.shape[axis] // cuts)
         cuts = [size * part for part in range(1, cuts)]
@@ -121,6 +125,7 @@ def _repeat(goal: Tensor, rng: random.Random) -> Solution:
 
 @when(ranks=_RANKED)
 def _pad(goal: Tensor, rng: random.Random) -> Solution:
+    """Let up to a third of each static axis be padding, at either end."""
     mode = rng.choice(("constant", "constant", "reflect", "replicate", "circular"))
     widths = [[rng.randint(0, n // 3) if isinstance(n, int) else 0 for _ in range(2)] for n in goal.shape]
     if mode == "reflect":
@@ -167,9 +172,10 @@ def _collapse(x: Array, shape: Any) -> Array:
 
 
 def _enlarged(goal: Tensor, rng: random.Random) -> Tensor:
-    return goal.like(
-        [*[rng.randint(1, 3)] * rng.randrange(2), *(rng.randint(1, 3) if n == 1 else n for n in goal.shape)]
-    )
+    """Return a type that the goal broadcasts to, perhaps with one more axis."""
+    size = rng.randint(1, 3)
+    leading = [size] if rng.randrange(2) else []
+    return goal.like([*leading, *(rng.randint(1, 3) if n == 1 else n for n in goal.shape)])
 
 
 @when(ranks=(2, 3), static=True)

@@ -1,4 +1,4 @@
-"""The protocol of an oracle for Relax programs, and what one is given."""
+"""Defines the protocol of an oracle for Relax programs, and what one is given."""
 
 from __future__ import annotations
 
