@@ -43,6 +43,7 @@ class _AsOnnx:
 
     def __init__(self, operator: RelaxOperator, attributes: dict[str, Any]) -> None:
         self.op = operator.like
+        self.operator = describe(operator.like)
         self.attributes = {"fmod": 1}
         self._call = operator, attributes
 
