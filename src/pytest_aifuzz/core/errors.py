@@ -53,10 +53,8 @@ class RemoteError(Exception):
     """Stands for an error in another interpreter. A subclass has that error's name and frames."""
 
     frames: Sequence[FrameSummary] = ()
-    #: Our own code there has failed, and not the compiler.
+    #: Our own code there has failed, and not the compiler. Only then does `frames` hold frames of ours.
     is_drivers_fault = False
-    #: Its innermost frame is ours. Such frames are in `frames` only if it is our fault.
-    starts_in_driver = False
 
 
 def choose(kind: str, name: object, valid: Collection[str]) -> str:

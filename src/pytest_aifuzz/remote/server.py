@@ -213,7 +213,7 @@ def _description(error: Exception) -> list[Any]:
     """Return an error's type, its text, its frames, and the other fields of a `RemoteError`."""
     ours = is_drivers_fault(error, _OUR_FILES.__contains__)
     frames = traceback.extract_tb(error.__traceback__)
-    fields = {"is_drivers_fault": ours, "starts_in_driver": frames[-1].filename in _OUR_FILES}
+    fields = {"is_drivers_fault": ours}
     this_file = sys._getframe().f_code.co_filename
     while frames and frames[0].filename == this_file:
         del frames[0]
