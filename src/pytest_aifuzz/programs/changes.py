@@ -17,7 +17,10 @@ _INTEGER_EDGES = (0, 1, -1, 2, -2, 7, -7, 127, -128, 255)
 
 
 def retyped(x: Array, dtype: str) -> Array:
-    """Values move into the new type's range, and fractions grow until they differ as integers."""
+    """Convert an array to another dtype.
+
+    Values move into the new type's range, and fractions grow until they differ as integers.
+    """
     if dtype == "bool":
         return np.asarray(x > np.median(x) if x.size and x.dtype != bool else x, bool)
     wide = x.astype(np.float64)
@@ -33,13 +36,16 @@ def retyped(x: Array, dtype: str) -> Array:
 
 
 def resized(x: Array, axis: int, extent: int, rng: random.Random) -> Array:
-    """Slices are repeated, so that values keep whatever property they had."""
+    """Give an axis a new extent. Slices are repeated, so that values keep whatever property they had."""
     count = x.shape[axis]
     return np.take(x, [i if i < count else rng.randrange(count) for i in range(extent)], axis)
 
 
 def new_extent(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
-    """Axes of one length are often tied to each other, so they change together, or by their place."""
+    """Give some axes a new extent.
+
+    Axes of one length are often tied to each other, so they change together, or by their place.
+    """
     axes = [(name, axis) for name, x in arrays.items() for axis in range(x.ndim) if x.shape[axis]]
     if not axes:
         return {}
@@ -60,8 +66,12 @@ def new_extent(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
 def with_extent(
     arrays: Arrays, tied: list[tuple[str, int]], rng: random.Random, zero: bool
 ) -> dict[str, Array]:
+    """Draw one new extent for all the `tied` axes. With `zero`, it may be 0."""
     old = arrays[tied[0][0]].shape[tied[0][1]]
-    extent = rng.choice([n for n in (*[0] * zero, 1, 1, 2, 3, old + 1, 17) if n != old])
+    choices = [1, 1, 2, 3, old + 1, 17]
+    if zero:
+        choices.insert(0, 0)
+    extent = rng.choice([n for n in choices if n != old])
     changed: dict[str, Array] = {}
     for other, a in tied:
         changed[other] = resized(changed.get(other, arrays[other]), a, extent, rng)
@@ -82,8 +92,11 @@ def new_rank(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
 
 
 def with_edges(x: Array, rng: random.Random) -> Array:
+    """Return a copy in which some elements are edge cases of the dtype."""
     if x.dtype.kind == "f":
-        edges: list[float] = [*_FLOAT_EDGES, *[np.inf, -np.inf, np.nan] * (rng.random() < 0.1)]
+        edges: list[float] = list(_FLOAT_EDGES)
+        if rng.random() < 0.1:
+            edges += [np.inf, -np.inf, np.nan]
     else:
         limits = np.iinfo(x.dtype)
         edges = [n for n in _INTEGER_EDGES if limits.min <= n <= limits.max]
@@ -94,7 +107,7 @@ def with_edges(x: Array, rng: random.Random) -> Array:
 
 
 def free_axes(arrays: Arrays, rng: random.Random) -> list[tuple[str, int]]:
-    """Axes to hide from the compiler: the first ones, those of one length, or all."""
+    """Draw axes to hide from the compiler: the first ones, those of one length, or all."""
     axes = [(name, axis) for name, x in arrays.items() for axis in range(x.ndim) if x.shape[axis] > 1]
     if not axes:
         return []

@@ -23,7 +23,10 @@ _NUMBERED = re.compile(r"input_(\d+)\.(?:pb|npy)")
 
 
 def read(paths: Sequence[Path], wanted: Sequence[InputSpec]) -> tuple[dict[str, Any], list[str]]:
-    """The values by name, and notes on those that were converted. Values without a name go in the program's order."""
+    """Return the values by name, and notes on those that were converted.
+
+    Values without a name go in the program's order.
+    """
     required = [entry for entry in wanted if not entry.has_default]
     given: dict[str, Any] = {}
     for file in (file for path in paths for file in _files(path)):
@@ -32,10 +35,10 @@ def read(paths: Sequence[Path], wanted: Sequence[InputSpec]) -> tuple[dict[str, 
         if len(values) == 1 and (own := next((e for e in wanted if e.name == file.stem), None)):
             values = [(name or own.name, value) for name, value in values]
         for name, value in values:
-            if file.suffix.lower() != ".npz" or _POSITIONAL.fullmatch(name):
-                name = (
-                    name if any(entry.name == name for entry in wanted) else _next_name(file, required, given)
-                )
+            # A name in an .npz file is the user's own, and is kept even if the program has no such input.
+            is_binding = file.suffix.lower() == ".npz" and not _POSITIONAL.fullmatch(name)
+            if not is_binding and all(entry.name != name for entry in wanted):
+                name = _next_name(file, required, given)
             if name in given:
                 raise UsageError(f"the input {name!r} is given twice")
             given[name] = value
@@ -43,6 +46,7 @@ def read(paths: Sequence[Path], wanted: Sequence[InputSpec]) -> tuple[dict[str, 
 
 
 def _next_name(file: Path, required: Sequence[InputSpec], given: Mapping[str, Any]) -> str:
+    """Return the first required input that has no value yet."""
     for entry in required:
         if entry.name not in given:
             return entry.name
@@ -52,7 +56,7 @@ def _next_name(file: Path, required: Sequence[InputSpec], given: Mapping[str, An
 
 
 def _files(path: Path) -> list[Path]:
-    """A folder is one of ONNX's `test_data_set_N`."""
+    """Return a file itself, or the inputs in a folder like ONNX's `test_data_set_N`."""
     if not path.is_dir():
         return [path]
     numbered = {int(match[1]): file for file in path.iterdir() if (match := _NUMBERED.fullmatch(file.name))}
@@ -62,7 +66,7 @@ def _files(path: Path) -> list[Path]:
 
 
 def _values(file: Path, kind: str) -> list[tuple[str, Any]]:
-    """The values in a file, each with its name or ""."""
+    """Return the values in a file, each with its name or ""."""
     suffix = file.suffix.lower()
     if suffix not in (".npy", ".pb"):
         return list(read_npz(file).items())
@@ -80,10 +84,13 @@ def _values(file: Path, kind: str) -> list[tuple[str, Any]]:
 
 
 def _from_protobuf(data: bytes, kind: str) -> tuple[str, Any]:
+    """Return the name and the value of a tensor, a sequence or an optional value."""
     if kind == "sequence_type":
-        return (sequence := onnx.SequenceProto.FromString(data)).name, numpy_helper.to_list(sequence)
+        sequence = onnx.SequenceProto.FromString(data)
+        return sequence.name, numpy_helper.to_list(sequence)
     if kind == "optional_type":
-        return (optional := onnx.OptionalProto.FromString(data)).name, numpy_helper.to_optional(optional)
+        optional = onnx.OptionalProto.FromString(data)
+        return optional.name, numpy_helper.to_optional(optional)
     tensor = onnx.TensorProto.FromString(data)
     if tensor.external_data:
         raise ValueError("it refers to another file for its data")
@@ -91,7 +98,10 @@ def _from_protobuf(data: bytes, kind: str) -> tuple[str, Any]:
 
 
 def _converted(given: dict[str, Any], wanted: Sequence[InputSpec]) -> tuple[dict[str, Any], list[str]]:
-    """Floats may be rounded to the wanted dtype. Any other conversion must keep each value."""
+    """Return the values in the wanted dtypes, and a note on each conversion.
+
+    Floats may be rounded to the wanted dtype. Any other conversion must keep each value.
+    """
     notes = []
     for name, dtype, _, _ in wanted:
         array = given.get(name)

@@ -28,7 +28,7 @@ def _is_number(x: Array) -> bool:
 
 
 def _ordinary(x: Array, seed: int = 0, signed: bool = False) -> Array:
-    """An array like `x` of moderate values, with no zeros and few ties."""
+    """Return an array like `x` of moderate values, with no zeros and few ties."""
     rng = np.random.default_rng([seed, x.size])
     if x.dtype == bool:
         return np.asarray(rng.random(x.shape) < 0.5)
@@ -48,7 +48,7 @@ def _large(x: Array) -> Array:
 
 
 def value_properties(operands: Arrays, free: Arrays, rebuild: Rebuild) -> Iterator[Property]:
-    """The kinds of value among `operands`. Those that are `free` may also be replaced as a whole."""
+    """Yield the kinds of value among `operands`. Those that are `free` may also be replaced as a whole."""
     numbers = {name: x for name, x in operands.items() if _is_number(x)}
 
     def without(unusual: Callable[[Array], Array]) -> list[Case]:
@@ -99,8 +99,24 @@ def _widened(x: Array) -> Array:
     return x
 
 
+def _is_scalar(x: Array) -> bool:
+    return x.ndim == 0
+
+
+def _is_vector(x: Array) -> bool:
+    return x.ndim == 1
+
+
+def _has_high_rank(x: Array) -> bool:
+    return x.ndim > _HIGHEST_USUAL_RANK and x.size > 0
+
+
+def _stacked(x: Array) -> Array:
+    return np.stack([x, x])
+
+
 def shape_properties(inputs: Arrays, constants: Arrays, rebuild: Rebuild) -> Iterator[Property]:
-    """The unusual ranks and extents of operands that hold data."""
+    """Yield the unusual ranks and extents of operands that hold data."""
 
     def changing(test: Callable[[Array], bool], change: Callable[[Array], Array]) -> Callable[[], list[Case]]:
         def remove() -> list[Case]:
@@ -114,26 +130,17 @@ def shape_properties(inputs: Arrays, constants: Arrays, rebuild: Rebuild) -> Ite
 
         return remove
 
-    def has_rank(rank: int) -> Callable[[Array], bool]:
-        return lambda x: x.ndim == rank
-
-    def is_high(x: Array) -> bool:
-        return x.ndim > _HIGHEST_USUAL_RANK and x.size > 0
-
-    def stacked(x: Array) -> Array:
-        return np.stack([x, x])
-
     if any(not x.size for x in (*inputs.values(), *constants.values())):
         remove = changing(lambda x: not x.size and (_is_number(x) or x.dtype == bool), _filled)
         yield _OperandProperty(EMPTY, "with an empty tensor", "a tensor with elements", remove)
     if inputs and all(x.ndim == 0 for x in inputs.values()):
         yield _OperandProperty(
-            "scalar", "for scalars", "a vector", changing(has_rank(0), stacked), common=True
+            "scalar", "for scalars", "a vector", changing(_is_scalar, _stacked), common=True
         )
     if any(x.ndim == 1 for x in inputs.values()):
-        yield _OperandProperty("vector", "for rank 1", "rank 2", changing(has_rank(1), stacked), common=True)
-    if any(map(is_high, inputs.values())):
-        remove = changing(is_high, lambda x: x[(0,) * (x.ndim - _HIGHEST_USUAL_RANK)])
+        yield _OperandProperty("vector", "for rank 1", "rank 2", changing(_is_vector, _stacked), common=True)
+    if any(map(_has_high_rank, inputs.values())):
+        remove = changing(_has_high_rank, lambda x: x[(0,) * (x.ndim - _HIGHEST_USUAL_RANK)])
         yield _OperandProperty("high rank", "for a rank above 4", "rank 4", remove, common=True)
     if any(1 in x.shape for x in inputs.values()):
         remove = changing(lambda x: 1 in x.shape and x.size > 0, _widened)

@@ -1,4 +1,9 @@
-"""ONNX programs."""
+"""The ONNX format. `format.py` is what the engine sees, and each folder imports only from those before it.
+
+`nodes` has single nodes and their schemas, and `operators` the declaration of each operator. `reference` computes
+one node, and `graph` whole graphs. On these stand `generation`, `judging`, `reduction`, `user_models` and
+`printing`.
+"""
 
 from ...core.installation.formats import FormatEntry
 

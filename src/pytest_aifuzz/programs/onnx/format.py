@@ -1,4 +1,4 @@
-"""ONNX as the engine sees it."""
+"""Implements the protocols of a format for ONNX, mostly by handing each call to its folder."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .graph.graph import Graph, evaluated
 from .graph.validation import validate
 from .judging import jitter, latitude, standard
 from .nodes.control import everywhere
-from .nodes.node import CONTROL, Node, attributes_of, schema
+from .nodes.node import CONTROL, Node, attributes_of
 from .printing import text
 from .printing.diagram import diagram
 from .reduction import properties, reducers, substitution
@@ -45,7 +45,7 @@ def _dtype_text(dtype: object) -> str:
 
 
 def _may_reduce_no_axis(node: Node) -> bool:
-    """Importers take that path before they look at the kind of reduction."""
+    """Say whether a reduction may be a no-op. Importers take that path before they look at its kind."""
     idle = attributes_of(node).get("noop_with_empty_axes")
     return idle is not None and bool(idle.i)
 
@@ -54,11 +54,21 @@ def _inner_ops(node: Node) -> list[str]:
     return sorted({inner.op for inner in everywhere([node]) if inner is not node}) if node.nested else []
 
 
+def _operand_key(graph: Graph, name: str) -> str:
+    """Return the dtype, a "c" for a constant, and the rank, as in "int64c1". An omitted operand gives ""."""
+    if not name:
+        return ""
+    value = graph.values[name]
+    constant = "c" if name in graph.constants else ""
+    return f"{_dtype_text(getattr(value, 'dtype', ''))}{constant}{getattr(value, 'ndim', '')}"
+
+
 class Onnx(Format):
     """The format of ONNX models. A program is a `ModelProto`."""
 
     runtime = "onnxruntime"
     borrows_nodes = True
+    # An operator's own `compute` is only ever called from one of these.
     reference_modules = (kernels, jitter)
 
     def cut(self, case: Case) -> Reduction:
@@ -165,7 +175,7 @@ class Onnx(Format):
         return [node.op for node in nodes] if nodes else [node.op_type for node in case.program.graph.node]
 
     def families(self, case: Case, shapes: bool = False) -> list[str]:
-        """With those inside bodies, but for the copies that shrinking leaves there."""
+        """Return the operators' families, with those inside bodies but for the copies that shrinking leaves there."""
         ops = self.ops(case)
         if not CONTROL.isdisjoint(ops):
             ops += [op for node in Graph.of(case).nodes for op in _inner_ops(node) if op != "Identity"]
@@ -178,7 +188,9 @@ class Onnx(Format):
     def operator_version(self, case: Case) -> str:
         graph = Graph.of(case)
         node = graph.nodes[0]
-        rules = len(graph.nodes) == 1 and schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
+        if len(graph.nodes) > 1:
+            return ""
+        rules = graph.schema(node)
         return str(rules.since_version) if rules else ""
 
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
@@ -195,12 +207,7 @@ class Onnx(Format):
         for node in graph.nodes:
             step = kernel(node, graph.opsets)
             modes = sorted((k, v) for k, v in step.attributes.items() if isinstance(v, str))
-            operands = [
-                name
-                and f"{_dtype_text(getattr(value := graph.values[name], 'dtype', ''))}{'c' * (name in graph.constants)}"
-                f"{getattr(value, 'ndim', '')}"
-                for name in (*node.inputs, *node.outputs)
-            ]
+            operands = [_operand_key(graph, name) for name in (*node.inputs, *node.outputs)]
             keys.append(f"{node.op}-{step.opset} {operands} {modes} {_inner_ops(node)}")
         return keys
 

@@ -34,7 +34,7 @@ class Builder(NodeBuilder):
         self._names = 0
 
     def anew(self, opset: int | None = None) -> Builder:
-        """An empty builder with the same randomness and selection."""
+        """Return an empty builder with the same randomness and selection."""
         return Builder(self.rng, opset or self.opset, self.selection, self.tensors)
 
     def adopt(self, graph: Graph) -> None:
@@ -77,6 +77,7 @@ class Builder(NodeBuilder):
         return values
 
     def _evaluate_nested(self, node: Node, outer: dict[str, Array]) -> list[Array]:
+        """Return the results of control flow, and hold each node that runs inside it to `_evaluate`."""
         values = {name: outer[name] for name in node.reads if name}
         try:
             for count, inner in enumerate(Unrolling(values, self.opset).once(node)):
@@ -88,6 +89,7 @@ class Builder(NodeBuilder):
         return [values[name] if name else np.empty(0) for name in node.outputs]
 
     def _evaluate(self, node: Node, values: dict[str, Array]) -> list[Array]:
+        """Return the node's results, or raise `Invalid` unless they are defined and of a modest size."""
         if node.nested:
             return self._evaluate_nested(node, values)
         if not node.domain and self._miscounted(node.op, len(node.inputs)):

@@ -1,4 +1,4 @@
-"""Seed graphs: random, and valid by construction."""
+"""Grows seed graphs, which are random and valid by construction."""
 
 from __future__ import annotations
 

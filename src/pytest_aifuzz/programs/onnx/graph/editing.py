@@ -17,7 +17,10 @@ from .validation import validate
 def edited(
     graph: Graph, change: Callable[[Graph], None], origin: str, keeps_values: bool = False
 ) -> Case | None:
-    """The case that `change` makes of a copy of `graph`. With `keeps_values`, nothing is computed again."""
+    """Return the case that `change` makes of a copy of `graph`, or None if it is not valid.
+
+    With `keeps_values`, nothing is computed again.
+    """
     candidate = graph.copy()
     try:
         change(candidate)
@@ -44,7 +47,7 @@ def _has_empty_result(graph: Graph) -> bool:
 
 
 def constant_values(graph: Graph) -> set[str]:
-    """The names of the constants, and of all that a compiler can compute without the inputs' values."""
+    """Return the names of the constants, and of all that a compiler can compute without the inputs' values."""
     constant = {"", *graph.constants}
     for node in graph.nodes:
         if constant.issuperset(node.reads) or node.op in ("Shape", "Size"):
@@ -53,7 +56,7 @@ def constant_values(graph: Graph) -> set[str]:
 
 
 def leaves(graph: Graph) -> dict[str, Array]:
-    """The inputs and the constants."""
+    """Return the inputs and the constants."""
     return {**graph.inputs, **graph.constants}
 
 

@@ -15,7 +15,7 @@ from ....core.case import Array, Case
 from ....core.errors import Unevaluable
 from ....core.format.reference import Undefined
 from ..nodes.control import Decision, Unrolling
-from ..nodes.node import Node, element_type
+from ..nodes.node import Node, element_type, schema
 from ..operators.registry import Operands
 from ..reference.kernels import Kernel, Opsets, evaluate, kernel, operands_of, results_of
 from ..reference.quiet import quiet
@@ -24,6 +24,16 @@ from ..reference.undefined import ambiguity, trap
 
 @dataclass
 class Graph:
+    """A model's nodes, with the value that each tensor has for one set of inputs.
+
+    This is not onnx-ir, for two reasons. Generators, reducers and the judge all decide by the values of inner
+    tensors, so here those are part of the graph. onnx-ir describes a model without inputs, and its `const_value` is
+    meant for constants. And each attempt to mutate or shrink a case works on a copy. Here nodes are immutable and
+    refer to values by name, so a copy is a few lists and dictionaries that share all nodes and arrays, and a node
+    can be the key of a cache. The nodes and values of onnx-ir point to each other and to their graph, so
+    `Graph.clone` has to make each of them anew.
+    """
+
     opsets: Opsets
     nodes: list[Node] = field(default_factory=list)
     inputs: dict[str, Array] = field(default_factory=dict)
@@ -36,7 +46,7 @@ class Graph:
 
     @classmethod
     def of(cls, case: Case) -> Graph:
-        """Only the inputs and constants have values until `evaluate` is called."""
+        """Read the graph of a case. Only the inputs and constants have values until `evaluate` is called."""
         model = inliner.inline_local_functions(case.program) if case.program.functions else case.program
         graph = model.graph
         if graph.sparse_initializer:
@@ -60,7 +70,12 @@ class Graph:
     def opset(self) -> int:
         return dict(self.opsets).get("", 1)
 
+    def schema(self, node: Node) -> onnx.defs.OpSchema | None:
+        """Return the schema of the node's operator, at the version of its domain that the graph imports."""
+        return schema(node.op, dict(self.opsets).get(node.domain, 1), node.domain)
+
     def copy(self) -> Graph:
+        """Return a copy that can be changed freely. It shares the nodes and the arrays, which nothing changes."""
         return replace(
             self,
             nodes=list(self.nodes),
@@ -71,12 +86,13 @@ class Graph:
         )
 
     def evaluate(self) -> Graph:
+        """Compute every value anew, and return the graph."""
         self.values = {**self.constants, **self.inputs}
         evaluate(self.nodes, self.values, self.opsets)
         return self
 
     def unrolled(self, forced: Sequence[int] = ()) -> tuple[Graph, list[Decision]]:
-        """An evaluated graph with the nodes that run in place of its control flow, and what decided on them."""
+        """Return an evaluated graph with the nodes that run in place of its control flow, and what decided on them."""
         if not any(node.nested for node in self.nodes):
             return self, []
         flat = replace(self.copy(), values={**self.constants, **self.inputs})
@@ -88,7 +104,8 @@ class Graph:
     @quiet
     def undefined(self, trusted: bool = False) -> Undefined:
         """Follow each undefined value to the outputs. Evaluates too, unless the values are `trusted`."""
-        known, self.values = self.values if trusted else {}, {**self.constants, **self.inputs}
+        known = self.values if trusted else {}
+        self.values = {**self.constants, **self.inputs}
         reasons: dict[str, str] = {}
         unrolling = Unrolling(self.values, self.opset)
         for node in unrolling.plain(self.nodes):
@@ -118,7 +135,7 @@ class Graph:
         return next((reasons[name] for name in doubtful), "")
 
     def unused(self) -> list[str]:
-        """The first output of each node whose results go nowhere."""
+        """Return the first output of each node whose results go nowhere."""
         read = self._read() - {""}
         return [next(filter(None, node.outputs)) for node in self.nodes if read.isdisjoint(node.outputs)]
 
@@ -131,7 +148,7 @@ class Graph:
         return {name for node in self.nodes for name in node.reads}.union(self.outputs)
 
     def to_model(self) -> onnx.ModelProto:
-        """Inputs and constants that nothing reads are left out."""
+        """Return the graph as a model, without the inputs and constants that nothing reads."""
         read = self._read()
         model = onnx.ModelProto(ir_version=_ir_version(self.opsets))
         for domain, version in self.opsets:
@@ -151,6 +168,7 @@ class Graph:
         return model
 
     def to_case(self, origin: str) -> Case:
+        """Return the case of an evaluated graph, and remember its values for `evaluated`."""
         read = self._read()
         inputs = {name: array for name, array in self.inputs.items() if name in read}
         case = Case(
@@ -163,7 +181,10 @@ class Graph:
         return case
 
     def _declare(self, info: onnx.ValueInfoProto, extents: dict[str, int]) -> None:
-        """`extents` holds what each symbol stands for. An axis that has come to differ loses its symbol."""
+        """Write the type of an input or an output.
+
+        `extents` holds what each symbol stands for. An axis that has come to differ loses its symbol.
+        """
         array = self.values[info.name]
         if not isinstance(array, np.ndarray):
             raise Unevaluable(f"{info.name} is not a tensor")
@@ -184,20 +205,22 @@ _EVALUATED: WeakKeyDictionary[Case, Graph] = WeakKeyDictionary()
 
 
 def evaluated(case: Case) -> Graph:
-    """The graph of `case` with all its values. It is shared, so copy it before changing it."""
+    """Return the graph of `case` with all its values. It is shared, so copy it before changing it."""
     if case not in _EVALUATED:
         _EVALUATED[case] = Graph.of(case).evaluate()
     return _EVALUATED[case]
 
 
 def symbolic_type(x: Array, symbols: dict[int, str] | None = None) -> onnx.TypeProto:
-    """For `Graph.symbolic`: with these symbols by axis, or else with no extent known."""
-    shape = [None if symbols is None else symbols.get(axis, n) for axis, n in enumerate(x.shape)]
+    """Return a type for `Graph.symbolic`, with these symbols by axis, or else with no extent known."""
+    shape: list[str | int | None] = [None] * x.ndim
+    if symbols is not None:
+        shape = [symbols.get(axis, n) for axis, n in enumerate(x.shape)]
     return helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape)
 
 
 @cache
 def _ir_version(opsets: Opsets) -> int:
-    """The lowest, so that old releases read the model. Before 4, constants had to be inputs too."""
+    """Return the lowest IR version, so that old releases read the model. Before 4, constants had to be inputs too."""
     imports = [helper.make_opsetid(*opset) for opset in opsets]
     return max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))

@@ -1,4 +1,4 @@
-"""What may change in an ONNX node. The reference broadcasts whatever it can, so it cannot be asked."""
+"""Says what may change in a node's operands, from its schema and its operator's `Mutable`."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def takes_any_rank(op: str) -> bool:
 
 @cache
 def _closed(op: str, opset: int, domain: str) -> tuple[frozenset[int], frozenset[int]]:
-    """The positions of the operands that steer, and of all whose values must have some property."""
+    """Return the positions of the operands that steer, and of all whose values must have some property."""
     rules = schema(op, opset, domain)
     formal = list(enumerate(operand.name for operand in rules.inputs)) if rules else []
     steering = frozenset(
@@ -57,13 +57,13 @@ def _closed(op: str, opset: int, domain: str) -> tuple[frozenset[int], frozenset
 
 
 def data_operands(graph: Graph, node: Node) -> list[str]:
-    """The node's operands, with "" in place of shapes, axes, scales and the like."""
+    """Return the node's operands, with "" in place of shapes, axes, scales and the like."""
     steering, _ = _closed(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
     return ["" if index in steering else name for index, name in enumerate(node.inputs)]
 
 
 def open_operands(graph: Graph, node: Node) -> list[str]:
-    """The node's operands, with "" in place of those whose values must have some property.
+    """Return the node's operands, with "" in place of those whose values must have some property.
 
     A scale is positive, and 8-bit weights keep to 7 bits, past which x86 kernels saturate.
     """
@@ -74,9 +74,9 @@ def open_operands(graph: Graph, node: Node) -> list[str]:
 
 
 def constrained(graph: Graph) -> set[str]:
-    """The values that some node, in a body too, reads as anything but an open operand.
+    """Return the values that some node, in a body too, reads as anything but an open operand.
 
-    So are those that a steering operand is computed from.
+    Those that a steering operand is computed from are among them.
     """
     closed: set[str] = set()
     steering: set[str] = set()
@@ -99,7 +99,7 @@ def _shapes(graph: Graph, node: Node) -> list[tuple[int, ...] | None]:
 
 
 def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
-    """Whether the operands of a node that is in both graphs have changed only as they may."""
+    """Say whether the operands of a node that is in both graphs have changed only as they may."""
     if node.nested:  # A body that does not run may not take what the other does.
         return all(
             np.shape(graph.values.get(n, ())) == np.shape(before.values.get(n, ()))
@@ -117,7 +117,7 @@ def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
 
 
 def tied_axes(graph: Graph, node: Node) -> list[list[tuple[int, int]]]:
-    """Groups of (operand, axis) that may take a new extent together."""
+    """Return the groups of (operand, axis) that may take a new extent together."""
     shapes = _shapes(graph, node)
     axes = describe(node.op).mutable.axes
     if axes is None:
@@ -142,15 +142,17 @@ def tied_axes(graph: Graph, node: Node) -> list[list[tuple[int, int]]]:
 
 
 def counts_from_end(description: str) -> bool:
+    """Say whether a schema's description allows negative axes or indices."""
     return bool(re.search(r"[Nn]egative|\[-", description))
 
 
 def comparable(op: str, one: int, other: int) -> bool:
+    """Say whether the operator means the same at both opsets."""
     return all((one < opset) == (other < opset) for opset in describe(op).mutable.new_meaning)
 
 
 def documented(graph: Graph, node: Node, rules: onnx.defs.OpSchema) -> bool:
-    """Whether this version of the operator knows the node's modes, and lets it count from the end."""
+    """Say whether this version of the operator knows the node's modes, and lets it count from the end."""
     attributes = {k: v for k, v in kernel(node, graph.opsets).attributes.items() if k in rules.attributes}
     for name, value in attributes.items():
         text = f"{rules.attributes[name].description} {rules.doc}"

@@ -1,4 +1,4 @@
-"""The range of values that each operator can give at all, however its operands are rounded."""
+"""Finds the range of values that a node can give at all, however its operands are rounded."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from ..reference.kernels import Kernel
 
 
 def of_constant(x: Any) -> Range:
+    """Return the range of a leaf, or any range unless it holds finite numbers."""
     if not isinstance(x, np.ndarray) or not x.size or not (is_float(x.dtype) or x.dtype.kind in "iub"):
         return ANY
     low, high = float(x.min()), float(x.max())

@@ -25,23 +25,28 @@ _LARGE = 2**16
 
 
 def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Array]]:
-    """`graph` must be evaluated. A run in which noise makes the program fail gives no outputs."""
+    """Yield the outputs of one noisy run after another, of an evaluated graph.
+
+    A run in which noise makes the program fail gives no outputs.
+    """
     rng = np.random.default_rng(0)
     flat, decisions = graph.unrolled()
     if not any(isinstance(x, np.ndarray) and is_float(x.dtype) for x in flat.values.values()):
         yield from itertools.repeat([graph.values[name] for name in graph.outputs])
     for run in itertools.count():
-        noise = _NoisyRun(rng, run, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         if run == 2:
             # Random noise seldom moves many elements the same way, as leaving out every rounding can.
             noise = _NoisyRun(rng, run, 0, single, keep_wide=1)
+        else:
+            noise = _NoisyRun(rng, run, NOISE * amplitude, single, keep_wide=(1, 0, 0.5, 0.5)[run % 4])
         narrow = single and bool(run % 2)
         try:
             values = _noisy_values(flat, noise, narrow)
             taken = [int(values[name].item()) for name, _ in decisions]
-            if turn := next((i + 1 for i, d in enumerate(decisions) if d.taken != taken[i]), 0):
+            turn = next((i for i, decision in enumerate(decisions) if decision.taken != taken[i]), None)
+            if turn is not None:
                 # Rounding decides on a branch or a trip, so the other way is right too.
-                values = _noisy_values(graph.unrolled(taken[:turn])[0], noise, narrow)
+                values = _noisy_values(graph.unrolled(taken[: turn + 1])[0], noise, narrow)
         except Unevaluable:
             yield []
         else:
@@ -50,6 +55,7 @@ def jittered(graph: Graph, amplitude: float, single: bool) -> Iterator[list[Arra
 
 @quiet
 def _noisy_values(graph: Graph, noise: _NoisyRun, narrow: bool) -> dict[str, Any]:
+    """Return every value of one noisy run. With `narrow`, float64 leaves are first rounded to float32."""
     requantised = _requantised(graph)
     values: dict[str, Any] = {**graph.constants, **graph.inputs}
     if narrow:
@@ -66,9 +72,10 @@ def _noisy_values(graph: Graph, noise: _NoisyRun, narrow: bool) -> dict[str, Any
 
 
 def _works_on_masks(node: Node, operands: list[Any]) -> bool:
-    """Whether it combines only zeros and ones, as `1 - mask` does. That is exact, unless it is part of a longer sum.
+    """Say whether the node combines only zeros and ones, as `1 - mask` does.
 
-    Noise here would be fatal, since such a mask is multiplied by a huge number next.
+    That is exact, unless it is part of a longer sum. Noise here would be fatal, since such a mask is multiplied by
+    a huge number next.
     """
     if not describe(node.op).rounding.exact_on_masks or operands[0].dtype != operands[1].dtype:
         return False
@@ -76,8 +83,11 @@ def _works_on_masks(node: Node, operands: list[Any]) -> bool:
 
 
 def _requantised(graph: Graph) -> dict[Node, Any]:
-    """Quantisations of dequantised values, with their steps. Compilers merge these into integer kernels, a step
-    apart. Two pairs in a row may become one on a grid of its own, so the last dequantisation is listed too."""
+    """Return the quantisations of dequantised values, with their steps.
+
+    Compilers merge these into integer kernels, a step apart. Two pairs in a row may become one on a grid of its
+    own, so the last dequantisation is listed too.
+    """
     dequantised: set[str] = set()
     found = {}
     #: For values that have only been moved since they were quantised, the step of each pair on the way.
@@ -102,7 +112,7 @@ def _requantised(graph: Graph) -> dict[Node, Any]:
 
 
 def _terms_overflow(step: Kernel, operands: list[Any], dtype: np.dtype[Any]) -> Any:
-    """Where a sum or a product can overflow in some order of its terms, on its way to a finite result."""
+    """Mark where a sum or a product can overflow in some order of its terms, on its way to a finite result."""
     least = 1 if step.operator.rounding.accumulates == "product" else 0
     magnitudes = [np.maximum(np.abs(x), least) if _floating(x) else x for x in operands]
     largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
@@ -118,13 +128,13 @@ def _is_exact(step: Kernel, position: int) -> bool:
 
 
 def _could_tie(noisy: list[Any], plain: list[Any]) -> Any:
-    """Noise almost never makes two values equal, or one zero. Rounding does, if they are within its reach."""
+    """Mark where rounding could make two values equal, or one zero. Noise almost never does."""
     reach = 2 * sum(np.abs(x - p) for x, p in zip(noisy, plain, strict=True))
     return np.abs(plain[0] - (plain[1] if len(plain) > 1 else 0)) < reach
 
 
 def _rounded_on_one_side(operands: list[Any], half: np.dtype[Any]) -> Any:
-    """Where a value that was kept wide is compared with itself. One of its two ways there may round it."""
+    """Mark where a value that was kept wide is compared with itself. One of its two ways there may round it."""
     a, b = operands
     return (a == b) & (a.astype(half).astype(a.dtype) != a)
 

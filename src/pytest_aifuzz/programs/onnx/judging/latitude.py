@@ -30,7 +30,10 @@ _MARGIN = 0.02
 
 @quiet
 def latitudes(graph: Graph, beyond: Beyond | None = None) -> list[Latitude]:
-    """For each output of an evaluated graph. All that depends on a value which is `beyond` is open too."""
+    """Return the latitude of each output of an evaluated graph.
+
+    All that depends on a value which is `beyond` is open too.
+    """
     flat, decisions = graph.unrolled()
     walk = _Walk(flat, beyond)
     for node in flat.nodes:
@@ -41,6 +44,8 @@ def latitudes(graph: Graph, beyond: Beyond | None = None) -> list[Latitude]:
 
 
 class _Walk:
+    """Collects the open elements and the range of each tensor, node by node."""
+
     def __init__(self, graph: Graph, beyond: Beyond | None) -> None:
         self._graph = graph
         self._beyond = beyond
@@ -54,6 +59,7 @@ class _Walk:
         return name in self._open
 
     def latitude(self, name: str, all_open: bool, bounded: bool) -> Latitude:
+        """Return what is known of a tensor, with a margin around the range of floats."""
         y = self._graph.values[name]
         mask = np.broadcast_to(all_open or self._open.get(name, False), getattr(y, "shape", ()))
         low, high = self._ranges.get(name, ANY) if bounded else ANY
@@ -67,6 +73,7 @@ class _Walk:
         return Latitude(mask, low, high, self._spelt.get(name, ""))
 
     def visit(self, node: Node) -> None:
+        """Record the open elements and the ranges of the node's results."""
         graph = self._graph
         step, operands = kernel(node, graph.opsets), operands_of(node, graph.values)
         results = [graph.values.get(name) for name in node.outputs]
@@ -121,7 +128,7 @@ def _is_finite(x: Any) -> bool:
 
 
 def _inherited(step: Kernel, operands: Operands, masks: list[Any]) -> list[Any]:
-    """For each result, the elements that depend on open ones of the operands."""
+    """Mark for each result the elements that depend on open ones of the operands."""
     if not any(map(np.any, masks)):
         return [False] * step.results
     if not step.domain and step.operator.elementwise and step.opset >= 8:

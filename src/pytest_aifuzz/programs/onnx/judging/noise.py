@@ -42,7 +42,10 @@ def _is_plain_infinity(operator: Operator, y: Array, like: Array, operands: list
 
 
 class Noise:
-    """With probability `keep_wide` a half-precision result stays in float32, as if fused."""
+    """Draws the noise of one run.
+
+    With probability `keep_wide` a half-precision result stays in float32, as if fused.
+    """
 
     def __init__(
         self, rng: np.random.Generator, run: int, size: float, single: bool, keep_wide: float
@@ -62,6 +65,7 @@ class Noise:
         return np.asarray(self._rng.random(like.shape, np.float32) * 2 - 1, like.dtype)
 
     def perturb(self, x: Array, eps: float, dtype: np.dtype[Any]) -> Array:
+        """Move each element by a few times `eps` of itself. `dtype` is the one that the program gives `x`."""
         y = np.asarray(x * (1 + self.uniform(x) * (self._size * eps)), x.dtype)
         if (overflowed := np.isinf(y) & np.isfinite(x)).any():
             y = np.where(overflowed, x, y)  # Rounding leaves the largest value as it is.
@@ -102,5 +106,6 @@ class Noise:
         return y
 
     def round(self, y: Array, like: Array) -> Array:
+        """Round a result to the half precision of `like`, unless this one is kept wide."""
         narrow = is_half(like) and self._rng.random() >= self._keep_wide
         return y.astype(like.dtype).astype(np.float32) if narrow else y

@@ -20,6 +20,7 @@ SATURATED_PROBE = [[2 * 32767] * 2]
 
 
 def probe() -> Case:
+    """Return a product whose sums saturate on such a processor."""
     text = """<ir_version: 7, opset_import: ["": 13]>
     main (uint8[1,4] x) => (int32[1,2] y) <int8[4,2] w = {127, 127, 127, 127, 127, 127, 127, 127}> {
         y = MatMulInteger(x, w)
@@ -28,7 +29,7 @@ def probe() -> Case:
 
 
 def with_seven_bit_weights(case: Case) -> Case | None:
-    """The case with the int8 weights of its products halved, or None if they are too small to saturate."""
+    """Return the case with the int8 weights of its products halved, or None if they are too small to saturate."""
     graph = evaluated(case)
     weights = {
         name for node in graph.nodes if any(op in node.op for op in _PRODUCTS) for name in node.inputs[1:]

@@ -17,7 +17,7 @@ from ..reference.quiet import quiet
 
 
 def contradicts_declaration(model: onnx.ModelProto, outputs: Sequence[Array]) -> bool:
-    """Whether the outputs differ in number, dtype or shape from what the model declares."""
+    """Say whether the outputs differ in number, dtype or shape from what the model declares."""
     if len(outputs) != len(model.graph.output):
         return True
     for info, actual in zip(model.graph.output, outputs, strict=True):
@@ -36,7 +36,7 @@ def contradicts_declaration(model: onnx.ModelProto, outputs: Sequence[Array]) ->
 
 @quiet
 def fixes_values(case: Case) -> bool:
-    """Whether all operators are plain, and ONNX's own evaluator gives what our reference gives."""
+    """Say whether all operators are plain, and ONNX's own evaluator gives what our reference gives."""
     if any(node.domain or not describe(node.op).plain for node in evaluated(case).nodes):
         return False
     try:
@@ -47,6 +47,7 @@ def fixes_values(case: Case) -> bool:
 
 
 def _agree(theirs: Array, ours: Array) -> bool:
+    """Say whether two results differ by no more than rounding."""
     if np.shape(theirs) != ours.shape:
         return False
     if ours.dtype.kind != "f":

@@ -22,13 +22,15 @@ MAX_TRIPS = 10_000
 
 
 class Body(NamedTuple):
+    """The subgraph of an `If`, a `Loop` or a `Scan`."""
+
     nodes: tuple[Node, ...]
     inputs: tuple[onnx.ValueInfoProto, ...]
     constants: dict[str, Array]
     outputs: tuple[onnx.ValueInfoProto, ...]
 
     def proto(self, name: str) -> onnx.GraphProto:
-        """Constants that nothing reads are left out."""
+        """Return the body as a protobuf, without the constants that nothing reads."""
         read = {n for node in self.nodes for n in node.reads}.union(info.name for info in self.outputs)
         constants = [numpy_helper.from_array(x, n) for n, x in self.constants.items() if n in read]
         nodes = [node.write(onnx.NodeProto()) for node in self.nodes]
@@ -36,18 +38,19 @@ class Body(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """Those that it defines."""
+        """The names of the values that the body defines."""
         made = (name for node in self.nodes for name in node.outputs if name)
         return [*(info.name for info in self.inputs), *self.constants, *made]
 
 
 def bodies(node: Node) -> dict[str, Body]:
-    """By attribute. They are shared."""
+    """Return the node's bodies by attribute. They are cached, and must not be changed."""
     return _bodies(node.attributes) if node.nested else {}
 
 
 @lru_cache(maxsize=256)
 def _bodies(attributes: tuple[bytes, ...]) -> dict[str, Body]:
+    """Parse the attributes that hold a graph."""
     return {
         a.name: Body(
             tuple(map(Node.of, a.g.node)),
@@ -61,6 +64,7 @@ def _bodies(attributes: tuple[bytes, ...]) -> dict[str, Body]:
 
 
 def with_bodies(node: Node, new: dict[str, Body]) -> Node:
+    """Return the node with these bodies in place of its own."""
     proto = node.write(onnx.NodeProto())
     kept = [attribute for attribute in proto.attribute if attribute.name not in new]
     del proto.attribute[:]
@@ -69,7 +73,7 @@ def with_bodies(node: Node, new: dict[str, Body]) -> Node:
 
 
 def everywhere(nodes: Iterable[Node]) -> Iterator[Node]:
-    """Each node, and after it those in its bodies."""
+    """Yield each node, and after it those in its bodies."""
     for node in nodes:
         yield node
         for body in bodies(node).values():
@@ -84,10 +88,13 @@ class Decision(NamedTuple):
 
 
 class Unrolling:
-    """Whoever iterates must put the results of each node into `values` before asking for the next."""
+    """Yields the plain nodes that one run of control flow goes through.
+
+    Whoever iterates must put the results of each node into `values` before asking for the next.
+    """
 
     def __init__(self, values: dict[str, Any], opset: int, forced: Sequence[int] = ()) -> None:
-        """`forced` overrules the first decisions."""
+        """Start from `values`. The first decisions are overruled by `forced`."""
         self._values = values
         self._opset = opset
         self._forced = forced
@@ -96,15 +103,16 @@ class Unrolling:
         self.decisions: list[Decision] = []
 
     def plain(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """Yield the nodes, with all control flow unrolled."""
         for node in nodes:
             # The first Scan had a batch axis, and is left to onnx.reference.
-            if node.nested and self._opset >= (9 if node.op == "Scan" else 1):
+            if node.nested and (node.op != "Scan" or self._opset >= 9):
                 yield from self.plain(self.once(node))
             else:
                 yield node
 
     def once(self, node: Node) -> Iterator[Node]:
-        """Control flow inside the bodies stays as it is."""
+        """Yield the nodes that run in place of this one. Control flow inside its bodies stays as it is."""
         tag = next(filter(None, node.outputs))
         steps = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[node.op]
         try:
@@ -123,7 +131,7 @@ class Unrolling:
         return name
 
     def _enter(self, body: Body, operands: Sequence[str], tag: str) -> tuple[list[Node], list[str]]:
-        """The body's nodes and results, under names of their own."""
+        """Return the body's nodes and results, under names of their own."""
         names = {name: f"{tag}_{name}" for name in body.names}
         names.update(zip((info.name for info in body.inputs), operands, strict=True))
         for name, value in body.constants.items():
@@ -138,6 +146,7 @@ class Unrolling:
         yield from _copies(results, node.outputs)
 
     def _loop(self, node: Node, tag: str) -> Iterator[Node]:
+        """Yield the body once for each trip, and then the nodes that give the results."""
         body = bodies(node)["body"]
         limit, given, *state = (*node.inputs, *[""] * (2 - len(node.inputs)))
         trips = self._decide(limit) if limit else None
@@ -158,6 +167,7 @@ class Unrolling:
             yield from self._stack([row[column] for row in rows], 0, name, declared)
 
     def _scan(self, node: Node, tag: str) -> Iterator[Node]:
+        """Yield the body once for each slice of the scanned operands, and then the nodes that give the results."""
         body, given = bodies(node)["body"], attributes_of(node)
 
         def setting(name: str, position: int) -> int:
@@ -179,12 +189,15 @@ class Unrolling:
             state, rows = results[:split], [*rows, results[split:]]
         yield from _copies(state, node.outputs)
         for column, name in enumerate(node.outputs[split:]):
-            parts = [row[column] for row in rows][:: -1 if setting("scan_output_directions", column) else 1]
+            parts = [row[column] for row in rows]
+            if setting("scan_output_directions", column):
+                parts.reverse()
             yield from self._stack(
                 parts, setting("scan_output_axes", column), name, body.outputs[split + column]
             )
 
     def _stack(self, parts: list[str], axis: int, name: str, declared: onnx.ValueInfoProto) -> Iterator[Node]:
+        """Yield the nodes that stack one result of each trip along a new axis."""
         if not name:
             return
         if not parts:
@@ -204,6 +217,7 @@ def _copies(sources: Sequence[str], outputs: Sequence[str]) -> Iterator[Node]:
 
 
 def _no_rows(declared: onnx.ValueInfoProto, axis: int) -> Array:
+    """Return the empty stack of a body that never runs."""
     tensor = declared.type.tensor_type
     if not tensor.HasField("shape") or not all(dim.HasField("dim_value") for dim in tensor.shape.dim):
         raise Unevaluable("a body that never runs leaves the shape of its rows open")

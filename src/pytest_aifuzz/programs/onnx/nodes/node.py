@@ -1,4 +1,4 @@
-"""A node that is cheap to copy and rewire, and what the ONNX schemas say about it."""
+"""A node that is cheap to copy and rewire."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ CONTROL = frozenset({"If", "Loop", "Scan"})
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One immutable node, which names its values and so belongs to no graph."""
+
     op: str
     #: "" stands for an omitted operand.
     inputs: tuple[str, ...]
@@ -37,6 +39,7 @@ class Node:
 
     @classmethod
     def of(cls, proto: onnx.NodeProto) -> Node:
+        """Convert a node from its protobuf."""
         return cls(
             proto.op_type,
             tuple(proto.input),
@@ -55,7 +58,7 @@ class Node:
         return self.op in CONTROL and not self.domain
 
     def renamed(self, names: Mapping[str, str]) -> Node:
-        """Inside its bodies too. Other names stay."""
+        """Return the node with these values renamed, inside its bodies too."""
         if self.nested or self.captures:
             proto = self.write(onnx.NodeProto())
             _rename(proto, names)
@@ -64,6 +67,7 @@ class Node:
         return Node(self.op, inputs, outputs, self.attributes, self.domain)
 
     def write(self, proto: onnx.NodeProto) -> onnx.NodeProto:
+        """Fill an empty protobuf with the node, and return it."""
         proto.op_type = self.op
         proto.input.extend(self.inputs)
         proto.output.extend(self.outputs)
@@ -75,6 +79,7 @@ class Node:
 
 
 def _rename(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
+    """Rename values in place, in the node and in its subgraphs."""
     node.input[:] = [names.get(name, name) for name in node.input]
     node.output[:] = [names.get(name, name) for name in node.output]
     for attribute in node.attribute:
@@ -89,6 +94,7 @@ def _rename(node: onnx.NodeProto, names: Mapping[str, str]) -> None:
 
 
 def _captures(node: onnx.NodeProto) -> Iterator[str]:
+    """Yield the outer values that the node's subgraphs read."""
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.GRAPH:
             graph = attribute.g
@@ -100,7 +106,7 @@ def _captures(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def encode_attributes(attributes: dict[str, Any]) -> tuple[bytes, ...]:
-    """None leaves an attribute out."""
+    """Serialise attributes for a `Node`, leaving out those that are None."""
     return tuple(
         helper.make_attribute(name, value).SerializeToString()
         for name, value in attributes.items()
@@ -113,13 +119,14 @@ def attributes_of(node: Node) -> dict[str, onnx.AttributeProto]:
 
 
 def with_attribute(node: Node, name: str, value: object) -> Node:
-    """None leaves it out."""
+    """Return the node with another value for an attribute, or without it for None."""
     kept = tuple(a.SerializeToString() for key, a in attributes_of(node).items() if key != name)
     return replace(node, attributes=kept + encode_attributes({name: value}))
 
 
 @cache
 def schema(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    """Return the operator's schema at this opset, or None if it has none or is deprecated."""
     try:
         found = onnx.defs.get_schema(op, opset, domain)
     except onnx.defs.SchemaError:
@@ -129,7 +136,7 @@ def schema(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
 
 @cache
 def defaults(op: str, opset: int, domain: str = "") -> dict[str, onnx.AttributeProto | None]:
-    """Every attribute that the operator has at this opset, with its default if there is one."""
+    """Return every attribute that the operator has at this opset, with its default if there is one."""
     found = schema(op, opset, domain)
     attributes = found.attributes if found else {}
     return {name: a.default_value if a.default_value.type else None for name, a in attributes.items()}
@@ -137,7 +144,7 @@ def defaults(op: str, opset: int, domain: str = "") -> dict[str, onnx.AttributeP
 
 @cache
 def tied_operands(op: str, opset: int) -> tuple[tuple[int, int], ...]:
-    """Pairs of formal operands that must have the same element type."""
+    """Return the pairs of formal operands that must have the same element type."""
     found = schema(op, opset)
     types = [operand.type_str for operand in found.inputs] if found else []
     return tuple((types.index(name), i) for i, name in enumerate(types) if types.index(name) < i)
@@ -145,7 +152,7 @@ def tied_operands(op: str, opset: int) -> tuple[tuple[int, int], ...]:
 
 @cache
 def operand_dtypes(op: str, opset: int) -> tuple[frozenset[str], ...]:
-    """For each formal operand, the members of `DTYPES` that it accepts."""
+    """Return for each formal operand the members of `DTYPES` that it accepts."""
     found = schema(op, opset)
     return tuple(
         frozenset(dtype for dtype, name in DTYPES.items() if f"tensor({name})" in operand.types)

@@ -1,4 +1,4 @@
-"""Shapes and tensor values, with a taste for edges."""
+"""Draws shapes and tensor values, with many edge cases among them."""
 
 from __future__ import annotations
 
@@ -27,13 +27,14 @@ def _integer_extremes(dtype: str) -> Array:
 
 
 class Tensors:
-    """Draws from one seeded generator."""
+    """Draws shapes and values from one seeded generator."""
 
     def __init__(self, rng: random.Random) -> None:
         self.rng = rng
         self.numpy = np.random.default_rng(rng.getrandbits(64))
 
     def shape(self, least: int = 0, most: int = 5, empty: bool = False) -> Shape:
+        """Draw a small shape with a rank in this range. With `empty`, an extent is now and then zero."""
         rank = self.rng.choice([r for r in _RANKS if least <= r <= most])
         extents = self.rng.choices(_EXTENTS, k=rank)
         if rank > 1 and self.rng.random() < 0.08:
@@ -46,7 +47,7 @@ class Tensors:
         return tuple(extents)
 
     def broadcasting(self, shape: Shape, enlarge: bool = True) -> Shape:
-        """A shape that broadcasts to `shape` or, now and then, with it to something larger."""
+        """Draw a shape that broadcasts to `shape` or, now and then, with it to something larger."""
         roll = self.rng.random()
         if roll < 0.35:
             return shape
@@ -58,18 +59,19 @@ class Tensors:
         return self.enlarging(shape)
 
     def enlarging(self, shape: Shape) -> Shape:
+        """Draw a shape that broadcasts with `shape` to something larger."""
         if 1 in shape and self.rng.random() < 0.7:
             return tuple(self.rng.randint(2, 3) if n == 1 else n for n in shape)
         return (self.rng.randint(1, 3), *(self.rng.choice((1, n)) for n in shape))
 
     def uniform(self, dtype: str, shape: Shape, low: float, high: float) -> Array:
-        """Both ends are included for integers."""
+        """Draw values evenly between two ends, which are both included for integers."""
         if dtype.startswith("float"):
             return np.asarray(self.numpy.uniform(low, high, shape), dtype)
         return np.asarray(self.numpy.integers(math.ceil(low), int(high) + 1, shape), dtype)
 
     def values(self, dtype: str, shape: Shape) -> Array:
-        """Mostly moderate values of both signs, with zeros, ties and extremes among them."""
+        """Draw mostly moderate values of both signs, with zeros, ties and extremes among them."""
         roll = self.rng.random()
         if dtype == "bool":
             return np.asarray(self.numpy.random(shape) < (0.5 if roll < 0.9 else self.rng.random() * 2 - 0.5))

@@ -49,6 +49,7 @@ def constant(b: NodeBuilder, op: str) -> None:
 
 
 def constant_of_shape(b: NodeBuilder, op: str) -> None:
+    """Add a `ConstantOfShape`, whose extents are constant or those of another value."""
     x = b.pick("Identity")
     extents = b.op("Shape", x) if b.chance(0.5) else b.ints(x.shape)
     b.op(

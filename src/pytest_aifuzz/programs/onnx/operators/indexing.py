@@ -67,6 +67,7 @@ def _indexed_extents(node: NodeSpec, operands: Operands) -> Any:
 
 
 def _index_out_of_range(node: NodeSpec, operands: Operands) -> str:
+    """Find an index that lies outside the data, from whichever end it counts."""
     try:
         extents = _indexed_extents(node, operands)
         outside_the_data = ((operands[1] < -extents) | (operands[1] >= extents)).any()
@@ -292,6 +293,7 @@ def reverse_sequence(b: NodeBuilder, op: str) -> None:
 
 
 def _length_out_of_range(node: NodeSpec, operands: Operands) -> str:
+    """Find a length that is negative, or longer than the time axis."""
     if operands[0].ndim > 1:
         longest = operands[0].shape[node.attributes["time_axis"]]
         if ((operands[1] < 0) | (operands[1] > longest)).any():

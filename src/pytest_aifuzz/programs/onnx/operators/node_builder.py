@@ -40,6 +40,8 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 class Value:
+    """A tensor of the graph that is being built, with its name there."""
+
     __slots__ = ("array", "dtype", "name", "rank", "shape")
 
     def __init__(self, name: str, array: Array) -> None:
@@ -89,9 +91,11 @@ class NodeBuilder(ABC):
         return self.signed(self.rng.randrange(rank), rank)
 
     def signed(self, axis: int, rank: int) -> int:
+        """Return the axis, or sometimes the same one counted from the end."""
         return axis - rank if self.chance(0.4) else axis
 
     def axes(self, rank: int) -> list[int]:
+        """Draw up to three distinct axes."""
         chosen = self.rng.sample(range(rank), min(rank, self.one_of(1, 1, 1, 2, 2, 3)))
         return [self.signed(axis, rank) for axis in (sorted(chosen) if self.chance(0.7) else chosen)]
 
@@ -102,11 +106,12 @@ class NodeBuilder(ABC):
         return name in defaults(op, self.opset)
 
     def dtypes(self, op: str | None = None, operand: int = 0) -> list[str]:
-        """The selected element types that this operand accepts."""
+        """Return the selected element types that this operand accepts."""
         accepted = operand_dtypes(op, self.opset)[operand] if op else DTYPES
         return [dtype for dtype in self.selection.dtypes or DTYPES if dtype in accepted]
 
     def dtype(self, among: Collection[str]) -> str:
+        """Draw one of these dtypes that is selected, most often a common one."""
         choices = [dtype for dtype in self.dtypes() if dtype in among]
         if not choices:
             raise Invalid
@@ -124,27 +129,28 @@ class NodeBuilder(ABC):
             raise Invalid from None
 
     def ints(self, data: Any) -> Value:
-        """A shape, axes or the like."""
+        """Add an int64 constant, such as a shape or axes."""
         return self.constant(data, "int64")
 
     def either(self, array: Array, runtime: float = 0.3) -> Value:
-        """A constant, or with probability `runtime` an input."""
+        """Add the array as a constant, or with the probability `runtime` as an input."""
         selected = not self.selection.dtypes or _dtype_name(array.dtype) in self.selection.dtypes
         return self.input(array) if selected and self.chance(runtime) else self.constant(array)
 
     def find(self, fits: Callable[[Value], Any]) -> Value | None:
-        """An edge that fits, most often the newest, so that graphs grow deep."""
+        """Return an edge that fits, most often the newest, so that graphs grow deep."""
         skip = self.one_of(0, 0, 0, 0, 0, 0, 1, 1, 2, 4, 8)
         found = None
         for value in self.edges[:-48:-1]:
             if fits(value):
                 found = value
-                if (skip := skip - 1) < 0:
+                skip -= 1
+                if skip < 0:
                     break
         return found
 
     def pick(self, op: str, least: int = 0, most: int = 5, empty: bool = True) -> Value:
-        """A first operand for `op` with a rank in this range: an edge if there is one, else a new leaf."""
+        """Return a first operand for `op` with a rank in this range: an edge if there is one, else a new leaf."""
         dtypes = self.dtypes(op)
         found = self.find(lambda v: v.dtype in dtypes and least <= v.rank <= most and (empty or v.array.size))
         if found and self.chance(0.95):
@@ -153,32 +159,39 @@ class NodeBuilder(ABC):
         return self.either(array, runtime=0.9)
 
     def operand(self, dtype: str, shape: Shape, runtime: float = 0.4) -> Value:
-        """A further operand of exactly this type: an edge, an input or a constant."""
+        """Return a further operand of exactly this type: an edge, an input or a constant."""
         found = self.chance(runtime) and self.find(lambda v: v.shape == shape and v.dtype == dtype)
         return found or self.either(self.tensors.values(dtype, shape), runtime)
 
     def op(self, op: str, *operands: Value | None, **attributes: Any) -> Value:
+        """Add a node with one result, as `multi` does."""
         return self.multi(op, 1, *operands, **attributes)[0]
 
     def multi(self, op: str, results: int, *operands: Value | None, **attributes: Any) -> list[Value]:
-        """Add a node. An operand or attribute that is None is left out."""
+        """Add a node with this many results, or raise `Invalid`. An operand or attribute that is None is left out."""
         while operands and operands[-1] is None:
             operands = operands[:-1]
-        accepted = operand_dtypes(op, self.opset)
         if schema(op, self.opset) is None or self._miscounted(op, len(operands)):
             raise Invalid
         if not all(value is None or self.has_attribute(op, name) for name, value in attributes.items()):
             raise Invalid
-        for index, operand in enumerate(operands):
-            if operand and operand.dtype not in accepted[min(index, len(accepted) - 1)]:
-                raise Invalid
-        for first, second in tied_operands(op, self.opset):
-            pair = operands[first : second + 1 : second - first]
-            if len({operand.dtype for operand in pair if operand}) > 1:
-                raise Invalid
+        if not self._accepts_dtypes(op, operands):
+            raise Invalid
         inputs = tuple(operand.name if operand else "" for operand in operands)
         outputs = tuple(self.fresh_name("v") for _ in range(results))
         return self.add(Node(op, inputs, outputs, encode_attributes(attributes)))
+
+    def _accepts_dtypes(self, op: str, operands: Sequence[Value | None]) -> bool:
+        """Say whether the schema allows each operand's dtype, and those that it ties together are the same."""
+        accepted = operand_dtypes(op, self.opset)
+        for index, operand in enumerate(operands):
+            if operand and operand.dtype not in accepted[min(index, len(accepted) - 1)]:
+                return False
+        for first, second in tied_operands(op, self.opset):
+            one, other = (operands[first], operands[second]) if second < len(operands) else (None, None)
+            if one and other and one.dtype != other.dtype:
+                return False
+        return True
 
     def _miscounted(self, op: str, operands: int) -> bool:
         rules = schema(op, self.opset)

@@ -145,6 +145,7 @@ def channel_normalization(b: NodeBuilder, op: str) -> None:
 def _compute_group_normalization(
     opset: int, x: Array, scale: Array, bias: Array, *, epsilon: float, num_groups: int, **_: Any
 ) -> Any:
+    """Normalise each group of channels, and then scale each channel."""
     groups = x.reshape(x.shape[0], num_groups, -1)
     normal = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + epsilon)
     return normal.reshape(x.shape) * _per_channel(scale, x) + _per_channel(bias, x)

@@ -182,6 +182,7 @@ def top_k(b: NodeBuilder, op: str) -> None:
 
 
 def _top_k_fits(attributes: Attributes, operands: Operands) -> bool:
+    """Say whether the axis exists and has at least k elements."""
     k = np.ravel(attributes.get("k", optional(operands, 1)))
     return (
         has_axis(attributes, operands)

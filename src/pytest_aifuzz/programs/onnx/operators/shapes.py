@@ -83,6 +83,7 @@ def reshape(b: NodeBuilder, op: str) -> None:
 
 
 def _reshape_fits(attributes: Attributes, operands: Operands) -> bool:
+    """Say whether the target is a list of extents in which -1 has a meaning."""
     shape = np.asarray(attributes.get("shape", optional(operands, 1)))
     return (
         shape.ndim == 1

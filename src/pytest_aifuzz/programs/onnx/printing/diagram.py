@@ -20,6 +20,7 @@ def _dtype(code: int) -> str:
 
 
 def _type(info: onnx.ValueInfoProto) -> str:
+    """Return a declared type as a box shows it."""
     if not info.type.HasField("tensor_type"):
         return (info.type.WhichOneof("value") or "").removesuffix("_type")
     tensor = info.type.tensor_type
@@ -34,18 +35,22 @@ def _constant(tensor: onnx.TensorProto) -> str:
 
 
 def _draw(graph: onnx.GraphProto, drawn: Diagram, outer: dict[str, int], body: str) -> list[int | None]:
-    """Returns the boxes that give its outputs. `body` names the attribute that holds an inner graph."""
+    """Add a graph to the diagram, and return the boxes that give its outputs.
+
+    `body` names the attribute that holds an inner graph.
+    """
     scope = dict(outer)
     types = {info.name: _type(info) for info in (*graph.value_info, *graph.output)}
     for info in graph.input:
-        scope[info.name] = drawn.add("input", info.name + f" of {body}" * bool(body), _type(info))
+        scope[info.name] = drawn.add("input", f"{info.name} of {body}" if body else info.name, _type(info))
     for tensor in graph.initializer:
         note = typed(_dtype(tensor.data_type), tensor.dims)
         scope[tensor.name] = drawn.add("constant", _constant(tensor), note)
     for node in graph.node:
         sources = [scope.get(name) for name in node.input if name]
         for attribute in node.attribute:
-            sources += _draw(attribute.g, drawn, scope, attribute.name) if attribute.HasField("g") else []
+            if attribute.HasField("g"):
+                sources += _draw(attribute.g, drawn, scope, attribute.name)
         note = f"in {body}" if body else ", ".join(filter(None, map(types.get, node.output)))
         box = drawn.add("inner" if body else "operator", node.op_type, note, sources)
         scope |= dict.fromkeys(node.output, box)
@@ -53,6 +58,7 @@ def _draw(graph: onnx.GraphProto, drawn: Diagram, outer: dict[str, int], body: s
 
 
 def diagram(model: onnx.ModelProto) -> Diagram:
+    """Return the model's diagram, with inferred types unless the model is large."""
     if model.ByteSize() <= _INFERRED_BYTES:
         with suppress(onnx.shape_inference.InferenceError):
             model = onnx.shape_inference.infer_shapes(model)

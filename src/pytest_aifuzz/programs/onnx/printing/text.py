@@ -22,12 +22,13 @@ def _text(model: onnx.ModelProto) -> str:
 
 
 def _telling(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """The declared types of values that nodes make. A compiler trusts them, so they are part of the program."""
+    """Return the declared types of values that nodes make. A compiler trusts them, so they are part of the program."""
     made = {name for node in graph.node for name in node.output}
     return [info for info in graph.value_info if info.name in made]
 
 
 def render(model: onnx.ModelProto) -> str:
+    """Return the model as ONNX text for people, without the values of large constants."""
     shown = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
     graph = shown.graph
     graph.name = model.graph.name
@@ -52,6 +53,9 @@ def render(model: onnx.ModelProto) -> str:
 
 
 def script(model: onnx.ModelProto, filename: str) -> str:
+    """Return the lines of a reproducer that set `model`, from text if that is short and exact, or else from the
+    file.
+    """
     if model.ByteSize() <= _INLINE_BYTES and _reads_back(model, text := _text(model)):
         plain = re.fullmatch(r"[\n -\[\]-~]*", text) and '"""' not in text
         literal = f'"""\n{text}\n"""' if plain else repr(text)
@@ -60,6 +64,7 @@ def script(model: onnx.ModelProto, filename: str) -> str:
 
 
 def _reads_back(model: onnx.ModelProto, text: str) -> bool:
+    """Say whether parsing the text gives the same model again."""
     # Text loses the difference between empty raw data and no data, and importers do not treat them alike.
     if any(0 in tensor.dims for tensor in model.graph.initializer):
         return False

@@ -68,7 +68,10 @@ def _named(graph: Graph, value: Array) -> str:
 
 
 def inner_nodes(graph: Graph) -> list[Inner]:
-    """A copy that gives a body its result is what `cut_inside` leaves behind, and so it stays."""
+    """Return the nodes in bodies that can be cut.
+
+    A copy that gives a body its result is what `cut_inside` leaves behind, and so it stays.
+    """
     return [
         Inner(index, attribute, position)
         for index, node in enumerate(graph.nodes)
@@ -80,6 +83,7 @@ def inner_nodes(graph: Graph) -> list[Inner]:
 
 
 def _first_run(graph: Graph, node: Node, body: Body) -> dict[str, Any]:
+    """Return the values that the body has on its first trip."""
     operands = [graph.values.get(name) for name in node.inputs]
     if node.op == "Loop":
         operands = [np.array(0, np.int64), np.array(True), *operands[2:]]
@@ -90,7 +94,10 @@ def _first_run(graph: Graph, node: Node, body: Body) -> dict[str, Any]:
 
 
 def cut_inside(graph: Graph, parts: list[Inner]) -> None:
-    """A removed node's results, as they are on the first trip, become inputs of the whole graph."""
+    """Remove nodes from bodies.
+
+    A removed node's results, as they are on the first trip, become inputs of the whole graph.
+    """
     for outer, attribute in dict.fromkeys(part[:2] for part in parts):
         node = graph.nodes[outer]
         body = bodies(node)[attribute]
@@ -141,21 +148,23 @@ def _pruned(body: Body) -> Body:
 
 
 def results(graph: Graph) -> list[str]:
-    """Those of an `If` or a `Loop` with several that no node reads."""
+    """Return the results that no node reads, of each `If` or `Loop` that has several."""
     read = {"", *(name for node in graph.nodes for name in node.reads)}
     several = (node for node in graph.nodes if node.nested and node.op != "Scan" and len(node.outputs) > 1)
     return [name for node in several for name in node.outputs if name not in read]
 
 
 def drop_results(graph: Graph, names: list[str]) -> None:
-    """A value that a loop no longer carries keeps its first value."""
+    """Remove results of control flow. A value that a loop no longer carries keeps its first value."""
     for index, node in enumerate(graph.nodes):
         gone = {position for position, name in enumerate(node.outputs) if name in names}
         if not gone:
             continue
         if len(gone) == len(node.outputs):
             raise Unevaluable(f"{node.op} has no result left")
-        loop, new = node.op == "Loop", {}
+        # A loop's body takes the counter and the condition before the carried values, and gives the condition first.
+        conditions = 1 if node.op == "Loop" else 0
+        new = {}
         for attribute, body in bodies(node).items():
             first = {x.name: node.inputs[i] for i, x in enumerate(body.inputs) if i - 2 in gone}
             new[attribute] = _pruned(
@@ -163,7 +172,7 @@ def drop_results(graph: Graph, names: list[str]) -> None:
                     tuple(inner.renamed(first) for inner in body.nodes),
                     tuple(info for info in body.inputs if info.name not in first),
                     body.constants,
-                    tuple(info for i, info in enumerate(body.outputs) if i - loop not in gone),
+                    tuple(info for i, info in enumerate(body.outputs) if i - conditions not in gone),
                 )
             )
         inputs = tuple(name for i, name in enumerate(node.inputs) if i - 2 not in gone)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -52,7 +52,7 @@ Change = Callable[[Graph], None]
 
 
 def properties(case: Case) -> list[Property]:
-    """All but the dtypes, and nothing inside the bodies of control flow."""
+    """Return the case's unusual properties, but for its dtypes and what is inside the bodies of control flow."""
     try:
         graph = evaluated(case)
     except Unevaluable:
@@ -61,13 +61,15 @@ def properties(case: Case) -> list[Property]:
 
 
 def formal_operands(graph: Graph, node: Node) -> list[tuple[onnx.defs.OpSchema.FormalParameter, str]]:
-    """Each operand that is given, with what the schema says about it."""
-    rules = schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
+    """Return each operand that is given, with what the schema says about it."""
+    rules = graph.schema(node)
     formal = rules.inputs if rules and not node.nested else []
     return [(formal[min(i, len(formal) - 1)], name) for i, name in enumerate(node.inputs) if name and formal]
 
 
 class _Survey:
+    """Finds the properties of one evaluated graph."""
+
     def __init__(self, graph: Graph, origin: str) -> None:
         self._graph = graph
         self._origin = origin
@@ -77,6 +79,7 @@ class _Survey:
         }
 
     def properties(self) -> Iterator[Property]:
+        """Yield the properties, from how the program is written down to the values of its operands."""
         yield from self._options()
         yield from self._parameters()
         yield from self._arithmetic()
@@ -86,10 +89,11 @@ class _Survey:
         yield from self._operands()
 
     def _by(self, change: Change) -> Callable[[], list[Case]]:
+        """Return the `remove` of a property that this change takes away."""
         return lambda: at_most_one(edited(self._graph, change, self._origin))
 
     def _options(self) -> Iterator[Property]:
-        """Attributes that differ from their defaults, and optional operands and outputs."""
+        """Yield the attributes that differ from their defaults, and optional operands and outputs."""
         graph, found = self._graph, dict[tuple[str, str], Property]()
         for node in graph.nodes:
             for name, value, shown in _options_of(graph, node):
@@ -102,6 +106,7 @@ class _Survey:
         yield from found.values()
 
     def _other_modes(self, option: str, mode: str) -> dict[str, Case]:
+        """Return the case with each other mode that is valid for this attribute."""
         others = [other for other in _MODES.get(option, "").split() if mode and other != mode]
         cases = {
             other: edited(self._graph, partial(_set_mode, option, other), self._origin) for other in others
@@ -109,7 +114,7 @@ class _Survey:
         return {other: case for other, case in cases.items() if case}
 
     def _parameters(self) -> Iterator[Property]:
-        """Operands that steer an operator, and are negative or not constant."""
+        """Yield the operands that steer an operator, and are negative or not constant."""
         graph = self._graph
         at_run_time: dict[str, set[str]] = {}
         negative: dict[str, set[str]] = {}
@@ -132,7 +137,7 @@ class _Survey:
             )
 
     def _arithmetic(self) -> Iterator[Property]:
-        """The near misses that a fusion has to tell from its pattern."""
+        """Yield the near misses that a fusion has to tell from its pattern."""
         graph = self._graph
         if exponents := [node.inputs[1] for node in graph.nodes if self._has_odd_exponent(node)]:
             twos = {name: np.full_like(graph.values[name], 2) for name in exponents}
@@ -161,12 +166,14 @@ class _Survey:
         return bool(np.any(self._graph.values[node.inputs[1]] != 2))
 
     def _constants(self) -> Iterator[Property]:
+        """Yield that a node can be folded, and that an operand is constant."""
         graph = self._graph
         # Where a constant part of the graph starts: at constants, and at shapes that are known.
         shapes = {node.outputs[0] for node in graph.nodes if node.op in ("Shape", "Size")}
         sources = self._data & {*graph.constants, *shapes}
         folded = [node for node in graph.nodes if self._constant.issuperset(node.reads)]
-        operands = [names for node in folded if (names := [name for name in node.inputs if name in sources])]
+        operands = [[name for name in node.inputs if name in sources] for node in folded]
+        operands = [names for names in operands if names]
 
         def unfold() -> list[Case]:
             """One input for each node is enough, and the others may have to stay constant for a pattern to match."""
@@ -181,6 +188,7 @@ class _Survey:
             yield Property(CONSTANT, "with a constant operand", "an input", remove, common=True)
 
     def _readers(self) -> Iterator[Property]:
+        """Yield the ways in which a value or a node has more than one use."""
         graph = self._graph
         readers = Counter(name for node in graph.nodes for name in node.reads if name)
         if inner := [name for name in graph.outputs if name in readers]:
@@ -189,9 +197,8 @@ class _Survey:
                 "extra output", "when an intermediate value is an output too", "an inner value", remove
             )
         read_in_part = [node for node in graph.nodes if not readers.keys().isdisjoint(node.outputs)]
-        if ends := [
-            y for node in read_in_part for y in node.outputs if y in graph.outputs and y not in readers
-        ]:
+        ends = [y for node in read_in_part for y in node.outputs if y in graph.outputs and y not in readers]
+        if ends:
             condition = "when one result of a node is an output and another is read"
             yield Property(
                 "divided results", condition, "a copy of that output", self._by(partial(_copy_outputs, ends))
@@ -201,6 +208,7 @@ class _Survey:
             yield Property("extra reader", "when a value is read twice", "a single use", remove, common=True)
 
     def _declarations(self) -> Iterator[Property]:
+        """Yield symbolic extents and an unusual opset."""
         graph = self._graph
         if not graph.symbolic.keys().isdisjoint(graph.inputs):
             yield Property(SYMBOLIC, "with a symbolic extent", "a static shape", self._by(_make_static))
@@ -210,6 +218,7 @@ class _Survey:
             yield Property(OPSET, f"at opset {graph.opset}", f"opset {ORDINARY_OPSET}", remove, side)
 
     def _operands(self) -> Iterator[Property]:
+        """Yield the unusual shapes and values of the leaves that hold data."""
         graph, closed = self._graph, mutable_operands.constrained(self._graph)
         inputs = {name: x for name, x in graph.inputs.items() if name in self._data}
         constants = {name: x for name, x in graph.constants.items() if name in self._data}
@@ -225,8 +234,9 @@ class _Survey:
 
 
 def _options_of(graph: Graph, node: Node) -> Iterator[tuple[str, str, str]]:
-    """The name of each option that is in use, the value that tells one use from another, and words for it."""
-    rules = schema(node.op, opset := dict(graph.opsets).get(node.domain, 1), node.domain)
+    """Yield the name of each option that is in use, the value that tells one use from another, and words for it."""
+    opset = dict(graph.opsets).get(node.domain, 1)
+    rules = schema(node.op, opset, node.domain)
     if rules is None or node.nested:
         return
     usual = defaults(node.op, opset, node.domain)
@@ -251,6 +261,7 @@ def _options_of(graph: Graph, node: Node) -> Iterator[tuple[str, str, str]]:
 
 
 def _set_mode(option: str, mode: str, graph: Graph) -> None:
+    """Set an attribute to a mode wherever it is given, or raise `Unevaluable` if an operator lacks the mode."""
     for index, node in enumerate(graph.nodes):
         if option in attributes_of(node) and (rules := schema(node.op, graph.opset, node.domain)):
             if not re.search(rf"\b{mode}\b", f"{rules.attributes[option].description} {rules.doc}"):
@@ -258,18 +269,22 @@ def _set_mode(option: str, mode: str, graph: Graph) -> None:
             graph.nodes[index] = with_attribute(node, option, mode)
 
 
+def _blanked(
+    names: Sequence[str], formal: Sequence[onnx.defs.OpSchema.FormalParameter], option: str
+) -> tuple[str, ...]:
+    """Return operands or results with "" in place of the one whose formal name is `option`."""
+    return tuple("" if i < len(formal) and formal[i].name == option else name for i, name in enumerate(names))
+
+
 def _drop_option(option: str, value: str, graph: Graph) -> None:
+    """Remove an optional attribute, operand or output from each node that uses it with this value."""
     for index, node in enumerate(graph.nodes):
         if all((name, kind) != (option, value) for name, kind, _ in _options_of(graph, node)):
             continue
-        rules = schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
+        rules = graph.schema(node)
         assert rules
-        inputs, outputs = (
-            tuple(
-                "" if i < len(formal) and formal[i].name == option else name for i, name in enumerate(names)
-            )
-            for formal, names in ((rules.inputs, node.inputs), (rules.outputs, node.outputs))
-        )
+        inputs = _blanked(node.inputs, rules.inputs, option)
+        outputs = _blanked(node.outputs, rules.outputs, option)
         gone = set(node.outputs) - set(outputs) - {""}
         if not any(outputs) or any(not gone.isdisjoint(other.reads) for other in graph.nodes):
             raise Unevaluable(f"the output {option} is needed")
@@ -303,6 +318,7 @@ def _make_variable(names: set[str], graph: Graph) -> None:
 
 
 def _make_positive(role: str, names: set[str], graph: Graph) -> None:
+    """Put positive values in the place of negative ones, in the leaves that have this role."""
     if not names <= leaves(graph).keys():
         raise Unevaluable(f"the {role} are computed")
     # For a position, -1 becomes 0, which is in range whenever -1 is.
@@ -312,8 +328,10 @@ def _make_positive(role: str, names: set[str], graph: Graph) -> None:
 
 
 def _axes_of(graph: Graph, node: Node) -> tuple[str, Array]:
-    """The name of the node's attribute or leaf operand for axes, and its value."""
-    for name, attribute in attributes_of(node).items() if not node.nested else ():
+    """Return the name of the node's attribute or leaf operand for axes, and its value."""
+    if node.nested:
+        return "", np.zeros(0, np.int64)
+    for name, attribute in attributes_of(node).items():
         if name in ("axis", "axes"):
             return name, np.array(helper.get_attribute_value(attribute), np.int64)
     for formal, name in formal_operands(graph, node):
@@ -323,6 +341,7 @@ def _axes_of(graph: Graph, node: Node) -> tuple[str, Array]:
 
 
 def _count_axes_from_start(graph: Graph) -> None:
+    """Write each negative axis as the same one counted from the start."""
     for index, node in enumerate(graph.nodes):
         name, axes = _axes_of(graph, node)
         if np.any(axes < 0):
@@ -335,11 +354,16 @@ def _count_axes_from_start(graph: Graph) -> None:
 
 
 def _enlarging_constants(graph: Graph) -> dict[str, Array]:
-    """Each constant that makes a result larger than the node's other operands, cut down to their shape."""
+    """Return each constant that makes a result larger than the node's other operands, cut down to their shape."""
     values, constant, cropped = graph.values, constant_values(graph), {}
-    for node in (node for node in graph.nodes if node.op in _BROADCASTING):
+    for node in graph.nodes:
+        if node.op not in _BROADCASTING:
+            continue
         computed = [values[name].shape for name in node.inputs if name not in constant]
-        if not computed or (shape := np.broadcast_shapes(*computed)) == values[node.outputs[0]].shape:
+        if not computed:
+            continue
+        shape = np.broadcast_shapes(*computed)
+        if shape == values[node.outputs[0]].shape:
             continue
         for name in constant.intersection(node.inputs):
             if (x := values[name]).size:
@@ -349,7 +373,10 @@ def _enlarging_constants(graph: Graph) -> dict[str, Array]:
 
 
 def _crop_constants(graph: Graph) -> None:
-    """Once the data is smaller, a later constant may enlarge it in its turn."""
+    """Crop the constants that enlarge the data.
+
+    Once the data is smaller, a later constant may enlarge it in its turn.
+    """
     for _ in graph.nodes.copy():
         if not (cropped := _enlarging_constants(graph)):
             break
@@ -358,7 +385,7 @@ def _crop_constants(graph: Graph) -> None:
 
 
 def _is_swapped(graph: Graph, node: Node) -> bool:
-    """Whether it is `2 ** x`, or starts with a statistic of its other operand, as in `mean(x) - x`."""
+    """Say whether the node is `2 ** x`, or starts with a statistic of its other operand, as in `mean(x) - x`."""
     if node.op == "Pow":
         base, exponent = (name in graph.constants for name in node.inputs)
         return base and not exponent and bool(np.all(graph.values[node.inputs[0]] == 2))
@@ -391,10 +418,12 @@ def _broadcast_leaves(graph: Graph, node: Node) -> list[str]:
 
 
 def _expand_operands(graph: Graph) -> None:
+    """Broadcast each input to the shape of the result that it goes into."""
     for node in graph.nodes:
-        shape = graph.values[node.outputs[0]].shape if node.op in _BROADCASTING else ()
-        names = _broadcast_leaves(graph, node)
-        set_leaves(graph, {name: np.broadcast_to(graph.values[name], shape) for name in names})
+        for name in _broadcast_leaves(graph, node):
+            set_leaves(
+                graph, {name: np.broadcast_to(graph.values[name], graph.values[node.outputs[0]].shape)}
+            )
 
 
 def _drop_outputs(names: list[str], graph: Graph) -> None:
@@ -425,6 +454,7 @@ def _make_static(graph: Graph) -> None:
 
 
 def _move_to_ordinary_opset(graph: Graph) -> None:
+    """Convert the graph to `ORDINARY_OPSET`, or raise `Unevaluable` if it would mean something else."""
     before = {name: graph.values[name] for name in graph.outputs}
     if not all(mutable_operands.comparable(node.op, graph.opset, ORDINARY_OPSET) for node in graph.nodes):
         raise Unevaluable("an operator means something else at that opset")

@@ -15,7 +15,7 @@ from ....core.errors import Unevaluable
 from ....core.format.reductions import Reducer, Reduction
 from ..graph.editing import constant_values, edited, leaves, set_leaves
 from ..graph.graph import Graph, evaluated
-from ..nodes.node import CONTROL, Node, schema
+from ..nodes.node import CONTROL, Node
 from . import bodies
 from .value_classes import empty_constants
 
@@ -31,6 +31,10 @@ def _reducer(
     limit: int | None = _MAX_PARTS,
     keeps_values: bool = False,
 ) -> Reducer:
+    """Make a reducer that lists up to `limit` of a graph's `parts`, and applies `simplify` to those that are not
+    kept.
+    """
+
     def offer(case: Case) -> Reduction:
         try:
             graph = evaluated(case)
@@ -58,7 +62,7 @@ def _all_nodes(graph: Graph) -> range:
 
 
 def remove(graph: Graph, indices: list[int]) -> None:
-    """A removed node's outputs become inputs, or constants if they were constant."""
+    """Remove nodes. Their outputs become inputs, or constants if they were constant."""
     constant, gone = constant_values(graph), set(indices)
     removed = [graph.nodes[index] for index in indices]
     graph.nodes = [node for index, node in enumerate(graph.nodes) if index not in gone]
@@ -77,17 +81,19 @@ def _drop_outputs(graph: Graph, names: list[str]) -> None:
 
 
 def _alike(graph: Graph, node: Node) -> str | None:
-    """An operand that could stand for the node's only result, computed ones first."""
+    """Return an operand that could stand for the node's only result, computed ones first."""
     result = graph.values.get(node.outputs[0])
-    operands = sorted(filter(None, node.inputs), key=lambda n: (n in graph.constants, n in graph.inputs))
-    for name in operands if len(node.outputs) == 1 and isinstance(result, np.ndarray) else ():
+    if len(node.outputs) != 1 or not isinstance(result, np.ndarray):
+        return None
+    for name in sorted(filter(None, node.inputs), key=lambda n: (n in graph.constants, n in graph.inputs)):
         value = graph.values[name]
-        if isinstance(value, np.ndarray) and (value.shape, value.dtype) == (result.shape, result.dtype):  # type: ignore[union-attr]
+        if isinstance(value, np.ndarray) and (value.shape, value.dtype) == (result.shape, result.dtype):
             return name
     return None
 
 
 def _bypassable(graph: Graph) -> list[int]:
+    """Return the inner nodes for whose result one of their operands could stand."""
     return [
         i
         for i, node in enumerate(graph.nodes)
@@ -96,6 +102,7 @@ def _bypassable(graph: Graph) -> list[int]:
 
 
 def _bypass(graph: Graph, indices: list[int]) -> None:
+    """Remove nodes, and let their readers read one of their operands."""
     stand_in: dict[str, str] = {}
     nodes = []
     for index, old in enumerate(graph.nodes):
@@ -145,7 +152,7 @@ def _make_static(graph: Graph, names: list[str]) -> None:
 
 
 def _data_leaves(graph: Graph) -> dict[str, Array]:
-    """The leaves but for lists of axes and extents."""
+    """Return the leaves but for lists of axes and extents."""
     lists = {name for name, x in graph.constants.items() if x.dtype.kind == "i" and x.ndim == 1}
     data = {node.inputs[0] for node in graph.nodes if node.inputs}
     return {name: x for name, x in leaves(graph).items() if name in data or name not in lists}
@@ -179,32 +186,39 @@ def _lower_rank(graph: Graph, names: list[str]) -> None:
 
 
 def _options(graph: Graph) -> list[tuple[int, bytes | int]]:
-    """By node, its optional attributes and the positions of its optional operands."""
+    """Return by node its optional attributes and the positions of its optional operands."""
     found: list[tuple[int, bytes | int]] = []
     for index, node in enumerate(graph.nodes):
-        if rules := schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain):
-            required = {name for name, attribute in rules.attributes.items() if attribute.required}
-            found += [
-                (index, a) for a in node.attributes if onnx.AttributeProto.FromString(a).name not in required
-            ]
-            formal = [operand.option for operand in rules.inputs]
-            for position, name in enumerate(() if node.nested else node.inputs):
-                if name and position and formal[min(position, len(formal) - 1)] != _REQUIRED:
-                    found.append((index, position))
+        rules = graph.schema(node)
+        if not rules:
+            continue
+        required = {name for name, attribute in rules.attributes.items() if attribute.required}
+        found += [
+            (index, a) for a in node.attributes if onnx.AttributeProto.FromString(a).name not in required
+        ]
+        if node.nested:
+            continue
+        formal = [operand.option for operand in rules.inputs]
+        for position, name in enumerate(node.inputs):
+            if name and position and formal[min(position, len(formal) - 1)] != _REQUIRED:
+                found.append((index, position))
     return found
 
 
 def _drop_options(graph: Graph, options: list[tuple[int, bytes | int]]) -> None:
+    """Remove these attributes and operands, and the nodes that only they needed."""
     for index, node in enumerate(graph.nodes):
         inputs = ["" if (index, position) in options else name for position, name in enumerate(node.inputs)]
         while inputs and not inputs[-1]:
             inputs.pop()
         attributes = tuple(a for a in node.attributes if (index, a) not in options)
         graph.nodes[index] = replace(node, inputs=tuple(inputs), attributes=attributes)
-    _drop_outputs(graph, [])
+    graph.prune()
 
 
 def _revaluer(simpler: Callable[[Array], Array], wanted: Callable[[Array], bool]) -> Reducer:
+    """Make a reducer that gives `simpler` values to the leaves that are `wanted`."""
+
     def parts(graph: Graph) -> list[str]:
         # A fusion looks at the constants of one element, so with other values its pattern could show another bug.
         pattern = len(graph.nodes) > 2
@@ -226,6 +240,8 @@ def _counting(x: Array) -> Array:
 
 
 def _rounder(digits: int) -> Reducer:
+    """Make a reducer that rounds floats to this many digits."""
+
     def rounded(x: Array) -> Array:
         return np.asarray(x.astype(np.float64).round(digits), x.dtype)
 
@@ -270,12 +286,16 @@ COSMETIC = (
 
 
 def unnested(case: Case) -> list[Case]:
+    """Return the case with its control flow inlined, as it ran and the other way."""
     offers = (reducer(case) for reducer in (_inline, _inline_otherwise))
     return [found for offer in offers if offer.parts and (found := offer.build(()))]
 
 
 def isolate(case: Case, ops: Collection[str]) -> Case | None:
-    """`Identity` among `ops` stands for any node, as `_neutralise` leaves it."""
+    """Return the case with only the nodes of these operators, or None.
+
+    `Identity` among `ops` stands for any node, as `_neutralise` leaves it.
+    """
     present = [node.op for node in Graph.of(case).nodes]
     if not CONTROL.isdisjoint(ops):  # Nothing says what was in the bodies, and any bug can be in one.
         return None

@@ -22,21 +22,8 @@ from .value_classes import value_class
 
 #: The first few of each are the most telling, since a costly compiler is tried on no more.
 _UNARY = (
-    *(
-        "Neg",
-        "Abs",
-        "Relu",
-        "Transpose",
-        "Floor",
-        "Ceil",
-        "Round",
-        "Sign",
-        "Exp",
-        "Log",
-        "Sqrt",
-        "Reciprocal",
-    ),
-    *("Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Softmax", "Flatten", "ReduceSum", "ReduceMax"),
+    *("Neg", "Abs", "Relu", "Transpose", "Floor", "Ceil", "Round", "Sign", "Exp", "Log", "Sqrt"),
+    *("Reciprocal", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Softmax", "Flatten", "ReduceSum", "ReduceMax"),
 )
 _BINARY = ("Add", "Sub", "Mul", "Max", "Div", "Min", "Pow", "Sum", "Less", "Greater", "Equal")
 #: These read the large integers x, the small ones z, and the constants below.
@@ -75,7 +62,7 @@ def _is_index(formal_name: str) -> bool:
 
 
 def _data(graph: Graph) -> set[str]:
-    """The operands and outputs that hold data, and those indices and parameters that need not be int64."""
+    """Return the operands and outputs that hold data, and those indices and parameters that need not be int64."""
     names = set(graph.outputs)
     for node in graph.nodes:
         data = mutable_operands.data_operands(graph, node)
@@ -88,6 +75,7 @@ def _data(graph: Graph) -> set[str]:
 
 
 def data_dtypes(case: Case) -> list[str]:
+    """Return the dtypes of the tensors that hold data."""
     try:
         graph = evaluated(case)
     except Unevaluable:
@@ -96,6 +84,7 @@ def data_dtypes(case: Case) -> list[str]:
 
 
 def retyped(case: Case, old: str, new: str) -> Case | None:
+    """Return the case with its data of one dtype in another, or None if that is not valid."""
     graph = evaluated(case)
     # Quantised values mean something only in the narrow types, and their scales only as floats.
     quantised = any("Linear" in node.op or "Integer" in node.op for node in graph.nodes)
@@ -108,13 +97,16 @@ def retyped(case: Case, old: str, new: str) -> Case | None:
 
 
 def _retype(old: str, new: str, graph: Graph) -> None:
+    """Change the dtype in the leaves, and in the attributes that name it."""
     data = _data(graph)
     set_leaves(
         graph,
         {n: changes.retyped(x, new) for n, x in leaves(graph).items() if n in data and x.dtype.name == old},
     )
     for index, node in enumerate(graph.nodes):
-        for name, attribute in attributes_of(node).items() if not node.nested else ():
+        if node.nested:
+            continue
+        for name, attribute in attributes_of(node).items():
             if (
                 name in _TYPE_ATTRIBUTES
                 and attribute.i
@@ -124,7 +116,7 @@ def _retype(old: str, new: str, graph: Graph) -> None:
 
 
 def substitutes(case: Case) -> Iterator[Substitute]:
-    """Each operator of a small case, replaced in turn by a few plain ones."""
+    """Yield each operator of a small case, replaced in turn by a few plain ones."""
     try:
         graph = evaluated(case)
     except Unevaluable:
@@ -150,6 +142,7 @@ def substitutes(case: Case) -> Iterator[Substitute]:
 
 
 def _replace(index: int, node: Node, graph: Graph) -> None:
+    """Put a node with one result in the place of the one at `index`."""
     gone = set(graph.nodes[index].outputs) - {"", *node.outputs}
     if not node.outputs[0] or any(not gone.isdisjoint(other.reads) for other in graph.nodes):
         raise Unevaluable("another result of the node is needed")
@@ -159,7 +152,7 @@ def _replace(index: int, node: Node, graph: Graph) -> None:
 
 
 def _integer_probes(graph: Graph, origin: str) -> Iterator[Substitute]:
-    """Plain operators on integers of the kind that the node gets wrong, which its own operands may not be."""
+    """Yield plain operators on integers of the kind that the node gets wrong, which its own operands may not be."""
     (node,), kind = graph.nodes, value_class(graph)
     tensors = [graph.values[name] for name in sorted(_data(graph))]
     integers = [x for x in tensors if x.dtype.kind in "iu" and x.size]
@@ -167,17 +160,19 @@ def _integer_probes(graph: Graph, origin: str) -> Iterator[Substitute]:
         return
     widest = max(integers, key=lambda x: np.abs(x.astype(np.float64)).max())
     operands = _integers_of_kind(kind, widest.dtype)
-    for probe in _INTEGER_PROBES if operands else ():
+    if not operands:
+        return
+    for probe in _INTEGER_PROBES:
         if probe.op != node.op:
             alone = Graph(graph.opsets, [probe], operands, dict(_PROBE_CONSTANTS), ["y"])
             yield Substitute(node.op, probe.op, partial(edited, alone, lambda unchanged: None, origin))
 
 
 def _integers_of_kind(kind: str, dtype: np.dtype[np.generic]) -> dict[str, Array]:
+    """Return the probes' inputs for a value class, or none if the dtype cannot hold such values."""
     limit = np.iinfo(dtype.name).max
-    large = {NO_WRAP_AROUND: min(limit, 2**31 - 1), BEYOND_24_BITS: 2**25 + 1, BEYOND_32_BITS: 2**54 + 1}[
-        kind
-    ]
+    by_kind = {NO_WRAP_AROUND: min(limit, 2**31 - 1), BEYOND_24_BITS: 2**25 + 1, BEYOND_32_BITS: 2**54 + 1}
+    large = by_kind[kind]
     if large > limit:
         return {}
     return {"x": np.array([[large, large - 2]] * 2, dtype), "z": np.array([[3, 5]] * 2, dtype)}

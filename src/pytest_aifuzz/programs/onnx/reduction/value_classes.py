@@ -13,7 +13,10 @@ from ..reference.kernels import kernel, operands_of
 
 
 def empty_constants(graph: Graph) -> list[str]:
-    """Those that hold data. An empty list of integers is a shape, and `Resize` uses others for "omitted"."""
+    """Return the empty constants that hold data.
+
+    An empty list of integers is a shape, and some operators use others for "omitted".
+    """
     data: set[str] = set()
     for node in graph.nodes:
         data.update(node.inputs[:1] if describe(node.op).empty_means_omitted else node.inputs)
@@ -26,13 +29,13 @@ def empty_constants(graph: Graph) -> list[str]:
 
 
 def long_shifts(graph: Graph) -> list[str]:
-    """The amounts of shifts that leave no bit of their operand, for which processors have no common rule."""
+    """Return the amounts of shifts that leave no bit of their operand, for which processors have no common rule."""
     amounts = [node.inputs[1] for node in graph.nodes if node.op == "BitShift"]
     return [name for name in amounts if ((by := graph.values[name]) % (8 * by.itemsize) != by).any()]
 
 
 def value_class(graph: Graph) -> str:
-    """`graph` must be evaluated. The ends of a slice are not data, and are often huge on purpose."""
+    """Return the class of unusual values that an evaluated graph has, or ""."""
     literals = (graph.values[node.outputs[0]] for node in graph.nodes if node.op == "Constant")
     if empty_constants(graph) or any(x.ndim > 1 and not x.size for x in literals):
         return EMPTY_CONSTANTS
@@ -48,7 +51,10 @@ def value_class(graph: Graph) -> str:
 
 
 def _is_empty_reduction(graph: Graph, node: Node) -> bool:
-    """The reductions share their code for an empty operand, whether or not the result is empty too."""
+    """Say whether the node reduces or multiplies an empty operand.
+
+    The reductions share their code for an empty operand, whether or not the result is empty too.
+    """
     if node.op.startswith("Reduce"):
         return not graph.values[node.inputs[0]].size
     product = node.op in ("Einsum", "Gemm", "MatMul")
@@ -56,6 +62,7 @@ def _is_empty_reduction(graph: Graph, node: Node) -> bool:
 
 
 def _wraps(graph: Graph) -> bool:
+    """Say whether integer arithmetic, a shift or a cast leaves its type's range."""
     for node in graph.nodes:
         if node.op == "BitShift":
             x, by = operands_of(node, graph.values)

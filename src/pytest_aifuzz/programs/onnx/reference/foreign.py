@@ -18,7 +18,7 @@ from ....core.format.fallback import Fallback
 def run_alone(
     node: onnx.NodeProto, opsets: Sequence[tuple[str, int]], operands: Sequence[Any], fallback: Fallback
 ) -> tuple[Array, ...]:
-    """The results of the node. Its first operand is an input, and the others, often weights, are constants."""
+    """Return the results of the node. Its first operand is an input, and the others, often weights, are constants."""
     given = {name: x for name, x in zip(node.input, operands, strict=False) if name}
     if not all(isinstance(x, np.ndarray) for x in given.values()):
         raise Unevaluable(f"an operand of {node.op_type} is not a tensor")
@@ -30,9 +30,8 @@ def run_alone(
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in inputs.items()
         ],
-        [
-            onnx.ValueInfoProto(name=name) for name in node.output if name
-        ],  # Only the compiler knows their types.
+        # Only the compiler knows the types of the outputs.
+        [onnx.ValueInfoProto(name=name) for name in node.output if name],
         [numpy_helper.from_array(x, name) for name, x in given.items() if name not in inputs],
     )
     imports = [helper.make_opsetid(*opset) for opset in opsets]

@@ -111,6 +111,7 @@ class Kernel:
         return self._run_upstream(operands)
 
     def _run_upstream(self, operands: Operands) -> tuple[Any, ...]:
+        """Run the node on onnx.reference, or on the compiler that stands in where that lacks it."""
         if self._evaluator is None:
             if fallback := current_fallback():
                 return foreign.run_alone(self._proto, self._opsets, operands, fallback)
@@ -122,7 +123,7 @@ class Kernel:
 
     @cached_property
     def _evaluator(self) -> ReferenceEvaluator | None:
-        """None if onnx.reference lacks the operator."""
+        """The evaluator of onnx.reference for this node, or None if it lacks the operator."""
         if self.domain not in _KNOWN_DOMAINS or not onnx.defs.has(self.op, self.opset, self.domain):
             return None
         if self.domain == "ai.onnx.ml" and self.op not in _TESTED_ML:
@@ -137,7 +138,7 @@ class Kernel:
 
 
 def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:
-    """Before opset 7, the axes of the second operand stand for those of the first from `axis` on."""
+    """Align the second operand with the axes of the first from `axis` on, as opsets before 7 broadcast."""
     return [a, b.reshape(*b.shape, *[1] * (a.ndim - axis % a.ndim - b.ndim))]
 
 
@@ -164,6 +165,7 @@ def _corrected_ops() -> list[type[OpRun]]:
 
 
 def kernel(node: Node, opsets: Opsets) -> Kernel:
+    """Return the node's kernel. Nodes that differ only in the names of their values share one."""
     if node.nested:  # Names that stood for any operand would clash with those of a loop around it.
         return _nested_kernel(node, opsets)
     present = tuple(map(bool, node.inputs))
@@ -185,6 +187,7 @@ def _kernel(
     captures: tuple[str, ...],
     opsets: Opsets,
 ) -> Kernel:
+    """Make a kernel whose operands and results have placeholder names."""
     inputs = tuple(f"<in{i}>" if given else "" for i, given in enumerate(present))
     outputs = tuple(f"<out{i}>" for i in range(results))
     return Kernel(Node(op, inputs, outputs, attributes, domain, captures), opsets)

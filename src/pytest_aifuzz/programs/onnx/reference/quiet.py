@@ -16,7 +16,10 @@ _QUIET = ContextVar("aifuzz_quiet", default=False)
 
 
 def quiet(function: Callable[P, T]) -> Callable[P, T]:
-    """Silencing costs as much as a small node, so a loop over nodes does it once for all of them."""
+    """Run the decorated function without warnings.
+
+    Silencing costs as much as a small node, so a loop over nodes does it once for all of them.
+    """
 
     @wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:

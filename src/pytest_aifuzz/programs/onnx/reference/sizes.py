@@ -36,7 +36,7 @@ def require_room(node: onnx.NodeProto, opset: int, operands: Sequence[Any]) -> N
 
 
 def _most_elements(op: str, arrays: Sequence[Any]) -> float:
-    """A bound on the size of a result that is cheap to find, and spares nearly all nodes the inference."""
+    """Return a bound on the size of a result that is cheap to find, and spares nearly all nodes the inference."""
     bound = math.prod(float(x.size or 1) for x in arrays)
     if describe(op).sized_by_values:
         for x in arrays:
@@ -47,7 +47,7 @@ def _most_elements(op: str, arrays: Sequence[Any]) -> float:
 
 
 def _inferred(node: onnx.NodeProto, opset: int, operands: Sequence[Any]) -> list[onnx.TypeProto]:
-    """The types of the results, as far as ONNX can tell them."""
+    """Return the types of the results, as far as ONNX can tell them."""
     if (rules := schema(node.op_type, opset, node.domain)) is None:
         return []
     given = {name: x for name, x in zip(node.input, operands, strict=False) if isinstance(x, np.ndarray)}

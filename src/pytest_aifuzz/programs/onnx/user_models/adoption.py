@@ -17,6 +17,7 @@ from .storage import bind
 
 
 def with_drawn_inputs(model: onnx.ModelProto, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
+    """Return the model with drawn inputs, at up to three sizes."""
     model, _, notes = _taking_tensors(model, None)
     drawn = []
     for trial in SizeSearch(model, sizes).trials():
@@ -26,12 +27,13 @@ def with_drawn_inputs(model: onnx.ModelProto, origin: str, sizes: Mapping[str, i
         elif trial.too_large:
             drawn.append(Drawn(case, trial.sizes, tuple(notes), too_large=trial.problem))
         else:
-            advice = ["the model accepts none of the sizes that were tried; give --dim or --inputs"]
-            drawn.append(Drawn(case, trial.sizes, (*notes, *(advice if trial.sizes else ()))))
+            advice = "the model accepts none of the sizes that were tried; give --dim or --inputs"
+            drawn.append(Drawn(case, trial.sizes, (*notes, advice) if trial.sizes else tuple(notes)))
     return drawn
 
 
 def with_inputs(model: onnx.ModelProto, given: Mapping[str, Any], origin: str) -> Drawn:
+    """Return the model with the user's inputs."""
     model, tensors, notes = _taking_tensors(model, given)
     case = bind(model, tensors, origin)
     try:
@@ -49,7 +51,7 @@ def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
 def _taking_tensors(
     model: onnx.ModelProto, given: Mapping[str, Any] | None
 ) -> tuple[onnx.ModelProto, dict[str, Array], list[str]]:
-    """The model with only tensors as its inputs and no maps as its outputs, those tensors, and notes on that."""
+    """Return the model with only tensors as its inputs and no maps as its outputs, those tensors, and notes on that."""
     tensors, notes = dict(given or {}), []
     if not containers.are_all_tensors([*model.graph.input, *model.graph.output]):
         model = _copy(model)
@@ -61,7 +63,9 @@ def _taking_tensors(
 
 
 def _judgeable(case: Case, values: Mapping[str, Any], notes: list[str]) -> Drawn:
-    """The case with only tensors as its outputs, and without the declared shapes that its `values` prove wrong."""
+    """Return the case with only tensors as its outputs, and without the declared shapes that its `values` prove
+    wrong.
+    """
     model = case.program
     if untrue := next(declarations.untrue(model, values), None):
         notes = [*notes, f"{untrue.problem}, so it is judged without the declarations that are wrong"]

@@ -19,7 +19,10 @@ class Untrue(NamedTuple):
 
 
 def untrue(model: onnx.ModelProto, values: Mapping[str, Any]) -> Iterator[Untrue]:
-    """The first tensor that has a symbol, an input if there is one, says what it stands for."""
+    """Yield each declared shape that its value contradicts.
+
+    The first tensor that has a symbol, an input if there is one, says what it stands for.
+    """
     graph, sizes = model.graph, dict[str, tuple[int, str]]()
     for info in (*graph.input, *graph.value_info, *graph.output):
         value, declared = values.get(info.name), info.type.tensor_type

@@ -24,7 +24,7 @@ _RESHAPING = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
 
 def free_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """Those that have no default value."""
+    """Return the inputs that have no default value."""
     defaulted = {tensor.name for tensor in model.graph.initializer}
     return [info for info in model.graph.input if info.name not in defaulted]
 
@@ -36,13 +36,14 @@ def dtype_of(info: onnx.ValueInfoProto) -> np.dtype[np.generic]:
 
 
 def small_inputs(model: onnx.ModelProto) -> Iterator[dict[str, Array]]:
-    """Inputs in each style with small symbolic extents, for callers that cannot afford to look for sizes."""
+    """Yield inputs in each style with small symbolic extents, for callers that cannot afford to look for sizes."""
     for style in STYLES:
         extent = 1 if style == STYLES[-1] else _SMALL_EXTENT
         yield inputs(model, dict.fromkeys(symbols.of(free_inputs(model)), extent), style)
 
 
 def inputs(model: onnx.ModelProto, sizes: Mapping[str, int], style: int) -> dict[str, Array]:
+    """Draw a value for each free input, at these sizes and in one of the `STYLES`."""
     tensors, tables = Tensors(random.Random(style)), _table_lengths(model.graph)
     drawn = {}
     for info in free_inputs(model):
@@ -63,6 +64,7 @@ def inputs(model: onnx.ModelProto, sizes: Mapping[str, int], style: int) -> dict
 
 
 def _at_random(tensors: Tensors, dtype: str, shape: tuple[int, ...], style: int) -> Array:
+    """Draw values from the range that the style has for this kind of dtype."""
     if dtype == "bool":
         return tensors.values(dtype, shape)
     if dtype.startswith("float"):
@@ -75,7 +77,10 @@ def _at_random(tensors: Tensors, dtype: str, shape: tuple[int, ...], style: int)
 def _by_convention(
     name: str, shape: tuple[int, ...], dtype: np.dtype[np.generic], style: int
 ) -> Array | None:
-    """Optimisers rely on what a padding mask and positions hold, though no operator demands it."""
+    """Return the values that an input of this name has by convention, or None.
+
+    Optimisers rely on what a padding mask and positions hold, though no operator demands it.
+    """
     if not shape or style >= 4:
         return None
     places = np.broadcast_to(np.arange(shape[-1]), shape)
@@ -87,7 +92,7 @@ def _by_convention(
 
 
 def _table_lengths(graph: onnx.GraphProto) -> dict[str, int]:
-    """For each tensor that picks rows of constant tables, as token ids do, how many rows the shortest has."""
+    """Return for each tensor that picks rows of constant tables, as token ids do, how many rows the shortest has."""
     rows = {tensor.name: tensor.dims[0] for tensor in graph.initializer if tensor.dims and tensor.dims[0]}
     lengths: dict[str, int] = {}
     for node in reversed(graph.node):

@@ -30,7 +30,7 @@ def sort_nodes(graph: onnx.GraphProto) -> None:
 
 
 def with_formalities(model: onnx.ModelProto) -> tuple[onnx.ModelProto, bool]:
-    """A copy for the checker, and whether its types can be checked too."""
+    """Return a copy for the checker with the formalities filled in, and whether its types can be checked too."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     graph = copy.graph

@@ -22,7 +22,7 @@ def without_paths_in_notes(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _notes_with_paths(message: Any) -> Iterator[tuple[Any, str]]:
-    """Each note that has a path, as the message that holds it and the name of its field."""
+    """Yield each note that has a path, as the message that holds it and the name of its field."""
     notes = []
     for field, value in message.ListFields():
         if field.name == "doc_string":

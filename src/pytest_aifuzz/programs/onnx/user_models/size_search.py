@@ -53,6 +53,8 @@ class Trial:
 
 
 class SizeSearch:
+    """Tries sizes for the symbols that are not `fixed`, and styles of values, until the model runs."""
+
     def __init__(self, model: onnx.ModelProto, fixed: Mapping[str, int]) -> None:
         self._model = model
         self._inputs = drawing.free_inputs(model)
@@ -63,14 +65,16 @@ class SizeSearch:
         self._tried: set[tuple[object, ...]] = set()
 
     def first(self) -> Trial:
-        """The smallest inputs that are accepted, or else the try that got furthest."""
+        """Return the smallest inputs that are accepted, or else the try that got furthest."""
         return self._improved(self._run(self._start(_BATCHES[0], None), drawing.STYLES[0]), None)
 
     def trials(self) -> list[Trial]:
-        """The `first`, and if that is accepted, up to two with larger sizes."""
+        """Return the `first`, and if that is accepted, up to two with larger sizes."""
         best = self.first()
         found = [best]
-        for batch in _BATCHES[1:] if self._free and not best.problem else ():
+        if best.problem or not self._free:
+            return found
+        for batch in _BATCHES[1:]:
             if found[-1].work > _LARGE_RUN_BYTES:
                 break
             sizes = self._start(batch, found[-1].sizes)
@@ -83,7 +87,7 @@ class SizeSearch:
         return found
 
     def _start(self, batch: int, smaller: Mapping[str, int] | None) -> dict[str, int]:
-        """Different symbols get different sizes, so that mixing two up shows."""
+        """Return the sizes to try first. Different symbols get different sizes, so that mixing two up shows."""
         sizes, offsets = {}, itertools.count()
         for name, axis in self._axes.items():
             if axis or self._is_only_axis(name):
@@ -93,7 +97,7 @@ class SizeSearch:
         return sizes | self._fixed
 
     def _is_only_axis(self, name: str) -> bool:
-        """Whether it is the length of a vector, and of nothing that has a batch."""
+        """Say whether the symbol is the length of a vector, and of nothing that has a batch."""
         return all(
             len(info.type.tensor_type.shape.dim) == 1 for info in self._inputs if name in symbols.of([info])
         )
@@ -112,20 +116,23 @@ class SizeSearch:
         return accepted if accepted and best.problem else best
 
     def _changes(self, trial: Trial, accepted: Trial | None) -> Iterator[tuple[dict[str, int], int]]:
-        """Other sizes if the reference has stopped, and then other values unless some have been accepted."""
-        for sizes in self._other_sizes(trial, accepted) if trial.problem else ():
-            if self._is_affordable(sizes):
-                yield sizes, trial.style
-        for style in drawing.STYLES if accepted is None else ():
-            yield trial.sizes, style
+        """Yield other sizes if the reference has stopped, and then other values unless some have been accepted."""
+        if trial.problem:
+            for sizes in self._other_sizes(trial, accepted):
+                if self._is_affordable(sizes):
+                    yield sizes, trial.style
+        if accepted is None:
+            for style in drawing.STYLES:
+                yield trial.sizes, style
 
     def _other_sizes(self, trial: Trial, accepted: Trial | None) -> Iterator[dict[str, int]]:
-        """The likeliest come first."""
+        """Yield sizes to try after a failure, the likeliest first."""
         inner = [name for name in self._free if self._axes[name]]
         spatial = [name for name in inner if self._axes[name] > 1]
         groups = [*([name] for name in self._free), spatial, inner, self._free]
-        for group in groups if accepted else ():
-            yield trial.sizes | {name: accepted.sizes[name] for name in group if accepted}
+        if accepted:
+            for group in groups:
+                yield trial.sizes | {name: accepted.sizes[name] for name in group}
         # An extent may have to equal another, such as the channels of the weights that it meets.
         matched = [trial.sizes | {name: n} for n in sorted(set(trial.hints) - {0, 1}) for name in self._free]
         yield from sorted(matched, key=self._elements)
@@ -147,6 +154,7 @@ class SizeSearch:
         return self._elements(sizes) <= max(_MAX_ELEMENTS, least)
 
     def _run(self, sizes: dict[str, int], style: int) -> Trial:
+        """Run the reference on inputs of these sizes and this style, as far as it gets."""
         self._tried.add(_key(sizes, style))
         inputs = drawing.inputs(self._model, sizes, style)
         graph, too_large, defined = Graph(()), False, False

@@ -29,7 +29,7 @@ _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
 
 
 def find_models(path: Path) -> list[Path]:
-    """A model, or those in a folder and below it. Raises `UsageError` if there are none."""
+    """Return a model's path, or those in a folder and below it. Raises `UsageError` if there are none."""
     if path.is_file():
         return [path]
     if not path.is_dir():
@@ -38,13 +38,14 @@ def find_models(path: Path) -> list[Path]:
     for folder, children, names in os.walk(path):
         children[:] = [name for name in children if name[0] != "."]
         found += [Path(folder, name) for name in names if Path(name).suffix.lower() in _MODEL_SUFFIXES]
-    if not (found := sorted(filter(Path.is_file, found))):
+    found = sorted(filter(Path.is_file, found))
+    if not found:
         raise UsageError(f"{path} has no files that end in {' or '.join(_MODEL_SUFFIXES)}")
     return found
 
 
 def read(path: Path, limit: int = MAX_MODEL_BYTES) -> onnx.ModelProto:
-    """Binary, with any external data beside it, or ONNX text."""
+    """Read and check a binary model with any external data beside it, or ONNX text. Raises `UsageError`."""
     model = read_unchecked(path, limit)
     with _reading(path):
         _load_external_data(model, path, limit)
@@ -57,7 +58,7 @@ def read(path: Path, limit: int = MAX_MODEL_BYTES) -> onnx.ModelProto:
 
 
 def read_unchecked(path: Path, limit: int) -> onnx.ModelProto:
-    """The model without its external data, and unchecked."""
+    """Read a model without its external data, and without asking the checker."""
     textual = path.suffix.lower() in _TEXT_SUFFIXES
     with _reading(path):
         _refuse_above(path.stat().st_size, min(limit, MAX_TEXT_BYTES) if textual else limit)
@@ -86,7 +87,7 @@ def _refuse_above(size: int, limit: int) -> None:
 
 
 def from_text(text: str) -> onnx.ModelProto:
-    """Unchecked. Raises `ValueError`."""
+    """Parse ONNX text without checking the model. Raises `ValueError`."""
     try:
         return _parse(text.encode())
     except (onnx.parser.ParseError, RuntimeError, IndexError) as error:
@@ -100,6 +101,7 @@ def _cause(error: Exception) -> object:
 
 
 def _parse(data: bytes) -> onnx.ModelProto:
+    """Parse ONNX text, unless it nests so deeply that the parser could crash."""
     text = decode_text(data)
     codes = np.frombuffer(text.encode(), np.uint8)
     steps = np.isin(codes, list(b"({<")).astype(np.int8) - np.isin(codes, list(b")}>"))
@@ -111,6 +113,7 @@ def _parse(data: bytes) -> onnx.ModelProto:
 
 
 def _load_external_data(model: onnx.ModelProto, path: Path, limit: int) -> None:
+    """Load the weights that lie in other files into the model, if all together stay within the limit."""
     tensors = list(filter(external_data_helper.uses_external_data, model.graph.initializer))
     locations = [external_data_helper.ExternalDataInfo(tensor).location for tensor in tensors]
     files = {location: _external_file(location, path) for location in locations}
@@ -125,7 +128,10 @@ def _load_external_data(model: onnx.ModelProto, path: Path, limit: int) -> None:
 
 
 def _external_file(location: str, model: Path) -> Path:
-    """It must lie in the model's folder. If both are links, as in Hugging Face's cache, they may lead into another."""
+    """Return the file that holds external data.
+
+    It must lie in the model's folder. If both are links, as in Hugging Face's cache, they may lead into another.
+    """
     named = model.parent / location
     folder, file = model.parent.resolve(), named.resolve()
     linked_alike = named.parent.resolve().is_relative_to(folder) and file.parent == model.resolve().parent
@@ -137,6 +143,10 @@ def _external_file(location: str, model: Path) -> Path:
 
 
 def bind(model: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
+    """Return the model's case with these inputs, or with drawn ones for None.
+
+    Raises `UsageError` if they do not fit.
+    """
     if inputs is None:
         return Case(model, SizeSearch(model, {}).first().inputs, origin=origin)
     declared = {info.name: info for info in model.graph.input}
@@ -151,6 +161,7 @@ def bind(model: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -
 
 
 def _checked(info: onnx.ValueInfoProto, array: Array, extents: dict[str, int]) -> Array:
+    """Return the array in the input's dtype, or raise `UsageError`. `extents` collects the sizes of the symbols."""
     dtype = drawing.dtype_of(info)
     if array.dtype.kind == "V" and dtype.isbuiltin == 2 and array.itemsize == dtype.itemsize:
         array = array.view(dtype)  # The .npy format forgets bfloat16 and its kin.

@@ -15,7 +15,9 @@ from ..graph.graph import Graph, evaluated
 
 
 def structure(model: onnx.ModelProto) -> object:
-    """A value that is the same for two models which differ only in names, notes, types of inner values or node order."""
+    """Return a value that is the same for two models which differ only in names, notes, types of inner values or
+    node order.
+    """
     functions = sorted((f.domain, f.name, [node.op_type for node in f.node]) for f in model.functions)
     used = {node.domain for node in model.graph.node} | {""}
     opsets = {(opset.domain, opset.version) for opset in model.opset_import if opset.domain in used}
@@ -23,7 +25,7 @@ def structure(model: onnx.ModelProto) -> object:
 
 
 def _graph(graph: onnx.GraphProto, outer: dict[str, int], depth: int) -> int:
-    """A hash in which each value stands for how it is computed."""
+    """Return a hash in which each value stands for how it is computed."""
     values = outer | {info.name: hash((depth, place)) for place, info in enumerate(graph.input)}
     values |= {tensor.name: _tensor(tensor) for tensor in graph.initializer}
     nodes: Counter[int] = Counter()
@@ -41,6 +43,7 @@ def _tensor(tensor: onnx.TensorProto) -> int:
 
 
 def _attribute(attribute: onnx.AttributeProto, values: dict[str, int], depth: int) -> int:
+    """Return a hash of an attribute's value."""
     if attribute.HasField("g"):
         return _graph(attribute.g, values, depth + 1)
     if attribute.HasField("t"):
@@ -52,9 +55,8 @@ def require_existing_opsets(model: onnx.ModelProto) -> None:
     """Raise `InvalidProgram` for an opset from the future, which the checker takes and no runtime loads."""
     newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
     for opset in model.opset_import:
-        if opset.version > (
-            last := newest.get("" if opset.domain == "ai.onnx" else opset.domain, opset.version)
-        ):
+        last = newest.get("" if opset.domain == "ai.onnx" else opset.domain, opset.version)
+        if opset.version > last:
             raise InvalidProgram(f"opset {opset.version} does not exist; the newest is {last}")
 
 
@@ -77,7 +79,7 @@ def require_same_interface(case: Case, after: onnx.ModelProto) -> None:
 
 
 def _can_grow(case: Case, name: str, axis: int) -> bool:
-    """Whether the model is still valid when an axis of an input is longer, with all that share its symbol."""
+    """Say whether the model is still valid when an axis of an input is longer, with all that share its symbol."""
     declared = {key: kind.shape.dim for key, kind in _required_inputs(case.program).items()}
     symbol = declared[name][axis].dim_param
     places = [

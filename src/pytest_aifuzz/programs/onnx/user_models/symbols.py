@@ -21,7 +21,7 @@ _MAX_FORMULA = 200
 
 
 def of(inputs: Iterable[onnx.ValueInfoProto]) -> dict[str, int]:
-    """The symbols whose sizes can be chosen, each with the first axis that has it."""
+    """Return the symbols whose sizes can be chosen, each with the first axis that has it."""
     found: dict[str, int] = {}
     for info in inputs:
         for axis, extent in enumerate(_extents(info)):
@@ -32,6 +32,7 @@ def of(inputs: Iterable[onnx.ValueInfoProto]) -> dict[str, int]:
 
 
 def shape(info: onnx.ValueInfoProto, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    """Return an input's shape at these sizes."""
     return tuple(
         extent if isinstance(extent, int) else sizes.get(extent, max(_value(extent, sizes) or 0, 0))
         for extent in _extents(info)
@@ -39,7 +40,7 @@ def shape(info: onnx.ValueInfoProto, sizes: Mapping[str, int]) -> tuple[int, ...
 
 
 def _extents(info: onnx.ValueInfoProto) -> list[int | str]:
-    """An extent without a name is called after its place, as in `image[2]`."""
+    """Return the declared extents. An extent without a name is called after its place, as in `image[2]`."""
     declared = info.type.tensor_type
     if info.type.HasField("tensor_type") and not declared.HasField("shape"):
         raise UsageError(f"the model gives no rank for the input {info.name!r}, so it needs --inputs")
@@ -53,7 +54,7 @@ def _extents(info: onnx.ValueInfoProto) -> list[int | str]:
 
 
 def _value(formula: str, sizes: Mapping[str, int]) -> int | None:
-    """None unless it is arithmetic on whole numbers and on these symbols."""
+    """Return the formula's value, or None unless it is arithmetic on whole numbers and on these symbols."""
 
     def compute(term: ast.expr) -> int:
         if isinstance(term, ast.BinOp):

@@ -45,6 +45,8 @@ def _describe(selection: Selection) -> str:
 
 
 class _Graphs(Generator):
+    """Generates ONNX graphs from the shipped patterns and the user's own."""
+
     dtypes = DTYPES
     guided = True
 

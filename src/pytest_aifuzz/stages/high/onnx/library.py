@@ -44,18 +44,22 @@ class Piece(NamedTuple):
 
 
 class Entry(Protocol):
+    """A pattern or a seed that can be turned into a graph."""
+
     @property
     def targets(self) -> tuple[str, ...]: ...
 
     @property
     def opsets(self) -> Sequence[int]:
-        """Those at which it fires."""
+        """The opsets at which it makes its passes fire."""
 
     def piece(self, context: Builder) -> Piece | None:
-        """At the opset of `context`, and perhaps of the type of one of its edges."""
+        """Return its graph at the opset of `context`, and perhaps of the type of one of its edges."""
 
 
 class _Shipped(NamedTuple):
+    """The entry of a template in `patterns`."""
+
     pattern: Pattern
 
     @property
@@ -72,7 +76,7 @@ class _Shipped(NamedTuple):
 
 
 def spliceable(case: Case) -> Graph:
-    """The case's evaluated graph, at an opset that seeds can have. Raises `Unevaluable` with the reason."""
+    """Return the case's evaluated graph, at an opset that seeds can have. Raises `Unevaluable` with the reason."""
     graph = Graph.of(case)
     b = Builder(random.Random(0), graph.opset, Selection())
     b.graph, b.room = graph.copy(), MAX_ELEMENTS
@@ -88,13 +92,18 @@ def spliceable(case: Case) -> Graph:
             raise Unevaluable(f"{node.op} cannot be used: {cause}") from error
     graph = _plain_constants(b.graph)
     opset = min(max(graph.opset, min(seeds.OPSETS)), max(seeds.OPSETS))
-    if (moved := graph if opset == graph.opset else _at(graph, opset, b)) is None:
+    if opset == graph.opset:
+        return graph
+    if (moved := _at(graph, opset, b)) is None:
         raise Unevaluable(f"it cannot be moved from opset {b.opset} to {opset}")
     return moved
 
 
 def _plain_constants(graph: Graph) -> Graph:
-    """Mutations look for operands among the leaves, and one of them brings `Constant` nodes back."""
+    """Turn `Constant` nodes into constants.
+
+    Mutations look for operands among the leaves, and one of them brings `Constant` nodes back.
+    """
     literals = [
         node for node in graph.nodes if node.op == "Constant" and node.outputs[0] not in graph.outputs
     ]
@@ -104,6 +113,7 @@ def _plain_constants(graph: Graph) -> Graph:
 
 
 def _at(graph: Graph, opset: int, context: Builder) -> Graph | None:
+    """Return the graph converted to another opset, or None if it is not valid there."""
     b = mutants.editor(graph, context)
     try:
         versions.convert(b.graph, opset)
@@ -134,7 +144,7 @@ class Fixed(NamedTuple):
 
 
 class _Mined:
-    """It is parsed and evaluated when it is first drawn."""
+    """The entry of a mined pattern, which is parsed and evaluated when it is first drawn."""
 
     def __init__(self, record: mined.PatternRecord) -> None:
         self._record = record
@@ -142,6 +152,7 @@ class _Mined:
 
     @cached_property
     def _piece(self) -> Piece | None:
+        """The pattern's graph, or None after it has been set aside as unusable."""
         record = self._record
         try:
             model = onnx.ModelProto.FromString(record.program)
@@ -164,6 +175,8 @@ class _Mined:
 
 
 class Library:
+    """The patterns to draw from, which are either shipped or found in the user's directory."""
+
     def __init__(self, shipped: Sequence[Entry], found: Sequence[Entry]) -> None:
         self._shipped = shipped
         self._found = found
@@ -185,17 +198,20 @@ class Library:
         return sorted({name for entry in (*self._shipped, *self._found) for name in entry.targets})
 
     def aimed_at(self, passes: Sequence[str]) -> Library:
+        """Return the patterns for these passes, or all if none is named."""
+
         def kept(entries: Sequence[Entry]) -> list[Entry]:
             return [entry for entry in entries if not passes or not set(entry.targets).isdisjoint(passes)]
 
         return Library(kept(self._shipped), kept(self._found))
 
     def favouring(self, compiler: str) -> Library:
+        """Return a library in which the shipped patterns for this compiler are drawn more often."""
         own = [e for e in self._shipped if isinstance(e, _Shipped) and e.pattern.compiler == compiler]
         return Library([*self._shipped, *own * _FAVOUR], self._found)
 
     def within(self, selection: Selection) -> Library:
-        """The patterns that can be made from the selected operators and dtypes."""
+        """Return the patterns that can be made from the selected operators and dtypes."""
         if selection.hasty or not (selection.ops or selection.dtypes):
             return self
         rng = random.Random(0)
@@ -204,10 +220,12 @@ class Library:
             opsets = [n for n in seeds.OPSETS if n in entry.opsets] or seeds.OPSETS
             lacking = []
             for _ in range(_TRIES):
-                if entry.piece(b := Builder(rng, rng.choice(opsets), selection)):
+                b = Builder(rng, rng.choice(opsets), selection)
+                if entry.piece(b):
                     return True
-                lacking += [b.unselected] * bool(b.unselected)
-                if lacking and lacking == lacking[:1] * _HOPELESS:
+                if b.unselected:
+                    lacking.append(b.unselected)
+                if len(lacking) == _HOPELESS and len(set(lacking)) == 1:
                     break
             return False
 
@@ -215,7 +233,7 @@ class Library:
         return Library(list(filter(fits, self._shipped)), self._found)
 
     def draw(self, rng: random.Random) -> Entry:
-        """A mined pattern is drawn by its pass first, because a few passes have most of the tests."""
+        """Draw a pattern. A mined pattern is drawn by its pass first, because a few passes have most of the tests."""
         if self._found and (not self._shipped or rng.random() < _MINED):
             return rng.choice(rng.choice(list(self._by_pass.values())))
         return rng.choice(self._shipped)

@@ -19,7 +19,7 @@ _FREELY_STEERED = ("Clip", "Expand", "Pad", "Range", "Reshape")
 
 
 def editor(graph: Graph, context: Builder) -> Builder:
-    """A builder that works on a copy of `graph`."""
+    """Return a builder that works on a copy of `graph`."""
     b = context.anew(graph.opset)
     b.graph = graph.copy()
     b.adopt(graph)
@@ -27,7 +27,10 @@ def editor(graph: Graph, context: Builder) -> Builder:
 
 
 def settled(edited: Builder, before: Graph) -> Graph:
-    """The edited graph with its new values, or `Invalid`. Only what the edit touched is evaluated again."""
+    """Return the edited graph with its new values, or raise `Invalid`.
+
+    Only what the edit touched is evaluated again.
+    """
     graph = edited.graph
     b = edited.anew(graph.opset)
     b.room = edited.room
@@ -50,6 +53,7 @@ def settled(edited: Builder, before: Graph) -> Graph:
 
 
 def _fits(node: Node, graph: Graph, before: Graph) -> bool:
+    """Say whether the operands of an unchanged node have changed only as they may."""
     for name, data in zip(node.inputs, mutable_operands.data_operands(graph, node), strict=True):
         if name and not data:
             new, old = graph.values[name], before.values[name]
@@ -59,13 +63,17 @@ def _fits(node: Node, graph: Graph, before: Graph) -> bool:
 
 
 def documented(graph: Graph) -> bool:
-    """Whether each node's modes exist at the graph's opset."""
+    """Say whether each node's modes exist at the graph's opset."""
     found = ((node, schema(node.op, graph.opset)) for node in graph.nodes if not node.domain)
     return all(rules and mutable_operands.documented(graph, node, rules) for node, rules in found)
 
 
 def check(graph: Graph) -> None:
-    """The checker only sees into constants, and only compares the types of outputs with those it infers."""
+    """Raise `Invalid` unless the checker takes the graph.
+
+    It only sees into constants, and only compares the types of outputs with those it infers, so it is given every
+    leaf as a constant and every result as an output.
+    """
     made = [name for node in graph.nodes for name in node.outputs if name]
     frozen = replace(graph, inputs={}, constants=graph.constants | graph.inputs, outputs=made, symbolic={})
     try:

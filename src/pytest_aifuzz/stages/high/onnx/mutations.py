@@ -64,7 +64,7 @@ _NEUTRAL = {"Pad": 0, "Tile": 1, "Expand": 1}
 
 
 def mutated(graph: Graph, context: Builder, among: Sequence[str] = ()) -> tuple[Graph, str] | None:
-    """A valid mutant of an evaluated graph, with the name of its mutation."""
+    """Return a valid mutant of an evaluated graph, with the name of its mutation."""
     names = among or list(MUTATIONS)
     for name in context.rng.choices(names, [MUTATIONS[name][1] for name in names], k=_ATTEMPTS):
         b = mutants.editor(graph, context)
@@ -77,6 +77,8 @@ def mutated(graph: Graph, context: Builder, among: Sequence[str] = ()) -> tuple[
 
 
 def _mutation(name: str, weight: float = 1.0) -> Callable[[Mutation], Mutation]:
+    """Enter the decorated edit in `MUTATIONS`."""
+
     def register(edit: Mutation) -> Mutation:
         MUTATIONS[name] = edit, weight
         return edit
@@ -95,7 +97,7 @@ def _value(b: Builder, name: str) -> Value:
 
 
 def _slots(graph: Graph, ops: set[str] | None = None) -> list[tuple[int, int]]:
-    """The node and the position of each operand that may hold any value."""
+    """Return the node and the position of each operand that may hold any value."""
     return [
         (index, position)
         for index, node in enumerate(graph.nodes)
@@ -122,7 +124,7 @@ def _leaves(graph: Graph) -> dict[str, Array]:
 
 
 def _data(graph: Graph) -> dict[str, Array]:
-    """The leaves that hold numbers, and not shapes, indices or scales."""
+    """Return the leaves that hold numbers, and not shapes, indices or scales."""
     fixed = mutable_operands.constrained(graph)
     return {name: x for name, x in _leaves(graph).items() if name not in fixed and x.dtype.kind in "fiub"}
 
@@ -140,6 +142,7 @@ def _interior(graph: Graph) -> list[str]:
 
 @_mutation("another dtype", 2)
 def _dtype(b: Builder) -> None:
+    """Move the data of one dtype to another, with the casts that give it."""
     graph, data = b.graph, _data(b.graph)
     old = _any(b, [x.dtype.name for x in data.values() if x.dtype != bool and x.itemsize > 1])
     others = [dtype for dtype in b.dtypes() if dtype not in (old, "bool")]
@@ -161,6 +164,7 @@ def _dtype(b: Builder) -> None:
 
 @_mutation("another rank", 1.5)
 def _rank(b: Builder) -> None:
+    """Add unit axes to one leaf, or change the rank of all that have the highest."""
     graph, data = b.graph, _data(b.graph)
     if b.chance(0.4):
         name = _any(b, list(data))
@@ -168,7 +172,8 @@ def _rank(b: Builder) -> None:
         added = b.rng.randint(1, highest + 1 - data[name].ndim)
         _set(graph, {name: data[name].reshape((1,) * added + data[name].shape)})
         return
-    _set(graph, changed := changes.new_rank(data, b.rng))
+    changed = changes.new_rank(data, b.rng)
+    _set(graph, changed)
     name, x = next(iter(changed.items()))
     if x.shape[1:] == data[name].shape:
         for index, node in enumerate(graph.nodes):
@@ -179,11 +184,14 @@ def _rank(b: Builder) -> None:
 @_mutation("another extent")
 def _extent(b: Builder) -> None:
     changed = changes.new_extent(_data(b.graph), b.rng)
-    _set(b.graph, changed if all(0 < x.size <= b.room for x in changed.values()) else {})
+    if not all(0 < x.size <= b.room for x in changed.values()):
+        raise Invalid
+    _set(b.graph, changed)
 
 
 @_mutation("another opset")
 def _opset(b: Builder) -> None:
+    """Convert the graph to another opset at which it means the same."""
     graph = b.graph
     ops = [node.op for node in graph.nodes]
     opset = _any(b, [n for n in seeds.OPSETS if n != b.opset])
@@ -199,7 +207,9 @@ def _opset(b: Builder) -> None:
 
 @_mutation("swapped operands", 1.5)
 def _swap(b: Builder) -> None:
-    index, position = _any(b, slots := _slots(b.graph, _SWAPPABLE))
+    """Swap two operands of a node."""
+    slots = _slots(b.graph, _SWAPPABLE)
+    index, position = _any(b, slots)
     inputs = b.graph.nodes[index].inputs
     other = _any(b, [p for i, p in slots if i == index and inputs[p] != inputs[position]])
     _rewire(b.graph, index, position, inputs[other])
@@ -208,7 +218,10 @@ def _swap(b: Builder) -> None:
 
 @_mutation("a runtime operand", 1.5)
 def _runtime(b: Builder) -> None:
-    """Few importers take shapes or axes that are known only at run time, so those are rare."""
+    """Turn a constant into an input.
+
+    Few importers take shapes or axes that are known only at run time, so those are rare.
+    """
     graph = b.graph
     leaves = _data(graph) if b.chance(0.85) else _leaves(graph)
     name = _any(b, [n for n, x in leaves.items() if n in graph.constants and x.dtype.name in b.dtypes()])
@@ -217,7 +230,7 @@ def _runtime(b: Builder) -> None:
 
 @_mutation("a computed operand")
 def _computed(b: Builder) -> None:
-    """A shape, an index or the like comes out of other nodes, with the value that it had."""
+    """Let a shape, an index or the like come out of other nodes, with the value that it had."""
     graph, count = b.graph, len(b.graph.nodes)
     integers = {name for name, x in graph.constants.items() if x.dtype == np.int64}
     nodes = enumerate(graph.nodes)
@@ -242,6 +255,7 @@ def _literal(b: Builder) -> None:
 
 @_mutation("other constant values", 1.5)
 def _values(b: Builder) -> None:
+    """Give a constant a neutral, a slightly different or a random value."""
     graph = b.graph
     name, x = _any(b, [(n, x) for n, x in _data(graph).items() if n in graph.constants and x.itemsize > 1])
     roll = b.rng.random()
@@ -252,10 +266,13 @@ def _values(b: Builder) -> None:
             new = np.asarray(x * b.one_of(1.002, 1.05, -1.0), x.dtype)
     else:
         new = b.tensors.values(x.dtype.name, x.shape)
-    _set(graph, {} if np.array_equal(new, x) else {name: new})
+    if np.array_equal(new, x):
+        raise Invalid
+    _set(graph, {name: new})
 
 
 def _attribute_choices(b: Builder, node: Node) -> list[tuple[str, Any]]:
+    """Draw a new value for each attribute of the node that can have one."""
     given = {name: helper.get_attribute_value(a) for name, a in attributes_of(node).items()}
     rank = b.graph.values[node.inputs[0]].ndim
     choices: list[tuple[str, Any]] = []
@@ -281,6 +298,7 @@ def _attribute_choices(b: Builder, node: Node) -> list[tuple[str, Any]]:
 
 @_mutation("an identity or unusual attribute", 2.5)
 def _attribute(b: Builder) -> None:
+    """Change one attribute, or an operand that used to be one."""
     graph = b.graph
     edits: list[tuple[int, Node]] = []
     for index, node in enumerate(graph.nodes):
@@ -302,6 +320,7 @@ def _attribute(b: Builder) -> None:
 
 @_mutation("an enlarging broadcast", 2)
 def _broadcast(b: Builder) -> None:
+    """Replace a leaf with one that makes the node's result larger."""
     graph = b.graph
     slots = [(i, p) for i, p in _slots(graph, _BROADCASTING) if len(graph.nodes[i].inputs) > 1]
     leaves = _leaves(graph)
@@ -314,6 +333,7 @@ def _broadcast(b: Builder) -> None:
 
 @_mutation("one value used twice", 1.5)
 def _twice(b: Builder) -> None:
+    """Replace an operand with a value that this node or an earlier one reads already."""
     graph = b.graph
     index, position = _any(b, [(i, p) for i, p in _slots(graph) if len(graph.nodes[i].inputs) > 1])
     node = graph.nodes[index]
@@ -349,6 +369,7 @@ _NO_OPS: tuple[Callable[[Builder, Value], Value], ...] = (
 
 @_mutation("a no-op node", 2)
 def _no_op(b: Builder) -> None:
+    """Put a node that changes nothing in front of an operand."""
     graph, count = b.graph, len(b.graph.nodes)
     index, position = _any(b, _slots(graph))
     x = _value(b, graph.nodes[index].inputs[position])
@@ -365,7 +386,7 @@ def _expose(b: Builder) -> None:
 
 @_mutation("a second consumer", 1.5)
 def _consumer(b: Builder) -> None:
-    """Some other node, or a twin of the first consumer."""
+    """Give an inner value another reader: some new node, or a twin of the first."""
     graph = b.graph
     x = _value(b, _any(b, _interior(graph)))
     first = next((node for node in graph.nodes if x.name in node.inputs and not node.nested), None)
@@ -381,6 +402,7 @@ def _consumer(b: Builder) -> None:
 
 @_mutation("a sibling operator", 1.5)
 def _sibling(b: Builder) -> None:
+    """Replace an operator with one that takes the same operands."""
     graph = b.graph
     index, family = _any(b, [(i, f) for i, node in enumerate(graph.nodes) for f in _SIBLINGS if node.op in f])
     node = graph.nodes[index]

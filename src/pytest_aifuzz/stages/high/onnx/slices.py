@@ -44,13 +44,13 @@ class _Outline:
 
 
 class Models:
-    """A model is read when it is first drawn."""
+    """The models that seeds are cut from. Each is read when it is first drawn."""
 
     def __init__(self, folder: Path | None) -> None:
         self._files = storage.find_models(folder) if folder else sorted(BUNDLED.glob("*.onnx"))
 
     def slice(self, context: Builder, nodes: int) -> tuple[Builder, str] | None:
-        """A builder that holds the slice, and the model's name."""
+        """Return a builder that holds about this many connected nodes of some model, and the model's name."""
         if not self._files or (outline := _outline(context.rng.choice(self._files))) is None:
             return None
         b = context.anew()
@@ -73,6 +73,7 @@ class Models:
 
 @cache
 def _outline(path: Path) -> _Outline | None:
+    """Return a model's outline, or warn and return None if nothing can be cut from it."""
     try:
         outline = _read(path)
     except (UsageError, InvalidProgram, onnx.shape_inference.InferenceError, ValueError, TypeError) as error:
@@ -80,7 +81,8 @@ def _outline(path: Path) -> _Outline | None:
         return None
     if not outline.neighbours:
         notices.warn(f"no seeds are sliced from {path}: it has no standard operator with known shapes")
-    return outline if outline.neighbours else None
+        return None
+    return outline
 
 
 def _strip(model: onnx.ModelProto) -> dict[str, Array]:
@@ -105,18 +107,14 @@ def _strip(model: onnx.ModelProto) -> dict[str, Array]:
 
 
 def _read(path: Path) -> _Outline:
+    """Read a model, and keep the nodes that depend on an input and that can be generated."""
     model = storage.read_unchecked(path, MAX_BYTES)
     weights = {tensor.name for tensor in model.graph.initializer}
     variable = {info.name for info in model.graph.input} - weights
     small = _strip(model)
     validate(model, types=False)
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
-    types = {name: (x.dtype.name, x.shape) for name, x in small.items()}
-    for info in (*inferred.input, *inferred.value_info):
-        tensor = info.type.tensor_type
-        shape = tuple(dim.dim_value for dim in tensor.shape.dim)
-        if tensor.elem_type and tensor.HasField("shape") and all(n > 0 for n in shape):
-            types[info.name] = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape
+    types = {name: (x.dtype.name, x.shape) for name, x in small.items()} | _static_types(inferred)
 
     nodes, read = [], {name for node in inferred.node for name in node.input}
     for proto in inferred.node:
@@ -128,15 +126,31 @@ def _read(path: Path) -> _Outline:
             typed = all(name in types and types[name][0] in DTYPES for name in node.inputs if name)
             if typed and node.op in GENERATED and not node.domain:
                 nodes.append(node)
+    opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 1)
+    graph = Graph((("", opset),), nodes, constants=small, values=small)
+    return _Outline(path.name, graph, types, frozenset(types.keys() - variable), _neighbours(nodes))
+
+
+def _static_types(graph: onnx.GraphProto) -> dict[str, tuple[str, Shape]]:
+    """Return the dtype and the shape of each tensor whose extents are all known."""
+    types = {}
+    for info in (*graph.input, *graph.value_info):
+        tensor = info.type.tensor_type
+        shape = tuple(dim.dim_value for dim in tensor.shape.dim)
+        if tensor.elem_type and tensor.HasField("shape") and all(n > 0 for n in shape):
+            types[info.name] = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name, shape
+    return types
+
+
+def _neighbours(nodes: list[Node]) -> list[list[int]]:
+    """Return for each node the places of those that feed it or that it feeds."""
     maker = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     neighbours: list[list[int]] = [[] for _ in nodes]
     for index, node in enumerate(nodes):
         for other in (maker[name] for name in node.inputs if name in maker):
             neighbours[index].append(other)
             neighbours[other].append(index)
-    opset = next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 1)
-    graph = Graph((("", opset),), nodes, constants=small, values=small)
-    return _Outline(path.name, graph, types, frozenset(types.keys() - variable), neighbours)
+    return neighbours
 
 
 class _Miniature:
@@ -149,6 +163,7 @@ class _Miniature:
         self._extents: dict[int, int] = {}
 
     def add(self, node: Node) -> None:
+        """Copy a node, with new leaves for the operands that no copied node gives."""
         b, types = self._b, self._outline.types
         if node.inputs[0] not in self._values:
             self._values[node.inputs[0]] = self._leaf(node, 0)
@@ -173,6 +188,7 @@ class _Miniature:
         self._values.update(zip(filter(None, node.outputs), results, strict=True))
 
     def _short(self, extent: int) -> int:
+        """Return the short extent that stands for one of the model's."""
         if extent not in self._extents:
             self._extents[extent] = (
                 extent if extent <= _KEPT_EXTENT else min(extent, self._b.one_of(4, 6, 8, 8))
@@ -180,7 +196,10 @@ class _Miniature:
         return self._extents[extent]
 
     def _regrouped(self, node: Node) -> Node:
-        """A depthwise convolution stays one, and a grouped one keeps as many groups as fit. Draws the weights."""
+        """Fit a convolution to its short operand, and draw its weights.
+
+        A depthwise one stays so, and a grouped one keeps as many groups as fit.
+        """
         b, (x, w, *bias) = self._b, node.inputs
         dtype, (maps, depth, *kernel) = self._outline.types[w]
         group, channels = getattr(attributes_of(node).get("group"), "i", 1), self._values[x].shape[1]
@@ -192,6 +211,7 @@ class _Miniature:
         return with_attribute(node, "group", group if group > 1 else None)
 
     def _weights(self, dtype: str, shape: Shape, positive: bool = False) -> Array:
+        """Draw values in this dtype, or for floats in another one if that is not selected."""
         b = self._b
         if math.prod(shape) > b.room:
             raise Invalid
@@ -204,6 +224,7 @@ class _Miniature:
         return b.tensors.uniform(dtype, shape, 0, 1 if positive or dtype == "bool" else 9)
 
     def _leaf(self, node: Node, position: int) -> Value:
+        """Add a leaf for an operand. A small constant keeps its values, and anything else is drawn."""
         b, outline, name = self._b, self._outline, node.inputs[position]
         if node.op == "Reshape" and position == 1:
             return self._target(node)
@@ -220,7 +241,7 @@ class _Miniature:
         return b.constant(array) if name in outline.constant else b.input(array)
 
     def _target(self, node: Node) -> Value:
-        """The extent that the operand does not have takes up what is left."""
+        """Add the target of a `Reshape`. The extent that the operand does not have takes up what is left."""
         types = self._outline.types
         if node.outputs[0] not in types:
             raise Invalid

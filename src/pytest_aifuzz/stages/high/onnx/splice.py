@@ -17,19 +17,8 @@ from ....programs.onnx.operators.node_builder import Invalid, Value
 
 #: Operators whose later operands are data too, and not shapes, indices or variances.
 _ALL_DATA = {
-    "Add",
-    "Sub",
-    "Mul",
-    "Min",
-    "Max",
-    "Sum",
-    "Mean",
-    "Concat",
-    "MatMul",
-    "Gemm",
-    "Where",
-    "Equal",
-    "Less",
+    *("Add", "Sub", "Mul", "Min", "Max", "Sum", "Mean"),
+    *("Concat", "MatMul", "Gemm", "Where", "Equal", "Less"),
 }
 
 
@@ -58,23 +47,8 @@ class Splice:
         """
         b = self._b
         b.adopt(pattern)
-        before = list(b.edges)
         read = {name for node in pattern.nodes for name in node.reads}
-        # Shapes, indices and scales need their own values, and symbolic extents their own declaration.
-        own = mutable_operands.constrained(pattern).union(pattern.symbolic)
-        names = {"": ""}
-        for name, array in pattern.constants.items():
-            names[name] = b.constant(array).name
-        for name, array in ((name, x) for name, x in pattern.inputs.items() if name in read):
-            if name in own:
-                names[name] = b.input(array).name
-                continue
-            # Operands tend to be fed from separate edges, as in the models that the pattern stands for.
-            unused = [edge for edge in before if edge.name not in names.values()]
-            names[name] = self._feed(array, before if b.chance(0.1) else unused, eager).name
-            eager = False
-        if eager:
-            raise Invalid
+        names = self._bind_leaves(pattern, read, eager)
         start = len(b.graph.nodes)
         for node in pattern.nodes:
             names.update((name, b.fresh_name("v")) for name in node.outputs if name)
@@ -93,8 +67,33 @@ class Splice:
         self._resume([Value(names[name], b.graph.values[names[name]]) for name in made if name not in read])
         return span
 
+    def _bind_leaves(self, pattern: Graph, read: set[str], eager: bool) -> dict[str, str]:
+        """Give the pattern's constants, and the inputs that it reads, a value in the builder. Return their names there."""
+        b = self._b
+        before = list(b.edges)
+        # Shapes, indices and scales need their own values, and symbolic extents their own declaration.
+        own = mutable_operands.constrained(pattern).union(pattern.symbolic)
+        names = {"": ""}
+        for name, array in pattern.constants.items():
+            names[name] = b.constant(array).name
+        for name, array in pattern.inputs.items():
+            if name not in read:
+                continue
+            if name in own:
+                names[name] = b.input(array).name
+                continue
+            # Operands tend to be fed from separate edges, as in the models that the pattern stands for.
+            unused = [edge for edge in before if edge.name not in names.values()]
+            names[name] = self._feed(array, before if b.chance(0.1) else unused, eager).name
+            eager = False
+        if eager:
+            raise Invalid
+        return names
+
     def _feed(self, wanted: Array, edges: list[Value], eager: bool) -> Value:
-        """A compatible edge, else any edge through auxiliary nodes, else an input of the pattern's own."""
+        """Return a value for a pattern's input: a compatible edge, else any edge through auxiliary nodes, else a
+        new input.
+        """
         b = self._b
         usable = [edge for edge in edges if edge.array.size and edge.dtype in DTYPES]
         usable = [edge for edge in usable if np.isfinite(edge.array).all()]
@@ -126,19 +125,14 @@ class Splice:
         return value if value.shape == wanted.shape else b.op("Reshape", value, b.ints(wanted.shape))
 
     def _resume(self, results: list[Value]) -> None:
-        """Each result replaces an operand of a later node. One that finds no place stays a loose end."""
-        b, recorded = self._b, self._seed.values
+        """Copy the rest of the seed, in which each result may replace an operand.
+
+        One that finds no place stays a loose end.
+        """
+        b = self._b
         rest = list(self._rest)
         for result in results:
-            slots = [
-                (index, position, recorded[name])
-                for index, node in enumerate(rest)
-                for position, name in enumerate(node.inputs if node.op in _ALL_DATA else node.inputs[:1])
-                if node.op != "Loop"
-                and name in recorded
-                and recorded[name].size
-                and not recorded[name].dtype.hasobject
-            ]
+            slots = self._slots(rest)
             fitting = [s for s in slots if (s[2].shape, s[2].dtype) == (result.shape, result.array.dtype)]
             if slots and result.array.size and result.dtype in DTYPES and b.chance(0.85 if fitting else 0.5):
                 index, position, wanted = b.one_of(*(fitting or slots))
@@ -148,6 +142,19 @@ class Splice:
                     rest[index] = replace(rest[index], inputs=tuple(inputs))
         for node in rest:
             self._copy(node)
+
+    def _slots(self, nodes: list[Node]) -> list[tuple[int, int, Array]]:
+        """Return the node, the position and the seed's value of each operand that a result could replace."""
+        slots = []
+        for index, node in enumerate(nodes):
+            if node.op == "Loop":
+                continue
+            data = node.inputs if node.op in _ALL_DATA else node.inputs[:1]
+            for position, name in enumerate(data):
+                value = self._seed.values.get(name)
+                if value is not None and value.size and not value.dtype.hasobject:
+                    slots.append((index, position, value))
+        return slots
 
     def _copy(self, node: Node) -> None:
         """Evaluate a seed node again only if its operands changed, and cut it out if it no longer fits."""

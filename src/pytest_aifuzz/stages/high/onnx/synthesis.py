@@ -51,6 +51,8 @@ _IN_PLACE = [name for name in MUTATIONS if name != "another opset"]
 
 @dataclass
 class _Draft:
+    """A graph on its way to becoming a case."""
+
     graph: Graph
     #: The parts of the case's origin.
     story: list[str]
@@ -60,6 +62,8 @@ class _Draft:
 
 
 class Synthesis:
+    """Makes the cases of one selection."""
+
     def __init__(
         self,
         library: Library,
@@ -83,8 +87,11 @@ class Synthesis:
 
     @quiet
     def case(self, rng: random.Random) -> Case | None:
+        """Return a new case, or None if many attempts give none that fits the selection."""
         selection = self._selection
-        for _ in range(_ATTEMPTS if self._library or not selection.passes else 0):
+        if selection.passes and not self._library:
+            return None
+        for _ in range(_ATTEMPTS):
             spliced = self._library and (selection.passes or rng.random() < _SPLICED)
             entry = self._library.draw(rng) if spliced else None
             own = rng.choice(self._custom) if self._custom and rng.random() < _CUSTOM else None
@@ -92,7 +99,8 @@ class Synthesis:
             size = rng.randint(*self._nodes) + (0 if entry else self._nodes[0])
             if (draft := self._seed(b, size, own)) is None:
                 continue
-            if not (entry and self._splice(draft, entry, b)) and selection.passes:
+            has_pattern = entry and self._splice(draft, entry, b)
+            if selection.passes and not has_pattern:
                 continue
             if case := self._finish(draft, b):
                 return case
@@ -115,18 +123,19 @@ class Synthesis:
             elif roll < 0.45:
                 changed = _grow(draft, b)
             else:
-                changed = any([_mutate(draft, b) for _ in range(b.one_of(1, 1, 2, 3))])  # noqa: C419
+                outcomes = [_mutate(draft, b) for _ in range(b.one_of(1, 1, 2, 3))]
+                changed = any(outcomes)
             return self._finish(draft, b) if changed else None
         except (Invalid, Unevaluable):
             return None
 
     def _entry_for(self, b: Builder) -> Entry:
-        """One that fires at the opset of `b`, if a few draws find one."""
+        """Draw a pattern that fires at the opset of `b`, if a few draws find one."""
         entries = [self._library.draw(b.rng) for _ in range(4)]
         return next((entry for entry in entries if b.opset in entry.opsets), entries[0])
 
     def _opset(self, rng: random.Random, entry: Entry | None) -> int:
-        """One that suits the pattern, because converting a pattern often stops it from firing."""
+        """Draw an opset that suits the pattern, because converting a pattern often stops it from firing."""
         focus = self._selection.focus
         opsets = [n for n in seeds.OPSETS if not focus or schema(focus, n)]
         if entry and rng.random() < 0.95:
@@ -134,12 +143,12 @@ class Synthesis:
         return rng.choice(opsets)
 
     def _seed(self, b: Builder, size: int, own: Entry | None) -> _Draft | None:
+        """Grow a seed of about `size` nodes, from the user's own, from a slice of a model or from nothing."""
         selection, origin = self._selection, "a seed graph"
+        sliced_share = _SLICED_IF_NAMED if selection.models else _SLICED
         if own and (found := _started_from(own, b)):
             b, origin = found[0], f"the seed {found[1]}"
-        elif b.chance(_SLICED_IF_NAMED if selection.models else _SLICED) and (
-            found := self._models.slice(b, size)
-        ):
+        elif b.chance(sliced_share) and (found := self._models.slice(b, size)):
             b, origin = found[0], f"a slice of {found[1]}"
         seeds.grow(b, size // 2 - len(b.graph.nodes))
         if selection.focus and not seeds.grow(b, 1, selection.focus):
@@ -148,6 +157,7 @@ class Synthesis:
         return _Draft(seeds.finish(b), [origin]) if b.graph.nodes else None
 
     def _splice(self, draft: _Draft, entry: Entry, context: Builder) -> bool:
+        """Put the pattern into the draft, perhaps joined with others. Return whether that worked."""
         for _ in range(4):
             b = context.anew()
             with suppress(Invalid):
@@ -165,6 +175,7 @@ class Synthesis:
         return False
 
     def _piece(self, entry: Entry, b: Builder) -> Piece:
+        """Return the entry's graph, perhaps after some mutations, or raise `Invalid`."""
         if (piece := entry.piece(b)) is None:
             raise Invalid
         share = _MUTATED_IF_MINED if piece.aim.donors else _MUTATED
@@ -174,7 +185,9 @@ class Synthesis:
         return piece
 
     def _joined(self, piece: Piece, context: Builder) -> Piece:
-        """With a second pattern that it feeds, that feeds it, or that reads one of its interior values."""
+        """Join the piece with a second pattern that it feeds, that feeds it, or that reads one of its interior
+        values.
+        """
         entry, b = self._companions.draw(context.rng), context.anew()
         if context.opset not in entry.opsets:
             return piece
@@ -198,6 +211,7 @@ class Synthesis:
         return piece
 
     def _finish(self, draft: _Draft, b: Builder) -> Case | None:
+        """Now and then add a mutation, control flow or symbolic extents. Return the case if it fits the selection."""
         selection = self._selection
         if b.chance(0.06):
             _mutate(draft, b, b.one_of("another opset", "another opset", "an interior output"))
@@ -220,7 +234,7 @@ class Synthesis:
 
 
 def _started_from(seed: Entry, context: Builder) -> tuple[Builder, str] | None:
-    """A builder that holds the seed, and the seed's name."""
+    """Return a builder that holds the seed, and the seed's name."""
     b = context.anew()
     with suppress(Invalid, Unevaluable):
         if piece := seed.piece(b):
@@ -241,6 +255,7 @@ def _mutate(draft: _Draft, b: Builder, *among: str) -> bool:
 
 
 def _grow(draft: _Draft, context: Builder) -> bool:
+    """Append a few random nodes to the draft. Return whether any was added."""
     b = context.anew()
     Splice(b, draft.graph, len(draft.graph.nodes))
     grown = seeds.grow(b, b.rng.randint(1, 4))
@@ -250,7 +265,7 @@ def _grow(draft: _Draft, context: Builder) -> bool:
 
 
 def _trimmed(graph: Graph, b: Builder) -> Graph:
-    """A copy of a bounded size. Mutations do not reach into bodies, so those are often inlined."""
+    """Return a copy of a bounded size. Mutations do not reach into bodies, so those are often inlined."""
     graph = graph.copy()
     if (nested := bodies.nested(graph)) and (b.chance(0.4) or len([*everywhere(graph.nodes)]) > MAX_NODES):
         bodies.inline(graph, nested)
@@ -263,7 +278,7 @@ def _trimmed(graph: Graph, b: Builder) -> Graph:
 
 
 def _enclose(draft: _Draft, b: Builder, op: str) -> None:
-    """Around the patterns, or around some nodes of the seed."""
+    """Wrap control flow around the patterns, or around some nodes of the seed."""
     count, span = len(draft.graph.nodes), draft.span
     if span and b.chance(0.7):
         inside = range(
@@ -280,7 +295,10 @@ def _enclose(draft: _Draft, b: Builder, op: str) -> None:
 
 
 def _hide_extents(draft: _Draft, b: Builder) -> None:
-    """Axes of one length share a symbol, which is true of the inputs that the case has."""
+    """Make some extents of the inputs symbolic.
+
+    Axes of one length share a symbol, which is true of the inputs that the case has.
+    """
     graph = draft.graph
     read = {name for node in graph.nodes for name in node.reads} - mutable_operands.constrained(graph)
     free = changes.free_axes({name: x for name, x in graph.inputs.items() if name in read}, b.rng)

@@ -23,7 +23,10 @@ ENCLOSURES = ("If", "Loop")
 
 
 def enclosed(graph: Graph, context: Builder, op: str, span: range) -> Graph | None:
-    """`graph` must be evaluated, and have its outputs."""
+    """Return the graph with the nodes in `span` inside an `If` or a `Loop`, or None if that is not valid.
+
+    `graph` must be evaluated, and have its outputs.
+    """
     b = mutants.editor(graph, context)
     with suppress(Invalid):
         enclosure = _Enclosure(b, span)
@@ -35,6 +38,8 @@ def enclosed(graph: Graph, context: Builder, op: str, span: range) -> Graph | No
 
 
 class _Enclosure:
+    """Makes the `If` or the `Loop` that takes the place of a run of nodes."""
+
     def __init__(self, b: Builder, span: range) -> None:
         self._b = b
         graph = b.graph
@@ -59,7 +64,10 @@ class _Enclosure:
         self._static = b.chance(0.6)
 
     def _body(self, graph: Graph, inputs: Sequence[str] = ()) -> Body:
-        """Constants are the body's own, or stay outside. No name in a body may be one of the outer graph's."""
+        """Turn a graph into a body.
+
+        Constants are the body's own, or stay outside. No name in a body may be one of the outer graph's.
+        """
         b = self._b
         own = b.chance(0.65)
         constants = {n: x for n, x in graph.constants.items() if own or b.graph.constants.get(n) is not x}
@@ -82,6 +90,7 @@ class _Enclosure:
         return [v for v in self._outer if (v.shape, v.array.dtype) == (x.shape, x.dtype)]
 
     def _condition(self, wanted: bool) -> Value:
+        """Add a condition with the wanted value, as a leaf or computed from the outer data."""
         b = self._b
         usable = [v for v in self._outer if v.dtype in FLOATS and v.array.size and np.isfinite(v.array).all()]
         if usable and b.chance(0.3):
@@ -93,7 +102,7 @@ class _Enclosure:
         return b.either(np.full(b.one_of((), (), (1,)), wanted), runtime=0.55)
 
     def _alternative(self) -> Graph:
-        """Another way to results of the same types: a relative of the nodes, or copies of other values."""
+        """Return another way to results of the same types: a relative of the nodes, or copies of other values."""
         b, inside = self._b, self._inside
         if b.chance(0.4) and (found := mutated(inside, b, ("other constant values", "a sibling operator"))):
             types = [[(g.values[y].shape, g.values[y].dtype) for y in g.outputs] for g in (inside, found[0])]
@@ -101,7 +110,9 @@ class _Enclosure:
                 return found[0]
         other = Graph(inside.opsets, outputs=inside.outputs, values=inside.values)
         for name in inside.outputs:
-            if (alike := self._alike(y := inside.values[name])) and b.chance(0.8):
+            y = inside.values[name]
+            alike = self._alike(y)
+            if alike and b.chance(0.8):
                 source = b.one_of(*alike).name
             else:
                 source = f"{name}_else"
@@ -111,6 +122,7 @@ class _Enclosure:
         return other
 
     def branch(self) -> Node:
+        """Return an `If` that has the nodes in one branch and an alternative in the other."""
         b = self._b
         # Other results would be of the right type, but need not be valid shapes or indices.
         free = self._constrained.isdisjoint(self._inside.outputs)
@@ -121,6 +133,7 @@ class _Enclosure:
         return with_bodies(Node("If", (condition.name,), tuple(self._inside.outputs)), branches)
 
     def loop(self) -> Node:
+        """Return a `Loop` over the nodes, which carries some of their results and stacks the others."""
         b, inside = self._b, self._inside
         body = inside.copy()
         counter, going = b.fresh_name("i"), b.fresh_name("go")
@@ -130,6 +143,15 @@ class _Enclosure:
         feedable = [name for name in inside.inputs if name not in self._constrained]
         states = [self._carry(body, y, feedable, counter) for y in carried]
 
+        limit, start, still = self._termination(body, counter, going)
+        body.outputs = [still, *(result for _, _, result in states), *stacked]
+        operands = (limit, start, *(first for first, _, _ in states))
+        inputs = (counter, going, *(name for _, name, _ in states))
+        return with_bodies(Node("Loop", operands, (*carried, *stacked)), {"body": self._body(body, inputs)})
+
+    def _termination(self, body: Graph, counter: str, going: str) -> tuple[str, str, str]:
+        """Draw how the loop ends. Return the names of its trip count, its first condition and the body's condition."""
+        b = self._b
         trips = b.one_of(1, 1, 2, 2, 2, 3, 3, 0)
         limit = b.either(np.array(trips, np.int64), runtime=0.4).name
         start = b.either(np.array(True), runtime=0.3).name if b.chance(0.7) else ""
@@ -141,19 +163,17 @@ class _Enclosure:
             limit = b.one_of("", b.ints(trips + 1).name)
         elif b.chance(0.85):
             still = _append(body, "Identity", going, like=going)
-        body.outputs = [still, *(result for _, _, result in states), *stacked]
-        operands = (limit, start, *(first for first, _, _ in states))
-        inputs = (counter, going, *(name for _, name, _ in states))
-        return with_bodies(Node("Loop", operands, (*carried, *stacked)), {"body": self._body(body, inputs)})
+        return limit, start, still
 
     def _carry(self, body: Graph, result: str, feedable: list[str], counter: str) -> tuple[str, str, str]:
-        """The outer value to start from, the body's input, and its output."""
+        """Carry a result from trip to trip. Return the outer value to start from, the body's input, and its output."""
         b, y = self._b, body.values[result]
         state = b.fresh_name("s")
         body.values[state] = y
         fed = [v.name for v in self._alike(y) if v.name in feedable and v.dtype in FLOATS]
         if fed and b.chance(0.75):
-            feedable.remove(first := b.one_of(*fed))
+            first = b.one_of(*fed)
+            feedable.remove(first)
             body.nodes = [node.renamed({first: state}) for node in body.nodes]
             return first, state, result
         if y.dtype.name not in FLOATS or result in self._constrained:

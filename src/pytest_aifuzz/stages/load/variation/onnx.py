@@ -1,4 +1,7 @@
-"""Variations of ONNX nodes. A variant is valid if it stays within `freedom`, and the checker and the reference take it."""
+"""Varies ONNX nodes.
+
+A variant is valid if it keeps to `mutable_operands`, and the checker and the reference take it.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from ....programs import changes
 from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.graph.validation import validate
-from ....programs.onnx.nodes.node import DTYPES, attributes_of, schema, with_attribute
+from ....programs.onnx.nodes.node import DTYPES, attributes_of, with_attribute
 from ..instance import Instance, data_dtypes
 from . import Context
 
@@ -35,6 +38,7 @@ _NEUTRAL = ("axes", "opset")
 
 
 def template(instance: Instance) -> Case | None:
+    """Return the case of a recorded instance, or None if it cannot be read."""
     try:
         expected = [unpack(y) for y in instance.outputs or ()]
         return Case(
@@ -50,6 +54,7 @@ def dtypes(case: Case) -> Collection[str]:
 
 
 def vary(case: Case, name: str, context: Context) -> Case | None:
+    """Return the case after the named variation, or None if that changes nothing or is not valid."""
     try:
         before = evaluated(case)
         graph = before.copy()
@@ -72,7 +77,7 @@ def vary(case: Case, name: str, context: Context) -> Case | None:
 
 
 def _is_sound(graph: Graph, before: Graph) -> bool:
-    """May raise `InvalidProgram`."""
+    """Say whether a varied node is still one that the standard describes. May raise `InvalidProgram`."""
     sizes = [graph.values[y].size for y in graph.outputs]
     emptied = 0 in sizes and all(before.values[y].size for y in before.outputs)
     if sum(sizes) > _MAX_OUTPUT_ELEMENTS or (
@@ -86,7 +91,7 @@ def _is_sound(graph: Graph, before: Graph) -> bool:
 
 def _schema(graph: Graph) -> onnx.defs.OpSchema:
     node = graph.nodes[0]
-    if (found := schema(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)) is None:
+    if (found := graph.schema(node)) is None:
         raise Unevaluable(f"{node.op} has no schema")
     return found
 
@@ -108,6 +113,7 @@ def _same(graph: Graph, before: Graph) -> bool:
 
 
 def _differ(graph: Graph, before: Graph) -> bool:
+    """Say whether any output has changed."""
     return any(
         (graph.values[y].shape, graph.values[y].tolist())
         != (before.values[y].shape, before.values[y].tolist())
@@ -116,6 +122,7 @@ def _differ(graph: Graph, before: Graph) -> bool:
 
 
 def _update(graph: Graph, arrays: dict[str, Array]) -> None:
+    """Give leaves new values. A new shape makes all extents static."""
     for name, x in arrays.items():
         if x.shape != graph.values[name].shape:
             graph.symbolic = {}
@@ -137,7 +144,10 @@ def _data(graph: Graph) -> dict[str, Array]:
 
 
 def _constants(graph: Graph, context: Context) -> None:
-    """Most importers need some operands to be constant, and treat all others differently when they are."""
+    """Choose anew which operands are constant.
+
+    Most importers need some operands to be constant, and treat all others differently when they are.
+    """
     rng, leaves = context.rng, _leaves(graph)
     small = [name for name, x in list(leaves.items())[1:] if x.ndim < 2 and x.size <= 16]
     constant = rng.choice([small, small, list(leaves)[1:], [name for name in leaves if rng.random() < 0.5]])
@@ -146,6 +156,7 @@ def _constants(graph: Graph, context: Context) -> None:
 
 
 def _dtype(graph: Graph, context: Context) -> None:
+    """Give another dtype to all operands that share one type variable."""
     formals = _formals(graph)
     if not formals:
         return
@@ -172,6 +183,7 @@ def _rank(graph: Graph, context: Context) -> None:
 
 
 def _extents(graph: Graph, context: Context) -> None:
+    """Give another extent to axes that may change together."""
     rng, node, data = context.rng, graph.nodes[0], _data(graph)
     if mutable_operands.takes_any_extent(node.op):
         _update(graph, changes.new_extent(data, rng))
@@ -181,10 +193,11 @@ def _extents(graph: Graph, context: Context) -> None:
 
 
 def _symbolic(graph: Graph, context: Context) -> None:
-    """The length of a list of axes or extents fixes a rank, so it stays known."""
+    """Hide some extents of the inputs. The length of a list of axes or extents fixes a rank, so it stays known."""
     data = _data(graph) if _is_simple(graph) else graph.inputs
     free = changes.free_axes({name: x for name, x in data.items() if name in graph.inputs}, context.rng)
-    if not mutable_operands.takes_any_extent((node := graph.nodes[0]).op) and _is_simple(graph):
+    node = graph.nodes[0]
+    if not mutable_operands.takes_any_extent(node.op) and _is_simple(graph):
         # An axis that can have only one length, such as that of a box's corners, is never unknown.
         variable = {
             (node.inputs[i], axis) for group in mutable_operands.tied_axes(graph, node) for i, axis in group
@@ -204,7 +217,7 @@ def _opset(graph: Graph, context: Context) -> None:
 
 
 def _set_attribute(graph: Graph, name: str, value: object) -> None:
-    """None leaves it out."""
+    """Set an attribute of the node, or leave it out for None."""
     graph.nodes[0] = with_attribute(graph.nodes[0], name, value)
 
 
@@ -236,24 +249,30 @@ def _axes(graph: Graph, context: Context) -> None:
                 )
 
 
+def _from_sibling(graph: Graph, other: Case | None) -> tuple[list[tuple[str, object]], dict[str, Array]]:
+    """Return the attributes in which another instance differs, and its values for this node's parameters."""
+    sibling = Graph.of(other) if other else None
+    if sibling is None or not _is_simple(sibling):
+        return [], {}
+    known, mine = _schema(graph).attributes, attributes_of(graph.nodes[0])
+    attributes = [
+        (name, helper.get_attribute_value(attribute))
+        for name, attribute in attributes_of(sibling.nodes[0]).items()
+        if name in known and attribute != mine.get(name)
+    ]
+    by_role = {formal.name: sibling.values[name] for name, formal in _formals(sibling).items()}
+    operands = {
+        name: by_role[formal.name]
+        for name, formal in _formals(graph).items()
+        if formal.name in by_role and formal.name in mutable_operands.PARAMETERS
+    }
+    return attributes, operands
+
+
 def _attributes(graph: Graph, context: Context) -> None:
     """Take an attribute or a parameter from another instance, or turn a switch."""
     rng, found, mine = context.rng, _schema(graph), attributes_of(graph.nodes[0])
-    options: list[tuple[str, object]] = []
-    operands: dict[str, Array] = {}
-    if (other := template(rng.choice(context.siblings))) and _is_simple(sibling := Graph.of(other)):
-        theirs = attributes_of(sibling.nodes[0])
-        options += [
-            (k, helper.get_attribute_value(a))
-            for k, a in theirs.items()
-            if k in found.attributes and a != mine.get(k)
-        ]
-        by_role = {formal.name: sibling.values[name] for name, formal in _formals(sibling).items()}
-        operands = {
-            n: by_role[f.name]
-            for n, f in _formals(graph).items()
-            if f.name in by_role and f.name in mutable_operands.PARAMETERS
-        }
+    options, operands = _from_sibling(graph, template(rng.choice(context.siblings)))
     for name, attribute in found.attributes.items():
         if name in mutable_operands.SWITCHES:
             options.append((name, 1 - mine.get(name, attribute.default_value).i))
@@ -266,6 +285,7 @@ def _attributes(graph: Graph, context: Context) -> None:
 
 
 def _omission(graph: Graph, context: Context) -> None:
+    """Leave out an optional attribute, operand or output."""
     node, found = graph.nodes[0], _schema(graph)
     options = [name for name, formal in _formals(graph).items() if formal.option == _OPTIONAL]
     options += [
@@ -278,7 +298,10 @@ def _omission(graph: Graph, context: Context) -> None:
     ]
     if attributes and (not options or context.rng.random() < 0.3):
         _set_attribute(graph, context.rng.choice(attributes), None)
-    elif options and graph.outputs != [gone := context.rng.choice(options)]:
+    elif options:
+        gone = context.rng.choice(options)
+        if graph.outputs == [gone]:
+            return
         graph.outputs = [y for y in graph.outputs if y != gone]
         graph.nodes[0] = replace(
             node, inputs=versions.without(node.inputs, gone), outputs=versions.without(node.outputs, gone)
@@ -286,6 +309,7 @@ def _omission(graph: Graph, context: Context) -> None:
 
 
 def _values(graph: Graph, context: Context) -> None:
+    """Put edge cases into up to two operands that may hold any value."""
     formals = _formals(graph)
     data = {name: x for name, x in _data(graph).items() if x.dtype.name in DTYPES and x.dtype != bool}
     names = [name for name in data if formals[name].name in mutable_operands.OPEN_OPERANDS]

@@ -17,12 +17,12 @@ _MAX_LENGTH = 5
 
 
 def steering(b: NodeBuilder, data: Any) -> Value:
-    """Integers that steer an operator: a constant, or now and then the result of some nodes."""
+    """Add integers that steer an operator: a constant, or now and then the result of some nodes."""
     return computed(b, np.asarray(data, np.int64)) if b.chance(_COMPUTED) else b.ints(data)
 
 
 def computed(b: NodeBuilder, array: Array) -> Value:
-    """The int64 scalar or list `array`, as the result of new nodes."""
+    """Add nodes whose result is the int64 scalar or list `array`."""
     if array.ndim > 1 or not 0 < array.size <= _MAX_LENGTH or np.abs(array.astype(float)).max() > _LARGEST:
         raise Invalid
     edges = len(b.edges)
@@ -33,7 +33,7 @@ def computed(b: NodeBuilder, array: Array) -> Value:
 
 
 def _moved(b: NodeBuilder, array: Array) -> Value:
-    """From the same numbers in another shape or type."""
+    """Compute the array from the same numbers in another shape or type."""
     roll = b.rng.random()
     if roll < 0.5:
         return b.op("Reshape", b.either(array.reshape(1, -1), runtime=0.6), b.ints(array.shape))
@@ -43,7 +43,7 @@ def _moved(b: NodeBuilder, array: Array) -> Value:
 
 
 def _measured(b: NodeBuilder, array: Array) -> Value:
-    """From the extents of an input that is read for nothing else."""
+    """Compute the array from the extents of an input that is read for nothing else."""
     flat = array.reshape(-1)
     factor = b.one_of(1, 1, 2)
     fits = flat.min() > 0 and (flat * float(factor)).prod() <= b.room / 8

@@ -76,6 +76,7 @@ class Window:
         self.pads = list(zip(pads[:rank], pads[rank:], strict=True))
 
     def split(self, total: int) -> tuple[int, int]:
+        """Share a total of padding out between the two sides."""
         half = total // 2
         return (half, total - half) if self.auto_pad == "SAME_UPPER" else (total - half, half)
 
@@ -97,7 +98,7 @@ class Window:
         return counts
 
     def taps(self, counts: Sequence[int]) -> list[tuple[slice, ...]]:
-        """For each kernel element, the positions that it meets in a padded image."""
+        """Return for each kernel element the positions that it meets in a padded image."""
         axes = [
             [slice(i * dilation, i * dilation + (count - 1) * stride + 1, stride) for i in range(k)]
             for k, dilation, stride, count in zip(

@@ -13,16 +13,18 @@ from .template import NUMBERS, Template, pattern
 
 
 def activation(t: Template, x: Value, clips: bool = True) -> Value:
-    """`clips` says that the pass takes `Clip` too."""
-    op = t.one_of(
-        "Relu", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", *["Clip"] * (clips or t.strays(0.5))
-    )
+    """Add an activation that a fusion takes in. `clips` says that the pass takes `Clip` too."""
+    ops = ["Relu", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid"]
+    if clips or t.strays(0.5):
+        ops.append("Clip")
+    op = t.one_of(*ops)
     if t.strays(0.3):
         op = t.one_of("Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu", "HardSwish", "Celu", "Gelu")
     return (arithmetic.clip if op == "Clip" else unary.generate)(t, op, x)
 
 
 def _half_gated(t: Template, x: Value, gate: Value) -> Value:
+    """Build `0.5 * x * (1 + gate)` in one of its groupings."""
     gate = t.commuted("Add", gate, 1)
     if t.strays():
         return t.commuted("Mul", x, t.commuted("Mul", gate, 0.5))
@@ -59,6 +61,7 @@ def projected_gelu(t: Template) -> Value:
 
 
 def _tanh_gelu(t: Template, x: Value) -> Value:
+    """Build the approximation of GELU through `tanh`, with its cubic written in one of two ways."""
     slope = math.sqrt(2 / math.pi)
     if t.chance(0.5):
         cubic = t.commuted("Add", x, t.commuted("Mul", t.binary("Pow", x, 3), 0.044715))
@@ -91,6 +94,7 @@ def swish(t: Template) -> Value:
 
 @pattern("QuickGeluFusion")
 def gated_swish(t: Template) -> Value:
+    """Build `swish(x) * y`, where both may be halves of one tensor."""
     x = t.tensor()
     if t.chance(0.3):
         axis = t.axis(x.rank)

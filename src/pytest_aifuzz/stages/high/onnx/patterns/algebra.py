@@ -22,12 +22,13 @@ def identity(t: Template) -> Value:
 
 @pattern("EliminateDropout", until=21)
 def dropout(t: Template) -> Value | list[Value]:
+    """Build a `Dropout` in inference mode, which does nothing."""
     x = t.tensor(0)
     if t.opset < 12:
         return t.buffer(t.op("Dropout", x, ratio=t.one_of(None, 0.25)))
     ratio = t.constant(t.one_of(0, 0.25), "float32") if t.strays(0.5) else None
     training = t.constant(False) if ratio and t.chance(0.5) else None
-    return [t.buffer(y) for y in t.multi("Dropout", 1 + t.strays(0.2), x, ratio, training)]
+    return [t.buffer(y) for y in t.multi("Dropout", 2 if t.strays(0.2) else 1, x, ratio, training)]
 
 
 @pattern("NoopElimination")
@@ -46,6 +47,7 @@ def reciprocal_product(t: Template) -> Value:
 
 @pattern("NotWhereFusion")
 def negated_condition(t: Template) -> list[Value]:
+    """Build one or two `Where` nodes on a negated condition."""
     x = t.tensor(dtypes=NUMBERS)
     condition = t.op("Not", t.op("Less", x, t.data(x, t.broadcast(x, x.shape))))
     others = [t.data(x, t.broadcast(x, x.shape)) for _ in range(t.one_of(1, 1, 2))]
@@ -62,6 +64,7 @@ def idle_cast(t: Template) -> Value:
 
 @pattern("RemoveDuplicateCastTransformer")
 def cast_chain(t: Template) -> Value:
+    """Build casts in a row, which canonically widen a value and narrow it back."""
     x = t.tensor(0, dtypes=DTYPES)
     dtypes = ["float64", x.dtype]
     if t.strays(0.9):
@@ -81,7 +84,9 @@ def lossy_cast_chain(t: Template) -> Value:
 
 @pattern("CastFloat16Transformer", "FuseFp16InitializerToFp32NodeTransformer")
 def half_precision(t: Template) -> list[Value]:
-    """Operators with no kernel for float16 are wrapped in casts, which then cancel or fold."""
+    """Build operators on float16. Operators with no kernel for float16 are wrapped in casts, which then cancel or
+    fold.
+    """
     x = t.input(t.tensors.values(t.dtype(["float16"]), t.tensors.shape(2, 4)))
     if t.chance(0.4):
         x = t.cast(t.tensor(2, dtypes=NUMBERS), "float16")
@@ -97,7 +102,7 @@ def half_precision(t: Template) -> list[Value]:
 
 @pattern("LabelEncoderFusion", since=19)
 def encoded_twice(t: Template) -> Value:
-    """The rule takes integers and strings."""
+    """Build two `LabelEncoder` nodes in a row. The rule takes integers and strings."""
     x = t.input(t.tensors.uniform(t.dtype(["int64"]), t.tensors.shape(1, 3), -2, 5))
     kinds = {"int64": int, "string": str, "float": float}
     middle = "float" if t.strays(0.2) else t.one_of("int64", "string")
@@ -114,6 +119,7 @@ def encoded_twice(t: Template) -> Value:
 
 @pattern("ConstantFolding")
 def any_constant_operator(t: Template) -> Value:
+    """Build random operators on a constant, whose result meets run-time data."""
     x = t.tensor(dtypes=NUMBERS)
     t.edges[:] = [t.buffer(t.weight(x, x.shape))]
     grow(t, t.one_of(1, 2))
@@ -123,9 +129,12 @@ def any_constant_operator(t: Template) -> Value:
 
 @pattern("ConstantFolding")
 def folded_shape(t: Template) -> Value:
+    """Build a `Shape` of known extents, whose result meets run-time data."""
     x = t.tensor(dtypes=NUMBERS)
-    bounds = [t.one_of(None, t.rng.randint(-x.rank - 1, x.rank + 1)) if t.opset >= 15 else None for _ in "se"]
-    extents = t.op("Shape", x, start=bounds[0], end=bounds[1])
+    start = end = None
+    if t.opset >= 15:
+        start, end = (t.one_of(None, t.rng.randint(-x.rank - 1, x.rank + 1)) for _ in range(2))
+    extents = t.op("Shape", x, start=start, end=end)
     return t.op("Concat", extents, t.data(extents, (1,)), axis=0)
 
 
@@ -138,7 +147,7 @@ def constant_subgraph(t: Template) -> Value:
 
 @pattern("CommonSubexpressionElimination")
 def repeated_node(t: Template) -> list[Value]:
-    """Any operator, twice. The twin of a pairwise one may take its operands the other way round."""
+    """Build any operator twice. The twin of a pairwise one may take its operands the other way round."""
     x = t.tensor(dtypes=NUMBERS)
     if not (t.strays(0.8) and grow(t, 1)):
         t.buffer(x)
@@ -146,7 +155,7 @@ def repeated_node(t: Template) -> list[Value]:
     first = Value(node.outputs[0], t.graph.values[node.outputs[0]])
     mirrored = node.op in ("Add", "Sub", "Mul", "Div", "Less", "Concat", "Min") and t.strays(0.3)
     outputs = tuple(t.fresh_name("v") for _ in node.outputs)
-    twin = t.add(replace(node, inputs=node.inputs[:: -1 if mirrored else 1], outputs=outputs))[0]
+    twin = t.add(replace(node, inputs=node.inputs[::-1] if mirrored else node.inputs, outputs=outputs))[0]
     return [t.buffer(first), t.op("Concat", twin, twin, axis=0) if twin.rank else t.buffer(twin)]
 
 
@@ -159,7 +168,7 @@ def equal_constants(t: Template) -> Value:
 
 @pattern("ConstantSharing")
 def look_alike_constants(t: Template) -> list[Value]:
-    """Beside two equal constants stand others that differ only in shape, dtype, or the sign of a zero."""
+    """Build two equal constants beside others that differ only in shape, dtype, or the sign of a zero."""
     x = t.tensor(dtypes=NUMBERS)
     value = t.one_of(0.0, 2.0, 7.0)
     shape = t.one_of((), (1,), x.shape[-1:] if x.shape[-1] <= 8 else ())

@@ -55,7 +55,10 @@ def conv_residual(t: Template) -> Value:
 
 @pattern("ConvAddActivationFusion")
 def unblocked_conv_residual(t: Template) -> Value:
-    """Weights that come at run time keep the convolution out of the blocked layout."""
+    """Build a convolution with a residual and an activation.
+
+    Weights that come at run time keep the convolution out of the blocked layout.
+    """
     x = t.tensor(3, 5) if t.strays(0.3) else t.tensor(4, 4)
     maps = t.extent()
     w = t.data(x, (maps, x.shape[1], *[1] * (x.rank - 2)))
@@ -65,6 +68,7 @@ def unblocked_conv_residual(t: Template) -> Value:
 
 @pattern("ConvAddFusion", "ConvMulFusion", "ConvBNFusion")
 def conv_affine_chain(t: Template) -> Value:
+    """Build a convolution followed by several scalings and shifts of its channels."""
     y = _conv(t)
     for op in t.rng.choices(("Add", "Mul", "BatchNormalization"), k=t.one_of(2, 3)):
         if op == "BatchNormalization":
@@ -75,9 +79,13 @@ def conv_affine_chain(t: Template) -> Value:
 
 
 def _blocked_conv(t: Template, x: Value, maps: int) -> Value:
-    """Pointwise, depthwise or small, with channels that fill whole vector registers or nearly."""
+    """Add a pointwise, depthwise or small convolution, with channels that fill whole vector registers or nearly."""
     channels = x.shape[1]
-    group = channels if maps == channels and t.chance(0.3) else 2 if t.strays() and not maps % 2 else 1
+    group = 1
+    if maps == channels and t.chance(0.3):
+        group = channels
+    elif t.strays() and maps % 2 == 0:
+        group = 2
     size = t.one_of(1, 3) if maps * channels // group <= 200 else 1
     w = t.weight(x, (maps, channels // group, size, size))
     return t.op(
@@ -86,7 +94,7 @@ def _blocked_conv(t: Template, x: Value, maps: int) -> Value:
 
 
 def _in_blocked_layout(t: Template, y: Value, x: Value) -> Value:
-    """One of the operators that can work on the blocked result `y` of a convolution of `x`."""
+    """Add one of the operators that can work on the blocked result `y` of a convolution of `x`."""
     channels = y.shape[1]
     match t.rng.randrange(10):
         case 0:
@@ -116,6 +124,7 @@ def _in_blocked_layout(t: Template, y: Value, x: Value) -> Value:
 
 @pattern("NchwcTransformer")
 def blocked_network(t: Template) -> Value:
+    """Build a convolution and a few operators that can stay in its blocked layout."""
     shape = (t.one_of(1, 1, 2), t.one_of(3, 4, 8, 16, 16, 20, 32), t.rng.randint(1, 4), t.rng.randint(2, 4))
     if t.chance(0.2):
         x = t.op("Transpose", t.shaped(shape[0], *shape[2:], shape[1]), perm=t.permutation([0, 3, 1, 2]))
@@ -130,6 +139,7 @@ def blocked_network(t: Template) -> Value:
 
 @pattern("NchwcTransformer")
 def blocked_window(t: Template) -> Value:
+    """Build one convolution or pooling with any window, on channels that fill whole blocks."""
     x = t.shaped(1, t.one_of(16, 16, 32), t.rng.randint(1, 7), t.rng.randint(1, 8))
     op = t.one_of("Conv", "MaxPool", "AveragePool")
     if op != "Conv":
@@ -141,16 +151,15 @@ def blocked_window(t: Template) -> Value:
 
 @pattern("Pad_Fusion")
 def padded_window(t: Template) -> Value:
+    """Build a `Pad` that can go into the padding of the convolution or pooling after it."""
     x = t.tensor(3, 5)
     pads = [t.rng.randint(0, 1) if axis > 1 or t.strays(0.03) else 0 for axis in [*range(x.rank)] * 2]
     value = t.constant(t.one_of(0, 0, 1, -1), x.dtype) if t.strays(0.3) else None
     x = t.op("Pad", x, t.ints(pads), value, mode="edge" if t.strays() else None)
     op = "MaxPool" if t.strays(0.4) else t.one_of("Conv", "Conv", "AveragePool")
-    if op == "Conv" or t.strays(0.7):
-        return (
-            convolution.conv(t, op, x, auto_pad=t.strays())
-            if op == "Conv"
-            else pooling.pool(t, op, x, t.strays())
-        )
+    if op == "Conv":
+        return convolution.conv(t, op, x, auto_pad=t.strays())
+    if t.strays(0.7):
+        return pooling.pool(t, op, x, auto_pad=t.strays())
     counted = 1 if op == "AveragePool" else None
     return t.op(op, x, **window(t, op, x, auto_pad=False), count_include_pad=counted)

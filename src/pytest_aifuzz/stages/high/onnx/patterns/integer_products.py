@@ -11,6 +11,7 @@ _FLOAT = ("float32",)
 
 
 def _integer_product(t: Template, x: Value, scale: Value, zero: Value, signed: bool) -> Value:
+    """Build an integer product that is cast to floats, scaled, and perhaps given a bias."""
     k, n = x.shape[-1], t.extent()
     weights = t.tensors.uniform("int64", (k, n), 0, 127)
     if signed:
@@ -33,6 +34,7 @@ def dynamic_quantisation(t: Template) -> Value:
 
 @pattern("MatMulIntegerToFloatFusion")
 def scaled_integer_product(t: Template) -> Value:
+    """Build an integer product whose input comes quantised, with its scale at run time."""
     dtype = t.dtype(["int8" if t.strays(0.3) else "uint8"])
     x = t.input(t.tensors.uniform(dtype, t.tensors.shape(2, 4), 0, 127))
     rows = (*x.shape[:-1], 1) if t.strays(0.2) else t.one_of((), (1,))
@@ -43,7 +45,7 @@ def scaled_integer_product(t: Template) -> Value:
 
 
 def _packed(t: Template, shape: tuple[int, ...], axis: int, block: int, dtype: str) -> Value:
-    """Weights with a scale for each block along `axis`."""
+    """Add dequantised weights with a scale for each block along `axis`."""
     bits = int(dtype[-1])
     low = 0 if dtype[0] == "u" else -(2 ** (bits - 1))
     blocks = tuple(-(-n // block) if at == axis else n for at, n in enumerate(shape))
@@ -61,6 +63,7 @@ def _block(t: Template) -> int:
 
 @pattern("MatMulNBitsFusion", since=21)
 def block_quantised_layer(t: Template) -> Value:
+    """Build a product with weights that are quantised in blocks, and a bias."""
     block, n = _block(t), t.extent()
     k = block * t.one_of(1, 2, 3) - (3 if t.chance(0.2) else 0)
     x = t.shaped(*[t.one_of(1, 2, 3) for _ in range(t.one_of(1, 2))], k, dtypes=_FLOAT)
@@ -73,6 +76,7 @@ def block_quantised_layer(t: Template) -> Value:
 
 @pattern("DQMatMulNBitsFusion", since=21)
 def block_quantised_product(t: Template) -> Value:
+    """Build a `MatMul` or a `Gemm` with 4-bit weights, which may be stored transposed."""
     block, blocks, n = _block(t), t.one_of(1, 2, 3), t.extent()
     k, dtype = block * blocks, "int4" if t.strays() else "uint4"
     x = t.shaped(t.extent(), k, dtypes=_FLOAT)
@@ -81,7 +85,10 @@ def block_quantised_product(t: Template) -> Value:
     else:
         rows = t.reshape(_packed(t, (n, blocks, block), 2, block, dtype), *t.one_of((n, k), (-1, k), (0, -1)))
         w = t.op("Transpose", rows, perm=t.one_of(None, [1, 0]))
-    if not (t.chance(0.5) if direct else t.strays(0.4)):
+    as_gemm = t.chance(0.5) if direct else t.strays(0.4)
+    if not as_gemm:
         return t.op("MatMul", x, w)
-    bias = t.weight(x, t.one_of((1, n), ()) if t.strays(0.3) else (n,)) if t.chance(0.6) else None
+    bias = None
+    if t.chance(0.6):
+        bias = t.weight(x, t.one_of((1, n), ()) if t.strays(0.3) else (n,))
     return t.op("Gemm", x, w, bias, alpha=0.5 if t.strays() else None, beta=2.0 if t.strays() else None)

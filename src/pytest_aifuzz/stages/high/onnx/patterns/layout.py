@@ -23,7 +23,7 @@ _NAMING_AXES = (
 
 @pattern("TransposeOptimizer")
 def transpose_sandwich(t: Template) -> Value:
-    """Any operators between a transpose and its inverse, which makes it pay to push one through them."""
+    """Build any operators between a transpose and its inverse, which makes it pay to push one through them."""
     x = t.tensor(2, 5, NUMBERS)
     perm = t.rng.sample(range(x.rank), x.rank)
     y = t.op("Transpose", x, perm=perm)
@@ -43,7 +43,7 @@ def _transposed(t: Template, x: Value, perm: list[int]) -> Value:
 
 @pattern("TransposeOptimizer")
 def transposed_operands(t: Template) -> Value:
-    """Each operand comes transposed, or is a constant that can be transposed ahead of time."""
+    """Build a node whose operands come transposed, or are constants that can be transposed ahead of time."""
     x = t.tensor(2, 5, NUMBERS)
     perm = t.rng.sample(range(x.rank), x.rank)
     y = _transposed(t, x, perm)
@@ -61,7 +61,7 @@ def transposed_operands(t: Template) -> Value:
 
 @pattern("TransposeOptimizer")
 def transposed_axes(t: Template) -> Value:
-    """Pushing a transpose through an operator that names axes has to renumber them."""
+    """Build a transpose before an operator that names axes. Pushing it through has to renumber them."""
     x = t.tensor(2, 5, NUMBERS)
     y = _transposed(t, x, t.rng.sample(range(x.rank), x.rank))
     t.edges[:] = [y]
@@ -76,11 +76,13 @@ def transposed_axes(t: Template) -> Value:
 
 @pattern("TransposeOptimizer")
 def transposed_reshape(t: Template) -> Value:
-    """A reshape that only moves unit axes is a transpose."""
+    """Build a transpose before a reshape that only moves unit axes, and so is a transpose too."""
     shape = [t.extent(2), t.extent(2), 1, *[1] * t.one_of(0, 1)]
     x = t.shaped(*t.rng.sample(shape, len(shape)), dtypes=NUMBERS)
     y = _transposed(t, x, t.rng.sample(range(x.rank), x.rank))
-    wanted = [n for n in y.shape if n != 1][:: -1 if t.strays(0.3) else 1]
+    wanted = [n for n in y.shape if n != 1]
+    if t.strays(0.3):
+        wanted.reverse()
     while len(wanted) < y.rank:
         wanted.insert(t.rng.randint(0, len(wanted)), 1)
     axis = t.rng.randrange(y.rank)
@@ -90,7 +92,10 @@ def transposed_reshape(t: Template) -> Value:
 
 @pattern("TransposeOptimizer_CPUExecutionProvider")
 def channels_last_kernel(t: Template) -> Value:
-    """Pooling of bytes has a kernel for channels last, which is known only once nodes have a provider."""
+    """Build a `MaxPool` between transposes.
+
+    Pooling of bytes has a kernel for channels last, which is known only once nodes have a provider.
+    """
     x = t.input(t.tensors.values(t.dtype(["uint8", "int8"]), t.tensors.shape(4, 4)))
     y = _transposed(t, x, t.permutation([0, 3, 1, 2]))
     y = pooling.pool(t, "MaxPool", y) if t.strays(0.3) else t.op("MaxPool", y, **window(t, "MaxPool", y))
@@ -99,6 +104,7 @@ def channels_last_kernel(t: Template) -> Value:
 
 @pattern("SliceConcatToSpaceToDepthFusion")
 def space_to_depth(t: Template) -> Value:
+    """Build `SpaceToDepth` as four strided slices and a `Concat`."""
     x = t.shaped(t.one_of(1, 2), t.extent(), 2 * t.one_of(1, 2, 3), 2 * t.one_of(1, 2), dtypes=NUMBERS)
     x = t.opaque(x) if t.strays(0.15) else x
     phases = [(0, 0), (0, 1), (1, 0), (1, 1)]
@@ -112,6 +118,7 @@ def space_to_depth(t: Template) -> Value:
 
 @pattern("EliminateSlice")
 def whole_slice(t: Template) -> Value:
+    """Build a `Slice` that takes everything."""
     x = t.buffer(t.tensor(dtypes=NUMBERS))
     axes = t.axes(x.rank)
     starts = [t.one_of(1, -1) if t.strays() else 0 for _ in axes]
@@ -127,6 +134,7 @@ def idle_expand(t: Template) -> Value:
 
 @pattern("UnsqueezeElimination", until=12)
 def unsqueezed_constant(t: Template) -> Value:
+    """Build an `Unsqueeze` of a constant."""
     x = t.tensor(dtypes=NUMBERS)
     rank = x.rank + t.one_of(1, 2)
     axes = [t.signed(axis, rank) for axis in t.rng.sample(range(rank), rank - x.rank)]
@@ -142,6 +150,7 @@ def shape_of_cast(t: Template) -> Value:
 
 @pattern("ReshapeFusion")
 def reshape_chain(t: Template) -> Value:
+    """Build reshapes in a row."""
     x = t.tensor(2, dtypes=NUMBERS)
     shape = x.shape
     for _ in range(t.one_of(2, 3)):
@@ -154,7 +163,7 @@ def reshape_chain(t: Template) -> Value:
 
 @pattern("ReshapeFusion")
 def computed_reshape(t: Template) -> Value:
-    """The new shape is put together from the old one, as exporters write `x.view(x.size(0), ...)`."""
+    """Build a reshape whose target is put together from the old shape, as exporters write `x.view(x.size(0), ...)`."""
     x = t.opaque(t.tensor(2, dtypes=NUMBERS))
     source = t.opaque(t.data(x, x.shape)) if t.strays(0.15) else x
 
@@ -176,6 +185,7 @@ def computed_reshape(t: Template) -> Value:
 
 @pattern("GatherToSliceFusion")
 def gathered_range(t: Template) -> Value:
+    """Build a `Gather` whose indices are a `Range`, which is a slice."""
     x = t.tensor(dtypes=NUMBERS)
     axis = t.axis(x.rank)
     extent = x.shape[axis]
@@ -189,6 +199,7 @@ def gathered_range(t: Template) -> Value:
 
 @pattern("GatherSliceToSplitFusion")
 def unstack(t: Template) -> list[Value]:
+    """Build gathers and slices that together take an axis apart, as a `Split` does."""
     x = t.tensor(2, dtypes=NUMBERS)
     short = [axis for axis, extent in enumerate(x.shape) if 2 <= extent <= 4]
     if not short:
@@ -197,7 +208,8 @@ def unstack(t: Template) -> list[Value]:
     extent = x.shape[axis]
     x = t.buffer(x)
     parts = []
-    for index in t.rng.sample(range(extent), extent - t.strays()):
+    count = extent - 1 if t.strays() else extent
+    for index in t.rng.sample(range(extent), count):
         if t.chance(0.3):
             bounds = (t.ints([n]) for n in (index, index + 1, t.signed(axis, x.rank)))
             parts.append(t.op("Slice", x, *bounds, t.ints([2]) if t.strays() else None))

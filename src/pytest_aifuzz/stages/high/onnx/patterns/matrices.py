@@ -28,7 +28,10 @@ def matmul_add(t: Template) -> Value:
 
 @pattern("MatMulAddFusion")
 def dense_layer(t: Template) -> Value:
-    """The `Gemm` that the product becomes then takes in its other neighbours."""
+    """Build a product with a bias between transposes or before an activation.
+
+    The `Gemm` that the product becomes then takes in its other neighbours.
+    """
     x = t.tensor(2, 4)
     y = _product(t, _swap_last(t, x) if t.chance(0.3) else x)
     y = t.commuted("Add", y, t.weight(y, t.broadcast(y, y.shape[-1:])))
@@ -37,6 +40,7 @@ def dense_layer(t: Template) -> Value:
 
 @pattern("MatMul_BatchNormalization_Fusion")
 def matmul_batch_norm(t: Template) -> Value:
+    """Build a product followed by a batch normalisation."""
     y = _product(t, t.tensor(2, 3 if t.strays(0.2) else 2))
     y = t.op("Transpose", y, perm=t.permutation(range(y.rank))) if t.strays(0.2) else y
     return normalisation.batch_normalization(
@@ -46,6 +50,7 @@ def matmul_batch_norm(t: Template) -> Value:
 
 @pattern("MatMul_BatchNormalization_Fusion")
 def matmul_reshape_batch_norm(t: Template) -> Value:
+    """Build a product and a batch normalisation with reshapes between them."""
     y = _product(t, t.tensor(2, 2))
     for _ in range(t.one_of(1, 2)):
         if t.strays(0.4):
@@ -59,6 +64,8 @@ def matmul_reshape_batch_norm(t: Template) -> Value:
 
 @pattern("MatMulScaleFusion")
 def scaled_matmul(t: Template) -> Value:
+    """Build a product whose operands or result are scaled by constants."""
+
     def scaled(value: Value) -> Value:
         factor = t.one_of(2, 3, 8)
         return t.commuted("Mul", value, factor) if t.chance(0.5) else t.binary("Div", value, factor)
@@ -72,6 +79,7 @@ def scaled_matmul(t: Template) -> Value:
 
 @pattern("MatmulTransposeFusion")
 def transposed_matmul(t: Template) -> Value:
+    """Build a product with one operand transposed in its last two axes."""
     x = t.tensor(3, dtypes=NUMBERS)
     n = t.rng.randint(1, 5)
     if t.chance(0.5):
@@ -83,7 +91,10 @@ def transposed_matmul(t: Template) -> Value:
 
 @pattern("MatmulTransposeFusion")
 def batch_transposed_matmul(t: Template) -> Value:
-    """The fused kernel can also move the first axis behind the batch, and look through a cast."""
+    """Build a product of batches that come transposed.
+
+    The fused kernel can also move the first axis behind the batch, and look through a cast.
+    """
     rank = t.one_of(3, 3, 4)
     batch, (m, k, n) = [t.one_of(1, 2, 3) for _ in range(rank - 2)], (t.extent() for _ in range(3))
     inner = list(range(1, rank - 1))
@@ -107,6 +118,7 @@ def batch_transposed_matmul(t: Template) -> Value:
 
 @pattern("GemmTransposeFusion")
 def transposed_gemm(t: Template) -> Value:
+    """Build a `Gemm` with a transposed operand or result."""
     x = t.tensor(2, 2)
     places = t.one_of("x", "y", "xy")
     if t.chance(0.25):

@@ -7,21 +7,22 @@ from .template import Template, pattern
 
 
 def _normalised(t: Template, x: Value, axes: list[int], centre: bool) -> Value:
-    """Before the scale and the bias."""
+    """Build a normalisation up to its scale and bias."""
     numerator = x
     if centre:
         mean = t.with_axes("ReduceMean", x, axes, keepdims=0 if t.strays(0.03) else None)
         # Some exporters subtract the mean once for each use.
-        numerator, x = (
-            (t.binary("Sub", x, mean) for _ in "ab") if t.chance(0.2) else [t.binary("Sub", x, mean)] * 2
-        )
+        if t.chance(0.2):
+            numerator, x = t.binary("Sub", x, mean), t.binary("Sub", x, mean)
+        else:
+            numerator = x = t.binary("Sub", x, mean)
     square = t.op("Mul", x, x) if t.strays() else t.binary("Pow", x, 2)
     variance = t.with_axes("ReduceMean", square, t.last_axis(x) if t.strays() else axes)
     return t.binary("Div", numerator, t.op("Sqrt", t.binary("Add", variance, t.one_of(1e-5, 1e-3, 0.1))))
 
 
 def _written_out(t: Template, x: Value, centre: bool, result: str | None = None, span: int = 1) -> Value:
-    """Over the last `span` axes, with a cast to `result` before the scale."""
+    """Build a normalisation over the last `span` axes, with a cast to `result` before the scale."""
     axes = t.last_axis(x) if span == 1 else list(range(-span, 0))
     y = _normalised(t, x, axes, centre)
     y = t.cast(y, result) if result else y
@@ -30,7 +31,7 @@ def _written_out(t: Template, x: Value, centre: bool, result: str | None = None,
 
 
 def layer_normalised(t: Template, x: Value) -> Value:
-    """With the operator if the opset has it."""
+    """Build a layer normalisation, with the operator if the opset has it."""
     if t.opset < 17:
         return _written_out(t, x, centre=True)
     axis = t.last_axis(x)[0]
@@ -53,7 +54,7 @@ def rms_norm(t: Template) -> Value:
 
 @pattern("LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion")
 def widened_norm(t: Template) -> Value:
-    """Models in half precision take their statistics in single precision."""
+    """Build a normalisation between casts. Models in half precision take their statistics in single precision."""
     narrow = t.dtype(("float64", "int32", "float16") if t.strays(0.3) else ("float16",))
     x = t.cast(t.input(t.tensors.values(narrow, t.tensors.shape(1, 4))), "float32")
     return _written_out(t, x, t.chance(0.5), t.one_of("float16", "float64") if t.strays(0.6) else None)
@@ -65,6 +66,7 @@ def _three_axes(t: Template) -> Value:
 
 @pattern("SkipLayerNormFusion")
 def skip_layer_norm(t: Template) -> Value | list[Value]:
+    """Build a layer normalisation of a residual sum."""
     t.boldness = 1 if t.opset >= 17 else 0.5
     x = _three_axes(t)
     biased = t.binary("Add", x, t.weight(x, t.broadcast(x, x.shape[-1:]))) if t.chance(0.4) else x
@@ -75,8 +77,11 @@ def skip_layer_norm(t: Template) -> Value | list[Value]:
 
 @pattern("BiasSkipLayerNormFusion")
 def projected_skip_layer_norm(t: Template) -> Value:
-    """The weights have a batch, or the product would become a `Gemm`. With the bias first, the fusion of the
-    residual leaves it behind."""
+    """Build a projection with a bias, a residual and a layer normalisation.
+
+    The weights have a batch, or the product would become a `Gemm`. With the bias first, the fusion of the residual
+    leaves it behind.
+    """
     t.boldness = 0.6
     x = _three_axes(t)
     y = t.op("MatMul", x, t.weight(x, (*x.shape[:-2], x.shape[-1], t.extent(2))))

@@ -30,14 +30,14 @@ class _Grid(NamedTuple):
 
 
 def _storage(t: Template, wide: bool = False) -> str:
-    """The integer type. `wide` says that the pass takes 16 bits too."""
+    """Draw the integer type. `wide` says that the pass takes 16 bits too."""
     if t.opset >= 21 and (t.chance(0.25) if wide else t.strays(0.15)):
         return t.one_of("uint16", "int16")
     return t.one_of("uint8", "uint8", "int8")
 
 
 def _grid(t: Template, dtype: str, x: Value | None = None) -> _Grid:
-    """For one tensor, or if it strays for each slice of `x`."""
+    """Draw a grid for one tensor, or if it strays for each slice of `x`."""
     dtype = _storage(t) if t.strays(0.04) else dtype
     axis = t.axis(x.rank) if x and x.rank and t.opset >= 13 and t.strays(0.06) else None
     shape = (x.shape[axis],) if x and axis is not None else ()
@@ -69,7 +69,7 @@ def _snapped(t: Template, x: Value, dtype: str) -> Value:
 
 
 def _stored(t: Template, shape: tuple[int, ...]) -> Value:
-    """An input that comes quantised, and is dequantised. Nothing quantises to int32, whose zero point is 0."""
+    """Add an input that comes quantised, and is dequantised. Nothing quantises to int32, whose zero point is 0."""
     dtype = t.one_of("int32", _storage(t, wide=True))
     x = t.either(t.tensors.uniform(dtype, shape, 0 if dtype[0] == "u" else -127, 127), runtime=1)
     if dtype != "int32":
@@ -79,10 +79,14 @@ def _stored(t: Template, shape: tuple[int, ...]) -> Value:
 
 
 def _weights(t: Template, shape: tuple[int, ...], axis: int, dtype: str) -> tuple[Value, _Grid]:
-    """Dequantised, per tensor or along `axis`. They have seven bits: with eight, x86 kernels without VNNI
-    saturate, as their makers document."""
+    """Add dequantised weights, with a grid for the tensor or along `axis`.
+
+    They have seven bits: with eight, x86 kernels without VNNI saturate, as their makers document.
+    """
     dtype = "int8" if dtype == "int8" or t.chance(0.5) else "uint8"
-    along = (t.axis(len(shape)) if t.strays(0.15) else axis) if t.opset >= 13 and t.chance(0.4) else None
+    along = None
+    if t.opset >= 13 and t.chance(0.4):
+        along = t.axis(len(shape)) if t.strays(0.15) else axis
     extents = () if along is None else (shape[along],)
     middle = 0 if dtype == "int8" else 64
     zero = np.full(extents, middle) + (t.tensors.uniform("int64", extents, -5, 5) if t.strays(0.3) else 0)
@@ -92,8 +96,10 @@ def _weights(t: Template, shape: tuple[int, ...], axis: int, dtype: str) -> tupl
     return _dequantise(t, t.constant(t.tensors.uniform(dtype, shape, middle - 63, middle + 63)), grid), grid
 
 
-def _bias(t: Template, count: int, first: _Grid, second: _Grid) -> Value:
-    """Integer kernels take it in units of the product of their operands' scales."""
+def _bias(t: Template, count: int, first: _Grid, second: _Grid) -> Value | None:
+    """Draw a quantised bias, or none. Integer kernels take it in units of the product of their operands' scales."""
+    if not t.chance(0.6):
+        return None
     scale = first.scale.array.ravel()[0] * second.scale.array * (2 if t.strays(0.1) else 1)
     if scale.size not in (1, count):
         raise Invalid
@@ -103,6 +109,7 @@ def _bias(t: Template, count: int, first: _Grid, second: _Grid) -> Value:
 
 @pattern("ReluQuantRewrite")
 def quantised_relu(t: Template) -> Value:
+    """Build a `Relu` before a grid that has no negative values anyway."""
     x, dtype = t.tensor(dtypes=_FLOAT), _storage(t)
     grid = _grid(t, dtype, x)
     if not t.strays(0.3):
@@ -112,17 +119,18 @@ def quantised_relu(t: Template) -> Value:
 
 @pattern("ClipQuantRewrite")
 def quantised_clip(t: Template) -> Value:
+    """Build a `Clip` before a grid that is narrower anyway."""
     x = t.buffer(t.tensor(dtypes=_FLOAT))
-    clipped = (
-        arithmetic.clip(t, "Clip", x)
-        if t.strays(0.5)
-        else t.op("Clip", x, *map(t.constant, (-64.0, 64.0), _FLOAT * 2))
-    )
+    if t.strays(0.5):
+        clipped = arithmetic.clip(t, "Clip", x)
+    else:
+        clipped = t.op("Clip", x, t.constant(-64.0, "float32"), t.constant(64.0, "float32"))
     return _snapped(t, clipped, _storage(t, wide=True))
 
 
 @pattern("QDQSelectorActionTransformer")
 def quantised_unary(t: Template) -> Value:
+    """Build an operator with one operand between two pairs."""
     op = t.one_of("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")
     dtype = _storage(t)
     x = _snapped(t, t.tensor(3 if op.endswith("Pool") else 1, dtypes=_FLOAT), dtype)
@@ -138,6 +146,7 @@ def quantised_unary(t: Template) -> Value:
 
 @pattern("QDQSelectorActionTransformer")
 def quantised_operands(t: Template) -> Value:
+    """Build an operator whose operands and result each go through a pair."""
     op, dtype = t.one_of("Add", "Mul", "Concat", "Where"), _storage(t)
     plain = t.tensor(dtypes=_FLOAT)
     shape = plain.shape if op == "Concat" else t.tensors.broadcasting(plain.shape)
@@ -150,7 +159,7 @@ def quantised_operands(t: Template) -> Value:
 
 
 def _moved(t: Template, x: Value, *ops: str) -> list[Value]:
-    """The results of one of `ops` on `x`."""
+    """Add one of `ops` on `x`, and return its results."""
     op, count = t.one_of(*ops), len(t.graph.nodes)
     t.edges[:] = [x]
     if (t.selection.ops and op not in t.selection.ops) or not grow(t, 1, op):
@@ -167,7 +176,10 @@ _MOVES = ("Reshape", "Transpose", "Unsqueeze", "Squeeze", "Slice", "MaxPool")
 
 @pattern("QDQSelectorActionTransformer", since=12)
 def quantised_movement(t: Template) -> list[Value]:
-    """Operators that only move or pick elements can work on the integers, if the grid stays."""
+    """Build a move between two pairs.
+
+    Operators that only move or pick elements can work on the integers, if the grid stays.
+    """
     dtype = _storage(t)
     plain = t.tensor(2, dtypes=_FLOAT)
     grid = _grid(t, dtype, plain)
@@ -186,12 +198,13 @@ def quantised_index(t: Template) -> Value:
 
 
 def _quantised_conv(t: Template, dtype: str, float_bias: bool = False) -> Value:
+    """Build a convolution of dequantised operands."""
     first = _grid(t, dtype)
     x = _snap(t, t.tensor(3, 4, _FLOAT), first)
     attributes, group = window(t, "Conv", x), t.one_of(1, 1, x.shape[1])
     maps = group * t.one_of(1, 2) if group > 1 else t.extent()
     w, second = _weights(t, (maps, x.shape[1] // group, *attributes["kernel_shape"]), 0, dtype)
-    bias = t.weight(x, (maps,)) if float_bias else _bias(t, maps, first, second) if t.chance(0.6) else None
+    bias = t.weight(x, (maps,)) if float_bias else _bias(t, maps, first, second)
     return t.op("Conv", x, w, bias, group=group, **attributes)
 
 
@@ -204,8 +217,12 @@ def quantised_conv(t: Template) -> Value:
 
 @pattern("NhwcTransformer", since=12)
 def quantised_network(t: Template) -> Value:
-    """The integer convolution wants channels last, and takes its neighbours along."""
-    grid = _grid(t, dtype := _storage(t))
+    """Build a quantised convolution and one more operator.
+
+    The integer convolution wants channels last, and takes its neighbours along.
+    """
+    dtype = _storage(t)
+    grid = _grid(t, dtype)
     y = _snap(t, _quantised_conv(t, dtype), grid)
     op = t.one_of("MaxPool", "AveragePool", "GlobalAveragePool", "Add", "Concat", "Sigmoid", "Pad", "Resize")
     if op in ("Add", "Concat"):
@@ -225,25 +242,27 @@ def quantised_matmul(t: Template) -> Value:
 
 
 def _quantised_gemm(t: Template, dtype: str, float_bias: bool = False) -> Value:
+    """Build a `Gemm` of dequantised operands."""
     first, n = _grid(t, dtype), t.extent()
     x = _snap(t, t.tensor(2, 2, _FLOAT), first)
     flip_x, flip_w = t.one_of(0, 0, 1), t.one_of(0, 1)
     k = x.shape[1 - flip_x]
     w, second = _weights(t, (n, k) if flip_w else (k, n), 1 - flip_w, dtype)
-    bias = t.weight(x, (n,)) if float_bias else _bias(t, n, first, second) if t.chance(0.6) else None
+    bias = t.weight(x, (n,)) if float_bias else _bias(t, n, first, second)
     alpha, beta = (t.one_of(0.5, 2.0, -1.0) if t.strays(0.2) else None for _ in range(2))
     return t.op("Gemm", x, w, bias, transA=flip_x, transB=flip_w, alpha=alpha, beta=beta)
 
 
 @pattern("QDQSelectorActionTransformer")
 def quantised_gemm(t: Template) -> Value:
-    y = _quantised_gemm(t, dtype := _storage(t))
+    dtype = _storage(t)
+    y = _quantised_gemm(t, dtype)
     return _snapped(t, y, dtype) if t.chance(0.6) else y
 
 
 @pattern("WeightBiasQuantization")
 def float_parameters(t: Template) -> Value:
-    """A bias, or the weights too, that the quantiser left as floats."""
+    """Build a quantised layer whose bias, or whose weights too, the quantiser left as floats."""
     dtype = _storage(t)
     if t.chance(0.7):
         return _snapped(t, t.one_of(_quantised_conv, _quantised_gemm)(t, dtype, float_bias=True), dtype)
@@ -260,6 +279,7 @@ def signed_pair(t: Template) -> Value:
 
 @pattern("DoubleQDQPairsRemover")
 def double_pair(t: Template) -> list[Value]:
+    """Build two pairs in a row."""
     dtype = _storage(t, wide=True)
     x = t.buffer(t.tensor(dtypes=_FLOAT))
     first = _grid(t, dtype, x)
@@ -272,6 +292,7 @@ def double_pair(t: Template) -> list[Value]:
 
 @pattern("QDQFinalCleanupTransformer", "TransposeOptimizer")
 def undone_dequantisation(t: Template) -> Value:
+    """Build a dequantisation that the next node quantises again."""
     dtype = _storage(t, wide=True)
     x = t.input(t.tensors.values(t.dtype([dtype]), t.tensors.shape(1, 4)))
     grid = _grid(t, dtype, x)
@@ -282,7 +303,7 @@ def undone_dequantisation(t: Template) -> Value:
 
 @pattern("QDQPropagationTransformer", since=12)
 def half_quantised_movement(t: Template) -> Value:
-    """A pair on one side of some moves is repeated on the other."""
+    """Build some moves with a pair on one side, which the pass repeats on the other."""
     dtype, forward = _storage(t, wide=True), t.chance(0.5)
     x = t.tensor(2, dtypes=_FLOAT)
     if not forward:
@@ -298,10 +319,12 @@ def half_quantised_movement(t: Template) -> Value:
 
 @pattern("EnsureUniqueDQForNodeUnit")
 def shared_dequantisation(t: Template) -> list[Value]:
+    """Build a dequantisation with several readers."""
     dtype = _storage(t, wide=True)
     x = _snapped(t, t.tensor(dtypes=_FLOAT), dtype)
     readers = [t.op("Sigmoid", x), t.op(t.one_of("Add", "Mul"), x, x), t.buffer(x)]
-    return [_snapped(t, y, dtype) if t.chance(0.6) else y for y in readers] + [x] * t.chance(0.3)
+    results = [_snapped(t, y, dtype) if t.chance(0.6) else y for y in readers]
+    return [*results, x] if t.chance(0.3) else results
 
 
 @pattern("WhereDummyDq")
@@ -314,6 +337,7 @@ def quantised_fill(t: Template) -> Value:
 
 @pattern("TransposeOptimizer", since=13)
 def transposed_channel_grid(t: Template) -> Value:
+    """Build a pair with a grid for each channel, between a transpose and its inverse."""
     x, dtype = t.tensor(2, dtypes=_FLOAT), t.one_of("uint8", "int8")
     perm = t.rng.sample(range(x.rank), x.rank)
     y = t.op("Transpose", x, perm=perm)

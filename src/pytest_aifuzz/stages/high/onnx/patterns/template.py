@@ -32,13 +32,13 @@ class Template(Builder):
         self.boldness = 1.0
 
     def strays(self, probability: float = 0.08) -> bool:
-        """Whether to take a step that may rightly stop the pass. What the pass accepts is left to `chance`."""
+        """Decide whether to take a step that may rightly stop the pass. What the pass accepts is left to `chance`."""
         taken = self._stray and self.chance(probability * self.boldness)
         self.strayed |= taken
         return taken
 
     def tensor(self, least: int = 1, most: int = 4, dtypes: Collection[str] = FLOATS) -> Value:
-        """The main input. It often has the type of an edge in the seed, which can then feed it directly."""
+        """Add the main input. It often has the type of an edge in the seed, which can then feed it directly."""
         dtypes = dtypes if self._stray else ("float32",)
         # Canonical instances cover float32, and what holds for it often fails for integers.
         if "int32" in dtypes and not self.selection.dtypes and self.chance(0.4):
@@ -52,7 +52,7 @@ class Template(Builder):
         return self.input(self.tensors.values(dtype, shape))
 
     def shaped(self, *shape: int, dtypes: Collection[str] = FLOATS) -> Value:
-        """The main input, where the pattern needs certain extents."""
+        """Add the main input, where the pattern needs certain extents."""
         dtype = self.dtype(dtypes if self.strays(0.5) or "float32" not in self.dtypes() else ("float32",))
         return self.input(self.tensors.values(dtype, shape))
 
@@ -60,7 +60,7 @@ class Template(Builder):
         return max(least, self.one_of(1, 2, 2, 3, 3, 4, 5, 8))
 
     def opaque(self, x: Value) -> Value:
-        """`x` again, but with extents that no shape inference can tell, so that `Shape` is not folded."""
+        """Return `x` again, but with extents that no shape inference can tell, so that `Shape` is not folded."""
         any_number = self.input(self.tensors.uniform("float32", (x.rank,), -1, 1))
         ones = self.op("Greater", self.op("Abs", any_number), self.constant(-1, "float32"))
         return self.op("Tile", x, self.cast(ones, "int64"))
@@ -72,23 +72,23 @@ class Template(Builder):
         return self.op("Reshape", x, self.ints(shape))
 
     def unchecked(self, op: str, *operands: Value | None, domain: str = "", **attributes: Any) -> Value:
-        """A node whose domain or element types are beyond those that seeds are made of."""
+        """Add a node whose domain or element types are beyond those that seeds are made of."""
         if self.selection.ops and op not in self.selection.ops:
             raise Invalid
         inputs = tuple(operand.name for operand in operands if operand)
         return self.add(Node(op, inputs, (self.fresh_name("v"),), encode_attributes(attributes), domain))[0]
 
     def data(self, like: Value, shape: Sequence[int]) -> Value:
-        """A further operand that is known only at run time."""
+        """Add a further operand that is known only at run time."""
         return self.either(self.tensors.values(like.dtype, tuple(shape)), runtime=0 if self.strays() else 1)
 
     def weight(self, like: Value, shape: Sequence[int]) -> Value:
-        """A constant operand."""
+        """Add a constant operand."""
         shape = tuple(shape)
         return self.either(self.tensors.values(like.dtype, shape), runtime=1 if self.strays(0.05) else 0)
 
     def broadcast(self, like: Value, usual: Sequence[int]) -> Shape:
-        """The `usual` shape for an operand beside `like`, or another that broadcasts with it."""
+        """Return the `usual` shape for an operand beside `like`, or another that broadcasts with it."""
         if not self.strays(0.3):
             return tuple(usual)
         return (
@@ -96,7 +96,7 @@ class Template(Builder):
         )
 
     def scalar(self, like: Value, value: float) -> Value:
-        """A constant of one element, which may have any rank, or be a little off."""
+        """Add a constant of one element, which may have any rank, or be a little off."""
         shape = (1,) * self.rng.randint(1, like.rank + 1) if self.strays(0.12) else ()
         if self.strays(0.03):
             value = self.one_of(-value, value * 2, value + 0.5, 0, 1)
@@ -105,20 +105,20 @@ class Template(Builder):
         return self.either(np.full(shape, value, like.dtype), runtime=1 if self.strays(0.03) else 0)
 
     def binary(self, op: str, x: Value, y: Value | float) -> Value:
-        """Operands come in either order if that keeps the meaning, and rarely if it does not."""
+        """Add a node whose operands may be swapped if that keeps the meaning, and rarely if it does not."""
         other = y if isinstance(y, Value) else self.scalar(x, y)
         swap = self.strays(0.4 if op in ("Add", "Mul") else 0.03)
         return self.op(op, other, x) if swap else self.op(op, x, other)
 
     def commuted(self, op: str, x: Value, y: Value | float) -> Value:
-        """For where the pass takes the operands in either order."""
+        """Add a node with its operands in either order, where the pass takes both."""
         return self.op(op, *self.rng.sample([x, y if isinstance(y, Value) else self.scalar(x, y)], 2))
 
     def buffer(self, x: Value) -> Value:
-        """Some node. Many rewrites leave a node alone if it touches the graph's inputs or outputs."""
-        return self.op(
-            "Not" if x.dtype == "bool" else "Abs" if x.dtype[0] == "u" else self.one_of("Neg", "Abs"), x
-        )
+        """Add some unary node. Many rewrites leave a node alone if it touches the graph's inputs or outputs."""
+        if x.dtype == "bool":
+            return self.op("Not", x)
+        return self.op("Abs" if x.dtype[0] == "u" else self.one_of("Neg", "Abs"), x)
 
     def last_axis(self, x: Value) -> list[int]:
         return self.axes(x.rank) if self.strays(0.15) else [self.signed(x.rank - 1, x.rank)]
@@ -132,6 +132,8 @@ Build = Callable[[Template], Any]
 
 @dataclass(frozen=True)
 class Pattern:
+    """A template, with the passes that it aims at and the opsets at which they fire."""
+
     name: str
     #: The passes of `compiler` that it aims at. Which of them fires may depend on the opset.
     targets: tuple[str, ...]
@@ -142,6 +144,8 @@ class Pattern:
 
 
 class Instance(NamedTuple):
+    """One graph that a template has built."""
+
     graph: Graph
     #: It left the canonical form in a way that may rightly stop the pass.
     strayed: bool
@@ -153,6 +157,8 @@ PATTERNS: list[Pattern] = []
 def pattern(
     *targets: str, since: int = 11, until: int = 99, compiler: str = "onnxruntime"
 ) -> Callable[[Build], Build]:
+    """Enter the decorated template in `PATTERNS`, for these passes and opsets."""
+
     def register(build: Build) -> Build:
         PATTERNS.append(Pattern(build.__name__, targets, range(since, until + 1), build, compiler))
         return build
@@ -161,7 +167,7 @@ def pattern(
 
 
 def instantiate(pattern: Pattern, context: Builder, stray: bool = True) -> Instance | None:
-    """One instance at the opset of `context`, or None if this draw does not give a valid one."""
+    """Return one instance at the opset of `context`, or None if this draw does not give a valid one."""
     # Canonical instances are of float32, so a selection without it can only be met by straying.
     template = Template(context, stray and (context.chance(_STRAYING) or "float32" not in context.dtypes()))
     try:

@@ -17,7 +17,10 @@ def _dense(t: Template, x: Value) -> Value:
 
 
 def _mask_bias(t: Template, like: Value, batch: int, length: int) -> Value:
-    """The fused kernel takes the mask for zeros and ones, so it is made to be, whatever feeds the pattern."""
+    """Build the bias that hides masked scores.
+
+    The fused kernel takes the mask for zeros and ones, so it is made to be, whatever feeds the pattern.
+    """
     kept = t.op(
         "Greater", t.data(like, (1 if t.strays(0.2) else batch, length)), t.constant(-0.7, like.dtype)
     )
@@ -28,6 +31,7 @@ def _mask_bias(t: Template, like: Value, batch: int, length: int) -> Value:
 
 
 def _attention(t: Template, x: Value, heads: int) -> Value:
+    """Build a block of self-attention, from its layer normalisation to its residual."""
     batch, length, width = x.shape
     x = layer_normalised(t, x)
 
@@ -46,7 +50,10 @@ def _attention(t: Template, x: Value, heads: int) -> Value:
 
 @pattern("AttentionFusion", until=12)
 def self_attention(t: Template) -> Value:
-    """With all extents known, recent releases turn the projections into `Gemm` first."""
+    """Build self-attention, mostly with hidden extents.
+
+    With all extents known, recent releases turn the projections into `Gemm` first.
+    """
     t.boldness = 0.15
     heads = t.one_of(1, 2, 3)
     x = t.shaped(t.one_of(1, 2), t.extent(2), heads * t.one_of(2, 4))
@@ -54,7 +61,7 @@ def self_attention(t: Template) -> Value:
 
 
 def _positions(t: Template, ids: Value) -> Value:
-    """0, 1, 2, ... in each row, from the shape of `ids`."""
+    """Build 0, 1, 2, ... in each row, from the shape of `ids`."""
     length = t.op("Gather", t.op("Shape", ids), t.ints(1))
     counted = t.op("Range", t.ints(int(t.strays(0.5))), length, t.ints(1))
     return t.op("Expand", t.with_axes("Unsqueeze", counted, [0]), t.op("Shape", ids))
@@ -62,7 +69,10 @@ def _positions(t: Template, ids: Value) -> Value:
 
 @pattern("EmbedLayerNormFusion", until=12)
 def embedding(t: Template) -> Value:
-    """It is fused only in front of a fused attention."""
+    """Build the embeddings of words and positions, and an attention after them.
+
+    They are fused only in front of a fused attention.
+    """
     t.boldness = 0.1
     batch, length, heads = t.one_of(1, 2), t.extent(2), t.one_of(1, 2)
     like, dtype, static = t.shaped(1), t.dtype(("int32", "int64")), t.strays(3)

@@ -21,11 +21,11 @@ pattern = partial(template.pattern, compiler="openvino")
 
 
 def _hard_gate(t: Template, x: Value) -> Value:
-    """`x + 3`, kept between 0 and 6."""
+    """Build `x + 3`, kept between 0 and 6."""
     shifted = t.commuted("Add", x, 3)
     if t.chance(0.5):
         return t.commuted("Min", t.op("Relu", shifted), 6)
-    return t.op("Clip", shifted, *(t.constant(n + t.strays(0.1), x.dtype) for n in (0, 6)))
+    return t.op("Clip", shifted, *(t.constant(n + 1 if t.strays(0.1) else n, x.dtype) for n in (0, 6)))
 
 
 def _sixth(t: Template, x: Value) -> Value:
@@ -61,6 +61,7 @@ def swish_by_division(t: Template) -> Value:
 
 @pattern("CommonFusions")
 def written_out_softmax(t: Template) -> Value:
+    """Build a softmax from `Exp`, `ReduceSum` and `Div`."""
     x = t.tensor()
     axes = t.axes(x.rank) if t.strays(0.2) else [t.axis(x.rank)]
     if t.chance(0.6):
@@ -72,6 +73,7 @@ def written_out_softmax(t: Template) -> Value:
 
 @pattern("CommonFusions")
 def mean_variance(t: Template) -> Value:
+    """Build a normalisation with its epsilon inside or outside the root."""
     x = t.tensor(2)
     axes = t.axes(x.rank) if t.strays(0.4) else list(range(t.rng.randint(1, x.rank - 1), x.rank))
     centred = t.binary("Sub", x, t.with_axes("ReduceMean", x, axes, keepdims=int(not t.strays())))
@@ -91,6 +93,7 @@ def unit_length(t: Template) -> Value:
 
 @pattern("RMSFusion")
 def root_mean_square(t: Template) -> Value:
+    """Build an RMS normalisation that multiplies by the inverse root."""
     x = t.tensor(2)
     mean = t.with_axes("ReduceMean", t.binary("Pow", x, 2), t.last_axis(x))
     root = t.op("Sqrt", t.commuted("Add", mean, t.one_of(1e-5, 0.1)))
@@ -102,6 +105,7 @@ def root_mean_square(t: Template) -> Value:
 
 @pattern("CommonFusions")
 def clamp(t: Template) -> Value:
+    """Build `Clip` from `Max` and `Min`."""
     x = t.tensor(dtypes=NUMBERS)
     low, high = sorted(t.rng.sample((-3, -1, 0, 1, 2, 6), 2), reverse=t.strays(0.2))
     for op, bound in t.rng.sample([("Max", low), ("Min", high)], 2):
@@ -118,6 +122,7 @@ def leaky_relu(t: Template) -> Value:
 
 @pattern("CommonFusions")
 def parametric_relu(t: Template) -> Value:
+    """Build `PRelu` from two `Relu` nodes."""
     x = t.tensor(2)
     slopes = t.weight(x, t.broadcast(x, (x.shape[1], *[1] * (x.rank - 2))))
     negative = t.op("Relu", t.op("Neg", x))
@@ -128,6 +133,7 @@ def parametric_relu(t: Template) -> Value:
 
 @pattern("LinOpSequenceFusion")
 def linear_sequence(t: Template) -> Value:
+    """Build a run of sums and products with constants."""
     x = t.tensor(dtypes=NUMBERS)
     ops = [*t.one_of(("Add", "Add"), ("Mul", "Mul"), ("Add", "Mul")), *t.rng.sample(("Add", "Mul", "Sub"), 2)]
     for op in ops[: t.rng.randint(2, 4)]:
@@ -137,7 +143,7 @@ def linear_sequence(t: Template) -> Value:
 
 @pattern("MultiplyFusions")
 def scaled_weights(t: Template) -> Value:
-    """A factor before or after a convolution or a product goes into its weights."""
+    """Build a factor before or after a convolution or a product, which goes into its weights."""
     x = t.tensor(3, 4)
     if t.chance(0.35):
         y = t.op("MatMul", x, t.weight(x, (x.shape[-1], t.extent())))
@@ -164,7 +170,7 @@ def fully_connected(t: Template) -> Value:
 
 @pattern("MulAddToFMA")
 def snippet(t: Template) -> list[Value]:
-    """A run of elementwise operators with broadcasts becomes one generated kernel."""
+    """Build a run of elementwise operators with broadcasts, which becomes one generated kernel."""
     x = t.tensor(dtypes=NUMBERS)
 
     def operand() -> Value:
@@ -184,6 +190,7 @@ def snippet(t: Template) -> list[Value]:
 
 @pattern("TokenizeMHASnippets", since=13)
 def dot_product_attention(t: Template) -> Value:
+    """Build attention from two products and a softmax, perhaps with a scale and a mask."""
     batch, heads, length, size = t.one_of(1, 2), t.one_of(1, 2, 3), t.extent(2), t.one_of(2, 4, 8, 16)
     q = t.shaped(batch, heads, length, size)
     shared, span = 1 if t.strays(0.2) else heads, t.one_of(length, t.extent(2))
@@ -200,6 +207,7 @@ def dot_product_attention(t: Template) -> Value:
 
 @pattern("RoPEFusionGPTNEOX")
 def rotary_embedding(t: Template) -> Value:
+    """Build `x * cos + rotate_half(x) * sin`."""
     length, half = t.extent(), t.one_of(1, 2, 4, 8)
     x = t.shaped(t.one_of(1, 2), t.one_of(1, 2, 3), length, 2 * half)
     axis = t.ints([t.signed(3, 4)])
@@ -217,7 +225,7 @@ def rotary_embedding(t: Template) -> Value:
 
 @pattern("FakeQuantizeFusions")
 def fake_quantisation(t: Template) -> Value:
-    """Arithmetic in front of a pair goes into its range."""
+    """Build arithmetic in front of a pair, which goes into its range."""
     x = t.tensor(2, dtypes=("float32",))
     if (op := t.one_of("Add", "Mul", "Relu")) == "Relu":
         x = t.op(op, x)

@@ -13,23 +13,28 @@ _REDUCTIONS = ("ReduceSum", "ReduceMax", "ReduceMin", "ReduceMean", "ReduceProd"
 
 @pattern("CommonFusions")
 def channel_shuffle(t: Template) -> Value:
+    """Build a shuffle of channels from two reshapes and a transpose."""
     groups, each = t.one_of(2, 3), t.one_of(2, 3, 4)
     x = t.shaped(t.one_of(1, 2), groups * each, t.extent(), t.one_of(2, 3), dtypes=NUMBERS)
     rest = t.one_of(x.shape[2:], (x.shape[2] * x.shape[3],))
     y = t.reshape(x, x.shape[0], groups, each, *rest)
     y = t.op("Transpose", y, perm=t.permutation([0, 2, 1, *range(3, y.rank)]))
-    return t.reshape(y, *x.shape[:2], *x.shape[2:][:: -1 if t.strays(0.2) else 1])
+    image = x.shape[2:][::-1] if t.strays(0.2) else x.shape[2:]
+    return t.reshape(y, *x.shape[:2], *image)
 
 
 @pattern("CommonFusions")
 def pixel_shuffle(t: Template) -> Value:
+    """Build `DepthToSpace` from two reshapes and a transpose."""
     block, channels, (height, width) = t.one_of(2, 2, 3), t.one_of(1, 2, 3), t.rng.choices((1, 2, 3), k=2)
     x = t.shaped(t.one_of(1, 2), channels * block**2, height, width, dtypes=NUMBERS)
     split, perm = t.one_of(
         ((block, block, channels), [0, 3, 4, 1, 5, 2]), ((channels, block, block), [0, 1, 4, 2, 5, 3])
     )
     y = t.op("Transpose", t.reshape(x, x.shape[0], *split, height, width), perm=t.permutation(perm))
-    return t.reshape(y, x.shape[0], channels, *[height * block, width * block][:: -1 if t.strays(0.2) else 1])
+    if t.strays(0.2):
+        height, width = width, height
+    return t.reshape(y, x.shape[0], channels, height * block, width * block)
 
 
 @pattern("CommonFusions")
@@ -42,7 +47,10 @@ def reduced_twice(t: Template) -> Value:
 
 @pattern("TransposeMatMul")
 def sinking_transpose(t: Template) -> Value:
-    """Sinking is not reported, but the product can take in the transpose only once it is past the reduction."""
+    """Build a transpose, a reduction and a product.
+
+    Sinking is not reported, but the product can take in the transpose only once it is past the reduction.
+    """
     x = t.shaped(*t.rng.choices((2, 3, 4), k=t.one_of(3, 4)), dtypes=NUMBERS)
     y = t.op("Transpose", x, perm=t.permutation([*range(x.rank - 2), x.rank - 1, x.rank - 2]))
     axes = t.axes(x.rank) if t.strays(0.5) else [t.signed(t.rng.randrange(x.rank - 2), x.rank)]
@@ -52,6 +60,7 @@ def sinking_transpose(t: Template) -> Value:
 
 @pattern("PullThroughReduce")
 def unsqueezed_reduction(t: Template) -> Value:
+    """Build a reduction after an `Unsqueeze` of another axis."""
     x = t.tensor(2, 4, NUMBERS)
     new, reduced = t.rng.sample(range(x.rank + 1), 2)
     y = t.with_axes("Unsqueeze", x, [t.signed(new, x.rank + 1)])
@@ -61,6 +70,7 @@ def unsqueezed_reduction(t: Template) -> Value:
 
 @pattern("ConcatReduceFusion")
 def stacked_extreme(t: Template) -> Value:
+    """Build `Max` or `Min` as a reduction over two stacked operands."""
     x = t.tensor(1, 3, NUMBERS) if t.strays(0.4) else t.shaped(t.extent(2), t.extent(2), dtypes=NUMBERS)
     axis = t.axis(x.rank + 1) if t.strays(0.4) else t.rng.randrange(x.rank + 1)
     parts = [t.with_axes("Unsqueeze", y, [axis]) for y in (x, t.data(x, x.shape))]
@@ -71,6 +81,7 @@ def stacked_extreme(t: Template) -> Value:
 
 @pattern("GroupedSliceToVSplitOptimization")
 def sliced_apart(t: Template) -> list[Value]:
+    """Build slices that together cover an axis, as a `Split` does."""
     x = t.shaped(*t.rng.sample([t.extent(), t.extent(), t.one_of(9, 12)], 3), dtypes=NUMBERS)
     axis = int(np.argmax(x.shape))
     extent = x.shape[axis]
@@ -78,13 +89,14 @@ def sliced_apart(t: Template) -> list[Value]:
     ends = [*(t.signed(cut, extent) for cut in cuts), t.one_of(extent, 2**63 - 1)]
     parts = []
     for start, end in zip([0, *cuts], ends, strict=True):
-        bounds = (start + t.strays(), end, t.signed(axis, 3), 1 + t.strays())
+        bounds = (start + 1 if t.strays() else start, end, t.signed(axis, 3), 2 if t.strays() else 1)
         parts.append(t.buffer(t.op("Slice", x, *(t.ints([n]) for n in bounds))))
     return parts
 
 
 @pattern("SliceSequenceToSingleSlice")
 def sliced_twice(t: Template) -> Value:
+    """Build two slices in a row."""
     x = t.shaped(*(t.extent(3) for _ in range(t.one_of(2, 3))), dtypes=NUMBERS)
     for axis in t.rng.choices(range(x.rank), k=2) if t.strays(0.4) else t.rng.sample(range(x.rank), 2):
         bounds = t.one_of((1, 2**63 - 1, 1), (0, -1, 1), (0, 8, 2), (-1, -9, -1))
@@ -94,6 +106,7 @@ def sliced_twice(t: Template) -> Value:
 
 @pattern("NopElimination")
 def split_and_joined(t: Template) -> Value:
+    """Build a `Split` whose parts are concatenated again."""
     count = t.one_of(2, 3)
     x = t.shaped(count * t.one_of(1, 2), count * t.one_of(1, 2), t.extent(), dtypes=NUMBERS)
     axis = t.one_of(0, 1)
@@ -114,7 +127,10 @@ def repeated_operand(t: Template) -> Value:
 
 @pattern("AnalyzeBroadcastableInputs")
 def expanded_operand(t: Template) -> Value:
-    """The `Expand` goes without a report, and the kernel then broadcasts by itself."""
+    """Build arithmetic on an expanded operand.
+
+    The `Expand` goes without a report, and the kernel then broadcasts by itself.
+    """
     x = t.tensor(2, dtypes=NUMBERS)
     small = t.data(x, t.tensors.broadcasting(x.shape, enlarge=False))
     wide = t.op("Expand", small, t.ints(t.broadcast(x, x.shape)))
@@ -123,6 +139,7 @@ def expanded_operand(t: Template) -> Value:
 
 @pattern("MoveEltwiseUpThroughDataMov")
 def arithmetic_after_movement(t: Template) -> Value:
+    """Build arithmetic with a scalar after some moves, which can go before them."""
     x = t.tensor(2, dtypes=NUMBERS)
     y = t.op("Transpose", t.buffer(x), perm=t.permutation(range(x.rank)[::-1]))
     if t.chance(0.5):
