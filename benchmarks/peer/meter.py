@@ -22,7 +22,7 @@ from pytest_aifuzz.coverage.signals import Feedback
 from pytest_aifuzz.engine.policies.policy import Policy
 from pytest_aifuzz.engine.run import Engine
 from pytest_aifuzz.isolation.runners import IsolatedRunner
-from pytest_aifuzz.programs.onnx.user_models import storage
+from pytest_aifuzz.programs.onnx.user_models import binding, storage
 
 START = time.monotonic()
 #: Shared with the children: the seconds inside the compiler, and when the call in progress began.
@@ -53,7 +53,7 @@ class Models:
         with np.load(self.folder / f"{name}.npz") as inputs:
             model = storage.read(self.folder / f"{name}.onnx")
             fed = {info.name: inputs[info.name] for info in model.graph.input if info.name in inputs}
-            return storage.bind(model, fed, f"NNSmith's model {name}")
+            return binding.bind(model, fed, f"NNSmith's model {name}")
 
 
 class Trivial:

@@ -24,7 +24,7 @@ from ..core.settings import Limits
 from ..core.units import format_duration
 from ..programs.onnx.graph.graph import Graph
 from ..programs.onnx.reduction import reducers
-from ..programs.onnx.user_models import drawing, storage
+from ..programs.onnx.user_models import binding, drawing, storage
 from ..stages.high.mined import PatternRecord
 from ..stages.high.onnx.library import spliceable
 from ..triage.shrink import Shrinker, Stop
@@ -111,7 +111,7 @@ def _fired(outcome: Outcome) -> list[str]:
 def _candidate_inputs(model: onnx.ModelProto, file: Path) -> Iterator[dict[str, Array]]:
     """Yield the inputs that a finding or a sample has beside its model, and else some that are drawn."""
     if file.name == "model.onnx" and (stored := file.with_name("inputs.npz")).is_file():
-        yield storage.bind(model, read_npz(stored), "").inputs
+        yield binding.bind(model, read_npz(stored), "").inputs
     else:
         yield from drawing.small_inputs(model)
 

@@ -17,7 +17,7 @@ from pytest_aifuzz.engine.isolated_compiler import isolated
 from pytest_aifuzz.programs.onnx.generation.builder import Builder
 from pytest_aifuzz.programs.onnx.graph.graph import Graph, evaluated
 from pytest_aifuzz.programs.onnx.nodes.control import everywhere
-from pytest_aifuzz.stages.high.onnx.wrap_in_control_flow import enclosed
+from pytest_aifuzz.stages.high.onnx.wrap_in_control_flow import wrapped
 from pytest_aifuzz.triage.shrink import Shrinker
 
 CONTROL = ("If", "Loop")
@@ -30,7 +30,7 @@ def all_ops(case):
 def test_strings_can_be_the_result_of_a_branch():
     case = case_of("(int64[2] x) => (string[2] y) {y = Cast<to = 8>(x)}", x=[1, 2])
     builders = [Builder(random.Random(seed), 17, Selection()) for seed in range(10)]
-    graphs = [graph for b in builders if (graph := enclosed(evaluated(case), b, "If", range(1)))]
+    graphs = [graph for b in builders if (graph := wrapped(evaluated(case), b, "If", range(1)))]
     assert graphs
     for graph in graphs:
         onnx.checker.check_model(graph.to_case("").program, full_check=True)

@@ -16,7 +16,8 @@ from pytest_aifuzz.programs.onnx.generation import seeds
 from pytest_aifuzz.programs.onnx.generation.builder import Builder
 from pytest_aifuzz.programs.onnx.graph.graph import Graph
 from pytest_aifuzz.programs.onnx.graph.validation import validate
-from pytest_aifuzz.programs.onnx.nodes.node import Node, schema
+from pytest_aifuzz.programs.onnx.nodes.node import Node
+from pytest_aifuzz.programs.onnx.nodes.schemas import schema
 from pytest_aifuzz.programs.onnx.operators import DECLARED, GENERATED, matrices
 from pytest_aifuzz.programs.onnx.operators.registry import Operator, declare
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ...programs.onnx.nodes.node import schema
+from ...programs.onnx.nodes.schemas import schema
 from ...programs.relax.nodes import DTYPES
 from ...programs.relax.registry import operators
 

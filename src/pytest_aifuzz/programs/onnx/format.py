@@ -31,7 +31,7 @@ from .reduction import properties, reducers, substitution
 from .reduction.value_classes import value_class
 from .reference import kernels
 from .reference.kernels import kernel
-from .user_models import adoption, declarations, notes, storage
+from .user_models import adoption, binding, declarations, notes, storage
 from .user_models.structure import require_existing_opsets, require_same_interface, structure
 
 #: Operators that compilers import with the code of another.
@@ -151,7 +151,7 @@ class Onnx(Format):
         require_existing_opsets(program)
 
     def bind(self, program: onnx.ModelProto, inputs: dict[str, Array] | None, origin: str) -> Case:
-        return storage.bind(program, inputs, origin)
+        return binding.bind(program, inputs, origin)
 
     def draw(self, program: onnx.ModelProto, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
         return adoption.with_drawn_inputs(program, origin, sizes)
@@ -234,8 +234,10 @@ class Onnx(Format):
         except Unevaluable:  # Perhaps because of a trap, which this finds first.
             return Graph.of(case).undefined()
         undefined = graph.copy().undefined(trusted=True)
-        if not undefined.trap and (untrue := next(declarations.untrue(case.program, graph.values), None)):
-            return Undefined((untrue.problem,) * len(graph.outputs), untrue.problem)
+        if not undefined.trap and (
+            wrong := next(declarations.wrong_shapes(case.program, graph.values), None)
+        ):
+            return Undefined((wrong.problem,) * len(graph.outputs), wrong.problem)
         return undefined
 
     def latitudes(self, case: Case, beyond: latitude.Beyond | None = None) -> list[Latitude]:

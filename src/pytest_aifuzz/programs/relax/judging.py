@@ -14,7 +14,7 @@ from ...core.errors import Unevaluable
 from ...core.format.reference import Undefined
 from ..onnx.judging.noise import NOISE, Noise
 from ..onnx.operators import describe
-from ..onnx.reference.kernels import Kernel
+from ..onnx.reference.kernels import OpKernel
 from ..onnx.reference.undefined import ambiguity, trap
 from ..tir.nodes import Arith, variables
 from ..tir.scalars import evaluate
@@ -36,7 +36,7 @@ _DIVISIONS = ("Div", "Mod")
 
 
 class _AsOnnx:
-    """Presents a Relax call with as much of an ONNX `Kernel` as the rules ask for."""
+    """Presents a Relax call with as much of an ONNX `OpKernel` as the rules ask for."""
 
     opset = 21
     domain = ""
@@ -79,7 +79,7 @@ class _UndefinedDetector(Interpreter):
             raise Trap(f"{binding.name} has a negative extent")
 
     def apply(self, operator: RelaxOperator, operands: list[Any], attributes: dict[str, Any]) -> Any:
-        rules, arrays = cast(Kernel, _AsOnnx(operator, attributes)), flat(operands)
+        rules, arrays = cast(OpKernel, _AsOnnx(operator, attributes)), flat(operands)
         if len(arrays) != len(operands) and operator.like not in ("Identity", "Clip"):
             arrays = []  # The rules cannot tell the fields of a tuple from operands.
         if operator.like in _DIVISIONS and (fatal := trap(rules, arrays)):

@@ -90,7 +90,7 @@ def solver(
         raise UsageError(f"{name!r} is not the name of an operator; write it like 'nn.relu'")
     known = operators()
     if reference is not None:
-        from ..onnx.nodes.node import schema
+        from ..onnx.nodes.schemas import schema
 
         if not callable(reference) or not schema(like, 21):
             raise UsageError(

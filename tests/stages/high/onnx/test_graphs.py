@@ -88,7 +88,8 @@ def test_each_operator_can_be_asked_for_alone(op):
 )
 def test_a_huge_result_is_refused_before_it_is_computed(op, operands, monkeypatch):
     monkeypatch.setattr(
-        "pytest_aifuzz.programs.onnx.reference.kernels.Kernel.run", lambda *_: pytest.fail("it was computed")
+        "pytest_aifuzz.programs.onnx.reference.kernels.OpKernel.run",
+        lambda *_: pytest.fail("it was computed"),
     )
     builder = Builder(random.Random(0), 17, Selection())
     with pytest.raises(Invalid):

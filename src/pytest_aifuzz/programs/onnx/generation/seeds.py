@@ -6,7 +6,7 @@ import itertools
 from functools import cache
 
 from ..graph.graph import Graph
-from ..nodes.node import schema
+from ..nodes.schemas import schema
 from ..operators import GENERATED, describe
 from .builder import Builder
 

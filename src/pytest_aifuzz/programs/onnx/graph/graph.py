@@ -15,9 +15,10 @@ from ....core.case import Array, Case
 from ....core.errors import Unevaluable
 from ....core.format.reference import Undefined
 from ..nodes.control import Decision, Unrolling
-from ..nodes.node import Node, element_type, schema
+from ..nodes.node import Node
+from ..nodes.schemas import element_type, schema
 from ..operators.registry import Operands
-from ..reference.kernels import Kernel, Opsets, evaluate, kernel, operands_of, results_of
+from ..reference.kernels import OpKernel, Opsets, evaluate, kernel, operands_of, results_of
 from ..reference.quiet import quiet
 from ..reference.undefined import ambiguity, trap
 
@@ -122,7 +123,7 @@ class Graph:
             return Undefined((fatal,) * len(self.outputs), fatal)
         return Undefined(tuple(reasons.get(name, "") for name in self.outputs))
 
-    def _trap(self, node: Node, step: Kernel, operands: Operands, reasons: dict[str, str]) -> str:
+    def _trap(self, node: Node, step: OpKernel, operands: Operands, reasons: dict[str, str]) -> str:
         """Return why the node may rightly fail, or "". `reasons` has the values so far that are undefined."""
         if reason := trap(step, operands):
             return reason

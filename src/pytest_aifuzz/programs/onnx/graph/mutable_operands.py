@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 
 from ..nodes.control import everywhere
-from ..nodes.node import Node, schema
+from ..nodes.node import Node
+from ..nodes.schemas import schema
 from ..operators import describe
 from ..reference.kernels import kernel
 from .graph import Graph

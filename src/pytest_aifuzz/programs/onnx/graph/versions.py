@@ -11,7 +11,8 @@ from onnx import helper
 from onnx.defs import OpSchema
 
 from ....core.errors import Unevaluable
-from ..nodes.node import Node, attributes_of, encode_attributes, schema
+from ..nodes.node import Node, attributes_of, encode_attributes
+from ..nodes.schemas import schema
 from . import mutable_operands
 from .graph import Graph
 

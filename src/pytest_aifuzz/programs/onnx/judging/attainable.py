@@ -11,7 +11,7 @@ import numpy as np
 from ....core.arrays import is_float
 from ..operators.common.ranges import ANY
 from ..operators.registry import Operands, Range
-from ..reference.kernels import Kernel
+from ..reference.kernels import OpKernel
 
 
 def of_constant(x: Any) -> Range:
@@ -22,7 +22,7 @@ def of_constant(x: Any) -> Range:
     return (low, high) if math.isfinite(low) and math.isfinite(high) else ANY
 
 
-def of_result(kernel: Kernel, place: int, operands: Operands, ranges: Sequence[Range], y: Any) -> Range:
+def of_result(kernel: OpKernel, place: int, operands: Operands, ranges: Sequence[Range], y: Any) -> Range:
     """Return the range of the result `y` at that place among the node's.
 
     `ranges` are those of the operands, which must be finite.

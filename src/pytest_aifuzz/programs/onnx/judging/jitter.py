@@ -16,7 +16,7 @@ from ..graph.graph import Graph
 from ..nodes.node import Node
 from ..operators import describe
 from ..operators.registry import EPSILON_32, NOISE
-from ..reference.kernels import Kernel, is_half, kernel, operands_of, results_of, widened
+from ..reference.kernels import OpKernel, is_half, kernel, operands_of, results_of, widened
 from ..reference.quiet import quiet
 from .noise import Noise
 
@@ -111,7 +111,7 @@ def _requantised(graph: Graph) -> dict[Node, Any]:
     return found
 
 
-def _terms_overflow(step: Kernel, operands: list[Any], dtype: np.dtype[Any]) -> Any:
+def _terms_overflow(step: OpKernel, operands: list[Any], dtype: np.dtype[Any]) -> Any:
     """Mark where a sum or a product can overflow in some order of its terms, on its way to a finite result."""
     least = 1 if step.operator.rounding.accumulates == "product" else 0
     magnitudes = [np.maximum(np.abs(x), least) if _floating(x) else x for x in operands]
@@ -119,7 +119,7 @@ def _terms_overflow(step: Kernel, operands: list[Any], dtype: np.dtype[Any]) -> 
     return np.abs(step.run_as_given(magnitudes)[0]) > largest
 
 
-def _is_exact(step: Kernel, position: int) -> bool:
+def _is_exact(step: OpKernel, position: int) -> bool:
     """Say whether the operand at a position must get no noise."""
     rounding = step.operator.rounding
     if position not in rounding.exact_operands:
@@ -186,7 +186,7 @@ class _NoisyRun(Noise):
         return results
 
     def _decided_otherwise(
-        self, node: Node, step: Kernel, operands: list[Any], plain: list[Any], nominal: Any
+        self, node: Node, step: OpKernel, operands: list[Any], plain: list[Any], nominal: Any
     ) -> Any:
         """Now and then, return a comparison or a cast to bool with its close calls turned. Otherwise return None."""
         on_a_tie = step.operator.rounding.on_a_tie
@@ -202,7 +202,7 @@ class _NoisyRun(Noise):
             return np.where(ties, bool(on_a_tie), step.run_as_given(operands)[0])
         return None
 
-    def _perturb_operands(self, step: Kernel, operands: list[Any], plain: list[Any]) -> None:
+    def _perturb_operands(self, step: OpKernel, operands: list[Any], plain: list[Any]) -> None:
         """Put noise on the floats among `operands`, in place."""
         rounding = step.operator.rounding
         for index, value in enumerate(plain):
@@ -213,7 +213,7 @@ class _NoisyRun(Noise):
                 continue
             operands[index] = self.perturb(operands[index], self.epsilon(step.op, value), value.dtype)
 
-    def _compute(self, step: Kernel, operands: list[Any], plain: list[Any], requantised: Any) -> list[Any]:
+    def _compute(self, step: OpKernel, operands: list[Any], plain: list[Any], requantised: Any) -> list[Any]:
         """Return the results of noisy operands, with the errors that arise inside the operator."""
         rounding = step.operator.rounding
         if requantised is not None and step.op == "QuantizeLinear":
@@ -233,7 +233,7 @@ class _NoisyRun(Noise):
             y = y + self.uniform(y) * error * self._size * EPSILON_32
         return [y, *others]
 
-    def _cast(self, step: Kernel, operands: list[Any], like: Array) -> Any:
+    def _cast(self, step: OpKernel, operands: list[Any], like: Array) -> Any:
         if is_half(like) and operands[0].dtype.kind in "fiub":
             return self.round(operands[0].astype(np.float32), like)
         return step.run_as_given(operands)[0]

@@ -17,7 +17,7 @@ from ..nodes.node import Node
 from ..operators import describe
 from ..operators.common.ranges import ANY
 from ..operators.registry import Operands, Range
-from ..reference.kernels import Kernel, kernel, operands_of
+from ..reference.kernels import OpKernel, kernel, operands_of
 from ..reference.quiet import quiet
 from ..reference.undefined import ambiguous_elements
 from . import attainable
@@ -35,7 +35,7 @@ def latitudes(graph: Graph, beyond: Beyond | None = None) -> list[Latitude]:
     All that depends on a value which is `beyond` is open too.
     """
     flat, decisions = graph.unrolled()
-    walk = _Walk(flat, beyond)
+    walk = _LatitudeTracker(flat, beyond)
     for node in flat.nodes:
         walk.visit(node)
     steered = any(walk.is_open(name) for name, _ in decisions)
@@ -43,7 +43,7 @@ def latitudes(graph: Graph, beyond: Beyond | None = None) -> list[Latitude]:
     return [walk.latitude(name, all_open=steered, bounded=not decisions) for name in graph.outputs]
 
 
-class _Walk:
+class _LatitudeTracker:
     """Collects the open elements and the range of each tensor, node by node."""
 
     def __init__(self, graph: Graph, beyond: Beyond | None) -> None:
@@ -127,7 +127,7 @@ def _is_finite(x: Any) -> bool:
     return not (isinstance(x, np.ndarray) and is_float(x.dtype)) or bool(np.isfinite(x).all())
 
 
-def _inherited(step: Kernel, operands: Operands, masks: list[Any]) -> list[Any]:
+def _inherited(step: OpKernel, operands: Operands, masks: list[Any]) -> list[Any]:
     """Mark for each result the elements that depend on open ones of the operands."""
     if not any(map(np.any, masks)):
         return [False] * step.results

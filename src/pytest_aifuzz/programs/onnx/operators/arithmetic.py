@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ....core.errors import Unevaluable
-from ..nodes.node import FLOATS
+from ..nodes.schemas import FLOATS
 from .common import ranges
 from .common.checks import (
     always,

@@ -13,7 +13,7 @@ from onnx.reference.ops.op_cast import cast_to
 
 from ....core.arrays import is_float
 from ....core.case import Array
-from ..nodes.node import element_type
+from ..nodes.schemas import element_type
 from .common.checks import (
     outside,
 )

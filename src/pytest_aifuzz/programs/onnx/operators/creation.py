@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import numpy_helper
 
-from ..nodes.node import element_type
+from ..nodes.schemas import element_type
 from . import unary
 from .common.checks import (
     always,

@@ -12,7 +12,8 @@ import numpy as np
 
 from ....core.case import Array
 from ....core.settings import Selection
-from ..nodes.node import DTYPES, Node, defaults, encode_attributes, operand_dtypes, schema, tied_operands
+from ..nodes.node import Node, encode_attributes
+from ..nodes.schemas import DTYPES, defaults, operand_dtypes, schema, tied_operands
 from ..nodes.tensors import Shape, Tensors
 
 MAX_ELEMENTS = 2048

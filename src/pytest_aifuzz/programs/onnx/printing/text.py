@@ -21,7 +21,7 @@ def _text(model: onnx.ModelProto) -> str:
     return f"{header}>\n" + re.sub(r" +\n", "\n", rest).replace("=  {", "= {").strip()
 
 
-def _telling(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+def _declared_inner_types(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     """Return the declared types of values that nodes make. A compiler trusts them, so they are part of the program."""
     made = {name for node in graph.node for name in node.output}
     return [info for info in graph.value_info if info.name in made]
@@ -35,7 +35,7 @@ def render(model: onnx.ModelProto) -> str:
     graph.node.extend(model.graph.node)
     graph.input.extend(model.graph.input)
     graph.output.extend(model.graph.output)
-    graph.value_info.extend(_telling(model.graph))
+    graph.value_info.extend(_declared_inner_types(model.graph))
     declared, notes = len(graph.value_info), []
     for tensor in model.graph.initializer:
         if math.prod(tensor.dims) > _SHOWN_ELEMENTS:

@@ -13,7 +13,8 @@ from ....core.case import Array
 from ....core.errors import Unevaluable
 from ..graph.graph import Graph
 from ..nodes.control import Body, Unrolling, bodies, with_bodies
-from ..nodes.node import Node, element_type
+from ..nodes.node import Node
+from ..nodes.schemas import element_type
 from ..reference.kernels import evaluate
 
 _MAX_INLINED = 400

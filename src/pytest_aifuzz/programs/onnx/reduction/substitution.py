@@ -16,8 +16,9 @@ from ... import changes
 from ..graph import mutable_operands
 from ..graph.editing import edited, leaves, set_leaves
 from ..graph.graph import Graph, evaluated
-from ..nodes.node import DTYPES, Node, attributes_of, element_type, encode_attributes, with_attribute
-from .properties import formal_operands
+from ..nodes.node import Node, attributes_of, encode_attributes, with_attribute
+from ..nodes.schemas import DTYPES, element_type
+from .ordinary import formal_operands
 from .value_classes import value_class
 
 #: The first few of each are the most telling, since a costly compiler is tried on no more.
@@ -130,10 +131,9 @@ def substitutes(case: Case) -> Iterator[Substitute]:
         if node.op == "Identity" or not node.inputs or not node.inputs[0]:
             continue
         two_operands = len(node.inputs) == 2 and all(mutable_operands.data_operands(graph, node))
-        for op in (
-            *(_BINARY if two_operands and mutable_operands.takes_any_extent(node.op) else ()),
-            *_UNARY,
-        ):
+        is_binary = two_operands and mutable_operands.takes_any_extent(node.op)
+        replacements = (*_BINARY, *_UNARY) if is_binary else _UNARY
+        for op in replacements:
             plain = Node(op, node.inputs[: 2 if op in _BINARY else 1], node.outputs[:1])
             if op != node.op:
                 yield Substitute(

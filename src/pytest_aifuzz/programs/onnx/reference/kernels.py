@@ -17,7 +17,8 @@ from ....core.case import Array
 from ....core.errors import Refused, Unevaluable
 from ....core.format.fallback import current_fallback
 from ..nodes.control import Unrolling
-from ..nodes.node import Node, defaults
+from ..nodes.node import Node
+from ..nodes.schemas import defaults
 from ..operators import DECLARED, describe
 from ..operators.registry import Operands
 from . import foreign
@@ -31,7 +32,7 @@ _KNOWN_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training
 _TESTED_ML = ("ArrayFeatureExtractor", "Binarizer", "LabelEncoder", "TreeEnsemble")
 
 
-class Kernel:
+class OpKernel:
     """An operator with its attributes, ready to run on any operands."""
 
     def __init__(self, node: Node, opsets: Opsets) -> None:
@@ -164,7 +165,7 @@ def _corrected_ops() -> list[type[OpRun]]:
     return [type(op, (_Corrected,), {}) for op, operator in DECLARED.items() if operator.compute]
 
 
-def kernel(node: Node, opsets: Opsets) -> Kernel:
+def kernel(node: Node, opsets: Opsets) -> OpKernel:
     """Return the node's kernel. Nodes that differ only in the names of their values share one."""
     if node.nested:  # Names that stood for any operand would clash with those of a loop around it.
         return _nested_kernel(node, opsets)
@@ -174,7 +175,7 @@ def kernel(node: Node, opsets: Opsets) -> Kernel:
     return _kernel(node.op, node.domain, node.attributes, present, len(node.outputs), node.captures, opsets)
 
 
-_nested_kernel = lru_cache(maxsize=64)(Kernel)
+_nested_kernel = lru_cache(maxsize=64)(OpKernel)
 
 
 @lru_cache(maxsize=8192)
@@ -186,11 +187,11 @@ def _kernel(
     results: int,
     captures: tuple[str, ...],
     opsets: Opsets,
-) -> Kernel:
+) -> OpKernel:
     """Make a kernel whose operands and results have placeholder names."""
     inputs = tuple(f"<in{i}>" if given else "" for i, given in enumerate(present))
     outputs = tuple(f"<out{i}>" for i in range(results))
-    return Kernel(Node(op, inputs, outputs, attributes, domain, captures), opsets)
+    return OpKernel(Node(op, inputs, outputs, attributes, domain, captures), opsets)
 
 
 @quiet

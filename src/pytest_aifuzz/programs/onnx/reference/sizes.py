@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ....core.errors import TooLarge
-from ..nodes.node import schema
+from ..nodes.schemas import schema
 from ..operators import describe
 
 MAX_TENSOR_BYTES = 4 * 2**30

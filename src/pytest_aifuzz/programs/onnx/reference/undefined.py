@@ -10,10 +10,10 @@ import numpy as np
 from ....core.arrays import is_float
 from ....core.errors import Unevaluable
 from ..operators.registry import Integers, Operands
-from .kernels import Kernel
+from .kernels import OpKernel
 
 
-def trap(kernel: Kernel, operands: Operands) -> str:
+def trap(kernel: OpKernel, operands: Operands) -> str:
     """Return why running the node may rightly raise an error or a signal, or ""."""
     if kernel.domain:
         return ""
@@ -22,7 +22,7 @@ def trap(kernel: Kernel, operands: Operands) -> str:
     return _broken_rule(kernel, operands)
 
 
-def _broken_rule(kernel: Kernel, operands: Operands) -> str:
+def _broken_rule(kernel: OpKernel, operands: Operands) -> str:
     """Return what is wrong with the node by the first rule of the standard that it breaks, or ""."""
     try:
         for rule in kernel.operator.rules:
@@ -33,7 +33,7 @@ def _broken_rule(kernel: Kernel, operands: Operands) -> str:
     return ""
 
 
-def ambiguity(kernel: Kernel, operands: Operands, results: Operands) -> str:
+def ambiguity(kernel: OpKernel, operands: Operands, results: Operands) -> str:
     """Return why the node's values are open to choice, or ""."""
     operator = kernel.operator
     if operator.is_random and operator.is_random(operands):
@@ -51,7 +51,7 @@ def ambiguity(kernel: Kernel, operands: Operands, results: Operands) -> str:
     return ""
 
 
-def ambiguous_elements(kernel: Kernel, operands: Operands, results: Operands) -> Any:
+def ambiguous_elements(kernel: OpKernel, operands: Operands, results: Operands) -> Any:
     """Mark the elements of the node's results that `ambiguity` is about, or return one truth value for all."""
     if not ambiguity(kernel, operands, results):
         return False
@@ -66,7 +66,7 @@ def ambiguous_elements(kernel: Kernel, operands: Operands, results: Operands) ->
     return True
 
 
-def _non_finite(kernel: Kernel, operands: Operands) -> str:
+def _non_finite(kernel: OpKernel, operands: Operands) -> str:
     """Return which NaN or infinity reaches an operator that has no answer for it, or ""."""
     takes_infinity = kernel.operator.takes_infinity
     for place, x in enumerate(operands):
@@ -78,7 +78,7 @@ def _non_finite(kernel: Kernel, operands: Operands) -> str:
     return ""
 
 
-def _inexact_integers(kernel: Kernel, operands: Operands, integers: Integers) -> str:
+def _inexact_integers(kernel: OpKernel, operands: Operands, integers: Integers) -> str:
     """Repeat integer arithmetic in float64 to see whether it overflows or has to round."""
     dtype = operands[0].dtype
     if dtype.kind == "u" and integers.wraps:

@@ -12,8 +12,8 @@ from ....core.errors import TooLarge, Unevaluable
 from ....core.format.storage import Drawn, InputSpec
 from ..graph.graph import Graph
 from . import containers, declarations
+from .binding import bind
 from .size_search import SizeSearch
-from .storage import bind
 
 
 def with_drawn_inputs(model: onnx.ModelProto, origin: str, sizes: Mapping[str, int]) -> list[Drawn]:
@@ -67,8 +67,8 @@ def _judgeable(case: Case, values: Mapping[str, Any], notes: list[str]) -> Drawn
     wrong.
     """
     model = case.program
-    if untrue := next(declarations.untrue(model, values), None):
-        notes = [*notes, f"{untrue.problem}, so it is judged without the declarations that are wrong"]
+    if wrong := next(declarations.wrong_shapes(model, values), None):
+        notes = [*notes, f"{wrong.problem}, so it is judged without the declarations that are wrong"]
         model = _copy(model)
         declarations.withdraw(model, values)
     if not containers.are_all_tensors(model.graph.output):

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 
-class Untrue(NamedTuple):
+class WrongShape(NamedTuple):
     """A declared shape that is wrong."""
 
     info: onnx.ValueInfoProto
@@ -18,7 +18,7 @@ class Untrue(NamedTuple):
     problem: str
 
 
-def untrue(model: onnx.ModelProto, values: Mapping[str, Any]) -> Iterator[Untrue]:
+def wrong_shapes(model: onnx.ModelProto, values: Mapping[str, Any]) -> Iterator[WrongShape]:
     """Yield each declared shape that its value contradicts.
 
     The first tensor that has a symbol, an input if there is one, says what it stands for.
@@ -29,7 +29,7 @@ def untrue(model: onnx.ModelProto, values: Mapping[str, Any]) -> Iterator[Untrue
         if not isinstance(value, np.ndarray) or not declared.HasField("shape"):
             continue
         if len(declared.shape.dim) != value.ndim:
-            yield Untrue(
+            yield WrongShape(
                 info, None, f"the model declares another rank for {info.name!r} than its {value.ndim}"
             )
             continue
@@ -38,19 +38,19 @@ def untrue(model: onnx.ModelProto, values: Mapping[str, Any]) -> Iterator[Untrue
                 size, first = sizes.setdefault(dim.dim_param, (extent, info.name))
                 if size != extent:
                     both = f"{size} in {first!r} and {extent} in {info.name!r}"
-                    yield Untrue(
+                    yield WrongShape(
                         info, axis, f"the model gives the symbol {dim.dim_param!r} two sizes, {both}"
                     )
             elif dim.HasField("dim_value") and 0 <= dim.dim_value != extent:
                 problem = (
                     f"the model declares an extent of {dim.dim_value} for {info.name!r}, which has {extent}"
                 )
-                yield Untrue(info, axis, problem)
+                yield WrongShape(info, axis, problem)
 
 
 def withdraw(model: onnx.ModelProto, values: Mapping[str, Any]) -> None:
     """Make each declared extent unknown that is wrong."""
-    for info, axis, _ in list(untrue(model, values)):
+    for info, axis, _ in list(wrong_shapes(model, values)):
         dims = info.type.tensor_type.shape.dim
         if axis is None:
             del dims[:]

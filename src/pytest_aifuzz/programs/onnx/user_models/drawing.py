@@ -12,7 +12,7 @@ from onnx import helper
 
 from ....core.case import Array
 from ....core.errors import UsageError
-from ..nodes.node import DTYPES
+from ..nodes.schemas import DTYPES
 from ..nodes.tensors import Tensors
 from . import symbols
 

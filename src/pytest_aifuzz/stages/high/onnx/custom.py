@@ -6,7 +6,7 @@ from ....core.case import Aim, Case
 from ....core.custom import Pattern, Seed, unusable
 from ....core.errors import InvalidProgram, Unevaluable
 from ....programs.onnx.graph.validation import validate
-from ....programs.onnx.user_models import storage
+from ....programs.onnx.user_models import binding, storage
 from .library import Entry, Fixed, Piece, spliceable
 
 
@@ -21,7 +21,7 @@ def entry(given: Pattern | Seed) -> Entry:
     try:
         model = storage.from_text(program) if isinstance(program, str) else program
         validate(model)
-        graph = spliceable(storage.bind(model, inputs, given.name))
+        graph = spliceable(binding.bind(model, inputs, given.name))
         if not graph.nodes:
             raise InvalidProgram("it has no operator")
     except (InvalidProgram, Unevaluable, ValueError, TypeError) as error:

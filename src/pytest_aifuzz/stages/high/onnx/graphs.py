@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from ....core.case import Aim, Case, aim_of, with_aim
 from ....core.errors import UsageError
 from ....core.settings import Selection
-from ....programs.onnx.nodes.node import DTYPES
+from ....programs.onnx.nodes.schemas import DTYPES
 from ....programs.onnx.operators import GENERATED
 from ....programs.onnx.reduction import reducers
 from ... import Generator, custom
@@ -21,7 +21,7 @@ from .. import mined
 from .custom import entry
 from .library import Library
 from .synthesis import Synthesis
-from .wrap_in_control_flow import ENCLOSURES
+from .wrap_in_control_flow import CONTROL_FLOW
 
 
 def _graphs(synthesis: Synthesis, focus: str | None) -> st.SearchStrategy[Case]:
@@ -59,7 +59,7 @@ class _Graphs(Generator):
 
     @property
     def ops(self) -> Collection[str]:
-        return [*sorted(GENERATED), *ENCLOSURES]
+        return [*sorted(GENERATED), *CONTROL_FLOW]
 
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
         synthesis = self._synthesis(selection)

@@ -20,10 +20,10 @@ from ....programs.onnx.graph import versions
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.graph.validation import validate
 from ....programs.onnx.operators.node_builder import Invalid
-from ....programs.onnx.user_models import storage
+from ....programs.onnx.user_models import binding
 from .. import mined
 from . import mutants
-from .patterns import PATTERNS, Pattern, instantiate
+from .patterns import PATTERNS, ShippedPattern, instantiate
 
 #: The most elements in one tensor of a mined pattern.
 MAX_ELEMENTS = 2**16
@@ -60,7 +60,7 @@ class Entry(Protocol):
 class _Shipped(NamedTuple):
     """The entry of a template in `patterns`."""
 
-    pattern: Pattern
+    pattern: ShippedPattern
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -158,7 +158,7 @@ class _Mined:
             model = onnx.ModelProto.FromString(record.program)
             validate(model)
             inputs = {name: unpack(packed) for name, packed in record.inputs.items()}
-            case = storage.bind(model, inputs or None, record.origin)
+            case = binding.bind(model, inputs or None, record.origin)
             graph = spliceable(case)
         except (DecodeError, InvalidProgram, Unevaluable, UsageError, ValueError, TypeError) as error:
             mined.set_aside(f"the pattern {record.id} from {record.origin}", error)

@@ -11,7 +11,8 @@ from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.graph.validation import validate
-from ....programs.onnx.nodes.node import Node, schema
+from ....programs.onnx.nodes.node import Node
+from ....programs.onnx.nodes.schemas import schema
 from ....programs.onnx.operators.node_builder import Invalid
 
 #: For these, the reference refuses every value of a steering operand that the standard does.

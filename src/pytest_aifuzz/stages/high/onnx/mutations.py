@@ -16,16 +16,8 @@ from ....programs.onnx.generation import seeds
 from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph
-from ....programs.onnx.nodes.node import (
-    FLOATS,
-    Node,
-    attributes_of,
-    defaults,
-    element_type,
-    encode_attributes,
-    operand_dtypes,
-    with_attribute,
-)
+from ....programs.onnx.nodes.node import Node, attributes_of, encode_attributes, with_attribute
+from ....programs.onnx.nodes.schemas import FLOATS, defaults, element_type, operand_dtypes
 from ....programs.onnx.operators.common.computed_operands import computed
 from ....programs.onnx.operators.node_builder import Invalid, Value
 from . import mutants

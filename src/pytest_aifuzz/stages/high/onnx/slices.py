@@ -17,7 +17,8 @@ from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.graph.validation import validate
-from ....programs.onnx.nodes.node import DTYPES, FLOATS, Node, attributes_of, with_attribute
+from ....programs.onnx.nodes.node import Node, attributes_of, with_attribute
+from ....programs.onnx.nodes.schemas import DTYPES, FLOATS
 from ....programs.onnx.nodes.tensors import Shape
 from ....programs.onnx.operators import GENERATED
 from ....programs.onnx.operators.node_builder import Invalid, Value
@@ -58,7 +59,7 @@ class Models:
         for _ in range(nodes - 1):
             if near := [n for index in chosen for n in outline.neighbours[index] if n not in chosen]:
                 chosen.append(b.rng.choice(near))
-        miniature = _Miniature(b, outline)
+        miniature = _SliceCopier(b, outline)
         for index in sorted(chosen):
             with b.attempt():
                 miniature.add(outline.graph.nodes[index])
@@ -153,7 +154,7 @@ def _neighbours(nodes: list[Node]) -> list[list[int]]:
     return neighbours
 
 
-class _Miniature:
+class _SliceCopier:
     """Copies nodes of a model into a builder. Each long extent gets a short one, which later nodes follow."""
 
     def __init__(self, b: Builder, outline: _Outline) -> None:

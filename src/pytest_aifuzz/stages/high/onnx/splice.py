@@ -12,7 +12,8 @@ from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.nodes.control import bodies, everywhere
-from ....programs.onnx.nodes.node import DTYPES, Node, element_type
+from ....programs.onnx.nodes.node import Node
+from ....programs.onnx.nodes.schemas import DTYPES, element_type
 from ....programs.onnx.operators.node_builder import Invalid, Value
 
 #: Operators whose later operands are data too, and not shapes, indices or variances.

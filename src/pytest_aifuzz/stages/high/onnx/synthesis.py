@@ -16,7 +16,7 @@ from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.nodes.control import everywhere
-from ....programs.onnx.nodes.node import schema
+from ....programs.onnx.nodes.schemas import schema
 from ....programs.onnx.operators.node_builder import Invalid, Value
 from ....programs.onnx.reduction import bodies, reducers
 from ....programs.onnx.reference.quiet import quiet
@@ -25,7 +25,7 @@ from .library import Entry, Library, Piece
 from .mutations import MUTATIONS, mutated
 from .slices import Models
 from .splice import Splice
-from .wrap_in_control_flow import ENCLOSURES, enclosed
+from .wrap_in_control_flow import CONTROL_FLOW, wrapped
 
 #: Some graphs stay plain seeds, so that kernels are met outside any pattern too.
 _SPLICED = 0.88
@@ -36,9 +36,9 @@ _CUSTOM = 0.4
 _JOINED = 0.25
 #: Templates stray by themselves too, and a mined pattern has only mutations.
 _MUTATED, _MUTATED_IF_MINED = 0.3, 0.6
-_ENCLOSED = 0.1
+_WRAPPED = 0.1
 #: If the user names `If` or `Loop` among a few operators, it must be about as common as the others.
-_ENCLOSED_ON_REQUEST = 0.4
+_WRAPPED_ON_REQUEST = 0.4
 _SYMBOLIC = 0.12
 _ATTEMPTS = 200
 #: A relative with more nodes is cut back.
@@ -50,12 +50,12 @@ _IN_PLACE = [name for name in MUTATIONS if name != "another opset"]
 
 
 @dataclass
-class _Draft:
+class _CaseDraft:
     """A graph on its way to becoming a case."""
 
     graph: Graph
     #: The parts of the case's origin.
-    story: list[str]
+    origins: list[str]
     aim: Aim = field(default_factory=Aim)
     #: Where the patterns are among the nodes.
     span: range = range(0)
@@ -74,10 +74,10 @@ class Synthesis:
         """`nodes` is the range of the seed's size, and `custom` has the user's own seeds."""
         self._custom = custom
         self._required: tuple[str, ...] = (selection.focus,) if selection.focus else ()
-        if selection.ops and set(selection.ops) <= set(ENCLOSURES):  # A body needs other operators.
+        if selection.ops and set(selection.ops) <= set(CONTROL_FLOW):  # A body needs other operators.
             self._required, selection = self._required or selection.ops, replace(selection, ops=())
-        self._enclosures = [op for op in self._required if op in ENCLOSURES]
-        self._selection = replace(selection, focus=None) if self._enclosures else selection
+        self._control_flow = [op for op in self._required if op in CONTROL_FLOW]
+        self._selection = replace(selection, focus=None) if self._control_flow else selection
         self._companions = library.within(self._selection).favouring(selection.compiler)
         self._library = self._companions.aimed_at(selection.passes)
         if selection.passes:
@@ -115,7 +115,7 @@ class Synthesis:
                 return None
             b = Builder(rng, graph.opset, self._selection)
             aim = aim_of(case)._replace(near_miss=True)
-            draft = _Draft(_trimmed(graph, b), ["an earlier case"], aim)
+            draft = _CaseDraft(_trimmed(graph, b), ["an earlier case"], aim)
             off_target = self._selection.passes and set(aim.passes).isdisjoint(self._selection.passes)
             roll = rng.random()
             if off_target or (self._library and roll < 0.3):
@@ -142,7 +142,7 @@ class Synthesis:
             opsets = [n for n in opsets if n in entry.opsets] or opsets
         return rng.choice(opsets)
 
-    def _seed(self, b: Builder, size: int, own: Entry | None) -> _Draft | None:
+    def _seed(self, b: Builder, size: int, own: Entry | None) -> _CaseDraft | None:
         """Grow a seed of about `size` nodes, from the user's own, from a slice of a model or from nothing."""
         selection, origin = self._selection, "a seed graph"
         sliced_share = _SLICED_IF_NAMED if selection.models else _SLICED
@@ -154,9 +154,9 @@ class Synthesis:
         if selection.focus and not seeds.grow(b, 1, selection.focus):
             return None
         seeds.grow(b, size - len(b.graph.nodes))
-        return _Draft(seeds.finish(b), [origin]) if b.graph.nodes else None
+        return _CaseDraft(seeds.finish(b), [origin]) if b.graph.nodes else None
 
-    def _splice(self, draft: _Draft, entry: Entry, context: Builder) -> bool:
+    def _splice(self, draft: _CaseDraft, entry: Entry, context: Builder) -> bool:
         """Put the pattern into the draft, perhaps joined with others. Return whether that worked."""
         for _ in range(4):
             b = context.anew()
@@ -170,7 +170,7 @@ class Synthesis:
                 draft.span = splice.insert(piece.graph)
                 draft.graph = seeds.finish(b)
                 draft.aim = piece.aim._replace(donors=_donors(draft.aim, piece.aim))
-                draft.story = [f"the pattern {piece.name} in {draft.story[0]}"]
+                draft.origins = [f"the pattern {piece.name} in {draft.origins[0]}"]
                 return True
         return False
 
@@ -210,7 +210,7 @@ class Synthesis:
             return Piece(seeds.finish(b), f"{piece.name} ({way} {other.name})", aim)
         return piece
 
-    def _finish(self, draft: _Draft, b: Builder) -> Case | None:
+    def _finish(self, draft: _CaseDraft, b: Builder) -> Case | None:
         """Now and then add a mutation, control flow or symbolic extents. Return the case if it fits the selection."""
         selection = self._selection
         if b.chance(0.06):
@@ -219,18 +219,18 @@ class Synthesis:
         # The nodes that control flow adds, such as its condition and counter, come with it.
         if selection.ops and not {node.op for node in everywhere(draft.graph.nodes)} <= set(selection.ops):
             return None
-        allowed = [op for op in ENCLOSURES if not selection.ops or op in selection.ops]
-        if self._enclosures and not any(node.op in self._enclosures for node in draft.graph.nodes):
-            _enclose(draft, b, b.one_of(*self._enclosures))
+        allowed = [op for op in CONTROL_FLOW if not selection.ops or op in selection.ops]
+        if self._control_flow and not any(node.op in self._control_flow for node in draft.graph.nodes):
+            _wrap(draft, b, b.one_of(*self._control_flow))
         # Now and then, a second one goes around the first.
-        while allowed and b.chance(_ENCLOSED_ON_REQUEST if selection.ops else _ENCLOSED):
-            _enclose(draft, b, b.one_of(*allowed))
+        while allowed and b.chance(_WRAPPED_ON_REQUEST if selection.ops else _WRAPPED):
+            _wrap(draft, b, b.one_of(*allowed))
         if b.chance(_SYMBOLIC):
             _hide_extents(draft, b)
         graph = draft.graph
         if self._required and not any(node.op in self._required for node in graph.nodes):
             return None
-        return with_aim(graph.to_case(", ".join(draft.story)), draft.aim)
+        return with_aim(graph.to_case(", ".join(draft.origins)), draft.aim)
 
 
 def _started_from(seed: Entry, context: Builder) -> tuple[Builder, str] | None:
@@ -247,20 +247,20 @@ def _donors(one: Aim, other: Aim) -> tuple[RecordedPattern, ...]:
     return tuple({donor.id: donor for donor in (*one.donors, *other.donors)}.values())[-_MAX_DONORS:]
 
 
-def _mutate(draft: _Draft, b: Builder, *among: str) -> bool:
+def _mutate(draft: _CaseDraft, b: Builder, *among: str) -> bool:
     if found := mutated(draft.graph, b, among):
         draft.graph, draft.aim = found[0], draft.aim._replace(near_miss=True)
-        draft.story.append(f"with {found[1]}")
+        draft.origins.append(f"with {found[1]}")
     return found is not None
 
 
-def _grow(draft: _Draft, context: Builder) -> bool:
+def _grow(draft: _CaseDraft, context: Builder) -> bool:
     """Append a few random nodes to the draft. Return whether any was added."""
     b = context.anew()
     Splice(b, draft.graph, len(draft.graph.nodes))
     grown = seeds.grow(b, b.rng.randint(1, 4))
     draft.graph = seeds.finish(b)
-    draft.story.append("grown")
+    draft.origins.append("grown")
     return grown
 
 
@@ -277,7 +277,7 @@ def _trimmed(graph: Graph, b: Builder) -> Graph:
     return mutants.settled(edited, replace(graph, nodes=[]))
 
 
-def _enclose(draft: _Draft, b: Builder, op: str) -> None:
+def _wrap(draft: _CaseDraft, b: Builder, op: str) -> None:
     """Wrap control flow around the patterns, or around some nodes of the seed."""
     count, span = len(draft.graph.nodes), draft.span
     if span and b.chance(0.7):
@@ -288,13 +288,13 @@ def _enclose(draft: _Draft, b: Builder, op: str) -> None:
         free = max(range(span.start), range(span.stop, count), key=len) or range(count)
         start = b.rng.choice(free)
         inside = range(start, min(free.stop, start + b.rng.randint(1, 5)))
-    if graph := enclosed(draft.graph, b, op, inside):
+    if graph := wrapped(draft.graph, b, op, inside):
         index = next(i for i in range(inside.start, len(graph.nodes)) if graph.nodes[i].nested)
         draft.graph, draft.span = graph, range(index, index + 1)
-        draft.story.append(f"partly inside {op}")
+        draft.origins.append(f"partly inside {op}")
 
 
-def _hide_extents(draft: _Draft, b: Builder) -> None:
+def _hide_extents(draft: _CaseDraft, b: Builder) -> None:
     """Make some extents of the inputs symbolic.
 
     Axes of one length share a symbol, which is true of the inputs that the case has.
@@ -311,4 +311,4 @@ def _hide_extents(draft: _Draft, b: Builder) -> None:
             x, {axis: f"n{x.shape[axis]}" for other, axis in free if other == name}
         )
     graph.symbolic = graph.symbolic | symbolic
-    draft.story.append("with symbolic extents")
+    draft.origins.append("with symbolic extents")

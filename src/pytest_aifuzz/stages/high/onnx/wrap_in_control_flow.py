@@ -14,30 +14,31 @@ from ....programs.onnx.generation.builder import Builder
 from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph
 from ....programs.onnx.nodes.control import Body, with_bodies
-from ....programs.onnx.nodes.node import FLOATS, Node, element_type, encode_attributes
+from ....programs.onnx.nodes.node import Node, encode_attributes
+from ....programs.onnx.nodes.schemas import FLOATS, element_type
 from ....programs.onnx.operators.node_builder import Invalid, Value
 from . import mutants
 from .mutations import mutated
 
-ENCLOSURES = ("If", "Loop")
+CONTROL_FLOW = ("If", "Loop")
 
 
-def enclosed(graph: Graph, context: Builder, op: str, span: range) -> Graph | None:
+def wrapped(graph: Graph, context: Builder, op: str, span: range) -> Graph | None:
     """Return the graph with the nodes in `span` inside an `If` or a `Loop`, or None if that is not valid.
 
     `graph` must be evaluated, and have its outputs.
     """
     b = mutants.editor(graph, context)
     with suppress(Invalid):
-        enclosure = _Enclosure(b, span)
+        wrapper = _Wrapper(b, span)
         b.graph.nodes = graph.nodes[: span.start]
-        node = enclosure.branch() if op == "If" else enclosure.loop()
+        node = wrapper.branch() if op == "If" else wrapper.loop()
         b.graph.nodes += [node, *graph.nodes[span.stop :]]
         return mutants.settled(b, graph)
     return None
 
 
-class _Enclosure:
+class _Wrapper:
     """Makes the `If` or the `Loop` that takes the place of a run of nodes."""
 
     def __init__(self, b: Builder, span: range) -> None:

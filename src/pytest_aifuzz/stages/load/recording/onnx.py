@@ -20,7 +20,7 @@ from ....core.files.spool import Spool
 from ....programs.onnx.graph.graph import Graph, evaluated
 from ....programs.onnx.reduction import reducers
 from ....programs.onnx.reference.kernels import kernel
-from ....programs.onnx.user_models import storage
+from ....programs.onnx.user_models import binding
 from ..instance import EXTRA, Instance, data_dtypes, identify, keep, subspace, tensor_subspaces
 from .sequences import with_tensors_only
 
@@ -84,7 +84,7 @@ def instances(model: onnx.ModelProto, feed: Mapping[str, Any] | None, origin: st
         if given is not None and len(model.graph.node) <= 1:
             yield _instance(with_tensors_only(model, given), model.graph.node[0].op_type, origin)
             return
-        case = storage.bind(model, given, origin)
+        case = binding.bind(model, given, origin)
         cut = reducers.cut(case)
         for index, node in enumerate(evaluated(case).nodes):
             alone = cut.build({index})

@@ -20,7 +20,8 @@ from ....programs import changes
 from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.graph.validation import validate
-from ....programs.onnx.nodes.node import DTYPES, attributes_of, with_attribute
+from ....programs.onnx.nodes.node import attributes_of, with_attribute
+from ....programs.onnx.nodes.schemas import DTYPES
 from ..instance import Instance, data_dtypes
 from . import Context
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .....core.case import Array
-from ...nodes.node import element_type
+from ...nodes.schemas import element_type
 from ..node_builder import Invalid, NodeBuilder, Value
 
 #: Importers decline many such operands, and the rest of the graph then goes untested.

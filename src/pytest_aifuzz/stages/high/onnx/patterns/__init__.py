@@ -12,12 +12,12 @@ from . import (
     transformers,
 )
 from .openvino import fusions, movement
-from .template import PATTERNS, Instance, Pattern, instantiate
+from .template import PATTERNS, PatternInstance, ShippedPattern, instantiate
 
 __all__ = [
     "PATTERNS",
-    "Instance",
-    "Pattern",
+    "PatternInstance",
+    "ShippedPattern",
     "activations",
     "algebra",
     "convolution",

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .....programs.onnx.generation.seeds import grow
-from .....programs.onnx.nodes.node import DTYPES, FLOATS, element_type
+from .....programs.onnx.nodes.schemas import DTYPES, FLOATS, element_type
 from .....programs.onnx.operators.node_builder import Value
 from .template import NUMBERS, Template, pattern
 

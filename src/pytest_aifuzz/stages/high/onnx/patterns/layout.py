@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from .....programs.onnx.generation.seeds import grow
-from .....programs.onnx.nodes.node import element_type
+from .....programs.onnx.nodes.schemas import element_type
 from .....programs.onnx.operators import (
     pooling,
 )

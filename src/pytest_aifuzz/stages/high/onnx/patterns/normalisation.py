@@ -67,7 +67,7 @@ def _three_axes(t: Template) -> Value:
 @pattern("SkipLayerNormFusion")
 def skip_layer_norm(t: Template) -> Value | list[Value]:
     """Build a layer normalisation of a residual sum."""
-    t.boldness = 1 if t.opset >= 17 else 0.5
+    t.stray_scale = 1 if t.opset >= 17 else 0.5
     x = _three_axes(t)
     biased = t.binary("Add", x, t.weight(x, t.broadcast(x, x.shape[-1:]))) if t.chance(0.4) else x
     total = t.commuted("Add", biased, t.data(biased, t.broadcast(biased, biased.shape)))
@@ -82,7 +82,7 @@ def projected_skip_layer_norm(t: Template) -> Value:
     The weights have a batch, or the product would become a `Gemm`. With the bias first, the fusion of the residual
     leaves it behind.
     """
-    t.boldness = 0.6
+    t.stray_scale = 0.6
     x = _three_axes(t)
     y = t.op("MatMul", x, t.weight(x, (*x.shape[:-2], x.shape[-1], t.extent(2))))
     y = t.binary("Add", t.weight(y, t.broadcast(y, y.shape[-1:])), y)

@@ -11,7 +11,8 @@ import onnx
 
 from .....programs.onnx.generation.builder import Builder
 from .....programs.onnx.graph.graph import Graph
-from .....programs.onnx.nodes.node import FLOATS, Node, element_type, encode_attributes
+from .....programs.onnx.nodes.node import Node, encode_attributes
+from .....programs.onnx.nodes.schemas import FLOATS, element_type
 from .....programs.onnx.nodes.tensors import Shape
 from .....programs.onnx.operators.node_builder import Invalid, Value
 
@@ -29,11 +30,11 @@ class Template(Builder):
         self._stray = stray
         self.strayed = False
         #: Scales the chance of each step. A large pattern lowers it, or no instance would be just one step away.
-        self.boldness = 1.0
+        self.stray_scale = 1.0
 
     def strays(self, probability: float = 0.08) -> bool:
         """Decide whether to take a step that may rightly stop the pass. What the pass accepts is left to `chance`."""
-        taken = self._stray and self.chance(probability * self.boldness)
+        taken = self._stray and self.chance(probability * self.stray_scale)
         self.strayed |= taken
         return taken
 
@@ -131,7 +132,7 @@ Build = Callable[[Template], Any]
 
 
 @dataclass(frozen=True)
-class Pattern:
+class ShippedPattern:
     """A template, with the passes that it aims at and the opsets at which they fire."""
 
     name: str
@@ -143,7 +144,7 @@ class Pattern:
     compiler: str = "onnxruntime"
 
 
-class Instance(NamedTuple):
+class PatternInstance(NamedTuple):
     """One graph that a template has built."""
 
     graph: Graph
@@ -151,7 +152,7 @@ class Instance(NamedTuple):
     strayed: bool
 
 
-PATTERNS: list[Pattern] = []
+PATTERNS: list[ShippedPattern] = []
 
 
 def pattern(
@@ -160,13 +161,13 @@ def pattern(
     """Enter the decorated template in `PATTERNS`, for these passes and opsets."""
 
     def register(build: Build) -> Build:
-        PATTERNS.append(Pattern(build.__name__, targets, range(since, until + 1), build, compiler))
+        PATTERNS.append(ShippedPattern(build.__name__, targets, range(since, until + 1), build, compiler))
         return build
 
     return register
 
 
-def instantiate(pattern: Pattern, context: Builder, stray: bool = True) -> Instance | None:
+def instantiate(pattern: ShippedPattern, context: Builder, stray: bool = True) -> PatternInstance | None:
     """Return one instance at the opset of `context`, or None if this draw does not give a valid one."""
     # Canonical instances are of float32, so a selection without it can only be met by straying.
     template = Template(context, stray and (context.chance(_STRAYING) or "float32" not in context.dtypes()))
@@ -177,10 +178,10 @@ def instantiate(pattern: Pattern, context: Builder, stray: bool = True) -> Insta
         return None
     template.graph.outputs = [value.name for value in (results if isinstance(results, list) else [results])]
     if context.opset in pattern.opsets:
-        return Instance(template.graph, template.strayed)
+        return PatternInstance(template.graph, template.strayed)
     # The reference takes attributes and element types that this opset does not have.
     try:
         onnx.checker.check_model(template.graph.to_case("").program, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         return None
-    return Instance(template.graph, strayed=True)
+    return PatternInstance(template.graph, strayed=True)

@@ -54,7 +54,7 @@ def self_attention(t: Template) -> Value:
 
     With all extents known, recent releases turn the projections into `Gemm` first.
     """
-    t.boldness = 0.15
+    t.stray_scale = 0.15
     heads = t.one_of(1, 2, 3)
     x = t.shaped(t.one_of(1, 2), t.extent(2), heads * t.one_of(2, 4))
     return _attention(t, x if t.strays(1) else t.opaque(x), heads)
@@ -73,7 +73,7 @@ def embedding(t: Template) -> Value:
 
     They are fused only in front of a fused attention.
     """
-    t.boldness = 0.1
+    t.stray_scale = 0.1
     batch, length, heads = t.one_of(1, 2), t.extent(2), t.one_of(1, 2)
     like, dtype, static = t.shaped(1), t.dtype(("int32", "int64")), t.strays(3)
     width = heads * t.one_of(2, 4)
