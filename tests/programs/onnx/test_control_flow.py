@@ -203,3 +203,14 @@ def test_symbolic_extents_stay_only_if_they_matter_and_stay_true():
     small = shrunk(case, lambda c: len(symbols(c)) > 1 and "x" in c.inputs and len(c.inputs["x"]) > 1)
     assert symbols(small) == ["n", "n"]
     format_of(small).bind(small.program, small.inputs, "")
+
+
+def test_a_body_that_makes_a_sequence_can_be_shrunk():
+    text = """(bool c, int64 at) => (float[2] y) {
+        s = If(c) <
+            then_branch = a () => (seq(float[2]) p) {u = Constant<value = float[2] {1, 2}>() p = SequenceConstruct(u)},
+            else_branch = b () => (seq(float[2]) q) {v = Constant<value = float[2] {3, 4}>() q = SequenceConstruct(v)}>
+        y = SequenceAt(s, at)
+    }"""
+    small = shrunk(case_of(text, c=True, at=0), lambda case: {"If", "SequenceAt"} <= set(ops(case)))
+    assert all_ops(small).count("SequenceConstruct") == 2

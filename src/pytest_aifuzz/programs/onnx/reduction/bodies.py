@@ -113,6 +113,8 @@ def cut_inside(graph: Graph, parts: list[Inner]) -> None:
                 nodes.append(inner.renamed(names))
                 continue
             for name in filter(None, inner.outputs):
+                if not isinstance(values[name], np.ndarray):
+                    raise Unevaluable(f"{name} is not a tensor")
                 leaf = _named(graph, values[name])
                 (graph.constants if fixed else graph.inputs)[leaf] = values[name]
                 if name in results:
