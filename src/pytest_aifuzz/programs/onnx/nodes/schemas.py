@@ -49,9 +49,11 @@ def tied_operands(op: str, opset: int) -> tuple[tuple[int, int], ...]:
 def operand_dtypes(op: str, opset: int) -> tuple[frozenset[str], ...]:
     """Return for each formal operand the members of `DTYPES` that it accepts."""
     found = schema(op, opset)
+    if found is None:
+        return ()
     return tuple(
         frozenset(dtype for dtype, name in DTYPES.items() if f"tensor({name})" in operand.types)
-        for operand in (found.inputs if found else ())
+        for operand in found.inputs
     )
 
 

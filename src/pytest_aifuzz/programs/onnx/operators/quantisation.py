@@ -73,7 +73,9 @@ def _zero_scale(node: NodeSpec, operands: Operands) -> str:
 
 def _along(axis: int, x: Array, scale: Array) -> list[int]:
     """Return the shape in which a scale broadcasts along an axis of `x`."""
-    return [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)] if scale.size > 1 else []
+    if scale.size <= 1:
+        return []
+    return [-1 if i == axis % x.ndim else 1 for i in range(x.ndim)]
 
 
 _LINEAR = Operator(

@@ -155,7 +155,8 @@ def _compute_resize(
         extent = x.shape[axis]
         if sizes is not None and sizes.size:
             size = int(sizes[place])
-            length, scale = float(size), size / extent if extent else 1.0
+            length = float(size)
+            scale = size / extent if extent else 1.0
         else:
             assert scales is not None
             scale = float(scales[place])

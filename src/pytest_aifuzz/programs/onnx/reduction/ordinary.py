@@ -29,8 +29,10 @@ _BROADCASTING = frozenset({"Add", "Div", "Max", "Min", "Mul", "Pow", "Sub", "Sum
 def formal_operands(graph: Graph, node: Node) -> list[tuple[onnx.defs.OpSchema.FormalParameter, str]]:
     """Return each operand that is given, with what the schema says about it."""
     rules = graph.schema(node)
-    formal = rules.inputs if rules and not node.nested else []
-    return [(formal[min(i, len(formal) - 1)], name) for i, name in enumerate(node.inputs) if name and formal]
+    if rules is None or node.nested or not rules.inputs:
+        return []
+    formal = rules.inputs
+    return [(formal[min(i, len(formal) - 1)], name) for i, name in enumerate(node.inputs) if name]
 
 
 def options_of(graph: Graph, node: Node) -> Iterator[tuple[str, str, str]]:
