@@ -1,14 +1,16 @@
 """Plants a second fault in the operator or pass of published bugs, and counts the runs that turn red.
 
 The bugs are drawn from those with wrong results on ONNX, since a planted wrong result has their very symptom.
-Each run has the published list on, and stops at its first new finding. That counts only if it passes without the
-fault. Otherwise it is a real bug that the list lacks, so it is added to the known issues and the run is repeated.
+Each run has the published list on, and stops at its first new finding. A red run counts only if the fault is its cause:
+the finding's case passes without the fault, or the same run without the fault is green. Otherwise that run has met a
+real bug that the list lacks, which is added to the known issues before the run with the fault is repeated.
 """
 
 import argparse
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -94,6 +96,9 @@ def fuzz(fault, seed, folder):
         findings = json.loads((folder / "report.json").read_text())["findings"]
         new = [finding["id"] for finding in findings if not (finding["known"] or finding["disputed"])]
         if new and "no longer fails" in call("aifuzz", "replay", *new).stdout:
+            return "red"
+        shutil.rmtree(folder / ".aifuzz")
+        if call("pytest", "--pyargs", "aifuzz.suite", *options).returncode == 0:
             return "red"
         call("aifuzz", "known", "add", "--all")
     return "red, but not shown to be for the fault"
