@@ -28,8 +28,9 @@ the short declaration that it has there:
 drawn, so a generator only has to be right most of the time. To start from the facts that a kind of operator shares,
 use `replace` on one of `common/presets.py`, as `unary.py` does.
 
-Then look at some graphs with `aifuzz sample --stage=high --format=onnx`, and fuzz a compiler with `ops=["Det"]`.
-If it raises a false alarm, the declaration lacks a fact: a rule, an ambiguity or a source of rounding.
+Then look at some graphs with `aifuzz sample --stage=high --format=onnx --op=Det --out=graphs`, and fuzz a compiler
+with `ops=["Det"]` in the marker. If that raises a false alarm, the declaration lacks a fact: a rule, an ambiguity or
+a source of rounding.
 """
 
 from . import (
