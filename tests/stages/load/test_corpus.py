@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from pytest_aifuzz.core import notices
+from pytest_aifuzz.core.files.cache import folder
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.load import archive, cache
@@ -65,9 +66,9 @@ def recordings(tmp_path, monkeypatch):
     """An empty cache, with a recorder that takes no time. Gives the labels that were recorded."""
     instances, labels = load_generator("load", "onnx").corpus.instances("Abs"), []
 
-    def record(label, again):
+    def record(label, reason):
         labels.append(label)
-        return archive.encode(label, instances), True
+        return archive.encode(label, instances)
 
     monkeypatch.setenv("AIFUZZ_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "_record", record)
@@ -83,22 +84,21 @@ def test_a_damaged_cache_is_rebuilt(recordings, damage):
     cache.built_in("onnx")
     cache.built_in("onnx")
     assert len(recordings) == 1
-    (path,) = cache.folder().glob("*.zip")
+    (path,) = folder().glob("*.zip")
     path.write_bytes(damage(path.read_bytes()))
     (found,) = cache.built_in("onnx")
     assert (len(recordings), [i.op for i in found.instances("Abs")]) == (2, ["Abs"])
 
 
-@pytest.mark.parametrize("part", ["version_of", "_recorder_hash"])
-def test_a_stale_cache_is_rebuilt(recordings, monkeypatch, part):
+def test_another_release_is_recorded_anew(recordings, monkeypatch):
     cache.built_in("onnx")
-    monkeypatch.setattr(cache, part, lambda *_: "99")
+    monkeypatch.setattr(cache, "version_of", lambda library: "99")
     cache.built_in("onnx")
     assert len(recordings) == 2
 
 
 def test_a_cache_that_cannot_be_written_only_warns(recordings, heard):
-    cache.folder().write_text("a file, not a folder")
+    folder().write_text("a file, not a folder")
     assert list(cache.built_in("onnx")[0].operators) == ["Abs"]
     assert "set AIFUZZ_CACHE" in heard[0]
 
@@ -130,7 +130,7 @@ def test_workers_record_once_and_show_progress(project, monkeypatch, tmp_path):
 @pytest.mark.needs("torch", "expecttest")
 def test_a_private_api_that_has_moved_loses_only_its_source(tmp_path):
     load_generator("load", "torch").prepare()
-    for path in cache.folder().glob("torch-*-module_db-*.zip"):
+    for path in folder().glob("torch-module_db-*.zip"):
         (tmp_path / path.name).write_bytes(path.read_bytes())
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\nsys.modules['torch.testing._internal.common_methods_invocations'] = None\n"

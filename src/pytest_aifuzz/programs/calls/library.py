@@ -48,9 +48,6 @@ def adapter_of(library: str) -> LibraryAdapter:
     return adapters[library]
 
 
-library = adapter_of
-
-
 def screen(call: Call) -> None:
     """Raise `InvalidProgram` if a call, which may come from a file, names anything outside the library's allow-list."""
     check(call)

@@ -11,7 +11,7 @@ import msgspec
 from ....core.case import Array
 from ....core.files.spool import Spool
 from ....programs.calls.call import Call, has_tensor, plain
-from ....programs.calls.library import library
+from ....programs.calls.library import adapter_of
 from ....programs.calls.reference import try_out
 from ..instance import Instance, data_dtypes, identify, keep, subspace, tensor_subspaces
 
@@ -46,7 +46,7 @@ def _instance(spool: Spool, call: Call, arrays: dict[str, Array]) -> Instance | 
     program = msgspec.json.encode(call)
     # Tests draw most values at random, but an integer that stands alone is a parameter.
     id = identify(program, [x.item() for x in arrays.values() if x.dtype.kind == "i" and not x.ndim])
-    if spool.has(id) or not all(map(library(call.library).allowed, call.names())):
+    if spool.has(id) or not all(map(adapter_of(call.library).allowed, call.names())):
         return None
     subspaces = _subspaces(call.init_args or (), call.init_kwargs, "init ") | _subspaces(
         call.args, call.kwargs, ""

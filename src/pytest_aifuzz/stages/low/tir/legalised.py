@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import hashlib
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from importlib import metadata
@@ -12,21 +12,22 @@ import msgspec
 
 from ....core import notices
 from ....core.errors import InvalidProgram, Unevaluable
-from ....core.files import write_atomically
-from ....core.files.cache import folder, making
+from ....core.files.cache import cached
+from ....programs import relax, tir, tvmscript
 from ....programs.relax import calls
 from ....programs.relax.registry import operators
 from ....programs.tir import cases
 from ....programs.tir.program import from_text
 from ....programs.tvm_process import tvm_process
-from ....remote.helper import HelperFailed
+from ....remote.helper import HelperFailed, HelperProcess
+from . import seed
 from .seed import TirSeed
 
-_EACH = 2
+_CALLS_PER_OPERATOR = 2
 
 
 def _kernels(program: bytes) -> list[str]:
-    """Runs in a process of its own."""
+    """In the helper process: return the kernels that TVM legalises a Relax program to, as TVMScript."""
     import tvm
 
     from ....programs.relax.builder import build
@@ -38,33 +39,41 @@ def _kernels(program: bytes) -> list[str]:
     ]
 
 
-def _make() -> Iterator[TirSeed]:
-    notices.say("legalising Relax operators as seeds for TIR, once")
+def _seeds_of(operator: str, number: int, tvm: HelperProcess, rng: random.Random) -> Iterator[TirSeed]:
+    """Draw one call of an operator, and yield its kernels until one has no inputs on which it is defined."""
+    call = msgspec.json.encode(calls.draw(operator, rng).program)
+    for text in tvm.call(__name__, _kernels.__name__, call):
+        program = from_text(text)
+        cases.with_inputs(program, rng, "", thorough=True)
+        yield TirSeed(
+            name=f"legalised {operator} {number}",
+            operator=operator,
+            source=program.source,
+            model="LegalizeOps",
+        )
+
+
+def _make(reason: str) -> bytes:
+    """Legalise a few calls of every operator, and return the seeds as JSON."""
+    notices.say(f"legalising Relax operators as seeds for TIR, {reason}")
     rng = random.Random(0)
+    made = []
     with closing(tvm_process()) as tvm:
-        for name in sorted(operators()):
-            for number in range(_EACH):
+        for operator in sorted(operators()):
+            for number in range(1, _CALLS_PER_OPERATOR + 1):
                 # Stage high finds what legalising gets wrong. Here a kernel need only have a meaning.
                 with suppress(HelperFailed, InvalidProgram, Unevaluable):
-                    for text in tvm.call(
-                        __name__, _kernels.__name__, msgspec.json.encode(calls.draw(name, rng).program)
-                    ):
-                        cases.with_inputs(program := from_text(text), rng, "", thorough=True)
-                        yield TirSeed(
-                            name=f"legalised {name} {number + 1}",
-                            operator=name,
-                            source=program.source,
-                            model="LegalizeOps",
-                        )
+                    for kernel in _seeds_of(operator, number, tvm, rng):
+                        made.append(kernel)
+    return msgspec.json.encode(made)
 
 
 def seeds() -> list[TirSeed]:
-    key = repr([metadata.version(name) for name in ("pytest-aifuzz", "apache-tvm")])
-    path = folder() / f"tir-seeds-{hashlib.sha256(key.encode()).hexdigest()[:12]}.json"
-    with making(path):
-        with suppress(OSError, RecursionError, msgspec.MsgspecError):
-            return msgspec.json.decode(path.read_bytes(), type=list[TirSeed])
-        made = list(_make())
-        with suppress(OSError):
-            write_atomically(path, msgspec.json.encode(made))
-    return made
+    """Return the seeds, from the cache if it has them."""
+    return cached(
+        "tir-seeds.json",
+        versions=[metadata.version(name) for name in ("pytest-aifuzz", "apache-tvm")],
+        code=[sys.modules[__name__], seed, relax, tir, tvmscript],
+        make=_make,
+        decode=msgspec.json.Decoder(list[TirSeed]).decode,
+    )
