@@ -21,12 +21,12 @@ import psutil
 TEST = """
 import aifuzz
 from pytest_aifuzz.engine.loop import Loop
-from pytest_aifuzz.triage.pipeline import Result
+from pytest_aifuzz.triage.pipeline import TriageResult
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.stages import load_generator
 
 assert Loop._triage
-Loop._triage = lambda self, case, outcome: Result(outcome)
+Loop._triage = lambda self, case, outcome: TriageResult(outcome)
 strategy = None if {guided} else load_generator("high", {format!r}).strategy(Selection())
 
 

@@ -292,9 +292,9 @@ def test_the_corpus_is_shared_bounded_and_keeps_what_was_of_use(tmp_path, monkey
         os.utime(ours.folder / name, (age, age))
     assert (ours.unread(), theirs.unread(), theirs.unread(), other.unread()) == ([], names, [], [])
     case, worth = theirs.read(names[1])
-    (donor,) = aim_of(case).donors
+    (recorded,) = aim_of(case).mined_patterns
     assert (case.expected[0][0], worth, aim_of(case)[:2]) == (1, 2.0, aim[:2])
-    assert (donor.id, donor.case.expected[0][0]) == ("abc", 7)
+    assert (recorded.id, recorded.case.expected[0][0]) == ("abc", 7)
 
     theirs.touch(names[0])
     ours.close()
@@ -328,18 +328,20 @@ def test_entries_that_cannot_be_trusted_are_skipped_and_left(tmp_path, warned):
 
 
 @pytest.mark.parametrize("cheap", ["fresh", "mutant"])
-def test_time_goes_to_what_yields_most_for_it_and_mutants_keep_donors(tmp_path, monkeypatch, cheap):
+def test_time_goes_to_what_yields_most_for_it_and_mutants_keep_their_mined_patterns(
+    tmp_path, monkeypatch, cheap
+):
     now, spent, counts = [0.0], Counter(), Counter()
     monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: now[0]))
-    donors = (RecordedPattern("abc", numbered(7)),)
+    mined_patterns = (RecordedPattern("abc", numbered(7)),)
 
-    fresh = SimpleNamespace(case=lambda index: with_aim(numbered(0), Aim(donors=donors)))
+    fresh = SimpleNamespace(case=lambda index: with_aim(numbered(0), Aim(mined_patterns=mined_patterns)))
     source = SimpleNamespace(dtypes=(), passes=(), mutate=lambda *arguments: numbered(1))
     store = corpus.Corpus(tmp_path, "test", "onnx", Selection())
     guided = search.GuidedSearch(source, Selection(), lambda selection: fresh, store, "seed")
     for index in range(600):
         case = guided.case(index)
-        assert aim_of(case).donors == donors
+        assert aim_of(case).mined_patterns == mined_patterns
         way = "mutant" if case.inputs["x"][0] else "fresh"
         seconds = 0.01 if way == cheap else 0.04
         now[0] += seconds

@@ -183,7 +183,7 @@ def test_onnx_patterns_and_seeds_are_in_valid_cases(source):
     for case in cases:
         format_of(case).validate(case.program)
         assert "the pattern sandwich" in case.origin
-        assert not aim_of(case).donors  # Or its own failure would set it aside.
+        assert not aim_of(case).mined_patterns  # Or its own failure would set it aside.
     assert sum("Softsign" in format_of(case).families(case) for case in cases) > 20
     seeded = [case for case in cases if "the seed lookup" in case.origin]
     assert sum("Asinh" in format_of(case).families(case) for case in seeded) > 4

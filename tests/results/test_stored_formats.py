@@ -203,7 +203,7 @@ def test_mined_onnx_patterns():
 
 
 def test_mined_relax_patterns_in_both_forms():
-    cases = {p.origin.partition("::")[2]: MinedPattern(p).donor.case for p in mined.read(RESULTS, "relax")}
+    cases = {p.origin.partition("::")[2]: MinedPattern(p).recorded.case for p in mined.read(RESULTS, "relax")}
     ours, recorded = cases["test_plain"], cases["test_external"]
     assert format_of(ours).ops(ours)[:3] == ["abs", "abs", "add"]
     assert definition(ours).steps == (Step("EliminateCommonSubexpr", {"call_only": True}),)
@@ -222,9 +222,13 @@ def test_the_corpus_of_a_search():
     case, worth = stored_case(RESULTS)
     assert (format_of(case).ops(case), worth) == (["Div", "Mul", "Neg"], 2.5)
     assert lists(case.inputs) == {"a": [9], "b": [-7]}
-    passes, near_miss, (donor,) = aim_of(case)
-    assert (passes, near_miss, format_of(case).ops(donor.case)) == (("FuseReluClip",), True, ["Relu", "Clip"])
-    assert donor.id == mined.read(RESULTS, "onnx")[0].id
+    passes, near_miss, (recorded,) = aim_of(case)
+    assert (passes, near_miss, format_of(case).ops(recorded.case)) == (
+        ("FuseReluClip",),
+        True,
+        ["Relu", "Clip"],
+    )
+    assert recorded.id == mined.read(RESULTS, "onnx")[0].id
 
 
 def test_a_pattern_that_was_set_aside_is_tried_again(tmp_path):

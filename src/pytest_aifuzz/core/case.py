@@ -36,7 +36,8 @@ class Aim(NamedTuple):
     passes: tuple[str, ...] = ()
     #: That pattern was mutated, or strayed, so it may rightly fire nothing.
     near_miss: bool = False
-    donors: tuple[RecordedPattern, ...] = ()
+    #: The mined patterns that went into it.
+    mined_patterns: tuple[RecordedPattern, ...] = ()
 
 
 class Case:

@@ -6,7 +6,7 @@ from collections import Counter
 
 import msgspec
 
-from .finding import Stored
+from .finding import StoredFinding
 from .outcome import Outcome, Verdict
 
 
@@ -95,7 +95,7 @@ class AimChecked(_Event):
 class FindingListed(_Event):
     """An item has met a finding for the first time."""
 
-    stored: Stored
+    stored: StoredFinding
 
 
 class FindingSighted(_Event):

@@ -120,7 +120,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     memory: int
 
 
-class Stored(msgspec.Struct, frozen=True):
+class StoredFinding(msgspec.Struct, frozen=True):
     """A finding together with where its files are, and with whether it is known."""
 
     finding: Finding

@@ -13,7 +13,7 @@ from ..core.run_options import RunOptions
 from ..oracles import verdicts
 from ..stages import Cases
 from ..stages.draw import Stream
-from ..triage.pipeline import Result, Triager
+from ..triage.pipeline import TriageResult, Triager
 from .policies.policy import Attempt, Policy
 from .progress import Progress
 
@@ -73,21 +73,21 @@ class Loop:
             self.progress.count_case(verdicts.of_rejected_draw())
         return case
 
-    def _triage(self, case: Case, outcome: Outcome) -> Result:
+    def _triage(self, case: Case, outcome: Outcome) -> TriageResult:
         if not outcome.failure:
-            return Result(outcome)
+            return TriageResult(outcome)
         errors: list[Outcome] = []
         with surviving_our_faults(errors.append), self.progress.timesheet.doing("shrinking"):
             return self.triager.triage(case, outcome)
-        return Result(errors[0])
+        return TriageResult(errors[0])
 
-    def _count_sighting(self, result: Result) -> None:
+    def _count_sighting(self, result: TriageResult) -> None:
         if result.sighting:
             self.progress.count_sighting(result.sighting)
             for policy in self.policies:
                 policy.note_finding(result.sighting.stored.finding)
 
-    def _count_further(self, results: Iterable[Result]) -> None:
+    def _count_further(self, results: Iterable[TriageResult]) -> None:
         """Count what else a case has led to. A failure that another one hid is a sighting, but not a case."""
         with surviving_our_faults(self.progress.count_case), self.progress.timesheet.doing("shrinking"):
             for result in results:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from pathlib import Path
 
 from ..core.events import FindingFixed
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.outcome import JUDGED, Verdict
 from ..core.run_options import Runner, RunOptions
 from ..core.settings import Selection
@@ -143,7 +143,7 @@ class Engine:
         search_seed = f"{seed}/{target.test}/{settings.shard.first}"
         return GuidedSearch(generator, settings.selection, stream, corpus, search_seed)
 
-    def replay(self, stored: Stored) -> None:
+    def replay(self, stored: StoredFinding) -> None:
         """Run a saved finding again, and emit whether it is still there."""
         progress, finding = self.progress, stored.finding
         self.triager.patience = HangPatience(self.target, self.triager).patience

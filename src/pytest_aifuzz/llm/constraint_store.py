@@ -19,6 +19,8 @@ _READER = VersionedReader(SCHEMA, max_bytes=2**20)
 
 
 class _ConstraintsFile(Versioned):
+    """The content of one operator's file."""
+
     constraints: Constraints
 
 

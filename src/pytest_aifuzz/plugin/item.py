@@ -14,7 +14,7 @@ import pytest
 from ..core.case import copy_for_test
 from ..core.errors import HarnessError, UsageError
 from ..core.events import Event
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.outcome import Verdict
 from ..core.settings import Limits
 from ..core.shards import Shard
@@ -218,7 +218,7 @@ class _Item:
         path = os.path.relpath(item.path, item.config.rootpath)
         return (f"{path}::{function_of(item).partition('::')[2]}", "--rootdir=.")
 
-    def _commands(self, stored: Stored) -> list[str]:
+    def _commands(self, stored: StoredFinding) -> list[str]:
         """Return the commands that replay a finding, as they are typed on the controller's machine."""
         config, arguments, home = self._item.config, self._arguments(), self._run_config.home
         if not stored.path:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.settings import Selection
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class ItemParams:
     elsewhere: bool = False
     shard: int = 0
     shards: int = 1
-    replay: Stored | None = None
+    replay: StoredFinding | None = None
 
     @property
     def name(self) -> str:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..core.errors import UsageError
 from ..core.files.private_paths import shareable_folder, without_paths
 from ..core.files.versioned import UnreadableFile, VersionedReader
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.outcome import Verdict
 from .coverage import never_fired, reached
 from .run import RunState
@@ -58,7 +58,7 @@ class ReportedFinding(msgspec.Struct, frozen=True, kw_only=True):
     path: str = ""
 
     @classmethod
-    def of(cls, stored: Stored, sightings: int = 1, seconds: float | None = None) -> ReportedFinding:
+    def of(cls, stored: StoredFinding, sightings: int = 1, seconds: float | None = None) -> ReportedFinding:
         """Return the entry for a finding. The fields that both have by name are copied."""
         finding = stored.finding
         shared = {name: getattr(finding, name) for name in cls.__struct_fields__ if hasattr(finding, name)}
@@ -155,7 +155,7 @@ class Report(msgspec.Struct, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
 
-def _entry(run: RunState, stored: Stored, timeline: Timeline) -> ReportedFinding:
+def _entry(run: RunState, stored: StoredFinding, timeline: Timeline) -> ReportedFinding:
     """Return the entry for a finding of a run, which also counts the findings that turned out to be this one."""
     id, covered = stored.finding.id, run.duplicates_of(stored.finding.id)
     first_met = min((timeline.found[each] for each in (id, *covered) if each in timeline.found), default=None)

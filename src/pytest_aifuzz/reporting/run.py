@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from ..core import events
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.outcome import Verdict
 from .tally import Tally
 
@@ -19,7 +19,7 @@ class RunState(msgspec.Struct):
     seed: int
     seconds: float = 0.0
     tally: Tally = msgspec.field(default_factory=Tally)
-    findings: dict[str, Stored] = {}
+    findings: dict[str, StoredFinding] = {}
     #: The findings that have turned out to be one of those, each with the id of that one.
     duplicates: dict[str, str] = {}
     #: Saved findings that were replayed and passed.

@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.units import counted, format_duration
 from .coverage import coverage_lines
 from .escaping import one_line
@@ -116,7 +116,7 @@ def _labelled(label: str, texts: Sequence[str], verbose: bool) -> list[str]:
     return [f"{label}: {text}" for text in shown]
 
 
-def by_title(run: RunState) -> list[Stored]:
+def by_title(run: RunState) -> list[StoredFinding]:
     """Return the findings of a run in the order in which reports list them."""
     return sorted(run.findings.values(), key=lambda stored: (stored.finding.title, stored.finding.id))
 
@@ -129,7 +129,7 @@ def _ids(label: str, ids: Sequence[str], verbose: bool) -> list[str]:
     return textwrap.wrap(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _finding_line(stored: Stored, run: RunState) -> str:
+def _finding_line(stored: StoredFinding, run: RunState) -> str:
     """Return the id, the title and some notes of one finding."""
     finding = stored.finding
     notes = [counted(finding.nodes, "node"), f"met {counted(run.sightings(finding.id), 'time')}"]
@@ -142,13 +142,13 @@ def _finding_line(stored: Stored, run: RunState) -> str:
     return f"  {finding.id}  {one_line(finding.title)} ({', '.join(notes)})"
 
 
-def _finding_lines(new: list[Stored], run: RunState, verbose: bool) -> list[str]:
+def _finding_lines(new: list[StoredFinding], run: RunState, verbose: bool) -> list[str]:
     """Return a line for each finding. Of many, the wrong results come first, and then those that were met most."""
 
-    def met(stored: Stored) -> int:
+    def met(stored: StoredFinding) -> int:
         return run.sightings(stored.finding.id)
 
-    lines, rest = [], list[Stored]()
+    lines, rest = [], list[StoredFinding]()
     if len(new) > _LISTED:
         kinds = Counter(f"{s.finding.verdict} in {s.finding.compiler.rpartition('::')[2]}" for s in new)
         lines += textwrap.wrap(

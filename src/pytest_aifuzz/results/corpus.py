@@ -70,7 +70,7 @@ class _EntryFile(Versioned):
     passes: tuple[str, ...]
     near_miss: bool
     #: By id, the mined patterns that are in it.
-    donors: dict[str, _StoredCase]
+    mined_patterns: dict[str, _StoredCase] = msgspec.field(name="donors")
 
 
 class _ListedFile(NamedTuple):
@@ -142,15 +142,17 @@ class Corpus:
         entry = _READER.decode_msgpack(data, _EntryFile)
         if _name_for(data) != path.name or not 0 < entry.worth < 1e9:
             raise UnreadableFile("its content has changed")
-        donors = tuple(RecordedPattern(id, donor.load(self._format)) for id, donor in entry.donors.items())
-        aim = Aim(entry.passes, entry.near_miss, donors)
+        patterns = tuple(
+            RecordedPattern(id, stored.load(self._format)) for id, stored in entry.mined_patterns.items()
+        )
+        aim = Aim(entry.passes, entry.near_miss, patterns)
         return with_aim(entry.case.load(self._format), aim), entry.worth
 
     def add(self, case: Case, worth: float) -> str | None:
         """Store a case and return its name, or None if it is too large to keep."""
         aim = aim_of(case)
-        donors = {donor.id: _StoredCase.of(donor.case) for donor in aim.donors}
-        entry = _EntryFile(SCHEMA, _StoredCase.of(case), worth, aim.passes, aim.near_miss, donors)
+        patterns = {pattern.id: _StoredCase.of(pattern.case) for pattern in aim.mined_patterns}
+        entry = _EntryFile(SCHEMA, _StoredCase.of(case), worth, aim.passes, aim.near_miss, patterns)
         data = msgspec.msgpack.encode(entry)
         if len(data) > MAX_ENTRY_BYTES:
             return None

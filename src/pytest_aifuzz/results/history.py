@@ -20,6 +20,8 @@ History = dict[str, dict[str, list[int]]]
 
 
 class _HistoryFile(Versioned):
+    """The content of `covered.json`."""
+
     tests: History
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.errors import UsageError
 from ..core.files.result_directory import ResultDirectory
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..reporting.finding_view import FindingView, by_urgency, headline
 from ..reporting.report import Report, ReportedFinding
 from ..reporting.totals import joined, joined_entries
@@ -27,7 +27,7 @@ class Overview:
 
     report: Report | None
     #: By id.
-    saved: dict[str, Stored]
+    saved: dict[str, StoredFinding]
     issues: Sequence[known.Issue]
     warnings: list[str] = field(default_factory=list)
     #: Some of the files that they were to come from could not be read.
@@ -65,7 +65,7 @@ class Overview:
         report.findings = [_marked_if_listed(entry, findings, statuses) for entry in report.findings]
         return cls(report, findings.kept, issues, list(report.warnings))
 
-    def views(self) -> list[tuple[FindingView, Stored | None]]:
+    def views(self) -> list[tuple[FindingView, StoredFinding | None]]:
         """Return the findings, the most urgent first, each with where its program is. No program is loaded."""
         reports = [*self.report.runs, self.report] if self.report else []
         entries = {entry.id: entry for report in reports for entry in report.findings}
@@ -117,7 +117,7 @@ def _marked_if_listed(entry: ReportedFinding, findings: Distinct, statuses: Stat
     return entry
 
 
-def _unreported_entry(id: str, stored: Stored | None, issue: known.Issue | None) -> ReportedFinding:
+def _unreported_entry(id: str, stored: StoredFinding | None, issue: known.Issue | None) -> ReportedFinding:
     """Return an entry for a finding that no report lists, from whatever else is known of it."""
     if stored:
         return ReportedFinding.of(replace(stored, known=issue is not None), sightings=0)

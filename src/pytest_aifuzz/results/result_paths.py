@@ -12,7 +12,7 @@ from ..core.errors import UsageError
 from ..core.files import decode_text, link_on_the_way
 from ..core.files.default_paths import DIRECTORY
 from ..core.files.result_directory import REPORT, ResultDirectory
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..reporting.report import Report, read_runs
 from .findings import index
 from .findings.file_names import finding_files
@@ -113,9 +113,9 @@ class ResultSources:
             self.problems.append(f"{link} is a link, which is followed only if you name it as a source")
         return link is None
 
-    def findings(self) -> list[Stored]:
+    def findings(self) -> list[StoredFinding]:
         """Return the findings in the directories, and those that only a report leads to."""
-        found: dict[tuple[Path | None, str], Stored] = {}
+        found: dict[tuple[Path | None, str], StoredFinding] = {}
         present = set()
         for directory in self.directories:
             for folder in index.folders(directory):
@@ -134,7 +134,7 @@ class ResultSources:
                     found[None, stored.path] = stored
         return list({stored.path: stored for stored in found.values()}.values())
 
-    def _read_for_report(self, report: Path, id: str, path: Path) -> Stored | None:
+    def _read_for_report(self, report: Path, id: str, path: Path) -> StoredFinding | None:
         """Return the finding that is beside the report, or at the `path` that the report gives."""
         for folder in (ResultDirectory(report.parent / middle).finding(id) for middle in ("", DIRECTORY)):
             if os.path.isdir(folder):
@@ -145,7 +145,7 @@ class ResultSources:
                 return self._read(folder, folder.parent)
         return None
 
-    def _read(self, folder: Path, top: Path) -> Stored | None:
+    def _read(self, folder: Path, top: Path) -> StoredFinding | None:
         """Return the finding in a folder below `top`, or note why it cannot be read."""
         # Whatever shows or copies the other files refuses a link by itself.
         loaded = sorted(name for name in finding_files() if not name.endswith((".py", ".md")))

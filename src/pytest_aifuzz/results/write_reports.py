@@ -11,7 +11,7 @@ from ..core.errors import UsageError
 from ..core.files import cause_of, read_text
 from ..core.files.private_paths import without_paths
 from ..core.files.result_directory import FINDING_FILE
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.format import format_of
 from ..core.messages import headline
 from ..reporting import markdown, output
@@ -49,7 +49,7 @@ def _read_script(path: Path) -> str:
         raise ValueError(cause_of(error)) from error
 
 
-def _fill(view: FindingView, stored: Stored | None, problems: list[str]) -> None:
+def _fill(view: FindingView, stored: StoredFinding | None, problems: list[str]) -> None:
     """Load what is shown of one finding. Whatever is wrong with it costs only its own part of the page."""
     if stored is None:
         view.gaps.append("Its folder is not at hand, so there is no program to show.")
@@ -74,7 +74,7 @@ def _fill(view: FindingView, stored: Stored | None, problems: list[str]) -> None
         view.gaps.append(f"Its program cannot be drawn: {headline(error)}")
 
 
-def _fill_reproducer(view: FindingView, stored: Stored) -> None:
+def _fill_reproducer(view: FindingView, stored: StoredFinding) -> None:
     """Load `repro.py`, without the path of the project if it has that."""
     try:
         script = _read_script(Path(stored.path, REPRODUCER_FILE))

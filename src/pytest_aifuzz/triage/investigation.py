@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ..core.case import Case
 from ..core.context import ALL_PASSES, PHASES
 from ..core.errors import ExportFailed
-from ..core.finding import Finding, Stored, Trigger
+from ..core.finding import Finding, StoredFinding, Trigger
 from ..core.format import format_of
 from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, FailureSite, Outcome, Tolerance, Verdict
 from ..core.registry import load_backend
@@ -107,7 +107,7 @@ class Investigation:
         self.trigger: Trigger | None = None
         self.distinct_from: tuple[str, ...] = ()
         #: The known issues that the case triggers too, though its failure does not go with their needs.
-        self.overshadowed: list[Stored] = []
+        self.overshadowed: list[StoredFinding] = []
         #: A further test that a case with the same symptom must pass, to count as the same failure.
         self.admits: Callable[[Case, Outcome], bool] = lambda case, outcome: True
         self._only_with_fast_settings = False

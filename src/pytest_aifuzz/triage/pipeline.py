@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from ..core import notices
 from ..core.case import Case
-from ..core.finding import Stored
+from ..core.finding import StoredFinding
 from ..core.format import format_of
 from ..core.format.fallback import falling_back_on
 from ..core.outcome import Outcome, Verdict
@@ -49,7 +49,7 @@ SHRINK_SECONDS = 60.0
 _MAX_HIDDEN = 3
 
 
-class Result(NamedTuple):
+class TriageResult(NamedTuple):
     """What came of a case: the outcome to count, and the finding if there is one."""
 
     outcome: Outcome
@@ -103,11 +103,15 @@ class Triager:
 
     @_with_fallback
     def triage(
-        self, case: Case, outcome: Outcome, run_options: RunOptions | None = None, draft: Stored | None = None
-    ) -> Result:
+        self,
+        case: Case,
+        outcome: Outcome,
+        run_options: RunOptions | None = None,
+        draft: StoredFinding | None = None,
+    ) -> TriageResult:
         """Follow a case's outcome to its finding. `draft` is the unshrunk form of that, if one is saved."""
         if not (outcome := drop_if_undefined(case, outcome)).failure:
-            return Result(outcome)
+            return TriageResult(outcome)
         investigation = Investigation(
             case, outcome, self._runner, run_options or self._run_options, self.patience()
         )
@@ -115,9 +119,9 @@ class Triager:
             try:
                 exported = self._as_compiled(investigation)
             except Stop:
-                return Result(Dismissal.OUT_OF_TIME.outcome())
+                return TriageResult(Dismissal.OUT_OF_TIME.outcome())
             if exported is None:
-                return Result(Dismissal.NOT_WHEN_EXPORTED_AGAIN.outcome(investigation.failure.message))
+                return TriageResult(Dismissal.NOT_WHEN_EXPORTED_AGAIN.outcome(investigation.failure.message))
             found = self._find_or_make_finding(exported, draft)
         return _result(outcome, found, exported)
 
@@ -161,7 +165,7 @@ class Triager:
         return found.stored.finding.id if isinstance(found, Sighting) and found.stored.known else ""
 
     @_with_fallback
-    def replay(self, stored: Stored) -> Result:
+    def replay(self, stored: StoredFinding) -> TriageResult:
         """Run a finding on record again. If it fails in another way than it did, that is a failure like any other."""
         case, finding = self._records.case_of(stored), stored.finding
         outcome = rerun(finding, case, self._runner, self._target.tolerance)
@@ -177,16 +181,16 @@ class Triager:
         self._recogniser.note_still_failing(finding, base_result)
         if base_result is BaseResult.OLD:
             old = replace(stored, finding=replace(finding, regression=False), known=True, files={})
-            return Result(Dismissal.OLD.outcome(investigation.failure.message), Sighting(old, case))
+            return TriageResult(Dismissal.OLD.outcome(investigation.failure.message), Sighting(old, case))
         investigation.regression = base_result is BaseResult.REGRESSION
         return _result(outcome, self._sightings.of_earlier(stored, investigation), investigation)
 
-    def hidden_by(self, result: Result, until: float) -> Iterator[Result]:
+    def hidden_by(self, result: TriageResult, until: float) -> Iterator[TriageResult]:
         """Yield the other findings of a case, which show once the bugs that it has met are taken out."""
         waiting, found = deque([result]), 0
         if result.sighting and result.investigation and result.sighting.stored.fails_the_run:
             for stored in result.investigation.overshadowed:
-                yield Result(result.outcome, self._sightings.of_stored(stored, regression=False))
+                yield TriageResult(result.outcome, self._sightings.of_stored(stored, regression=False))
         while waiting:
             _, sighting, investigation = waiting.popleft()
             if not (sighting and investigation):
@@ -206,7 +210,7 @@ class Triager:
                     waiting.append(self.triage(rest.case, outcome, run_options))
                     yield waiting[-1]
 
-    def newly_declined(self, case: Case, outcome: Outcome) -> Iterator[Result]:
+    def newly_declined(self, case: Case, outcome: Outcome) -> Iterator[TriageResult]:
         """Yield the findings for what the change has declined of a case, where the base gets that right."""
         run_options = replace(self._run_options, must_accept=True)
         with suppress(Stop):
@@ -252,7 +256,7 @@ class Triager:
         return investigation.exported() if exported else investigation
 
     def _find_or_make_finding(
-        self, investigation: Investigation, draft: Stored | None = None
+        self, investigation: Investigation, draft: StoredFinding | None = None
     ) -> Sighting | Outcome:
         """Go through steps 1 to 5. A draft is on disk meanwhile, and stays there if the budget ends first."""
         until = time.monotonic() + self.shrink_seconds
@@ -413,11 +417,11 @@ def _take_base_result(investigation: Investigation, base_result: BaseResult) -> 
     return Dismissal.OLD.outcome(investigation.failure.message) if base_result is BaseResult.OLD else None
 
 
-def _result(outcome: Outcome, found: Sighting | Outcome, investigation: Investigation) -> Result:
+def _result(outcome: Outcome, found: Sighting | Outcome, investigation: Investigation) -> TriageResult:
     """Join the first outcome of a case with what triage has made of it."""
     if isinstance(found, Outcome):
         found.observations = outcome.observations
-        return Result(found)
+        return TriageResult(found)
     if found.stored.finding.disputed:
         outcome = disputed(outcome)
-    return Result(outcome, found, investigation)
+    return TriageResult(outcome, found, investigation)

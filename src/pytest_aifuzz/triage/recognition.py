@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.case import Case
 from ..core.errors import UsageError
-from ..core.finding import Finding, Stored
+from ..core.finding import Finding, StoredFinding
 from ..core.format import format_of
 from ..core.outcome import Outcome
 from ..core.run_options import Runner
@@ -79,7 +79,7 @@ class Recogniser:
         """Remember another shrunk form in which the finding with this id has shown."""
         self._aliases.append(bug._replace(id=id))
 
-    def before_shrinking(self, investigation: Investigation) -> Stored | None:
+    def before_shrinking(self, investigation: Investigation) -> StoredFinding | None:
         """Return the earlier bug that explains the failure, if a few runs can show that."""
         records = self._records.earlier()
         # Shrinking may yet turn up a case that the base gets right, which no list can excuse.
@@ -102,7 +102,7 @@ class Recogniser:
 
     def after_shrinking(
         self, bug: Bug, regression: bool, among_known: bool = False
-    ) -> tuple[Stored | None, list[str]]:
+    ) -> tuple[StoredFinding | None, list[str]]:
         """Return the earlier bug that a shrunk failure is, and the ids of those that only seem to be it."""
         refuted = []
         for stored in self._records.earlier().values():
@@ -124,8 +124,8 @@ class Recogniser:
         return None, refuted
 
     def _nominated(
-        self, investigation: Investigation, records: Mapping[str, Stored]
-    ) -> Iterator[tuple[Stored, Bug]]:
+        self, investigation: Investigation, records: Mapping[str, StoredFinding]
+    ) -> Iterator[tuple[StoredFinding, Bug]]:
         """Yield the findings, and their other forms, that have the failure's symptom."""
         ops = {PLACEHOLDER, *format_of(investigation.case).ops(investigation.case)}
         for stored in records.values():
@@ -140,14 +140,14 @@ class Recogniser:
             if alias.id in records and _has_symptom(investigation, alias):
                 yield records[alias.id], alias
 
-    def _is_eligible(self, stored: Stored, regression: bool) -> bool:
+    def _is_eligible(self, stored: StoredFinding, regression: bool) -> bool:
         """Say whether its case still fails, and compares with the base as the sighting's does."""
         base_result = self._rerun_once(stored).base_result
         if regression:
             return base_result is BaseResult.REGRESSION
         return base_result is BaseResult.OPEN or (base_result is BaseResult.OLD and stored.known)
 
-    def _rerun_once(self, stored: Stored) -> _Earlier:
+    def _rerun_once(self, stored: StoredFinding) -> _Earlier:
         """Return what this run knows about a finding on record, running its case if that is nothing yet."""
         if stored.finding.id not in self._earlier:
             investigation = self._run_again(stored)
@@ -159,7 +159,7 @@ class Recogniser:
             self._earlier[stored.finding.id] = _Earlier(base_result, Bug.of(stored.finding))
         return self._earlier[stored.finding.id]
 
-    def _run_again(self, stored: Stored) -> Investigation | None:
+    def _run_again(self, stored: StoredFinding) -> Investigation | None:
         """Return an investigation of the finding's own case, if that still fails as it did."""
         finding, target = stored.finding, self._target
         try:
@@ -181,7 +181,7 @@ class Recogniser:
                 return investigation
         return None
 
-    def _bug(self, stored: Stored) -> Bug | None:
+    def _bug(self, stored: StoredFinding) -> Bug | None:
         """Return what is known about a finding, or None if its case no longer fails.
 
         Needs that are not on record are learnt from the build at hand.
@@ -208,7 +208,7 @@ class Recogniser:
         return None
 
 
-def _explains(stored: Stored, bug: Bug, investigation: Investigation, part: Case) -> bool:
+def _explains(stored: StoredFinding, bug: Bug, investigation: Investigation, part: Case) -> bool:
     """Say whether a failing part of the case stops failing without what the bug needs, and needs nothing else."""
     if bug.needs and not needs.goes_without_needs(investigation, bug, bug.needs, part):
         # Its own case still gives the very outputs on record, so the bug is there beside whatever remains.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from ..core.case import Case, definition
-from ..core.finding import Finding, Stored
+from ..core.finding import Finding, StoredFinding
 from ..core.format import format_of
 from .base import BaseResult
 from .identity import Bug, new_id, same_bug
@@ -21,7 +21,7 @@ from .records import Records
 class Sighting(NamedTuple):
     """A finding that a case has met."""
 
-    stored: Stored
+    stored: StoredFinding
     #: The finding's own shrunk case.
     case: Case
 
@@ -36,7 +36,7 @@ class Sightings:
         self._recogniser = recogniser
         self._met: dict[str, Sighting] = {}
 
-    def __iter__(self) -> Iterator[Stored]:
+    def __iter__(self) -> Iterator[StoredFinding]:
         return (sighting.stored for sighting in self._met.values())
 
     def of_new(self, investigation: Investigation, bug: Bug) -> Sighting:
@@ -57,7 +57,7 @@ class Sightings:
         """Save a failure that there was no time to identify."""
         return self.of_stored(self._records.save(investigation, finished=False), investigation.regression)
 
-    def of_earlier(self, stored: Stored, investigation: Investigation) -> Sighting:
+    def of_earlier(self, stored: StoredFinding, investigation: Investigation) -> Sighting:
         """Return the sighting of a bug on record.
 
         One that is only in a file of known issues gets a folder if its entry does not excuse it.
@@ -77,7 +77,7 @@ class Sightings:
         )
         return self.of_stored(stored, investigation.regression)
 
-    def of_stored(self, stored: Stored, regression: bool) -> Sighting:
+    def of_stored(self, stored: StoredFinding, regression: bool) -> Sighting:
         """Return the sighting of a saved finding. Whether it is known is decided the first time."""
         if stored.finding.id not in self._met:
             finding, known = replace(stored.finding, regression=regression), False

@@ -15,7 +15,7 @@ from pytest_aifuzz.stages.load.corpus import InstanceCorpus
 from pytest_aifuzz.stages.load.diversity import Diversity
 from pytest_aifuzz.stages.load.instance import Instance, subspace
 from pytest_aifuzz.stages.load.order import Order
-from pytest_aifuzz.triage.pipeline import Result
+from pytest_aifuzz.triage.pipeline import TriageResult
 
 
 def instances(op, *settings):
@@ -136,7 +136,9 @@ def test_a_sweep_runs_ahead_and_every_case_that_imports_comes_again(monkeypatch)
         sweep = attempt.run_options.import_only
         clock[0] += 1 if sweep else 50
         (swept if sweep else whole).append(index)
-        policy.learn(attempt, Result(Outcome(Verdict.IMPORTED if sweep and index % 2 else Verdict.PASS)))
+        policy.learn(
+            attempt, TriageResult(Outcome(Verdict.IMPORTED if sweep and index % 2 else Verdict.PASS))
+        )
         if len(whole) == 10 and not sweep:
             assert len(swept) > 150
     assert whole == sorted({*range(300)} - {index for index in swept if not index % 2})

@@ -10,7 +10,7 @@ from pathlib import Path
 from ...core import registry
 from ...core.errors import HarnessError, UsageError
 from ...core.files import seen_from
-from ...core.finding import Stored
+from ...core.finding import StoredFinding
 from ...core.settings import Limits
 from ...results.findings import index
 from .. import arguments
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> Status:
     return min(statuses - {Status.CLEAN}, default=Status.CLEAN)
 
 
-def _from_here(stored: Stored) -> tuple[str, ...]:
+def _from_here(stored: StoredFinding) -> tuple[str, ...]:
     """Return the arguments for pytest, with the project's root looked for as `repro.py` looks for it."""
     arguments, here = stored.finding.test_arguments, Path.cwd()
     if arguments[1:] == ("--rootdir=.",):
@@ -64,7 +64,7 @@ def _from_here(stored: Stored) -> tuple[str, ...]:
     return arguments
 
 
-def _replay(stored: Stored, options: argparse.Namespace) -> tuple[Status, str]:
+def _replay(stored: StoredFinding, options: argparse.Namespace) -> tuple[Status, str]:
     """Run one finding again, and return its exit status and what to print."""
     from ...engine.isolated_compiler import isolated
     from ...results.findings.store import load_case

@@ -26,14 +26,14 @@ from ...remote.helper import START_SECONDS
 from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver
-from .contracts import CONTRACTS, Promise, at_stake, lossy_by_default, survives_other_values
+from .contracts import CONTRACTS, Exactness, at_stake, lossy_by_default, survives_other_values
 from .passes import ALIASES, BROAD, OPT_IN_RULES, RULES, candidate_rules
 
 _LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 #: The options that a pipeline may leave out: settings to switch on, passes to leave out, and whether the
 #: optimised model is saved and loaded again.
 _PLAIN: dict[str, Any] = {"settings": [], "without": [], "saved": False}
-_PROBED = ("basic", "extended", "optimised", Promise.NOTHING)
+_PROBED = ("basic", "extended", "optimised", Exactness.NOTHING)
 _MAX_PROBED_BYTES, _MAX_PROBED_NODES = 2**20, 100
 #: Saving and loading costs two more sessions, so a campaign does it for only some cases.
 _SAVED_ONE_IN = 6
@@ -150,9 +150,9 @@ class OnnxRuntime(DrivenBackend):
         sampled = run_options.fast_settings and not run_options.focus
         if not sampled or zlib.crc32(case.program.SerializeToString()) % _SAVED_ONE_IN == 0:
             further.append(self._pipeline("saved", level, without=lossy_by_default(stakes), saved=True))
-        for promise in (Promise.EXACT, Promise.APPROXIMATE, Promise.NOTHING):
+        for promise in (Exactness.EXACT, Exactness.APPROXIMATE, Exactness.NOTHING):
             contracts = [c for name, c in stakes.items() if c.promise is promise and name not in self._others]
-            lossy = promise is Promise.NOTHING
+            lossy = promise is Exactness.NOTHING
             if not contracts or (lossy and not survives_other_values(case.program)):
                 continue
             settings = [c.setting for c in contracts if c.setting]

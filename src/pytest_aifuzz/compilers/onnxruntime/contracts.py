@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from .passes import nodes_of
 
 
-class Promise(StrEnum):
+class Exactness(StrEnum):
     """How well a pass keeps values. Where it has a pipeline of its own, this is the pipeline's name."""
 
     EXACT = "opt-in"
@@ -22,7 +22,7 @@ class Promise(StrEnum):
 class Contract(NamedTuple):
     """What one pass promises, and when it fires."""
 
-    promise: Promise
+    promise: Exactness
     #: The `_traits` of a model, one of which it needs to fire.
     needs: str = ""
     #: The session setting that switches it on, if it is off by default.
@@ -32,27 +32,27 @@ class Contract(NamedTuple):
 
 CONTRACTS = {
     "Avx2WeightS8ToU8Transformer": Contract(
-        Promise.EXACT,
+        Exactness.EXACT,
         "MatMulInteger QLinearMatMul QLinearConv quantised-weights",
         "session.x64quantprecision",
     ),
-    "DQMatMulNBitsFusion": Contract(Promise.EXACT, "blocks", "session.enable_dq_matmulnbits_fusion"),
+    "DQMatMulNBitsFusion": Contract(Exactness.EXACT, "blocks", "session.enable_dq_matmulnbits_fusion"),
     # The tanh form is up to 5e-4 off.
     "GeluApproximation": Contract(
-        Promise.APPROXIMATE, "Erf Gelu", "optimization.enable_gelu_approximation", coarseness=512
+        Exactness.APPROXIMATE, "Erf Gelu", "optimization.enable_gelu_approximation", coarseness=512
     ),
     "CastChainElimination": Contract(
-        Promise.NOTHING, "Cast>Cast", "optimization.enable_cast_chain_elimination"
+        Exactness.NOTHING, "Cast>Cast", "optimization.enable_cast_chain_elimination"
     ),
     # Without the setting it removes only pairs that cancel exactly.
     "QDQFinalCleanupTransformer": Contract(
-        Promise.NOTHING, "QuantizeLinear>DequantizeLinear", "session.enable_quant_qdq_cleanup"
+        Exactness.NOTHING, "QuantizeLinear>DequantizeLinear", "session.enable_quant_qdq_cleanup"
     ),
     # It rounds float weights to 8 bits. A bias alone is rounded far more finely than the result.
-    "WeightBiasQuantization": Contract(Promise.NOTHING, "float-weights"),
-    "DoubleQDQPairsRemover": Contract(Promise.ONE_STEP),
-    "QDQSelectorActionTransformer": Contract(Promise.ONE_STEP),
-    "QDQS8ToU8Transformer": Contract(Promise.ONE_STEP),
+    "WeightBiasQuantization": Contract(Exactness.NOTHING, "float-weights"),
+    "DoubleQDQPairsRemover": Contract(Exactness.ONE_STEP),
+    "QDQSelectorActionTransformer": Contract(Exactness.ONE_STEP),
+    "QDQS8ToU8Transformer": Contract(Exactness.ONE_STEP),
 }
 _WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _LOSING = ("Cast", "QuantizeLinear")

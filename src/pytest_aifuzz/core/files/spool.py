@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class _Record(Protocol):
+    """What a spool can hold: anything with an id."""
+
     @property
     def id(self) -> int: ...
 

@@ -38,6 +38,8 @@ class Versioned(msgspec.Struct):
 
 
 class _MaybeVersioned(msgspec.Struct):
+    """The version of a file that people write by hand, and may leave `schema` out of."""
+
     schema: int = 0
 
 

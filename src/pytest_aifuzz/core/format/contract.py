@@ -4,6 +4,8 @@ from enum import StrEnum
 
 
 class Promise(StrEnum):
+    """What a pass promises about the program that it returns."""
+
     KEEPS_VALUES = "keeps values"
     APPROXIMATE = "approximate"
     CHANGES_SIGNATURE = "changes the signature"

@@ -6,7 +6,7 @@ from ...core.events import CoverageGrew
 from ...core.outcome import Outcome
 from ...core.target import FuzzTarget
 from ...coverage.tracker import CoverageTracker
-from ...triage.pipeline import Result
+from ...triage.pipeline import TriageResult
 from ..progress import Progress
 from ..search.guided import GuidedSearch
 from .policy import Attempt, Policy
@@ -27,7 +27,7 @@ class CoverageFeedback(Policy):
         attempt.novelty = self._tracker.novelty
         return outcome
 
-    def learn(self, attempt: Attempt, result: Result) -> None:
+    def learn(self, attempt: Attempt, result: TriageResult) -> None:
         if self._search:
             sighting = result.sighting
             is_new = sighting is not None and sighting.stored.finding.id not in self._progress.findings

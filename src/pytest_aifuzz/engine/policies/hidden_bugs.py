@@ -12,7 +12,7 @@ from ...core.outcome import FailureSite, Outcome, Verdict
 from ...core.run_options import Runner, RunOptions
 from ...core.target import FuzzTarget
 from ...triage.investigation import whole_route
-from ...triage.pipeline import Result, Triager
+from ...triage.pipeline import TriageResult, Triager
 from ..budget import TimeSlice
 from .policy import Attempt, Policy
 
@@ -34,14 +34,14 @@ class HiddenBugs(Policy):
         self._triager = triager
         self._slice = time_slice
 
-    def follow_up(self, attempt: Attempt, outcome: Outcome, result: Result) -> Iterator[Result]:
+    def follow_up(self, attempt: Attempt, outcome: Outcome, result: TriageResult) -> Iterator[TriageResult]:
         yield from self._triager.newly_declined(attempt.case, result.outcome)
         if result.sighting:
             yield from self._triager.hidden_by(result, self._slice.end)
         if outcome.failure and (result.sighting or result.outcome.verdict is Verdict.OLD):
             yield from self._later_routes(attempt.case, outcome.failure.site)
 
-    def _later_routes(self, case: Case, site: FailureSite) -> Iterator[Result]:
+    def _later_routes(self, case: Case, site: FailureSite) -> Iterator[TriageResult]:
         """Try the routes that come after the one which has failed, since they do not depend on it."""
         if not (self._backend and site.pipeline and site.pipeline.export):
             return

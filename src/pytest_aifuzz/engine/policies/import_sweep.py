@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from ...core.format import load_format
 from ...core.outcome import Verdict
 from ...core.target import FuzzTarget
-from ...triage.pipeline import Result
+from ...triage.pipeline import TriageResult
 from .policy import Attempt, Policy
 
 #: The share of the time that goes to cases which are only imported.
@@ -52,6 +52,6 @@ class ImportSweep(Policy):
     def prepare(self, attempt: Attempt) -> None:
         attempt.run_options = replace(attempt.run_options, import_only=self._is_sweeping)
 
-    def learn(self, attempt: Attempt, result: Result) -> None:
+    def learn(self, attempt: Attempt, result: TriageResult) -> None:
         if result.outcome.verdict is Verdict.IMPORTED:
             self._imported.append(attempt.index)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...core.events import InstanceFinished
 from ...core.outcome import Verdict
 from ...core.target import FuzzTarget
-from ...triage.pipeline import Result
+from ...triage.pipeline import TriageResult
 from ..progress import Progress
 from .policy import Attempt, Policy
 
@@ -17,7 +17,7 @@ class InstanceReporting(Policy):
         self._target = target
         self._progress = progress
 
-    def learn(self, attempt: Attempt, result: Result) -> None:
+    def learn(self, attempt: Attempt, result: TriageResult) -> None:
         outcome, lineage = result.outcome, attempt.lineage
         if lineage is None or outcome.verdict is Verdict.IMPORTED:
             return

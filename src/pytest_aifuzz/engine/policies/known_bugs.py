@@ -10,7 +10,7 @@ from ...core.case import Case, aim_of, lineage, with_aim
 from ...core.finding import Finding
 from ...core.format import format_of
 from ...core.outcome import Verdict
-from ...triage.pipeline import Result
+from ...triage.pipeline import TriageResult
 from ...triage.recognition import may_show
 from ...triage.remainders import without_operators
 from .policy import Attempt, Policy
@@ -61,7 +61,7 @@ class KnownBugAvoider(Policy):
                 ops = set(format_of(case).ops(case))
         return case
 
-    def learn(self, attempt: Attempt, result: Result) -> None:
+    def learn(self, attempt: Attempt, result: TriageResult) -> None:
         met_before = result.sighting is not None and result.sighting.stored.finding.id in self._findings
         if attempt.lineage and (met_before or result.outcome.verdict in _FRUITLESS):
             self._wasted[attempt.lineage.operator] += time.monotonic() - attempt.started

@@ -8,7 +8,7 @@ from ...core.case import aim_of
 from ...core.events import AimChecked, PassesListed
 from ...core.outcome import VERDICTS, Outcome
 from ...core.target import FuzzTarget
-from ...triage.pipeline import Result
+from ...triage.pipeline import TriageResult
 from ..progress import Progress
 from .policy import Attempt, Policy
 
@@ -33,7 +33,7 @@ class PassAims(Policy):
             self._progress.emit(PassesListed(self._target.name, wanted))
         return outcome
 
-    def learn(self, attempt: Attempt, result: Result) -> None:
+    def learn(self, attempt: Attempt, result: TriageResult) -> None:
         aim, outcome, name = aim_of(attempt.case), result.outcome, self._target.name
         wanted = self._watched.intersection(aim.passes)
         if wanted and not aim.near_miss and outcome.verdict in VERDICTS:

@@ -15,7 +15,7 @@ from ...core.case import Case, Lineage, lineage
 from ...core.finding import Finding
 from ...core.outcome import Outcome
 from ...core.run_options import RunOptions
-from ...triage.pipeline import Result
+from ...triage.pipeline import TriageResult
 
 
 @dataclass
@@ -63,13 +63,13 @@ class Policy:
         """Look at the outcome before triage does, and return it or a `Dismissal`'s in its place."""
         return outcome
 
-    def learn(self, attempt: Attempt, result: Result) -> None:
+    def learn(self, attempt: Attempt, result: TriageResult) -> None:
         """Learn from what triage has made of the case. Its finding, if any, has not been counted yet."""
 
     def note_finding(self, finding: Finding) -> None:
         """Learn that a finding has been met, by a drawn case or in a follow-up."""
 
-    def follow_up(self, attempt: Attempt, outcome: Outcome, result: Result) -> Iterable[Result]:
+    def follow_up(self, attempt: Attempt, outcome: Outcome, result: TriageResult) -> Iterable[TriageResult]:
         """Run and triage further cases that this one suggests. `outcome` is the one from before triage."""
         return ()
 

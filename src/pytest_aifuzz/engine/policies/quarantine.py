@@ -32,11 +32,13 @@ class PatternQuarantine(Policy):
         self._reasons: dict[str, str] = {}
 
     def skips(self, case: Case) -> bool:
-        return self._skipping and any(self._reasons.get(pattern.id) for pattern in aim_of(case).donors)
+        return self._skipping and any(
+            self._reasons.get(pattern.id) for pattern in aim_of(case).mined_patterns
+        )
 
     def review(self, attempt: Attempt, outcome: Outcome) -> Outcome:
         is_suspect = outcome.failure is not None or outcome.verdict is Verdict.UNSUPPORTED
-        for pattern in aim_of(attempt.case).donors:
+        for pattern in aim_of(attempt.case).mined_patterns:
             # One that an earlier run has set aside is tried again, since the compiler may have been mended.
             if pattern.id not in self._reasons and (is_suspect or self._set_aside.has(pattern)):
                 alone = self._runner.run(pattern.case, self._run_options)

@@ -149,8 +149,11 @@ class GuidedSearch:
         self._parent = parent = self._next_parents.pop()
         if not (case := self._generator.mutate(parent.case, self._rng, self._selection)):
             return None
-        donors = {donor.id: donor for donor in (*aim_of(parent.case).donors, *aim_of(case).donors)}
-        return with_aim(case, aim_of(case)._replace(donors=tuple(donors.values())))
+        mined_patterns = {
+            recorded.id: recorded
+            for recorded in (*aim_of(parent.case).mined_patterns, *aim_of(case).mined_patterns)
+        }
+        return with_aim(case, aim_of(case)._replace(mined_patterns=tuple(mined_patterns.values())))
 
     def _charge(self, gain: float, seconds: float) -> None:
         """Add a case's gain and time to the way that gave it."""

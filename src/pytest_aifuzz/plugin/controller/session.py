@@ -10,7 +10,7 @@ import pytest
 
 from ...core import notices
 from ...core.errors import UsageError
-from ...core.finding import Stored
+from ...core.finding import StoredFinding
 from ...core.messages import printable
 from ...core.shards import Shard
 from ...reporting.run import RunState
@@ -37,7 +37,7 @@ def _shards(config: pytest.Config) -> int:
 
 def _findings_to_replay(
     config: pytest.Config, options: Options, issues: list[known.Issue]
-) -> tuple[list[Stored], list[str]]:
+) -> tuple[list[StoredFinding], list[str]]:
     """Return the saved findings and this machine's share of the known issues, and what could not be read."""
     if options.replay:
         return [index.find(options.replay, options.directory, config.invocation_params.dir)], []

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from ...core.events import Event
 from ...core.files import seen_from
 from ...core.files.result_directory import ResultDirectory
-from ...core.finding import Stored
+from ...core.finding import StoredFinding
 from ...results.known import Issue
 from .exchange import Exchange, FileBundle
 
@@ -49,7 +49,7 @@ class RunConfig(msgspec.Struct, frozen=True):
     shards: int
     home: ControllerPaths
     #: The findings to replay.
-    saved: list[Stored] = []
+    saved: list[StoredFinding] = []
     issues: list[Issue] = []
     #: By test and operator, the recorded instances that earlier runs have covered.
     covered: dict[str, dict[str, list[int]]] = {}

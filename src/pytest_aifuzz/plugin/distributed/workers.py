@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from ...core.events import FindingListed
 from ...core.files.result_directory import ResultDirectory
-from ...core.finding import Stored
+from ...core.finding import StoredFinding
 from .coordinator import Coordinator
 from .exchange import Exchange
 from .link import (
@@ -71,7 +71,7 @@ class Worker:
         with suppress(OSError):
             self._channel.send(msgspec.msgpack.encode(reply))
 
-    def _with_local_path(self, stored: Stored) -> Stored:
+    def _with_local_path(self, stored: StoredFinding) -> StoredFinding:
         """Return a remote worker's finding with the path that its folder has here, or none if it has not arrived."""
         name = Path(stored.path).name
         folder = self._outside.get(name, self._directory.finding(name))

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ...core.finding import Finding, Signature, Stored
+from ...core.finding import Finding, Signature, StoredFinding
 from ...reporting.run import RunState
 from ...triage.identity import Bug, same_bug
 from .file_names import INPUTS_FILE, ORIGINAL, program_files
@@ -19,7 +19,7 @@ class Distinct(NamedTuple):
     """Findings without their duplicates."""
 
     #: By id.
-    kept: dict[str, Stored]
+    kept: dict[str, StoredFinding]
     #: For each id, that of the finding that stands for it.
     aliases: dict[str, str]
 
@@ -29,7 +29,7 @@ class Distinct(NamedTuple):
 _Origin = tuple[str, str, bytes]
 
 
-def _size(stored: Stored) -> int:
+def _size(stored: StoredFinding) -> int:
     """Return the bytes that a finding's program and inputs take."""
     size = 0
     for name in (*program_files(), INPUTS_FILE):
@@ -38,7 +38,7 @@ def _size(stored: Stored) -> int:
     return size
 
 
-def _origin(stored: Stored) -> _Origin | None:
+def _origin(stored: StoredFinding) -> _Origin | None:
     """Return what a finding was made from, or None if its files do not say."""
     digest, finding = hashlib.sha256(), stored.finding
     try:
@@ -59,7 +59,7 @@ def _covers(kept: Finding, other: Finding) -> bool:
     return bool(earlier and later and same_bug(earlier, later))
 
 
-def join_duplicates(run: RunState, added: Stored) -> None:
+def join_duplicates(run: RunState, added: StoredFinding) -> None:
     """List as one the added finding and others of the run that are the same bug, as `distinct` would.
 
     Workers can save one bug at the same time, and a later finding can need less than an earlier one. Only findings
@@ -83,7 +83,7 @@ def join_duplicates(run: RunState, added: Stored) -> None:
 
 
 def distinct(
-    findings: Iterable[Stored], statuses: Statuses, home: Path | None = None, compare: bool = True
+    findings: Iterable[StoredFinding], statuses: Statuses, home: Path | None = None, compare: bool = True
 ) -> Distinct:
     """Keep the best finding of each bug. Of two that are as good, that in the result directory `home` stays.
 
@@ -113,7 +113,7 @@ def distinct(
     return result
 
 
-def _rank(stored: Stored, home: Path | None) -> tuple[object, ...]:
+def _rank(stored: StoredFinding, home: Path | None) -> tuple[object, ...]:
     """Return a key that sorts the shrunk finding first, then that with fewer needs, then the smaller program."""
     finding = stored.finding
     needs = len(finding.trigger.needs) if finding.trigger else 0

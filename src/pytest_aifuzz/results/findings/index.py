@@ -9,12 +9,12 @@ from pathlib import Path
 from ...core.errors import UsageError
 from ...core.files.result_directory import FINDING_FILE, ResultDirectory
 from ...core.files.versioned import NewerFormat, UnreadableFile, VersionedReader
-from ...core.finding import SCHEMA, Finding, Stored
+from ...core.finding import SCHEMA, Finding, StoredFinding
 
 FINDING_READER = VersionedReader(SCHEMA, max_bytes=4 * 2**20)
 
 
-def read_finding(folder: Path) -> Stored:
+def read_finding(folder: Path) -> StoredFinding:
     """Return the finding in a folder, without loading its case. Raises `UsageError`."""
     try:
         finding = FINDING_READER.read_json(folder / FINDING_FILE, Finding)
@@ -26,7 +26,7 @@ def read_finding(folder: Path) -> Stored:
         raise UsageError(f"the finding {folder} is damaged: cannot read {FINDING_FILE}: {error}") from error
     if not re.fullmatch(r"[0-9a-f-]{1,40}", finding.id):
         raise UsageError(f"the finding {folder} is damaged: {finding.id!r} is not an id")
-    return Stored(finding, str(folder))
+    return StoredFinding(finding, str(folder))
 
 
 def folders(directory: Path) -> list[Path]:
@@ -38,9 +38,9 @@ def folders(directory: Path) -> list[Path]:
         return []
 
 
-def read_all(directory: Path) -> tuple[list[Stored], list[str]]:
+def read_all(directory: Path) -> tuple[list[StoredFinding], list[str]]:
     """Return the saved findings, and a message for each that cannot be read."""
-    found: dict[str, Stored] = {}
+    found: dict[str, StoredFinding] = {}
     problems = []
     for folder in folders(directory):
         try:
@@ -52,7 +52,7 @@ def read_all(directory: Path) -> tuple[list[Stored], list[str]]:
     return list(found.values()), problems
 
 
-def find(wanted: str, directory: Path, base: Path) -> Stored:
+def find(wanted: str, directory: Path, base: Path) -> StoredFinding:
     """Return a finding by its id in `directory`, or by its folder, relative to `base`. Raises `UsageError`."""
     for folder in (ResultDirectory(directory).finding(wanted), base / wanted):
         if wanted and os.path.isdir(folder):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ...core import notices
 from ...core.case import Case
-from ...core.finding import Finding, Stored
+from ...core.finding import Finding, StoredFinding
 from ...core.target import FuzzTarget
 from ...triage.investigation import Investigation
 from .. import known
@@ -30,17 +30,17 @@ class DirectoryRecords:
         packed = (known.unpack(issue) for issue in issues if issue.reproducer)
         self._on_file = list(filter(self._is_mine, packed))
         #: The findings that could not be written, with their cases.
-        self._unsaved: dict[str, tuple[Stored, Case]] = {}
+        self._unsaved: dict[str, tuple[StoredFinding, Case]] = {}
         #: The answers that `is_listed` has given.
         self._listed: dict[tuple[str, tuple[str, ...]], bool] = {}
 
-    def _is_mine(self, stored: Stored) -> bool:
+    def _is_mine(self, stored: StoredFinding) -> bool:
         """Return whether a finding is shrunk, and is of this compiler or test."""
         finding, target = stored.finding, self._target
         is_of_this_test = bool(finding.test) and finding.test == target.test
         return finding.shrunk and (finding.compiler in (target.function, target.name) or is_of_this_test)
 
-    def earlier(self) -> dict[str, Stored]:
+    def earlier(self) -> dict[str, StoredFinding]:
         saved = [*(stored for stored, _ in self._unsaved.values()), *self._store.findings()]
         every = {stored.finding.id: stored for stored in (*self._on_file, *filter(self._is_mine, saved))}
         marked = [replace(stored, known=self.is_listed(stored.finding)) for stored in every.values()]
@@ -64,19 +64,19 @@ class DirectoryRecords:
             )
         return self._listed[key]
 
-    def case_of(self, stored: Stored, original: bool = False) -> Case:
+    def case_of(self, stored: StoredFinding, original: bool = False) -> Case:
         if not stored.path and not stored.files:
             return self._unsaved[stored.finding.id][1]
         return load_case(stored, ORIGINAL if original else "")
 
-    def save(self, investigation: Investigation, finished: bool) -> Stored:
+    def save(self, investigation: Investigation, finished: bool) -> StoredFinding:
         finding, files = record(investigation, self._target, finished)
         try:
             return self._store.add(finding, files)
         except OSError as error:
             notices.warn(f"cannot save findings in {self._store.directory}: {error.strerror}")
-            self._unsaved[finding.id] = Stored(finding, ""), investigation.case
+            self._unsaved[finding.id] = StoredFinding(finding, ""), investigation.case
             return self._unsaved[finding.id][0]
 
-    def discard(self, draft: Stored) -> None:
+    def discard(self, draft: StoredFinding) -> None:
         self._store.remove(draft)

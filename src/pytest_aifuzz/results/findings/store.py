@@ -15,7 +15,7 @@ from ...core.case import Case, definition
 from ...core.errors import UsageError
 from ...core.files import discard, write_folder
 from ...core.files.result_directory import FINDING_FILE, ResultDirectory
-from ...core.finding import Finding, Stored
+from ...core.finding import Finding, StoredFinding
 from ...core.format import format_of, load_format
 from ..gitignore import ignore_results
 from .file_names import INPUTS_FILE, SOURCE_FILE
@@ -39,13 +39,13 @@ def case_files(case: Case, prefix: str = "") -> dict[str, bytes]:
     return {prefix + name: data for name, data in files.items()}
 
 
-def load_case(stored: Stored, prefix: str = "") -> Case:
+def load_case(stored: StoredFinding, prefix: str = "") -> Case:
     """Return the case of a finding, or with the prefix `ORIGINAL`, the case as it was drawn. Raises `UsageError`."""
     if stored.files:
         with tempfile.TemporaryDirectory() as scratch:
             for name in (load_format(stored.finding.format).filename, INPUTS_FILE):
                 Path(scratch, name).write_bytes(stored.files.get(name, b""))
-            return load_case(Stored(stored.finding, scratch))
+            return load_case(StoredFinding(stored.finding, scratch))
     folder, finding = Path(stored.path), stored.finding
     try:
         format = load_format(finding.format)
@@ -63,9 +63,9 @@ class FindingStore:
         self._paths = ResultDirectory(directory)
         self._changed = changed
         #: By folder, the findings that have been read and found whole.
-        self._read: dict[Path, Stored] = {}
+        self._read: dict[Path, StoredFinding] = {}
 
-    def findings(self) -> list[Stored]:
+    def findings(self) -> list[StoredFinding]:
         """Return those on disk now, whoever wrote them. One whose files are damaged does not count."""
         present = folders(self.directory)
         for folder in present:
@@ -76,7 +76,7 @@ class FindingStore:
                     self._read[folder] = stored
         return [self._read[folder] for folder in present if folder in self._read]
 
-    def add(self, finding: Finding, files: Mapping[str, bytes]) -> Stored:
+    def add(self, finding: Finding, files: Mapping[str, bytes]) -> StoredFinding:
         """Save a finding and return it, or return the earlier one that has its id. Raises `OSError`."""
         folder = self._paths.finding(finding.id)
         files = {**files, FINDING_FILE: msgspec.json.format(msgspec.json.encode(finding))}
@@ -86,7 +86,7 @@ class FindingStore:
             self.move_to_damaged(folder)
         ignore_results(self.directory)
         self._changed()
-        return Stored(finding, str(folder))
+        return StoredFinding(finding, str(folder))
 
     def move_to_damaged(self, folder: Path) -> None:
         """Move away a finding that cannot be read, and is in the way of another. Raises `OSError`."""
@@ -94,7 +94,7 @@ class FindingStore:
         damaged.mkdir(exist_ok=True)
         folder.rename(damaged / f"{folder.name}.{uuid.uuid4().hex[:8]}")
 
-    def remove(self, stored: Stored) -> None:
+    def remove(self, stored: StoredFinding) -> None:
         """Remove a finding for which a better one has been stored, if it is in this directory."""
         folder = Path(stored.path)
         if folder.parent == self._paths.findings:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import msgspec
 
 from ...core.files.versioned import UnreadableFile, reading
-from ...core.finding import Finding, Stored
+from ...core.finding import Finding, StoredFinding
 from ..findings.anonymity import anonymous, anonymous_files
 from ..findings.index import FINDING_READER
 from .issue import Issue
@@ -18,6 +18,8 @@ MAX_REPRODUCER_BYTES = 2**20
 
 
 class _Reproducer(msgspec.Struct):
+    """A finding with its files, as an entry of a file of known issues carries it."""
+
     #: It is decoded apart, so that its version is checked first.
     finding: msgspec.Raw
     files: dict[str, bytes]
@@ -33,7 +35,7 @@ def pack(finding: Finding, files: dict[str, bytes]) -> str:
 
 
 @lru_cache(maxsize=4096)
-def unpack(issue: Issue) -> Stored:
+def unpack(issue: Issue) -> StoredFinding:
     """Return the finding in an issue's reproducer. Raises `UnreadableFile`, but not for an issue that `read` gave."""
     with reading():
         data = zlib.decompressobj().decompress(base64.b64decode(issue.reproducer), MAX_REPRODUCER_BYTES)
@@ -41,4 +43,4 @@ def unpack(issue: Issue) -> Stored:
     finding = FINDING_READER.decode_msgpack(bytes(reproducer.finding), Finding)
     if finding.id != issue.id:
         raise UnreadableFile("it is for another id")
-    return Stored(finding, "", files=reproducer.files)
+    return StoredFinding(finding, "", files=reproducer.files)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...core.errors import UsageError
 from ...core.files import hidden_sibling, write_durably
 from ...core.files.merging import Merge, copy_times
-from ...core.finding import Stored
+from ...core.finding import StoredFinding
 from ..findings import index
 from ..findings.duplicates import Distinct, distinct
 from ..findings.file_names import REPRODUCER_FILE, finding_files
@@ -17,7 +17,7 @@ from ..findings.statuses import Statuses
 from ..findings.store import FindingStore, load_case
 
 
-def merge_findings(job: Merge, found: Sequence[Stored], statuses: Statuses) -> Distinct:
+def merge_findings(job: Merge, found: Sequence[StoredFinding], statuses: Statuses) -> Distinct:
     """Copy the best finding of each bug to `job.out`, and return them with the folders that they have there."""
     own, problems = index.read_all(job.out.root)
     job.problems += problems
@@ -39,7 +39,7 @@ def merge_findings(job: Merge, found: Sequence[Stored], statuses: Statuses) -> D
     return result
 
 
-def _is_sound(job: Merge, stored: Stored) -> bool:
+def _is_sound(job: Merge, stored: StoredFinding) -> bool:
     """Return whether a finding's folder is whole and has no links. If not, note the problem."""
     folder = Path(stored.path)
     try:
@@ -54,7 +54,7 @@ def _is_sound(job: Merge, stored: Stored) -> bool:
     return True
 
 
-def _copy(job: Merge, stored: Stored, replacing: bool) -> Stored:
+def _copy(job: Merge, stored: StoredFinding, replacing: bool) -> StoredFinding:
     """Copy a finding to `job.out`. One that it replaces goes once the copy is whole, and an unreadable one is kept."""
     folder = job.out.finding(stored.finding.id)
     draft, old = hidden_sibling(folder), hidden_sibling(folder)
@@ -71,7 +71,7 @@ def _copy(job: Merge, stored: Stored, replacing: bool) -> Stored:
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
     job.added["finding"] += 1
-    return Stored(stored.finding, str(folder))
+    return StoredFinding(stored.finding, str(folder))
 
 
 def _copy_files(job: Merge, source: Path, target: Path) -> None:

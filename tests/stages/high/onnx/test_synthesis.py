@@ -241,7 +241,7 @@ def test_a_mined_pattern_that_is_of_no_use_is_set_aside_and_kept(tmp_path, warni
     path = mined.path_for(tmp_path, "onnx", "models")
     mined.write(path, mined.PatternFileLabel(format="onnx", source="models", version="1"), records)
     cases = draws(30, directory=tmp_path, passes=["Old", "Random", "Huge", "Damaged"])
-    assert {donor.id for case in cases for donor in aim_of(case).donors} == {records[0].id}
+    assert {recorded.id for case in cases for recorded in aim_of(case).mined_patterns} == {records[0].id}
     assert sorted(re.search(r"from (\w+).onnx is set aside: \w", text)[1] for text in warnings) == [
         "Huge",
         "Random",

@@ -13,7 +13,7 @@ from .library import Entry, Fixed, Piece, spliceable
 def entry(given: Pattern | Seed) -> Entry:
     """Return the library's entry for a user's pattern or seed, or raise `UsageError`.
 
-    It has no donor: if it fails by itself, that is a finding.
+    It is not mined, so if it fails by itself, that is a finding.
     """
     program, inputs = given.program, None
     if isinstance(program, Case):

@@ -33,7 +33,7 @@ def _graphs(synthesis: Synthesis, focus: str | None) -> st.SearchStrategy[Case]:
         if len(kept) == len(ops) or (smaller := reducers.cut(case).build(kept or {0})) is None:
             return case
         # What is left aims at nothing, but may still hold a mined pattern that fails by itself.
-        return with_aim(smaller, Aim(donors=aim_of(case).donors))
+        return with_aim(smaller, Aim(mined_patterns=aim_of(case).mined_patterns))
 
     return seed_and_mask("graphs", synthesis.case, remove_nodes)
 

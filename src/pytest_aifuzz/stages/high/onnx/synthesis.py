@@ -44,7 +44,7 @@ _ATTEMPTS = 200
 #: A relative with more nodes is cut back.
 MAX_NODES = 40
 #: Older mined patterns in a line of relatives have mostly been cut away.
-_MAX_DONORS = 8
+_MAX_MINED_PATTERNS = 8
 #: A pattern must keep the opset of its seed, so that is changed only for the whole graph.
 _IN_PLACE = [name for name in MUTATIONS if name != "another opset"]
 
@@ -169,7 +169,7 @@ class Synthesis:
                         piece = self._joined(piece, b)
                 draft.span = splice.insert(piece.graph)
                 draft.graph = seeds.finish(b)
-                draft.aim = piece.aim._replace(donors=_donors(draft.aim, piece.aim))
+                draft.aim = piece.aim._replace(mined_patterns=_mined_patterns_of(draft.aim, piece.aim))
                 draft.origins = [f"the pattern {piece.name} in {draft.origins[0]}"]
                 return True
         return False
@@ -178,7 +178,7 @@ class Synthesis:
         """Return the entry's graph, perhaps after some mutations, or raise `Invalid`."""
         if (piece := entry.piece(b)) is None:
             raise Invalid
-        share = _MUTATED_IF_MINED if piece.aim.donors else _MUTATED
+        share = _MUTATED_IF_MINED if piece.aim.mined_patterns else _MUTATED
         while b.chance(share) and (found := mutated(piece.graph, b, _IN_PLACE)):
             piece = Piece(found[0], f"{piece.name} with {found[1]}", piece.aim._replace(near_miss=True))
             share = _MUTATED
@@ -205,7 +205,9 @@ class Synthesis:
             splice.insert(second.graph, eager=True)
             other = other or second
             aim = Aim(
-                piece.aim.passes, piece.aim.near_miss or way == "overlapping", _donors(piece.aim, other.aim)
+                piece.aim.passes,
+                piece.aim.near_miss or way == "overlapping",
+                _mined_patterns_of(piece.aim, other.aim),
             )
             return Piece(seeds.finish(b), f"{piece.name} ({way} {other.name})", aim)
         return piece
@@ -243,8 +245,10 @@ def _started_from(seed: Entry, context: Builder) -> tuple[Builder, str] | None:
     return None
 
 
-def _donors(one: Aim, other: Aim) -> tuple[RecordedPattern, ...]:
-    return tuple({donor.id: donor for donor in (*one.donors, *other.donors)}.values())[-_MAX_DONORS:]
+def _mined_patterns_of(one: Aim, other: Aim) -> tuple[RecordedPattern, ...]:
+    return tuple(
+        {recorded.id: recorded for recorded in (*one.mined_patterns, *other.mined_patterns)}.values()
+    )[-_MAX_MINED_PATTERNS:]
 
 
 def _mutate(draft: _CaseDraft, b: Builder, *among: str) -> bool:

@@ -28,7 +28,7 @@ class MinedPattern:
         self._record = record
 
     @cached_property
-    def _donor(self) -> RecordedPattern | None:
+    def _recorded(self) -> RecordedPattern | None:
         """The decoded pattern, or None after a warning if it is damaged."""
         record = self._record
         try:
@@ -40,11 +40,11 @@ class MinedPattern:
         return RecordedPattern(record.id, case_of(program, inputs, f"a pattern from {record.origin}"))
 
     @property
-    def donor(self) -> RecordedPattern:
+    def recorded(self) -> RecordedPattern:
         """The pattern as a case. Raises `Unevaluable` if it cannot be read."""
-        if self._donor is None:
+        if self._recorded is None:
             raise Unevaluable("the pattern is set aside")
-        return self._donor
+        return self._recorded
 
 
 class RelaxPatternLibrary:

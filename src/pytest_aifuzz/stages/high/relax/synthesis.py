@@ -44,7 +44,7 @@ class _PatternInstance(NamedTuple):
     program: n.Program
     name: str
     near_miss: bool = False
-    donors: tuple[RecordedPattern, ...] = ()
+    mined_patterns: tuple[RecordedPattern, ...] = ()
 
 
 def _composable_passes() -> list[str]:
@@ -88,8 +88,10 @@ class RelaxSynthesiser:
         return _PatternInstance(program, f"the pattern {pattern.name}")
 
     def _from_mined(self, pattern: MinedPattern, rng: random.Random) -> _PatternInstance:
-        donor = pattern.donor
-        return _PatternInstance(definition(donor.case), donor.case.origin, pattern.near_miss, (donor,))
+        recorded = pattern.recorded
+        return _PatternInstance(
+            definition(recorded.case), recorded.case.origin, pattern.near_miss, (recorded,)
+        )
 
     def _from_custom(self, pattern: NamedProgram, rng: random.Random) -> _PatternInstance:
         return _PatternInstance(pattern.program, f"the pattern {pattern.name}")
@@ -186,11 +188,11 @@ class RelaxSynthesiser:
                 program = replace(program, steps=self._with_other_passes(program.steps, rng))
         if not program.main.body.bindings or bool(program.foreign) != foreign:
             raise Unevaluable("the pattern fell away")
-        donors = tuple(donor for instance in instances for donor in instance.donors)
+        mined_patterns = tuple(recorded for instance in instances for recorded in instance.mined_patterns)
         origin = " after ".join(instance.name for instance in reversed(instances))
         if seed_name:
             origin += f" in the seed {seed_name}"
-        return self._case(program, rng, origin, Aim((target,), main.near_miss, donors))
+        return self._case(program, rng, origin, Aim((target,), main.near_miss, mined_patterns))
 
     def case(self, rng: random.Random) -> Case | None:
         """Return a case that aims at a selected pass, or None if many tries gave none."""
@@ -241,5 +243,5 @@ class RelaxSynthesiser:
         instance = self._draw_pattern(target, rng)
         if instance.program.foreign or not contracts.contract(target).spliced:
             raise Unevaluable("the pattern must stand alone")
-        aim = Aim((target,), instance.near_miss, (*aim_of(case).donors, *instance.donors))
+        aim = Aim((target,), instance.near_miss, (*aim_of(case).mined_patterns, *instance.mined_patterns))
         return self._spliced_into(program, [instance], rng), aim
