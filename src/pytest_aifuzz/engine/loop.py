@@ -13,7 +13,7 @@ from ..core.run_options import RunOptions
 from ..oracles import verdicts
 from ..stages import Cases
 from ..stages.draw import Stream
-from ..triage.pipeline import TriageResult, Triager
+from ..triage.pipeline import Triager, TriageResult
 from .policies.policy import Attempt, Policy
 from .progress import Progress
 

@@ -42,13 +42,16 @@ def read(directory: Path) -> History:
 
 
 def add(directory: Path, covered: History) -> bool:
-    """Add to the stored history, and return whether that worked. A damaged file is replaced, but no newer one."""
+    """Add to the stored history, and return whether that worked. Only a damaged file is replaced."""
     path = ResultDirectory(directory).history
     try:
         history = _load(path)
     except NewerFormat:
         return False
-    except UnreadableFile:
+    except UnreadableFile as error:
+        if isinstance(error.__cause__, OSError):  # Its content may be whole.
+            notices.warn(f"cannot add to {path}: {error}")
+            return False
         history = {}
     _extend(history, covered)
     try:

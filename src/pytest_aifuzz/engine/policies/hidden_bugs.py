@@ -12,7 +12,7 @@ from ...core.outcome import FailureSite, Outcome, Verdict
 from ...core.run_options import Runner, RunOptions
 from ...core.target import FuzzTarget
 from ...triage.investigation import whole_route
-from ...triage.pipeline import TriageResult, Triager
+from ...triage.pipeline import Triager, TriageResult
 from ..budget import TimeSlice
 from .policy import Attempt, Policy
 
