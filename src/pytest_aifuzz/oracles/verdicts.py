@@ -1,7 +1,9 @@
 """Decides the verdict of a case, from how its run ended. Every `Outcome` starts here.
 
 An oracle that finds a bug raises `Failed`, and `judge` turns that, or whatever else the test body did, into an
-outcome. The functions after it are for runs that never returned. Only `triage.dismissals` can overturn a verdict.
+outcome. A `Failed` brings its verdict with it: `outputs.compare` chooses `mismatch` for a wrong output, and
+`errors.failure_of` chooses the verdict of an exception. The public functions after `judge` are for runs that never
+returned. Only `triage.dismissals` can overturn a verdict.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Lists every reason for which a failure does not become a finding. Nothing else overturns a verdict."""
+"""Lists every reason for which a failure does not become a finding. Nothing else overturns a verdict.
+
+The functions here make the checks that need no further run. `Triager` in `pipeline.py` applies them, and chooses the
+other reasons from its experiments. A policy of the loop may choose one too.
+"""
 
 from __future__ import annotations
 
