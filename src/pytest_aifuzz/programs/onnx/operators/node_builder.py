@@ -151,7 +151,11 @@ class NodeBuilder(ABC):
         return found
 
     def pick(self, op: str, least: int = 0, most: int = 5, empty: bool = True) -> Value:
-        """Return a first operand for `op` with a rank in this range: an edge if there is one, else a new leaf."""
+        """Return a first operand for `op` with a rank from `least` to `most`.
+
+        It is usually a value that the graph has, and else a new input or constant. With `empty`, it may have no
+        elements.
+        """
         dtypes = self.dtypes(op)
         found = self.find(lambda v: v.dtype in dtypes and least <= v.rank <= most and (empty or v.array.size))
         if found and self.chance(0.95):
