@@ -32,7 +32,10 @@ class Coverage(msgspec.Struct):
 
 
 class _Event(msgspec.Struct, tag=True, array_like=True):
-    """Events cross from xdist's workers to the controller, so they are plain data."""
+    """Events cross from xdist's workers to the controller, so they are plain data.
+
+    Each must be listed in `Event`, or the controller cannot decode it.
+    """
 
 
 class CaseFinished(_Event):

@@ -1,7 +1,8 @@
 """What a policy of the loop can do.
 
 To add one, subclass `Policy` in a new file of this folder, override the hooks that it needs, and list it in
-`Engine._policies`. The loop calls the hooks in the order in which they stand here.
+`Engine._policies` and in the table in `docs/internals/add-a-policy.md`. The loop calls the hooks in the order in which
+they stand here.
 """
 
 from __future__ import annotations
