@@ -218,6 +218,19 @@ def test_a_filter_that_leaves_no_fuzz_test_is_a_usage_error(project, arguments):
     assert project.run("-o", "aifuzz_stage=load", "test_plain.py").ret == 0
 
 
+@pytest.mark.needs("onnxruntime")
+@pytest.mark.parametrize(
+    "filter", ["--aifuzz-stage=load", "--aifuzz-format=onnx", "--aifuzz-compiler=onnxruntime"]
+)
+def test_a_test_that_lacks_its_library_is_not_left_by_a_filter_that_excludes_it(project, filter):
+    project.pytester.makeconftest("import sys; sys.modules['tvm'] = None")
+    project.write("@aifuzz.stage('low')\ndef test_it(case, compiler): pass")
+    project.run().assert_outcomes(skipped=1)
+    result = project.run(filter)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stdout.fnmatch_lines([f"ERROR: aifuzz: no fuzz test is left by {filter},*"])
+
+
 def test_a_test_that_the_budget_starves_is_named(project):
     project.write("""
     @aifuzz.stage("high", format="onnx", ops=["Abs"])

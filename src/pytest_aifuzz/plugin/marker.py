@@ -69,16 +69,17 @@ def all_params(marker: Marker, options: Options, with_compiler: bool) -> Iterato
     formats = _formats(marker)
     skipped = ItemParams(marker.stage, formats[0], None, Selection(), marker.strategy, examples=1)
     if missing := _why_missing(formats[0]):
-        yield replace(skipped, missing=missing)
+        is_wanted = _is_wanted(marker, formats[0], options)
+        if with_compiler and options.compilers:
+            is_wanted &= any(formats[0] in registry.load_backend(name).formats for name in options.compilers)
+        yield replace(skipped, missing=missing, filtered_out=not is_wanted)
         return
     generators = {name: load_generator(marker.stage, name, options.directory) for name in formats}
     if marker.split == "pass" and not any(generator.passes for generator in generators.values()):
         raise UsageError(
             f'these cases of the stage {marker.stage} aim at no pass, so they cannot have split="pass"'
         )
-    wanted = [
-        name for name in formats if _allows(options.stages, marker.stage) and _allows(options.formats, name)
-    ]
+    wanted = [name for name in formats if _is_wanted(marker, name, options)]
     if wanted == formats:
         for op, missing in _missing_operators(marker, generators):
             yield replace(skipped, split_value=op, missing=missing)
@@ -92,6 +93,11 @@ def all_params(marker: Marker, options: Options, with_compiler: bool) -> Iterato
 def _allows(filter: Collection[str], name: str) -> bool:
     """Say whether a filter option lets a name through. An empty one lets all through."""
     return not filter or name in filter
+
+
+def _is_wanted(marker: Marker, format: str, options: Options) -> bool:
+    """Say whether the filters for stages and formats let the marker's cases of this format through."""
+    return _allows(options.stages, marker.stage) and _allows(options.formats, format)
 
 
 def _why_missing(format: str) -> str:
