@@ -18,7 +18,10 @@ PADDED = """(uint8[2] u, float[2,1] x) => (float[2] z, float[14] y)
     z = DequantizeLinear(u, s, one)
     q = QuantizeLinear(x, s) d = DequantizeLinear(q, s, one) r = Reshape(d, flat) y = Pad(r, pads)
 }"""
-SHARED_VALUE = "(float[1] x) => (float[1] y, bool[1] z) {a = Abs(x) y = Sqrt(a) z = IsNaN(a)}"
+#: Most bugs of the snippets depend on the processor. This one shows with AVX2 and with AVX-512.
+ATTENTION = """(float[2,2] q, float[2,2,1] k, float[2,1] v) => (float[2,2,1] y) <float[2] c = {1, 2}> {
+    p = MatMul(q, k) a = Add(c, p) s = Softmax(a) y = MatMul(s, v)
+}"""
 BRANCH = """(float[2] x, float[2] u) => (float[2] y) <bool c = {0}> {
     y = If(c) <then_branch = a () => (float[2] t) {t = Dropout(x)}, else_branch = b () => (float[2] e) {e = Identity(u)}>
 }"""
@@ -45,7 +48,7 @@ def checked(command, tmp_path, text, *arguments):
 @pytest.mark.parametrize(
     ("text", "verdict", "blame"),
     [
-        (SHARED_VALUE, "mismatch", ["Snippets"]),
+        (ATTENTION, "mismatch", ["Snippets"]),
         (CLIP, "mismatch", [LOW_PRECISION]),
         (BRANCH, "crash", ["GraphIterator"]),
         (EMPTY_CONSTANT, "crash", []),
