@@ -76,6 +76,7 @@ def test_bad_input_exits_2_with_the_cause(capsys, name, arguments, cause):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("files")
 def test_external_data_and_symbolic_shapes_work_and_a_broken_known_file_does_not(command):
     printed = f"pass\nwith N=1\nwith N=2\nwith N=3\nonnxruntime {version()}\n"
@@ -83,6 +84,7 @@ def test_external_data_and_symbolic_shapes_work_and_a_broken_known_file_does_not
     assert command("known", "add", "--all").status == 2
 
 
+@pytest.mark.slow
 def test_a_reader_that_has_gone_changes_no_exit_status():
     reading, writing = os.pipe()
     os.close(reading)
@@ -133,6 +135,7 @@ def test_shrink_takes_200_nodes_to_the_trigger_and_replay_follows_it(command, tm
     assert (run.status, "no longer fails" in run.out) == (0, True)
 
 
+@pytest.mark.slow
 def test_hostile_names_stay_text(command, tmp_path):
     model = onnx.parser.parse_model(RELU_CLIP.read_text())
     name = '../"""\n```\'); open("pwned", "w") #<b>'

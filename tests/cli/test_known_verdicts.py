@@ -17,7 +17,7 @@ def on(compiler, *values, id):
     return pytest.param(compiler, *values, id=f"{id}-{compiler}", marks=pytest.mark.needs(MODULES[compiler]))
 
 
-@pytest.fixture(params=["current", "old"])
+@pytest.fixture(params=["current", pytest.param("old", marks=pytest.mark.slow)])
 def release(request):
     return request.param
 
@@ -92,6 +92,7 @@ def test_false_alarms_are_no_finding(verdicts, compiler):
     assert verdicts(FALSE_ALARMS, compiler) <= set(NO_FINDING)
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize("release", ["current"])
 def test_check_does_not_fail_for_a_false_alarm(check):

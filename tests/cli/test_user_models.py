@@ -110,6 +110,7 @@ def test_token_ids_fit_their_table_and_a_mask_pads_the_end():
     assert inputs["attention_mask"].tolist() == [[1] * 30, [1] * 29 + [0]]
 
 
+@pytest.mark.slow
 def test_inputs_without_names_are_taken_in_order_and_a_mismatch_names_its_place_and_its_bug(check, tmp_path):
     a, b = np.array([9]), np.array([-7])
     np.savez(tmp_path / "both.npz", a, b)
@@ -134,6 +135,7 @@ def test_inputs_are_converted_with_a_note_unless_that_changes_them(check):
     assert "cannot hold" in check(model_of(DIV_MUL), a=np.array([1.5]), b=np.array([1]))[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "opset"),
     [
@@ -223,6 +225,7 @@ def test_declarations_that_are_untrue_are_left_out_with_a_note(check):
     assert (status, "gives the symbol 'T' two sizes" in result["notes"][0]) == (0, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("extent", "limit"), [(100_000, "12GB"), (6000, "100MB")])
 def test_a_model_that_is_too_large_is_no_finding(check, extent, limit):
     text = f"""(float[1] x) => (float y) <int64[2] s = {{{extent}, {extent}}}> {{
@@ -237,6 +240,7 @@ def with_vendor_operator(rest):
     return model_of(text, domains=', "com.microsoft": 1')
 
 
+@pytest.mark.slow
 def test_an_operator_that_the_reference_lacks_is_judged_against_its_unoptimised_run(check, command):
     inputs = {"x": np.float32([1, 2]), "a": np.array([9]), "b": np.array([-7])}
     status, result = check(with_vendor_operator("y = Tanh(g)"), **inputs)
@@ -277,6 +281,7 @@ ort.InferenceSession = Session
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("error", "verdict"), [(0, "documented limit"), (1, "mismatch")])
 def test_saturation_is_a_documented_limit_and_excuses_no_other_error(check, changed_build, error, verdict):
     model = model_of("(uint8[1,4] x) => (int32[1,2] y) {y = MatMulInteger(x, w)}")

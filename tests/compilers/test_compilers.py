@@ -60,6 +60,7 @@ def toy(project, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(project.path))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("toy")
 def test_a_third_party_compiler_is_fuzzed_trimmed_and_blamed(project):
     project.write("""
@@ -78,6 +79,7 @@ def test_a_third_party_compiler_is_fuzzed_trimmed_and_blamed(project):
     assert set(project.report["passes_fired"]["toy"]) == {"DropNeg"}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("toy")
 def test_check_names_the_first_operator_that_fails_and_takes_tolerances(command, tmp_path):
     onnx.save(

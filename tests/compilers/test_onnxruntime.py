@@ -39,6 +39,7 @@ def further(case, **run_options):
     return {p.name: p for p in backend._further_pipelines_for(case, RunOptions(**run_options))}
 
 
+@pytest.mark.slow
 def test_the_suite_finds_shrinks_and_blames_real_bugs(project):
     passes = ["FuseReluClip", "DivMulFusion"]
     result = project.run(
@@ -243,6 +244,7 @@ def test_the_saved_model_must_keep_its_outputs(monkeypatch):
     assert "other inputs or outputs" in failure.message
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_saved_model_is_shrunk_blamed_and_reproduced(project):
     project.pytester.makepyfile(damage=DAMAGED_WHEN_SAVED % "node.attribute[0].f += 1")
     project.write(

@@ -60,6 +60,7 @@ def maze(digits):
     return f"def my_pass(model, x):\n{steps}    model.graph.node[0].op_type = 'Neg'\n"
 
 
+@pytest.mark.slow
 def test_feedback_reaches_a_bug_that_draws_do_not_and_its_corpus_lasts(project):
     project.pytester.makeconftest(DIGITS)
     project.pytester.makepyfile(maze=maze("312013221031"))
@@ -97,6 +98,7 @@ def test_feedback_reaches_a_bug_that_draws_do_not_and_its_corpus_lasts(project):
     assert damaged.exists()
 
 
+@pytest.mark.slow
 def test_a_mutant_that_cannot_be_made_is_an_error_and_the_run_goes_on(project):
     project.pytester.makeconftest(DIGITS + "Source.mutate = lambda *arguments: 1 / 0")
     project.write("""
@@ -111,6 +113,7 @@ def test_a_mutant_that_cannot_be_made_is_an_error_and_the_run_goes_on(project):
     assert project.findings == []
 
 
+@pytest.mark.slow
 @native
 @pytest.mark.needs("onnxruntime")
 def test_a_run_reports_its_coverage_and_the_passes_that_it_aimed_at(project):
@@ -168,6 +171,7 @@ def test_probes_work_in_another_interpreter_and_a_missing_signal_is_an_error(pro
     assert coverage["corpus"] == 0
 
 
+@pytest.mark.slow
 @native
 @pytest.mark.needs("onnxruntime")
 def test_probes_neither_cause_nor_change_findings(project):

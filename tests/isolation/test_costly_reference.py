@@ -11,6 +11,7 @@ from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.engine.isolated_compiler import isolated
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize(
     ("window", "verdict", "reason"),

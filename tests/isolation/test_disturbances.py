@@ -45,6 +45,7 @@ def kill_from_outside(name):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["-n0", "--aifuzz-isolation=fresh"])
 def test_a_test_body_that_is_ended_once_from_outside_is_no_finding(project, mode):
     project.write(f"""{ONE_CASE}
@@ -75,6 +76,7 @@ def test_always_terminated(case):
     assert found == {("SIGSEGV", True), ("SIGTERM", False)}
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize(
     ("name", "launch", "moment", "verdict"),
@@ -125,6 +127,7 @@ def test_a_death_is_confirmed_even_if_the_budget_has_ended(tmp_path, deaths, sav
     assert len(run.saved) == saved
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script",
     ["while :; do :; done", "while :; do sh -c :; done", "while :; do sleep 0.01; done", "sleep 1000"],
@@ -184,6 +187,7 @@ def is_exceeded_within(monitor, timeout, seconds):
     return exceeded
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("worker", ["thread", "subprocess"])
 def test_waiting_for_a_busy_processor_does_not_count_towards_the_limit(worker):
     timeout = 0.3

@@ -64,6 +64,7 @@ AFTER_WORK = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "library", ["threads", *(pytest.param(name, marks=pytest.mark.needs(name)) for name in list(WORK)[1:])]
 )
@@ -76,6 +77,7 @@ def test_after_earlier_tests_ran_two_threads(project, monkeypatch, library):
     assert project.report["cases"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("conftest", "arguments", "setups", "processes"),
     [
@@ -109,6 +111,7 @@ def test_one_warm_process_takes_all_cases(project, conftest, arguments, setups, 
     assert len(set(pids)) == processes
 
 
+@pytest.mark.slow
 def test_a_new_process_serves_item_after_item(project):
     project.write("""
     @pytest.fixture
@@ -141,6 +144,7 @@ def test_preparing_torchs_exporter_leaves_no_thread_that_would_rule_out_forking(
     project.run().assert_outcomes(passed=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("use", ["pool.submit(int).result()", "pass"], ids=["used", "idle"])
 def test_a_fixture_with_threads_never_causes_a_finding(project, use):
     project.write(f"""
@@ -168,6 +172,7 @@ def test_a_fixture_with_threads_never_causes_a_finding(project, use):
     assert [(f["ops"], f["nodes"], f["flaky"]) for f in project.findings] == [(["Relu"], 1, False)]
 
 
+@pytest.mark.slow
 def test_pdb_opens_in_the_body_on_the_shrunk_case(project):
     project.write("""
     @aifuzz.stage("high", format="onnx")
@@ -197,6 +202,7 @@ def test_output_is_shown_with_s_and_reaches_capture_fixtures(project):
     assert result.stdout.str().count("from the body") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 @pytest.mark.parametrize("mode", ["-n0", "-n2", "--aifuzz-isolation=fresh"])
 def test_an_interrupted_run_leaves_its_findings_and_no_process(project, mode, number):

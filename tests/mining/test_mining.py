@@ -40,6 +40,7 @@ def mined(folder, library):
     return {op: found.instances(op) for op in found.counts}
 
 
+@pytest.mark.slow
 def test_a_file_that_fails_to_import_crashes_or_hangs_loses_only_itself(command, tmp_path):
     hang = "open('pid', 'w').write(str(__import__('subprocess').Popen(['sleep', '600']).pid)); __import__('time').sleep(600)"
     suite(
@@ -126,6 +127,8 @@ def test_keras_layers_and_functions_are_recorded_and_make_models(command, tmp_pa
     assert any("keras.layers.GRU(units=3, reset_after=False" in source for source in sources)
 
 
+@pytest.mark.slow
+@pytest.mark.needs("onnxruntime", "openvino")
 def test_mined_instances_are_fuzzed_and_a_compilers_own_come_last(project, command):
     suite(project.path, test_own=ONNX_TEST.format(body="y = Abs(x)", then=""))
     assert command("mine", "onnx", "suite", "--compiler=openvino", cwd=project.path).status == 0

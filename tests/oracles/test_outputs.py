@@ -318,6 +318,7 @@ def test_non_finite_values_alone_are_not_undefined():
     assert verdict(case, np.array([False, False])) is Verdict.MISMATCH
 
 
+@pytest.mark.slow
 def test_planted_errors_in_generated_graphs_are_caught():
     rng = random.Random(0)
     caught = []

@@ -70,6 +70,7 @@ def test_bad_options(project, option, message):
     result.stderr.fnmatch_lines([message])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])
 def test_bad_markers(project, workers):
     mistakes = {
@@ -151,6 +152,7 @@ def test_findings_that_cannot_be_saved_are_still_reported(project):
     result.stdout.fnmatch_lines(["*= Conv*", "warning: cannot save findings in *.aifuzz: *"])
 
 
+@pytest.mark.slow
 def test_damaged_findings_are_named_and_the_others_replay(project):
     project.write(TWO_BUGS)
     project.run()

@@ -18,6 +18,7 @@ def test_fuzz(case):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_worker_loses_no_finding_and_leaves_no_process(project):
     project.write("""
     import glob, pathlib
@@ -89,6 +90,7 @@ def without_the_privileges_of_root():
     ctypes.CDLL(None).prctl(drop_from_bounding_set, override_permissions, 0, 0, 0)
 
 
+@pytest.mark.slow
 def test_a_read_only_directory_is_named(project):
     project.write(CONV)
     (project.path / ".aifuzz").mkdir(0o555)
@@ -97,6 +99,7 @@ def test_a_read_only_directory_is_named(project):
     assert ".aifuzz: Permission denied" in (project.path / "output").read_text()
 
 
+@pytest.mark.slow
 def test_two_runs_share_one_directory_beside_a_half_written_finding(project):
     project.write(CONV)
     draft = project.path / ".aifuzz/findings/.0123abcd"

@@ -76,6 +76,7 @@ def drawn(source, count, **selection):
     return list(filter(None, map(stream.case, range(count))))
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_an_oracle_fails_on_a_pattern_in_a_worker_and_is_shrunk_and_replayed(project):
     project.pytester.makeconftest(CONFTEST)

@@ -66,6 +66,7 @@ def assert_shown_as_incomplete(project, terminal, reason):
     assert any(p.get("name") == "aifuzz_incomplete" and reason in p.get("value") for p in properties)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("workers", "send", "number"),
     [
@@ -94,6 +95,7 @@ def test_a_cancelled_run_writes_every_report_and_leaves_no_process(project, caps
     assert (status, reason in out, "no findings" in out) == (125, True, False)
 
 
+@pytest.mark.slow
 def test_a_finding_that_was_being_shrunk_is_reported_by_a_job_that_ignores_sigint(project):
     project.write("""
     import glob
@@ -111,6 +113,7 @@ def test_a_finding_that_was_being_shrunk_is_reported_by_a_job_that_ignores_sigin
     assert Path("summary.md").read_text().startswith("## aifuzz: incomplete, with 1 new finding\n")
 
 
+@pytest.mark.slow
 def test_a_killed_run_does_not_leave_an_earlier_report_in_the_place_of_its_own(project):
     write_report("report.json")
     project.write(STUCK.replace(", server", ""))
@@ -119,6 +122,7 @@ def test_a_killed_run_does_not_leave_an_earlier_report_in_the_place_of_its_own(p
     assert (project.report["complete"], project.report["cases"]) == (False, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hook", ["pytest_sessionstart", "pytest_collection_finish", "pytest_sessionfinish"])
 def test_sigterm_outside_any_test_loses_no_report(project, hook):
     project.write(PASSING)
@@ -158,6 +162,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", BROKEN)
 def test_a_broken_run_is_incomplete(project, fault):
     source, conftest, arguments, reason = BROKEN[fault]

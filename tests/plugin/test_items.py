@@ -10,6 +10,7 @@ def collected(result):
     return [line.partition("::")[2] for line in result.outlines if "::" in line]
 
 
+@pytest.mark.slow
 def test_classes_parameters_marks_and_junit(project):
     project.write("""
     @pytest.fixture(params=["a", "b"])
@@ -44,6 +45,7 @@ def test_classes_parameters_marks_and_junit(project):
     assert collected(project.run("--collect-only", "-q", "-m", "not aifuzz")) == ["test_plain"]
 
 
+@pytest.mark.slow
 def test_saved_findings_replay_first_and_under_lf(project):
     source = """
     def test_plain():
@@ -66,6 +68,7 @@ def test_saved_findings_replay_first_and_under_lf(project):
     assert project.report["fixed"] == [id]
 
 
+@pytest.mark.slow
 def test_x_stops_all_workers_at_the_first_finding(project):
     project.write("""
     @aifuzz.stage("high", format="onnx")
@@ -98,6 +101,7 @@ def test_assume_skip_and_unsupported_apply_to_one_case(project):
     assert report["cases"] + sum(report["no_verdict"].values()) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "skipped"), [("-n0", 1), ("-n2", 4)])
 def test_a_test_that_judged_nothing_fails(project, workers, skipped):
     project.write("""
@@ -120,6 +124,7 @@ def test_a_test_that_judged_nothing_fails(project, workers, skipped):
     result.stdout.fnmatch_lines(["no case was judged*", "*unsupported: nothing is"])
 
 
+@pytest.mark.slow
 @pytest.mark.cold
 def test_one_seed_and_count_give_the_same_cases_on_any_number_of_workers(project):
     project.write("""
@@ -144,6 +149,7 @@ def test_one_seed_and_count_give_the_same_cases_on_any_number_of_workers(project
     assert set(cases("--aifuzz-seed=8")).isdisjoint(alone)
 
 
+@pytest.mark.slow
 def test_every_worker_gets_a_shard_of_every_test_under_a_budget(project):
     project.write("""
     @pytest.mark.parametrize("n", range(7))
@@ -181,6 +187,7 @@ def test_a_spent_budget_does_not_interrupt_the_cases_that_are_tried_to_get_one_j
     assert {name: n for name, n in project.report["verdicts"].items() if n} == {"unsupported": 3, "pass": 1}
 
 
+@pytest.mark.slow
 def test_progress_is_shown_while_an_item_runs(project):
     project.write("""
     from pytest_aifuzz.plugin.distributed import coordinator
@@ -235,6 +242,7 @@ def test_a_fixture_of_the_users_named_compiler_wins(project):
     project.run("-v").stdout.fnmatch_lines(["*test_fuzz[[]onnx-shard0] PASSED*"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["-n0", "-n1"])
 def test_a_suite_without_fuzz_tests_is_left_alone(pytester, workers):
     pytester.makepyfile("""
@@ -252,6 +260,7 @@ def test_a_suite_without_fuzz_tests_is_left_alone(pytester, workers):
     ]
 
 
+@pytest.mark.slow
 def test_the_engine_is_not_loaded_until_it_is_needed(pytester):
     pytester.makepyfile("""
     import sys

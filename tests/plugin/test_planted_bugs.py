@@ -19,6 +19,7 @@ def test_runtime(case):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
 def test_segfault_hang_and_wrong_result_are_three_findings(project, workers):
     project.write(THREE_BUGS)
@@ -39,6 +40,7 @@ def test_segfault_hang_and_wrong_result_are_three_findings(project, workers):
     result.stdout.no_fnmatch_line("*Fatal Python error*")
 
 
+@pytest.mark.slow
 def test_abort_exit_and_memory_blow_up_are_findings(project):
     project.write("""
     @aifuzz.stage("high", format="onnx", ops=["Relu", "Neg", "Abs", "Exp", "Tanh", "Add", "Mul", "Sin"])
@@ -62,6 +64,7 @@ def test_abort_exit_and_memory_blow_up_are_findings(project):
         assert text in result.stdout.str()
 
 
+@pytest.mark.slow
 def test_a_bug_that_any_operator_shows_is_one_finding(project):
     project.write("""
     @aifuzz.stage("high", format="onnx")
@@ -72,6 +75,7 @@ def test_a_bug_that_any_operator_shows_is_one_finding(project):
     assert [(f["ops"], f["nodes"]) for f in project.findings] == [(["Identity"], 1)]
 
 
+@pytest.mark.slow
 def test_each_assertion_and_exception_is_its_own_finding(project):
     project.write("""
     @aifuzz.stage("high", format="onnx")
@@ -88,6 +92,7 @@ def test_each_assertion_and_exception_is_its_own_finding(project):
     assert {f["nodes"] for f in project.findings} == {1}
 
 
+@pytest.mark.slow
 def test_check_pass_blames_the_pass_and_the_reproducer_follows_the_fix(project):
     source = """
     def drop_negations(model):
@@ -132,6 +137,7 @@ def test_a_failure_that_does_not_come_back_is_labelled_flaky(project):
     assert [finding["flaky"] for finding in project.findings] == [True]
 
 
+@pytest.mark.slow
 def test_a_stall_that_does_not_come_back_is_no_finding(project):
     project.write("""
     @aifuzz.stage("high", format="onnx", examples=5)

@@ -29,6 +29,7 @@ def test_examples(project):
     assert ["Transpose"] in [finding["ops"] for finding in project.findings]
 
 
+@pytest.mark.slow
 def test_a_changed_pass_fails_only_for_what_the_change_breaks(project):
     source = (EXAMPLES / "test_my_changed_pass.py").read_text()
     project.pytester.makepyfile(test_change=source)
@@ -139,6 +140,7 @@ def test_the_compiler_plugin_once_installed(project, tmp_path, monkeypatch):
     assert "IdentityEliminationPass" in project.report["passes_fired"]["onnxir"]
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_the_commands_of_the_workflow(project, command, monkeypatch):
     """The pull request's is parsed. The nightly ones run as written, but in one shard and on a few cases."""

@@ -91,6 +91,7 @@ def rows(page, selector):
     return [row.locator("th, td").all_text_contents() for row in page.locator(f"{selector} tr").all()]
 
 
+@pytest.mark.slow
 def test_the_page_shows_and_filters_findings(report, visit):
     new = save(".aifuzz", chain("Abs", "Neg"), blame=("FuseThem",))
     flaky = save(".aifuzz", chain("Exp"), key="segfault", flaky=True, compiler="tvm")
@@ -156,6 +157,7 @@ def test_the_page_shows_and_filters_findings(report, visit):
         assert (paper - ink if scheme == "light" else ink - paper) > 500
 
 
+@pytest.mark.slow
 def test_markup_and_control_characters_stay_text(project, visit):
     project.write(f"""
         import onnx
@@ -246,6 +248,7 @@ def test_ordinary():
 """
 
 
+@pytest.mark.slow
 def test_the_terminal_stays_short_with_many_findings(project, monkeypatch):
     monkeypatch.setenv("CI", "true")
     project.write(TWENTY_BUGS)

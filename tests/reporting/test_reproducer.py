@@ -21,6 +21,7 @@ WITHOUT_US = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("verdict", "body", "status", "said"),
     [

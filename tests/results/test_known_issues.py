@@ -16,6 +16,7 @@ def test_runtime(case):
 OLD = {("Relu", "Clip"), ("Reshape", "Slice")}
 
 
+@pytest.mark.slow
 def test_a_baseline_is_green_until_a_new_bug_comes_and_notices_fixes(project, command):
     project.write(BUGS.format(pairs=OLD))
     assert project.run().ret == 1
@@ -41,6 +42,7 @@ def test_a_baseline_is_green_until_a_new_bug_comes_and_notices_fixes(project, co
     result.stdout.fnmatch_lines([f"known issues that no longer reproduce: {fixed}"])
 
 
+@pytest.mark.slow
 @pytest.mark.cold
 def test_ids_do_not_depend_on_the_seed_or_the_folder(project):
     project.write(BUGS.format(pairs=OLD))
@@ -62,6 +64,7 @@ def test_a_known_bug_does_not_hide_the_one_behind_it(project):
     assert [(f["ops"], f["known"]) for f in project.findings] == [(["Add"], True), (["Neg"], False)]
 
 
+@pytest.mark.slow
 def test_under_a_budget_cases_are_steered_around_a_known_bug(project):
     project.write("""
     @aifuzz.stage("high", format="onnx", ops=["Relu", "Neg", "Add"])
@@ -74,6 +77,7 @@ def test_under_a_budget_cases_are_steered_around_a_known_bug(project):
     assert verdicts["pass"] > verdicts["mismatch"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_an_issue_applies_only_to_its_versions(project, command):
     arguments = [

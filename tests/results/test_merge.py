@@ -39,6 +39,7 @@ def joined(path="out/report.json"):
     return json.loads(Path(path).read_text())
 
 
+@pytest.mark.slow
 def test_the_shards_of_a_real_run_add_up(project, command):
     project.write("""
         @aifuzz.stage("high", format="onnx", ops=["Relu", "Neg", "Abs"])

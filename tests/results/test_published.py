@@ -43,6 +43,7 @@ def test_mine(case):
 MINE = '[[issue]]\nops = ["Abs"]\nreason = "mine"\n'
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_opting_in_adds_them_to_the_projects_own_and_replays_none(project):
     project.write(TEST)

@@ -70,6 +70,7 @@ def test_the_key_of_a_failure_is_the_same_with_a_space_in_a_path():
     )
 
 
+@pytest.mark.slow
 def test_no_file_of_a_run_has_a_path_of_the_machine(project, capsys, monkeypatch, tmp_path):
     (root := project.path / "Ann Smith" / "top secret").mkdir(parents=True)
     project.write("""
@@ -269,7 +270,9 @@ def test_control_characters_do_not_reach_the_terminal_of_pytest(project):
         def test_strategy(case):
             pass
     """)
-    project.write(f"@aifuzz.stage('high', ops=[{CONTROLS!r}])\ndef test_marker(case): pass", "test_bad")
+    project.write(
+        f"@aifuzz.stage('high', format='onnx', ops=[{CONTROLS!r}])\ndef test_marker(case): pass", "test_bad"
+    )
     run = project.run(
         "-rA", "--aifuzz-isolation=none", f"--aifuzz-dir=a{CONTROLS}", "--continue-on-collection-errors"
     )

@@ -63,6 +63,7 @@ def environment(folder, startup=None):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize("how", ["-n0", "-n2", "--aifuzz-isolation=fresh"])
 def test_with_one_build_as_both_every_failure_is_old(project, how):
@@ -71,6 +72,7 @@ def test_with_one_build_as_both_every_failure_is_old(project, how):
     assert project.report["verdicts"]["old"] > 2
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize(
     ("fault", "title"),
@@ -108,6 +110,7 @@ def test_a_regression_is_red_whatever_the_list_says_and_merge_agrees(
     assert json.loads(command("check", *model, "--base", sys.executable).out)["regression"]
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_a_saved_finding_that_the_base_has_too_does_not_fail_the_run(project, command):
     narrow = [*SUITE, "--aifuzz-pass=DivMulFusion", "--aifuzz-examples=30"]
@@ -134,6 +137,7 @@ def test_an_old_release_as_the_change_is_red_for_what_the_current_one_gets_right
     assert command("replay", cwd=project.path).status == 0
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize(
     ("startup", "cause"),
@@ -160,6 +164,7 @@ def test_one_compiler_twice_is_a_usage_error(project, option):
     assert "onnxruntime is given twice" in result.stderr.str()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "base", "regressions"),
     [

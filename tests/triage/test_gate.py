@@ -58,6 +58,7 @@ def new(project):
     return [finding for finding in project.findings if not finding["known"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bugs", ["old new", "new"])
 @pytest.mark.parametrize("kept_as", ["an entry", "a folder"])
 def test_a_second_bug_in_a_pass_is_red(project, command, bugs, kept_as):
@@ -76,6 +77,7 @@ def test_a_second_bug_in_a_pass_is_red(project, command, bugs, kept_as):
     assert command("merge", ".aifuzz", "report.json", "--out", "joined", cwd=project.path).status == 1
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize(
     ("fault", "marker"),
@@ -140,6 +142,7 @@ def layer_norm(keepdims=1, difference="x, mean", exponent=2, power="d, p"):
     return case_of(text, 17, x=[[1, 2, 4], [3, 9, 5], [8, 6, 2]])
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_four_bugs_of_one_fusion_each_come_out_as_themselves(command, tmp_path):
     models = {
@@ -163,6 +166,7 @@ def test_four_bugs_of_one_fusion_each_come_out_as_themselves(command, tmp_path):
     assert len(ids) == len(list(tmp_path.glob("together/findings/*"))) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize("with_reproducer", [True, False])
 def test_a_baseline_of_the_last_release_keeps_its_bug_green(project, command, with_reproducer):
@@ -202,6 +206,7 @@ def test_a_blank_criterion_is_a_usage_error(project, entry):
     assert "is blank" in result.stderr.str()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [["--aifuzz-stage=load"], ["--aifuzz-op=Neg", "-n2"], ["--aifuzz-stage=high", "test_plain.py"]],
@@ -231,6 +236,7 @@ def test_a_test_that_lacks_its_library_is_not_left_by_a_filter_that_excludes_it(
     result.stdout.fnmatch_lines([f"ERROR: aifuzz: no fuzz test is left by {filter},*"])
 
 
+@pytest.mark.slow
 def test_a_test_that_the_budget_starves_is_named(project):
     project.write("""
     @aifuzz.stage("high", format="onnx", ops=["Abs"])

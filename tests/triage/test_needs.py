@@ -129,6 +129,7 @@ def test_what_a_failure_does_not_need_is_taken_out_of_its_case(tmp_path):
     assert (dtypes(shrunk), shrunk.program.opset_import[0].version) == ({"float32"}, 20)
 
 
+@pytest.mark.slow
 def test_a_case_without_a_property_is_valid_and_defined():
     removed = set()
     for case in sample(60):

@@ -59,6 +59,7 @@ def test_a_known_bug_is_known_in_another_program_and_leaves_no_folder(triage):
     assert (stored.finding.id, stored.known, run.saved) == (issue.id, True, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "case"),
     [

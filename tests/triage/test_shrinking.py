@@ -36,6 +36,7 @@ def test_the_mask_reaches_the_minimum_in_few_runs(parts):
     assert len(runs) == len(set(runs)) <= 8 * parts.bit_length()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pair", [("Relu", "Clip"), ("Transpose", "MatMul"), ("Reshape", "Slice"), ("Conv", "Add")]
 )

@@ -52,6 +52,7 @@ def machines(project, tmp_path):
         server.communicate()
 
 
+@pytest.mark.slow
 def test_findings_and_the_corpus_reach_the_controller_and_go_out_again(project, machines, tmp_path):
     source = """
     @aifuzz.stage("high", format="onnx")
@@ -82,6 +83,7 @@ def test_findings_and_the_corpus_reach_the_controller_and_go_out_again(project, 
     assert next(iter(project.report["coverage"].values()))["cases"]["stored"]
 
 
+@pytest.mark.slow
 def test_a_lost_machine_loses_nothing_that_it_had_found(project, machines, tmp_path):
     project.write("""
     @aifuzz.stage("high", format="onnx")
@@ -117,6 +119,7 @@ def test_a_worker_cannot_write_outside_the_directory(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_shards_split_the_cases_without_overlap(project):
     project.write("""
     import hashlib

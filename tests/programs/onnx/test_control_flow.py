@@ -119,6 +119,7 @@ def test_generated_bodies_are_valid_and_varied():
     assert seen >= {(op, kind, True) for op in CONTROL for kind in ("constant", "input", "other")}
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_onnxruntime_agrees_with_the_reference_on_generated_bodies():
     backend = registry.load_backend("onnxruntime")

@@ -59,6 +59,7 @@ def test_a_pole_does_not_excuse_what_the_next_operator_cannot_give(last, inside,
     assert verdict(case, [outside]) is Verdict.MISMATCH
 
 
+@pytest.mark.slow
 def test_the_reference_keeps_to_the_ranges_of_its_operators():
     bounded = 0
     for case in sample(300):

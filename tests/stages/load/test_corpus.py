@@ -28,6 +28,7 @@ def test_the_corpus_is_large_without_a_checkout():
     assert {"keras.layers.Conv2D", "keras.ops.softmax"} <= set(corpora["keras"].counts)
 
 
+@pytest.mark.slow
 def test_the_reference_gives_the_outputs_that_onnx_stores():
     from onnx.backend.test.case.node import collect_testcases
 
@@ -103,6 +104,7 @@ def test_a_cache_that_cannot_be_written_only_warns(recordings, heard):
     assert "set AIFUZZ_CACHE" in heard[0]
 
 
+@pytest.mark.slow
 def test_nothing_is_recorded_for_a_test_that_a_filter_excludes(project, monkeypatch, tmp_path):
     monkeypatch.setenv("AIFUZZ_CACHE", str(tmp_path / "cache"))
     project.write("""
@@ -114,6 +116,7 @@ def test_nothing_is_recorded_for_a_test_that_a_filter_excludes(project, monkeypa
     assert not (tmp_path / "cache").exists()
 
 
+@pytest.mark.slow
 def test_workers_record_once_and_show_progress(project, monkeypatch, tmp_path):
     monkeypatch.setenv("AIFUZZ_CACHE", str(tmp_path))
     project.write("""

@@ -27,6 +27,7 @@ def variants(format, op, name, count=40):
             yield pool.make(base), case
 
 
+@pytest.mark.slow
 def test_variants_pass_the_checker_and_are_defined():
     cases = load_generator("load", "onnx").ordered(Selection(), 0, "", {})
     varied = [case for index in range(2500) if (case := cases.case(index)) and lineage(case).varied]

@@ -98,6 +98,7 @@ def recorded(project):
     return lines, [line for line in lines if "varied" not in line]
 
 
+@pytest.mark.slow
 def test_shards_share_one_order_without_overlap(project):
     project.write(LOGGING.format(pause=0))
     project.run("--aifuzz-examples=200").assert_outcomes(passed=1)
@@ -108,6 +109,7 @@ def test_shards_share_one_order_without_overlap(project):
     assert not (project.path / ".aifuzz").exists()
 
 
+@pytest.mark.slow
 def test_a_budget_goes_on_where_the_last_one_ended(project):
     project.write(LOGGING.format(pause=0.02))
     project.run("--aifuzz-budget=2s", "--aifuzz-seed=1")

@@ -24,6 +24,7 @@ from pytest_aifuzz.stages.draw import Stream
 COUNT = 2000
 
 
+@pytest.mark.slow
 def test_graphs_are_valid_distinct_and_not_small():
     cases = sample(COUNT)
     for case in cases:

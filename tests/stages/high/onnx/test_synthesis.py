@@ -250,6 +250,7 @@ def test_a_mined_pattern_that_is_of_no_use_is_set_aside_and_kept(tmp_path, warni
     assert mined.read(tmp_path, "onnx") == records
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_models_are_mined_and_then_fuzzed(command, project):
     models = project.path / "models"
@@ -287,6 +288,7 @@ def test_models_are_mined_and_then_fuzzed(command, project):
     assert project.report["passes_fired"]["onnxruntime"]["NotWhereFusion"] > 5
 
 
+@pytest.mark.slow
 @pytest.mark.needs("onnxruntime")
 def test_a_model_that_hangs_is_named_and_nothing_is_saved(command, tmp_path):
     text = """(float[1] x) => (float[1] y) <bool on = {1}> {y = Loop("", on, x) <body =

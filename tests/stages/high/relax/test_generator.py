@@ -61,6 +61,7 @@ def constructs(program):
     return found
 
 
+@pytest.mark.slow
 def test_every_operator_and_construct_is_generated():
     assert len(solvable()) >= 100
     cases = sample(None, 1500)
@@ -91,6 +92,7 @@ def dims(case):
     return [d for binding in definition(case).bindings for d in n.dims_of(binding.type)]
 
 
+@pytest.mark.slow
 def test_policies_differ_in_their_shapes_and_failures():
     assert all(isinstance(d, int) for case in sample("static", 100) for d in dims(case))
     assert {type(d) for case in sample("symbolic", 200) for d in dims(case)} == {int, str, Arith}
