@@ -22,6 +22,7 @@ from ..core.backend import Backend
 from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
+from ..core.outcome import FailureSite
 from ..oracles.user_code import Body
 from ..remote.server import poison_heap
 from . import stacks
@@ -51,11 +52,17 @@ def serve(workload: Workload, descriptor: int, files: ChildFiles) -> None:
     channel = Channel(descriptor)
     decoder = msgspec.msgpack.Decoder(Request)
     observer = Observer(workload.body, workload.backend)
+
+    def note_site(site: FailureSite) -> None:
+        files.write_site(site)
+        stacks.claim_signal_stack()
+
     with suppress(EOFError, ConnectionError):
         channel.send(b"")  # It is ready.
         while True:
             request = decoder.decode(channel.receive())
-            outcome = observer.judge(request.case(), RunContext(request.run_options, files.write_site))
+            stacks.claim_signal_stack()
+            outcome = observer.judge(request.case(), RunContext(request.run_options, note_site))
             with suppress(ValueError, OSError):
                 sys.stdout.flush()
             outcome.reason = printable(outcome.reason)  # A lone surrogate cannot be encoded.

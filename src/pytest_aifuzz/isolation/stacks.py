@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import functools
 import linecache
 import os
 import platform
@@ -21,6 +22,8 @@ _SA_SIGINFO, _SA_ONSTACK = 0x4, 0x08000000
 _SENT_CODES = (0, -1)
 _SENT = "The signal was sent by a process.\n"
 _DEPTH = 64
+#: Our handler runs Python code and the unwinder, below two of the kernel's signal frames.
+_SIGNAL_STACK_BYTES = 256 * 1024
 _PYTHON_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _NATIVE_FRAME = re.compile(r"^(?:.*/)?([^/\n(]+)\((.*)\) ?\[0x[0-9a-f]+\]$", re.MULTILINE)
 #: Signal delivery, the allocator, the interpreter and the handler itself.
@@ -54,6 +57,12 @@ class _SigInfo(ctypes.Structure):
     _fields_ = (("number", ctypes.c_int), ("errno", ctypes.c_int), ("code", ctypes.c_int))
 
 
+class _SignalStack(ctypes.Structure):
+    """Linux's `stack_t`."""
+
+    _fields_ = (("start", ctypes.c_void_p), ("flags", ctypes.c_int), ("size", ctypes.c_size_t))
+
+
 def record_to(descriptor: int) -> None:
     """Have the stacks written to a file on a fatal signal, and on SIGUSR1.
 
@@ -61,11 +70,33 @@ def record_to(descriptor: int) -> None:
     """
     faulthandler.disable()
     faulthandler.unregister(signal.SIGUSR1)
-    if platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         _record_both(descriptor)
     else:
         faulthandler.enable(descriptor, all_threads=True)
     faulthandler.register(signal.SIGUSR1, descriptor, all_threads=True)
+
+
+def claim_signal_stack() -> None:
+    """Have signals handled on our own stack, in place of any that a library has set since.
+
+    OpenVINO's CPU plugin sets one that our handler would overflow.
+    """
+    if _has_glibc():
+        libc, stack = _signal_stack()
+        libc.sigaltstack(ctypes.byref(stack), None)
+
+
+@functools.cache
+def _has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
+
+
+@functools.cache
+def _signal_stack() -> tuple[ctypes.PyDLL, _SignalStack]:
+    memory = ctypes.create_string_buffer(_SIGNAL_STACK_BYTES)
+    _keep_alive.append(memory)
+    return ctypes.PyDLL(None), _SignalStack(start=ctypes.addressof(memory), size=len(memory))
 
 
 def _handle(libc: ctypes.PyDLL, number: int, handler: Callable[[int, int], None]) -> None:
@@ -95,6 +126,7 @@ def _record_both(descriptor: int) -> None:
     for number in _FATAL:
         _handle(libc, number, handler)
     faulthandler.enable(descriptor, all_threads=True)
+    claim_signal_stack()
     original = _original_signal(libc)
 
 

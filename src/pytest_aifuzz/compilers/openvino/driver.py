@@ -64,6 +64,7 @@ class _WatchedCore:
 
     def compile_model(self, graph: Any, device: str, config: Any) -> Any:
         """Compile a model, and decline it if NumPy cannot hold one of its inputs or outputs."""
+        _load_plugin(device)
         self._trace.phase("compile")
         # Only a pipeline whose passes are wanted comes with a trivial model.
         if "trivial" in self._options:
@@ -103,6 +104,12 @@ def _core() -> Any:
     import openvino
 
     return openvino.Core()
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033
+def _load_plugin(device: str) -> None:
+    """Load a device's plugin. That replaces the signal stack, which isolation takes back when the next phase starts."""
+    _core().get_versions(device)
 
 
 def devices() -> list[str]:
