@@ -157,7 +157,8 @@ def bench_old(session: nox.Session) -> None:
 @nox.session(name="bench-all")
 def bench_all(session: nox.Session) -> None:
     """Measure the other figures in docs/measurements.md."""
-    install(session, "--editable", ".[all,opencl]")
+    install(session, "--editable", ".[all,opencl,llm]")
     scripts = "generator oracle shrinking scaling feedback reports corpus relax relax_synthesis low apfd second_faults"
-    for script in scripts.split():
+    for script in [*scripts.split(), "exported_models"]:
         session.run("python", f"benchmarks/{script}.py")
+    session.run("python", "benchmarks/same_base.py", "onnxruntime", "openvino", "tvm", "tensorrt")

@@ -80,6 +80,8 @@ class Backend(ABC):
     #: Seconds for one generated case, unless the user sets a limit.
     timeout: ClassVar[float] = Limits.timeout
     _other_interpreters: ClassVar[bool] = False
+    #: The formats that it checks more closely than its scripts can. For these it obeys `RunOptions.without_script`.
+    _checked_beyond_scripts: ClassVar[tuple[str, ...]] = ()
     #: It builds in another way under `RunOptions.fast_settings`, so a failure may be due to those.
     _has_fast_settings: ClassVar[bool] = False
     # The limits that its vendor documents. A result that is wrong only within one of them is no finding.

@@ -34,6 +34,8 @@ class RunOptions(msgspec.Struct, frozen=True):
     #: Declining the program, or a node of it, is a crash, because the base takes it.
     must_accept: bool = False
     build: Build = Build.CHANGE
+    #: Another interpreter is to load this package and run the case as this one would, in place of a script.
+    without_script: bool = False
     #: The kinds of code coverage to gather. All other probes are taken out before the case runs.
     probes: tuple[str, ...] = ()
     #: Fill in `Observations.watched`.

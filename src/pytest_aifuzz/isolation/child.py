@@ -23,11 +23,12 @@ from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
 from ..core.outcome import FailureSite
+from ..core.request import Request
 from ..oracles.user_code import Body
 from ..remote.server import poison_heap
 from . import stacks
 from .observer import Observer
-from .wire import Channel, ChildFiles, Request
+from .wire import Channel, ChildFiles
 
 
 class Workload(NamedTuple):

@@ -16,6 +16,7 @@ from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
 from ..core.outcome import Outcome
+from ..core.request import Request
 from ..core.run_options import RunOptions
 from ..core.settings import Limits
 from .child import Workload
@@ -24,7 +25,7 @@ from .launcher import Launcher
 from .observer import Observer
 from .supervision import StartFailed, SupervisedChild
 from .unsafe_forks import UnsafeForkRule
-from .wire import MAX_OUTPUT_BYTES, ChildFiles, Request, nameless_file, read_tail
+from .wire import MAX_OUTPUT_BYTES, ChildFiles, nameless_file, read_tail
 
 #: So much of the end of what a child has printed is kept.
 _OUTPUT_TAIL = 2000

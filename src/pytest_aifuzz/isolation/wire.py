@@ -10,11 +10,7 @@ from typing import IO, NamedTuple
 
 import msgspec
 
-from ..core.arrays import Packed, pack, unpack
-from ..core.case import Case, definition, known_outputs
-from ..core.format import format_of, load_format
 from ..core.outcome import FailureSite
-from ..core.run_options import RunOptions
 
 #: A child's output starts afresh when it has reached this size.
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -55,38 +51,6 @@ class Channel:
 
     def close(self) -> None:
         self._socket.close()
-
-
-class Request(msgspec.Struct, array_like=True):
-    """A case and the options of its run, as plain data. The answer is an `Outcome`."""
-
-    format: str
-    program: bytes
-    inputs: dict[str, Packed]
-    expected: list[Packed] | None
-    origin: str
-    run_options: RunOptions
-
-    @classmethod
-    def of(cls, case: Case, run_options: RunOptions) -> Request:
-        expected = known_outputs(case)
-        return cls(
-            case.format,
-            format_of(case).encode(definition(case)),
-            {name: pack(array) for name, array in case.inputs.items()},
-            None if expected is None else [pack(array) for array in expected],
-            case.origin,
-            run_options,
-        )
-
-    def case(self) -> Case:
-        return Case(
-            load_format(self.format).decode(self.program),
-            {name: unpack(packed) for name, packed in self.inputs.items()},
-            expected=None if self.expected is None else [unpack(packed) for packed in self.expected],
-            origin=self.origin,
-            format=self.format,
-        )
 
 
 class ChildFiles(NamedTuple):

@@ -99,6 +99,25 @@ class BaseComparison:
         assert outcome.failure
         if not self.applies(outcome):
             return BaseResult.OPEN
+        result = self._usual_result(case, outcome, run_options)
+        if result is not BaseResult.OLD and self._is_old_without_script(case, outcome, run_options):
+            return BaseResult.OLD
+        return result
+
+    def _is_old_without_script(self, case: Case, outcome: Outcome, run_options: RunOptions) -> bool:
+        """Say whether the base fails alike when it gets our own checks, which see more than the script that it gets."""
+        assert outcome.failure
+        backend, site = self._target.backend, outcome.failure.site
+        if not (self._of_compiler and backend and site.pipeline):
+            return False
+        if case.format not in backend._checked_beyond_scripts:
+            return False
+        asked = replace(run_options, focus=replace(site, phase=PHASES[-1]), without_script=True)
+        return fail_alike(outcome, self._run(case, asked))
+
+    def _usual_result(self, case: Case, outcome: Outcome, run_options: RunOptions) -> BaseResult:
+        """Say what the base does with the case when it is run as any other interpreter is."""
+        assert outcome.failure
         site = outcome.failure.site
         tries = [run_options]
         if site.pipeline:

@@ -67,6 +67,7 @@ class Tvm(DrivenBackend):
     slow_builds = True
     unneeded_modules = ("torch",)
     _has_fast_settings = True
+    _checked_beyond_scripts = ("relax", "tir")
     broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})
     pass_aliases = MappingProxyType(
         {f"BF16{kind}Legalize": f"FP8{kind}Legalize" for kind in ("Compute", "Storage")}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -227,3 +229,23 @@ def _to_numpy(result: Any, declared: Any) -> Any:
     if all(isinstance(item, int) for item in items):
         return np.array(items, declared)
     raise TypeError("the model's output is a tensor, but TVM returned a tuple")
+
+
+def call_our_package(ours: dict[str, Any], module: str, function: str, *arguments: Any) -> Any:
+    """Call a function of pytest-aifuzz, which `ours` locates in the caller's environment.
+
+    That environment only supplies what this one lacks, so TVM and NumPy stay this interpreter's own.
+    """
+    if ours["python"] != sys.implementation.cache_tag:
+        raise ImportError(f"this is {sys.implementation.cache_tag}, and the caller is {ours['python']}")
+    load()
+    own_path, package = list(sys.path), module.partition(".")[0]
+    sys.path += ours["path"]
+    try:
+        if package not in sys.modules:
+            spec: Any = importlib.util.spec_from_file_location(package, ours["package"])
+            sys.modules[package] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[package])
+        return getattr(importlib.import_module(module), function)(*arguments)
+    finally:
+        sys.path[:] = own_path

@@ -11,7 +11,7 @@ from ...core.format import format_of
 from ...core.pipeline import Pipeline
 from ...programs.tvmscript.answers import WrongAnswer, returning_wrong_answers
 from ...programs.tvmscript.verbatim import Verbatim
-from . import baseline
+from . import baseline, without_script
 from .handler import Handler
 from .script_writer import ScriptWriter
 
@@ -45,6 +45,8 @@ class TvmScriptHandler(Handler):
             trace.undefined = trace.undefined or self._why_unjudged(case, verbatim)
         if not self.backend.is_remote:
             return list(self._run_here(case, pipeline, trace))
+        if trace.run_options.without_script:
+            return without_script.run(self.backend, case, pipeline, trace)
         outputs = self._run_remotely(case, pipeline, trace)
         if not pipeline.runs:
             return case.expected
@@ -57,12 +59,16 @@ class TvmScriptHandler(Handler):
         """Run the pipeline's script in the other interpreter, and return what it returns."""
         script = ScriptWriter(remote=True)
         self._write(script, case, pipeline)
+        with self._remote_errors(case, pipeline, trace):
+            return self._run_script(case, script, trace)
+
+    def _run_script(self, case: Case, script: ScriptWriter, trace: RunContext) -> list[Array]:
+        """Run a script on the case in the other interpreter. Raises `WrongAnswer` or a `RemoteError`."""
         ending = f"run = {script.call(returning_wrong_answers, 'run')}"
         source = "\n".join([format_of(case).script(case), script.source(), ending])
-        with self._remote_errors(case, pipeline, trace):
-            reply = self.backend._call("run_script", source, case.inputs, trace=trace)
-            if isinstance(reply, dict):
-                raise WrongAnswer(**reply)
+        reply = self.backend._call("run_script", source, case.inputs, trace=trace)
+        if isinstance(reply, dict):
+            raise WrongAnswer(**reply)
         return list(reply)
 
     def script(self, case: Case, pipeline: Pipeline) -> str:

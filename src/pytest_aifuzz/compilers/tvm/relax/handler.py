@@ -25,10 +25,11 @@ from ..handler import PRELIMINARY
 from ..messages import NOT_LOWERED, SCRIPT_FAULTS, WRONG_ANNOTATION
 from ..script_writer import ScriptWriter
 from ..tvmscript import TvmScriptHandler
-from .building import BuildRunner
+from .building import NOTHING_WRONG, BuildRunner
 from .oracles import ORACLES, oracle_of
 from .oracles.builds import BuildOracle, BytecodeOracle
 from .oracles.oracle import CheckRequest, CheckTask, Oracle, ProgramKind
+from .standalone import parse
 
 
 class RelaxHandler(TvmScriptHandler):
@@ -80,11 +81,23 @@ class RelaxHandler(TvmScriptHandler):
                 yield
         except RemoteError as error:
             raise_if_our_fault(error, self.backend.name)
+            is_diagnostic = type(error).__name__ == "DiagnosticError" and trace.site.phase == "import"
+            if not is_diagnostic or oracle_of(pipeline).judges_diagnostics or _is_about_types(error, case):
+                raise
             # Another release may spell an operator or an attribute in another way, or lack it.
-            is_refusal = type(error).__name__ == "DiagnosticError" and trace.site.phase == "import"
-            if is_refusal and not oracle_of(pipeline).judges_diagnostics and not _is_about_types(error, case):
+            if not self._parses_remotely(case, trace):
                 raise Unsupported(f"TVM refuses the program: {headline(error)}") from error
             raise
+
+    def _parses_remotely(self, case: Case, trace: RunContext) -> bool:
+        """Return whether the other interpreter takes our text, so that a diagnostic is about what TVM made of it."""
+        script = ScriptWriter(remote=True)
+        script.add(script.call(parse, "model"), NOTHING_WRONG)
+        try:
+            self._run_script(case, script, trace)
+        except RemoteError:
+            return False
+        return True
 
 
 def _pipeline(oracle: Oracle, request: CheckRequest) -> Pipeline:

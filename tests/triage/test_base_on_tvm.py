@@ -1,0 +1,67 @@
+"""TVM's base gets a script, which shows less than our own checks of the change do."""
+
+import json
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.needs("tvm")
+BASE = f"--aifuzz-base=tvm={sys.executable}"
+#: TVM prints the type of this result in a way that it cannot parse.
+PRIMITIVE_RESULT = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        y = R.negative(x)
+        return (y, R.prim_value(T.float32(1.0)))
+"""
+#: TVM's builder takes the program of this published bug, and its parser refuses the program's text.
+NOT_IN_A_SCRIPT = """
+from hypothesis import strategies as st
+from pytest_aifuzz.results import known
+from pytest_aifuzz.results.findings.store import load_case
+from pytest_aifuzz.results.known import shipped_bugs
+
+CASE = load_case(known.unpack(next(issue for issue in shipped_bugs.issues() if issue.id == "388f9198d9")))
+
+@aifuzz.stage("high", format="relax", strategy=st.just(CASE), examples=1)
+def test_it(case, compiler):
+    compiler.check(case)
+"""
+BROKEN_PRINTER = """
+import tvm
+
+script = tvm.IRModule.script
+tvm.IRModule.script = lambda *arguments, **keywords: script(*arguments, **keywords).replace("R.abs", "R.negative")
+
+@aifuzz.stage("high", format="relax", strategy=aifuzz.strategies.relax_programs(ops=["abs"]), examples=5)
+def test_it(case, compiler):
+    aifuzz.relax.check_round_trip(case, compiler)
+"""
+
+
+def test_a_diagnostic_about_tvms_own_print_is_no_refusal_in_another_interpreter(command, tmp_path):
+    (tmp_path / "a.py").write_text(PRIMITIVE_RESULT)
+    result = json.loads(
+        command("check", "a.py", "--compiler=tvm", f"--python={sys.executable}", "--json").out
+    )
+    assert (result["verdict"], result["pipeline"]) == ("crash", "round trip")
+
+
+def test_a_failure_that_no_script_shows_is_old_if_the_base_has_it(project):
+    project.write(NOT_IN_A_SCRIPT)
+    assert (project.run(BASE).ret, project.findings) == (0, [])
+    assert project.report["verdicts"]["old"] == 1
+
+
+def test_a_base_that_cannot_take_our_checks_excuses_nothing(project, old_python):
+    project.write(NOT_IN_A_SCRIPT)
+    assert project.run(f"--aifuzz-base=tvm={old_python}").ret == 1
+    assert [finding["regression"] for finding in project.findings] == [False]
+
+
+def test_our_checks_run_on_the_bases_own_tvm(project):
+    project.write(BROKEN_PRINTER)
+    assert project.run(BASE).ret == 1
+    assert any(finding["regression"] for finding in project.findings)
