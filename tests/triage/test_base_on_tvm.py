@@ -29,6 +29,35 @@ CASE = load_case(known.unpack(next(issue for issue in shipped_bugs.issues() if i
 def test_it(case, compiler):
     compiler.check(case)
 """
+#: The steps make the kernel write past its output, which a build shows only by chance. Here the change's always does.
+STRAY_WRITE = """
+from pathlib import Path
+
+from hypothesis import strategies as st
+from pytest_aifuzz.compilers.tvm.tir.compilation import Compilation
+from pytest_aifuzz.core.format import load_format
+
+tir = load_format("tir")
+CASE = tir.bind(tir.read(Path("kernel.py")), {"A": np.float32([4, 0, -1, -1])}, "kernel.py")
+Compilation._differ = lambda self, outputs: True
+Compilation._builds_right = lambda self, module: module is not self._history[-1][1]
+
+@aifuzz.stage("low", strategy=st.just(CASE), examples=1)
+def test_it(case, compiler):
+    compiler.check(case)
+"""
+KERNEL = """
+# step: sch.split(sch.get_loops('compute')[0], [None, 4])
+# step: sch.cache_write(sch.get_sblock('compute'), 'compute', 'local')
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((4,), "float32"), compute: T.Buffer((4,), "float32")):
+    for i in range(5):
+        if i >= 4:
+            break
+        with T.sblock("compute"):
+            v = T.axis.spatial(4, i)
+            compute[v] = T.asinh(A[v])
+"""
 BROKEN_PRINTER = """
 import tvm
 
@@ -51,6 +80,13 @@ def test_a_diagnostic_about_tvms_own_print_is_no_refusal_in_another_interpreter(
 
 def test_a_failure_that_no_script_shows_is_old_if_the_base_has_it(project):
     project.write(NOT_IN_A_SCRIPT)
+    assert (project.run(BASE).ret, project.findings) == (0, [])
+    assert project.report["verdicts"]["old"] == 1
+
+
+def test_a_spoilt_schedule_is_old_even_if_the_bases_build_happens_not_to_show_it(project):
+    (project.path / "kernel.py").write_text(KERNEL)
+    project.write(STRAY_WRITE)
     assert (project.run(BASE).ret, project.findings) == (0, [])
     assert project.report["verdicts"]["old"] == 1
 

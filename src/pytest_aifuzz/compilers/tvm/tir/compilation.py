@@ -80,7 +80,8 @@ class Compilation:
     def _blame_a_step(self) -> None:
         """Raise `Failed` if our interpreter finds a step that spoils the program.
 
-        A build must show the fault too, since that is all that a reproducer can do.
+        A build must show the fault too, since that is all that a reproducer can do. A base is spared that, because
+        whether a build shows a stray access depends on what lies in memory, and the base has the fault either way.
         """
         if not self._case.expected:
             return
@@ -88,7 +89,7 @@ class Compilation:
         if fault is None:
             return
         modules = [self._unscheduled, *(module for _, module in self._history)]
-        if self._builds_right(modules[-1]):
+        if not self._trace.run_options.without_script and self._builds_right(modules[-1]):
             return
         if fault.certain or self._builds_right(modules[fault.place]):
             site, blame = self._site_of_steps, (steps.name_of(self._history[fault.place][0]),)
