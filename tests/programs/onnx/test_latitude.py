@@ -179,6 +179,21 @@ def test_a_product_may_overflow_before_it_meets_its_zero():
     assert (verdict(case, [np.nan, 0]), verdict(case, [0, np.nan])) == (Verdict.PASS, Verdict.MISMATCH)
 
 
+@pytest.mark.parametrize(
+    ("factors", "result", "is_wrong"),
+    [
+        ([1e-25, 1e-25, 1e30], 1e-20, False),
+        ([1e30, 1e-25, 1e-25], 0, False),
+        ([1e-25, 1e-25, 1e30], 1e-3, True),
+        ([1e-25, 1e-25, 2], 1e-20, True),
+        ([1e-10, 1e-10, 1e30], 0, True),
+    ],
+)
+def test_a_product_may_underflow_before_it_meets_its_large_factors(factors, result, is_wrong):
+    case = case_of("(float[3] x) => (float[1] y) {y = ReduceProd(x)}", x=factors)
+    assert (verdict(case, [result]) is Verdict.MISMATCH) == is_wrong
+
+
 def test_huge_integers_in_the_data_of_a_small_tensor_do_not_make_it_too_large():
     text = "(int64[16] x) => (int64[17] y) <int64[2] p = {1, 0}, int64 v = {4611686018427387904}> {y = Pad(x, p, v)}"
     assert case_of(text, x=[2**63 - 1] * 16).expected[0].size == 17

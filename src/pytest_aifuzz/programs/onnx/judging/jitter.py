@@ -119,6 +119,18 @@ def _terms_overflow(step: OpKernel, operands: list[Any], dtype: np.dtype[Any]) -
     return np.abs(step.run_as_given(magnitudes)[0]) > largest
 
 
+def _underflow_error(step: OpKernel, operands: list[Any], dtype: np.dtype[Any]) -> Any:
+    """Return how far a product can be off, if its small factors come first and underflow before the large ones."""
+    factors, *others = operands
+
+    def product(values: Any) -> Any:
+        return step.run_as_given([values.astype(np.float64), *others])[0]
+
+    tiny = float(ml_dtypes.finfo(dtype).tiny)  # type: ignore[no-untyped-call]
+    can_underflow = (product(np.minimum(np.abs(factors), 1)) < tiny) & (product(factors != 0) != 0)
+    return np.where(can_underflow, tiny * product(np.maximum(np.abs(factors), 1)), 0)
+
+
 def _is_exact(step: OpKernel, position: int) -> bool:
     """Say whether the operand at a position must get no noise."""
     rounding = step.operator.rounding
@@ -224,6 +236,9 @@ class _NoisyRun(Noise):
             y = rounding.spread(step, operands[0], plain[0], y, self.uniform)
         if requantised is not None and step.op == "DequantizeLinear":
             y = y + self.uniform(y) * requantised
+        if rounding.accumulates == "product" and _floating(plain[0]):
+            lost = _underflow_error(step, operands, plain[0].dtype) * (self._size / NOISE)
+            y = y + self.uniform(y) * lost.astype(y.dtype)
         may_overflow = rounding.accumulates == "product" or (
             rounding.accumulates == "sum" and is_half(plain[0])
         )
