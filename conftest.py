@@ -37,7 +37,8 @@ def is_quick(item):
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("quick"):
+    # Under --pyargs, pytest 8 loads this file too late to give the option its default.
+    if config.getoption("quick", False):
         config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
         items[:] = filter(is_quick, items)
 
