@@ -23,8 +23,8 @@ from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
 from ..core.outcome import FailureSite
-from ..core.request import Request
 from ..oracles.user_code import Body
+from ..remote.request import Request
 from ..remote.server import poison_heap
 from . import stacks
 from .observer import Observer

@@ -16,9 +16,9 @@ from ..core.context import RunContext
 from ..core.errors import HarnessError
 from ..core.messages import printable
 from ..core.outcome import Outcome
-from ..core.request import Request
 from ..core.run_options import RunOptions
 from ..core.settings import Limits
+from ..remote.request import Request
 from .child import Workload
 from .fork_server import Command, ForkServerPool
 from .launcher import Launcher

@@ -20,8 +20,8 @@ from ...core.errors import RemoteError, Unsupported
 from ...core.messages import headline
 from ...core.outcome import Failed, Failure
 from ...core.pipeline import Pipeline
-from ...core.request import Request
 from ...oracles.pipeline_runner import PipelineRunner
+from ...remote.request import Request
 
 if TYPE_CHECKING:
     from . import Tvm

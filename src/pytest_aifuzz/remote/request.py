@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import msgspec
 
-from .arrays import Packed, pack, unpack
-from .case import Case, definition, known_outputs
-from .format import format_of, load_format
-from .run_options import RunOptions
+from ..core.arrays import Packed, pack, unpack
+from ..core.case import Case, definition, known_outputs
+from ..core.format import format_of, load_format
+from ..core.run_options import RunOptions
 
 
 class Request(msgspec.Struct, array_like=True):
