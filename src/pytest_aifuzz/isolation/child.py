@@ -75,8 +75,9 @@ def _set_up_process(files: ChildFiles, redirect: bool) -> None:
     poison_heap()
     gc.freeze()  # Collecting what was inherited is slow, and may run finalisers that are the parent's.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # A handler of pytest's process would turn a signal from outside into an error of the case.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    # A handler of pytest's process would turn a signal from outside into an error of the case, and a shell's
+    # background job inherits that some are ignored.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
     stacks.record_to(files.stacks)
     if redirect:
