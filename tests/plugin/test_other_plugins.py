@@ -30,7 +30,7 @@ def test_a_budget_outlasts_the_suites_time_limit_in_any_order_and_under_coverage
 
 
 def test_a_time_limit_on_the_test_itself_holds(project, other_plugins):
-    """The alarm rings only once, and is lost in a finaliser. So the body sleeps, and pytest just waits for it."""
+    """The alarm rings only once. The body sleeps so that it rings while pytest waits, where nothing can swallow it."""
     project.write("""
         @pytest.mark.timeout(4)
         @aifuzz.stage("high", format="onnx")

@@ -90,7 +90,7 @@ class RelaxHandler(TvmScriptHandler):
             raise
 
     def _parses_remotely(self, case: Case, trace: RunContext) -> bool:
-        """Return whether the other interpreter takes our text, so that a diagnostic is about what TVM made of it."""
+        """Return whether the other interpreter parses the program's text. If so, a diagnostic came from a later step."""
         script = ScriptWriter(remote=True)
         script.add(script.call(parse, "model"), NOTHING_WRONG)
         try:
