@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
 from typing import Any
 
-from ..core import registry
-from ..core.backend import Backend
-from ..core.case import Array, Case, copy_for_test
+from ..core.case import Case, copy_for_test
 from ..core.context import RunContext
-from ..core.errors import InvalidProgram, OtherOutputs, Unevaluable, Unsupported, UsageError, choose
+from ..core.errors import InvalidProgram, Unevaluable, UsageError, choose
 from ..core.format import format_of
 from ..core.format.contract import HALF_PRECISION, Promise
-from ..core.format.fallback import falling_back_on
-from ..core.messages import clip, first_line, normalise
-from ..core.outcome import Failed, Failure, FailureSite, Tolerance, Verdict
+from ..core.outcome import Failed, FailureSite, Tolerance
 from .outputs import compare
-from .pipeline_runner import PipelineRunner, stand_in_for_reference
+from .pass_results import PassResults
 from .user_code import call_user
-
-_CANNOT_RUN = "the result cannot be run"
 
 
 class PassCheck:
@@ -34,6 +27,7 @@ class PassCheck:
         self._name = name
         self._tolerance = tolerance
         self._site = FailureSite(has_base=has_base)
+        self._results = PassResults(case, self._site, tolerance, (name,))
         self._promise = (
             Promise(choose("contract", contract, list(Promise)))
             if contract
@@ -49,10 +43,10 @@ class PassCheck:
         result = call_user(transform, program)
         program = program if result is None else result
         try:
-            self._format.validate(program)
-        except InvalidProgram as error:
+            self._results.validate(program)
+        except Failed:
             self._count(context, changed=True)
-            raise self._broken("the result is not a valid program", error) from error
+            raise
         changed = self._format.has_changed(self._case, program)
         self._count(context, changed=False)
         try:
@@ -81,73 +75,20 @@ class PassCheck:
         if not self._format.needs_export:
             seen[self._name] = seen.get(self._name, False) or changed
 
-    def _broken(self, problem: str, error: Exception) -> Failed:
-        key = f"{problem}: {normalise(first_line(error), self._format.names(self._case))}"
-        return Failed(Failure(Verdict.CRASH, self._site, problem, key, clip(str(error)), (self._name,)))
-
     def _judge(self, program: Any, context: RunContext) -> bool:
         """Raise `Failed` unless a valid result keeps the promise. Returns False if that could not be checked."""
         __tracebackhide__ = True
         case = self._case
         if self._promise in (Promise.CRASH_ONLY, Promise.CHANGES_SIGNATURE) or not case.expected:
             return True
-        try:
-            after = self._format.rebind(case, program)
-        except UsageError as error:
-            raise self._broken("the result takes other inputs", error) from error
-        except OtherOutputs as error:
-            raise self._broken("the result gives other outputs", error) from error
-        except InvalidProgram as error:
-            raise self._broken(_CANNOT_RUN, error) from error
-        try:
-            self._require_defined(after)
-            outputs = after.expected
-        except Unevaluable as error:
-            if self._promise is Promise.NEEDS_FOLLOW_UP:
+        after = self._results.bind(program)
+        if self._promise is Promise.NEEDS_FOLLOW_UP:
+            try:
+                outputs = self._results.on_reference(after)
+            except Unevaluable:
                 return False
-            outputs = self._on_runtime(after, error)
+        else:
+            outputs = self._results.outputs(after)
         coarseness = HALF_PRECISION if self._promise is Promise.APPROXIMATE else 1.0
         compare(case, outputs, self._site, self._tolerance, context, (self._name,), coarseness=coarseness)
         return True
-
-    def _require_defined(self, after: Case) -> None:
-        """Raise `Failed` for a result that may trap, even if the reference happens to give the right values for it."""
-        if trap := self._format.new_trap(self._case, after):
-            raise self._broken("the result has undefined behaviour", Unevaluable(trap))
-
-    def _on_runtime(self, after: Case, problem: Unevaluable) -> list[Array]:
-        """Return the outputs of a result that the reference cannot run, from the format's runtime."""
-        if not self._format.runtime:
-            raise self._broken(_CANNOT_RUN, problem) from problem
-        backend = _runtime(self._format.runtime)
-        with (apart := RunContext()).active():
-            runner = PipelineRunner(backend, apart)
-            trusted = self._gets_the_case_right(runner)
-            if not trusted and not self._format.borrows_nodes:
-                raise Unevaluable(f"{backend.name} fails on the case even before the pass")
-            try:
-                if trusted:
-                    return runner.run_unoptimised(after)
-                # The runtime has a gap or a bug of its own here, so it gets as few nodes as can be.
-                with falling_back_on(partial(stand_in_for_reference, backend)):
-                    return after.expected
-            except (Failed, Unsupported, Unevaluable) as error:
-                raise self._broken(_CANNOT_RUN, error) from error
-
-    def _gets_the_case_right(self, runner: PipelineRunner) -> bool:
-        """Say whether the runtime is right on the case before the pass, so that it can be trusted after it."""
-        try:
-            outputs = runner.run_unoptimised(self._case)
-            compare(self._case, outputs, FailureSite(), self._tolerance, runner.context)
-        except (Failed, Unsupported):
-            return False
-        return True
-
-
-@cache
-def _runtime(name: str) -> Backend:
-    """Load the compiler that runs results. Raises `UsageError` if it is missing, since they would go unjudged."""
-    try:
-        return registry.require(registry.load_backend(name))
-    except UsageError as error:
-        raise UsageError(f"the reference cannot run the result of the pass, and {error}") from error
