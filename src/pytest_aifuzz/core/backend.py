@@ -80,6 +80,8 @@ class Backend(ABC):
     #: Seconds for one generated case, unless the user sets a limit.
     timeout: ClassVar[float] = Limits.timeout
     _other_interpreters: ClassVar[bool] = False
+    #: It rewrites a program as a user's pass does, and notes the same about that, so the search can aim at it.
+    _rewrites: ClassVar[bool] = False
     #: The formats that it checks more closely than its scripts can. For these it obeys `RunOptions.without_script`.
     _checked_beyond_scripts: ClassVar[tuple[str, ...]] = ()
     #: It builds in another way under `RunOptions.fast_settings`, so a failure may be due to those.

@@ -67,6 +67,10 @@ class RunContext:
         if has_base != self.site.has_base:
             self._move(msgspec.structs.replace(self.site, has_base=has_base))
 
+    def mark_pass(self, in_pass: bool, name: str = "") -> None:
+        """Say whether one of the user's passes runs from here on, and which. An error leaves the mark in place."""
+        self._move(msgspec.structs.replace(self.site, in_pass=in_pass, own_pass=name))
+
     @contextmanager
     def at(self, site: FailureSite) -> Iterator[None]:
         """Say that the code under test is at `site` for the length of the block."""

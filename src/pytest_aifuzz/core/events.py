@@ -31,6 +31,33 @@ class Coverage(msgspec.Struct):
         self.cases = dict(Counter(self.cases) + Counter(other.cases))
 
 
+class ChangeCoverage(msgspec.Struct):
+    """What a run has aimed at for a change, and how far it has got. The names of these fields are in reports."""
+
+    revision: str
+    operators: set[str] = set()
+    passes: set[str] = set()
+    #: By file, the changed lines of its Python functions, and those of them that some case has run.
+    lines: dict[str, set[int]] = {}
+    reached: dict[str, set[int]] = {}
+
+    def add(self, other: ChangeCoverage) -> None:
+        """Take in what has been seen since, or elsewhere."""
+        self.operators |= other.operators
+        self.passes |= other.passes
+        for own, theirs in ((self.lines, other.lines), (self.reached, other.reached)):
+            for path, lines in theirs.items():
+                own.setdefault(path, set()).update(lines)
+
+    @property
+    def unreached(self) -> dict[str, list[int]]:
+        """By file, the changed lines that no case has run."""
+        left = {
+            path: sorted(lines - self.reached.get(path, set())) for path, lines in sorted(self.lines.items())
+        }
+        return {path: lines for path, lines in left.items() if lines}
+
+
 class _Event(msgspec.Struct, tag=True, array_like=True):
     """Events cross from xdist's workers to the controller, so they are plain data.
 
@@ -120,6 +147,12 @@ class CoverageGrew(_Event):
     coverage: Coverage
 
 
+class ChangeCovered(_Event):
+    """An item has started to aim at the change, or has reached more of it."""
+
+    coverage: ChangeCoverage
+
+
 class TimeSpent(_Event):
     """An item has spent these seconds `starting`, `fuzzing`, `shrinking` or `replaying` since it last said so."""
 
@@ -142,6 +175,7 @@ Event = (
     | FindingSighted
     | FindingFixed
     | CoverageGrew
+    | ChangeCovered
     | TimeSpent
     | BudgetEnded
 )

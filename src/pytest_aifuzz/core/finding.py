@@ -69,6 +69,15 @@ class Trigger(msgspec.Struct, frozen=True, omit_defaults=True):
     outputs: tuple[tuple[str, tuple[int, ...], bytes], ...] = ()
 
 
+class Suspect(msgspec.Struct, frozen=True):
+    """A statement of a Python pass that may hold the bug."""
+
+    #: From the folder that it was imported from.
+    file: str
+    line: int
+    text: str
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """All that is recorded about one bug. The names of these fields are the keys of `finding.json`."""
 
@@ -104,6 +113,10 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     trigger: Trigger | None = None
     #: The ids of the earlier findings that it looks like, and was shown not to be.
     distinct_from: tuple[str, ...] = ()
+    #: For a pass in Python, the statements to look at first, the most suspect first.
+    suspects: tuple[Suspect, ...] = ()
+    #: For a pass, how its output differs from its input, as a unified diff.
+    difference: str = ""
     signature: Signature
     failure: Failure
     output: str = ""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from enum import StrEnum
 
 import msgspec
 
 from .errors import Unsupported
 from .pipeline import Pipeline
+from .settings import Lead
 
 # Messages of a mismatch.
 WRONG_SHAPE = "wrong shape"
@@ -60,6 +62,15 @@ class FailureSite(msgspec.Struct, frozen=True):
     phase: str = ""
     #: The test was inside a `check_pass` that has a base.
     has_base: bool = False
+    #: A pass of a `check_pass` was running, or its result was being judged.
+    in_pass: bool = False
+    #: Which of several named passes was running.
+    own_pass: str = ""
+
+    @property
+    def blame(self) -> tuple[str, ...]:
+        """The pass that is to blame for an error, a crash or a hang here, if that is known."""
+        return (self.own_pass,) if self.own_pass else ()
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -90,6 +101,41 @@ class Tolerance(msgspec.Struct, frozen=True):
 
     rtol: float | None = None
     atol: float | None = None
+
+
+class Rewrite(msgspec.Struct, frozen=True):
+    """The operators of which a program has fewer after a pass, and those of which it has more."""
+
+    removed: tuple[str, ...]
+    added: tuple[str, ...]
+
+
+class PassOutput(msgspec.Struct, frozen=True):
+    """The program that a failing pass has given."""
+
+    #: The contents of its file.
+    stored: bytes
+    #: How it differs from the program that the pass got, as a unified diff.
+    difference: str
+
+
+class PassSource(msgspec.Struct, frozen=True):
+    """Python that sets `PASSES` to the passes that `check_pass` was given."""
+
+    text: str
+    #: The files or folders of the top-level modules that it imports.
+    modules: tuple[str, ...]
+
+
+class PassDetails(msgspec.Struct):
+    """What a finding tells about the passes that have failed."""
+
+    names: list[str] = []
+    #: Those of the packages whose code they have run.
+    versions: dict[str, str] = {}
+    output: PassOutput | None = None
+    #: None if no script could stand alone.
+    source: PassSource | None = None
 
 
 class Observations(msgspec.Struct):
@@ -126,6 +172,17 @@ class Observations(msgspec.Struct):
     own_passes: dict[str, bool] = {}
     #: The case has left its process unfit for another, as a fault on a GPU does.
     needs_new_process: bool = False
+    # These are only given on request.
+    #: By file, each step from one line to another that traced code has taken.
+    branches: dict[str, set[int]] = {}
+    leads: list[Lead] = []
+    #: By each pass that has changed the program, what it has changed.
+    rewrites: dict[str, Rewrite] = {}
+    pass_details: PassDetails | None = None
+
+    def add_branches(self, branches: Mapping[str, Collection[int]]) -> None:
+        for file, taken in branches.items():
+            self.branches.setdefault(file, set()).update(taken)
 
 
 class Outcome(msgspec.Struct):

@@ -11,6 +11,19 @@ from .outcome import FailureSite, Outcome, Tolerance
 from .pipeline import Build
 
 
+class Tracing(msgspec.Struct, frozen=True):
+    """Asks for the branches that a case takes in Python code."""
+
+    #: Trace the passes under test, and note what they rewrite.
+    passes: bool = True
+    #: Trace the files whose paths end like these, wherever in the test they run.
+    files: tuple[str, ...] = ()
+    #: Miss no branch, however long it takes.
+    exhaustive: bool = False
+    #: Look for these operators in the code of the passes, and fill in `Observations.leads`.
+    vocabulary: tuple[str, ...] = ()
+
+
 class RunOptions(msgspec.Struct, frozen=True):
     """What the engine asks of the oracles for one run."""
 
@@ -40,6 +53,9 @@ class RunOptions(msgspec.Struct, frozen=True):
     probes: tuple[str, ...] = ()
     #: Fill in `Observations.watched`.
     list_passes: bool = False
+    tracing: Tracing | None = None
+    #: Fill in `Observations.pass_details`.
+    describe_pass: bool = False
 
 
 class Runner(Protocol):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -34,3 +36,21 @@ class Selection:
     compiler: str = ""
     #: For TIR, what to schedule programs for.
     targets: tuple[str, ...] = ()
+
+
+class Lead(msgspec.Struct, frozen=True):
+    """Operators and constants that the code under test seems to look for together."""
+
+    #: The operators of one group are alternatives, as those of one table in the code are.
+    groups: tuple[tuple[str, ...], ...] = ()
+    numbers: tuple[float, ...] = ()
+    #: Passes that the generator has patterns for.
+    passes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The few operators that one aimed case is to be made of, and numbers for its constants."""
+
+    ops: tuple[str, ...] = ()
+    numbers: tuple[float, ...] = ()

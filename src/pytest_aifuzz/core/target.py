@@ -25,6 +25,8 @@ class FuzzTarget:
     function: str = ""
     test: str = ""
     test_arguments: tuple[str, ...] = ()
+    #: The folder of the project that the test is in.
+    root: str = ""
     format: str = DEFAULT_FORMAT
     #: The passes that the run aims at, if not all.
     passes: tuple[str, ...] = ()

@@ -10,19 +10,18 @@ from ..core.events import FindingFixed
 from ..core.finding import StoredFinding
 from ..core.outcome import JUDGED, Verdict
 from ..core.run_options import Runner, RunOptions
-from ..core.settings import Selection
 from ..core.target import FuzzTarget
 from ..coverage.tracker import CoverageTracker
-from ..results.corpus import Corpus
 from ..results.findings.records import DirectoryRecords
 from ..results.findings.store import FindingStore
 from ..results.known import Issue
-from ..stages import Cases, load_generator
-from ..stages.draw import Stream
+from ..stages.draw import ListedCases
 from ..triage.pipeline import Triager
 from .budget import Timesheet, TimeSlice
+from .case_sources import CaseSource, case_source
 from .loop import Loop, surviving_our_faults
 from .policies.baseline import BaselineSampling
+from .policies.changed_lines import ChangedLineReporting
 from .policies.deadline import Deadline
 from .policies.feedback import CoverageFeedback
 from .policies.hangs import HangPatience
@@ -34,7 +33,6 @@ from .policies.pass_aims import PassAims
 from .policies.policy import Policy
 from .policies.quarantine import PatternQuarantine
 from .progress import Listener, Progress
-from .search.guided import GuidedSearch
 from .settings import FuzzSettings
 
 #: Makes a runner of the test body, which is closed when the context ends.
@@ -76,24 +74,45 @@ class Engine:
 
     def fuzz(self, settings: FuzzSettings, time_slice: TimeSlice | None = None) -> None:
         """Run the cases that the settings select, for as long as `time_slice` allows."""
-        target, cases = self.target, self._cases(settings)
-        tracker = None
-        if _may_use_feedback(settings) and (settings.feedback.named or isinstance(cases, GuidedSearch)):
-            tracker = CoverageTracker(settings.feedback, target, self.runner, settings.isolated)
+        target, time_slice = self.target, time_slice or TimeSlice()
         options = RunOptions(
             tolerance=target.tolerance, skip_optimised=has_slow_builds(target), fast_settings=True
         )
-        policies = [*self._policies(cases, tracker, options, time_slice or TimeSlice()), *settings.policies]
+        source, tracker = case_source(target, settings, self._directory, self.runner, options), None
+        if settings.may_use_coverage and (settings.feedback.named or source.guided):
+            tracker = CoverageTracker(settings.feedback, target, self.runner, settings.isolated)
+        policies = [*self._policies(source, settings, tracker, options, time_slice), *settings.policies]
         run_case = (tracker or self.runner).run
         loop = Loop(
-            cases, run_case, options, self.triager, policies, self.progress, settings.stop_at_first_finding
+            source.cases,
+            run_case,
+            options,
+            self.triager,
+            policies,
+            self.progress,
+            settings.stop_at_first_finding,
         )
         with self.progress.timesheet.doing("fuzzing"):
-            loop.run(settings.shard.indices(settings.examples))
+            self._run_explicit(settings)
+            if not (settings.stop_at_first_finding and self.progress.new_findings):
+                loop.run(settings.shard.indices(settings.examples))
             self.progress.flush()
 
+    def _run_explicit(self, settings: FuzzSettings) -> None:
+        """Run the user's own cases in full. No policy may trim or skip them."""
+        cases, options = ListedCases(settings.explicit), RunOptions(tolerance=self.target.tolerance)
+        loop = Loop(
+            cases, self.runner.run, options, self.triager, (), self.progress, settings.stop_at_first_finding
+        )
+        loop.run(range(len(settings.explicit)))
+
     def _policies(
-        self, cases: Cases, tracker: CoverageTracker | None, options: RunOptions, time_slice: TimeSlice
+        self,
+        source: CaseSource,
+        settings: FuzzSettings,
+        tracker: CoverageTracker | None,
+        options: RunOptions,
+        time_slice: TimeSlice,
     ) -> list[Policy]:
         """List the heuristics of the loop, in the order in which each of their hooks is called.
 
@@ -101,7 +120,7 @@ class Engine:
         budget gets the policies that leave cases out.
         """
         target, runner, triager, progress = self.target, self.runner, self.triager, self.progress
-        search = cases if isinstance(cases, GuidedSearch) else None
+        search = source.guided
         policies: list[Policy] = []
         if time_slice.is_limited:
             policies.append(KnownBugAvoider())
@@ -111,6 +130,10 @@ class Engine:
             policies.append(BaselineSampling())
         if tracker:
             policies.append(CoverageFeedback(target, tracker, search, progress))
+        if source.aiming:
+            policies.append(source.aiming)
+        if settings.change:
+            policies.append(ChangedLineReporting(settings.change, source.leads, progress))
         hangs = HangPatience(target, triager)
         triager.patience = hangs.patience
         return [
@@ -122,26 +145,6 @@ class Engine:
             InstanceReporting(target, progress),
             HiddenBugs(target, runner, options, triager, time_slice),
         ]
-
-    def _cases(self, settings: FuzzSettings) -> Cases:
-        """Choose where cases come from: the settings, the stage's generator, or a search that is built on that."""
-        target, seed = self.target, settings.seed
-        if settings.cases is not None:
-            return settings.cases
-        if settings.strategy is not None:
-            return Stream(settings.strategy, seed, target.test)
-        generator = load_generator(target.stage, target.format, self._directory)
-        compiler = target.backend.name if target.backend else ""
-
-        def stream(selection: Selection) -> Cases:
-            ordered = generator.ordered(selection, seed, compiler, settings.covered)
-            return Stream(generator.strategy(selection), seed, target.test) if ordered is None else ordered
-
-        if not (generator.guided and _may_use_feedback(settings)):
-            return stream(settings.selection)
-        corpus = Corpus(self._directory, target.test, target.format, settings.selection)
-        search_seed = f"{seed}/{target.test}/{settings.shard.first}"
-        return GuidedSearch(generator, settings.selection, stream, corpus, search_seed)
 
     def replay(self, stored: StoredFinding) -> None:
         """Run a saved finding again, and emit whether it is still there."""
@@ -159,8 +162,3 @@ class Engine:
                 if outcome.verdict is Verdict.PASS or superseded:
                     progress.emit(FindingFixed(finding.id))
             progress.flush()
-
-
-def _may_use_feedback(settings: FuzzSettings) -> bool:
-    """A fixed count must give the same cases on every run, so it is never guided."""
-    return bool(settings.feedback.signals) and settings.examples is None

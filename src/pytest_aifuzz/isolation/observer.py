@@ -9,6 +9,7 @@ from ..core.backend import Backend, Code, CoverageProbes
 from ..core.case import Case
 from ..core.context import RunContext
 from ..core.outcome import Outcome
+from ..coverage.branches import BranchTracer, is_one_of, lines_of
 from ..coverage.probes import Probes
 from ..oracles.user_code import Body
 from ..oracles.verdicts import judge
@@ -36,12 +37,26 @@ class Observer:
             self._probes.watch(run_options.probes)
         if run_options.probes and not self._backend and isinstance(self._probes, Probes):
             context.packages = self._probes.lines.packages
-        outcome = judge(self._body, case, context)
+        outcome = self._traced(case, context)
         if run_options.probes:
             seen.reached, seen.missing, seen.disturbed_by_probes = self._probes.collect()
+        if "python" in run_options.probes or (run_options.tracing and run_options.tracing.files):
+            # The probe sees nothing while a tracer has its place.
+            seen.reached |= {f"python:{file}": [*lines_of(taken)] for file, taken in seen.branches.items()}
         if run_options.list_passes and self._backend:
             # A compiler that is too broken to answer says so through its cases.
             seen.watched = []
             with suppress(Exception):
                 seen.watched = list(self._backend.watched_passes(case.format))
+        return outcome
+
+    def _traced(self, case: Case, context: RunContext) -> Outcome:
+        """Judge the case, and note its branches in the files that the engine has asked about."""
+        tracing = context.run_options.tracing
+        if not (tracing and (files := tracing.files)):
+            return judge(self._body, case, context)
+        tracer = BranchTracer(lambda module, file: is_one_of(file, files), exhaustive=True)
+        with tracer.tracing():
+            outcome = judge(self._body, case, context)
+        context.observations.add_branches(tracer.branches)
         return outcome

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ..core.case import Case, original_of
@@ -10,11 +9,12 @@ from ..core.context import RunContext, current_context, in_test_body
 from ..core.errors import HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.outcome import Failed, FailureSite, Outcome
 from ..core.pipeline import Build
-from . import results, transforms
+from . import results
 from .errors import failure_of
 from .likeness import fail_alike
 from .outputs import as_arrays, compare, tolerance_of
 from .passes import PassCheck
+from .transforms import Pass, Transforms, passes_of
 
 
 def check_outputs(case: Case, outputs: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
@@ -33,9 +33,9 @@ def check_outputs(case: Case, outputs: Any, *, rtol: float | None = None, atol: 
 
 def check_pass(
     case: Case,
-    transform: Callable[[Any], Any],
+    transform: Transforms,
     *,
-    base: Callable[[Any], Any] | None = None,
+    base: Transforms | None = None,
     contract: str | None = None,
     rtol: float | None = None,
     atol: float | None = None,
@@ -44,6 +44,9 @@ def check_pass(
 
     It gets a copy of the program, and returns the new one, or None if it worked in place.
     `rtol` and `atol` are as for `check_outputs`.
+
+    `transform` may be several passes, as a dict by name or as a list. They run in order, and the last result is
+    judged. If that is wrong, the pass from which on all results are wrong is blamed.
 
     `base` is the pass as it was before a change. A case that fails in the same way with it is counted as old,
     and one that it gets right is a regression, whatever the known issues say.
@@ -55,36 +58,31 @@ def check_pass(
     """
     __tracebackhide__ = True
     case, context = original_of(case), current_context()
-    for given in (transform, *(() if base is None else (base,))):
-        transforms.require_fitting(given, case.format)
-    check = PassCheck(
-        case,
-        transforms.name_of(transform),
-        contract,
-        tolerance_of(rtol, atol, context.run_options),
-        base is not None,
-    )
+    passes = passes_of(transform, case.format)
+    check = PassCheck(case, contract, tolerance_of(rtol, atol, context.run_options), base is not None)
     if base is None:
-        check.run(transform, context)
-    elif in_test_body():
+        check.run(passes, context)
+        return
+    old = passes_of(base, case.format)
+    if len(old) == len(passes) == 1:  # They are one pass, whatever the old one is called.
+        old = [passes[0]._replace(transform=old[0].transform)]
+    if in_test_body():
         # The engine runs a failing case again on the base, which also works if the pass kills its process.
         context.mark_base(True)
-        check.run(base if context.run_options.build is Build.BASE else transform, context)
+        check.run(old if context.run_options.build is Build.BASE else passes, context)
         context.mark_base(False)
     else:
-        _check_against_base(case, check, transform, base)
+        _check_against_base(case, check, passes, old)
 
 
-def _check_against_base(
-    case: Case, check: PassCheck, transform: Callable[[Any], Any], base: Callable[[Any], Any]
-) -> None:
-    """Raise what `transform` fails with, unless `base` does too.
+def _check_against_base(case: Case, check: PassCheck, passes: list[Pass], base: list[Pass]) -> None:
+    """Raise what the passes fail with, unless `base` does too.
 
     This is for a plain `@given`, where no engine can run the base.
     """
     __tracebackhide__ = True
 
-    def attempt(version: Callable[[Any], Any]) -> tuple[Outcome | None, Exception | None]:
+    def attempt(version: list[Pass]) -> tuple[Outcome | None, Exception | None]:
         """Return the outcome if this version of the pass fails, and whatever it raises."""
         with (context := RunContext()).active():
             try:
@@ -100,7 +98,7 @@ def _check_against_base(
                 return outcome, error
         return None, None
 
-    ours, error = attempt(transform)
+    ours, error = attempt(passes)
     theirs = attempt(base)[0] if ours else None
     if error and not (ours and theirs and fail_alike(ours, theirs)):
         raise error

@@ -59,7 +59,7 @@ def failure_of(
         ]
     )
     if kind == "MemoryError" or isinstance(error, MemoryError):
-        return Failure(Verdict.MEMORY, site, headline(error), detail=clip(detail))
+        return Failure(Verdict.MEMORY, site, headline(error), detail=clip(detail), blame=site.blame)
     # pytest.fail raises a class named Failed. Like an assertion's, its text is about the values.
     asserted = not backend and (isinstance(error, AssertionError) or kind == "Failed")
     # A user's pass fails with the messages of the compiler that it is built on, which go on to quote the program.
@@ -74,6 +74,7 @@ def failure_of(
         headline(error, summary),
         key=printable(f"{kind} at {locate(frames)}: {text}"),
         detail=clip(detail),
+        blame=site.blame,
     )
 
 

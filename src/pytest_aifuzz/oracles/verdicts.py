@@ -59,7 +59,8 @@ def _of_return(context: RunContext) -> Outcome:
 
 
 def _of_error(error: BaseException, case: Case, context: RunContext) -> Outcome:
-    own_code = FailureSite(has_base=context.site.has_base)
+    site = context.site
+    own_code = FailureSite(has_base=site.has_base, in_pass=site.in_pass, own_pass=site.own_pass)
     if isinstance(error, Failed):
         return Outcome.of(error.failure)
     if isinstance(error, Unsupported) and context.run_options.must_accept:
@@ -83,7 +84,7 @@ def of_our_error(error: BaseException) -> Outcome:
 
 def of_death(site: FailureSite, message: str, key: str, detail: str, signal: int, own_fault: bool) -> Outcome:
     """A process that dies during a case has crashed. Triage checks whether a signal came from outside."""
-    failure = Failure(Verdict.CRASH, site, message, key, detail, signal=signal)
+    failure = Failure(Verdict.CRASH, site, message, key, detail, site.blame, signal)
     return Outcome(Verdict.CRASH, failure, signal_was_sent=bool(signal) and not own_fault)
 
 
@@ -96,7 +97,7 @@ def of_exceeded_limit(
     """
     if in_reference and not site.compiler:
         return Outcome(Verdict.UNDEFINED, reason=f"the reference passed a limit: {message}")
-    return Outcome.of(Failure(verdict, site, message, detail=detail))
+    return Outcome.of(Failure(verdict, site, message, detail=detail, blame=site.blame))
 
 
 def of_interruption() -> Outcome:

@@ -33,6 +33,10 @@ _SINGLE = {
         "SIGNALS",
         "what guides a run with a budget: auto (default), none, or some of passes, python, native, gcov",
     ),
+    "changed": (
+        "REV",
+        "aim at what differs from this git revision, and list the changed lines that no case ran",
+    ),
     "report": ("FILE", "write a JSON report"),
     "html": ("FILE", "write a report as one page of HTML"),
     "markdown": ("FILE", "append a summary in Markdown, as to $GITHUB_STEP_SUMMARY"),

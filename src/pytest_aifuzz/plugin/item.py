@@ -20,6 +20,7 @@ from ..core.settings import Limits
 from ..core.shards import Shard
 from ..core.target import FuzzTarget
 from ..core.units import counted
+from ..coverage.leads import mentions
 from ..engine.budget import TimeSlice
 from ..engine.progress import Progress
 from ..engine.run import Engine
@@ -91,7 +92,9 @@ class _Item:
         self._test = test_of(item, params)
         self._backend = item.stash.get(BACKEND, None)
         usual = self._backend.timeout if self._backend else Limits.timeout
-        self._limits = Limits(self._options.timeout or usual, self._options.memory)
+        self._limits = Limits(
+            self._options.timeout or params.decorators.timeout or usual, self._options.memory
+        )
 
     def execute(self, body: Body) -> tuple[Progress, Reply]:
         """Run the engine, and tell the controller that the item has ended."""
@@ -135,6 +138,7 @@ class _Item:
             function=function_of(self._item),
             test=self._test,
             test_arguments=self._arguments(),
+            root=str(self._item.config.rootpath),
             passes=params.selection.passes,
             dtypes=params.selection.dtypes,
         )
@@ -150,16 +154,23 @@ class _Item:
 
     def _settings(self) -> FuzzSettings:
         options, params, config = self._options, self._params, self._item.config
+        decorators, shard = params.decorators, (options.shard or Shard()).divided(params.shard, params.shards)
+        has_own_seed = options.seed is None and decorators.seed is not None
         return FuzzSettings(
-            seed=self._run_config.seed,
+            seed=(decorators.seed or 0) if has_own_seed else self._run_config.seed,
+            explicit=decorators.examples if shard.first == 0 else (),
             examples=params.examples,
-            shard=(options.shard or Shard()).divided(params.shard, params.shards),
+            shard=shard,
             selection=params.selection,
             strategy=params.strategy,
             covered=self._run_config.covered.get(self._test, {}),
             feedback=options.feedback,
+            calls_check_pass=mentions([self._item.function, *self._item.funcargs.values()], "check_pass"),
+            change=self._run_config.change,
             isolated=options.isolation != "none",
-            stop_at_first_finding=config.getoption("maxfail") == 1 or config.getoption("usepdb", False),
+            stop_at_first_finding=decorators.stops_at_first_finding
+            or config.getoption("maxfail") == 1
+            or config.getoption("usepdb", False),
         )
 
     def _report(self, batch: list[Event]) -> bool:

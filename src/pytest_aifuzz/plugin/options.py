@@ -46,6 +46,8 @@ class Options:
     isolation: str
     models: Path | None
     feedback: Feedback
+    #: The git revision whose difference from the working tree is aimed at.
+    changed: str | None
     report: Path | None
     html: Path | None
     markdown: Path | None
@@ -208,6 +210,7 @@ def read(config: pytest.Config, directory: Path | None) -> Options:
         isolation="none" if debugging else isolation,
         models=models,
         feedback=get.value("feedback", parse_feedback) or Feedback(),
+        changed=get.value("changed", str),
         report=get.path("report"),
         html=get.path("html"),
         markdown=get.path("markdown"),

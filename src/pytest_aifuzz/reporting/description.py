@@ -67,13 +67,24 @@ def what_happened(finding: Finding) -> str:
     return f"{failure.message}\n{failure.detail}".rstrip()
 
 
+def suspect_lines(finding: Finding) -> str:
+    """Return a line for each suspect statement, the most suspect first."""
+    return "\n".join(one_line(f"{each.file}:{each.line}: {each.text}") for each in finding.suspects)
+
+
+def _titled(title: str, text: str) -> str:
+    return text and f"{title}:\n{textwrap.indent(text, '  ')}"
+
+
 def describe(finding: Finding, case: Case, commands: list[str]) -> str:
     """Return the finding as the terminal shows it, with the `commands` that replay it at the end."""
     blocks = [
         "\n".join(["; ".join(circumstances(finding)), *map(one_line, finding.needs)]),
         program_text(case),
         what_happened(finding),
-        finding.output.strip() and f"output:\n{textwrap.indent(finding.output.strip(), '  ')}",
+        _titled("what the pass has changed", clip(finding.difference)),
+        _titled("suspect lines", suspect_lines(finding)),
+        _titled("output", finding.output.strip()),
         "\n".join(commands),
     ]
     body = textwrap.indent("\n\n".join(filter(None, blocks)), "  ")
@@ -91,6 +102,8 @@ def issue(finding: Finding, case: Case, script: str) -> str:
         facts,
         f"## Program and inputs\n\n{fenced(program)}",
         f"## What happens\n\n{fenced(what_happened(finding))}",
+        finding.difference and f"## What the pass has changed\n\n{fenced(finding.difference, 'diff')}",
+        suspect_lines(finding) and f"## Suspect lines\n\n{fenced(suspect_lines(finding))}",
         needs and f"## When it happens\n\n{needs}",
         f"## To reproduce\n\n{fenced(script, 'python')}",
         "Found and shrunk by pytest-aifuzz.",

@@ -90,6 +90,13 @@ def exit_at_memory(limit: int) -> None:
     os._exit(1)
 
 
+def find_modules(folder: Path, paths: Sequence[str]) -> None:
+    """Let Python import these modules of the project that the script is run in, or else lies in."""
+    for path in paths:
+        places = [root / path for root in (Path.cwd(), *folder.parents) if (root / path).exists()]
+        sys.path[:0] = [str(place.parent) for place in places[:1]]
+
+
 def replay_with_pytest(folder: Path, arguments: Sequence[str]) -> int:
     """The failure needs the test's own code and fixtures, so pytest replays it, in the root of the project."""
     root = Path.cwd()

@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
+from ..core.events import ChangeCoverage
 from ..core.files.private_paths import shareable_folder, without_paths
 from ..core.files.versioned import UnreadableFile, VersionedReader
 from ..core.finding import StoredFinding
@@ -122,6 +123,8 @@ class Report(msgspec.Struct, kw_only=True):
     passes_never_fired: dict[str, list[str]] = {}
     aimed: dict[str, dict[str, Count]] = {}
     own_passes: dict[str, dict[str, Count]] = {}
+    #: None without `--aifuzz-changed`.
+    change: ChangeCoverage | None = None
     coverage: dict[str, CoverageSummary] = {}
     operators: dict[str, dict[str, dict[str, Count]]] = {}
     export_failures: dict[str, str] = {}
@@ -185,6 +188,7 @@ def report_of(run: RunState, timeline: Timeline, id: str) -> Report:
         passes_never_fired=never_fired(tally),
         aimed=dict(sorted(tally.aimed.items())),
         own_passes=dict(sorted(tally.own_passes.items())),
+        change=tally.change,
         coverage={
             subject: CoverageSummary(
                 reached(coverage), coverage.missing, sum(coverage.corpora.values()), coverage.cases

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from ..core.arrays import npz_bytes, npz_key
 from ..core.case import Array, Case
 from ..core.finding import Finding
 from ..core.format import format_of
 from ..core.installation.built_ins import NO_TELEMETRY
-from ..core.outcome import Verdict
+from ..core.outcome import PassSource, Verdict
 from ..core.source import call_source, standalone_source
+from ..coverage.probes.lines import installed_folders
 from . import endings
 
 #: Arrays with more elements than this in all go into a file beside the script.
@@ -28,6 +31,10 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 os.environ.update({NO_TELEMETRY!r})
 '''
+_NOT_IMPORTED = """\
+except ImportError as error:
+    print(f"cannot import the pass: {error}", file=sys.stderr)
+    sys.exit(125)"""
 
 
 def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[Array]) -> dict[str, bytes]:
@@ -51,6 +58,20 @@ def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[A
     ]
     files = {f"{name}.npz": npz_bytes(values) for name, values in arrays.items() if not _fits_inline(values)}
     return files | {"repro.py": "\n\n".join(parts).encode()}
+
+
+def imports(source: PassSource, root: Path) -> str:
+    """Return code that gets hold of a user's passes. Modules that are not installed are sought in their project."""
+    paths = (Path(path) for path in source.modules if not path.startswith(installed_folders()))
+    own = [str(path.relative_to(root)) for path in paths if path.is_relative_to(root)]
+    parts = []
+    if own:
+        parts += [
+            standalone_source([endings.find_modules]),
+            call_source(endings.find_modules, "HERE", paths=own),
+        ]
+    guarded = f"try:\n{textwrap.indent(source.text, '    ')}\n{_NOT_IMPORTED}"
+    return "\n\n\n".join([*parts, guarded])
 
 
 def through_pytest(arguments: Sequence[str]) -> dict[str, bytes]:

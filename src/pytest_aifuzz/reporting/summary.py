@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from ..core.finding import StoredFinding
 from ..core.units import counted, format_duration
+from .change import change_lines
 from .coverage import coverage_lines
 from .escaping import one_line
 from .operators import operator_lines
@@ -67,6 +68,7 @@ def _case_lines(run: RunState, verbose: bool) -> list[str]:
     if fired := {compiler: len(passes) for compiler, passes in tally.passes_fired.items() if passes}:
         lines.append(f"passes fired: {', '.join(f'{count} of {name}' for name, count in fired.items())}")
     lines += coverage_lines(tally, run.timed, verbose)
+    lines += change_lines(tally.change, verbose)
     if tally.trimmed_cases:
         lines.append(f"judged without their unsupported nodes: {counted(tally.trimmed_cases, 'case')}")
     lines += operator_lines(tally, verbose)

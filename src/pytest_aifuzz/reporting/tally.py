@@ -48,6 +48,8 @@ class Tally(msgspec.Struct):
     tests: dict[str, dict[str, float]] = {}
     #: By each pass that `check_pass` was given, its `cases`, and how many of them it `changed`.
     own_passes: dict[str, dict[str, int]] = {}
+    #: None without `--aifuzz-changed`.
+    change: events.ChangeCoverage | None = None
 
     @property
     def verdicts(self) -> dict[str, int]:
@@ -82,6 +84,9 @@ class Tally(msgspec.Struct):
                 _add(self.sightings, {id: 1})
             case events.CoverageGrew(target, coverage):
                 self.coverage.setdefault(target, events.Coverage()).add(coverage)
+            case events.ChangeCovered(covered):
+                self.change = self.change or events.ChangeCoverage(covered.revision)
+                self.change.add(covered)
             case events.TimeSpent(test, seconds):
                 _add(self.tests.setdefault(test, {"cases": 0}), seconds)
 

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..core.errors import UsageError
+from ..core.events import ChangeCoverage
 from ..core.shards import Shard
 from .report import CoverageSummary, Report, ReportedFinding
 from .timeline import Point
@@ -137,6 +138,18 @@ def _distinct_runs(reports: Iterable[Report]) -> list[Report]:
     return sorted(by_id.values(), key=lambda run: (run.started, run.shard, run.id))
 
 
+def _change(runs: Sequence[Report]) -> ChangeCoverage | None:
+    """Return what the runs have reached of the change that the latest of them has aimed at."""
+    changes = [run.change for run in runs if run.change]
+    if not changes:
+        return None
+    total = ChangeCoverage(changes[-1].revision)
+    for change in changes:
+        if change.revision == total.revision:
+            total.add(change)
+    return total
+
+
 def joined(reports: Iterable[Report]) -> Report:
     """Join the reports of at least one run. Each run counts once, in whatever order they come."""
     runs = _distinct_runs(reports)
@@ -164,6 +177,7 @@ def joined(reports: Iterable[Report]) -> Report:
         passes_never_fired={compiler: sorted(names) for compiler, names in sorted(silent.items())},
         aimed=_joined(run.aimed for run in runs),
         own_passes=_joined(run.own_passes for run in runs),
+        change=_change(runs),
         coverage={
             subject: _coverage([run.coverage[subject] for run in runs if subject in run.coverage])
             for subject in sorted({subject for run in runs for subject in run.coverage})

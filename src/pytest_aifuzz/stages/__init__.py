@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ..core.errors import choose, choose_all
 from ..core.installation.formats import format_entries, format_entry
-from ..core.settings import Selection
+from ..core.settings import Focus, Selection
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -41,6 +41,7 @@ class Generator(ABC):
     - Override `prepare` if the first case would be slow.
     - Override `ordered` if some cases are worth running before others.
     - Override `mutate`, and set `guided`, to have runs with a budget guided by coverage.
+    - Override `focused` and `near_miss`, and set `can_focus`, to help the search aim at a user's pass.
 
     pytest makes a generator and reads its names while it collects tests, so those should not import a compiler.
     """
@@ -53,6 +54,8 @@ class Generator(ABC):
     examples = 50
     #: Whether it has `mutate`, so that a run with a budget is guided by coverage.
     guided = False
+    #: Whether it has `focused`. If not, the search aims with draws that merely have one of the operators.
+    can_focus = False
 
     @property
     @abstractmethod
@@ -76,6 +79,22 @@ class Generator(ABC):
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
         """Return a valid mutant of a case that reached new code, within `selection`. None if this try gave none."""
         return None
+
+    @property
+    def vocabulary(self) -> Collection[str]:
+        """The names by which the code of a pass knows what programs are made of. By default, the operators."""
+        return self.ops
+
+    def focused(self, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        """Return a small valid case in which these words of the `vocabulary` feed each other, within `selection`.
+
+        Return None if this try gave none.
+        """
+        return None
+
+    def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        """Return a valid case that is a small step from one that a pass has reacted to. By default, a mutant."""
+        return self.mutate(case, rng, selection)
 
     def match(self, name: str) -> list[str]:
         """Return the operators that a user may mean by `name`: in any letter case, and without leading packages."""

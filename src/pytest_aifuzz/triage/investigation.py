@@ -16,11 +16,11 @@ from msgspec.structs import replace
 from ..core.case import Case
 from ..core.context import ALL_PASSES, PHASES
 from ..core.errors import ExportFailed
-from ..core.finding import Finding, StoredFinding, Trigger
+from ..core.finding import Finding, StoredFinding, Suspect, Trigger
 from ..core.format import format_of
-from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, FailureSite, Outcome, Tolerance, Verdict
+from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, FailureSite, Outcome, PassDetails, Tolerance, Verdict
 from ..core.registry import load_backend
-from ..core.run_options import Runner, RunOptions
+from ..core.run_options import Runner, RunOptions, Tracing
 from ..oracles.likeness import outputs_alike
 from .blame import guilty
 from .dismissals import Dismissal, drop_if_environment, drop_if_undefined
@@ -106,6 +106,8 @@ class Investigation:
         self.needs: tuple[str, ...] = ()
         self.trigger: Trigger | None = None
         self.distinct_from: tuple[str, ...] = ()
+        self.suspects: tuple[Suspect, ...] = ()
+        self.pass_details: PassDetails | None = None
         #: The known issues that the case triggers too, though its failure does not go with their needs.
         self.overshadowed: list[StoredFinding] = []
         #: A further test that a case with the same symptom must pass, to count as the same failure.
@@ -148,6 +150,15 @@ class Investigation:
         if outcome.verdict is Verdict.INTERRUPTED:
             raise Stop
         return outcome
+
+    def observe(self, case: Case, describe: bool = True) -> Outcome:
+        """Run a case with every branch of its passes traced, and with `describe`, with the details of those."""
+        usual = self.run_options
+        self.run_options = replace(usual, tracing=Tracing(exhaustive=True), describe_pass=describe)
+        try:
+            return self.run(case)
+        finally:
+            self.run_options = usual
 
     def same(self, outcome: Outcome) -> bool:
         """Say whether an outcome has the symptom that is being investigated."""

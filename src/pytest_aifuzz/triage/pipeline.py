@@ -34,6 +34,7 @@ from .base import BaseComparison, BaseResult
 from .dismissals import Dismissal, disputed, drop_if_undefined, needs_the_memory
 from .identity import PLACEHOLDER, Bug
 from .investigation import Investigation, rerun, run_options_of
+from .locating import locate
 from .recognition import Recogniser, fails_as_recorded
 from .records import Records
 from .remainders import remainders
@@ -405,6 +406,7 @@ class Triager:
         if earlier := self._earlier_bug(investigation):
             return earlier
         investigation.find_operator()
+        locate(investigation, self._target)
         needs.note_outputs(investigation, self._target, self._second_opinion.is_steady(investigation))
         return self._sightings.of_new(investigation, needs.bug_of(investigation, self._target))
 

@@ -17,6 +17,9 @@ class Passes:
     borrows_nodes = False
     #: The compiler whose own format this is. A user's passes are built on it, and so fail with its messages.
     owner = ""
+    #: The modules that its passes are written with, which the search neither traces nor reads. Each name covers the
+    #: modules inside it, but for those that are listed with a "!" before them.
+    support_modules: tuple[str, ...] = ()
 
     def rebind(self, case: Case, program: Any) -> Case:
         """Return `case` with the program that a pass has made of it.
@@ -29,6 +32,17 @@ class Passes:
     def has_changed(self, case: Case, program: Any) -> bool:
         """Say whether the result of a pass has another structure than the case."""
         return bool(program != case.program)
+
+    def terms(self, program: Any) -> list[str]:
+        """Return what a valid program is made of, in the words of the generator's `vocabulary`.
+
+        The search learns from those that a pass removes. The program is as tests get it.
+        """
+        return []
+
+    def shown(self, program: Any) -> str | None:
+        """Return the result of a pass as text, even if it is not valid, or None if it is no program at all."""
+        return None
 
     def usual_promise(self, case: Case, name: str) -> Promise:
         """Return what the pass of this name promises for this case, if the test does not say."""

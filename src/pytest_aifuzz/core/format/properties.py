@@ -11,6 +11,7 @@ from ..case import Case
 # The names of properties are stored in findings, so they must not change. These mean the same in every format.
 DTYPE = "dtype"
 EMPTY = "empty"
+DECLARED_TYPES = "declared types"
 SYMBOLIC = "symbolic"
 CONSTANT = "constant operand"
 ONLY_CONSTANTS = "only constants"

@@ -18,6 +18,12 @@ _TOOLS = (3, 4)
 _OUR_PACKAGES = ("aifuzz", "pytest_aifuzz")
 
 
+def installed_folders() -> tuple[str, ...]:
+    """Return how the paths of the standard library and of installed packages start."""
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(folder, "") for folder in folders)
+
+
 class _Function:
     """What is known about one code object."""
 
@@ -38,10 +44,7 @@ class LineProbe:
         """Without `packages`, it watches whatever is not installed, which is the user's own code."""
         #: Names of top-level packages. More may be added, before their code first runs.
         self.packages = set(packages)
-        self._installed: tuple[str, ...] | None = None
-        if not packages:
-            folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-            self._installed = tuple(os.path.join(folder, "") for folder in folders)
+        self._installed = None if packages else installed_folders()
         self._functions: dict[int, _Function] = {}
         self._new: dict[str, list[int]] = {}
         self._case = 1

@@ -90,9 +90,12 @@ class GuidedSearch:
         self._arm = FRESH
         self._parent: _Parent | None = None
         self._start = 0.0
+        #: Another search may be giving some of the loop's cases.
+        self._awaits_outcome = False
 
     def case(self, index: int) -> Case | None:
         """Return the next case. The index counts only if that is a fresh draw."""
+        self._awaits_outcome = True
         if time.monotonic() > self._synced + _SYNC_SECONDS:
             self._unread += self.corpus.unread()
             self._synced = time.monotonic()
@@ -169,6 +172,9 @@ class GuidedSearch:
 
         `found` says that it showed a new bug.
         """
+        if not self._awaits_outcome:
+            return
+        self._awaits_outcome = False
         arm, parent = self._arms[self._arm], self._parent
         seconds = self._elapsed()
         # The first case of a process pays for its start.

@@ -13,6 +13,7 @@ from ...core.errors import UsageError
 from ...core.finding import StoredFinding
 from ...core.messages import printable
 from ...core.shards import Shard
+from ...coverage.change.reading import Change, read_change
 from ...reporting.run import RunState
 from ...results import history, known
 from ...results.findings import index
@@ -21,6 +22,14 @@ from ..distributed.coordinator import Coordinator
 from ..distributed.link import ControllerPaths, RunConfig
 from ..distributed.workers import Worker, go_on_without_lost_machines, is_remote
 from ..options import Options
+
+
+def _change(config: pytest.Config, options: Options) -> Change | None:
+    """Return what differs from the revision that the user has named, if any."""
+    try:
+        return None if options.changed is None else read_change(config.rootpath, options.changed)
+    except UsageError as error:
+        raise pytest.UsageError(f"--aifuzz-changed: {error}") from None
 
 
 def _shards(config: pytest.Config) -> int:
@@ -69,10 +78,11 @@ class Controller:
         # A fixed count must give the same cases on every run.
         with notices.heard_by(lambda text, warning: problems.append(text)):
             covered = history.read(options.directory) if options.budget else {}
+            change = _change(config, options)
         home = ControllerPaths(
             str(options.directory), str(config.rootpath), str(config.invocation_params.dir)
         )
-        self.run_config = RunConfig(seed, _shards(config), home, saved, issues, covered)
+        self.run_config = RunConfig(seed, _shards(config), home, saved, issues, covered, change)
         first_only = config.getoption("maxfail") == 1
         run = RunState(seed, warnings=problems, known_ids=[issue.id for issue in issues])
         run.timed, run.shard = bool(options.budget), str(options.shard or "")

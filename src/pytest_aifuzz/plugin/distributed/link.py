@@ -19,6 +19,7 @@ from ...core.events import Event
 from ...core.files import seen_from
 from ...core.files.result_directory import ResultDirectory
 from ...core.finding import StoredFinding
+from ...coverage.change.reading import Change
 from ...results.known import Issue
 from .exchange import Exchange, FileBundle
 
@@ -53,6 +54,7 @@ class RunConfig(msgspec.Struct, frozen=True):
     issues: list[Issue] = []
     #: By test and operator, the recorded instances that earlier runs have covered.
     covered: dict[str, dict[str, list[int]]] = {}
+    change: Change | None = None
 
 
 class Begin(msgspec.Struct, tag=True):

@@ -27,7 +27,7 @@ from .nodes.control import everywhere
 from .nodes.node import CONTROL, Node, attributes_of
 from .printing import text
 from .printing.diagram import diagram
-from .reduction import properties, reducers, substitution
+from .reduction import extents, properties, reducers, substitution
 from .reduction.value_classes import value_class
 from .reference import kernels
 from .reference.kernels import kernel
@@ -68,6 +68,7 @@ class Onnx(Format):
 
     runtime = "onnxruntime"
     borrows_nodes = True
+    support_modules = ("onnx", "onnxruntime", "onnx_ir", "!onnx_ir.passes.common")
     # An operator's own `compute` is only ever called from one of these.
     reference_modules = (kernels, jitter)
 
@@ -79,6 +80,15 @@ class Onnx(Format):
 
     def cosmetic_reducers(self) -> Sequence[Reducer]:
         return reducers.COSMETIC
+
+    def thorough_reducers(self) -> Sequence[Reducer]:
+        return extents.SHORTENING
+
+    def to_text(self, program: onnx.ModelProto) -> str:
+        return text.exact(program)
+
+    def from_text(self, source: str) -> onnx.ModelProto:
+        return text.parse(source)
 
     def versions(self, with_compiler: bool) -> dict[str, str]:
         return {"onnx": metadata.version("onnx")}
@@ -97,6 +107,12 @@ class Onnx(Format):
 
     def has_changed(self, case: Case, program: Any) -> bool:
         return type(program) is not type(case.program) or structure(program) != structure(case.program)
+
+    def terms(self, program: onnx.ModelProto) -> list[str]:
+        return [node.op_type for node in program.graph.node]
+
+    def shown(self, program: Any) -> str | None:
+        return text.render(program) if isinstance(program, onnx.ModelProto) else None
 
     def new_trap(self, before: Case, after: Case) -> str:
         return "" if any(self.undefined(before).outputs) else self.undefined(after).trap

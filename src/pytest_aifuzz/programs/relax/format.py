@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ from ...core.format.reference import Undefined
 from ...core.format.storage import Drawn
 from ...core.messages import headline, printable
 from ..tir import interpreter as tir_interpreter
+from ..tvm_process import tvm_process
 from ..tvmscript.format import TvmFormat
 from ..tvmscript.verbatim import assignment
 from . import (
@@ -99,6 +100,15 @@ class Relax(TvmFormat):
 
     def cosmetic_reducers(self) -> Sequence[Reducer]:
         return reducers.COSMETIC
+
+    def thorough_reducers(self) -> Sequence[Reducer]:
+        return reducers.SHORTENING
+
+    def from_text(self, source: str) -> n.Program:
+        if source.startswith("{"):
+            return self.decode(source.encode())
+        with closing(tvm_process()) as tvm:
+            return storage.from_script(source, tvm)
 
     def usual_promise(self, case: Case, name: str) -> Promise:
         terms = contracts.contract(name)

@@ -81,6 +81,7 @@ class Tir(TvmFormat):
     """The format of TIR functions. A program is a kernel with the schedule steps and settings to build it with."""
 
     reference_modules = (interpreter,)
+    passes_know_classes = True
 
     def cut(self, case: Case) -> Reduction:
         return _cut(case)
@@ -121,6 +122,16 @@ class Tir(TvmFormat):
 
     def decode(self, data: bytes) -> Program:
         return storage.decode(data)
+
+    def to_text(self, program: Any) -> str:
+        """Return the TVMScript that TVM gets, with the rest in comments. Sizes that were fixed are numbers in it."""
+        if not isinstance(program, Program) or program.verbatim:
+            return ""
+        text = storage.render(program)
+        return text if storage.render(storage.from_text(text)) == text else ""
+
+    def from_text(self, source: str) -> Program:
+        return storage.decode(source) if source.startswith("{") else storage.from_text(source)
 
     def copy(self, program: Any) -> Any:
         return program.clone() if hasattr(program, "clone") else program

@@ -73,9 +73,21 @@ BITWISE: dict[str, Callable[..., Any]] = {
     "shift_left": operator.lshift,
     "shift_right": operator.rshift,
 }
+#: As the `text` of a binary operation, this has it written as a call of its node, which TVM's parser does not fold.
+UNFOLDED = "unfolded"
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 FLOATS = ("float32", "float64", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 DTYPES = (*FLOATS, "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool")
+
+
+def can_fold(op: str, operands: tuple[Scalar, ...]) -> bool:
+    """Say whether TVM's parser may fold this operation away, as it does `x * 1` and `x + 0`."""
+    constants = [x if isinstance(x, int) else float(x.text) for x in operands if _is_constant(x)]  # type: ignore[union-attr]
+    return op in ("+", "-", "*", "//", "%") and len(constants) == 1 and constants[0] in (0, 1)
+
+
+def _is_constant(scalar: Scalar) -> bool:
+    return isinstance(scalar, int) or (isinstance(scalar, Arith) and scalar.op == "const")
 
 
 @cache
@@ -137,6 +149,8 @@ def text(scalar: Scalar, typed: bool = False) -> str:
             return f'T.{"min" if scalar.text[0] == "-" else "max"}_value("float64")'
         finite = math.isfinite(float(scalar.text))
         return f"T.{scalar.dtype}({scalar.text if finite else repr(scalar.text)})"
+    if scalar.op in BINARY and scalar.text == UNFOLDED:
+        return f"T.{BINARY[scalar.op].node}({', '.join(parts)})"
     if scalar.op in BINARY:
         return BINARY[scalar.op].text.format(*parts)
     listed = ", ".join(parts)

@@ -8,10 +8,12 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from ...core.errors import InvalidProgram
 from . import screen, trees
 from .nodes import BY_VALUE, Arith, Buffer, Scalar, const
-from .scalars import BINARY, BITWISE, COMPARISONS, DTYPES, FLOATS, FUNCTIONS, limits
+from .scalars import BINARY, BITWISE, COMPARISONS, DTYPES, FLOATS, FUNCTIONS, UNFOLDED, can_fold, limits
 from .screen import dotted, refusal
 
 _MAX_REPEATED = 200
@@ -244,8 +246,16 @@ class Terms:
             return x if name == "likely" else self.combine({"abs": "fabs", "Not": "not"}[name], terms, node)
         binary = name in _SPELT_OUT or name == "pow" or (name in BITWISE and name != "bitwise_not")
         if (binary or name in FUNCTIONS or name in BITWISE) and len(terms) == (2 if binary else 1):
-            return self.combine(_SPELT_OUT.get(name, name), terms, node)
+            term = self.combine(_SPELT_OUT.get(name, name), terms, node)
+            return _unfolded(term) if name[0].isupper() else term
         raise refusal(node, f"T.{name} with {len(terms)} operands is not a scalar expression")
+
+
+def _unfolded(term: Term) -> Term:
+    """Return an operation that was written as a call of its node, and so must be printed as one."""
+    if isinstance(term.value, Arith) and can_fold(term.value.op, term.value.operands):
+        return term._replace(value=replace(term.value, text=UNFOLDED))
+    return term
 
 
 def _repeatable(term: Term, node: ast.AST) -> Term:

@@ -26,6 +26,8 @@ def for_saving(finding: Finding, foreign: bool = False) -> Finding:
         title=clean(finding.title),
         origin=clean(finding.origin),
         output=clean(finding.output),
+        difference=clean(finding.difference),
+        suspects=tuple(replace(each, text=clean(each.text)) for each in finding.suspects),
         failure=replace(failure, message=clean(failure.message), detail=clean(failure.detail)),
     )
 
@@ -37,8 +39,9 @@ def shareable(finding: Finding) -> Finding:
 
 
 def anonymous(finding: Finding) -> Finding:
-    """Return the finding for a file of known issues, which has no use for a traceback or output either."""
-    return shareable(replace(finding, output="", failure=replace(finding.failure, detail="")))
+    """Return the finding for a file of known issues, which has no use for a traceback, output or source either."""
+    failure = replace(finding.failure, detail="")
+    return shareable(replace(finding, output="", difference="", suspects=(), failure=failure))
 
 
 def anonymous_case(case: Case) -> Case:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import hashlib
 import platform
 from importlib import metadata
+from pathlib import Path
 
+from ...compilers.pass_scripts import pass_script
 from ...core.backend import Backend
 from ...core.case import Array, Case
 from ...core.files.private_paths import without_paths
 from ...core.finding import Finding, Signature
 from ...core.format import format_of
-from ...core.outcome import Verdict
+from ...core.outcome import PassDetails, Verdict
 from ...core.target import FuzzTarget
 from ...oracles.numerics import Bounds
 from ...oracles.outputs import allowed
@@ -19,7 +21,7 @@ from ...reporting import description, reproducer
 from ...triage.investigation import Investigation
 from ...triage.labels import label
 from .anonymity import anonymous_case, for_saving, shareable
-from .file_names import ISSUE_FILE, ORIGINAL, REPRODUCER_FILE
+from .file_names import ISSUE_FILE, ORIGINAL, REPRODUCER_FILE, RESULT, RESULT_TEXT
 from .store import case_files
 
 _TITLE_MESSAGE = 90
@@ -69,8 +71,15 @@ def record(
     id = investigation.id if finished else draft_id
     finding = for_saving(_finding(id, signature, case, investigation, target, finished))
     files |= _reproducer_files(finding, case, investigation, target)
+    if output := _details(investigation).output:
+        format = format_of(case)
+        files[RESULT_TEXT if format.stores_source else RESULT + format.filename] = output.stored
     files[ISSUE_FILE] = description.issue(shareable(finding), case, files[REPRODUCER_FILE].decode()).encode()
     return finding, files
+
+
+def _details(investigation: Investigation) -> PassDetails:
+    return investigation.pass_details or PassDetails()
 
 
 def _failing_backend(investigation: Investigation, target: FuzzTarget) -> Backend | None:
@@ -89,7 +98,7 @@ def _finding(
     """Return what `finding.json` holds."""
     format, failure = format_of(case), investigation.failure
     ops = format.ops(case)
-    backend = _failing_backend(investigation, target)
+    backend, details = _failing_backend(investigation, target), _details(investigation)
     return Finding(
         id=id,
         title=title(investigation, signature, target.stage),
@@ -111,13 +120,15 @@ def _finding(
         needs=investigation.needs,
         trigger=investigation.trigger if finished else None,
         distinct_from=investigation.distinct_from,
+        suspects=investigation.suspects,
+        difference=details.output.difference if details.output else "",
         signature=signature,
         failure=failure,
         output=investigation.outcome.output,
         test=target.test,
         test_arguments=target.test_arguments,
         origin=case.origin,
-        versions=_versions(case, backend),
+        versions=({} if backend else details.versions) | _versions(case, backend),
         options=backend._setup.options if backend else {},
         tolerance=target.tolerance,
         timeout=target.limits.timeout,
@@ -145,6 +156,10 @@ def _reproducer_files(
         runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
         if runner and format_of(case).script(case):
             return reproducer.standalone(finding, case, runner, _tolerances(investigation, target))
+    source = _details(investigation).source
+    if source and format_of(case).script(case) and (script := pass_script(case)):
+        runner = f"{reproducer.imports(source, Path(target.root))}\n\n\n{script}"
+        return reproducer.standalone(finding, case, runner, _tolerances(investigation, target))
     if target.test_arguments:
         return reproducer.through_pytest(target.test_arguments)
     return reproducer.through_command()

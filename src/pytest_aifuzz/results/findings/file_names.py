@@ -15,6 +15,9 @@ REPRODUCER_FILE = "repro.py"
 ISSUE_FILE = "issue.md"
 #: The files of the case as it was drawn, before shrinking, start with this.
 ORIGINAL = "original_"
+#: The file of the program that a failing pass has given starts with this, or is `RESULT_TEXT`.
+RESULT = "result_"
+RESULT_TEXT = "result.txt"
 #: `aifuzz sample` writes `model.py`.
 _SCRIPTS = frozenset(("model.py", REPRODUCER_FILE, SOURCE_FILE, ORIGINAL + SOURCE_FILE))
 
@@ -31,8 +34,9 @@ def program_files() -> frozenset[str]:
 def finding_files() -> frozenset[str]:
     """Return the names of all that the folder of a finding may hold. Nothing else is copied with it."""
     of_case = (*program_files(), SOURCE_FILE, INPUTS_FILE)
-    others = (FINDING_FILE, ISSUE_FILE, REPRODUCER_FILE, "expected.npz", "tolerance.npz")
-    return frozenset((*others, *of_case, *(ORIGINAL + name for name in of_case)))
+    others = (FINDING_FILE, ISSUE_FILE, REPRODUCER_FILE, "expected.npz", "tolerance.npz", RESULT_TEXT)
+    results = (RESULT + name for name in program_files())
+    return frozenset((*others, *results, *of_case, *(ORIGINAL + name for name in of_case)))
 
 
 def is_stored_code(path: Path) -> bool:

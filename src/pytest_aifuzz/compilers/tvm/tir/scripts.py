@@ -19,7 +19,7 @@ from .pipelines import DEVICE, NVCC, POCL, buffers, checks_soundness, planned
 def write(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
     """Write the body of `run(model, inputs)`, where `model` is TVMScript."""
     program = planned(case, pipeline)
-    _write_schedule(script, program, "model" if program.text == program_of(case).text else repr(program.text))
+    write_schedule(script, program, "model" if program.text == program_of(case).text else repr(program.text))
     _write_build(script, program, pipeline)
     if pipeline.runs:
         _write_run(script, program, case, pipeline)
@@ -28,7 +28,7 @@ def write(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
         script.add("return []")
 
 
-def _write_schedule(script: ScriptWriter, program: Program, source: str) -> None:
+def write_schedule(script: ScriptWriter, program: Program, source: str) -> None:
     """Write the lines that set `sch`. `source` is an expression for the kernel's text."""
     tiles = intrinsics.of_steps(program.kernel, program.steps)
     if tiles:

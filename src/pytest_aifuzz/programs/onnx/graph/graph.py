@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from weakref import WeakKeyDictionary
@@ -44,6 +44,8 @@ class Graph:
     values: dict[str, Array] = field(default_factory=dict)
     #: Types that a model declared with symbolic extents, which static ones must not replace.
     symbolic: dict[str, onnx.TypeProto] = field(default_factory=dict)
+    #: Its model declares the types that ONNX infers for the inner values, as exported models do.
+    annotated: bool = False
 
     @classmethod
     def of(cls, case: Case) -> Graph:
@@ -65,6 +67,7 @@ class Graph:
                 for v in (*graph.input, *graph.output)
                 if not all(d.HasField("dim_value") for d in v.type.tensor_type.shape.dim)
             },
+            annotated=any(info.name not in constants for info in graph.value_info),
         )
 
     @property
@@ -166,6 +169,8 @@ class Graph:
             self._declare(graph.input.add(name=name), extents)
         for name in self.outputs:
             self._declare(graph.output.add(name=name), extents)
+        if self.annotated:
+            graph.value_info.extend(_inferred_types(model))
         return model
 
     def to_case(self, origin: str) -> Case:
@@ -212,12 +217,20 @@ def evaluated(case: Case) -> Graph:
     return _EVALUATED[case]
 
 
-def symbolic_type(x: Array, symbols: dict[int, str] | None = None) -> onnx.TypeProto:
+def symbolic_type(x: Array, symbols: Mapping[int, str | None] | None = None) -> onnx.TypeProto:
     """Return a type for `Graph.symbolic`, with these symbols by axis, or else with no extent known."""
     shape: list[str | int | None] = [None] * x.ndim
     if symbols is not None:
         shape = [symbols.get(axis, n) for axis, n in enumerate(x.shape)]
     return helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape)
+
+
+def _inferred_types(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Return the types that ONNX infers for the inner values of the main graph."""
+    try:
+        return list(onnx.shape_inference.infer_shapes(model).graph.value_info)
+    except (onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        raise Unevaluable(f"its types cannot be inferred: {error}") from error
 
 
 @cache

@@ -251,6 +251,10 @@ def separate_readers(shared: set[str], graph: Graph) -> None:
         graph.nodes[index] = replace(node, inputs=tuple(inputs))
 
 
+def remove_declarations(graph: Graph) -> None:
+    graph.annotated = False
+
+
 def make_static(graph: Graph) -> None:
     graph.symbolic = {}
 

@@ -12,6 +12,7 @@ from ....core.case import Array, Case
 from ....core.errors import Unevaluable
 from ....core.format.properties import (
     CONSTANT,
+    DECLARED_TYPES,
     ONLY_CONSTANTS,
     OPSET,
     OPTION,
@@ -201,8 +202,13 @@ class _PropertyFinder:
             yield Property("extra reader", "when a value is read twice", "a single use", remove, common=True)
 
     def _declarations(self) -> Iterator[Property]:
-        """Yield symbolic extents and an unusual opset."""
+        """Yield declared inner types, symbolic extents and an unusual opset."""
         graph = self._graph
+        if graph.annotated:
+            remove = self._by(ordinary.remove_declarations)
+            yield Property(
+                DECLARED_TYPES, "with the types of inner values declared", "without them it", remove
+            )
         if not graph.symbolic.keys().isdisjoint(graph.inputs):
             yield Property(
                 SYMBOLIC, "with a symbolic extent", "a static shape", self._by(ordinary.make_static)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ....core.arrays import is_float
 from ....core.errors import Unevaluable
+from ..nodes.schemas import schema
 from ..operators.registry import Integers, Operands
 from .kernels import OpKernel
 
@@ -17,9 +18,19 @@ def trap(kernel: OpKernel, operands: Operands) -> str:
     """Return why running the node may rightly raise an error or a signal, or ""."""
     if kernel.domain:
         return ""
+    if any(isinstance(x, list) for x in operands) and not _takes_sequences(kernel):
+        return f"{kernel.op} takes no sequence"
     if kernel.operator.trap and (reason := kernel.operator.trap(kernel, operands)):
         return reason
     return _broken_rule(kernel, operands)
+
+
+def _takes_sequences(kernel: OpKernel) -> bool:
+    """Say whether some operand may be a sequence, or a subgraph may read one."""
+    found = schema(kernel.op, kernel.opset)
+    if found is None or any(a.type == a.type.GRAPH for a in found.attributes.values()):
+        return True
+    return any("seq(" in kind for operand in found.inputs for kind in operand.types)
 
 
 def _broken_rule(kernel: OpKernel, operands: Operands) -> str:

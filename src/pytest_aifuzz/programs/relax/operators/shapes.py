@@ -24,10 +24,22 @@ def _factors(size: int, rng: random.Random) -> list[int]:
     return [first, size // first]
 
 
+def _times(symbol: str, factor: Any) -> Any:
+    return symbol if factor == 1 else Arith("*", (symbol, factor))
+
+
 def _reshape(goal: Tensor, rng: random.Random) -> Solution:
+    """Take the goal's extents in another order, with the static ones factorised anew or two of them in one."""
     symbolic = [n for n in goal.shape if not isinstance(n, int)]
-    shape = [*symbolic, *_factors(math.prod(n for n in goal.shape if isinstance(n, int)), rng)]
-    return Solution(goal.like(rng.sample(shape, len(shape))), Shape(goal.shape))
+    shape: list[Any] = [*symbolic, *_factors(math.prod(n for n in goal.shape if isinstance(n, int)), rng)]
+    if rng.random() < 0.45:
+        shape = [part for n in goal.shape for part in (_product_of(n, rng) if isinstance(n, Arith) else [n])]
+        shape = [n for n in shape if n != 1 or n in goal.shape]
+    shape = rng.sample(shape, len(shape))
+    if len(shape) > 1 and rng.random() < 0.3 and not any(isinstance(n, Arith) for n in shape[:2]):
+        first, second = sorted(shape[:2], key=lambda n: isinstance(n, int))
+        shape[:2] = [first * second if isinstance(first, int) else _times(first, second)]
+    return Solution(goal.like(shape), Shape(goal.shape))
 
 
 @when(ranks=_RANKED)

@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 
 from ....core.case import Aim, Case, aim_of, with_aim
 from ....core.errors import UsageError
-from ....core.settings import Selection
+from ....core.settings import Focus, Selection
 from ....programs.onnx.nodes.schemas import DTYPES
 from ....programs.onnx.operators import GENERATED
 from ....programs.onnx.reduction import reducers
 from ... import Generator, custom
 from ...draw import Masks, seed_and_mask
 from .. import mined
+from .aiming import synthesis as aiming
 from .custom import entry
 from .library import Library
 from .synthesis import Synthesis
@@ -48,7 +49,7 @@ class _Graphs(Generator):
     """Generates ONNX graphs from the shipped patterns and the user's own."""
 
     dtypes = DTYPES
-    guided = True
+    guided = can_focus = True
 
     def __init__(self, directory: Path | None) -> None:
         given = custom.read(directory, "onnx")
@@ -69,6 +70,13 @@ class _Graphs(Generator):
 
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
         return self._synthesis(selection).relative(case, rng)
+
+    def focused(self, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        return aiming.focused(focus, rng, selection)
+
+    def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        missed = aiming.near_miss(case, focus, rng, selection)
+        return missed and with_aim(missed, aim_of(case)._replace(near_miss=True))
 
 
 def source(format: str, directory: Path | None) -> Generator:

@@ -99,13 +99,14 @@ def _slots(graph: Graph, ops: set[str] | None = None) -> list[tuple[int, int]]:
     ]
 
 
-def _rewire(graph: Graph, index: int, position: int, name: str) -> None:
+def rewire(graph: Graph, index: int, position: int, name: str) -> None:
+    """Give the node at `index` another operand."""
     inputs = list(graph.nodes[index].inputs)
     inputs[position] = name
     graph.nodes[index] = replace(graph.nodes[index], inputs=tuple(inputs))
 
 
-def _move_before(graph: Graph, index: int, first: int) -> None:
+def move_before(graph: Graph, index: int, first: int) -> None:
     """Put the nodes from `first` on in front of the one at `index`."""
     graph.nodes = graph.nodes[:index] + graph.nodes[first:] + graph.nodes[index:first]
 
@@ -115,7 +116,7 @@ def _leaves(graph: Graph) -> dict[str, Array]:
     return {name: x for name, x in (graph.inputs | graph.constants).items() if name in read}
 
 
-def _data(graph: Graph) -> dict[str, Array]:
+def free_leaves(graph: Graph) -> dict[str, Array]:
     """Return the leaves that hold numbers, and not shapes, indices or scales."""
     fixed = mutable_operands.constrained(graph)
     return {name: x for name, x in _leaves(graph).items() if name not in fixed and x.dtype.kind in "fiub"}
@@ -135,7 +136,7 @@ def _interior(graph: Graph) -> list[str]:
 @_mutation("another dtype", 2)
 def _dtype(b: Builder) -> None:
     """Move the data of one dtype to another, with the casts that give it."""
-    graph, data = b.graph, _data(b.graph)
+    graph, data = b.graph, free_leaves(b.graph)
     old = _any(b, [x.dtype.name for x in data.values() if x.dtype != bool and x.itemsize > 1])
     others = [dtype for dtype in b.dtypes() if dtype not in (old, "bool")]
     new = b.dtype([dtype for dtype in others if dtype in FLOATS] if b.chance(0.6) else others)
@@ -157,7 +158,7 @@ def _dtype(b: Builder) -> None:
 @_mutation("another rank", 1.5)
 def _rank(b: Builder) -> None:
     """Add unit axes to one leaf, or change the rank of all that have the highest."""
-    graph, data = b.graph, _data(b.graph)
+    graph, data = b.graph, free_leaves(b.graph)
     if b.chance(0.4):
         name = _any(b, list(data))
         highest = max(x.ndim for x in data.values())
@@ -175,7 +176,7 @@ def _rank(b: Builder) -> None:
 
 @_mutation("another extent")
 def _extent(b: Builder) -> None:
-    changed = changes.new_extent(_data(b.graph), b.rng)
+    changed = changes.new_extent(free_leaves(b.graph), b.rng)
     if not all(0 < x.size <= b.room for x in changed.values()):
         raise Invalid
     _set(b.graph, changed)
@@ -204,8 +205,8 @@ def _swap(b: Builder) -> None:
     index, position = _any(b, slots)
     inputs = b.graph.nodes[index].inputs
     other = _any(b, [p for i, p in slots if i == index and inputs[p] != inputs[position]])
-    _rewire(b.graph, index, position, inputs[other])
-    _rewire(b.graph, index, other, inputs[position])
+    rewire(b.graph, index, position, inputs[other])
+    rewire(b.graph, index, other, inputs[position])
 
 
 @_mutation("a runtime operand", 1.5)
@@ -215,7 +216,7 @@ def _runtime(b: Builder) -> None:
     Few importers take shapes or axes that are known only at run time, so those are rare.
     """
     graph = b.graph
-    leaves = _data(graph) if b.chance(0.85) else _leaves(graph)
+    leaves = free_leaves(graph) if b.chance(0.85) else _leaves(graph)
     name = _any(b, [n for n, x in leaves.items() if n in graph.constants and x.dtype.name in b.dtypes()])
     graph.inputs[name] = graph.constants.pop(name)
 
@@ -227,8 +228,8 @@ def _computed(b: Builder) -> None:
     integers = {name for name, x in graph.constants.items() if x.dtype == np.int64}
     nodes = enumerate(graph.nodes)
     index, position = _any(b, [(i, p) for i, n in nodes for p, x in enumerate(n.inputs) if x in integers])
-    _rewire(graph, index, position, computed(b, graph.constants[graph.nodes[index].inputs[position]]).name)
-    _move_before(graph, index, count)
+    rewire(graph, index, position, computed(b, graph.constants[graph.nodes[index].inputs[position]]).name)
+    move_before(graph, index, count)
 
 
 @_mutation("a constant operand")
@@ -249,7 +250,9 @@ def _literal(b: Builder) -> None:
 def _values(b: Builder) -> None:
     """Give a constant a neutral, a slightly different or a random value."""
     graph = b.graph
-    name, x = _any(b, [(n, x) for n, x in _data(graph).items() if n in graph.constants and x.itemsize > 1])
+    name, x = _any(
+        b, [(n, x) for n, x in free_leaves(graph).items() if n in graph.constants and x.itemsize > 1]
+    )
     roll = b.rng.random()
     if roll < 0.5:
         new = np.full_like(x, b.one_of(0, 1, 1, 2, 1 if x.dtype.kind == "u" else -1))
@@ -263,7 +266,7 @@ def _values(b: Builder) -> None:
     _set(graph, {name: new})
 
 
-def _attribute_choices(b: Builder, node: Node) -> list[tuple[str, Any]]:
+def attribute_choices(b: Builder, node: Node) -> list[tuple[str, Any]]:
     """Draw a new value for each attribute of the node that can have one."""
     given = {name: helper.get_attribute_value(a) for name, a in attributes_of(node).items()}
     rank = b.graph.values[node.inputs[0]].ndim
@@ -296,7 +299,7 @@ def _attribute(b: Builder) -> None:
     for index, node in enumerate(graph.nodes):
         if node.nested or node.domain or not node.inputs:
             continue
-        edits += [(index, with_attribute(node, *choice)) for choice in _attribute_choices(b, node)]
+        edits += [(index, with_attribute(node, *choice)) for choice in attribute_choices(b, node)]
         # Newer opsets take these as operands.
         if len(node.inputs) > 1 and (old := graph.constants.get(node.inputs[1])) is not None:
             rank = graph.values[node.inputs[0]].ndim
@@ -320,7 +323,7 @@ def _broadcast(b: Builder) -> None:
     node = graph.nodes[index]
     name = node.inputs[position]
     larger = np.resize(leaves[name], b.tensors.enlarging(graph.values[node.outputs[0]].shape))
-    _rewire(graph, index, position, (b.input if name in graph.inputs else b.constant)(larger).name)
+    rewire(graph, index, position, (b.input if name in graph.inputs else b.constant)(larger).name)
 
 
 @_mutation("one value used twice", 1.5)
@@ -340,7 +343,7 @@ def _twice(b: Builder) -> None:
         if graph.values[name].shape == old.shape or (name in node.inputs and node.op in _BROADCASTING)
     ]
     own = [name for name in alike if name in node.inputs]
-    _rewire(graph, index, position, _any(b, own if own and b.chance(0.6) else alike))
+    rewire(graph, index, position, _any(b, own if own and b.chance(0.6) else alike))
 
 
 _NO_OPS: tuple[Callable[[Builder, Value], Value], ...] = (
@@ -367,8 +370,8 @@ def _no_op(b: Builder) -> None:
     x = _value(b, graph.nodes[index].inputs[position])
     if not x.array.size:
         raise Invalid
-    _rewire(graph, index, position, b.one_of(*_NO_OPS)(b, x).name)
-    _move_before(graph, index, count)
+    rewire(graph, index, position, b.one_of(*_NO_OPS)(b, x).name)
+    move_before(graph, index, count)
 
 
 @_mutation("an interior output", 1.5)

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from ....core.case import Case
 from ....core.errors import UsageError
-from ....core.settings import Selection
+from ....core.settings import Focus, Selection
 from ....programs.relax import nodes as n
 from ... import Generator
+from . import aiming
 from .library import RelaxPatternLibrary
 from .synthesis import RelaxSynthesiser
 from .typed.programs import USUAL, any_program, maskable, solvable
@@ -35,7 +36,7 @@ class RelaxGenerator(Generator):
 
     dtypes = n.DTYPES
     examples = 20
-    guided = True
+    guided = can_focus = True
 
     def __init__(self, directory: Path | None) -> None:
         self._library = RelaxPatternLibrary(directory)
@@ -66,6 +67,12 @@ class RelaxGenerator(Generator):
 
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
         return self._synthesiser(selection).relative(case, rng)
+
+    def focused(self, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        return aiming.focused(focus, rng, selection)
+
+    def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        return aiming.near_miss(case, focus, rng, selection)
 
 
 def generator(format: str, directory: Path | None) -> Generator:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,7 +50,7 @@ _ATTEMPTS = 12
 _MAX_CONSTANT_ELEMENTS = 512
 
 
-class _Site:
+class Site:
     """One binding of `main`, chosen at random, with the means to make a change there."""
 
     def __init__(self, program: n.Program, rng: random.Random) -> None:
@@ -95,7 +95,7 @@ class _Site:
         """Give the mutation up unless the condition holds."""
         self.pick([None] if condition else [])
 
-    def parameter(self, type: n.Tensor) -> n.Var:
+    def parameter(self, type: n.Type) -> n.Var:
         """Add a parameter to `main`."""
         self.parameters[name := self.writer.name()] = type
         return n.Var(name)
@@ -118,7 +118,7 @@ class _Site:
         return editing.with_main(self.program, parameters=self.parameters, body=body, result=None)
 
 
-def _require_solvable(c: _Site, call: n.Op, goal: n.Type | None, dtype: str) -> None:
+def _require_solvable(c: Site, call: n.Op, goal: n.Type | None, dtype: str) -> None:
     """Give up unless one of the operator's solvers finds a call that gives the goal, in this dtype."""
     solvers = operators()[call.name].solvers * 3
     if not (
@@ -127,7 +127,7 @@ def _require_solvable(c: _Site, call: n.Op, goal: n.Type | None, dtype: str) -> 
         raise Unevaluable("an operator may not take that dtype")
 
 
-def _dtype(c: _Site) -> n.Program:
+def _dtype(c: Site) -> n.Program:
     """Replace one dtype everywhere at once, if each operator can give the new one."""
     old = c.operand()[1].dtype
     new = c.pick([dtype for dtype in ("float16", "float32", "float64", "int32", "int64") if dtype != old])
@@ -152,14 +152,14 @@ def _dtype(c: _Site) -> n.Program:
         return editing.everywhere(c.program, change)
 
 
-def _rank(c: _Site) -> n.Program:
+def _rank(c: Site) -> n.Program:
     """Replace an operand with a parameter that has one axis more or less."""
     old, type = c.operand(lambda x, type: x not in c.results)
     shapes = [(1, *type.shape), (2, *type.shape), type.shape[1:], (*type.shape, 1)]
     return c.with_operand(old, c.parameter(replace(type, shape=c.rng.choice(shapes))))
 
 
-def _extent(c: _Site) -> n.Program:
+def _extent(c: Site) -> n.Program:
     """Make one extent equal to another, or to 1. Such extents let a pass get away with a wrong axis."""
     extents = sorted({d for type in c.types.values() for d in type.shape if isinstance(d, int)})
     if c.program.kernels or c.program.foreign:
@@ -167,7 +167,7 @@ def _extent(c: _Site) -> n.Program:
     return editing.resized(c.program, {c.pick([d for d in extents if d > 1]): c.pick([1, *extents])})
 
 
-def _swap_operands(c: _Site) -> n.Program:
+def _swap_operands(c: Site) -> n.Program:
     """Reverse the operands of a binary operator, or the fields of a tuple operand."""
     call = c.call
     if len(call.args) == 1 and isinstance(parts := call.args[0], n.Tuple) and call.name in _ANY_SHAPE:
@@ -177,7 +177,7 @@ def _swap_operands(c: _Site) -> n.Program:
     return c.done(replace(call, args=call.args[::-1]))
 
 
-def _constant_or_runtime(c: _Site) -> n.Program:
+def _constant_or_runtime(c: Site) -> n.Program:
     """Replace a constant operand with a parameter, or a parameter with a constant."""
     old, type = c.operand(lambda x, type: isinstance(x, n.Const) or getattr(x, "name", "") in c.parameters)
     if isinstance(old, n.Const):
@@ -194,7 +194,7 @@ def _constant_or_runtime(c: _Site) -> n.Program:
     return c.with_operand(old, n.Const(pack(values)))
 
 
-def _attributes(c: _Site) -> n.Program:
+def _attributes(c: Site) -> n.Program:
     """Replace the call with whatever else its solver proposes for the same type. Operands stay where they fit."""
     call, goal = c.call, c.binding.type
     if not isinstance(goal, n.Tensor) or not operators()[call.name].solvers:
@@ -222,11 +222,11 @@ def _attributes(c: _Site) -> n.Program:
     return c.done(scope.bindings[0].value)
 
 
-def _is_computed(c: _Site, x: n.Expr) -> bool:
+def _is_computed(c: Site, x: n.Expr) -> bool:
     return isinstance(x, n.Var) and x.name not in c.parameters
 
 
-def _broadcast(c: _Site) -> n.Program:
+def _broadcast(c: Site) -> n.Program:
     """Give an operand another shape that broadcasts with the other, and may make the result larger."""
     goal = c.binding.type
     if c.call.name not in _BROADCASTING or not isinstance(goal, n.Tensor):
@@ -248,7 +248,7 @@ def _broadcast(c: _Site) -> n.Program:
     return c.with_operand(old, c.parameter(replace(type, shape=shape)))
 
 
-def _use_twice(c: _Site) -> n.Program:
+def _use_twice(c: Site) -> n.Program:
     """Replace a parameter or constant with an earlier value of the same type."""
     old, type = c.operand(lambda x, type: type.low is None and not _is_computed(c, x))
     earlier = editing.tensors(c.program.main, c.index)
@@ -257,7 +257,7 @@ def _use_twice(c: _Site) -> n.Program:
     )
 
 
-def _no_op(c: _Site) -> n.Program:
+def _no_op(c: Site) -> n.Program:
     """Pass an operand through a binding that leaves it as it is."""
     old, type = c.operand()
     options: list[n.Expr] = [
@@ -274,13 +274,13 @@ def _no_op(c: _Site) -> n.Program:
     return c.with_operand(old, c.writer.bind(value, type))
 
 
-def _interior_output(c: _Site) -> n.Program:
+def _interior_output(c: Site) -> n.Program:
     """Return an intermediate value from `main` too."""
     c.results.append(c.operand(lambda x, type: _is_computed(c, x) and x not in c.results)[0])
     return c.done()
 
 
-def _second_consumer(c: _Site) -> n.Program:
+def _second_consumer(c: Site) -> n.Program:
     """Give an intermediate value another reader, whose result `main` returns."""
     old, type = c.operand(lambda x, type: _is_computed(c, x))
     c.results.append(
@@ -289,7 +289,7 @@ def _second_consumer(c: _Site) -> n.Program:
     return c.done()
 
 
-def _split_block(c: _Site) -> n.Program:
+def _split_block(c: Site) -> n.Program:
     """Move the binding out of its dataflow block, which falls into two."""
     c.require(c.binding.dataflow)
     c.binding = replace(c.binding, dataflow=False)
@@ -297,7 +297,7 @@ def _split_block(c: _Site) -> n.Program:
 
 
 #: The names are part of the origins of cases.
-MUTATIONS: dict[str, Callable[[_Site], n.Program]] = {
+MUTATIONS: dict[str, Callable[[Site], n.Program]] = {
     "dtype": _dtype,
     "rank": _rank,
     "extent": _extent,
@@ -347,13 +347,18 @@ def _check_shapes(before: n.Program, after: n.Program, spared: str) -> None:
             raise Unevaluable("an operand has another shape")
 
 
-def mutated(program: n.Program, rng: random.Random, kind: str | None = None) -> tuple[n.Program, str]:
+def mutated(
+    program: n.Program,
+    rng: random.Random,
+    kind: str | None = None,
+    edits: Mapping[str, Callable[[Site], n.Program]] = MUTATIONS,
+) -> tuple[n.Program, str]:
     """Return a valid mutant of the program, and the kind of change. Raise `Unevaluable` if none is found."""
     for _ in range(_ATTEMPTS):
         name = kind or rng.choice(_FOR_FOREIGN if program.foreign else list(MUTATIONS))
         try:
-            site = _Site(program, rng)
-            changed, _ = closed(MUTATIONS[name](site), {})
+            site = Site(program, rng)
+            changed, _ = closed(edits[name](site), {})
             if not program.foreign:
                 changed = retyped(changed, rng)
             _check_shapes(program, changed, spared=site.binding.name if name == "attributes" else "")

@@ -62,6 +62,32 @@ def _can_splice(program: n.Program) -> bool:
     return not program.foreign and all(contracts.contract(step.name).spliced for step in program.steps)
 
 
+def _check_selected(program: n.Program, selection: Selection) -> None:
+    """Raise `Unevaluable` unless the program keeps to the selected operators and dtypes."""
+    calls = {binding.value.name for binding in program.bindings if isinstance(binding.value, n.Op)}
+    if selection.ops and (program.foreign or not calls <= set(selection.ops)):
+        raise Unevaluable("it has other operators")
+    if selection.focus is not None and selection.focus not in calls:
+        raise Unevaluable("it lacks the operator in focus")
+    dtypes = {
+        type.dtype
+        for type in program.main.parameters.values()
+        if isinstance(type, n.Tensor) and type.low is None
+    }
+    if selection.dtypes and (program.foreign or not dtypes <= {*selection.dtypes, "bool"}):
+        raise Unevaluable("it has other dtypes")
+
+
+def selected_case(program: n.Program, rng: random.Random, origin: str, selection: Selection) -> Case:
+    """Return the program with inputs. Raise `Unevaluable` if it is not selected, or is undefined on them."""
+    _check_selected(program, selection)
+    inputs = draw_inputs(program, rng)
+    case = case_of(program, inputs, origin)
+    if not program.foreign and not (is_defined(program, inputs) and case.expected):
+        raise Unevaluable("it has no single right answer")
+    return case
+
+
 class RelaxSynthesiser:
     """Makes the cases of one selection, and mutates them for a guided search."""
 
@@ -146,30 +172,8 @@ class RelaxSynthesiser:
             steps[:0] = instance.program.steps
         return replace(seed, steps=tuple(steps))
 
-    def _check_selected(self, program: n.Program) -> None:
-        """Raise `Unevaluable` unless the program keeps to the selected operators and dtypes."""
-        selection = self._selection
-        calls = {binding.value.name for binding in program.bindings if isinstance(binding.value, n.Op)}
-        if selection.ops and (program.foreign or not calls <= set(selection.ops)):
-            raise Unevaluable("it has other operators")
-        if selection.focus is not None and selection.focus not in calls:
-            raise Unevaluable("it lacks the operator in focus")
-        dtypes = {
-            type.dtype
-            for type in program.main.parameters.values()
-            if isinstance(type, n.Tensor) and type.low is None
-        }
-        if selection.dtypes and (program.foreign or not dtypes <= {*selection.dtypes, "bool"}):
-            raise Unevaluable("it has other dtypes")
-
     def _case(self, program: n.Program, rng: random.Random, origin: str, aim: Aim) -> Case:
-        """Return the program with inputs. Raise `Unevaluable` if it is not selected, or is undefined on them."""
-        self._check_selected(program)
-        inputs = draw_inputs(program, rng)
-        case = with_aim(case_of(program, inputs, origin), aim)
-        if not program.foreign and not (is_defined(program, inputs) and case.expected):
-            raise Unevaluable("it has no single right answer")
-        return case
+        return with_aim(selected_case(program, rng, origin, self._selection), aim)
 
     def _attempt(self, target: str, rng: random.Random) -> Case:
         """Make a case that aims at one pass. Raise `Unevaluable` if this try gives none."""

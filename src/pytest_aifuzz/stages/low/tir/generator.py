@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 
 from ....core.case import Case, aim_of, with_aim
 from ....core.errors import UsageError
-from ....core.settings import Selection
+from ....core.settings import Focus, Selection
 from ....programs.tir import reducers
+from ....programs.tir.lifting import program_of
 from ... import Generator
 from ...draw import Masks, seed_and_mask
+from .aiming import synthesis as aiming
 from .library import TirPatternLibrary
 from .synthesis import DTYPE_WEIGHTS, TirSynthesiser
 
@@ -33,7 +35,7 @@ class TirGenerator(Generator):
 
     dtypes = tuple(DTYPE_WEIGHTS)
     examples = 20
-    guided = True
+    guided = can_focus = True
 
     def __init__(self, directory: Path | None) -> None:
         self._library = library = TirPatternLibrary(directory)
@@ -58,6 +60,19 @@ class TirGenerator(Generator):
 
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
         return self._synthesiser(selection).relative(case, rng)
+
+    @property
+    def vocabulary(self) -> Collection[str]:
+        return aiming.VOCABULARY
+
+    def focused(self, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        return aiming.focused(focus, rng, selection)
+
+    def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        """Edit the kernel, or if it has a schedule that a pass may have reacted to, most often that."""
+        if program_of(case).steps and rng.random() < 0.6:
+            return self.mutate(case, rng, selection)
+        return aiming.near_miss(case, focus, rng, selection)
 
 
 def generator(format: str, directory: Path | None) -> Generator:

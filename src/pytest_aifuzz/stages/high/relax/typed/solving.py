@@ -38,15 +38,26 @@ def operator(g: TypedGenerator, goal: n.Tensor, scope: Scope, only: str | None =
     weights = g.operators
     names = [only] * 3 if only else g.rng.choices(list(weights), list(weights.values()), k=_ATTEMPTS)
     for name in names:
-        solution, label = _solve(g, name, goal)
-        if solution is None or not _has_allowed_dtypes(g, solution):
-            continue
-        call = n.Op(name, tuple(_operand(g, x, scope) for x in solution._operands), solution._attributes)
-        if solution._results is None:
-            return g.emit(scope, call, goal, label)
-        index, results = solution._results
-        return g.emit(scope, n.Item(g.emit(scope, call, n.TupleType(results), label), index), goal)
+        if found := proposal(g, name, goal):
+            return bind(g, name, *found, goal, scope)
     return None
+
+
+def proposal(g: TypedGenerator, name: str, goal: n.Tensor) -> tuple[Solution, str] | None:
+    """Ask one of an operator's solvers for a call that gives the goal, and return it with that solver's label."""
+    solution, label = _solve(g, name, goal)
+    return (solution, label) if solution is not None and _has_allowed_dtypes(g, solution) else None
+
+
+def bind(
+    g: TypedGenerator, name: str, solution: Solution, label: str, goal: n.Tensor, scope: Scope
+) -> n.Expr:
+    """Bind the operands of a proposed call, and then the call."""
+    call = n.Op(name, tuple(_operand(g, x, scope) for x in solution._operands), solution._attributes)
+    if solution._results is None:
+        return g.emit(scope, call, goal, label)
+    index, results = solution._results
+    return g.emit(scope, n.Item(g.emit(scope, call, n.TupleType(results), label), index), goal)
 
 
 def _solve(g: TypedGenerator, name: str, goal: n.Tensor) -> tuple[Solution | None, str]:

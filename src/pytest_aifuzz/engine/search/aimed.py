@@ -1,0 +1,207 @@
+"""Aims cases at the code under test: at what its code names, at what it changes, and at its rare branches.
+
+It reads no clock, and drawing a case changes nothing. So the same reactions always lead to the same cases.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from ...core.case import Case
+from ...core.errors import UsageError
+from ...core.format import format_of
+from ...core.outcome import RIGHT, Observations, Outcome, Verdict
+from ...core.settings import Focus, Lead, Selection
+from ...stages import Cases, Generator
+from .reactions import Example, Reactions
+
+PLAIN, FOCUSED, NEAR_CHANGE, NEAR_BRANCH = "plain", "focused", "near a change", "near a branch"
+#: A pass can break what its code never names, so some cases stay as the generator gives them.
+_SHARES = {PLAIN: 0.12, FOCUSED: 0.33, NEAR_CHANGE: 0.35, NEAR_BRANCH: 0.2}
+#: Without a pass of its own, a test is about more than the change.
+_PLAIN_SHARE_OF_A_COMPILER = 0.4
+_TRIES = 6
+#: A case with more nodes is often cut down, to keep only the part that the pass reacts to.
+_SMALL = 4
+#: A pass that removes more kinds of operators at once has had several things to do.
+_MOST_LEARNT_OPS = 5
+_MOST_LEADS = 2_000
+#: Against another branch, what one to a changed line is worth.
+_CHANGED_LINE = 30.0
+
+
+@dataclass
+class _Yield:
+    """How often a lead has been followed, and what that has brought."""
+
+    cases: int = 0
+    gain: float = 0.0
+
+    @property
+    def promise(self) -> float:
+        """Untried leads come first. One that never makes anything happen still gets a case now and then."""
+        return (1 + self.gain) / (1 + self.cases) + 0.02
+
+
+class AimedSearch:
+    """Shares the cases between plain draws, small programs that follow a lead, and near misses."""
+
+    def __init__(
+        self,
+        generator: Generator,
+        selection: Selection,
+        plain: Cases,
+        stream: Callable[[Selection], Cases],
+        seed: str,
+        is_changed: Callable[[str, int], bool] = lambda file, branch: False,
+    ) -> None:
+        """`stream` gives draws for a narrower selection. `is_changed` says whether a branch meets a changed line."""
+        #: Whether any case has been given to a pass.
+        self.has_pass = False
+        #: How the latest case came about, and what it was aimed at.
+        self.way = PLAIN
+        self._lead: Lead | None = None
+        self._generator = generator
+        self._selection = selection
+        self._plain = plain
+        self._stream = stream
+        self._streams: dict[Selection, Cases | None] = {}
+        self._seed = seed
+        self._vocabulary = frozenset(generator.vocabulary)
+        self._leads: dict[Lead, _Yield] = {}
+        self._changes = Reactions()
+        self._branches = Reactions(lambda reaction: _CHANGED_LINE if is_changed(*reaction) else 1.0)  # type: ignore[misc]
+        self._is_changed = is_changed
+
+    def follow(self, leads: Sequence[Lead]) -> None:
+        """Add leads, as far as the selection allows their operators."""
+        allowed = self._vocabulary
+        if self._selection.ops and allowed.issuperset(self._selection.ops):
+            allowed = frozenset(self._selection.ops)
+        for lead in leads:
+            groups = (tuple(op for op in group if op in allowed) for group in lead.groups)
+            passes = [name for name in lead.passes if name in (self._selection.passes or lead.passes)]
+            kept = Lead(tuple(dict.fromkeys(filter(None, groups))), lead.numbers, tuple(passes))
+            if (kept.groups or kept.passes) and len(self._leads) < _MOST_LEADS:
+                self._leads.setdefault(kept, _Yield())
+
+    def case(self, index: int) -> Case | None:
+        """Return the case with this index, given all that has been learnt so far."""
+        rng = random.Random(f"{self._seed}/{index}")
+        ready = {PLAIN: True, FOCUSED: self._leads, NEAR_CHANGE: self._changes, NEAR_BRANCH: self._branches}
+        shares = {way: share for way, share in _SHARES.items() if ready[way]}
+        if not self.has_pass:
+            shares[PLAIN] = _PLAIN_SHARE_OF_A_COMPILER
+        elif not self._changes:  # Perhaps only the generator's own patterns can make it fire.
+            shares[PLAIN] *= 2
+        (self.way,) = rng.choices(list(shares), list(shares.values()))
+        for _ in range(_TRIES if self.way != PLAIN else 0):
+            if case := self._focused(rng) if self.way == FOCUSED else self._near_miss(rng):
+                return case
+        self.way, self._lead = PLAIN, None
+        return self._plain.case(index)
+
+    def _choose_lead(self, rng: random.Random) -> Lead:
+        return rng.choices(list(self._leads), [each.promise for each in self._leads.values()])[0]
+
+    def _focus(self, lead: Lead, rng: random.Random) -> Focus:
+        """Pick a few of a lead's operators, now and then with those of another."""
+        groups, numbers = list(lead.groups), lead.numbers
+        if rng.random() < 0.2 and self._leads:
+            other = self._choose_lead(rng)
+            groups, numbers = [*groups, *other.groups], numbers + other.numbers
+        if groups and rng.random() < 0.7:
+            groups = rng.sample(groups, min(len(groups), rng.choice((1, 2, 2, 2, 3))))
+        ops = [op for group in groups[:8] for op in rng.choices(group, k=rng.choice((1, 1, 2)))]
+        return Focus(tuple(dict.fromkeys(ops)), numbers)
+
+    def _focused(self, rng: random.Random) -> Case | None:
+        """Try once to make a case that follows a lead."""
+        self._lead = lead = self._choose_lead(rng)
+        selection = self._selection
+        if lead.passes and (not lead.groups or rng.random() < 0.6):
+            return self._drawn(replace(selection, passes=(rng.choice(lead.passes),)), rng)
+        if selection.passes:  # The user wants one of their patterns in every case.
+            return None
+        focus = self._focus(lead, rng)
+        if self._generator.can_focus:
+            return self._generator.focused(focus, rng, selection)
+        op = rng.choice(focus.ops)
+        return self._drawn(replace(selection, focus=op), rng) if selection.focus in (None, op) else None
+
+    def _drawn(self, selection: Selection, rng: random.Random) -> Case | None:
+        """Draw from a narrower selection, if anything can be made from that."""
+        if selection not in self._streams:
+            self._streams[selection] = None
+            with suppress(UsageError):
+                self._streams[selection] = self._stream(selection)
+        stream = self._streams[selection]
+        return stream.case(rng.getrandbits(16)) if stream else None
+
+    def _near_miss(self, rng: random.Random) -> Case | None:
+        """Try once to make a case that is a step from an example, or a part of one."""
+        example = (self._changes if self.way == NEAR_CHANGE else self._branches).choose(rng)
+        self._lead = example.lead
+        if example.size > _SMALL and rng.random() < 1 - _SMALL / example.size:
+            return self._part_of(example, rng)
+        lead = example.lead or (self._choose_lead(rng) if self._leads else Lead())
+        return self._generator.near_miss(example.case, self._focus(lead, rng), rng, self._selection)
+
+    def _part_of(self, example: Example, rng: random.Random) -> Case | None:
+        """Keep the operators of the example's lead, or a stretch of its nodes, or any half of them."""
+        format = format_of(example.case)
+        ops, cut = format.ops(example.case), format.cut(example.case)
+        named = {op for group in (example.lead or Lead()).groups for op in group}
+        kept = {index for index, op in enumerate(ops) if op in named}
+        if not 0 < len(kept) < len(ops) or rng.random() < 0.5:
+            length = rng.randint(cut.parts // 3 + 1, max(cut.parts - 1, cut.parts // 3 + 1))
+            start = rng.randint(0, max(cut.parts - length, 0))
+            stretch = range(start, start + length)
+            kept = {*(stretch if rng.random() < 0.6 else rng.sample(range(cut.parts + 1), length))}
+        if self._selection.focus:
+            kept |= {index for index, op in enumerate(ops) if op == self._selection.focus}
+        return cut.build(kept) if len(kept) < cut.parts else None
+
+    def learn(self, case: Case, outcome: Outcome) -> None:
+        """Learn from the case that was given last, and from its outcome before triage."""
+        seen = outcome.observations
+        self.has_pass = self.has_pass or bool(seen.own_passes or seen.rewrites)
+        changes = _changes_of(seen)
+        branches = frozenset((file, branch) for file, taken in seen.branches.items() for branch in taken)
+        gain = 0.0
+        if outcome.verdict in RIGHT or outcome.verdict is Verdict.IMPORTED:
+            size, lead = len(format_of(case).ops(case)), self._learn_lead(seen) or self._lead
+            new = self._changes.add(Example(case, size, changes, lead))
+            new += self._branches.add(Example(case, size, branches, lead))
+            reaches_change = any(self._is_changed(*reaction) for reaction in branches)
+            rarest = min(map(self._changes.count, changes), default=math.inf)
+            gain = min(new, 3) + 1 / math.sqrt(rarest) + 0.5 * reaches_change
+        elif outcome.failure:
+            self._changes.add_failure(changes)
+            self._branches.add_failure(branches)
+        if self.way == FOCUSED and self._lead in self._leads:
+            self._leads[self._lead].cases += 1
+            self._leads[self._lead].gain += gain
+
+    def _learn_lead(self, seen: Observations) -> Lead | None:
+        """Take the operators that the passes have removed for a lead, which works for native passes too."""
+        removed = sorted({op for rewrite in seen.rewrites.values() for op in rewrite.removed})
+        if not 0 < len(removed) <= _MOST_LEARNT_OPS:
+            return None
+        lead = Lead(tuple((op,) for op in removed))
+        self.follow([lead])
+        return None if self.way != PLAIN and self._lead else lead
+
+
+def _changes_of(seen: Observations) -> frozenset[Hashable]:
+    """Return that each pass has fired, and each operator that it has removed or added."""
+    changes: set[Hashable] = set()
+    for name, rewrite in seen.rewrites.items():
+        changes.add((name,))
+        changes.update((name, "removed", op) for op in rewrite.removed)
+        changes.update((name, "added", op) for op in rewrite.added)
+    return frozenset(changes)

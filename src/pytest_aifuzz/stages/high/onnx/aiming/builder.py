@@ -1,0 +1,106 @@
+"""A builder that can be told which value the next node must read, and the parts that its edits share."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from .....core.settings import Focus, Selection
+from .....programs.onnx.generation.builder import Builder
+from .....programs.onnx.nodes.node import Node
+from .....programs.onnx.nodes.schemas import schema
+from .....programs.onnx.nodes.tensors import Shape, Tensors
+from .....programs.onnx.operators import describe
+from .....programs.onnx.operators.node_builder import Invalid, Value
+
+T = TypeVar("T")
+_MOST_ELEMENTS = 96
+_EQUAL_EXTENTS = 0.3
+
+
+class SmallTensors(Tensors):
+    """Draws small shapes, often with equal extents. A pass that mixes those up still gives a valid graph."""
+
+    def shape(self, least: int = 0, most: int = 5, empty: bool = False) -> Shape:
+        extents = list(super().shape(least, most, empty))
+        if len(extents) > 1 and self.rng.random() < _EQUAL_EXTENTS:
+            return (self.rng.randint(2, 3 if len(extents) > 3 else 4),) * len(extents)
+        while math.prod(extents) > _MOST_ELEMENTS:
+            extents[extents.index(max(extents))] //= 2
+        return tuple(extents)
+
+
+class FocusedBuilder(Builder):
+    """Builds with the operators and numbers of a focus."""
+
+    def __init__(
+        self,
+        rng: random.Random,
+        opset: int,
+        selection: Selection,
+        focus: Focus,
+        tensors: Tensors | None = None,
+    ) -> None:
+        super().__init__(rng, opset, selection, tensors or SmallTensors(rng))
+        self.focus = focus
+        self._feed: Value | None = None
+
+    def anew(self, opset: int | None = None) -> FocusedBuilder:
+        return FocusedBuilder(self.rng, opset or self.opset, self.selection, self.focus, self.tensors)
+
+    def find(self, fits: Callable[[Value], Any]) -> Value | None:
+        """Return the value that is to be fed, the first time that it fits, and else any edge."""
+        if self._feed and fits(self._feed):
+            found, self._feed = self._feed, None
+            return found
+        return super().find(fits)
+
+    def any_of(self, choices: Sequence[T]) -> T:
+        """Return one of the choices, or raise `Invalid` if there is none."""
+        if not choices:
+            raise Invalid
+        return self.rng.choice(choices)
+
+    def require(self, condition: object) -> None:
+        """Give the step up unless the condition holds."""
+        if not condition:
+            raise Invalid
+
+    def value(self, name: str) -> Value:
+        return Value(name, self.graph.values[name])
+
+    def operator(self) -> str:
+        """Return one of the focus, or if that has none, one of the graph."""
+        return self.any_of(self.focus.ops or [node.op for node in self.graph.nodes])
+
+    def generate(self, op: str, feed: Value | None = None) -> Node:
+        """Append a node of `op` that reads `feed`, with any helpers before it, and return it. Raises `Invalid`."""
+        generate, start = describe(op).generate, len(self.graph.nodes)
+        if generate is None or schema(op, self.opset) is None:
+            raise Invalid
+        self._feed = feed
+        try:
+            generate(self, op)
+        finally:
+            self._feed = None
+        added = [node for node in self.graph.nodes[start:] if node.op == op]
+        return self.any_of([node for node in added[-1:] if feed is None or feed.name in node.inputs])
+
+    def generate_until(
+        self, op: str, feed: Callable[[], Value | None], fits: Callable[[Node], object], tries: int
+    ) -> Node:
+        """Do what `generate` does, until the node `fits`."""
+        for _ in range(tries):
+            with self.attempt():
+                if not fits(node := self.generate(op, feed())):
+                    raise Invalid
+                return node
+        raise Invalid
+
+    def offer_edges(self, before: int) -> None:
+        """Let new nodes read the inputs, and the results of the nodes before this place."""
+        made = [name for node in self.graph.nodes[:before] for name in node.outputs if name]
+        read = {name for node in self.graph.nodes for name in node.reads}
+        self.edges = [self.value(name) for name in (*filter(read.__contains__, self.graph.inputs), *made)]

@@ -1,0 +1,136 @@
+"""Edits of what steers a node: the same meaning in another spelling, or a value next to the old one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from onnx import helper
+
+from .....programs.onnx.nodes.node import Node, attributes_of, with_attribute
+from .....programs.onnx.nodes.schemas import defaults
+from .....programs.onnx.operators.node_builder import Invalid
+from ..mutations import rewire
+from .builder import FocusedBuilder
+
+_FAR = 2**63 - 1
+#: By operator, the operands for which the reference refuses all the values that the standard does.
+_CHECKED = {
+    "Expand": (1,),
+    "Gather": (1,),
+    "Pad": (1,),
+    "Reshape": (1,),
+    "Slice": (1, 2, 4),
+    "Tile": (1,),
+}
+
+
+def respell(b: FocusedBuilder) -> None:
+    """Write one node in another way that means the same."""
+    graph = b.graph
+    index = b.any_of(
+        [i for i, node in enumerate(graph.nodes) if node.inputs and not (node.nested or node.domain)]
+    )
+    node = graph.nodes[index]
+    ways = [_with_default, _without_default, _other_end]
+    if node.op == "Reshape":
+        ways += [_other_target] * 3
+    graph.nodes[index] = b.one_of(*ways)(b, node)
+
+
+def _with_default(b: FocusedBuilder, node: Node) -> Node:
+    """Write out an attribute that was left to its default."""
+    given = {*attributes_of(node), "auto_pad"}
+    usual = b.any_of(
+        [value for name, value in defaults(node.op, b.opset).items() if value and name not in given]
+    )
+    b.require(usual.type not in (usual.STRINGS, usual.TENSOR))
+    return with_attribute(node, usual.name, helper.get_attribute_value(usual))
+
+
+def _without_default(b: FocusedBuilder, node: Node) -> Node:
+    """Leave out an attribute that has its default, or that says of each axis what is assumed anyway."""
+    usual = defaults(node.op, b.opset)
+    assumed = {"strides": {1}, "dilations": {1}, "pads": {0}}
+
+    def is_default(name: str) -> bool:
+        given = attributes_of(node)[name]
+        if name == "perm":
+            return list(given.ints) == list(range(len(given.ints)))[::-1]
+        if default := usual.get(name):
+            return bool(helper.get_attribute_value(default) == helper.get_attribute_value(given))
+        return set(given.ints) == assumed.get(name)
+
+    return with_attribute(node, b.any_of(list(filter(is_default, attributes_of(node)))), None)
+
+
+def _other_end(b: FocusedBuilder, node: Node) -> Node:
+    """Count an axis from the other end."""
+    rules, given = b.graph.schema(node), attributes_of(node)
+    rank = b.graph.values[node.outputs[0] if node.op in ("Unsqueeze", "OneHot") else node.inputs[0]].ndim
+
+    def flipped(axes: list[int]) -> list[int]:
+        place = b.any_of([place for place, axis in enumerate(axes) if -rank <= axis < rank])
+        return [*axes[:place], axes[place] + (rank if axes[place] < 0 else -rank), *axes[place + 1 :]]
+
+    if "axis" in given and not node.op.endswith("Linear"):
+        return with_attribute(node, "axis", flipped([given["axis"].i])[0])
+    if "axes" in given:
+        return with_attribute(node, "axes", flipped(list(given["axes"].ints)))
+    formal = [operand.name for operand in rules.inputs] if rules else []
+    place = b.any_of(
+        [i for i, x in enumerate(node.inputs) if formal[i : i + 1] == ["axes"] and x in b.graph.constants]
+    )
+    old = b.graph.constants[node.inputs[place]]
+    new = b.constant(flipped(old.tolist()), old.dtype.name).name
+    return replace(node, inputs=(*node.inputs[:place], new, *node.inputs[place + 1 :]))
+
+
+def _other_target(b: FocusedBuilder, node: Node) -> Node:
+    """Give a `Reshape` its target with other extents copied or left open, or with zeros taken literally."""
+    x, y = (b.graph.values[name] for name in (node.inputs[0], node.outputs[0]))
+    is_literal = b.opset >= 14 and (not y.size or b.chance(0.25))
+    target = list(y.shape)
+    if not is_literal:
+        target = [0 if x.shape[i : i + 1] == (n,) and b.chance(0.6) else n for i, n in enumerate(target)]
+    if y.size and target and b.chance(0.5):
+        target[b.rng.randrange(len(target))] = -1
+    node = replace(node, inputs=(node.inputs[0], b.ints(target).name))
+    return with_attribute(node, "allowzero", 1 if is_literal else None)
+
+
+def nudge(b: FocusedBuilder) -> None:
+    """Change a bound, a width, a count or an index by a little, or to a value with which the node does nothing."""
+    graph = b.graph
+    slots = [
+        (index, position)
+        for index, node in enumerate(graph.nodes)
+        for position in _CHECKED.get(node.op, ())
+        if node.inputs[position : position + 1] and node.inputs[position] in graph.constants
+    ]
+    index, position = b.any_of(slots)
+    node = graph.nodes[index]
+    old, extents = graph.constants[node.inputs[position]], graph.values[node.inputs[0]].shape
+    b.require(old.size)
+    values = old.ravel().tolist()
+    for place in range(len(values)) if b.chance(0.3) else [b.rng.randrange(len(values))]:
+        extent = b.any_of(extents)
+        near = [values[place] + 1, values[place] - 1, -values[place], 0, 0, 1, 1, -1, extent, place]
+        if node.op == "Slice" and position < 3:
+            near += [extent - 1, extent + 1, -extent, _FAR, _FAR]
+        values[place] = b.one_of(*near)
+    if node.op != "Slice" and max(map(abs, values)) > b.room:
+        raise Invalid
+    # Cropping is well defined only in the constant mode, and only down to nothing.
+    if (
+        node.op == "Pad"
+        and min(values) < 0
+        and (min(values) < -1 or min(extents) < 3 or "mode" in attributes_of(node))
+    ):
+        raise Invalid
+    rewire(
+        graph,
+        index,
+        position,
+        b.constant(np.reshape(np.array(values, object), old.shape), old.dtype.name).name,
+    )
