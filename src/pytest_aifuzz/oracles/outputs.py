@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from ..core.arrays import is_float, pack
@@ -166,8 +167,9 @@ def _saturated(expected: Array, actual: Array) -> bool:
     """Say whether infinities have come out as the largest finite value."""
     if expected.dtype.kind != "f" or not np.isinf(expected).all():
         return False
-    largest = [np.finfo(actual.dtype).max, np.finfo(np.float32).max]
-    return bool(np.isin(actual * np.sign(expected), largest).all())
+    own = float(ml_dtypes.finfo(actual.dtype).max)  # type: ignore[no-untyped-call]
+    largest = [own, float(np.finfo(np.float32).max)]
+    return bool(np.isin(actual.astype(float) * np.sign(expected.astype(float)), largest).all())
 
 
 def _shape_is_certain(case: Case, index: int) -> bool:

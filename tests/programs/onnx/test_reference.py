@@ -11,6 +11,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 
 import aifuzz
 from pytest_aifuzz.core.errors import Unevaluable
+from pytest_aifuzz.programs.onnx.graph.graph import Graph
 from pytest_aifuzz.programs.onnx.operators import DECLARED
 
 CORRECTED = {op for op, operator in DECLARED.items() if operator.compute}
@@ -85,3 +86,21 @@ def test_values(opset, text, x, y):
         np_dtype_to_tensor_dtype(case.expected[0].dtype)
         == case.program.graph.output[0].type.tensor_type.elem_type
     )
+
+
+def test_a_subgraph_of_any_operator_may_read_an_outer_value():
+    def attention(outer, inner):
+        model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 26, "ai.onnx.preview": 1]>
+        g (float[1,1,1,2] q) => (float[1,1,1,2] y) {outer} {{
+            y = ai.onnx.preview.FlexAttention(q, q, q)
+            <prob_mod = m (float[B,H,L,S] p) => (float[B,H,L,S] r) {inner} {{r = Mul(p, c)}}>}}""")
+        return aifuzz.Case(model, {"q": np.array([[[[2, 4]]]], "float32")}).expected[0].ravel().tolist()
+
+    half = "<float c = {0.5}>"
+    assert attention(half, "") == attention("", half) == [1, 2]
+
+
+@pytest.mark.parametrize(("op", "trap"), [("Softmax", "Softmax takes no sequence"), ("Identity", "")])
+def test_a_sequence_is_a_trap_where_only_tensors_fit(op, trap):
+    case = case_of(f"(float[1] x) => (float[1] y) {{s = SequenceConstruct(x) y = {op}(s)}}", 17, x=[1])
+    assert Graph.of(case).undefined().trap == trap

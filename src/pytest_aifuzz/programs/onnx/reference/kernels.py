@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
@@ -120,7 +120,25 @@ class OpKernel:
         (step,) = self._evaluator.rt_nodes_
         if step.need_context():
             return tuple(self._evaluator.run(None, dict(zip(self._node.reads, operands, strict=True))))
+        if self._node.captures:
+            return self._run_closed(operands)
         return tuple(step.run(*operands))
+
+    def _run_closed(self, operands: Operands) -> tuple[Any, ...]:
+        """Run an operator to whose subgraphs onnx.reference shows no outer value. They get those as constants."""
+        count = len(self._node.inputs)
+        captured = dict(zip(self._node.captures, operands[count:], strict=True))
+        if not all(isinstance(x, np.ndarray) for x in captured.values()):
+            raise Unevaluable(f"a subgraph of {self.op} reads an outer value that is not a tensor")
+        closed = onnx.NodeProto()
+        closed.CopyFrom(self._proto)
+        for attribute in closed.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                attribute.g.initializer.extend(
+                    numpy_helper.from_array(x, name) for name, x in captured.items()
+                )
+        (step,) = self._evaluator_of(closed).rt_nodes_
+        return tuple(step.run(*operands[:count]))
 
     @cached_property
     def _evaluator(self) -> ReferenceEvaluator | None:
@@ -129,13 +147,16 @@ class OpKernel:
             return None
         if self.domain == "ai.onnx.ml" and self.op not in _TESTED_ML:
             return None
-        nested = any(a.type == onnx.AttributeProto.GRAPH for a in self._proto.attribute)
-        graph = onnx.GraphProto(node=[self._proto])
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._node.outputs)
         try:
-            return ReferenceEvaluator(graph, dict(self._opsets), new_ops=_corrected_ops() if nested else None)
+            return self._evaluator_of(self._proto)
         except RuntimeError:  # Some operators lack only their oldest versions.
             return None
+
+    def _evaluator_of(self, proto: onnx.NodeProto) -> ReferenceEvaluator:
+        nested = any(a.type == onnx.AttributeProto.GRAPH for a in proto.attribute)
+        graph = onnx.GraphProto(node=[proto])
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._node.outputs)
+        return ReferenceEvaluator(graph, dict(self._opsets), new_ops=_corrected_ops() if nested else None)
 
 
 def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:
