@@ -160,12 +160,12 @@ def test_the_suite_runs_an_old_release_in_its_own_interpreter(project, old_pytho
     assert "onnxruntime 1.20.1" in Path(finding["path"], "issue.md").read_text()
 
 
-@pytest.mark.needs("tvm", "openvino", "tensorrt_rtx", "torch")
+@pytest.mark.needs("tvm", "openvino", "tensorrt_rtx", "torch", "onnxsim", "onnxslim", "onnxoptimizer")
 @pytest.mark.cold
 def test_doctor_proves_every_compiler(command):
     run = command("doctor")
     assert run.status == 0, run.out
-    assert run.out.count("ok     a segfault is caught") == run.out.count("ok     a hang is caught") == 5
+    assert run.out.count("ok     a segfault is caught") == run.out.count("ok     a hang is caught") == 9
 
 
 def test_doctor_catches_a_crash_in_another_interpreter_too(command, old_python):

@@ -11,8 +11,9 @@ from .base import NativeOptimiser, Optimiser
 from .drivers import onnxoptimizer, onnxscript, onnxsim, onnxslim
 
 #: What onnxoptimizer has, and so onnxsim, which is built on it.
-_TIDYING = ("eliminate_deadend", "eliminate_unused_initializer")
-_BROAD = frozenset({"eliminate_nop_with_unit", "eliminate_consecutive_idempotent_ops"})
+_TIDYING = ("eliminate_deadend", "eliminate_unused_initializer", "eliminate_duplicate_initializer")
+_BROAD = frozenset({"eliminate_nop_with_unit"})
+_UNKNOWN_DTYPE = re.compile("no supported data type|Unknown tensor data type")
 #: The folder and the line of a failed assertion in native code.
 _PLACE = re.compile(
     r"(?:[/\\]?[\w.+-]+[/\\])+(?=\w+\.(?:h|cc|cpp):)|(?<=\.h):\d+|(?<=\.cc):\d+|(?<=\.cpp):\d+"
@@ -28,6 +29,9 @@ class OnnxOptimizer(NativeOptimiser):
     driver = onnxoptimizer
     tidying_passes = _TIDYING
     broad_passes = _BROAD
+
+    def is_unsupported(self, phase: str, message: str) -> bool:
+        return bool(_UNKNOWN_DTYPE.search(message))
 
     def summarise(self, message: str) -> str:
         return _PLACE.sub("", super().summarise(message)[:4000])
@@ -47,6 +51,9 @@ class OnnxSim(NativeOptimiser):
 
     def _idle_passes(self, program: bytes, disabled: Sequence[str]) -> Sequence[str]:
         return list(self._call("idle_passes", program, disabled, trivial_onnx()))
+
+    def is_unsupported(self, phase: str, message: str) -> bool:
+        return onnxsim.TOO_NEW in message or bool(_UNKNOWN_DTYPE.search(message))
 
     def summarise(self, message: str) -> str:
         return _PLACE.sub("", super().summarise(message)[:4000])

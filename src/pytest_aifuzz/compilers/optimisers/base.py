@@ -74,15 +74,15 @@ class Optimiser(DrivenBackend):
         """Check a result and return its outputs. Raises `Failed` if it is broken."""
         trace.phase("run")
         results = PassResults(case, trace.site, trace.run_options.tolerance)
-        results.validate(result)
-        after = results.bind(result)
         try:
-            case.expected  # noqa: B018
-        except Unevaluable as error:
-            raise Unsupported(
-                f"results run on the reference, which cannot run this model: {error}"
-            ) from error
-        return results.outputs(after)
+            results.validate(result)
+            after = results.bind(result)
+            _require_evaluable(case)
+            return results.outputs(after)
+        except Failed as failed:
+            # A check on the result fails in the same words for many bugs, and in other words once a pass that
+            # renames nodes is left out. So only the blame and the shrunk model can tell which bug it is.
+            raise Failed(replace(failed.failure, key="")) from failed.__cause__
 
     def _require_sound_case(self, case: Case) -> None:
         """Raise unless the optimiser must keep the meaning of this case."""
@@ -103,13 +103,15 @@ class Optimiser(DrivenBackend):
             raise Unsupported(f"{self.name} makes a constant of an input that has a default")
 
     def _require_sound_helpers(self, case: Case, tolerance: Tolerance) -> None:
-        """Raise `Unevaluable` if a failure may be due to the library that folds constants, or to our reference."""
+        """Raise `Unevaluable` if a failure may be due to a library that the optimiser calls, or to our reference."""
         format = format_of(case)
         for program, inputs, outputs in self._call("folds"):
             piece = Case(format.decode(program), inputs)
             if not _are_right(piece, outputs, tolerance):
                 operators = ", ".join(sorted(set(format.ops(piece))))
                 raise Unevaluable(f"{self.folds_with}, which folds constants for it, is wrong on {operators}")
+        if problem := _fault_of_inference(case):
+            raise Unevaluable(f"onnx's own shape inference is wrong on this model: {problem}")
         if known_outputs(case):
             try:
                 own = format.evaluate(case)
@@ -164,6 +166,29 @@ class NativeOptimiser(Optimiser):
     def _idle_passes(self, program: bytes, disabled: Sequence[str]) -> Sequence[str]:
         """Return passes that are known not to fire on a model, and so need no probing."""
         return ()
+
+
+def _require_evaluable(case: Case) -> None:
+    """Raise `Unsupported` if there are no outputs to compare the result's with."""
+    try:
+        case.expected  # noqa: B018
+    except Unevaluable as error:
+        raise Unsupported(f"results run on the reference, which cannot run this model: {error}") from error
+
+
+def _fault_of_inference(case: Case) -> str:
+    """Say which shape that onnx infers for a model is wrong, or return "". The optimisers rely on those."""
+    import onnx
+
+    format = format_of(case)
+    model = format.copy(case.program)
+    del model.graph.value_info[:]
+    for output in model.graph.output:
+        if output.type.HasField("tensor_type"):
+            output.type.tensor_type.ClearField("shape")
+    with suppress(Unevaluable):
+        return format.undefined(Case(onnx.shape_inference.infer_shapes(model), case.inputs)).trap
+    return ""
 
 
 def _are_right(case: Case, outputs: Sequence[Array], tolerance: Tolerance) -> bool:

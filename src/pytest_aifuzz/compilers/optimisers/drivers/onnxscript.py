@@ -92,20 +92,15 @@ def folds() -> list[Any]:
 
 
 def _around_passes(around: Any) -> Any:
-    """Return a patch that has `around(name, apply, model)` run each pass, but for those that another pass calls."""
+    """Return a patch that has `around(name, apply, model)` run each pass, also where another pass calls it."""
     from onnx_ir.passes import PassBase, Sequential
 
     call = PassBase.__call__
-    running: list[Any] = []
 
     def patched(self: Any, model: Any) -> Any:
-        if running or isinstance(self, Sequential):
+        if isinstance(self, Sequential):
             return call(self, model)
-        running.append(self)
-        try:
-            return around(type(self).__name__, lambda: call(self, model), model)
-        finally:
-            running.pop()
+        return around(type(self).__name__, lambda: call(self, model), model)
 
     return mock.patch.object(PassBase, "__call__", patched)
 

@@ -10,6 +10,8 @@ from typing import Any
 from unittest import mock
 
 SHAPE_INFERENCE, CONSTANT_FOLDING = "shape_inference", "constant_folding"
+#: Why the driver itself declines a model.
+TOO_NEW = "the opset is newer than the copy of onnx that onnxsim is built with"
 #: Rows of its profile. Each pass has one with a time and its runs. A pass that matches single nodes has another,
 #: which ends with the number of matches that it tried to rewrite, and a time.
 _RAN = re.compile(r"(?m)^([a-z]\w+?) *\d+\.\d\d +\d+$")
@@ -37,7 +39,9 @@ def passes(trivial: bytes) -> list[str]:
     ran = set(_RAN.findall(_profile(trivial, ())))
     listed = onnx_simplifier.C._list_optimizers()  # The first run has added onnxsim's own passes to it.
     names = [name for name in listed if name in ran or not ran] + sorted(ran.difference(listed))
-    return [SHAPE_INFERENCE, CONSTANT_FOLDING, *(name for name in names if name != "nop")]
+    # They all run until nothing changes, so their order hardly matters. Some never settle without this one.
+    first = [SHAPE_INFERENCE, CONSTANT_FOLDING, "eliminate_deadend"]
+    return [*first, *(name for name in names if name not in ("nop", *first))]
 
 
 def optimise(model: Any, **switches: Any) -> Any:
@@ -64,16 +68,20 @@ def run(program: bytes, disabled: Any, trace: Any) -> Any:
         return outputs
 
     _folds.clear()
-    with mock.patch.object(backend, "run_model", recorded):
-        return optimise(onnx.load_from_string(program), **_switches(disabled)).SerializeToString()
+    model = onnx.load_from_string(program)
+    try:
+        with mock.patch.object(backend, "run_model", recorded):
+            return optimise(model, **_switches(disabled)).SerializeToString()
+    except RuntimeError as error:
+        if "Bad node spec" in str(error) and _is_too_new(model):
+            raise NotImplementedError(f"{TOO_NEW}: {error}") from error
+        raise
 
 
 def result_without(program: bytes, disabled: Any) -> Any:
-    """Optimise a model that `run` has had. That has imported the schemas, which takes longer than all the rest."""
-    import onnx
-
-    model = onnx.load_from_string(program)
-    return optimise(model, import_custom_schemas=False, **_switches(disabled)).SerializeToString()
+    """Optimise once more the model that `run` has had, without repeating its warnings."""
+    with open(os.devnull, "wb") as nowhere:
+        return _run_again(program, disabled, nowhere)
 
 
 def idle_passes(program: bytes, disabled: Any, trivial: bytes) -> list[str]:
@@ -100,15 +108,36 @@ def _node_passes(trivial: bytes) -> set[str]:
     return {name for name, _ in _MATCHED.findall(_profile(trivial, ()))}
 
 
+def _is_too_new(model: Any) -> bool:
+    """Say whether onnxsim may not know a model's opset. It has the newest only as that was while in development."""
+    from onnxsim import onnx_simplifier
+
+    newest = onnx_simplifier.C.max_default_domain_opset_version()
+    return any(opset.version >= newest for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
+
+
 def _profile(program: bytes, disabled: Any) -> str:
     """Return the tables that onnxsim prints about its passes, or "" from a release that has none."""
     with tempfile.TemporaryFile() as file, mock.patch.dict(os.environ, ONNXSIM_PROFILE_PASS_PHASES="1"):
-        saved = os.dup(2)
-        os.dup2(file.fileno(), 2)
-        try:
-            result_without(program, disabled)
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
+        _run_again(program, disabled, file)
         file.seek(0)
         return file.read().decode(errors="replace")
+
+
+def _run_again(program: bytes, disabled: Any, output: Any) -> Any:
+    """Optimise a model, with all that is printed going to the file `output`.
+
+    It skips the import of onnx's schemas, which takes longer than the rest, and which `run` has done.
+    """
+    import onnx
+
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    try:
+        for descriptor in saved:
+            os.dup2(output.fileno(), descriptor)
+        model = onnx.load_from_string(program)
+        return optimise(model, import_custom_schemas=False, **_switches(disabled)).SerializeToString()
+    finally:
+        for descriptor, copy in saved.items():
+            os.dup2(copy, descriptor)
+            os.close(copy)

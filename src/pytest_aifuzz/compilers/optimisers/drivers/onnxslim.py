@@ -74,10 +74,12 @@ def folds() -> list[Any]:
 
 
 def _patterns() -> dict[str, Any]:
-    """Return the matchers of each pattern."""
+    """Return the matchers of each pattern. Older releases such as 0.1.90, which may be a base, have just one."""
     from onnxslim.core.pattern.registry import get_fusion_patterns
 
-    return dict(get_fusion_patterns())
+    return {
+        name: found if isinstance(found, list) else [found] for name, found in get_fusion_patterns().items()
+    }
 
 
 def _watched_step(step: Any, report: Any) -> Any:
