@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     import pytest
     from hypothesis.strategies import SearchStrategy
 
-    from pytest_aifuzz.oracles.checks import check_outputs, check_pass
     from pytest_aifuzz.oracles.compiler import Compiler
 
     from . import formats, relax, strategies, testing
+    from ._checks import check_outputs, check_pass
 
 __all__ = [
     "Backend",
@@ -43,8 +43,8 @@ __all__ = [
 ]
 
 _LAZY = {
-    "check_outputs": "pytest_aifuzz.oracles.checks",
-    "check_pass": "pytest_aifuzz.oracles.checks",
+    "check_outputs": "aifuzz._checks",
+    "check_pass": "aifuzz._checks",
     "Compiler": "pytest_aifuzz.oracles.compiler",
 }
 

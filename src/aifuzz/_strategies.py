@@ -7,18 +7,41 @@ from pathlib import Path
 
 from hypothesis.strategies import SearchStrategy
 
-from pytest_aifuzz.core.case import Case
+from pytest_aifuzz.core.case import Case, definition
 from pytest_aifuzz.core.errors import UsageError, choose, choose_all
 from pytest_aifuzz.core.files.default_paths import DIRECTORY
-from pytest_aifuzz.core.format import load_format
+from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.core.installation.formats import require_format
+from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
 from pytest_aifuzz.stages import formats_of, load_generator
 from pytest_aifuzz.stages.high.relax.typed.policy import NAMED, Policy
+from pytest_aifuzz.stages.shrinking import shrinkable
 
 
 def _absolute(path: str | os.PathLike[str] | None) -> Path | None:
     return None if path is None else Path(path).absolute()
+
+
+def _shrinking_within(
+    name: str, strategy: SearchStrategy[Case], selection: Selection
+) -> SearchStrategy[Case]:
+    """Let Hypothesis shrink the cases of a strategy, but not to an operator, dtype or target that it excludes."""
+
+    def allows(whole: Case, smaller: Case) -> bool:
+        format = format_of(whole)
+        if selection.targets and definition(smaller).target not in selection.targets:
+            return False
+        if selection.dtypes:
+            dtypes = {*selection.dtypes, *format.data_dtypes(whole)}
+            if not dtypes.issuperset(format.data_dtypes(smaller)):
+                return False
+        # Only the reducers of ONNX bring in an operator, which is `Identity`.
+        if selection.ops and whole.format == "onnx":
+            return {*selection.ops, *format.ops(whole)}.issuperset(format.ops(smaller))
+        return True
+
+    return shrinkable(name, strategy, allows)
 
 
 def operators(
@@ -37,7 +60,7 @@ def operators(
         format: The library: "onnx", "torch" or "keras".
         ops: The only operators to use. Leading packages may be left out, as in "conv2d" or "layers.Dense".
         dtypes: The only element types to use for data.
-        vary: Also give valid variants of each instance. They shrink towards the instance as it was recorded.
+        vary: Also give valid variants of each instance. Without this, Hypothesis does not shrink one either.
         directory: Where `aifuzz mine` has saved more instances.
     """
     format = choose("format", format, formats_of("load"))
@@ -45,7 +68,9 @@ def operators(
     # Importing a framework inside the first example would miss Hypothesis's deadline.
     load_format(format).prepare("")
     source = load_generator("load", format, _absolute(directory))
-    return source.strategy(dataclasses.replace(source.select(ops, dtypes), vary=vary))
+    selection = dataclasses.replace(source.select(ops, dtypes), vary=vary)
+    strategy = source.strategy(selection)
+    return _shrinking_within("operators", strategy, selection) if vary else strategy
 
 
 def graphs(
@@ -66,7 +91,8 @@ def graphs(
         directory: Where `aifuzz mine` has saved more patterns.
     """
     source = load_generator("high", "onnx", _absolute(directory))
-    return source.strategy(dataclasses.replace(source.select(ops, dtypes, passes), models=_absolute(models)))
+    selection = dataclasses.replace(source.select(ops, dtypes, passes), models=_absolute(models))
+    return _shrinking_within("graphs", source.strategy(selection), selection)
 
 
 def relax_programs(
@@ -93,9 +119,11 @@ def relax_programs(
         if policy is not None:
             raise UsageError("give either a policy or passes")
         source = load_generator("high", "relax", _absolute(directory))
-        return source.strategy(source.select(ops, dtypes, passes))
+        selection = source.select(ops, dtypes, passes)
+        return _shrinking_within("relax_programs", source.strategy(selection), selection)
     chosen = policy if isinstance(policy, Policy | None) else NAMED[choose("policy", policy, NAMED)]
-    return programs([chosen] if chosen else USUAL, load_generator("high", "relax").select(ops, dtypes))
+    selection = load_generator("high", "relax").select(ops, dtypes)
+    return _shrinking_within("relax_programs", programs([chosen] if chosen else USUAL, selection), selection)
 
 
 def tir_programs(
@@ -123,4 +151,5 @@ def tir_programs(
     source = load_generator("low", "tir", _absolute(directory))
     source.prepare()
     chosen = choose_all("target", targets, (*CPU_TARGETS, *GPU_TARGETS))
-    return source.strategy(dataclasses.replace(source.select(ops, dtypes, passes), targets=chosen))
+    selection = dataclasses.replace(source.select(ops, dtypes, passes), targets=chosen)
+    return _shrinking_within("tir_programs", source.strategy(selection), selection)

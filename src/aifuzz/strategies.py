@@ -1,5 +1,6 @@
-"""Hypothesis strategies for cases. They work under a plain `@given` too."""
+"""Hypothesis strategies for cases, and for the parts of cases. They work under a plain `@given` too."""
 
+from ._small_strategies import nodes, shapes, tensors
 from ._strategies import graphs, operators, relax_programs, tir_programs
 
-__all__ = ["graphs", "operators", "relax_programs", "tir_programs"]
+__all__ = ["graphs", "nodes", "operators", "relax_programs", "shapes", "tensors", "tir_programs"]

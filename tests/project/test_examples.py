@@ -21,7 +21,7 @@ def copy(folder, project):
 @pytest.mark.needs("tvm", "onnxscript")
 def test_examples(project):
     copy("", project)
-    project.run().assert_outcomes(passed=21)
+    project.run().assert_outcomes(passed=23)
 
     optimizer = project.path / "test_my_optimizer.py"
     optimizer.write_text(optimizer.read_text().replace("first.attribute[0].ints[axis]", "axis"))

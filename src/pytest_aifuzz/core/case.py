@@ -87,8 +87,35 @@ class Case:
             self._expected = [array.copy() for array in outputs]
         return self._expected
 
+    @staticmethod
+    def from_text(
+        text: str | bytes,
+        inputs: Mapping[str, Array],
+        *,
+        expected: Sequence[Array] | None = None,
+        origin: str = "user",
+        format: str = DEFAULT_FORMAT,
+    ) -> Case:
+        """Make a case of a program's text, or of the bytes of its file. A case is printed as a call of this.
+
+        The program is screened like one from a file, and the inputs must fit it. Otherwise this raises `ValueError`.
+        """
+        from .format.literals import read_case
+
+        return read_case(text, inputs, expected, origin, format)
+
     def __repr__(self) -> str:
-        return f"<Case from {self.origin}\n{implementation_of(self.format).render(self)}>"
+        from .format.literals import case_literal
+
+        return case_literal(self)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Have Hypothesis print the case itself, and not the calls of the strategy that made it."""
+        first, *others = repr(self).split("\n")
+        printer.text(first)
+        for line in others:
+            printer.break_()
+            printer.text(line)
 
 
 def definition(case: Case) -> Any:
@@ -118,15 +145,20 @@ def with_aim(case: Case, aim: Aim) -> Case:
     return case
 
 
-def copy_for_test(case: Case) -> Case:
-    """Return a copy that a test body may edit in place, without changing what the oracles expect."""
-    copy = Case(
+def independent_copy(case: Case) -> Case:
+    """Return a copy that shares nothing with the case that could be edited."""
+    return Case(
         implementation_of(case.format).copy(case._definition),
         {name: array.copy() for name, array in case.inputs.items()},
         expected=case._expected and [array.copy() for array in case._expected],
         origin=case.origin,
         format=case.format,
     )
+
+
+def copy_for_test(case: Case) -> Case:
+    """Return a copy that a test body may edit in place, without changing what the oracles expect."""
+    copy = independent_copy(case)
     copy._original = original_of(case)
     return copy
 

@@ -12,7 +12,7 @@ import pytest
 from ..core.installation.telemetry import switch_off_telemetry
 from ..results.findings.file_names import is_stored_code
 from . import declarations, hookspecs
-from .fixtures import case, compiler
+from .fixtures import case, compiler, has_marked_parameters
 
 __all__ = ["case", "compiler"]
 
@@ -66,6 +66,15 @@ def pytest_pycollect_makeitem(collector: pytest.Module | pytest.Class, name: str
     _activate(collector.config, collecting=True)
     # The plugins that have just been registered are not part of this call.
     return collector.ihook.pytest_pycollect_makeitem(collector=collector, name=name, obj=obj)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Activate the plugin if the first marker is on a `pytest.param`, which shows only once that has been applied."""
+    if _ACTIVE not in metafunc.config.stash and has_marked_parameters(metafunc):
+        _activate(metafunc.config, collecting=True)
+        collection: Any = metafunc.config.pluginmanager.get_plugin("aifuzz-collection")
+        collection.pytest_generate_tests(metafunc)
 
 
 def _activate(config: pytest.Config, collecting: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pytest
@@ -13,6 +14,7 @@ from ..core.errors import UsageError
 from ..core.messages import printable
 from ..core.shards import Shard
 from . import fixtures
+from .decorators import decorated, is_decorated, read_decorators
 from .distributed.link import RunConfig
 from .item_params import ItemParams, function_of, params_of, test_of
 from .marker import all_params, read_marker
@@ -33,8 +35,22 @@ class Collection:
 
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if (marker := metafunc.definition.get_closest_marker("aifuzz")) is None:
+        marker = metafunc.definition.get_closest_marker("aifuzz")
+        if not fixtures.has_marked_parameters(metafunc):
+            if marker:
+                self._parametrize(metafunc, marker)
             return
+        # pytest has no public way to parametrize some of a test's calls, and not the others.
+        calls, all_calls = metafunc._calls, []
+        for call in calls:
+            metafunc._calls = [call]
+            marks = {mark.name: mark for mark in call.marks}
+            if own := marks.get("aifuzz", marker):
+                self._parametrize(metafunc, own)
+            all_calls += metafunc._calls
+        metafunc._calls = all_calls
+
+    def _parametrize(self, metafunc: pytest.Metafunc, marker: pytest.Mark) -> None:
         if self._options.record:
             # The passes that its marker names may not be known until this run has ended.
             skipped = pytest.param(
@@ -77,19 +93,42 @@ class Collection:
         except TypeError as error:
             raise UsageError(f"bad marker: {error}") from None
         arguments = read_marker(*marker.args, **marker.kwargs)
+        decorators = read_decorators(function, arguments)
+        arguments = replace(arguments, examples=arguments.examples or decorators.count)
         name = function_of(metafunc.definition)
         saved = [s for s in self._run_config.saved if s.finding.test.partition("[")[0] == name]
+        if not (decorators.replays or self._options.replay):
+            saved = []
         # One shard that passes would fail a test that is strictly expected to fail.
-        workers = 1 if metafunc.definition.get_closest_marker("xfail") else self._run_config.shards
-        for params in all_params(arguments, self._options, fixtures.uses_compiler(metafunc)):
+        marks = [
+            *metafunc.definition.iter_markers(),
+            *(mark for call in metafunc._calls for mark in call.marks),
+        ]
+        workers = 1 if any(mark.name == "xfail" for mark in marks) else self._run_config.shards
+        machine = self._options.shard or Shard()
+        unsharded = list(all_params(arguments, self._options, fixtures.uses_compiler(metafunc)))
+        for params in decorated(unsharded, decorators, arguments):
             yield from (
                 replace(params, replay=stored) for stored in saved if params.name in stored.finding.test
             )
-            cases = (self._options.shard or Shard()).size(params.examples) if params.examples else workers
+            # The first shard is needed for the explicit examples, even if no case is generated.
+            cases = workers if params.examples is None else machine.size(params.examples or 1)
             shards = 1 if params.missing else min(workers, cases)
             yield from (replace(params, shard=shard, shards=shards) for shard in range(shards))
             if not shards:
                 yield replace(params, elsewhere=True)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        """Hide a fuzz test's decorators from Hypothesis's plugin, which refuses them without `@given`."""
+        __tracebackhide__ = True
+        if not (isinstance(item, pytest.Function) and params_of(item) and is_decorated(item.obj)):
+            return (yield)
+        function, item.obj = item.obj, partial(item.obj)
+        try:
+            return (yield)
+        finally:
+            item.obj = function
 
     @pytest.hookimpl(wrapper=True)
     def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:

@@ -73,6 +73,11 @@ def compiler(request: pytest.FixtureRequest) -> Iterator[Compiler]:
     backend.close()
 
 
+def has_marked_parameters(metafunc: pytest.Metafunc) -> bool:
+    """Say whether a test has our marker on some `pytest.param`."""
+    return any(mark.name == "aifuzz" for call in metafunc._calls for mark in call.marks)
+
+
 def uses_compiler(metafunc: pytest.Metafunc) -> bool:
     """Say whether a test takes our `compiler` fixture.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -18,6 +18,21 @@ if TYPE_CHECKING:
 
 SUITE = "aifuzz.suite"
 _SHARD = re.compile(r"\[.*-shard(\d+)\b")
+
+
+@dataclass(frozen=True)
+class Decorators:
+    """What `@example`, `@settings` and `@seed` ask for. An option for the same thing wins."""
+
+    examples: tuple[Case, ...] = ()
+    #: The number of cases to generate.
+    count: int | None = None
+    generates: bool = True
+    replays: bool = True
+    seed: int | None = None
+    #: The time limit of one case, in seconds.
+    timeout: float | None = None
+    stops_at_first_finding: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,7 @@ class ItemParams:
     shard: int = 0
     shards: int = 1
     replay: StoredFinding | None = None
+    decorators: Decorators = field(default_factory=Decorators)
 
     @property
     def name(self) -> str:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
 
 from hypothesis import HealthCheck, Verbosity, given, reject, settings
 from hypothesis import strategies as st
@@ -16,10 +19,25 @@ from ..core.errors import UsageError
 _BUFFER_BYTES = 8192
 _SEED_BYTES = 8
 _MASK_BYTES = 32
+_IN_STREAM = ContextVar("in_stream", default=False)
+
+
+def is_engine_drawing() -> bool:
+    """Say whether a `Stream` is drawing, and not Hypothesis for a test under a plain `@given`."""
+    return _IN_STREAM.get()
+
+
+@contextmanager
+def _engine_drawing() -> Iterator[None]:
+    token = _IN_STREAM.set(True)
+    try:
+        yield
+    finally:
+        _IN_STREAM.reset(token)
 
 
 class Masks:
-    """Lets Hypothesis choose which parts of a case to keep. It draws a byte for each part, and zero removes it."""
+    """Chooses which parts of a case to keep. It draws a byte for each part, and zero removes it."""
 
     def __init__(self, draw: st.DrawFn) -> None:
         self._draw = draw
@@ -41,8 +59,8 @@ def seed_and_mask(
     """Return a strategy that generates a case from a random seed, and then removes the parts that a mask names.
 
     To draw each of a generator's decisions from Hypothesis costs more than to compile the program. It also shrinks
-    badly, because deleting one decision shifts all later ones. Here most bytes of a mask are not zero, so most cases
-    stay whole, and Hypothesis shrinks a failure by setting more of them to zero.
+    badly, because deleting one decision shifts all later ones. Most bytes of a mask are not zero, so most cases stay
+    whole. Under a plain `@given` there are no masks, since `shrinking.shrinkable` removes parts there.
 
     Args:
         name: What the strategy is called in Hypothesis's messages.
@@ -50,8 +68,15 @@ def seed_and_mask(
         remove_parts: Returns what the masks that it draws leave of a case. None rejects the draw.
     """
 
+    @lru_cache(maxsize=4)
+    def remembered(seed: bytes) -> Case | None:
+        """Generate a case once, however often Hypothesis draws its seed while it shrinks."""
+        return generate(random.Random(seed))
+
     def cases(draw: st.DrawFn) -> Case:
         seed = draw(st.binary(min_size=_SEED_BYTES, max_size=_SEED_BYTES))
+        if not is_engine_drawing():
+            return remembered(seed) or reject()
         whole = generate(random.Random(seed))
         if whole is None:
             reject()
@@ -62,6 +87,16 @@ def seed_and_mask(
 
     cases.__name__ = name
     return st.composite(cases)()
+
+
+class ListedCases:
+    """Gives the cases of a list by index, as a `Stream` gives those of a strategy."""
+
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self._cases = cases
+
+    def case(self, index: int) -> Case:
+        return self._cases[index]
 
 
 class Stream:
@@ -85,11 +120,13 @@ class Stream:
         def keep(case: object) -> None:
             self._drawn.append(case)
 
-        self._draw = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
+        with _engine_drawing():  # This validates the strategy.
+            self._draw = keep.hypothesis.fuzz_one_input  # type: ignore[attr-defined]
 
     def case(self, index: int) -> Case | None:
         """Return the case with this index, or None if the strategy rejected the draw."""
-        self._draw(hashlib.shake_256(f"{self._prefix}{index}".encode()).digest(_BUFFER_BYTES))
+        with _engine_drawing():
+            self._draw(hashlib.shake_256(f"{self._prefix}{index}".encode()).digest(_BUFFER_BYTES))
         if not self._drawn:
             return None
         case = self._drawn.pop()

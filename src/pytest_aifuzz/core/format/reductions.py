@@ -47,6 +47,10 @@ class Reductions(ABC):
         """Return the reducers that make a case easier to read. They run once, in order."""
         return ()
 
+    def thorough_reducers(self) -> Sequence[Reducer]:
+        """Return further reducers for a test under a plain `@given`, whose shrinking has no budget to keep to."""
+        return ()
+
     def isolate(self, case: Case, ops: Collection[str]) -> Case | None:
         """Return the part of the case that is made of `ops`, or None unless it has all of them."""
         own = self.ops(case)

@@ -58,6 +58,14 @@ class Storage(ABC):
     def decode(self, data: bytes) -> Any:
         """Return the program that `encode` gave these bytes for. They must never be executed or unpickled."""
 
+    def to_text(self, program: Any) -> str:
+        """Return readable text from which `from_text` makes this very program, or "" if there is none."""
+        return ""
+
+    def from_text(self, source: str) -> Any:
+        """Return the program of a text that may come from anywhere. By default that is the text of its file."""
+        return self.decode(source.encode())
+
     def validate(self, program: Any) -> None:  # noqa: B027
         """Raise `InvalidProgram` unless the program is well-formed."""
 

@@ -106,7 +106,12 @@ class Onnx(Format):
         return next((node.name for node in case.program.graph.node if tensor in node.output), "")
 
     def has_changed(self, case: Case, program: Any) -> bool:
+        if program == case.program:
+            return False
         return type(program) is not type(case.program) or structure(program) != structure(case.program)
+
+    def is_untouched(self, case: Case, program: Any) -> bool:
+        return bool(program == case.program)
 
     def terms(self, program: onnx.ModelProto) -> list[str]:
         return [node.op_type for node in program.graph.node]

@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from ...core.arrays import pack
-from ...core.case import Case
+from ...core.arrays import pack, unpack
+from ...core.case import Array, Case
 from ...core.errors import InvalidProgram, Unevaluable
 from ...core.format.reductions import Reducer, Reduction
 from ..onnx.nodes.tensors import Tensors
@@ -21,10 +21,11 @@ from ..tir.scalars import BINARY, evaluate
 from . import nodes as n
 from . import storage
 from .cases import EXTENTS, case_of, closed, draw, draw_inputs, free_symbols
-from .editing import results_of, tuple_of, with_main
-from .interpreter import Interpreter, ShapeValue
+from .editing import everywhere, results_of, tuple_of, with_main
+from .interpreter import Fails, Interpreter, ShapeValue
 from .judging import undefined
 from .lifting import program_of
+from .retyping import WrongType, checked_run, retyped
 
 Part = TypeVar("Part")
 
@@ -325,6 +326,57 @@ def _rounding_inputs(digits: int) -> Reducer:
     return _reducer(parts, rounded)
 
 
+def _extents_of(node: Any) -> Sequence[n.Dim]:
+    if isinstance(node, n.Const):
+        return node.array[1]
+    if isinstance(node, n.Tensor):
+        return node.shape
+    return node.dims if isinstance(node, n.Shape | n.ShapeType) else ()
+
+
+def _shortener(shorter: Callable[[int], int]) -> Reducer:
+    """Return a reducer whose parts are the static extents. It replaces one in all types, shapes and tensors."""
+
+    def parts(draft: _Draft) -> list[int]:
+        found: set[n.Dim] = set()
+
+        def note(node: Any) -> Any:
+            found.update(_extents_of(node))
+            return node
+
+        if draft.program.is_interpreted:
+            everywhere(draft.program, note)
+        return sorted(extent for extent in found if isinstance(extent, int) and 0 < shorter(extent) < extent)
+
+    def shorten(draft: _Draft, extents: list[int]) -> None:
+        def new(dims: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(shorter(extent) if extent in extents else extent for extent in dims)
+
+        def cropped(x: Array) -> Array:
+            return np.array(x[tuple(map(slice, new(x.shape)))], order="C")
+
+        def change(node: Any) -> Any:
+            if isinstance(node, n.Const):
+                return n.Const(pack(cropped(unpack(node.array))))
+            if isinstance(node, n.Tensor):
+                return replace(node, shape=new(node.shape))
+            return replace(node, dims=new(node.dims)) if isinstance(node, n.Shape | n.ShapeType) else node
+
+        inputs = {}
+        for name, type in draft.program.main.parameters.items():
+            x = draft.values[name]
+            is_shape = isinstance(type, n.ShapeType)
+            inputs[name] = np.array(new(x.tolist()), x.dtype) if is_shape else cropped(np.asarray(x))
+        draft.values |= inputs
+        try:
+            draft.program = retyped(everywhere(draft.program, change), random.Random(0))
+            checked_run(draft.program, inputs)
+        except (Fails, WrongType) as error:
+            raise Unevaluable("the extents no longer fit together") from error
+
+    return _reducer(parts, shorten)
+
+
 def _is_if(binding: n.Binding) -> bool:
     return isinstance(binding.value, n.If)
 
@@ -370,4 +422,5 @@ STRUCTURAL = (
     make_static,
     _reducer(_dataflow, _open_dataflow_blocks),
 )
+SHORTENING = tuple(map(_shortener, (lambda size: 1, lambda size: 2, lambda size: size // 2)))
 COSMETIC = (_rounding_inputs(0), _rounding_inputs(2))

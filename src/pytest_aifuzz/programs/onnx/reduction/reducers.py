@@ -25,7 +25,7 @@ _MAX_PARTS = 64
 _REQUIRED = onnx.defs.OpSchema.FormalParameterOption.Single
 
 
-def _reducer(
+def graph_reducer(
     parts: Callable[[Graph], Sequence[Part]],
     simplify: Callable[[Graph, list[Part]], None],
     limit: int | None = _MAX_PARTS,
@@ -151,7 +151,7 @@ def _make_static(graph: Graph, names: list[str]) -> None:
     graph.symbolic = {name: declared for name, declared in graph.symbolic.items() if name not in names}
 
 
-def _data_leaves(graph: Graph) -> dict[str, Array]:
+def data_leaves(graph: Graph) -> dict[str, Array]:
     """Return the leaves but for lists of axes and extents."""
     lists = {name for name, x in graph.constants.items() if x.dtype.kind == "i" and x.ndim == 1}
     data = {node.inputs[0] for node in graph.nodes if node.inputs}
@@ -163,7 +163,7 @@ def _cropper(extent: int, last: bool, together: bool) -> Reducer:
 
     def parts(graph: Graph) -> list[list[tuple[str, int]]]:
         groups: dict[object, list[tuple[str, int]]] = {}
-        for name, x in _data_leaves(graph).items():
+        for name, x in data_leaves(graph).items():
             for axis, n in enumerate(x.shape):
                 if n > extent:
                     groups.setdefault(n if together else (name, axis), []).append((name, axis))
@@ -174,11 +174,11 @@ def _cropper(extent: int, last: bool, together: bool) -> Reducer:
         for name, axis in (place for group in groups for place in group):
             set_leaves(graph, {name: leaves(graph)[name][(*[slice(None)] * axis, end)]})
 
-    return _reducer(parts, crop)
+    return graph_reducer(parts, crop)
 
 
 def _leading_units(graph: Graph) -> list[str]:
-    return [name for name, x in _data_leaves(graph).items() if x.ndim > 1 and x.shape[0] == 1]
+    return [name for name, x in data_leaves(graph).items() if x.ndim > 1 and x.shape[0] == 1]
 
 
 def _lower_rank(graph: Graph, names: list[str]) -> None:
@@ -222,9 +222,7 @@ def _revaluer(simpler: Callable[[Array], Array], wanted: Callable[[Array], bool]
     def parts(graph: Graph) -> list[str]:
         # A fusion looks at the constants of one element, so with other values its pattern could show another bug.
         pattern = len(graph.nodes) > 2
-        data = {
-            n: x for n, x in _data_leaves(graph).items() if not pattern or n in graph.inputs or x.size > 1
-        }
+        data = {n: x for n, x in data_leaves(graph).items() if not pattern or n in graph.inputs or x.size > 1}
         return [name for name, x in data.items() if x.dtype.kind in "fiu" and x.size and wanted(x)]
 
     def revalue(graph: Graph, names: list[str]) -> None:
@@ -232,7 +230,7 @@ def _revaluer(simpler: Callable[[Array], Array], wanted: Callable[[Array], bool]
             old = leaves(graph)[name]
             set_leaves(graph, {name: np.asarray(simpler(old), old.dtype)})
 
-    return _reducer(parts, revalue)
+    return graph_reducer(parts, revalue)
 
 
 def _counting(x: Array) -> Array:
@@ -250,27 +248,27 @@ def _rounder(digits: int) -> Reducer:
     )
 
 
-cut = _reducer(_all_nodes, remove, limit=None, keeps_values=True)
-_inline = _reducer(bodies.nested, bodies.inline)
-_inline_otherwise = _reducer(bodies.nested, partial(bodies.inline, otherwise=True))
+cut = graph_reducer(_all_nodes, remove, limit=None, keeps_values=True)
+_inline = graph_reducer(bodies.nested, bodies.inline)
+_inline_otherwise = graph_reducer(bodies.nested, partial(bodies.inline, otherwise=True))
 #: These only take away, and leave what remains as it was written.
 EXCERPTING = (
     cut,
-    _reducer(lambda graph: graph.outputs if len(graph.outputs) > 1 else [], _drop_outputs),
+    graph_reducer(lambda graph: graph.outputs if len(graph.outputs) > 1 else [], _drop_outputs),
     _inline,
-    _reducer(_symbolic, _make_static),
+    graph_reducer(_symbolic, _make_static),
 )
 #: Crops long axes to a length that still says something.
 downsize = _cropper(8, last=False, together=True)
 STRUCTURAL = (
     *EXCERPTING,
     _inline_otherwise,
-    _reducer(bodies.results, bodies.drop_results),
-    _reducer(bodies.inner_nodes, bodies.cut_inside),
-    _reducer(_bypassable, _bypass),
-    _reducer(_options, _drop_options),
-    _reducer(_not_identities, _neutralise),
-    _reducer(empty_constants, _make_inputs),
+    graph_reducer(bodies.results, bodies.drop_results),
+    graph_reducer(bodies.inner_nodes, bodies.cut_inside),
+    graph_reducer(_bypassable, _bypass),
+    graph_reducer(_options, _drop_options),
+    graph_reducer(_not_identities, _neutralise),
+    graph_reducer(empty_constants, _make_inputs),
 )
 COSMETIC = (
     _cropper(1, last=False, together=True),
@@ -278,7 +276,7 @@ COSMETIC = (
     _cropper(2, last=False, together=True),
     _cropper(1, last=False, together=False),
     _cropper(2, last=True, together=False),
-    *[_reducer(_leading_units, _lower_rank)] * 3,
+    *[graph_reducer(_leading_units, _lower_rank)] * 3,
     _revaluer(_counting, lambda x: not np.array_equal(_counting(x), x)),
     _rounder(0),
     _rounder(2),
@@ -304,5 +302,5 @@ def isolate(case: Case, ops: Collection[str]) -> Case | None:
         return inlined and isolate(inlined, ops)
     if not set(ops) <= {*present, "Identity"}:
         return None
-    reducer = _reducer(_all_nodes, _neutralise, limit=None) if "Identity" in ops else cut
+    reducer = graph_reducer(_all_nodes, _neutralise, limit=None) if "Identity" in ops else cut
     return reducer(case).build({index for index, op in enumerate(present) if op in ops})
