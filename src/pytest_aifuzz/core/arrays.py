@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -52,6 +53,25 @@ def is_float(dtype: np.dtype[np.generic]) -> bool:
 def epsilon(dtype: np.dtype[np.generic]) -> float:
     """Return the gap between 1 and the next value of a float dtype."""
     return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+
+
+def array_literal(x: Array) -> str:
+    """Return an expression for an array that has the same dtype, shape and bits."""
+    dtype = f"ml_dtypes.{x.dtype.name}" if x.dtype.isbuiltin == 2 else repr(x.dtype.name)
+    if not x.size:
+        return f"np.zeros({x.shape}, {dtype})"
+    if x.dtype.kind in "OU":
+        return f"np.array({x.tolist()!r}, object)"
+    if x.dtype.kind in "biu":
+        return f"np.array({x.tolist()!r}, {dtype})"
+    if is_float(x.dtype):
+        # NumPy prints the fewest digits that tell a value from its neighbours in its own dtype.
+        values = np.array([float(str(value)) for value in x.flat]).reshape(x.shape)
+        if values.astype(x.dtype).tobytes() == x.tobytes():
+            return (
+                f"np.array({re.sub('nan|inf', lambda word: f'np.{word[0]}', repr(values.tolist()))}, {dtype})"
+            )
+    return f"np.frombuffer(bytes.fromhex({x.tobytes().hex()!r}), {dtype}).reshape({x.shape}).copy()"
 
 
 def _storable(array: Array) -> Array:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .installation.built_ins import DEFAULT_FORMAT
-from .installation.formats import implementation_of
+from .installation.formats import implementation_of, require_format
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -100,14 +100,12 @@ class Case:
 
         The program is screened like one from a file, and the inputs must fit it. Otherwise this raises `ValueError`.
         """
-        from .format.literals import read_case
-
-        return read_case(text, inputs, expected, origin, format)
+        require_format(format)
+        case: Case = implementation_of(format).case_from_text(text, inputs, expected, origin)
+        return case
 
     def __repr__(self) -> str:
-        from .format.literals import case_literal
-
-        return case_literal(self)
+        return str(implementation_of(self.format).literal(self))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Have Hypothesis print the case itself, and not the calls of the strategy that made it."""

@@ -24,7 +24,7 @@ from hypothesis import reject
 from hypothesis import strategies as st
 
 from ..core.case import Case, definition, independent_copy
-from ..core.errors import Unevaluable, Unsupported
+from ..core.errors import InvalidProgram, Unevaluable, Unsupported
 from ..core.format import format_of
 from ..core.format.reductions import Reduction
 from .draw import Stream, is_engine_drawing
@@ -114,9 +114,11 @@ class _Offers:
         try:
             if not self._allows(self._whole, smaller):
                 return False
-            _ = smaller.program, smaller.expected
+            # A program that is wrong on purpose is given as text, and has no outputs.
+            if smaller.expected:
+                format_of(smaller).validate(smaller.program)
             return not _has_undefined_outputs(smaller) or _has_undefined_outputs(self._whole)
-        except (Unevaluable, Unsupported):
+        except (InvalidProgram, Unevaluable, Unsupported):
             return False
 
 

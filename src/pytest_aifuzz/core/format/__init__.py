@@ -5,15 +5,13 @@ from __future__ import annotations
 from ..case import Case
 from ..installation.formats import implementation_of
 from .exports import Exports
+from .literals import Literals
 from .passes import Passes
-from .printing import Printing
 from .reductions import Reductions
-from .reference import Reference
-from .storage import Storage
 from .variations import Variations
 
 
-class Format(Storage, Printing, Reference, Reductions, Variations, Passes, Exports):
+class Format(Literals, Reductions, Variations, Passes, Exports):
     """A kind of program. A subclass must define `encode`, `decode`, `render`, `ops`, `evaluate` and `trivial`.
 
     With `cut`, its findings are shrunk, and with `properties` they say what they need. The engine makes the one
