@@ -55,13 +55,13 @@ def prepare_baselines(options: argparse.Namespace) -> None:
 def run(mutants: list[Mutant], path: Path, options: argparse.Namespace) -> None:
     """Append the results that are missing. A run that ends in an error is reported, and has none."""
     done = {} if options.again else read_results(path)
+    skipped = {} if options.equivalents else equivalents()
+    mutants = [mutant for mutant in mutants if mutant.id not in skipped]
     if options.baselines:
         prepare_baselines(options)
-        # These are cheap, so they also put the list of equivalent mutants to the test.
         wanted = [(tool, mutant.id) for tool in BASELINES for mutant in mutants]
     else:
-        skipped = {} if options.equivalents else equivalents()
-        wanted = [(our_name(each.family, options), each.id) for each in mutants if each.id not in skipped]
+        wanted = [(our_name(mutant.family, options), mutant.id) for mutant in mutants]
     with ProcessPoolExecutor(options.jobs) as pool:
         jobs = {pool.submit(measure, *job, options): job for job in wanted if job not in done}
         for job in as_completed(jobs):
@@ -125,7 +125,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--unaimed", action="store_true", help="give TVM's passes no --aifuzz-changed")
     parser.add_argument(
-        "--equivalents", action="store_true", help="fuzz those that are listed as equivalent too"
+        "--equivalents", action="store_true", help="run those that are listed as equivalent too"
     )
     parser.add_argument("--again", action="store_true", help="replace the results that there are")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="copy the folder of each fuzz test there")

@@ -7,6 +7,7 @@ Only such a model can kill a mutant, so only those run on it.
 import ast
 import json
 import os
+import re
 import shutil
 import subprocess
 import warnings
@@ -108,6 +109,15 @@ def pass_of(mutant: Mutant) -> tuple[str, list[str]]:
     return mutant.family, files_of(mutant.family)
 
 
+def may_match(mutant: Mutant, folder: Path) -> list[str]:
+    """Return the models, but for a file of patterns only those that mention an operator which it does."""
+    if not any(part in mutant.file for part in ("/rules/", "/pattern/")):
+        return names_in(folder)
+    words = set(re.findall(r"\w+", source_of(mutant.file))) - {"Constant"}
+    operators = re.compile("|".join(filter(onnx.defs.has, words)).encode())
+    return [name for name in names_in(folder) if operators.search((folder / f"{name}.onnx").read_bytes())]
+
+
 def candidates(mutant: Mutant, folder: Path) -> list[str]:
     """Return the models on which the mutated guard decides otherwise. That is recorded once for each pass."""
     (name, files), family = pass_of(mutant), mutant.family
@@ -131,7 +141,7 @@ def candidates(mutant: Mutant, folder: Path) -> list[str]:
     if not record.exists():
         preload(family)
         models, by_mutant = (
-            names_in(folder),
+            may_match(mutant, folder),
             {id: [] for id, each in mutants_of(family).items() if each.file in files},
         )
         for model, ids in zip(models, in_forks(prepare, models), strict=True):

@@ -8,7 +8,8 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-HANG_SECONDS = 60
+#: Of CPU time, for one item.
+HANG_SECONDS = 20
 OUR_FAULT = 70
 
 

@@ -53,12 +53,12 @@ def write_test(mutant: Mutant, folder: Path) -> None:
 
 
 def write_repository(mutant: Mutant, folder: Path) -> None:
-    """Commit the original file, and leave the mutated one in the working tree."""
+    """Commit the test and the original file, and leave the mutated one in the working tree."""
     path = folder / "python" / mutant.file
     path.parent.mkdir(parents=True)
     path.write_text(source_of(mutant.file))
     git = ["git", "-c", "user.name=mutants.py", "-c", "user.email=", "-c", "commit.gpgsign=false"]
-    for command in (["init"], ["add", "python"], ["commit", "-m", "Add the original"]):
+    for command in (["init"], ["add", "."], ["commit", "-m", "Add the original"]):
         subprocess.run([*git, *command], cwd=folder, check=True, capture_output=True)
     path.write_text(mutant.source)
 

@@ -12,6 +12,7 @@ import aifuzz
 from pytest_aifuzz.compilers.tvm import driver
 from pytest_aifuzz.core.context import RunContext
 from pytest_aifuzz.core.errors import HarnessError, Unevaluable, UsageError
+from pytest_aifuzz.programs.relax import reader
 
 #: These say that a case cannot be judged.
 NO_VERDICT = (Unevaluable, aifuzz.Unsupported, UsageError, HarnessError)
@@ -26,7 +27,12 @@ def imported(case: aifuzz.Case, from_onnx: Callable):
 def arguments(case: aifuzz.Case, module) -> dict[str, np.ndarray]:
     """Return the inputs of an ONNX case under the names that the imported module has for them."""
     arrays = [case.inputs[info.name] for info in case.program.graph.input if info.name in case.inputs]
-    return dict(zip((str(each.name) for each in module["main"].params), arrays, strict=True))
+    # The interpreter has its own names for parameters such as `input`, which TVMScript could not spell.
+    try:
+        names = list(reader.read(module).main.parameters)
+    except Unevaluable:
+        names = [str(each.name) for each in module["main"].params]
+    return dict(zip(names, arrays, strict=True))
 
 
 def check_import(case: aifuzz.Case, from_onnx: Callable) -> None:

@@ -57,6 +57,15 @@ def onnxscript_pass(files: list[str], load: Loader) -> Callable:
     return rewrite
 
 
+def lift_constants(graph: onnx.GraphProto) -> None:
+    """Make initializers of Constant nodes. onnxslim's patterns rely on its constant folding to have done so."""
+    for node in list(graph.node):
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            graph.initializer.append(node.attribute[0].t)
+            graph.initializer[-1].name = node.output[0]
+            graph.node.remove(node)
+
+
 def onnxslim_pass(files: list[str], load: Loader) -> Callable:
     import onnxslim
     from onnxslim.core import optimization
@@ -76,6 +85,7 @@ def onnxslim_pass(files: list[str], load: Loader) -> Callable:
 
     def slim(model):
         typed = onnx.shape_inference.infer_shapes(model)
+        lift_constants(typed.graph)
         with mock.patch.object(optimization, name, function):
             return onnxslim.slim(typed, skip_optimizations=others, no_shape_infer=True)
 
