@@ -104,3 +104,11 @@ def test_a_subgraph_of_any_operator_may_read_an_outer_value():
 def test_a_sequence_is_a_trap_where_only_tensors_fit(op, trap):
     case = case_of(f"(float[1] x) => (float[1] y) {{s = SequenceConstruct(x) y = {op}(s)}}", 17, x=[1])
     assert Graph.of(case).undefined().trap == trap
+
+
+def test_a_window_of_only_padding_has_an_average_if_padding_counts():
+    text = """(float[1,1,1] x) => (float[1,1,2] y)
+    {{y = AveragePool<kernel_shape = [1], pads = [1, 0], count_include_pad = {}>(x)}}"""
+    assert case_of(text.format(1), x=[[[3]]]).expected[0].tolist() == [[[0, 3]]]
+    with pytest.raises(Unevaluable, match="only padding"):
+        _ = case_of(text.format(0), x=[[[3]]]).expected

@@ -54,7 +54,8 @@ def _pooling(opset: int, x: Array, attributes: dict[str, Any]) -> tuple[Window, 
     window = Window(x.shape[2:], attributes["kernel_shape"], attributes)
     counts = window.slide(opset, bool(attributes.get("ceil_mode")))
     indices = window.gather(np.arange(x.size).reshape(x.shape), counts, -1, -1)
-    if not (indices >= 0).any(0).all():
+    # An average that counts the padding is zero there. Nothing else has a value.
+    if not attributes.get("count_include_pad") and not (indices >= 0).any(0).all():
         raise ValueError("a window covers only padding")
     return window, counts, indices
 
