@@ -289,3 +289,24 @@ def test_an_infinity_that_an_8_bit_float_has_lost_is_a_mismatch(monkeypatch):
     monkeypatch.setattr("onnxoptimizer.optimize", lambda *_: saturating.program)
     outcome = outcome_of(backend_of("onnxoptimizer"), case)
     assert outcome.failure.message == SATURATED
+
+
+@pytest.mark.slow
+@pytest.mark.needs("onnxslim")
+def test_a_crash_of_the_runtime_that_folds_is_no_finding(project):
+    project.pytester.makeconftest("""
+    import ctypes, onnxruntime
+    onnxruntime.InferenceSession.run = lambda *_: ctypes.string_at(0)
+    """)
+    onnx.save(CONSTANTS.program, project.path / "model.onnx")
+    project.write("""
+    import onnx
+    from hypothesis import strategies
+    folded = aifuzz.Case(onnx.load("model.onnx"), {"x": np.ones((2, 3), "float32")})
+
+    @aifuzz.stage("high", format="onnx", compilers=["onnxslim"], strategy=strategies.just(folded), examples=1)
+    def test_it(case, compiler):
+        compiler.check(case)
+    """)
+    project.run()
+    assert (project.findings, project.report["verdicts"]) == ([], {"undefined": 1})

@@ -18,7 +18,7 @@ from .. import arguments
 from ..status import Status
 
 _LIMITS = Limits(timeout=120)
-_HANG_SECONDS = 3
+_HANG_SECONDS = 1
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
