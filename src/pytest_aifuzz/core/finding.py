@@ -78,6 +78,15 @@ class Suspect(msgspec.Struct, frozen=True):
     text: str
 
 
+class RewritePath(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How a pass has come to a wrong result."""
+
+    #: By Python function, the lines that ran for it, and for no part of it that the pass leaves alone.
+    functions: dict[str, tuple[int, ...]] = {}
+    #: The operators that the pass took out.
+    removed: tuple[str, ...] = ()
+
+
 class Finding(msgspec.Struct, frozen=True, kw_only=True):
     """All that is recorded about one bug. The names of these fields are the keys of `finding.json`."""
 
@@ -117,6 +126,7 @@ class Finding(msgspec.Struct, frozen=True, kw_only=True):
     suspects: tuple[Suspect, ...] = ()
     #: For a pass, how its output differs from its input, as a unified diff.
     difference: str = ""
+    rewrite: RewritePath | None = None
     signature: Signature
     failure: Failure
     output: str = ""

@@ -13,8 +13,8 @@ from . import results
 from .errors import failure_of
 from .likeness import fail_alike
 from .outputs import as_arrays, compare, tolerance_of
-from .passes import PassCheck
-from .transforms import Pass, Transforms, passes_of
+from .passes.check import PassCheck
+from .passes.naming import Pass, Transforms, passes_of
 
 
 def check_outputs(case: Case, outputs: Any, *, rtol: float | None = None, atol: float | None = None) -> None:

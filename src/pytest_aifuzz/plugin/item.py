@@ -253,13 +253,14 @@ class _Item:
         """Return the item's failure, with each finding in full unless another item has shown it."""
         full, brief = [], []
         for id, (stored, case) in progress.new_findings.items():
-            if id in reply.shown:
+            if reply.joined.get(id) in progress.new_findings:
+                brief.append(f"[{id}] {stored.finding.title} (another form of {reply.joined[id]})")
+            elif id in reply.shown:
                 brief.append(f"[{id}] {stored.finding.title} (shown in full by another item)")
             else:
                 full.append(describe(stored.finding, case, self._commands(stored)))
-        headline = (
-            f"{counted(len(progress.new_findings), 'finding')} in {counted(progress.tally.cases, 'case')}"
-        )
+        distinct = [id for id in progress.new_findings if reply.joined.get(id) not in progress.new_findings]
+        headline = f"{counted(len(distinct), 'finding')} in {counted(progress.tally.cases, 'case')}"
         if errors := progress.tally.outcomes.get(Verdict.ERROR):
             problem = (
                 f"{counted(errors, 'case')} could not be judged, which is no fault of the code under test"

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ..core.case import Case
 from ..core.context import ALL_PASSES, PHASES
 from ..core.errors import ExportFailed
-from ..core.finding import Finding, StoredFinding, Suspect, Trigger
+from ..core.finding import Finding, RewritePath, StoredFinding, Suspect, Trigger
 from ..core.format import format_of
 from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, FailureSite, Outcome, PassDetails, Tolerance, Verdict
 from ..core.registry import load_backend
@@ -107,6 +107,7 @@ class Investigation:
         self.trigger: Trigger | None = None
         self.distinct_from: tuple[str, ...] = ()
         self.suspects: tuple[Suspect, ...] = ()
+        self.rewrite: RewritePath | None = None
         self.pass_details: PassDetails | None = None
         #: The known issues that the case triggers too, though its failure does not go with their needs.
         self.overshadowed: list[StoredFinding] = []

@@ -11,16 +11,17 @@ from msgspec.structs import replace
 
 from ..core.case import Case
 from ..core.format import format_of
-from ..core.outcome import RIGHT, Verdict
+from ..core.outcome import RIGHT, Observations, Verdict
 from ..core.settings import Focus, Selection
 from ..core.target import FuzzTarget
 from ..stages import formats_of, load_generator
-from . import suspects
+from . import rewrites, suspects
 from .investigation import Investigation
 from .needs import properties_of
 from .shrink import Stop
 
-_NEIGHBOURS = 60
+_NEIGHBOURS = 50
+_MOST_PARTS = 6
 
 
 def locate(investigation: Investigation, target: FuzzTarget) -> None:
@@ -38,22 +39,43 @@ def locate(investigation: Investigation, target: FuzzTarget) -> None:
             if seen.pass_details and set(seen.pass_details.names) == set(seen.own_passes):
                 investigation.pass_details = replace(seen.pass_details, output=None)
             return
-        outcome = investigation.observe(case)
-        if not outcome.failure:
-            return
-        investigation.pass_details = outcome.observations.pass_details
-        if not (trace := outcome.observations.branches):
-            return
-        failing, passing = [trace], []
-        with suppress(Stop):
-            for neighbour in itertools.islice(_neighbours(case, target), _NEIGHBOURS):
-                other = investigation.observe(neighbour, describe=False)
-                if other.verdict in RIGHT:
-                    passing.append(other.observations.branches)
-                elif other.failure and other.failure.blame == failure.blame and other.observations.branches:
-                    failing.append(other.observations.branches)
-        if passing:
-            investigation.suspects = suspects.ranked(failing, passing, set(format_of(case).ops(case)))
+        if (outcome := investigation.observe(case)).failure:
+            _locate_in(investigation, outcome.observations, target)
+
+
+def _locate_in(investigation: Investigation, seen: Observations, target: FuzzTarget) -> None:
+    """Compare what the passes do for the failing case with what they do for cases close to it."""
+    case, format = investigation.case, format_of(investigation.case)
+    investigation.pass_details = seen.pass_details
+    if seen.pass_details and seen.pass_details.output:
+        parts = [investigation.observe(part, describe=False) for part in _parts(case)]
+        idle = [
+            each.observations for each in parts if each.verdict in RIGHT and not each.observations.rewrites
+        ]
+        investigation.rewrite = rewrites.path_of(seen, idle) if idle else None
+    if not seen.branches:
+        return
+    failing, passing = [seen.branches], []
+    with suppress(Stop):
+        for neighbour in itertools.islice(_neighbours(case, target), _NEIGHBOURS):
+            other = investigation.observe(neighbour, describe=False)
+            if other.verdict in RIGHT:
+                passing.append(other.observations.branches)
+            elif other.failure and other.failure.blame == investigation.failure.blame:
+                failing.append(other.observations.branches)
+    # A native pass behind a wrapper runs the same lines for every case, and those say nothing.
+    if any(trace != seen.branches for trace in passing):
+        words = {*format.ops(case), *(op for rewrite in seen.rewrites.values() for op in rewrite.removed)}
+        investigation.suspects = suspects.ranked(failing, passing, words)
+
+
+def _parts(case: Case) -> Iterator[Case]:
+    """Yield a trivial case, and the case without each of its first nodes."""
+    yield format_of(case).trivial()
+    cut = format_of(case).cut(case)
+    for index in range(min(cut.parts, _MOST_PARTS) if cut.parts > 1 else 0):
+        if part := cut.build(set(range(cut.parts)) - {index}):
+            yield part
 
 
 def is_of_a_pass(investigation: Investigation, target: FuzzTarget) -> bool:

@@ -71,6 +71,7 @@ def _export(options: argparse.Namespace) -> Status:
 def _add(options: argparse.Namespace) -> Status:
     """Add saved findings to the first file of known issues."""
     from ...results.findings.store import case_files, load_case
+    from ...triage.rewrites import same_rewrite
 
     if options.all == bool(options.findings):
         raise UsageError("name the findings to add, or pass --all")
@@ -78,6 +79,11 @@ def _add(options: argparse.Namespace) -> Status:
     saved, problems = [index.find(text, directory, Path.cwd()) for text in options.findings], list[str]()
     if options.all:
         saved, problems = index.read_all(directory)
+    else:  # A run lists these as one finding.
+        others = (other for other in index.read_all(directory)[0] if other not in saved)
+        saved += [
+            other for other in others if any(same_rewrite(other.finding, each.finding) for each in saved)
+        ]
     # The first file gets the entries, and need not exist yet.
     choice = arguments.known_choice(options)
     target = choice.files[0]

@@ -14,11 +14,12 @@ from ...core.context import RunContext
 from ...core.errors import InvalidProgram, Refused, TooLarge, Unevaluable, Unsupported
 from ...core.format import format_of, load_format
 from ...core.format.fallback import falling_back_on
-from ...core.outcome import Failed, FailureSite, Tolerance
+from ...core.outcome import Failed, FailureSite, PassDetails, Tolerance
 from ...core.pipeline import Pipeline
 from ...core.source import runner_source
 from ...oracles.outputs import compare
-from ...oracles.pass_results import PassResults
+from ...oracles.passes.results import PassResults
+from ...oracles.passes.watching import note_firing, note_output, watching
 from ..driven import DrivenBackend, trivial_onnx
 from .firing import changing_passes
 
@@ -32,6 +33,7 @@ _MAX_PROBED_BYTES = 2**20
 class Optimiser(DrivenBackend):
     """A tool that makes an ONNX model of an ONNX model. Its result is judged as `check_pass` judges one."""
 
+    _rewrites = True
     #: The library that computes the constants which it folds.
     folds_with: ClassVar[str] = ""
     #: It documents that an input with a default becomes that constant.
@@ -43,9 +45,15 @@ class Optimiser(DrivenBackend):
         """Return the optimised model, which may be invalid, and tell `trace` of the passes that fired."""
         format = format_of(case)
         program = format.encode(definition(case))
-        result: ModelProto = format.decode(self._call("run", program, pipeline.disabled, trace=trace))
+        if trace.run_options.describe_pass:
+            trace.observations.pass_details = PassDetails()
+        with watching(trace, format, self.name):
+            optimised = self._call("run", program, pipeline.disabled, trace=trace)
+        result: ModelProto = format.decode(optimised)
+        note_output(trace, format, case.program, result)
         if not trace.run_options.focus and len(program) < _MAX_PROBED_BYTES:
             trace.fired(self._probe(program, pipeline.disabled))
+        note_firing(trace, format, case.program, result)
         return result
 
     def _probe(self, program: bytes, disabled: Sequence[str]) -> Sequence[str]:

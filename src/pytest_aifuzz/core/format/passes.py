@@ -33,6 +33,10 @@ class Passes:
         """Say whether the result of a pass has another structure than the case."""
         return bool(program != case.program)
 
+    def is_untouched(self, case: Case, program: Any) -> bool:
+        """Say whether a result of the same structure is the case's program in every way, and so needs no judging."""
+        return False
+
     def terms(self, program: Any) -> list[str]:
         """Return what a valid program is made of, in the words of the generator's `vocabulary`.
 

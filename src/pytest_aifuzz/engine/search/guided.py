@@ -162,6 +162,7 @@ class GuidedSearch:
         """Add a case's gain and time to the way that gave it."""
         for arm in self._arms.values():
             arm.fade(1 - 1 / max(_LEAST_MEMORY, _MEMORY * self._total))
+        self._targeted.searched += seconds
         arm = self._arms[self._arm]
         arm.gain, arm.seconds, arm.cases = arm.gain + gain, arm.seconds + seconds, arm.cases + 1
         if self._parent:

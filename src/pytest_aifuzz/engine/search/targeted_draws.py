@@ -45,9 +45,10 @@ class TargetedDraws:
         self._run: dict[str, Counter[str]] = {name: Counter() for name in self.names[DTYPE]}
         self._rarities: dict[str, float] = {}
         self._last = ""
-        self._born = time.monotonic()
         #: Seconds spent on setting generators up.
         self.set_up = 0.0
+        #: Seconds that the search has spent on its cases. Another search may have most of the test's time.
+        self.searched = 0.0
 
     def _narrowed(self, approach: str, name: str) -> Selection:
         if approach == PASS:
@@ -63,7 +64,7 @@ class TargetedDraws:
     def case(self, approach: str, rng: random.Random) -> Case | None:
         """Draw a case for one dtype or one pass, as `approach` says, or return None if this try gave none."""
         names, start = self.names[approach], time.monotonic()
-        if self.set_up > _SET_UP_SHARE * (start - self._born):
+        if self.set_up > _SET_UP_SHARE * (self.searched + self.set_up):
             names = [name for name in names if self._narrowed(approach, name) in self._streams]
         if not names:
             return None

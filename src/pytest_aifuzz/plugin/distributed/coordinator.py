@@ -119,10 +119,17 @@ class Coordinator:
         run, finding = self.run, event.stored.finding
         if finding.id in run.duplicates:
             return
-        if finding.id not in run.findings and event.stored.fails_the_run and self._budget and self._began:
-            self._say(f"aifuzz: found {finding.id}  {finding.title}")
+        is_new = finding.id not in run.findings
         run.apply(event)
         join_duplicates(run, event.stored)
+        if (
+            is_new
+            and finding.id in run.findings
+            and event.stored.fails_the_run
+            and self._budget
+            and self._began
+        ):
+            self._say(f"aifuzz: found {finding.id}  {finding.title}")
 
     def _end(self, message: End, reply: Reply) -> None:
         """Note that an item has ended, and tell it what only the whole run knows."""
@@ -136,4 +143,5 @@ class Coordinator:
         elif self._began is None:
             self._replaying += message.seconds / self._workers
             self.run.seconds = self._replaying
+        reply.joined = {id: self.run.duplicates[id] for id in message.replays if id in self.run.duplicates}
         self._shown.update(message.replays)

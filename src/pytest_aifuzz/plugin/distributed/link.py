@@ -113,6 +113,8 @@ class Reply(msgspec.Struct):
     judged_nothing: bool = False
     #: Findings that another item has shown in full already.
     shown: list[str] = []
+    #: By those of its findings that are listed as another, the id of that.
+    joined: dict[str, str] = {}
     bundle: FileBundle | None = None
 
 

@@ -35,6 +35,14 @@ class TvmFormat(Format):
 
         return type(program) is not type(case.program) or not tvm_ffi.structural_equal(case.program, program)
 
+    def is_untouched(self, case: Case, program: Any) -> bool:
+        # Structural equality overlooks the names of parameters, by which inputs are matched.
+        def parameters(module: Any) -> list[list[str]]:
+            functions = module.functions.values() if hasattr(module, "functions") else [module]
+            return sorted([str(each.name) for each in function.params] for function in functions)
+
+        return parameters(program) == parameters(case.program)
+
     def terms(self, program: Any) -> list[str]:
         """Return the class of each node of the module, and the name of each operator that it calls."""
         import tvm

@@ -41,7 +41,7 @@ def shareable(finding: Finding) -> Finding:
 def anonymous(finding: Finding) -> Finding:
     """Return the finding for a file of known issues, which has no use for a traceback, output or source either."""
     failure = replace(finding.failure, detail="")
-    return shareable(replace(finding, output="", difference="", suspects=(), failure=failure))
+    return shareable(replace(finding, output="", difference="", suspects=(), rewrite=None, failure=failure))
 
 
 def anonymous_case(case: Case) -> Case:

@@ -121,6 +121,7 @@ def _finding(
         trigger=investigation.trigger if finished else None,
         distinct_from=investigation.distinct_from,
         suspects=investigation.suspects,
+        rewrite=investigation.rewrite,
         difference=details.output.difference if details.output else "",
         signature=signature,
         failure=failure,

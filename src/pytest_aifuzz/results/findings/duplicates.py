@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ...core.finding import Finding, Signature, StoredFinding
 from ...reporting.run import RunState
 from ...triage.identity import Bug, same_bug
+from ...triage.rewrites import same_rewrite
 from .file_names import INPUTS_FILE, ORIGINAL, program_files
 from .statuses import Statuses
 
@@ -62,7 +63,8 @@ def _covers(kept: Finding, other: Finding) -> bool:
 def join_duplicates(run: RunState, added: StoredFinding) -> None:
     """List as one the added finding and others of the run that are the same bug, as `distinct` would.
 
-    Workers can save one bug at the same time, and a later finding can need less than an earlier one. Only findings
+    Workers can save one bug at the same time, and a later finding can need less than an earlier one. Wrong results
+    of one rewrite are joined too. Only findings
     that fail the run are joined, so that this never decides whether it fails.
     """
     if not added.fails_the_run:
@@ -73,7 +75,10 @@ def join_duplicates(run: RunState, added: StoredFinding) -> None:
         for stored in run.findings.values()
         if stored.fails_the_run and stored.finding.regression == finding.regression
     ]
-    if wider := next((other for other in others if _covers(other, finding)), None):
+    others = [other for other in others if other.id != finding.id]
+    if wider := next(
+        (other for other in others if _covers(other, finding) or same_rewrite(other, finding)), None
+    ):
         joined = {finding.id: wider.id}
     else:
         joined = {other.id: finding.id for other in others if _covers(finding, other)}

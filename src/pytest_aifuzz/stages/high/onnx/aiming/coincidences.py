@@ -19,7 +19,7 @@ from .....programs.onnx.operators.node_builder import Invalid, Value
 from ....constants import neat_array, neat_number
 from ..mutations import attribute_choices, free_leaves, move_before, rewire
 from .builder import FocusedBuilder
-from .links import read_outputs
+from .links import read_outputs, replace_node
 
 #: What undoes each of these, given the same other operands and attributes.
 _INVERSES = {
@@ -91,6 +91,65 @@ def other_values(b: FocusedBuilder) -> None:
         x = changes.with_edges(x, b.rng)
         x.flat[b.rng.randrange(x.size)] = neat_number(x.dtype, b.focus.numbers, b.rng)
     set_leaves(b.graph, {name: x})
+
+
+def special_values(b: FocusedBuilder) -> None:
+    """Put NaN, an infinity, a negative zero or a value of another operand into some input, or an integer's limit."""
+    data = {name: x for name, x in free_leaves(b.graph).items() if x.size and x.dtype != bool}
+    name = b.any_of([name for name in data if name in b.graph.inputs] or list(data))
+    x = data[name].copy()
+    ties = [other.flat[0] for other in data.values() if other.dtype == x.dtype]
+    if x.dtype.kind == "f":
+        special = [np.nan, np.nan, np.inf, -np.inf, -0.0, np.finfo(x.dtype).max, np.finfo(x.dtype).tiny]
+    else:
+        special = [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
+    x.flat[b.one_of(0, b.rng.randrange(x.size))] = b.one_of(*special, *ties[:3])
+    set_leaves(b.graph, {name: x})
+
+
+def permuted_leaf(b: FocusedBuilder) -> None:
+    """Give a leaf its extents in another order."""
+    data = {name: x for name, x in free_leaves(b.graph).items() if len(set(x.shape)) > 1}
+    name = b.any_of(list(data))
+    set_leaves(b.graph, {name: data[name].transpose(b.rng.sample(range(data[name].ndim), data[name].ndim))})
+
+
+def shared_operands(b: FocusedBuilder) -> None:
+    """Let a node read, in the place of its leaves, what an earlier node reads, as `Where(a < b, a, b)` does."""
+    graph = b.graph
+    index = b.any_of(
+        [i for i, node in enumerate(graph.nodes) if i and len(node.inputs) > 1 and not node.nested]
+    )
+    node, made = graph.nodes[index], {name for node in graph.nodes for name in node.outputs}
+    sources = [other for other in graph.nodes[:index] if not set(other.outputs).isdisjoint(node.inputs)]
+    other = b.any_of(sources if sources and b.chance(0.8) else graph.nodes[:index])
+    offered = [b.value(name) for name in other.inputs if name]
+    b.rng.shuffle(offered)
+    inputs, broadcasts = list(node.inputs), describe(node.op).elementwise and node.op not in ("Clip", "PRelu")
+    retypes = node.op == "Where" and len(offered) > 1  # Its arms can take any dtype together.
+    for position, name in enumerate(inputs):
+        if not name or name in made or not _may_be_neat(b, node, position):
+            continue
+        old = b.value(name)
+        fitting = [
+            x
+            for x in offered
+            if (x.dtype == old.dtype or (retypes and position)) and (broadcasts or x.shape == old.shape)
+        ]
+        if fitting:
+            inputs[position] = fitting[0].name
+            offered.remove(fitting[0])
+    b.require(tuple(inputs) != node.inputs)
+
+    def added(old: Node) -> Node:
+        b.add(
+            replace(
+                old, inputs=tuple(inputs), outputs=tuple(name and b.fresh_name("v") for name in old.outputs)
+            )
+        )
+        return graph.nodes[-1]
+
+    replace_node(b, index, added)
 
 
 def twin(b: FocusedBuilder) -> None:

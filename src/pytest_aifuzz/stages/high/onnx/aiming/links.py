@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from .....programs.onnx.generation import seeds
 from .....programs.onnx.graph import mutable_operands
 from .....programs.onnx.nodes.node import Node, attributes_of
 from .....programs.onnx.nodes.tensors import Shape
+from .....programs.onnx.operators import GENERATED
 from .....programs.onnx.operators.common.computed_operands import computed
 from .....programs.onnx.operators.node_builder import Invalid, Value
 from ..mutations import move_before, rewire
@@ -30,10 +32,13 @@ def add_reader(b: FocusedBuilder, op: str = "") -> None:
     x = b.value(b.any_of(graph.outputs[-2:] if b.chance(0.85) else results))
     source = next(node for node in graph.nodes if x.name in node.outputs)
     b.offer_edges(len(graph.nodes))
-    op, restores = op or b.operator(), bool(source.inputs) and b.chance(0.25)
+    op = op or b.operator()
+    restores, agrees = bool(source.inputs) and b.chance(0.2), op == source.op and b.chance(0.4)
 
     def fits(node: Node) -> bool:
-        """Say whether the node gives the type that the one before it got, if that is wanted."""
+        """Say whether the node gives the type that the one before it got, and has its modes, as far as is wanted."""
+        if agrees and (_modes(node) != _modes(source) or len(node.inputs) != len(source.inputs)):
+            return False
         return not restores or _has_type(b.value(node.outputs[0]), b.value(source.inputs[0]))
 
     with b.attempt():
@@ -55,6 +60,11 @@ def read_outputs(b: FocusedBuilder) -> None:
 
 def _has_type(one: Value, other: Value) -> bool:
     return (one.shape, one.dtype) == (other.shape, other.dtype)
+
+
+def _modes(node: Node) -> dict[str, object]:
+    """Return the attributes that are one word or one integer."""
+    return {name: a.s or a.i for name, a in attributes_of(node).items() if a.type in (a.STRING, a.INT)}
 
 
 def _echo(b: FocusedBuilder, source: Node) -> None:
@@ -152,30 +162,39 @@ def _related_shape(b: FocusedBuilder, shape: Shape) -> Shape:
 
 
 def redraw(b: FocusedBuilder) -> None:
-    """Draw one node anew, with the operator of its own or of the focus, and then the readers that no longer fit."""
+    """Draw one node anew, with the operator of its own or of the focus."""
+
+    def drawn(old: Node) -> Node:
+        made = [name for node in b.graph.nodes for name in node.outputs if name in old.inputs]
+        feed, shape = b.value(b.any_of(made or old.inputs[:1])), b.value(old.outputs[0]).shape
+        op, keeps_shape = b.operator() if b.chance(0.12) else old.op, b.chance(0.5)
+        return b.generate_until(
+            op, lambda: feed, lambda node: not keeps_shape or b.value(node.outputs[0]).shape == shape, _TRIES
+        )
+
+    replace_node(b, b.any_of(plain_nodes(b)), drawn)
+
+
+def plain_nodes(b: FocusedBuilder) -> list[int]:
+    """Return the places of the nodes that have operands, and that a generator can make."""
+    return [
+        i for i, node in enumerate(b.graph.nodes) if node.inputs and node.op in GENERATED and not node.domain
+    ]
+
+
+def replace_node(b: FocusedBuilder, index: int, add: Callable[[Node], Node]) -> None:
+    """Put in the place of a node the one that `add` appends, and draw anew those of its readers that no longer fit."""
     graph = b.graph
-    index = b.any_of([i for i, node in enumerate(graph.nodes) if node.inputs and not node.nested])
-    if any(node.nested for node in graph.nodes):
-        raise Invalid
+    b.require(not any(node.nested for node in graph.nodes))
     chosen, later, before = graph.nodes[index], graph.nodes[index + 1 :], dict(graph.values)
     b.offer_edges(index)
     del graph.nodes[index:]
-    made = [name for node in graph.nodes for name in node.outputs if name in chosen.inputs]
-    feed = b.value(b.any_of(made or chosen.inputs[:1]))
-    op = b.operator() if b.chance(0.12) else chosen.op
-    keeps_type = later and b.chance(0.6)
-
-    def fits(node: Node) -> bool:
-        return not keeps_type or b.value(node.outputs[0]).shape == before[chosen.outputs[0]].shape
-
-    names = dict(zip(chosen.outputs, b.generate_until(op, lambda: feed, fits, _TRIES).outputs, strict=False))
-    gone = set(chosen.outputs)
+    names, gone = dict(zip(chosen.outputs, add(chosen).outputs, strict=False)), set(chosen.outputs) - {""}
     for node in later:
         changed = [name for name in node.inputs if name in gone]
-        if not set(changed) <= names.keys():
-            raise Invalid
+        b.require(set(changed) <= names.keys())
         if changed:
-            gone.update(node.outputs)
+            gone.update(filter(None, node.outputs))
             names.update(zip(node.outputs, _refitted(b, node, names, before), strict=False))
         else:
             graph.nodes.append(node)
@@ -189,8 +208,7 @@ def _refitted(
     """Add the node again on its new operands if those have their old types, or else another of its operator."""
     changed = [name for name in node.inputs if name and name in names]
     data = mutable_operands.open_operands(b.graph, node)
-    if not set(changed) <= set(data):
-        raise Invalid
+    b.require(node.op == "Where" or set(changed) <= set(data))
     same = all(_has_type(b.value(names[name]), Value(name, before[name])) for name in changed)
     if same or (mutable_operands.takes_any_extent(node.op) and b.chance(0.6)):
         with b.attempt():

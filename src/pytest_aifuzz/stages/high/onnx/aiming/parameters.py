@@ -10,8 +10,8 @@ from onnx import helper
 from .....programs.onnx.nodes.node import Node, attributes_of, with_attribute
 from .....programs.onnx.nodes.schemas import defaults
 from .....programs.onnx.operators.node_builder import Invalid
-from ..mutations import rewire
 from .builder import FocusedBuilder
+from .links import plain_nodes, replace_node
 
 _FAR = 2**63 - 1
 #: By operator, the operands for which the reference refuses all the values that the standard does.
@@ -22,6 +22,11 @@ _CHECKED = {
     "Reshape": (1,),
     "Slice": (1, 2, 4),
     "Tile": (1,),
+}
+#: The options of these depend on each other, or on the values of the operands.
+_ENTANGLED = {
+    *("ConvTranspose", "DequantizeLinear", "Dropout", "MatMulInteger", "QuantizeLinear", "Resize"),
+    *("GatherND", "ReverseSequence", "ScatterND", "Split"),
 }
 
 
@@ -99,6 +104,80 @@ def _other_target(b: FocusedBuilder, node: Node) -> Node:
     return with_attribute(node, "allowzero", 1 if is_literal else None)
 
 
+def drop_options(b: FocusedBuilder, share: float = 0.8) -> None:
+    """Leave out most optional attributes and operands of one node. Passes often take only the plain form."""
+
+    def plainer(old: Node) -> Node:
+        node = old
+        for option in _options(b, old):
+            if b.chance(share):
+                node = _with_option(node, option, None)
+        b.require(node != old)
+        return _added(b, node)
+
+    replace_node(b, b.any_of([i for i in _with_free_options(b) if _options(b, b.graph.nodes[i])]), plainer)
+
+
+def one_option(b: FocusedBuilder) -> None:
+    """Give a node one attribute or optional operand of another that is drawn in its place, or take one away."""
+
+    def grafted(old: Node) -> Node:
+        start, feed = len(b.graph.nodes), b.value(old.inputs[0])
+        b.edges = []
+        other = b.generate(old.op, feed)
+        b.require(len(b.graph.nodes) == start + 1 and other.inputs[0] == feed.name)
+        b.graph.nodes.pop()
+        options = dict.fromkeys((*_options(b, old), *_options(b, other)))
+        node = _with_option(old, b.any_of(list(options)), other)
+        b.require(node != old)
+        return _added(b, node)
+
+    replace_node(b, b.any_of(_with_free_options(b)), grafted)
+
+
+def _with_free_options(b: FocusedBuilder) -> list[int]:
+    """Return the places of the nodes for which the checker and the rules know every bad mixture of options."""
+    return [
+        i
+        for i in plain_nodes(b)
+        if b.graph.nodes[i].op not in _ENTANGLED and len(b.graph.nodes[i].outputs) == 1
+    ]
+
+
+def _options(b: FocusedBuilder, node: Node) -> list[str | int]:
+    """Return the names of the node's optional attributes, and the positions of its optional operands."""
+    rules = b.graph.schema(node)
+    assert rules
+    names = [
+        name for name in attributes_of(node) if not rules.attributes[name].required and name != "kernel_shape"
+    ]
+    formal = zip(rules.inputs, node.inputs, strict=False)
+    return [
+        *names,
+        *(i for i, (operand, name) in enumerate(formal) if name and operand.option.name == "Optional"),
+    ]
+
+
+def _with_option(node: Node, option: str | int, source: Node | None) -> Node:
+    """Return the node with an option as `source` has it, or without it."""
+    if isinstance(option, str):
+        given = attributes_of(source).get(option) if source else None
+        return with_attribute(node, option, helper.get_attribute_value(given) if given else None)
+    inputs = [*node.inputs, *[""] * (option + 1 - len(node.inputs))]
+    inputs[option] = source.inputs[option] if source and option < len(source.inputs) else ""
+    while not inputs[-1]:
+        inputs.pop()
+    return replace(node, inputs=tuple(inputs))
+
+
+def _added(b: FocusedBuilder, node: Node) -> Node:
+    """Append the node with a new name for its result."""
+    # The standard does not say whether a window may lie past the padding that is worked out for it.
+    b.require(not {"auto_pad", "ceil_mode"} <= attributes_of(node).keys())
+    b.add(replace(node, outputs=(b.fresh_name("v"),)))
+    return b.graph.nodes[-1]
+
+
 def nudge(b: FocusedBuilder) -> None:
     """Change a bound, a width, a count or an index by a little, or to a value with which the node does nothing."""
     graph = b.graph
@@ -112,15 +191,13 @@ def nudge(b: FocusedBuilder) -> None:
     node = graph.nodes[index]
     old, extents = graph.constants[node.inputs[position]], graph.values[node.inputs[0]].shape
     b.require(old.size)
-    values = old.ravel().tolist()
-    for place in range(len(values)) if b.chance(0.3) else [b.rng.randrange(len(values))]:
-        extent = b.any_of(extents)
-        near = [values[place] + 1, values[place] - 1, -values[place], 0, 0, 1, 1, -1, extent, place]
-        if node.op == "Slice" and position < 3:
-            near += [extent - 1, extent + 1, -extent, _FAR, _FAR]
-        values[place] = b.one_of(*near)
-    if node.op != "Slice" and max(map(abs, values)) > b.room:
-        raise Invalid
+    values = _nudged(b, node.op, position, old.ravel().tolist(), extents)
+    shape = old.shape
+    if node.op == "Reshape" and b.chance(0.4):
+        values, shape = b.rng.sample(extents, len(extents)), (len(extents),)
+    elif node.op == "Gather" and b.chance(0.3):
+        values = list(range(old.size)) if b.chance(0.6) else b.rng.sample(range(old.size), old.size)
+    b.require(node.op == "Slice" or max(map(abs, values), default=0) <= b.room)
     # Cropping is well defined only in the constant mode, and only down to nothing.
     if (
         node.op == "Pad"
@@ -128,9 +205,24 @@ def nudge(b: FocusedBuilder) -> None:
         and (min(values) < -1 or min(extents) < 3 or "mode" in attributes_of(node))
     ):
         raise Invalid
-    rewire(
-        graph,
-        index,
-        position,
-        b.constant(np.reshape(np.array(values, object), old.shape), old.dtype.name).name,
-    )
+    new = b.constant(np.reshape(np.array(values, object), shape), old.dtype.name).name
+    changed = replace(node, inputs=(*node.inputs[:position], new, *node.inputs[position + 1 :]))
+    replace_node(b, index, lambda old: _added(b, changed))
+
+
+def _nudged(
+    b: FocusedBuilder, op: str, position: int, values: list[int], extents: tuple[int, ...]
+) -> list[int]:
+    """Return the values with one or all of them changed."""
+    if op == "Pad" and len(values) == 2 * len(extents) and b.chance(0.4):
+        # Only the axes after the batch and the channels are padded, as for an image.
+        return [
+            0 if place % len(extents) < 2 else value or b.one_of(0, 1) for place, value in enumerate(values)
+        ]
+    for place in range(len(values)) if b.chance(0.3) else [b.rng.randrange(len(values))]:
+        extent = b.any_of(extents)
+        near = [values[place] + 1, values[place] - 1, -values[place], 0, 0, 1, 1, -1, extent, place]
+        if op == "Slice" and position < 3:
+            near += [extent - 1, extent + 1, -extent, _FAR, _FAR]
+        values[place] = b.one_of(*near)
+    return values

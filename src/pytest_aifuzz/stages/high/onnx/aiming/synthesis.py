@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 
-from .....core.case import Case
+from onnx import TypeProto
+
+from .....core.case import Array, Case
 from .....core.errors import Unevaluable
 from .....core.settings import Focus, Selection
 from .....programs.onnx.generation import seeds
@@ -28,7 +31,12 @@ Edit = Callable[[FocusedBuilder], None]
 #: How often each is tried. None stands for any of the mutations that patterns get too.
 _EDITS: dict[Edit | None, float] = {
     None: 9,
-    links.redraw: 6,
+    links.redraw: 4,
+    parameters.one_option: 5,
+    parameters.drop_options: 1,
+    coincidences.shared_operands: 1,
+    coincidences.special_values: 1.5,
+    coincidences.permuted_leaf: 1,
     links.add_reader: 1.2,
     links.add_source: 1.2,
     coincidences.neat_constant: 4,
@@ -44,11 +52,13 @@ _EDITS: dict[Edit | None, float] = {
 }
 #: What a new graph gets, each with this probability.
 _COINCIDENCES: dict[Edit, float] = {
+    parameters.drop_options: 0.3,
+    coincidences.shared_operands: 0.25,
     coincidences.twin: 0.15,
     coincidences.inverse: 0.12,
     coincidences.neat_constant: 0.55,
     coincidences.neat_attribute: 0.2,
-    parameters.nudge: 0.15,
+    parameters.nudge: 0.3,
     coincidences.shape_from_shapes: 0.15,
     coincidences.symbolic_extents: 0.15,
     coincidences.declared_types: 0.5,
@@ -202,7 +212,21 @@ def _finished(graph: Graph, context: FocusedBuilder, control_flow: list[str], or
         return None
     graph = graph.copy()
     read = {name for node in graph.nodes for name in node.reads}
-    hidden = {name: type for name, type in graph.symbolic.items() if name in graph.inputs and name in read}
+    hidden = {
+        name: _renamed(type, graph.inputs[name])
+        for name, type in graph.symbolic.items()
+        if name in graph.inputs and name in read
+    }
     graph.symbolic = hidden | {name: symbolic_type(graph.values[name]) for name in graph.outputs if hidden}
     graph.outputs = list(dict.fromkeys(graph.outputs))
     return graph.to_case(origin)
+
+
+def _renamed(type: TypeProto, x: Array) -> TypeProto:
+    """Return the type of an input whose shape may have changed, so that a symbol such as `n3` still stands for 3."""
+    dims = type.tensor_type.shape.dim
+    hidden = [axis for axis, dim in enumerate(dims[: x.ndim]) if not dim.HasField("dim_value")]
+    names = {axis: dims[axis].dim_param or None for axis in hidden}
+    return symbolic_type(
+        x, {a: f"n{x.shape[a]}" if re.fullmatch(r"n\d+", name or "") else name for a, name in names.items()}
+    )

@@ -5,17 +5,17 @@ from __future__ import annotations
 from functools import cache, partial
 from typing import Any
 
-from ..core import registry
-from ..core.backend import Backend
-from ..core.case import Array, Case
-from ..core.context import RunContext
-from ..core.errors import InvalidProgram, OtherOutputs, Unevaluable, Unsupported, UsageError
-from ..core.format import format_of
-from ..core.format.fallback import falling_back_on
-from ..core.messages import clip, first_line, normalise
-from ..core.outcome import Failed, Failure, FailureSite, Tolerance, Verdict
-from .outputs import compare
-from .pipeline_runner import PipelineRunner, stand_in_for_reference
+from ...core import registry
+from ...core.backend import Backend
+from ...core.case import Array, Case
+from ...core.context import RunContext
+from ...core.errors import InvalidProgram, OtherOutputs, Unevaluable, Unsupported, UsageError
+from ...core.format import format_of
+from ...core.format.fallback import falling_back_on
+from ...core.messages import clip, first_line, normalise
+from ...core.outcome import Failed, Failure, FailureSite, Tolerance, Verdict
+from ..outputs import compare
+from ..pipeline_runner import PipelineRunner, stand_in_for_reference
 
 _CANNOT_RUN = "the result cannot be run"
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..core.case import Case, copy_for_test
-from ..core.context import RunContext
-from ..core.errors import InvalidProgram, Unevaluable, UsageError, choose
-from ..core.format import format_of
-from ..core.format.contract import HALF_PRECISION, Promise
-from ..core.outcome import Failed, FailureSite, PassDetails, Tolerance, Verdict
-from .outputs import compare
-from .pass_results import PassResults
-from .pass_source import source_of_passes
-from .pass_watching import note_output, note_rewrite, watching
-from .transforms import Pass
-from .user_code import call_user
+from ...core.case import Case, copy_for_test, definition
+from ...core.context import RunContext
+from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError, choose
+from ...core.format import format_of
+from ...core.format.contract import HALF_PRECISION, Promise
+from ...core.outcome import Failed, FailureSite, PassDetails, Tolerance, Verdict
+from ..outputs import compare
+from ..user_code import call_user
+from .naming import Pass
+from .results import PassResults
+from .source import source_of_passes
+from .watching import note_output, note_rewrite, watching
 
 
 class _Step(NamedTuple):
@@ -45,7 +45,10 @@ class PassCheck:
         if context.run_options.describe_pass:
             context.observations.pass_details = self._details(passes, context)
         steps: list[_Step] = []
-        program = copy_for_test(self._case).program
+        # Copying a module of TVM's is far cheaper than building it again.
+        program = (
+            self._format.copy(self._case.program) if self._format.owner else copy_for_test(self._case).program
+        )
         for each in passes:
             try:
                 program = self._apply(each, program, steps, context)
@@ -58,6 +61,7 @@ class PassCheck:
         try:
             judged = self._judge(steps, context)
         except Failed as failed:
+            self._require_judgeable_case()
             self._count(steps, context, judged=True)
             self._note_failure(failed, steps[-1], context)
             raise self._earliest_failure(steps[:-1], context) or failed from failed.__cause__
@@ -93,7 +97,22 @@ class PassCheck:
         except InvalidProgram as error:
             if not case.expected:
                 raise Unevaluable("the program must be refused, so it has no meaning to keep") from error
+            if self._format.owner and definition(case) is not case.program:
+                raise Unsupported(f"the compiler's own code has built an invalid program: {error}") from error
             raise UsageError(f"the case is not a valid program even before the pass: {error}") from error
+
+    def _require_judgeable_case(self) -> None:
+        """Raise `Unsupported` if the program that the passes got would fail as a result too.
+
+        Where the compiler builds that from our definition, it may be wrong already, or beyond the reference.
+        """
+        program = self._case.program
+        if not self._format.owner or definition(self._case) is program:
+            return
+        try:
+            self._judge([_Step("", program, program, changed=True)], RunContext())
+        except Failed as failed:
+            raise Unsupported(f"even before the pass, {failed.failure.message}") from failed
 
     def _apply(self, each: Pass, program: Any, steps: list[_Step], context: RunContext) -> Any:
         """Run one pass, add its step, and return its result."""
@@ -161,6 +180,8 @@ class PassCheck:
         __tracebackhide__ = True
         case, promises, blame = self._case, self._promises(steps), (steps[-1].name,)
         results = PassResults(case, self._site, self._tolerance, blame)
+        if not any(step.changed for step in steps) and self._format.is_untouched(case, steps[-1].after):
+            return True
         results.validate(steps[-1].after)
         if promises & {Promise.CRASH_ONLY, Promise.CHANGES_SIGNATURE} or not case.expected:
             return True

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..core.outcome import PassSource
+from ...core.outcome import PassSource
 
 #: A function of a test file that has only these is a mere wrapper, and is copied. Any other is imported.
 _STRAIGHT = (ast.Assign, ast.Expr, ast.Return, ast.Assert, ast.Import, ast.ImportFrom)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from ..core.errors import UsageError
-from ..core.format import load_format
-from ..core.installation.formats import format_entries, format_entry
+from ...core.errors import UsageError
+from ...core.format import load_format
+from ...core.installation.formats import format_entries, format_entry
 
 Transform: TypeAlias = Callable[[Any], Any]
 Transforms: TypeAlias = Transform | Sequence[Transform] | Mapping[str, Transform]

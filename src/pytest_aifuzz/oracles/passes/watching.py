@@ -11,14 +11,14 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
-from ..core.context import RunContext
-from ..core.format import Format
-from ..core.messages import clip
-from ..core.outcome import PassOutput, Rewrite
-from ..core.settings import Lead
-from ..coverage.branches import BranchTracer, SupportModules, is_one_of
-from ..coverage.leads import read_leads
-from ..coverage.vocabulary import Vocabulary
+from ...core.context import RunContext
+from ...core.format import Format
+from ...core.messages import clip
+from ...core.outcome import PassOutput, Rewrite
+from ...core.settings import Lead
+from ...coverage.branches import BranchTracer, SupportModules, is_one_of
+from ...coverage.leads import read_leads
+from ...coverage.vocabulary import Vocabulary
 
 _vocabulary = cache(Vocabulary)
 _support_modules = cache(SupportModules)
@@ -54,6 +54,12 @@ def note_rewrite(context: RunContext, format: Format, name: str, before: Any, af
     if context.run_options.tracing:
         old, new = Counter(format.terms(before)), Counter(format.terms(after))
         context.observations.rewrites[name] = Rewrite(tuple(sorted(old - new)), tuple(sorted(new - old)))
+
+
+def note_firing(context: RunContext, format: Format, before: Any, after: Any) -> None:
+    """Note the rewrites of a compiler that has said which of its passes have fired. Each gets the whole difference."""
+    for name in context.observations.fired.get(context.site.compiler, ()):
+        note_rewrite(context, format, name, before, after)
 
 
 def note_output(context: RunContext, format: Format, before: Any, after: Any) -> None:
