@@ -96,6 +96,13 @@ class Generator(ABC):
         """Return a valid case that is a small step from one that a pass has reacted to. By default, a mutant."""
         return self.mutate(case, rng, selection)
 
+    def traits(self, case: Case, ops: Collection[str]) -> Collection[tuple[str, str]]:
+        """Return what a pass could tell the case's nodes of these operators apart by, each with its operator.
+
+        Among the cases that make a pass fire, the search varies most those with a rare trait.
+        """
+        return ()
+
     def match(self, name: str) -> list[str]:
         """Return the operators that a user may mean by `name`: in any letter case, and without leading packages."""
         for fold in (str, str.casefold):

@@ -19,10 +19,12 @@ from ...core.settings import Focus, Lead, Selection
 from ...stages import Cases, Generator
 from .reactions import Example, Reactions
 
-PLAIN, FOCUSED, NEAR_CHANGE, NEAR_BRANCH = "plain", "focused", "near a change", "near a branch"
+PLAIN, FOCUSED = "plain", "focused"
+#: A near miss starts from a case with a rare change, a rare branch, or a rare trait among those that are changed.
+NEAR_CHANGE, NEAR_BRANCH, NEAR_TRAIT = "near a change", "near a branch", "near a trait"
 #: A pass can break what its code never names, so some cases stay as the generator gives them.
-_SHARES = {PLAIN: 0.12, FOCUSED: 0.33, NEAR_CHANGE: 0.35, NEAR_BRANCH: 0.2}
-#: Without a pass of its own, a test is about more than the change.
+_SHARES = {PLAIN: 0.07, FOCUSED: 0.3, NEAR_CHANGE: 0.15, NEAR_BRANCH: 0.2, NEAR_TRAIT: 0.28}
+#: A test of a whole compiler is about more than its leads, and gets this many plain cases for each aimed one.
 _PLAIN_SHARE_OF_A_COMPILER = 0.4
 _TRIES = 6
 #: A case with more nodes is often cut down, to keep only the part that the pass reacts to.
@@ -75,6 +77,12 @@ class AimedSearch:
         self._leads: dict[Lead, _Yield] = {}
         self._changes = Reactions()
         self._branches = Reactions(lambda reaction: _CHANGED_LINE if is_changed(*reaction) else 1.0)  # type: ignore[misc]
+        self._varieties = Reactions(steepness=1.0)
+        self._examples = {
+            NEAR_CHANGE: self._changes,
+            NEAR_BRANCH: self._branches,
+            NEAR_TRAIT: self._varieties,
+        }
         self._is_changed = is_changed
 
     def follow(self, leads: Sequence[Lead]) -> None:
@@ -92,10 +100,10 @@ class AimedSearch:
     def case(self, index: int) -> Case | None:
         """Return the case with this index, given all that has been learnt so far."""
         rng = random.Random(f"{self._seed}/{index}")
-        ready = {PLAIN: True, FOCUSED: self._leads, NEAR_CHANGE: self._changes, NEAR_BRANCH: self._branches}
+        ready = {PLAIN: True, FOCUSED: self._leads, **self._examples}
         shares = {way: share for way, share in _SHARES.items() if ready[way]}
-        if not self.has_pass:
-            shares[PLAIN] = _PLAIN_SHARE_OF_A_COMPILER
+        if self._selection.compiler or not self.has_pass:
+            shares[PLAIN] = _PLAIN_SHARE_OF_A_COMPILER * sum(shares.values())
         elif not self._changes:  # Perhaps only the generator's own patterns can make it fire.
             shares[PLAIN] *= 2
         (self.way,) = rng.choices(list(shares), list(shares.values()))
@@ -144,7 +152,7 @@ class AimedSearch:
 
     def _near_miss(self, rng: random.Random) -> Case | None:
         """Try once to make a case that is a step from an example, or a part of one."""
-        example = (self._changes if self.way == NEAR_CHANGE else self._branches).choose(rng)
+        example = self._examples[self.way].choose(rng)
         self._lead = example.lead
         if example.size > _SMALL and rng.random() < 1 - _SMALL / example.size:
             return self._part_of(example, rng)
@@ -175,9 +183,11 @@ class AimedSearch:
         gain = 0.0
         if outcome.verdict in RIGHT or outcome.verdict is Verdict.IMPORTED:
             size, lead = len(format_of(case).ops(case)), self._learn_lead(seen) or self._lead
+            reaches_change = any(self._is_changed(*reaction) for reaction in branches)
             new = self._changes.add(Example(case, size, changes, lead))
             new += self._branches.add(Example(case, size, branches, lead))
-            reaches_change = any(self._is_changed(*reaction) for reaction in branches)
+            if (changes or reaches_change) and size <= 2 * _SMALL:
+                self._varieties.add(Example(case, size, self._traits(case, seen, lead), lead))
             rarest = min(map(self._changes.count, changes), default=math.inf)
             gain = min(new, 3) + 1 / math.sqrt(rarest) + 0.5 * reaches_change
         elif outcome.failure:
@@ -186,6 +196,15 @@ class AimedSearch:
         if self.way == FOCUSED and self._lead in self._leads:
             self._leads[self._lead].cases += 1
             self._leads[self._lead].gain += gain
+
+    def _traits(self, case: Case, seen: Observations, lead: Lead | None) -> frozenset[Hashable]:
+        """Return the traits of the nodes that the passes seem to be about, each with the passes that have fired."""
+        ops = {op for rewrite in seen.rewrites.values() for op in rewrite.removed}
+        ops.update(op for group in (lead or Lead()).groups for op in group)
+        traits = self._generator.traits(case, ops or self._vocabulary)
+        # Many passes of an optimiser fire on any program, and the one that fires least is what makes this one special.
+        rarest = min(sorted(seen.rewrites), key=lambda name: self._changes.count((name,)), default="")
+        return frozenset((rarest, *trait) for trait in traits)
 
     def _learn_lead(self, seen: Observations) -> Lead | None:
         """Take the operators that the passes have removed for a lead, which works for native passes too."""

@@ -33,7 +33,11 @@ class Example(NamedTuple):
 class Reactions:
     """Counts reactions of one kind, such as branches, and keeps examples of each. The rare ones are chosen most."""
 
-    def __init__(self, importance: Callable[[Hashable], float] = lambda reaction: 1.0) -> None:
+    def __init__(
+        self, importance: Callable[[Hashable], float] = lambda reaction: 1.0, steepness: float = 1.5
+    ) -> None:
+        """The odds of a reaction fall with its count to the power of `steepness`."""
+        self._steepness = steepness
         self._importance = importance
         self._counts: Counter[Hashable] = Counter()
         self._smallest: dict[Hashable, Example] = {}
@@ -74,7 +78,9 @@ class Reactions:
             groups.setdefault((self._counts[reaction], self._importance(reaction)), []).append(reaction)
         keys = sorted(groups)
         self._groups = [groups[key] for key in keys]
-        self._odds = list(accumulate(importance / (count + 3) ** 1.5 for count, importance in keys))
+        self._odds = list(
+            accumulate(importance / (count + 3) ** self._steepness for count, importance in keys)
+        )
         self._age = 0
 
     def choose(self, rng: random.Random) -> Example:

@@ -19,6 +19,7 @@ from ... import Generator, custom
 from ...draw import Masks, seed_and_mask
 from .. import mined
 from .aiming import synthesis as aiming
+from .aiming.traits import traits
 from .custom import entry
 from .library import Library
 from .synthesis import Synthesis
@@ -77,6 +78,9 @@ class _Graphs(Generator):
     def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
         missed = aiming.near_miss(case, focus, rng, selection)
         return missed and with_aim(missed, aim_of(case)._replace(near_miss=True))
+
+    def traits(self, case: Case, ops: Collection[str]) -> Collection[tuple[str, str]]:
+        return traits(case, ops)
 
 
 def source(format: str, directory: Path | None) -> Generator:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from ....core.arrays import pack
+from ....core.arrays import pack, unpack
 from ....core.case import Case
 from ....core.errors import Unevaluable
 from ....core.settings import Focus, Selection
@@ -18,6 +20,7 @@ from ....programs.relax.cases import closed
 from ....programs.relax.lifting import program_of
 from ....programs.relax.registry import Solution
 from ...constants import neat_array
+from ...traits import Trait, classes_of, shape_classes
 from .mutation import MUTATIONS, Site, mutated
 from .synthesis import selected_case
 from .typed import solving
@@ -154,7 +157,9 @@ def focused(focus: Focus, rng: random.Random, selection: Selection) -> Case | No
         n.Program(functions={"main": n.Function(scope.parameters, g.body(scope, result))}), {}
     )
     with suppress(Unevaluable):
-        if rng.random() < 0.2:
+        if "split" in ops and rng.random() < (0.6 if "concat" in ops else 0.1):
+            program = _edited(program, focus, rng, "join")
+        elif rng.random() < 0.2:
             program = _edited(program, focus, rng, "twin")
     with suppress(Unevaluable):
         return selected_case(program, rng, f"a small program of {', '.join(ops)}", selection)
@@ -178,7 +183,7 @@ def near_miss(case: Case, focus: Focus, rng: random.Random, selection: Selection
 
 def _edited(program: n.Program, focus: Focus, rng: random.Random, kind: str) -> n.Program:
     """Return the program after an edit of this kind, or for "" after any mutation. Raises `Unevaluable`."""
-    edits = {"twin": _twin, "neat": _neat_operand, "source": _source}
+    edits = {"twin": _twin, "neat": _neat_operand, "source": _source, "join": _joined_parts}
     if kind not in edits:
         return mutated(program, rng, kind or None)[0]
     changed, _ = mutated(program, rng, kind, {kind: lambda site: edits[kind](site, focus)})
@@ -221,3 +226,56 @@ def _source(c: Site, focus: Focus) -> n.Program:
     for binding in scope.bindings:
         names[binding.name] = c.writer.bind(editing.substituted(binding.value, names), binding.type)
     return c.with_operand(old, editing.substituted(result, names))
+
+
+def _joined_parts(c: Site, focus: Focus) -> n.Program:
+    """Concatenate the parts of a split again: all in order along its axis, or nearly so."""
+    c.require(c.call.name == "split" and isinstance(c.binding.type, n.TupleType))
+    assert isinstance(c.binding.type, n.TupleType)
+    whole, types = c.writer.bind(c.call, c.binding.type), c.binding.type.fields
+    parts = [c.writer.bind(n.Item(whole, index), type) for index, type in enumerate(types)]
+    if c.rng.random() < 0.3:
+        parts = c.rng.choices(parts, k=len(parts))
+    rank, axis = len(n.dims_of(types[0])), c.call.attributes.get("axis", 0)
+    if c.rng.random() < 0.4:
+        axis = c.rng.randrange(-rank, rank)
+    c.results[:] = [c.writer.bind(n.Op("concat", (n.Tuple(tuple(parts)),), {"axis": axis}), None)]
+    return c.done()
+
+
+def traits(case: Case, ops: Collection[str]) -> set[Trait]:
+    """Return the traits of the case's calls of these operators."""
+    main = program_of(case).main
+    types, found = editing.tensors(main), set[Trait]()
+    for binding in main.body.bindings:
+        if isinstance(call := binding.value, n.Op) and call.name in ops:
+            facts = [f"{key} {each}" for key, value in call.attributes.items() for each in _classes(value)]
+            for position, operand in enumerate(call.args):
+                described = _operand_traits(operand, types, main.parameters)
+                facts += [f"operand {position} {fact}" for fact in described]
+            found.update((call.name, fact) for fact in facts)
+    return found
+
+
+def _classes(value: Any) -> Iterable[str]:
+    is_plain = not isinstance(value, list | tuple) or all(isinstance(item, int | float) for item in value)
+    return classes_of(value) if is_plain else ()
+
+
+def _operand_traits(operand: n.Expr, types: Mapping[str, n.Tensor], parameters: Collection[str]) -> list[str]:
+    if isinstance(operand, n.Const):
+        array = unpack(operand.array)
+        return ["constant", *shape_classes(array), *classes_of(array)]
+    if isinstance(operand, n.Tuple):
+        return [f"{len(operand.fields)} fields"]
+    if not (isinstance(operand, n.Var) and (type := types.get(operand.name))):
+        return []
+    symbols = sum(not isinstance(extent, int) for extent in type.shape)
+    origin = "parameter" if operand.name in parameters else "computed"
+    return [
+        origin,
+        type.dtype,
+        f"rank {type.ndim}",
+        f"{symbols} symbolic extents",
+        f"{type.shape.count(1)} extents of 1",
+    ]

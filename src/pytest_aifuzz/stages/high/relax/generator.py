@@ -74,6 +74,9 @@ class RelaxGenerator(Generator):
     def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
         return aiming.near_miss(case, focus, rng, selection)
 
+    def traits(self, case: Case, ops: Collection[str]) -> Collection[tuple[str, str]]:
+        return aiming.traits(case, ops)
+
 
 def generator(format: str, directory: Path | None) -> Generator:
     """Return the generator that the format's entry names for stage high."""

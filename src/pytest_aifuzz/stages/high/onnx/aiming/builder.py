@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 from .....core.settings import Focus, Selection
@@ -49,6 +49,11 @@ class FocusedBuilder(Builder):
 
     def anew(self, opset: int | None = None) -> FocusedBuilder:
         return FocusedBuilder(self.rng, opset or self.opset, self.selection, self.focus, self.tensors)
+
+    def dtype(self, among: Collection[str]) -> str:
+        """Draw a dtype, with more integers than seeds have, since what holds for floats often fails for them."""
+        integers = [name for name in self.dtypes() if name in among and name in ("int32", "int64")]
+        return self.rng.choice(integers) if integers and self.chance(0.15) else super().dtype(among)
 
     def find(self, fits: Callable[[Value], Any]) -> Value | None:
         """Return the value that is to be fed, the first time that it fits, and else any edge."""

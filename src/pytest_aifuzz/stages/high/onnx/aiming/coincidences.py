@@ -207,10 +207,22 @@ def _with_equal_operand(b: FocusedBuilder, node: Node) -> Node:
     )
 
 
-def inverse(b: FocusedBuilder) -> None:
-    """Append what undoes some node, or comes close to that."""
+def undoes(op: str, node: Node) -> bool:
+    """Say whether `inverse` may append this operator to the node."""
+    usual = {"Transpose": "Transpose", "Cast": "Cast", "Split": "Concat", "Pad": "Slice", **_INVERSES}
+    if node.op == "Concat":
+        return op in ("Split", "Slice")
+    return op == usual.get(node.op) or (
+        op == "Reshape" and node.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+    )
+
+
+def inverse(b: FocusedBuilder, op: str = "") -> None:
+    """Append what undoes some node, or comes close to that. With `op`, the node is one that it `undoes`."""
     graph = b.graph
-    node = b.any_of([node for node in graph.nodes if node.inputs and not node.nested])
+    node = b.any_of(
+        [node for node in graph.nodes if node.inputs and not node.nested and (not op or undoes(op, node))]
+    )
     x, y = b.value(node.inputs[0]), b.value(node.outputs[0])
     attributes = {name: onnx.helper.get_attribute_value(a) for name, a in attributes_of(node).items()}
     if node.op == "Transpose":

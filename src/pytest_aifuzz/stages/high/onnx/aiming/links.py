@@ -13,6 +13,7 @@ from .....programs.onnx.graph import mutable_operands
 from .....programs.onnx.nodes.node import Node, attributes_of
 from .....programs.onnx.nodes.tensors import Shape
 from .....programs.onnx.operators import GENERATED
+from .....programs.onnx.operators.arithmetic import partner
 from .....programs.onnx.operators.common.computed_operands import computed
 from .....programs.onnx.operators.node_builder import Invalid, Value
 from ..mutations import move_before, rewire
@@ -33,6 +34,9 @@ def add_reader(b: FocusedBuilder, op: str = "") -> None:
     source = next(node for node in graph.nodes if x.name in node.outputs)
     b.offer_edges(len(graph.nodes))
     op = op or b.operator()
+    if op == "Where" and x.dtype == "bool" and b.chance(0.8):
+        _choose_by(b, x, source)
+        return
     restores, agrees = bool(source.inputs) and b.chance(0.2), op == source.op and b.chance(0.4)
 
     def fits(node: Node) -> bool:
@@ -47,6 +51,18 @@ def add_reader(b: FocusedBuilder, op: str = "") -> None:
         b.generate_until(op, lambda: x, lambda node: True, 3)
         if b.chance(0.3):
             _echo(b, source)
+    read_outputs(b)
+
+
+def _choose_by(b: FocusedBuilder, condition: Value, source: Node) -> None:
+    """Append a `Where` with this condition, often between the very values that were compared for it."""
+    arms = [b.value(name) for name in source.inputs if name]
+    if len(arms) != 2 or b.chance(0.4):
+        first = (
+            b.any_of(arms) if arms and b.chance(0.5) else b.operand(b.dtype(b.dtypes()), condition.shape, 0.7)
+        )
+        arms = [first, partner(b, first)]
+    b.op("Where", condition, *b.rng.sample(arms, 2))
     read_outputs(b)
 
 

@@ -135,6 +135,29 @@ def one_option(b: FocusedBuilder) -> None:
     replace_node(b, b.any_of(_with_free_options(b)), grafted)
 
 
+def same_option(b: FocusedBuilder) -> None:
+    """Give two nodes of one operator the same mode, axes or other option: that of one of them, or a new one."""
+    graph, places = b.graph, _with_free_options(b)
+    first, second = b.any_of(
+        [(i, j) for i in places for j in places if i != j and graph.nodes[i].op == graph.nodes[j].op]
+    )
+    source, count = graph.nodes[first], len(graph.nodes)
+    if b.chance(0.6):
+        source = b.generate(source.op, b.value(source.inputs[0]))
+        del graph.nodes[count:]
+    option = b.any_of(list(dict.fromkeys((*_options(b, source), *_options(b, graph.nodes[second])))))
+    if isinstance(option, int):  # Only a constant is sure to be there before both.
+        b.require(all(name in graph.constants for name in source.inputs[option : option + 1] if name))
+    changed = [_with_option(graph.nodes[index], option, source) for index in (first, second)]
+    b.require(changed != [graph.nodes[first], graph.nodes[second]] and all(map(_is_specified, changed)))
+    graph.nodes[first], graph.nodes[second] = changed
+
+
+def _is_specified(node: Node) -> bool:
+    """Say whether the standard says what the node does. It does not for windows past a padding that is worked out."""
+    return not {"auto_pad", "ceil_mode"} <= attributes_of(node).keys()
+
+
 def _with_free_options(b: FocusedBuilder) -> list[int]:
     """Return the places of the nodes for which the checker and the rules know every bad mixture of options."""
     return [
@@ -172,8 +195,7 @@ def _with_option(node: Node, option: str | int, source: Node | None) -> Node:
 
 def _added(b: FocusedBuilder, node: Node) -> Node:
     """Append the node with a new name for its result."""
-    # The standard does not say whether a window may lie past the padding that is worked out for it.
-    b.require(not {"auto_pad", "ceil_mode"} <= attributes_of(node).keys())
+    b.require(_is_specified(node))
     b.add(replace(node, outputs=(b.fresh_name("v"),)))
     return b.graph.nodes[-1]
 

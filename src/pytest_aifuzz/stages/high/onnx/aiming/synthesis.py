@@ -34,7 +34,8 @@ _EDITS: dict[Edit | None, float] = {
     links.redraw: 4,
     parameters.one_option: 5,
     parameters.drop_options: 1,
-    coincidences.shared_operands: 1,
+    parameters.same_option: 2,
+    coincidences.shared_operands: 1.5,
     coincidences.special_values: 1.5,
     coincidences.permuted_leaf: 1,
     links.add_reader: 1.2,
@@ -53,6 +54,7 @@ _EDITS: dict[Edit | None, float] = {
 #: What a new graph gets, each with this probability.
 _COINCIDENCES: dict[Edit, float] = {
     parameters.drop_options: 0.3,
+    parameters.same_option: 0.3,
     coincidences.shared_operands: 0.25,
     coincidences.twin: 0.15,
     coincidences.inverse: 0.12,
@@ -137,7 +139,10 @@ def _chain(b: FocusedBuilder) -> Graph:
     graph = seeds.finish(b)
     for op in ops[1:]:
         ways = b.rng.choices((links.add_reader, links.add_source), (2, 1), k=_TRIES)
-        linked = (_edited(graph, b, partial(way, op=op)) for way in ways)
+        edits: list[Edit] = [partial(way, op=op) for way in ways]
+        if any(coincidences.undoes(op, node) for node in graph.nodes) and b.chance(0.35):
+            edits.insert(0, partial(coincidences.inverse, op=op))
+        linked = (_edited(graph, b, edit) for edit in edits)
         if (longer := next(filter(None, linked), None)) is None:
             raise Invalid
         graph = longer
