@@ -14,8 +14,10 @@ from .pipeline import Build
 class Tracing(msgspec.Struct, frozen=True):
     """Asks for the branches that a case takes in Python code."""
 
-    #: Trace the passes under test, and note what they rewrite.
+    #: Trace the passes under test. What they rewrite is noted either way.
     passes: bool = True
+    #: The test is known to have a pass, so the probe for Python lines would only cost time.
+    replaces_probe: bool = False
     #: Trace the files whose paths end like these, wherever in the test they run.
     files: tuple[str, ...] = ()
     #: Miss no branch, however long it takes.

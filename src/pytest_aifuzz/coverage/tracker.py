@@ -16,6 +16,7 @@ from ..core.events import Coverage
 from ..core.outcome import Failure, Outcome, Verdict
 from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
+from .branches import lines_of
 from .signals import CODE, PASSES, Feedback, kind_of
 
 #: After this many failures that only probes bring about, they stay out.
@@ -59,9 +60,10 @@ class CoverageTracker:
 
     def _run(self, case: Case, run_options: RunOptions, timeout: float | None) -> Outcome:
         """Return the outcome of a case, and drop the probes that turn out to be missing."""
-        if not self._probes:
+        is_traced = run_options.tracing is not None and run_options.tracing.replaces_probe
+        if not (probes := tuple(name for name in self._probes if not (is_traced and name == "python"))):
             return self._runner.run(case, run_options, timeout)
-        probed = replace(run_options, probes=self._probes)
+        probed = replace(run_options, probes=probes)
         outcome = self._runner.run(case, probed, timeout)
         seen = outcome.observations
         lost = [name for name in self._probes if name in seen.missing]
@@ -123,6 +125,10 @@ class CoverageTracker:
     def _absorb(self, outcome: Outcome) -> Counter[str]:
         """Add what a case has reached to what is known, and return how much of it was new, by kind."""
         reached: dict[str, Iterable[int | str]] = {**outcome.observations.reached}
+        if "python" in self._probes:  # The probe sees nothing while a tracer has its place.
+            reached |= {
+                f"python:{file}": lines_of(taken) for file, taken in outcome.observations.branches.items()
+            }
         if PASSES in self._feedback.signals:
             fired = [name for names in outcome.observations.fired.values() for name in names]
             reached |= {PASSES: fired, "pairs": map(" ".join, combinations(fired, 2))}

@@ -9,7 +9,7 @@ from ..core.backend import Backend, Code, CoverageProbes
 from ..core.case import Case
 from ..core.context import RunContext
 from ..core.outcome import Outcome
-from ..coverage.branches import BranchTracer, is_one_of, lines_of
+from ..coverage.branches import BranchTracer, is_one_of
 from ..coverage.probes import Probes
 from ..oracles.user_code import Body
 from ..oracles.verdicts import judge
@@ -40,9 +40,6 @@ class Observer:
         outcome = self._traced(case, context)
         if run_options.probes:
             seen.reached, seen.missing, seen.disturbed_by_probes = self._probes.collect()
-        if "python" in run_options.probes or (run_options.tracing and run_options.tracing.files):
-            # The probe sees nothing while a tracer has its place.
-            seen.reached |= {f"python:{file}": [*lines_of(taken)] for file, taken in seen.branches.items()}
         if run_options.list_passes and self._backend:
             # A compiler that is too broken to answer says so through its cases.
             seen.watched = []

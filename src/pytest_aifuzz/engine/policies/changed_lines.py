@@ -10,8 +10,10 @@ from ...core.events import ChangeCoverage, ChangeCovered
 from ...core.outcome import Outcome
 from ...core.run_options import Tracing
 from ...core.settings import Lead
+from ...coverage.branches import lines_of
 from ...coverage.change.aims import ChangedLines
 from ...coverage.change.reading import Change
+from ...coverage.signals import kind_of
 from ..progress import Progress
 from .policy import Attempt, Policy
 
@@ -38,9 +40,20 @@ class ChangedLineReporting(Policy):
             attempt.run_options = replace(attempt.run_options, tracing=tracing)
 
     def review(self, attempt: Attempt, outcome: Outcome) -> Outcome:
-        for unit, places in outcome.observations.reached.items():
-            kind, _, filename = unit.partition(":")
-            if kind != "python" or not (file := self._lines.file(filename)):
+        seen = outcome.observations
+        # A compiler in another interpreter cannot be traced, but its probe reports lines too.
+        probed = {
+            unit.partition(":")[2]: set(places)
+            for unit, places in seen.reached.items()
+            if kind_of(unit) == "python"
+        }
+        traced = {
+            filename: lines_of(taken)
+            for filename, taken in seen.branches.items()
+            if self._lines.file(filename)
+        }
+        for filename, places in (probed | traced).items():
+            if not (file := self._lines.file(filename)):
                 continue
             reached = self._reached.setdefault(file.path, set())
             if new := set(file.lines.intersection(places)) - reached:

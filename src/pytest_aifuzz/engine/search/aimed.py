@@ -64,6 +64,8 @@ class AimedSearch:
         """`stream` gives draws for a narrower selection. `is_changed` says whether a branch meets a changed line."""
         #: Whether any case has been given to a pass.
         self.has_pass = False
+        #: How many traced cases in a row have taken no new branch.
+        self.cases_since_new_branch = 0
         #: How the latest case came about, and what it was aimed at.
         self.way = PLAIN
         self._lead: Lead | None = None
@@ -185,7 +187,10 @@ class AimedSearch:
             size, lead = len(format_of(case).ops(case)), self._learn_lead(seen) or self._lead
             reaches_change = any(self._is_changed(*reaction) for reaction in branches)
             new = self._changes.add(Example(case, size, changes, lead))
-            new += self._branches.add(Example(case, size, branches, lead))
+            if branches:
+                new_branches = self._branches.add(Example(case, size, branches, lead))
+                self.cases_since_new_branch = 0 if new_branches else self.cases_since_new_branch + 1
+                new += new_branches
             if (changes or reaches_change) and size <= 2 * _SMALL:
                 self._varieties.add(Example(case, size, self._traits(case, seen, lead), lead))
             rarest = min(map(self._changes.count, changes), default=math.inf)

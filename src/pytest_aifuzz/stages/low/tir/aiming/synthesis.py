@@ -16,7 +16,7 @@ from .....programs.tir import cases, printer, trees
 from .....programs.tir import nodes as n
 from .....programs.tir.lifting import program_of
 from .....programs.tir.program import Program
-from .....programs.tir.scalars import FUNCTIONS
+from .....programs.tir.scalars import COMPARISONS, FUNCTIONS
 from ..edits import VERBS, Edit, NotApplicable
 from ..pattern import TirPattern, apply
 from . import statements
@@ -63,6 +63,18 @@ _VALUES: Sequence[Step] = (
     "twist",
 )
 _NO_PATTERN = TirPattern(name="aimed edits", target="")
+#: How far out in an expression each operator usually stands. The others come between sums and comparisons.
+_USUAL_DEPTH = {
+    "*": 0,
+    "+": 1,
+    "-": 1,
+    **dict.fromkeys(COMPARISONS, 3),
+    "not": 4,
+    "and": 4,
+    "or": 4,
+    "either": 5,
+    "select": 5,
+}
 _MAX_STATEMENTS = 24
 #: The largest inputs, and what floats are divided by. Narrow types and rounding need more than small whole numbers.
 _INPUT_RANGES = ((4, 1), (9, 2), (40, 4), (300, 1))
@@ -143,6 +155,8 @@ def _elementwise(
         ops or ["+", "*"], k=rng.choice((0, 1, 1, 2) if len(ops) < 2 else (0, 0, 0, 1, 1, 2))
     )
     rng.shuffle(plan)
+    if rng.random() < 0.4:  # As in the arithmetic of indices: `(i * 4 + j) // 2 < 3`.
+        plan.sort(key=lambda op: _USUAL_DEPTH.get(op, 2))
     value = ExpressionWriter(rng, dtype, values, ops, numbers).chain(plan)
     if "A" not in trees.read_buffers([n.Store("Y", (), value)]):
         value = n.Arith("+", (loads[0], value))
