@@ -18,6 +18,8 @@ class Tracing(msgspec.Struct, frozen=True):
     passes: bool = True
     #: The test is known to have a pass, so the probe for Python lines would only cost time.
     replaces_probe: bool = False
+    #: Trace all that the test body runs, but for the libraries that passes are written with.
+    body: bool = False
     #: Trace the files whose paths end like these, wherever in the test they run.
     files: tuple[str, ...] = ()
     #: Miss no branch, however long it takes.

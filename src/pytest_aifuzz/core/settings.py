@@ -41,7 +41,7 @@ class Selection:
 class Lead(msgspec.Struct, frozen=True):
     """Operators and constants that the code under test seems to look for together."""
 
-    #: The operators of one group are alternatives, as those of one table in the code are.
+    #: In the order of the code. The operators of one group are alternatives, as those of one table in the code are.
     groups: tuple[tuple[str, ...], ...] = ()
     numbers: tuple[float, ...] = ()
     #: Passes that the generator has patterns for.
@@ -54,3 +54,5 @@ class Focus:
 
     ops: tuple[str, ...] = ()
     numbers: tuple[float, ...] = ()
+    #: They are a pattern: each is to come once, and to feed one after it.
+    ordered: bool = False

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import dis
 import functools
 import linecache
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from .vocabulary import Vocabulary
 
 #: Code that names more groups of operators than this has several jobs, and its parts become leads of their own.
 _MOST_GROUPS = 6
+_LONGEST_PATTERN = 8
 _MOST_NUMBERS = 24
 #: A pass can refer to a whole library, so the reading has to end somewhere.
 _MOST_OBJECTS = 60_000
@@ -38,26 +40,34 @@ class Code(NamedTuple):
 class _Mentions:
     """What one piece of code names."""
 
-    groups: dict[tuple[str, ...], None] = field(default_factory=dict)
+    #: In the order of the code, and as often as a pattern has them.
+    groups: list[tuple[str, ...]] = field(default_factory=list)
     numbers: dict[float, None] = field(default_factory=dict)
+    #: It is a mere holder of names, and refers to nothing that names more.
+    is_flat: bool = True
 
     def add(self, other: _Mentions) -> None:
-        self.groups |= other.groups
+        self.groups += other.groups
         self.numbers |= other.numbers
 
     def lead(self) -> Lead:
-        return Lead(tuple(sorted(self.groups)), tuple(sorted(list(self.numbers)[:_MOST_NUMBERS])))
+        groups = self.groups if len(self.groups) <= _LONGEST_PATTERN else dict.fromkeys(self.groups)
+        return Lead(tuple(groups), tuple(sorted(list(self.numbers)[:_MOST_NUMBERS])))
 
 
 def read_leads(
-    roots: Iterable[object], vocabulary: Vocabulary, is_support: Callable[[str], bool]
+    roots: Iterable[object],
+    vocabulary: Vocabulary,
+    is_support: Callable[[str], bool],
+    ran: Mapping[str, Collection[int]] = {},
 ) -> list[Lead]:
     """Return a lead for each part of these functions, objects and `Code`s that names operators.
 
     It follows globals, closures, decorators, attributes and base classes. `is_support` says of a module's name
-    that passes are merely written with that module, so that its own code is left unread.
+    that passes are merely written with that module, so that its own code is left unread. `ran` has by file the lines
+    that a case has run. A library offers far more than a test uses, so where it has run, only those lines count.
     """
-    reader = _Reader(vocabulary, is_support)
+    reader = _Reader(vocabulary, is_support, ran)
     for root in roots:
         reader.emit(reader.read(root, 0))
     return list(dict.fromkeys(reader.leads))
@@ -78,7 +88,10 @@ def _is_library(module: str) -> bool:
 class _Reader:
     """Walks from object to object. What several refer to counts for the first."""
 
-    def __init__(self, vocabulary: Vocabulary, is_support: Callable[[str], bool]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, is_support: Callable[[str], bool], ran: Mapping[str, Collection[int]]
+    ) -> None:
+        self._ran = ran
         self.leads: list[Lead] = []
         self._vocabulary = vocabulary
         self._is_support = is_support
@@ -99,24 +112,35 @@ class _Reader:
         self._seen[key] = value
         own, inner = self._of_identifiers(value), []
         for part in self._parts(value):
-            if (plain := self._of_plain_value(part)) is not None:
+            plain = self._of_plain_value(part)
+            if plain is not None and len(plain.groups) < 2:
                 own.add(plain)
             else:
-                inner.append(self.read(part, depth + 1))
-        whole = _Mentions()
+                inner.append(plain or self.read(part, depth + 1))
+        # An object that holds its operator's name twice, once in a wrapper, is still one node of a pattern.
+        inner = [each for each in inner if not (each.is_flat and each.groups and each.groups == own.groups)]
+        whole = _Mentions(is_flat=not any(each.groups for each in inner) and len(inner) <= 1)
         for mentions in (own, *inner):
             whole.add(mentions)
-        if len(whole.groups) <= _MOST_GROUPS:
-            return whole
-        for mentions in (own, *inner):
-            self.emit(mentions)
-        return _Mentions()
+        parts = [mentions for mentions in (own, *inner) if mentions.groups]
+        is_one_job = len(set(whole.groups)) <= _MOST_GROUPS
+        for mentions in parts:
+            # Of a rule's parts, the pattern says most, and it is better not mixed with what replaces it.
+            if not is_one_job or (len(parts) > 1 and len(mentions.groups) > 1):
+                self.emit(
+                    _Mentions(mentions.groups, mentions.numbers | (whole.numbers if is_one_job else {}))
+                )
+        if not is_one_job:
+            return _Mentions()
+        if type(value) is Code or issubclass(type(value), type):
+            whole.groups = list(dict.fromkeys(whole.groups))
+        return whole
 
     def _of_plain_value(self, value: Any) -> _Mentions | None:
         """Return what a string, a number, a table of names or a name from a library mentions. Else return None."""
         kind = type(value)
         if kind is str:
-            return _Mentions(dict.fromkeys(self._vocabulary.in_string(value)))
+            return _Mentions(self._vocabulary.in_string(value))
         if kind is int or kind is float:
             is_usable = abs(value) < 2**64 and math.isfinite(value)
             return _Mentions(numbers={value: None} if is_usable else {})
@@ -124,7 +148,7 @@ class _Reader:
             return _Mentions()
         if self._is_library_class(value):
             names = self._vocabulary.in_identifier(value.__name__)
-            return _Mentions({tuple(names): None} if names else {})
+            return _Mentions([tuple(names)] if names else [])
         if kind in (tuple, list, set, frozenset) and len(value) <= _MOST_ITEMS and self._is_table(value):
             return self._of_table(value)
         return None
@@ -141,7 +165,7 @@ class _Reader:
         for item in sorted(items, key=str):
             whole.add(self._of_plain_value(item) or _Mentions())
         names = tuple(sorted({name for group in whole.groups for name in group}))
-        return _Mentions({names: None} if names else {}, whole.numbers)
+        return _Mentions([names] if names else [], whole.numbers)
 
     def _of_identifiers(self, value: Any) -> _Mentions:
         """Return the operators that code names as attributes, as in `op.Relu`, or visits, as `visit_for_` does."""
@@ -152,7 +176,7 @@ class _Reader:
                 groups += self._vocabulary.in_name(value.code.co_name)
         elif type(value) is FunctionType and self._is_support(str(value.__module__)):
             groups.append(tuple(self._vocabulary.in_identifier(value.__name__)))
-        return _Mentions(dict.fromkeys(filter(None, groups)))
+        return _Mentions(list(filter(None, groups)))
 
     def _parts(self, value: Any) -> Iterable[object]:
         """Return what a value refers to. Attributes are read from dictionaries, so that no property runs."""
@@ -180,6 +204,8 @@ class _Reader:
             attributes = {} if isinstance(value, ModuleType) else object.__getattribute__(value, "__dict__")
         except AttributeError:
             attributes = {}
+        if type(attributes) is not dict:  # A proxy may have anything under that name.
+            return ()
         if self._is_library_class(type(value)):
             return [attributes.get("__wrapped__")]
         return *(part for name, part in attributes.items() if not _is_metadata(name)), type(value)
@@ -203,15 +229,32 @@ class _Reader:
                 yield Code(constant, code.globals)
             elif not is_docstring:
                 yield constant
-        for name in filter(code.globals.__contains__, names):
+        is_partly_run = code.code.co_filename.startswith(installed_folders()) and self._has_run(code.code)
+        for name in filter(
+            code.globals.__contains__, self._globals_read(code.code) if is_partly_run else names
+        ):
             value = code.globals[name]
             if issubclass(type(value), ModuleType):
                 yield from self._members(value, names)
                 continue
-            yield value
+            is_own = type(value) is FunctionType and not self._is_support(str(value.__module__))
+            if not (is_partly_run and is_own and not self._has_run(value.__code__)):
+                yield value
             # A pattern that a library holds in native code can only be read where it was written.
             if self._is_library_class(type(value)) and type(value).__module__ != "builtins":
                 yield from (Code(each, code.globals) for each in _assignments(code.code.co_filename, name))
+
+    def _has_run(self, code: CodeType) -> bool:
+        lines = self._ran.get(code.co_filename, ())
+        return any(line in lines for *_, line in code.co_lines())
+
+    def _globals_read(self, code: CodeType) -> Iterable[str]:
+        """Return the globals on the lines of a function that have run."""
+        lines = self._ran[code.co_filename]
+        steps = (step for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+        return dict.fromkeys(
+            step.argval for step in steps if step.positions and step.positions.lineno in lines
+        )
 
     def _members(self, module: ModuleType, names: tuple[str, ...]) -> Iterator[object]:
         """Yield what code with these names may take from a module, or from the modules inside it."""

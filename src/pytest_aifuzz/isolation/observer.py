@@ -8,8 +8,9 @@ from functools import cached_property
 from ..core.backend import Backend, Code, CoverageProbes
 from ..core.case import Case
 from ..core.context import RunContext
+from ..core.format import format_of
 from ..core.outcome import Outcome
-from ..coverage.branches import BranchTracer, is_one_of
+from ..coverage.branches import BranchTracer, SupportModules, is_one_of
 from ..coverage.probes import Probes
 from ..oracles.user_code import Body
 from ..oracles.verdicts import judge
@@ -48,11 +49,16 @@ class Observer:
         return outcome
 
     def _traced(self, case: Case, context: RunContext) -> Outcome:
-        """Judge the case, and note its branches in the files that the engine has asked about."""
+        """Judge the case, and note its branches in the code that the engine has asked about."""
         tracing = context.run_options.tracing
-        if not (tracing and (files := tracing.files)):
+        if not (tracing and (tracing.files or tracing.body)):
             return judge(self._body, case, context)
-        tracer = BranchTracer(lambda module, file: is_one_of(file, files), exhaustive=True)
+        is_support = SupportModules(format_of(case).support_modules)
+
+        def is_traced(module: str, file: str) -> bool:
+            return is_one_of(file, tracing.files) or (tracing.body and not is_support(module))
+
+        tracer = BranchTracer(is_traced, exhaustive=True)
         with tracer.tracing():
             outcome = judge(self._body, case, context)
         context.observations.add_branches(tracer.branches)

@@ -153,9 +153,11 @@ class Investigation:
         return outcome
 
     def observe(self, case: Case, describe: bool = True) -> Outcome:
-        """Run a case with every branch of its passes traced, and with `describe`, with the details of those."""
+        """Run a case with every branch of the failing pass or test traced, and with `describe`, with a pass's details."""
         usual = self.run_options
-        self.run_options = replace(usual, tracing=Tracing(exhaustive=True), describe_pass=describe)
+        site = self.failure.site
+        tracing = Tracing(body=not (site.in_pass or site.compiler), exhaustive=True)
+        self.run_options = replace(usual, tracing=tracing, describe_pass=describe and not tracing.body)
         try:
             return self.run(case)
         finally:

@@ -21,16 +21,18 @@ from .needs import properties_of
 from .shrink import Stop
 
 _NEIGHBOURS = 50
+#: If this many have run just the same lines, the code that matters is not Python.
+_PATIENCE = 15
 _MOST_PARTS = 6
 
 
 def locate(investigation: Investigation, target: FuzzTarget) -> None:
-    """Set the investigation's `pass_details` and `suspects`, if a pass that rewrites programs has failed.
+    """Set the investigation's `pass_details` and `suspects`, if a pass or other code of the test has failed.
 
     This does not change which bug it is, so running out of time is no loss.
     """
     failure, case = investigation.failure, investigation.case
-    if not is_of_a_pass(investigation, target):
+    if failure.site.compiler and not (target.backend and target.backend._rewrites):
         return
     with suppress(Stop):
         if failure.signal or failure.verdict in (Verdict.HANG, Verdict.MEMORY):
@@ -57,7 +59,9 @@ def _locate_in(investigation: Investigation, seen: Observations, target: FuzzTar
         return
     failing, passing = [seen.branches], []
     with suppress(Stop):
-        for neighbour in itertools.islice(_neighbours(case, target), _NEIGHBOURS):
+        for count, neighbour in enumerate(itertools.islice(_neighbours(case, target), _NEIGHBOURS)):
+            if count == _PATIENCE and all(trace == seen.branches for trace in passing):
+                break
             other = investigation.observe(neighbour, describe=False)
             if other.verdict in RIGHT:
                 passing.append(other.observations.branches)
@@ -76,12 +80,6 @@ def _parts(case: Case) -> Iterator[Case]:
     for index in range(min(cut.parts, _MOST_PARTS) if cut.parts > 1 else 0):
         if part := cut.build(set(range(cut.parts)) - {index}):
             yield part
-
-
-def is_of_a_pass(investigation: Investigation, target: FuzzTarget) -> bool:
-    """Say whether what has failed is a pass in `check_pass`, or a compiler that is one."""
-    site = investigation.failure.site
-    return site.in_pass or bool(site.compiler and target.backend and target.backend._rewrites)
 
 
 def _neighbours(case: Case, target: FuzzTarget) -> Iterator[Case]:

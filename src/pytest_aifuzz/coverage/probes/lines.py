@@ -7,6 +7,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Sequence
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
@@ -18,6 +19,7 @@ _TOOLS = (3, 4)
 _OUR_PACKAGES = ("aifuzz", "pytest_aifuzz")
 
 
+@lru_cache(maxsize=None)  # noqa: UP033
 def installed_folders() -> tuple[str, ...]:
     """Return how the paths of the standard library and of installed packages start."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]

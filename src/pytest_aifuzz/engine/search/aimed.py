@@ -31,6 +31,7 @@ _TRIES = 6
 _SMALL = 4
 #: A pass that removes more kinds of operators at once has had several things to do.
 _MOST_LEARNT_OPS = 5
+_LONGEST_PATTERN = 8
 _MOST_LEADS = 2_000
 #: Against another branch, what one to a changed line is worth.
 _CHANGED_LINE = 30.0
@@ -46,7 +47,7 @@ class _Yield:
     @property
     def promise(self) -> float:
         """Untried leads come first. One that never makes anything happen still gets a case now and then."""
-        return (1 + self.gain) / (1 + self.cases) + 0.02
+        return ((1 + self.gain) / (1 + self.cases)) ** 1.5 + 0.01
 
 
 class AimedSearch:
@@ -95,7 +96,7 @@ class AimedSearch:
         for lead in leads:
             groups = (tuple(op for op in group if op in allowed) for group in lead.groups)
             passes = [name for name in lead.passes if name in (self._selection.passes or lead.passes)]
-            kept = Lead(tuple(dict.fromkeys(filter(None, groups))), lead.numbers, tuple(passes))
+            kept = Lead(tuple(filter(None, groups)), lead.numbers, tuple(passes))
             if (kept.groups or kept.passes) and len(self._leads) < _MOST_LEADS:
                 self._leads.setdefault(kept, _Yield())
 
@@ -119,8 +120,13 @@ class AimedSearch:
         return rng.choices(list(self._leads), [each.promise for each in self._leads.values()])[0]
 
     def _focus(self, lead: Lead, rng: random.Random) -> Focus:
-        """Pick a few of a lead's operators, now and then with those of another."""
+        """Take a lead for a pattern, or pick a few of its operators, now and then with those of another."""
         groups, numbers = list(lead.groups), lead.numbers
+        if 1 < len(groups) <= _LONGEST_PATTERN and rng.random() < 0.5:
+            # Code may spell a pattern from its inputs on, or from its result.
+            return Focus(
+                tuple(rng.choice(group) for group in groups[:: rng.choice((1, -1))]), numbers, ordered=True
+            )
         if rng.random() < 0.2 and self._leads:
             other = self._choose_lead(rng)
             groups, numbers = [*groups, *other.groups], numbers + other.numbers
@@ -194,7 +200,10 @@ class AimedSearch:
             if (changes or reaches_change) and size <= 2 * _SMALL:
                 self._varieties.add(Example(case, size, self._traits(case, seen, lead), lead))
             rarest = min(map(self._changes.count, changes), default=math.inf)
-            gain = min(new, 3) + 1 / math.sqrt(rarest) + 0.5 * reaches_change
+            rarest_branch = min(map(self._branches.count, branches), default=math.inf)
+            gain = (
+                min(new, 2) / 2 + 1 / math.sqrt(rarest) + 1 / math.sqrt(rarest_branch) + 0.5 * reaches_change
+            )
         elif outcome.failure:
             self._changes.add_failure(changes)
             self._branches.add_failure(branches)

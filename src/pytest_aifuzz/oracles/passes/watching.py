@@ -16,7 +16,7 @@ from ...core.format import Format
 from ...core.messages import clip
 from ...core.outcome import PassOutput, Rewrite
 from ...core.settings import Lead
-from ...coverage.branches import BranchTracer, SupportModules, is_one_of
+from ...coverage.branches import BranchTracer, SupportModules, is_one_of, lines_of
 from ...coverage.leads import read_leads
 from ...coverage.vocabulary import Vocabulary
 
@@ -46,7 +46,8 @@ def watching(context: RunContext, format: Format, name: str, roots: Sequence[obj
             vocabulary = _vocabulary(wanted.vocabulary)
             if named_for := vocabulary.in_name(name):
                 seen.leads.append(Lead(tuple(named_for)))
-            seen.leads += read_leads([*roots, *tracer.code], vocabulary, is_support)
+            ran = {file: lines_of(taken) for file, taken in tracer.branches.items()}
+            seen.leads += read_leads([*roots, *tracer.code], vocabulary, is_support, ran)
 
 
 def note_rewrite(context: RunContext, format: Format, name: str, before: Any, after: Any) -> None:

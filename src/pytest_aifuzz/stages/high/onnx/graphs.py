@@ -63,6 +63,11 @@ class _Graphs(Generator):
     def ops(self) -> Collection[str]:
         return [*sorted(GENERATED), *CONTROL_FLOW]
 
+    @property
+    def vocabulary(self) -> Collection[str]:
+        """Nearly every pass names `Constant`, to read its operands, and none is about it."""
+        return [op for op in self.ops if op != "Constant"]
+
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
         synthesis = self._synthesis(selection)
         if synthesis.case(random.Random(0)) is None:

@@ -143,6 +143,8 @@ def focused(focus: Focus, rng: random.Random, selection: Selection) -> Case | No
     ops = list(dict.fromkeys([*focus.ops, *filter(None, [selection.focus])]))
     plan = ops + rng.choices(ops, k=rng.choice((0, 1, 1, 1, 2) if len(ops) == 1 else (0, 0, 0, 1, 1, 2)))
     rng.shuffle(plan)
+    if focus.ordered and not selection.focus:
+        plan = list(reversed(focus.ops))
     symbolic = rng.random() < _SYMBOLIC
     for _ in range(_GOALS):
         g, scope = _FocusedGenerator(rng, focus, selection, symbolic), Scope({})

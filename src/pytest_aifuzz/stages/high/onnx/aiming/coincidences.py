@@ -17,7 +17,7 @@ from .....programs.onnx.nodes.schemas import defaults, element_type
 from .....programs.onnx.operators import describe
 from .....programs.onnx.operators.node_builder import Invalid, Value
 from ....constants import neat_array, neat_number
-from ..mutations import attribute_choices, free_leaves, move_before, rewire
+from ..mutations import attribute_choices, free_leaves, rewire
 from .builder import FocusedBuilder
 from .links import read_outputs, replace_node
 
@@ -54,7 +54,11 @@ def neat_constant(b: FocusedBuilder) -> None:
     shape = old.shape
     if describe(node.op).elementwise and mutable_operands.takes_any_extent(node.op) and node.op != "Clip":
         whole = graph.values[node.outputs[0]].shape
-        shape = b.one_of(shape, shape, (), (), (1,), b.tensors.broadcasting(whole), (1,) * (len(whole) + 1))
+        shape = b.one_of(shape, shape, (), (), (1,), b.tensors.broadcasting(whole), b.along_one_axis(whole))
+        shape = (1,) * (len(whole) + 1 - len(shape)) + shape if b.chance(0.12) else shape
+        if b.chance(0.25):  # Only its shape is neat, as that of a bias is.
+            rewire(graph, index, position, b.constant(b.tensors.values(old.dtype.name, shape)).name)
+            return
     rewire(graph, index, position, b.constant(neat_array(shape, old.dtype, b.focus.numbers, b.rng)).name)
 
 
@@ -161,7 +165,9 @@ def twin(b: FocusedBuilder) -> None:
         b.one_of("same", "attribute", "attribute", "drawn", "drawn", "order", "operand"),
     )
     copy = replace(node, outputs=tuple(name and b.fresh_name("v") for name in node.outputs))
-    if way == "drawn":
+    if node.op == "Slice" and b.chance(0.4):
+        _halves(b, index)
+    elif way == "drawn":
         _drawn_twin(b, node)
     else:
         if way == "attribute":
@@ -179,6 +185,19 @@ def twin(b: FocusedBuilder) -> None:
             b.require(_takes_any_operands(b, graph.nodes[-1]))
             read_outputs(b)
     seeds.finish(b)
+
+
+def _halves(b: FocusedBuilder, index: int) -> None:
+    """Make a `Slice` and a new one take the two parts of an axis, most often its halves."""
+    node = b.graph.nodes[index]
+    x = b.value(node.inputs[0])
+    b.require(x.rank and node.outputs[0] in b.graph.outputs)
+    axis = b.one_of(-1, x.rank - 1, b.axis(x.rank))
+    middle, axes = x.shape[axis] // 2 if b.chance(0.8) else b.rng.randint(0, x.shape[axis]), b.ints([axis])
+    b.require(middle)
+    bounds = [b.ints([bound]) for bound in (0, middle, middle, x.shape[axis])]
+    b.graph.nodes[index] = replace(node, inputs=(x.name, bounds[0].name, bounds[1].name, axes.name))
+    b.op("Slice", x, bounds[2], bounds[3], b.ints([axis]))
 
 
 def _takes_any_operands(b: FocusedBuilder, node: Node) -> bool:
@@ -260,53 +279,13 @@ def _cut_back(b: FocusedBuilder, node: Node, x: Value, y: Value, axis: int) -> N
     b.op("Slice", y, b.ints(starts), b.ints(starts + x.shape))
 
 
-def shape_from_shapes(b: FocusedBuilder) -> None:
-    """Let a list of extents be put together from those of other tensors, as exporters write it."""
-    graph, count = b.graph, len(b.graph.nodes)
-    slots = [
-        (index, 0 if node.op == "ConstantOfShape" else 1)
-        for index, node in enumerate(graph.nodes)
-        if node.op in ("Reshape", "Expand", "ConstantOfShape")
-    ]
-    index, position = b.any_of([(i, p) for i, p in slots if graph.nodes[i].inputs[p] in graph.constants])
-    extents = graph.constants[graph.nodes[index].inputs[position]].tolist()
-    b.offer_edges(index)
-    tensors = list(b.edges)
-    if min(extents, default=0) > 0 and b.chance(0.4):
-        same = [x for x in tensors if list(x.shape) == extents]
-        model = b.any_of(same) if same else b.input(b.tensors.values(b.dtype(b.dtypes()), tuple(extents)))
-        result = b.op("Shape", model)
-    else:
-        b.require(extents)
-        result = b.op("Concat", *(_extent(b, tensors, n) for n in extents), axis=0)
-    rewire(graph, index, position, result.name)
-    move_before(graph, index, count)
-
-
-def _extent(b: FocusedBuilder, tensors: list[Value], extent: int) -> Value:
-    """Add a list of this one extent, most often read from a tensor that has it."""
-    places = [(x, axis) for x in tensors for axis, n in enumerate(x.shape) if n == extent]
-    if not places or b.chance(0.25):
-        return b.ints([extent])
-    x, axis = b.any_of(places)
-    way = b.one_of("scalar", "scalar", "list", "slice", "part")
-    if way == "part" and b.opset >= 15:
-        return b.op("Shape", x, start=axis, end=axis + 1)
-    shape = b.op("Shape", x)
-    if way == "slice":
-        return b.op("Slice", shape, b.ints([axis]), b.ints([axis + 1]))
-    if way == "list":
-        return b.op("Gather", shape, b.ints([b.signed(axis, x.rank)]))
-    return b.with_axes("Unsqueeze", b.op("Gather", shape, b.ints(b.signed(axis, x.rank))), [0])
-
-
 def symbolic_extents(b: FocusedBuilder) -> None:
     """Hide some extents of the inputs. Equal ones may share a symbol, have one each, or have none."""
     graph = b.graph
     inputs = [name for name in free_leaves(graph) if name in graph.inputs and graph.inputs[name].size]
     b.require(inputs)
     naming, share = b.one_of("by size", "by size", "apart", "none", "none"), b.one_of(0.3, 0.6, 1.0)
-    symbolic = {}
+    symbolic = {name: type for name, type in graph.symbolic.items() if name not in inputs}
     for name in inputs:
         x = graph.inputs[name]
         hidden = [axis for axis, n in enumerate(x.shape) if b.chance(share if n > 1 else share / 4)]

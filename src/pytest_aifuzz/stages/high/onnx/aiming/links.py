@@ -30,7 +30,7 @@ def add_reader(b: FocusedBuilder, op: str = "") -> None:
     """Append a node that reads a result, most often the last."""
     graph = b.graph
     results = [name for node in graph.nodes for name in node.outputs if name]
-    x = b.value(b.any_of(graph.outputs[-2:] if b.chance(0.85) else results))
+    x = b.value(b.any_of(graph.outputs[-2:] if b.chance(0.97 if b.is_plain else 0.85) else results))
     source = next(node for node in graph.nodes if x.name in node.outputs)
     b.offer_edges(len(graph.nodes))
     op = op or b.operator()
@@ -121,7 +121,10 @@ def add_source(b: FocusedBuilder, op: str = "") -> None:
     if not is_computing:
         slots = data
         if b.chance(0.8):
-            slots = [(i, p) for i, p in data if graph.nodes[i].inputs[p] in graph.inputs] or data
+            made = {name for node in graph.nodes for name in node.outputs}
+            slots = [(i, p) for i, p in data if graph.nodes[i].inputs[p] not in made] or data
+        if b.is_plain and b.chance(0.7):
+            slots = [(i, p) for i, p in slots if p] or slots
     index, position = b.any_of(slots)
     old = b.value(graph.nodes[index].inputs[position])
     b.offer_edges(index if b.chance(0.3) else 0)
@@ -144,6 +147,8 @@ def _computing(b: FocusedBuilder, op: str, old: Value) -> str:
 def _data_source(b: FocusedBuilder, op: str, old: Value) -> str:
     """Add a node of `op` whose result has the type of `old`, and return that result."""
     is_leaf = old.name in b.graph.inputs or old.name in b.graph.constants
+    if is_leaf and op in ("Reshape", "Expand", "Transpose") and old.array.size and b.chance(0.8):
+        return _moved_into(b, op, old).name
     accepted = b.dtypes(op) if b.graph.schema(Node(op, (), ())) and op != "Constant" else []
 
     def operand() -> Value | None:
@@ -158,6 +163,23 @@ def _data_source(b: FocusedBuilder, op: str, old: Value) -> str:
         return [name for name in node.outputs if name and _has_type(b.value(name), old)]
 
     return b.any_of(fitting(b.generate_until(op, operand, fitting, 3 * _TRIES)))
+
+
+def _moved_into(b: FocusedBuilder, op: str, old: Value) -> Value:
+    """Add a node that reshapes, expands or transposes a new leaf to the shape of `old`, which chance would seldom do."""
+
+    def leaf(shape: Shape) -> Value:
+        return b.either(b.tensors.values(old.dtype, shape), runtime=0.9)
+
+    if op == "Transpose":
+        order = b.rng.sample(range(old.rank), old.rank)
+        if old.rank > 1 and b.chance(0.5):
+            order = [*range(old.rank - 2), old.rank - 1, old.rank - 2]
+        return b.op(
+            op, leaf(tuple(old.shape[order.index(axis)] for axis in range(old.rank))), perm=order or None
+        )
+    shape = b.regrouped(old.shape) if op == "Reshape" else b.tensors.broadcasting(old.shape, enlarge=False)
+    return b.op(op, leaf(shape), b.ints(old.shape))
 
 
 def _related_shape(b: FocusedBuilder, shape: Shape) -> Shape:

@@ -104,13 +104,13 @@ def _other_target(b: FocusedBuilder, node: Node) -> Node:
     return with_attribute(node, "allowzero", 1 if is_literal else None)
 
 
-def drop_options(b: FocusedBuilder, share: float = 0.8) -> None:
+def drop_options(b: FocusedBuilder) -> None:
     """Leave out most optional attributes and operands of one node. Passes often take only the plain form."""
 
     def plainer(old: Node) -> Node:
         node = old
         for option in _options(b, old):
-            if b.chance(share):
+            if b.chance(0.8 if isinstance(option, str) else 0.4):
                 node = _with_option(node, option, None)
         b.require(node != old)
         return _added(b, node)
@@ -126,7 +126,7 @@ def one_option(b: FocusedBuilder) -> None:
         b.edges = []
         other = b.generate(old.op, feed)
         b.require(len(b.graph.nodes) == start + 1 and other.inputs[0] == feed.name)
-        b.graph.nodes.pop()
+        del b.graph.nodes[start:], b.edges[:]
         options = dict.fromkeys((*_options(b, old), *_options(b, other)))
         node = _with_option(old, b.any_of(list(options)), other)
         b.require(node != old)

@@ -6,6 +6,7 @@ import random
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 
 from onnx import TypeProto
@@ -15,6 +16,7 @@ from .....core.errors import Unevaluable
 from .....core.settings import Focus, Selection
 from .....programs.onnx.generation import seeds
 from .....programs.onnx.generation.builder import Builder
+from .....programs.onnx.graph import mutable_operands
 from .....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from .....programs.onnx.nodes.schemas import schema
 from .....programs.onnx.operators import GENERATED
@@ -24,7 +26,7 @@ from .. import mutants
 from ..mutations import mutated
 from ..patterns import PATTERNS, ShippedPattern, instantiate
 from ..wrap_in_control_flow import CONTROL_FLOW, wrapped
-from . import coincidences, links, parameters
+from . import coincidences, exporters, links, parameters
 from .builder import FocusedBuilder
 
 Edit = Callable[[FocusedBuilder], None]
@@ -45,7 +47,11 @@ _EDITS: dict[Edit | None, float] = {
     coincidences.other_values: 1.5,
     coincidences.twin: 1,
     coincidences.inverse: 0.8,
-    coincidences.shape_from_shapes: 0.7,
+    exporters.shape_from_shapes: 1,
+    exporters.every_index: 1,
+    exporters.runtime_operand: 3,
+    exporters.unknown_shape: 2,
+    exporters.only_constants: 1,
     coincidences.symbolic_extents: 1.5,
     coincidences.declared_types: 0.4,
     parameters.respell: 2,
@@ -61,15 +67,24 @@ _COINCIDENCES: dict[Edit, float] = {
     coincidences.neat_constant: 0.55,
     coincidences.neat_attribute: 0.2,
     parameters.nudge: 0.3,
-    coincidences.shape_from_shapes: 0.15,
+    exporters.shape_from_shapes: 0.12,
+    exporters.every_index: 0.35,
+    exporters.unknown_shape: 0.04,
+    exporters.only_constants: 0.06,
     coincidences.symbolic_extents: 0.15,
     coincidences.declared_types: 0.5,
 }
+#: A plain graph gets these with another probability, and the others half as often.
+_IN_PLAIN_GRAPHS: dict[Edit, float] = {parameters.drop_options: 0.5, coincidences.neat_constant: 0.3}
+#: Operators that take a shape or indices, and those that such operands are computed with.
+_SHAPED = {"Reshape", "Expand", "ConstantOfShape", "ScatterND"}
+_SHAPE_ARITHMETIC = {"Shape", "Gather", "Unsqueeze", "Concat", "Range", "Constant"}
 _TRIES = 4
 _MAX_NODES = 24
 #: Many passes leave a node alone if it gives an output of the graph, or reads an input.
 _BUFFERED_AFTER, _BUFFERED_BEFORE = 0.45, 0.12
 _FROM_A_PATTERN = 0.25
+_AS_SHAPE_ARITHMETIC = 0.15
 _WRAPPED = 0.02
 
 
@@ -82,19 +97,15 @@ def focused(focus: Focus, rng: random.Random, selection: Selection) -> Case | No
     opsets = [n for n in seeds.OPSETS if all(schema(op, n) for op in ops)]
     if not (ops and opsets):
         return None
-    b = FocusedBuilder(rng, rng.choice(opsets), selection, Focus(tuple(ops), focus.numbers))
+    is_plain = rng.random() < (0.75 if focus.ordered else 0.35)
+    b = FocusedBuilder(rng, rng.choice(opsets), selection, replace(focus, ops=tuple(ops)), is_plain=is_plain)
     with suppress(Invalid, Unevaluable):
         graph = _pattern(b) if len(ops) > 1 and b.chance(_FROM_A_PATTERN) else None
         share = 0.3 if graph else 1.0
-        graph = graph or _chain(b)
-        for edit, probability in _COINCIDENCES.items():
-            # A pass may need several neat constants at once.
-            for _ in range(3 if edit is coincidences.neat_constant else 1):
-                if b.chance(probability * share):
-                    graph = _edited(graph, b, edit) or graph
+        graph = _with_coincidences(graph or _chain(b), b, share)
         graph = _buffered(graph, b)
         control_flow = [op for op in focus.ops if op in CONTROL_FLOW]
-        return _finished(graph, b, control_flow, f"a small graph of {', '.join(ops)}")
+        return _finished(graph, b, control_flow, f"a small graph of {', '.join(dict.fromkeys(ops))}")
     return None
 
 
@@ -106,7 +117,9 @@ def near_miss(case: Case, focus: Focus, rng: random.Random, selection: Selection
         if graph.opset not in seeds.OPSETS:
             return None
         ops = tuple(op for op in focus.ops if op in GENERATED)
-        b = FocusedBuilder(rng, graph.opset, selection, Focus(ops, focus.numbers))
+        b = FocusedBuilder(
+            rng, graph.opset, selection, Focus(ops, focus.numbers), is_plain=rng.random() < 0.3
+        )
         wanted = b.one_of(1, 1, 1, 2, 2, 3)
         for edit in rng.choices(list(_EDITS), list(_EDITS.values()), k=wanted * _TRIES):
             if wanted and (changed := _edited(graph, b, edit)):
@@ -130,23 +143,75 @@ def _edited(graph: Graph, context: FocusedBuilder, edit: Edit | None) -> Graph |
         return None
 
 
-def _chain(b: FocusedBuilder) -> Graph:
-    """Return a graph with each operator of the focus at least once, and each node linked to another."""
-    ops = list(b.focus.ops)
-    ops += b.rng.choices(ops, k=b.one_of(0, 1, 1, 1, 2) if len(ops) == 1 else b.one_of(0, 0, 0, 1, 1, 2))
-    b.rng.shuffle(ops)
-    b.generate_until(ops[0], lambda: None, lambda node: True, _TRIES)
-    graph = seeds.finish(b)
-    for op in ops[1:]:
-        ways = b.rng.choices((links.add_reader, links.add_source), (2, 1), k=_TRIES)
-        edits: list[Edit] = [partial(way, op=op) for way in ways]
-        if any(coincidences.undoes(op, node) for node in graph.nodes) and b.chance(0.35):
-            edits.insert(0, partial(coincidences.inverse, op=op))
-        linked = (_edited(graph, b, edit) for edit in edits)
-        if (longer := next(filter(None, linked), None)) is None:
-            raise Invalid
-        graph = longer
+def _with_coincidences(graph: Graph, b: FocusedBuilder, share: float) -> Graph:
+    """Give a new graph some of `_COINCIDENCES`, each with its probability times `share`."""
+    for edit, probability in _COINCIDENCES.items():
+        if b.is_plain:
+            probability = _IN_PLAIN_GRAPHS.get(edit, probability / 2)
+        # A pass may need several neat constants or plain nodes at once.
+        for _ in range(min(3, len(graph.nodes)) if edit in _IN_PLAIN_GRAPHS else 1):
+            if b.chance(probability * share):
+                graph = _edited(graph, b, edit) or graph
     return graph
+
+
+def _chain(b: FocusedBuilder) -> Graph:
+    """Return a graph with each operator of the focus, and each node linked to another."""
+    ops, later = list(b.focus.ops), list[str]()
+    if len(ops) == 1 and b.chance(_AS_SHAPE_ARITHMETIC):
+        with b.attempt():
+            exporters.as_shape_arithmetic(b, ops[0])
+            return mutants.settled(b, seeds.finish(b))
+        b.graph.outputs.clear()
+    computes_shape = (
+        not _SHAPED.isdisjoint(ops) and not {"Shape", "Concat", "Range"}.isdisjoint(ops) and b.chance(0.5)
+    )
+    if computes_shape:  # Those then come with the shape.
+        ops = [op for op in ops if op not in _SHAPE_ARITHMETIC]
+    if b.focus.ordered:
+        # A pattern is a tree, so an operator may feed the other operand of a later one.
+        later = [ops.pop(b.rng.randrange(len(ops) - 1))] if len(ops) > 2 and b.chance(0.4) else []
+    elif not computes_shape:
+        ops += b.rng.choices(ops, k=b.one_of(0, 1, 1, 1, 2) if len(ops) == 1 else b.one_of(0, 0, 0, 1, 1, 2))
+        b.rng.shuffle(ops)
+    graph = _started(b, ops[0], ops[1:2])
+    for op in ops[1:]:
+        ways = b.rng.choices(
+            (links.add_reader, links.add_source), (20 if b.focus.ordered else 2, 1), k=_TRIES
+        )
+        edits: list[Edit] = [partial(way, op=op) for way in ways]
+        if any(coincidences.undoes(op, node) for node in graph.nodes) and b.chance(0.3):
+            edits.insert(0, partial(coincidences.inverse, op=op))
+        graph = _first_edited(graph, b, edits)
+    for op in later:
+        graph = _first_edited(graph, b, [partial(links.add_source, op=op)] * _TRIES)
+    if computes_shape:
+        graph = _first_edited(graph, b, [exporters.every_index, exporters.shape_from_shapes] * 2)
+    return graph
+
+
+def _started(b: FocusedBuilder, op: str, readers: list[str]) -> Graph:
+    """Return a graph of one node. If it has a reader to come, its operand is often of a type that that takes."""
+    feed = None
+    if readers and b.chance(0.6):
+        trial = b.anew()
+        with trial.attempt():
+            like = trial.value(trial.any_of(trial.generate(readers[0]).inputs[:1]))
+            feed = b.input(b.tensors.values(like.dtype, like.shape)) if like.dtype in b.dtypes() else None
+    with b.attempt():
+        b.generate(op, feed)
+    if not b.graph.nodes:
+        b.edges.clear()
+        b.generate_until(op, lambda: None, lambda node: True, _TRIES)
+    return seeds.finish(b)
+
+
+def _first_edited(graph: Graph, b: FocusedBuilder, edits: list[Edit]) -> Graph:
+    """Return what the first of the edits that fits makes of the graph, or raise `Invalid`."""
+    for edit in edits:
+        if changed := _edited(graph, b, edit):
+            return changed
+    raise Invalid
 
 
 @cache
@@ -222,7 +287,11 @@ def _finished(graph: Graph, context: FocusedBuilder, control_flow: list[str], or
         for name, type in graph.symbolic.items()
         if name in graph.inputs and name in read
     }
-    graph.symbolic = hidden | {name: symbolic_type(graph.values[name]) for name in graph.outputs if hidden}
+    # What a node gives depends on the values of such inputs, so the shapes of the outputs are not fixed.
+    is_dynamic = hidden or not mutable_operands.constrained(graph).isdisjoint(graph.inputs)
+    graph.symbolic = hidden | {
+        name: symbolic_type(graph.values[name]) for name in graph.outputs if is_dynamic
+    }
     graph.outputs = list(dict.fromkeys(graph.outputs))
     return graph.to_case(origin)
 
