@@ -41,11 +41,13 @@ class Selection:
 class Lead(msgspec.Struct, frozen=True):
     """Operators and constants that the code under test seems to look for together."""
 
-    #: In the order of the code. The operators of one group are alternatives, as those of one table in the code are.
+    #: The operators of one group are alternatives, as those of one table in the code are.
     groups: tuple[tuple[str, ...], ...] = ()
     numbers: tuple[float, ...] = ()
     #: Passes that the generator has patterns for.
     passes: tuple[str, ...] = ()
+    #: The groups may be the nodes of one pattern, from its inputs on or from its result.
+    is_pattern: bool = False
 
 
 @dataclass(frozen=True)

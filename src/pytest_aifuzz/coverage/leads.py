@@ -9,7 +9,7 @@ import linecache
 import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -45,14 +45,18 @@ class _Mentions:
     numbers: dict[float, None] = field(default_factory=dict)
     #: It is a mere holder of names, and refers to nothing that names more.
     is_flat: bool = True
+    #: The groups are from one function or string, or from data alone, so their order may be that of a pattern.
+    is_pattern: bool = True
+    is_from_code: bool = False
 
     def add(self, other: _Mentions) -> None:
         self.groups += other.groups
         self.numbers |= other.numbers
 
     def lead(self) -> Lead:
-        groups = self.groups if len(self.groups) <= _LONGEST_PATTERN else dict.fromkeys(self.groups)
-        return Lead(tuple(groups), tuple(sorted(list(self.numbers)[:_MOST_NUMBERS])))
+        is_pattern = self.is_pattern and 1 < len(self.groups) <= _LONGEST_PATTERN
+        groups = self.groups if is_pattern else sorted(set(self.groups))
+        return Lead(tuple(groups), tuple(sorted(list(self.numbers)[:_MOST_NUMBERS])), is_pattern=is_pattern)
 
 
 def read_leads(
@@ -115,26 +119,32 @@ class _Reader:
             plain = self._of_plain_value(part)
             if plain is not None and len(plain.groups) < 2:
                 own.add(plain)
+            elif part is type(value) and _is_library(str(part.__module__)):
+                # A library's class is behind many patterns, and is no part of the first that is read.
+                self.emit(self.read(part, depth + 1))
             else:
                 inner.append(plain or self.read(part, depth + 1))
+        own.is_from_code = type(value) is Code
+        return self._joined(own, inner)
+
+    def _joined(self, own: _Mentions, inner: list[_Mentions]) -> _Mentions:
+        """Return what an object and its parts mention together, and emit the parts that are leads by themselves."""
         # An object that holds its operator's name twice, once in a wrapper, is still one node of a pattern.
         inner = [each for each in inner if not (each.is_flat and each.groups and each.groups == own.groups)]
+        parts = [mentions for mentions in (own, *inner) if mentions.groups]
         whole = _Mentions(is_flat=not any(each.groups for each in inner) and len(inner) <= 1)
         for mentions in (own, *inner):
             whole.add(mentions)
-        parts = [mentions for mentions in (own, *inner) if mentions.groups]
+        whole.is_from_code = any(each.is_from_code for each in parts)
+        whole.is_pattern = all(each.is_pattern for each in parts) and (
+            len(parts) < 2 or not whole.is_from_code
+        )
         is_one_job = len(set(whole.groups)) <= _MOST_GROUPS
         for mentions in parts:
             # Of a rule's parts, the pattern says most, and it is better not mixed with what replaces it.
-            if not is_one_job or (len(parts) > 1 and len(mentions.groups) > 1):
-                self.emit(
-                    _Mentions(mentions.groups, mentions.numbers | (whole.numbers if is_one_job else {}))
-                )
-        if not is_one_job:
-            return _Mentions()
-        if type(value) is Code or issubclass(type(value), type):
-            whole.groups = list(dict.fromkeys(whole.groups))
-        return whole
+            if not is_one_job or (len(parts) > 1 and len(mentions.groups) > 1 and mentions.is_pattern):
+                self.emit(replace(mentions, numbers=mentions.numbers | (whole.numbers if is_one_job else {})))
+        return whole if is_one_job else _Mentions()
 
     def _of_plain_value(self, value: Any) -> _Mentions | None:
         """Return what a string, a number, a table of names or a name from a library mentions. Else return None."""

@@ -194,7 +194,11 @@ class Investigation:
         """Say whether it fails again in a new process, with the full time limit. Sets `flaky` and `steady`."""
         for attempt in range(1 if self.failure.verdict is Verdict.HANG else _CONFIRMATIONS):
             self._runner.restart()
-            if self.same(again := self.run(self.case, patient=True)):
+            again = self.run(self.case, patient=True)
+            if {again.verdict, self.failure.verdict} == {Verdict.HANG, Verdict.MEMORY}:
+                # An endless loop that allocates meets whichever limit comes first.
+                self.take(self.case, again)
+            if self.same(again):
                 self.flaky |= attempt > 0
                 seen = self.outcome.observations.outputs, again.observations.outputs
                 self.steady = not self.flaky and outputs_alike(self.failure, *seen)

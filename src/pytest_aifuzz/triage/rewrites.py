@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ..core.finding import Finding, RewritePath
 from ..core.outcome import Observations
 from ..coverage.branches import lines_of
-from .source_files import SourceFile
+from ..coverage.source_files import SourceFile
 
 #: A path through more code is that of a whole optimiser, in which several rewrites have a part.
 _MOST_FUNCTIONS = 150

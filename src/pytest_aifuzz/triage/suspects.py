@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ..core.finding import Suspect
 from ..coverage.branches import ends_of
-from .source_files import SourceFile, Statement
+from ..coverage.source_files import SourceFile, Statement
 
 #: By file, the branches that one case has taken.
 Trace = Mapping[str, Collection[int]]
@@ -20,7 +20,7 @@ SHOWN = 5
 #: than what follows from it, and most of all one that has let every case through.
 _PLAIN_STATEMENT, _TWO_WAY_CONDITION = 0.5, 0.8
 #: A library's code for matching and rewiring runs for every rewrite, and names none of the case's operators.
-_MACHINERY = 0.3
+_MACHINERY = 0.2
 
 
 def ranked(failing: Sequence[Trace], passing: Sequence[Trace], ops: Collection[str]) -> tuple[Suspect, ...]:

@@ -45,7 +45,7 @@ def watching(context: RunContext, format: Format, name: str, roots: Sequence[obj
         if wanted.vocabulary:
             vocabulary = _vocabulary(wanted.vocabulary)
             if named_for := vocabulary.in_name(name):
-                seen.leads.append(Lead(tuple(named_for)))
+                seen.leads.append(Lead(tuple(named_for), is_pattern=len(named_for) > 1))
             ran = {file: lines_of(taken) for file, taken in tracer.branches.items()}
             seen.leads += read_leads([*roots, *tracer.code], vocabulary, is_support, ran)
 

@@ -21,6 +21,8 @@ from .....programs.onnx.reference.kernels import kernel
 
 T = TypeVar("T")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max")
+#: In a plain graph, how often a further operand and a main one are inputs.
+_PLAIN_RUNTIME = (0.07, 0.98)
 _MOST_ELEMENTS = 96
 _EQUAL_EXTENTS = 0.3
 
@@ -55,6 +57,10 @@ class FocusedBuilder(Builder):
         self.is_plain = is_plain
         self._feed: Value | None = None
 
+    def signed(self, axis: int, rank: int) -> int:
+        """Return the axis. In a plain graph, only the last is often counted from the end."""
+        return axis if self.is_plain and axis < rank - 1 and self.chance(0.8) else super().signed(axis, rank)
+
     def anew(self, opset: int | None = None) -> FocusedBuilder:
         return FocusedBuilder(
             self.rng, opset or self.opset, self.selection, self.focus, self.tensors, self.is_plain
@@ -72,18 +78,20 @@ class FocusedBuilder(Builder):
         if self._feed and fits(self._feed):
             found, self._feed = self._feed, None
             return found
-        return None if self.is_plain and self.edges and self.chance(0.8) else super().find(fits)
+        return None if self.is_plain and self.edges and self.chance(0.93) else super().find(fits)
 
     def either(self, array: Array, runtime: float = 0.3) -> Value:
         """Add the array as an input or a constant. In a plain graph, only the main operands are inputs."""
-        return super().either(array, runtime / 4 if self.is_plain and runtime < 0.9 else runtime)
+        return super().either(array, _PLAIN_RUNTIME[runtime >= 0.9] if self.is_plain and runtime else runtime)
 
     def op(self, op: str, *operands: Value | None, **attributes: Any) -> Value:
         """Add a node. In a plain graph, a constant is most often its second operand, and a scalar or a bias."""
-        if self.is_plain and op in _ARITHMETIC and len(operands) == 2 and self.chance(0.8):
+        if self.is_plain and op in _ARITHMETIC and len(operands) == 2 and self.chance(0.9):
             x, y = sorted(filter(None, operands), key=lambda value: value.name in self.graph.constants)
-            if y.name in self.graph.constants and x.name not in self.graph.constants and self.chance(0.75):
-                shape = self.one_of((), (), (1,), self.along_one_axis(x.shape), self.along_one_axis(x.shape))
+            if y.name in self.graph.constants and x.name not in self.graph.constants and self.chance(0.9):
+                shape = self.one_of(
+                    (), (), (), (1,), self.along_one_axis(x.shape), self.along_one_axis(x.shape)
+                )
                 y = self.constant(np.resize(y.array, shape)) if y.array.size else y
             operands = x, y
         return super().op(op, *operands, **attributes)

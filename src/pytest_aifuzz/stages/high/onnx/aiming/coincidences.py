@@ -162,7 +162,7 @@ def twin(b: FocusedBuilder) -> None:
     index = b.any_of([i for i, node in enumerate(graph.nodes) if node.inputs and not node.nested])
     node, way = (
         graph.nodes[index],
-        b.one_of("same", "attribute", "attribute", "drawn", "drawn", "order", "operand"),
+        b.one_of("same", "attribute", "attribute", "drawn", "drawn", "order", "operand", "one more"),
     )
     copy = replace(node, outputs=tuple(name and b.fresh_name("v") for name in node.outputs))
     if node.op == "Slice" and b.chance(0.4):
@@ -175,6 +175,8 @@ def twin(b: FocusedBuilder) -> None:
         elif way == "order":
             b.require(_takes_any_operands(b, node))
             copy = replace(copy, inputs=node.inputs[::-1])
+        elif way == "one more":
+            copy = _with_other_count(b, copy)
         elif way == "operand":
             copy = _with_equal_operand(b, copy)
         b.add(copy)
@@ -215,6 +217,17 @@ def _drawn_twin(b: FocusedBuilder, node: Node) -> None:
     b.generate(node.op, x)
 
 
+def _with_other_count(b: FocusedBuilder, node: Node) -> Node:
+    """Return the node without its last operand if that is optional, or with one more if it takes any number."""
+    rules = b.graph.schema(node)
+    assert rules
+    if rules.inputs[-1].option.name == "Variadic":
+        b.require(node.op != "Einsum")
+        return replace(node, inputs=(*node.inputs, b.any_of(node.inputs)))
+    b.require(len(node.inputs) > rules.min_input and node.op in ("Clip", "Conv", "Gemm", "Pad", "Trilu"))
+    return replace(node, inputs=node.inputs[:-1])
+
+
 def _with_equal_operand(b: FocusedBuilder, node: Node) -> Node:
     """Return the node with a copy of one of its constants, in which one element may differ."""
     position = b.any_of([place for place, name in enumerate(node.inputs) if name in b.graph.constants])
@@ -229,6 +242,8 @@ def _with_equal_operand(b: FocusedBuilder, node: Node) -> Node:
 def undoes(op: str, node: Node) -> bool:
     """Say whether `inverse` may append this operator to the node."""
     usual = {"Transpose": "Transpose", "Cast": "Cast", "Split": "Concat", "Pad": "Slice", **_INVERSES}
+    if node.op.startswith("Reduce"):
+        return op == "Unsqueeze"
     if node.op == "Concat":
         return op in ("Split", "Slice")
     return op == usual.get(node.op) or (
@@ -252,6 +267,10 @@ def inverse(b: FocusedBuilder, op: str = "") -> None:
         parts = [b.value(name) for name in node.outputs]
         parts = parts if b.chance(0.7) else b.rng.sample(parts, b.rng.randint(1, len(parts)))
         b.op("Concat", *parts, axis=attributes.get("axis", 0) if b.chance(0.75) else b.axis(x.rank))
+    elif node.op.startswith("Reduce"):
+        b.require(y.rank < x.rank)
+        given = graph.values[node.inputs[1]].tolist() if any(node.inputs[1:]) else attributes.get("axes")
+        b.with_axes("Unsqueeze", y, given or list(range(x.rank)))
     elif node.op in ("Concat", "Pad") and x.rank:
         _cut_back(b, node, x, y, attributes.get("axis", 0))
     elif node.op in _INVERSES and (b.chance(0.7) or "Reshape" not in b.focus.ops):

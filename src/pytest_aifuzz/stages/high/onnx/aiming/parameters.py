@@ -9,7 +9,6 @@ from onnx import helper
 
 from .....programs.onnx.nodes.node import Node, attributes_of, with_attribute
 from .....programs.onnx.nodes.schemas import defaults
-from .....programs.onnx.operators.node_builder import Invalid
 from .builder import FocusedBuilder
 from .links import plain_nodes, replace_node
 
@@ -37,7 +36,7 @@ def respell(b: FocusedBuilder) -> None:
         [i for i, node in enumerate(graph.nodes) if node.inputs and not (node.nested or node.domain)]
     )
     node = graph.nodes[index]
-    ways = [_with_default, _without_default, _other_end]
+    ways = [_with_default, _without_default, _other_end, _with_empty_operands]
     if node.op == "Reshape":
         ways += [_other_target] * 3
     graph.nodes[index] = b.one_of(*ways)(b, node)
@@ -51,6 +50,17 @@ def _with_default(b: FocusedBuilder, node: Node) -> Node:
     )
     b.require(usual.type not in (usual.STRINGS, usual.TENSOR))
     return with_attribute(node, usual.name, helper.get_attribute_value(usual))
+
+
+def _with_empty_operands(b: FocusedBuilder, node: Node) -> Node:
+    """Write an empty name for the next optional operand that is left out, as some exporters do."""
+    rules = b.graph.schema(node)
+    b.require(
+        rules
+        and len(node.inputs) < len(rules.inputs)
+        and rules.inputs[len(node.inputs)].option.name == "Optional"
+    )
+    return replace(node, inputs=(*node.inputs, ""))
 
 
 def _without_default(b: FocusedBuilder, node: Node) -> Node:
@@ -110,7 +120,7 @@ def drop_options(b: FocusedBuilder) -> None:
     def plainer(old: Node) -> Node:
         node = old
         for option in _options(b, old):
-            if b.chance(0.8 if isinstance(option, str) else 0.4):
+            if b.chance(0.8 if isinstance(option, str) else 0.25):
                 node = _with_option(node, option, None)
         b.require(node != old)
         return _added(b, node)
@@ -220,13 +230,10 @@ def nudge(b: FocusedBuilder) -> None:
     elif node.op == "Gather" and b.chance(0.3):
         values = list(range(old.size)) if b.chance(0.6) else b.rng.sample(range(old.size), old.size)
     b.require(node.op == "Slice" or max(map(abs, values), default=0) <= b.room)
-    # Cropping is well defined only in the constant mode, and only down to nothing.
-    if (
-        node.op == "Pad"
-        and min(values) < 0
-        and (min(values) < -1 or min(extents) < 3 or "mode" in attributes_of(node))
-    ):
-        raise Invalid
+    if node.op == "Pad" and min(values) < 0:
+        # Cropping is well defined only in the constant mode, and only if something is left.
+        b.require(b.attribute(node, "mode") == "constant" and len(values) == 2 * len(extents))
+        b.require((np.minimum(np.reshape(values, (2, -1)), 0).sum(0) + extents > 0).all())
     new = b.constant(np.reshape(np.array(values, object), shape), old.dtype.name).name
     changed = replace(node, inputs=(*node.inputs[:position], new, *node.inputs[position + 1 :]))
     replace_node(b, index, lambda old: _added(b, changed))

@@ -52,9 +52,12 @@ _EDITS: dict[Edit | None, float] = {
     exporters.runtime_operand: 3,
     exporters.unknown_shape: 2,
     exporters.only_constants: 1,
+    exporters.operand_from_shape: 1.5,
+    exporters.shape_reader: 1,
+    exporters.explicit_defaults: 1,
     coincidences.symbolic_extents: 1.5,
     coincidences.declared_types: 0.4,
-    parameters.respell: 2,
+    parameters.respell: 3,
     parameters.nudge: 3,
 }
 #: What a new graph gets, each with this probability.
@@ -67,15 +70,24 @@ _COINCIDENCES: dict[Edit, float] = {
     coincidences.neat_constant: 0.55,
     coincidences.neat_attribute: 0.2,
     parameters.nudge: 0.3,
+    parameters.respell: 0.15,
     exporters.shape_from_shapes: 0.12,
     exporters.every_index: 0.35,
     exporters.unknown_shape: 0.04,
     exporters.only_constants: 0.06,
+    exporters.operand_from_shape: 0.06,
+    exporters.shape_reader: 0.08,
+    exporters.explicit_defaults: 0.06,
     coincidences.symbolic_extents: 0.15,
     coincidences.declared_types: 0.5,
 }
-#: A plain graph gets these with another probability, and the others half as often.
-_IN_PLAIN_GRAPHS: dict[Edit, float] = {parameters.drop_options: 0.5, coincidences.neat_constant: 0.3}
+#: A plain graph gets these with another probability, and the others a third as often.
+_IN_PLAIN_GRAPHS: dict[Edit, float] = {
+    parameters.drop_options: 0.35,
+    coincidences.neat_constant: 0.2,
+    coincidences.neat_attribute: 0.3,
+    coincidences.shared_operands: 0.1,
+}
 #: Operators that take a shape or indices, and those that such operands are computed with.
 _SHAPED = {"Reshape", "Expand", "ConstantOfShape", "ScatterND"}
 _SHAPE_ARITHMETIC = {"Shape", "Gather", "Unsqueeze", "Concat", "Range", "Constant"}
@@ -97,7 +109,9 @@ def focused(focus: Focus, rng: random.Random, selection: Selection) -> Case | No
     opsets = [n for n in seeds.OPSETS if all(schema(op, n) for op in ops)]
     if not (ops and opsets):
         return None
-    is_plain = rng.random() < (0.75 if focus.ordered else 0.35)
+    is_plain = rng.random() < (0.8 if focus.ordered else 0.35)
+    if is_plain and rng.random() < 0.85:  # Before that, axes and the like were attributes.
+        opsets = [n for n in opsets if n >= 13]
     b = FocusedBuilder(rng, rng.choice(opsets), selection, replace(focus, ops=tuple(ops)), is_plain=is_plain)
     with suppress(Invalid, Unevaluable):
         graph = _pattern(b) if len(ops) > 1 and b.chance(_FROM_A_PATTERN) else None
@@ -147,7 +161,7 @@ def _with_coincidences(graph: Graph, b: FocusedBuilder, share: float) -> Graph:
     """Give a new graph some of `_COINCIDENCES`, each with its probability times `share`."""
     for edit, probability in _COINCIDENCES.items():
         if b.is_plain:
-            probability = _IN_PLAIN_GRAPHS.get(edit, probability / 2)
+            probability = _IN_PLAIN_GRAPHS.get(edit, probability / 3)
         # A pass may need several neat constants or plain nodes at once.
         for _ in range(min(3, len(graph.nodes)) if edit in _IN_PLAIN_GRAPHS else 1):
             if b.chance(probability * share):
@@ -170,7 +184,7 @@ def _chain(b: FocusedBuilder) -> Graph:
         ops = [op for op in ops if op not in _SHAPE_ARITHMETIC]
     if b.focus.ordered:
         # A pattern is a tree, so an operator may feed the other operand of a later one.
-        later = [ops.pop(b.rng.randrange(len(ops) - 1))] if len(ops) > 2 and b.chance(0.4) else []
+        later = [ops.pop(b.rng.randrange(len(ops) - 1))] if len(ops) > 2 and b.chance(0.25) else []
     elif not computes_shape:
         ops += b.rng.choices(ops, k=b.one_of(0, 1, 1, 1, 2) if len(ops) == 1 else b.one_of(0, 0, 0, 1, 1, 2))
         b.rng.shuffle(ops)
@@ -236,6 +250,7 @@ def _pattern(b: FocusedBuilder) -> Graph | None:
         for pattern, ops in _pattern_ops()
         if len(ops & wanted) > 1
     ]
+    alike = [(pattern, share) for pattern, share in alike if share >= (0.6 if b.focus.ordered else 0.3)]
     if not alike:
         return None
     (pattern,) = b.rng.choices([pattern for pattern, _ in alike], [share**3 for _, share in alike])

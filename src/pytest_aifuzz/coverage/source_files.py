@@ -31,34 +31,51 @@ class SourceFile:
 
     def __init__(self, path: str) -> None:
         self._lines = linecache.getlines(path)
-        self._statements = _by_line("".join(self._lines))
-        self._words: dict[range, set[str]] = {}
+        self._parsed = _parsed("".join(self._lines))
 
     def statement_at(self, line: int) -> Statement | None:
-        return self._statements.get(line)
+        return self._parsed.statements.get(line)
 
     def text(self, statement: Statement) -> str:
         """Return the statement on one line."""
         return clip(" ".join(self._lines[line - 1].strip() for line in statement.lines), 200)
 
     def names_any(self, statement: Statement, words: Collection[str]) -> bool:
-        """Say whether the code around a statement has one of these words."""
-        around = statement.within if len(self._lines) > _LARGE_FILE else range(1, len(self._lines) + 1)
-        if around not in self._words:
-            self._words[around] = set(
-                re.findall(r"\w+", "".join(self._lines[around.start - 1 : around.stop - 1]))
-            )
-        return not self._words[around].isdisjoint(words)
+        """Say whether the code around a statement has one of these words. Comments and docstrings do not count."""
+        if len(self._lines) > _LARGE_FILE:
+            return not self._parsed.words[statement.within].isdisjoint(words)
+        return any(not own.isdisjoint(words) for own in self._parsed.words.values())
 
 
-@lru_cache(maxsize=64)
-def _by_line(source: str) -> dict[int, Statement]:
+class _Parsed(NamedTuple):
+    #: By line.
+    statements: dict[int, Statement]
+    #: By the lines of each top-level statement.
+    words: dict[range, set[str]]
+
+
+@lru_cache(maxsize=128)
+def _parsed(source: str) -> _Parsed:
     try:
         tree = ast.parse(source)
     except SyntaxError:  # The file has changed since it was imported.
-        return {}
+        return _Parsed({}, {})
     found = (each for top in tree.body for each in _statements(top, "", _span(top, top)))
-    return {line: statement for statement in found for line in statement.lines}
+    statements = {line: statement for statement in found for line in statement.lines}
+    return _Parsed(statements, {_span(top, top): set(_words(top)) for top in tree.body})
+
+
+def _words(top: ast.stmt) -> Iterator[str]:
+    """Yield the names that a statement defines or takes from objects, and the words in its strings."""
+    inside = list(ast.walk(top))
+    prose = {id(node.value) for node in inside if isinstance(node, ast.Expr)}
+    for node in inside:
+        if isinstance(node, ast.Attribute):
+            yield node.attr
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield from (node.name, node.name.removeprefix("visit_"))
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in prose:
+            yield from re.findall(r"\w+", node.value)
 
 
 def _span(first: ast.stmt, last: ast.stmt | ast.expr) -> range:
@@ -70,7 +87,7 @@ def _statements(node: ast.AST, function: str, within: range) -> Iterator[Stateme
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         function = f"{function}.{node.name}".lstrip(".")
     elif isinstance(node, ast.stmt) and (head := _head(node)):
-        parts = (part for part in ast.walk(head))
+        parts = ast.walk(head)
         decides = isinstance(node, ast.If) or any(
             isinstance(x, ast.Compare | ast.BoolOp | ast.IfExp) for x in parts
         )
