@@ -85,6 +85,7 @@ ONNX_CHANGES = [
     ("Concat", "axes", lambda old, new: attributes(old)["axis"] >= 0 > attributes(new)["axis"]),
     ("MaxPool", "attributes", lambda old, new: set(attributes(new)) > set(attributes(old))),
     ("Gemm", "omissions", lambda old, new: len(node(new).input) < len(node(old).input)),
+    ("Conv", "explicit defaults", lambda old, new: "auto_pad" in set(attributes(new)) - set(attributes(old))),
     ("Sigmoid", "values", lambda old, new: np.abs(first(new)).max() >= 100),
 ]
 

@@ -15,7 +15,7 @@ _TELLING_LETTERS = 10
 
 
 def leads_of(change: Change, operators: Collection[str], passes: Collection[str]) -> list[Lead]:
-    """Return leads for the operators and passes that each edit is named for, or else mentions."""
+    """Return leads for the operators and passes that each edit is named for, is used by or mentions."""
     vocabulary = Vocabulary(operators)
     return list(dict.fromkeys(lead for edit in change.edits for lead in _leads(edit, vocabulary, passes)))
 
@@ -24,6 +24,10 @@ def _leads(edit: Edit, vocabulary: Vocabulary, passes: Collection[str]) -> Itera
     named = _named(edit.titles, vocabulary)
     if not named and (users := _named(edit.users, vocabulary)):
         named = [tuple(sorted({op for group in users for op in group}))]
+    # The name of a helper or a base class may allude to one operator, while it serves others.
+    served = {op for user in edit.users for op in vocabulary.in_qualified_name(user)}
+    if not served.issubset(op for group in named for op in group):
+        yield Lead((tuple(sorted(served)),), edit.numbers)
     mentioned = [group for text in edit.strings for group in vocabulary.in_string(text)]
     mentioned += [tuple(names) for name in edit.identifiers if (names := vocabulary.in_identifier(name))]
     aimed = tuple(

@@ -8,6 +8,7 @@ import re
 import tokenize
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from types import CodeType
 
@@ -23,6 +24,8 @@ _SOURCE_FOLDERS = ("src", "python", "lib")
 MOST_FILES = 500
 MOST_BYTES = 5 * 2**20
 _MOST_WORDS = 200
+#: An operator's class may reach a helper through its base class and two other helpers.
+_LONGEST_CHAIN_OF_USERS = 4
 
 
 class Edit(msgspec.Struct, frozen=True):
@@ -152,17 +155,21 @@ class _PythonFile:
             )
 
     def _users(self, node: ast.stmt) -> list[ast.stmt]:
-        """Return the top-level statements that use what this one defines, directly or through one other."""
+        """Return the top-level statements that use what this one defines, directly or through a few others."""
         users = [node]
-        for _ in range(2):
+        for _ in range(_LONGEST_CHAIN_OF_USERS):
             names = {name for user in users for name in _defined(user)}
             users += [
-                other
-                for other in self._tree.body
-                if other not in users
-                and any(isinstance(each, ast.Name) and each.id in names for each in ast.walk(other))
+                other for other, used in self._names_used.items() if names & used and other not in users
             ]
         return users[1:]
+
+    @cached_property
+    def _names_used(self) -> dict[ast.stmt, set[str]]:
+        return {
+            node: {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+            for node in self._tree.body
+        }
 
 
 def _span(node: ast.stmt) -> range:

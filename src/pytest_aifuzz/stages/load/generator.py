@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from ...core.case import Case, Lineage, with_lineage
 from ...core.errors import HarnessError, UsageError
-from ...core.settings import Selection
+from ...core.settings import Focus, Selection
 from .. import Cases, Covered, Generator
 from .corpus import InstanceCorpus
 from .instance import Instance
@@ -78,6 +78,19 @@ class _Pool:
         origin = f"{instance.test}, varied in {' and '.join(made)}" if made else instance.test
         return with_lineage(case, origin, Lineage(instance.op, instance.id, bool(made)))
 
+    def near_miss(self, case: Case, rng: random.Random) -> Case | None:
+        """Return the case of an instance after one more variation, or None if the one drawn does not fit."""
+        if not (self.vary and (lineage := case._lineage)):
+            return None
+        (name,) = rng.choices(list(self.variations.WEIGHTS), list(self.variations.WEIGHTS.values()))
+        varied = self._varied(
+            case, name, Context(rng, self._corpus.instances(lineage.operator), self._dtypes)
+        )
+        test, _, made = case.origin.partition(", varied in ")
+        names = dict.fromkeys(filter(None, [*made.split(" and "), name]))
+        origin = f"{test}, varied in {' and '.join(names)}"
+        return varied and with_lineage(varied, origin, Lineage(lineage.operator, lineage.instance, True))
+
     def _varied(self, case: Case, name: str, context: Context) -> Case | None:
         """Try one variation a few times, until it gives a valid case of selected dtypes."""
         for _ in range(_ATTEMPTS):
@@ -136,6 +149,7 @@ class OperatorGenerator(Generator):
         self._variations: InstanceVariations = import_module(
             f".variation.{'onnx' if library == 'onnx' else 'calls'}", __package__
         )
+        self._pools: dict[Selection, _Pool] = {}
         self.dtypes = self._variations.DTYPES
         self.examples = Generator.examples if library == "onnx" else 10
 
@@ -161,6 +175,11 @@ class OperatorGenerator(Generator):
         return _OrderedCases(
             pool, Order(pool.counts, pool.fitting, seed, self.corpus.tested_by(compiler), covered), seed
         )
+
+    def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
+        if selection not in self._pools:
+            self._pools[selection] = self.pool(selection)
+        return self._pools[selection].near_miss(case, rng)
 
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
         pool = self.pool(selection)

@@ -190,6 +190,22 @@ def gather_nd(b: NodeBuilder, op: str) -> None:
     b.op(op, x, _indices(b, positions, extents, narrow=False), batch_dims=batch or None)
 
 
+def compress(b: NodeBuilder, op: str) -> None:
+    """Add a `Compress` that keeps at least one slice. Its condition may be shorter than the axis."""
+    x = b.pick(op, 1, empty=False)
+    axis = b.one_of(None, b.axis(x.rank), b.axis(x.rank))
+    extent = x.array.size if axis is None else x.shape[axis]
+    condition = b.tensors.numpy.random(b.one_of(extent, extent, b.rng.randint(1, extent))) < 0.5
+    condition[b.rng.randrange(condition.size)] = True
+    b.op(op, x, b.either(condition, runtime=0.6), axis=axis)
+
+
+def _condition_fits(attributes: Attributes, operands: Operands) -> bool:
+    x, condition = operands
+    extent = x.shape[attributes["axis"]] if "axis" in attributes else x.size
+    return bool(x.ndim and condition.ndim == 1 and condition.size <= extent)
+
+
 _GATHER = replace(REARRANGEMENT, trap=_index_out_of_range)
 _ELEMENTS_FIT = Rule(_elements_fit, "has more indices than data along an axis")
 
@@ -199,7 +215,15 @@ declare(
     replace(_GATHER, generate=elements, weight=0.6, rules=(_ELEMENTS_FIT,), mutable=Mutable(axes="#* #*")),
 )
 declare("GatherND", replace(_GATHER, generate=gather_nd, weight=0.6))
-declare("Compress", REARRANGEMENT)
+declare(
+    "Compress",
+    replace(
+        REARRANGEMENT,
+        generate=compress,
+        weight=0.2,
+        rules=(Rule(_condition_fits, "has a condition that does not fit its axis"),),
+    ),
+)
 
 # Scatter, ScatterElements and ScatterND.
 
@@ -252,7 +276,7 @@ declare(
 )
 declare("ScatterND", replace(_REDUCING_SCATTER, generate=scatter_nd))
 
-# OneHot and NonZero.
+# OneHot.
 
 
 def one_hot(b: NodeBuilder, op: str) -> None:
@@ -280,7 +304,38 @@ declare(
         mutable=ANY_RANK,
     ),
 )
-declare("NonZero", Operator(rounding=EXACT, mutable=ANY_EXTENT))
+
+# NonZero and Unique, whose results have extents that depend on the data.
+
+
+def _with_repeats(b: NodeBuilder, op: str) -> Value:
+    """Return a first operand, which is often a new one with zeros and with equal elements."""
+    if b.chance(0.5):
+        return b.pick(op, 1, empty=False)
+    values = b.tensors.uniform("int64", b.tensors.shape(1, 3), 0, 2)
+    return b.either(values.astype(b.dtype(b.dtypes(op))), runtime=0.9)
+
+
+def non_zero(b: NodeBuilder, op: str) -> None:
+    b.op(op, _with_repeats(b, op))
+
+
+def unique(b: NodeBuilder, op: str) -> None:
+    """Add a `Unique` of elements or of slices, with some of its optional results."""
+    x = _with_repeats(b, op)
+    b.multi(op, b.rng.randint(1, 4), x, axis=b.one_of(None, b.axis(x.rank)), sorted=b.one_of(None, None, 0))
+
+
+def _compute_unique(opset: int, x: Array, *, axis: int | None = None, **attributes: Any) -> Any:
+    """Return the distinct elements or slices, where each first occurs, which each of `x` is, and their counts."""
+    y, first, inverse, counts = np.unique(x, True, True, True, axis)
+    order = np.arange(first.size) if attributes["sorted"] else first.argsort()
+    positions = (first[order], order.argsort()[inverse.ravel()], counts[order])
+    return np.take(y, order, axis or 0), *(each.astype(np.int64) for each in positions)
+
+
+declare("NonZero", Operator(generate=non_zero, weight=0.2, rounding=EXACT, mutable=ANY_EXTENT))
+declare("Unique", Operator(generate=unique, weight=0.2, compute=_compute_unique, rounding=EXACT))
 
 # ReverseSequence.
 

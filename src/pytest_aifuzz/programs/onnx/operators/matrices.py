@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from ....core.case import Array
 from .common.checks import (
     optional,
 )
@@ -92,18 +94,43 @@ declare(
 
 
 def matmul_integer(b: NodeBuilder, op: str) -> None:
-    """Add a product of bytes, with or without zero points."""
+    """Add a product of bytes, with or without zero points, and that of the weights may be for each column."""
     x = b.pick(op, 2, 3, empty=False)
     # Seven-bit weights: with eight, x86 kernels without VNNI saturate, as their makers document.
     dtype = b.one_of("int8", "uint8")
     w = b.either(b.tensors.uniform(dtype, (x.shape[-1], b.small_extent()), -63 if dtype == "int8" else 0, 63))
-    zeros = [b.constant(b.rng.randint(0, 5), v.dtype) if b.chance(0.5) else None for v in (x, w)]
+    zeros = [
+        b.either(b.tensors.uniform(v.dtype, b.one_of((), (), shape), 0, 5), 0.2) if b.chance(0.6) else None
+        for v, shape in ((x, (1,)), (w, w.shape[1:]))
+    ]
     b.op(op, x, w, *zeros)
+
+
+def _compute_matmul_integer(opset: int, x: Array, w: Array, x_zero: Any = None, w_zero: Any = None) -> Any:
+    """Subtract the zero points and multiply. A list of them is for the rows of `x`, or for the columns of `w`."""
+    if x_zero is not None and x_zero.ndim == 1 and x.ndim > 1:
+        x_zero = x_zero[:, None]
+    x, w = (v.astype(np.int32) - (0 if zero is None else zero) for v, zero in ((x, x_zero), (w, w_zero)))
+    return x @ w
+
+
+def _zero_points_fit(attributes: Attributes, operands: Operands) -> bool:
+    """Say whether each zero point is one number, or one for each row of the first or column of the second matrix."""
+    x, w = operands[0].shape, operands[1].shape
+    allowed = ((x[:-1] if len(x) == 2 else (*x[:-1], 1)), (w[1:] if len(w) == 2 else (*w[:-2], 1, w[-1])))
+    zeros = (optional(operands, 2), optional(operands, 3))
+    return all(z is None or z.shape in ((), (1,), shape) for z, shape in zip(zeros, allowed, strict=True))
 
 
 declare(
     "MatMulInteger",
-    Operator(generate=matmul_integer, weight=0.2, mutable=Mutable(axes="_k k_", all_constrained=True)),
+    Operator(
+        generate=matmul_integer,
+        weight=0.2,
+        compute=_compute_matmul_integer,
+        rules=(Rule(_zero_points_fit, "has zero points that do not fit its matrices"),),
+        mutable=Mutable(axes="_k k_", all_constrained=True),
+    ),
 )
 declare("QLinearMatMul", Operator(mutable=Mutable(all_constrained=True)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,7 @@ from .common.presets import (
     ORDERING,
 )
 from .common.windows import ONE_KIND_OF_PADDING, Window, window
-from .node_builder import NodeBuilder, Value
+from .node_builder import Invalid, NodeBuilder, Value
 from .registry import (
     Attributes,
     NodeSpec,
@@ -82,9 +83,34 @@ def _range_of_max_pool(node: NodeSpec, operands: Operands, given: Sequence[Range
     return (0, operands[0].size - 1) if place == 1 else given[0]
 
 
+def max_unpool(b: NodeBuilder, op: str) -> None:
+    """Add a `MaxUnpool` with distinct indices. An output shape is the one that the attributes give anyway."""
+    x = b.pick(op, 3, empty=False)
+    rank = x.rank - 2
+    kernel = b.rng.choices((1, 2, 2, 3), k=rank)
+    strides = b.one_of(None, kernel, b.rng.choices((1, 2), k=rank))
+    pads = [b.rng.randrange(k) for k in kernel * 2] if b.chance(0.3) else None
+    extents = np.subtract(x.shape[2:], 1) * (strides or 1) + kernel
+    shape = (*x.shape[:2], *(extents - np.reshape(pads or [0] * 2 * rank, (2, -1)).sum(0)).tolist())
+    if min(shape) < 1 or not x.array.size <= math.prod(shape) <= b.room:
+        raise Invalid
+    indices = np.array(b.rng.sample(range(math.prod(shape)), x.array.size), np.int64).reshape(x.shape)
+    output_shape = b.ints(shape) if b.chance(0.25) else None
+    b.op(op, x, b.either(indices), output_shape, kernel_shape=kernel, strides=strides, pads=pads)
+
+
+def _unpool_ambiguity(node: NodeSpec, operands: Operands, results: Operands) -> str:
+    values, indices = (x.ravel().tolist() for x in operands[:2])
+    if len(set(zip(indices, values, strict=True))) > len(set(indices)):
+        return "MaxUnpool writes two values to one element"
+    return ""
+
+
 def _unpool_fits(attributes: Attributes, operands: Operands) -> bool:
     x, indices, shape = operands[0], operands[1], optional(operands, 2)
-    return bool(x.shape == indices.shape and (shape is None or tuple(shape[:2]) == x.shape[:2]))
+    if x.shape != indices.shape or (indices < 0).any():
+        return False
+    return bool(shape is None or tuple(shape[:2]) == x.shape[:2])
 
 
 declare(
@@ -102,7 +128,10 @@ declare(
 declare(
     "MaxUnpool",
     Operator(
+        generate=max_unpool,
+        weight=0.25,
         sized_by_values=True,
+        ambiguity=_unpool_ambiguity,
         rules=(Rule(_unpool_fits, "has indices or an output shape that do not fit its input"),),
     ),
 )
@@ -140,7 +169,7 @@ declare(
 
 
 def global_pool(b: NodeBuilder, op: str) -> None:
-    b.op(op, b.pick(op, 3, empty=False))
+    b.op(op, b.pick(op, 3, empty=False), p=b.one_of(None, 1, 2, 3) if op == "GlobalLpPool" else None)
 
 
 def _spatial(x: Array) -> tuple[int, ...]:
@@ -167,4 +196,13 @@ declare(
         rounding=EXACT,
     ),
 )
-declare("GlobalLpPool", replace(_GLOBAL, compute=_compute_global_lp_pool))
+declare(
+    "GlobalLpPool",
+    replace(
+        _GLOBAL,
+        generate=global_pool,
+        weight=0.2,
+        compute=_compute_global_lp_pool,
+        float_range=ranges.NOT_NEGATIVE,
+    ),
+)

@@ -117,6 +117,9 @@ def resize(b: NodeBuilder, op: str) -> None:
     For the nearest element the factors are powers of two, so that no coordinate is near a tie only by rounding.
     """
     x = b.pick(op, 4, 4, empty=False)
+    if x.dtype[0] == "f" and b.chance(0.12):
+        _crop_and_resize(b, x)
+        return
     mode = b.one_of(None, "nearest", "linear", "linear", "cubic") if x.dtype[0] == "f" else None
     factors = [
         1.0,
@@ -137,10 +140,28 @@ def resize(b: NodeBuilder, op: str) -> None:
     b.op(op, x, *operands, mode=mode, coordinate_transformation_mode=transform, nearest_mode=rounding)
 
 
+def _crop_and_resize(b: NodeBuilder, x: Value) -> None:
+    """Add a linear `Resize` of a region inside the image, where rounding cannot decide whether to extrapolate."""
+    starts, ends = b.rng.choices((0.125, 0.25, 0.4), k=2), b.rng.choices((0.5, 0.75, 0.875), k=2)
+    roi = b.either(np.array([0, 0, *starts, 1, 1, *ends], np.float32), runtime=0.4)
+    # Runtimes disagree on whether the region applies to an axis whose extent stays.
+    sizes = [*x.shape[:2], *(b.one_of(*(m for m in range(2, 7) if m != n)) for n in x.shape[2:])]
+    scales = b.constant([], "float32") if b.opset < 13 else None
+    b.op(
+        "Resize",
+        x,
+        roi,
+        scales,
+        b.ints(sizes),
+        mode="linear",
+        coordinate_transformation_mode="tf_crop_and_resize",
+    )
+
+
 def _compute_resize(
     opset: int, x: Array, *operands: Array | None, mode: str, lean: int = 0, **rest: Any
 ) -> Any:
-    """Resize to the nearest neighbours, and leave the other modes to onnx.reference.
+    """Resize one axis after the other. Regions, antialiasing and interpolated integers are left to onnx.reference.
 
     With a `lean` of 1 or -1, coordinates that float32 cannot hold exactly are rounded that way.
     """
@@ -148,7 +169,9 @@ def _compute_resize(
         return _compute_upsample(opset, x, *operands, mode=mode, lean=lean)
     transformation = rest["coordinate_transformation_mode"]
     stretches = rest.get("keep_aspect_ratio_policy", "stretch") == "stretch"
-    if mode != "nearest" or transformation == "tf_crop_and_resize" or not stretches or rest.get("antialias"):
+    if transformation == "tf_crop_and_resize" or not stretches or rest.get("antialias"):
+        return NotImplemented
+    if mode != "nearest" and (x.dtype.kind != "f" or not x.size):
         return NotImplemented
     _, scales, sizes = (*operands, None, None, None)[:3]
     for place, axis in enumerate(rest.get("axes") or range(x.ndim)):
@@ -163,9 +186,32 @@ def _compute_resize(
             length = scale * extent
             size = int(length)
         coordinates = _source_coordinates(transformation, extent, size, length)
+        if mode != "nearest":
+            x = _interpolated(x, axis, coordinates, mode, rest)
+            continue
         ratio = (extent - 1) / max(length - 1, 1) if transformation == "align_corners" else scale
         x = _nearest(x, axis, _leaning(coordinates, ratio, lean), rest["nearest_mode"])
     return x
+
+
+def _interpolated(x: Array, axis: int, coordinates: Array, mode: str, attributes: Attributes) -> Array:
+    """Return the linear or cubic interpolation at these coordinates of an axis, whose ends are repeated."""
+    if np.array_equal(coordinates, np.arange(x.shape[axis])):
+        return x
+    taps = np.floor(coordinates)[:, None] + ((0, 1) if mode == "linear" else (-1, 0, 1, 2))
+    distance = np.abs(taps - coordinates[:, None])
+    if mode == "linear":
+        weights = 1 - distance
+    else:
+        a = attributes["cubic_coeff_a"]
+        near, far = np.polyval((a + 2, -a - 3, 0, 1), distance), a * np.polyval((1, -5, 8, -4), distance)
+        weights = np.where(distance <= 1, near, far)
+    inside = np.clip(taps, 0, x.shape[axis] - 1)
+    if attributes["exclude_outside"]:
+        weights = np.where(taps == inside, weights, 0)
+        weights /= weights.sum(1, keepdims=True)
+    neighbours = np.moveaxis(x, axis, -1)[..., inside.astype(np.int64)]
+    return np.moveaxis((neighbours * weights).sum(-1), -1, axis).astype(x.dtype)
 
 
 def _source_coordinates(transformation: str, extent: int, size: int, length: float) -> Array:

@@ -22,6 +22,7 @@ from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.graph.validation import validate
 from ....programs.onnx.nodes.node import attributes_of, with_attribute
 from ....programs.onnx.nodes.schemas import DTYPES
+from ....programs.onnx.operators.common.defaults import with_defaults
 from ..instance import Instance, data_dtypes
 from . import Context
 
@@ -35,7 +36,7 @@ _INDEXING = ("Gather", "GatherElements", "ScatterElements")
 #: The reference knows both what these meant before opset 13 and what they mean since.
 _TWO_MEANINGS = ("Hardmax", "LogSoftmax", "Softmax")
 #: These must leave the outputs as they were.
-_NEUTRAL = ("axes", "opset")
+_NEUTRAL = ("axes", "explicit defaults", "opset")
 
 
 def template(instance: Instance) -> Case | None:
@@ -151,7 +152,9 @@ def _constants(graph: Graph, context: Context) -> None:
     """
     rng, leaves = context.rng, _leaves(graph)
     small = [name for name, x in list(leaves.items())[1:] if x.ndim < 2 and x.size <= 16]
-    constant = rng.choice([small, small, list(leaves)[1:], [name for name in leaves if rng.random() < 0.5]])
+    some = [name for name in leaves if rng.random() < 0.5]
+    all_but_one = rng.sample(small, max(len(small) - 1, 0))
+    constant = rng.choice([small, small, list(leaves)[1:], some, all_but_one or small])
     graph.inputs = {name: x for name, x in leaves.items() if name not in constant}
     graph.constants = {name: x for name, x in leaves.items() if name in constant}
 
@@ -309,6 +312,11 @@ def _omission(graph: Graph, context: Context) -> None:
         )
 
 
+def _defaults(graph: Graph, context: Context) -> None:
+    """Write out the attributes that are left to their defaults."""
+    graph.nodes[0] = with_defaults(graph.nodes[0], graph.opset)
+
+
 def _values(graph: Graph, context: Context) -> None:
     """Put edge cases into up to two operands that may hold any value."""
     formals = _formals(graph)
@@ -331,6 +339,7 @@ _VARIATIONS: dict[str, tuple[Callable[[Graph, Context], None], float]] = {
     "axes": (_axes, 1),
     "attributes": (_attributes, 2.5),
     "omissions": (_omission, 1),
+    "explicit defaults": (_defaults, 0.7),
     "values": (_values, 1),
 }
 WEIGHTS = {name: weight for name, (_, weight) in _VARIATIONS.items()}

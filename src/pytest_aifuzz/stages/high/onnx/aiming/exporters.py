@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
+from .....core.case import Array
 from .....programs.onnx.graph import mutable_operands
 from .....programs.onnx.graph.graph import symbolic_type
 from .....programs.onnx.nodes.node import Node
+from .....programs.onnx.nodes.schemas import element_type
+from .....programs.onnx.operators.common.defaults import with_defaults
 from .....programs.onnx.operators.node_builder import Value
 from ..mutations import move_before, rewire
 from .builder import FocusedBuilder
+
+_LARGEST_EXTENT = 6
+#: What these do depends on the extents of their operand, and not only on its rank.
+_SHAPE_READERS = (
+    "Squeeze", "Flatten", "Reshape", "Split", "Slice", "Expand", "Pad", "Max", "MatMul", "Gather", "Shape", "Size",
+)  # fmt: skip
 
 
 def shape_from_shapes(b: FocusedBuilder) -> None:
@@ -75,6 +84,35 @@ def _extent_of(b: FocusedBuilder, x: Value, shape: Value, axis: int, spelling: s
     return b.with_axes("Unsqueeze", b.op("Gather", shape, b.ints(index), axis=0), [0])
 
 
+def operand_from_shape(b: FocusedBuilder) -> None:
+    """Let a small constant of whole numbers, such as a count or a bound, be computed from the extents of an input."""
+    graph, count = b.graph, len(b.graph.nodes)
+    slots = [
+        (index, position)
+        for index, node in enumerate(graph.nodes)
+        for position, name in enumerate(node.inputs)
+        if name in graph.constants and _could_be_extents(graph.constants[name])
+    ]
+    index, position = b.any_of(slots)
+    wanted = graph.constants[graph.nodes[index].inputs[position]]
+    numbers = wanted.astype(np.int64).reshape(-1)
+    extents = np.clip(numbers, 1, _LARGEST_EXTENT)
+    result = b.op("Shape", b.input(b.tensors.values(b.dtype(b.dtypes()), tuple(extents.tolist()))))
+    if not wanted.ndim:
+        result = b.op("Gather", result, b.ints(0))
+    if (extents != numbers).any():
+        result = b.op("Add", result, b.ints((numbers - extents).reshape(wanted.shape)))
+    if wanted.dtype != np.int64:
+        result = b.op("Cast", result, to=element_type(wanted.dtype))
+    rewire(graph, index, position, result.name)
+    move_before(graph, index, count)
+
+
+def _could_be_extents(x: Array) -> bool:
+    is_short_list = x.dtype.kind in "if" and x.ndim <= 1 and 0 < x.size <= 4
+    return bool(is_short_list and (np.abs(x.astype(np.float64)) <= 64).all() and (x % 1 == 0).all())
+
+
 def every_index(b: FocusedBuilder) -> None:
     """Let a `ScatterND` or a `Gather` take each index of an axis in order, as `x[:] = y` does."""
     graph, count = b.graph, len(b.graph.nodes)
@@ -124,10 +162,31 @@ def unknown_shape(b: FocusedBuilder) -> None:
     )
     x = b.value(graph.nodes[index].inputs[position])
     extents = b.input(np.array(x.shape, np.int64))
-    if b.chance(0.7):
-        graph.symbolic = graph.symbolic | {extents.name: symbolic_type(extents.array)}
-    rewire(graph, index, position, b.op("Reshape", x, extents).name)
+    if x.rank and b.chance(0.5):
+        hidden = b.op("Slice", x, b.ints([0] * x.rank), extents)
+    else:
+        if b.chance(0.7):
+            graph.symbolic = graph.symbolic | {extents.name: symbolic_type(extents.array)}
+        hidden = b.op("Reshape", x, extents)
+    rewire(graph, index, position, hidden.name)
     move_before(graph, index, count)
+
+
+def shape_reader(b: FocusedBuilder) -> None:
+    """Pass an output to a node that depends on its extents, which shows whether a compiler still knows them."""
+    graph = b.graph
+    place = b.any_of(range(len(graph.outputs)))
+    y, op = b.value(graph.outputs[place]), b.one_of(*_SHAPE_READERS)
+    graph.outputs[place : place + 1] = filter(None, b.generate_until(op, lambda: y, bool, 3).outputs)
+
+
+def explicit_defaults(b: FocusedBuilder) -> None:
+    """Write out the attributes that a node has left to their defaults, as many exporters do."""
+    graph = b.graph
+    index = b.any_of([index for index, node in enumerate(graph.nodes) if not node.domain])
+    node = with_defaults(graph.nodes[index], graph.opset)
+    b.require(node != graph.nodes[index])
+    graph.nodes[index] = node
 
 
 def as_shape_arithmetic(b: FocusedBuilder, op: str) -> None:
