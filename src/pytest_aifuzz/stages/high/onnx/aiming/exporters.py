@@ -227,3 +227,7 @@ def only_constants(b: FocusedBuilder) -> None:
     for name in dict.fromkeys(node.inputs):
         if name in graph.inputs:
             graph.constants[name] = graph.inputs.pop(name)
+
+
+#: Each changes what a compiler can know, or has to know, about the operands or the result of a node.
+OPERAND_FORMS = (runtime_operand, unknown_shape, operand_from_shape, shape_reader)

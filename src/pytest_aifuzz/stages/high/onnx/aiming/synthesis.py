@@ -97,6 +97,8 @@ _MAX_NODES = 24
 _BUFFERED_AFTER, _BUFFERED_BEFORE = 0.45, 0.12
 _FROM_A_PATTERN = 0.25
 _AS_SHAPE_ARITHMETIC = 0.15
+#: Code about one operator has no pattern to match, and branches on what is known about the operands.
+_OTHER_FORM_OF_A_LONE_OPERATOR = 0.35
 _WRAPPED = 0.02
 
 
@@ -117,6 +119,8 @@ def focused(focus: Focus, rng: random.Random, selection: Selection) -> Case | No
         graph = _pattern(b) if len(ops) > 1 and b.chance(_FROM_A_PATTERN) else None
         share = 0.3 if graph else 1.0
         graph = _with_coincidences(graph or _chain(b), b, share)
+        if len(ops) == 1 and b.chance(_OTHER_FORM_OF_A_LONE_OPERATOR):
+            graph = _edited(graph, b, b.one_of(*exporters.OPERAND_FORMS)) or graph
         graph = _buffered(graph, b)
         control_flow = [op for op in focus.ops if op in CONTROL_FLOW]
         return _finished(graph, b, control_flow, f"a small graph of {', '.join(dict.fromkeys(ops))}")
