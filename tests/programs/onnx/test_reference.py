@@ -112,3 +112,18 @@ def test_a_window_of_only_padding_has_an_average_if_padding_counts():
     assert case_of(text.format(1), x=[[[3]]]).expected[0].tolist() == [[[0, 3]]]
     with pytest.raises(Unevaluable, match="only padding"):
         _ = case_of(text.format(0), x=[[[3]]]).expected
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_interpolation_at_a_whole_coordinate_gives_that_element(mode):
+    """Element 5 of 33 lies on element 7 of 45, where onnx.reference can take the one before."""
+    text = (
+        f'(float[45] x) => (float[33] y) <int64[1] n = {{33}}> {{y = Resize<mode = "{mode}">(x, "", "", n)}}'
+    )
+    assert case_of(text, 20, x=np.arange(45, dtype="float32")).expected[0][5] == pytest.approx(7)
+
+
+def test_a_list_of_zero_points_is_for_the_rows_of_the_first_matrix():
+    text = """(uint8[2,2] x) => (int32[2,1] y) <uint8[2,1] w = {1, 10}, uint8[2] zero = {1, 2}>
+        {y = MatMulInteger(x, w, zero)}"""
+    assert case_of(text, 20, x=np.full((2, 2), 5, "uint8")).expected[0].tolist() == [[44], [33]]

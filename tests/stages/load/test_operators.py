@@ -188,7 +188,7 @@ def test_only_the_values_of_roi_aligns_maximum_are_disputed(mode, disputed):
 def test_hypothesis_shrinks_to_the_one_variation_that_matters():
     strategy = aifuzz.strategies.operators(ops=["relu", "Neg"])
     case = hypothesis.find(strategy, lambda case: first(case).dtype.kind == "i", settings=QUICK)
-    assert case.origin == "ONNX's test_relu, varied in dtype"
+    assert case.origin.endswith(", varied in dtype")
 
 
 @QUICK

@@ -47,6 +47,10 @@ FORMS = {
         "AveragePool",
         lambda a, x, y: a["auto_pad"].startswith("SAME") and 2 in a.get("dilations", ()),
     ),
+    "a region": ("Resize", lambda a, x, y: a["coordinate_transformation_mode"] == "tf_crop_and_resize"),
+    "a zero point for each column": ("MatMulInteger", lambda a, x, y: len(x) == 4 and x[3].size > 1),
+    "a short condition": ("Compress", lambda a, x, y: "axis" in a and x[1].size < x[0].shape[a["axis"]]),
+    "unsorted slices": ("Unique", lambda a, x, y: "axis" in a and not a["sorted"] and y.size < x[0].size),
     "a scale that broadcasts": ("LayerNormalization", lambda a, x, y: x[1].shape != y.shape[a["axis"] :]),
 }
 

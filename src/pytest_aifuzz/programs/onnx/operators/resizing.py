@@ -189,7 +189,7 @@ def _compute_resize(
         if mode != "nearest":
             x = _interpolated(x, axis, coordinates, mode, rest)
             continue
-        ratio = (extent - 1) / max(length - 1, 1) if transformation == "align_corners" else scale
+        ratio = (extent - 1) / max(size - 1, 1) if transformation == "align_corners" else scale
         x = _nearest(x, axis, _leaning(coordinates, ratio, lean), rest["nearest_mode"])
     return x
 
@@ -223,7 +223,7 @@ def _source_coordinates(transformation: str, extent: int, size: int, length: flo
     if transformation == "asymmetric":
         return places * extent / length
     if transformation == "align_corners":
-        return places * (extent - 1) / (length - 1) if length != 1 else places
+        return places * (extent - 1) / (size - 1) if size != 1 else places
     centres: Array = (places + 0.5) * extent / length
     if transformation == "tf_half_pixel_for_nn":
         return centres
