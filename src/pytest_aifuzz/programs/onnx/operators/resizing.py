@@ -211,7 +211,8 @@ def _interpolated(x: Array, axis: int, coordinates: Array, mode: str, attributes
         weights = np.where(taps == inside, weights, 0)
         weights /= weights.sum(1, keepdims=True)
     neighbours = np.moveaxis(x, axis, -1)[..., inside.astype(np.int64)]
-    return np.moveaxis((neighbours * weights).sum(-1), -1, axis).astype(x.dtype)
+    y: Array = np.moveaxis((neighbours * weights).sum(-1), -1, axis)
+    return y.astype(x.dtype)
 
 
 def _source_coordinates(transformation: str, extent: int, size: int, length: float) -> Array:
