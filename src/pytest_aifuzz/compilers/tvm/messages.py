@@ -63,6 +63,15 @@ NOT_LOWERED = re.compile(
     "Back optional access|'NoneType' object is not iterable|"
     "cannot emit this Relax operator|To legalize \\S+ .* must be known|has ShapeExpr shape"
 )
+#: What code generation says of a call that `LegalizeOps` has left as it is.
+LEFT_AS_IT_IS = re.compile(
+    r"cannot emit this Relax operator.*?Offending call:\s*R\.(?P<operator>[\w.]+)\((?P<arguments>.*)",
+    re.DOTALL,
+)
+#: The same in older releases, which name only the operator.
+OPERATOR_LEFT_AS_IT_IS = re.compile(r'cannot handle this intrinsic now:[^"]*"relax\.(?P<operator>[\w.]+)"')
+#: With these a legaliser states a limit, in any program.
+LEGALISER_LIMITS = re.compile(r"Legalization (for|of) .{1,40} is not supported yet")
 #: What the parser says if it infers another type than an annotation gives.
 WRONG_ANNOTATION = re.compile("Invalid annotation|Cannot cast|mismatch")
 

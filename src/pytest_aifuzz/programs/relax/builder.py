@@ -17,6 +17,7 @@ from ..tir import printer as tir
 from ..tir.nodes import Arith, Kernel, Scalar
 from ..tir.scalars import BINARY
 from ..tvmscript import without_stacks
+from . import layouts
 from . import nodes as n
 from .grafting import RecordedModule, placeholder
 
@@ -34,6 +35,16 @@ _OVERLOADED = {
 def find_operator(name: str) -> Any:
     """Return the function of `tvm.relax.op` that has a name such as "nn.relu"."""
     return functools.reduce(getattr, name.split("."), relax.op)
+
+
+def _attributes(call: n.Op) -> dict[str, Any]:
+    """Return the attributes of a call as TVM takes them, which differs from ours only for an index map."""
+    if "index_map" not in call.attributes:
+        return call.attributes
+    names, results = layouts.indices(call.attributes["index_map"])
+    parameters = {name: tvm.ir.Var(name, "int64") for name in names}
+    indices = [*map(_FunctionBuilder(None, {}, None, parameters).scalar, results)]
+    return call.attributes | {"index_map": tvm.tirx.IndexMap([*parameters.values()], indices, None)}
 
 
 @functools.lru_cache(maxsize=256)
@@ -180,7 +191,7 @@ class _FunctionBuilder:
         if isinstance(value, n.Item):
             return relax.TupleGetItem(parts[0], value.index)
         if isinstance(value, n.Op):
-            return find_operator(value.name)(*parts, **value.attributes)
+            return find_operator(value.name)(*parts, **_attributes(value))
         if isinstance(value, n.Call):
             return relax.Call((self._members | self._variables)[value.callee], parts)
         if isinstance(value, n.CallTir):

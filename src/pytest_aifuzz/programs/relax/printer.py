@@ -10,6 +10,7 @@ from ...core.arrays import unpack
 from ..tir import printer as tir
 from ..tir import scalars
 from ..tir.printer import indented
+from . import layouts
 from . import nodes as n
 
 
@@ -60,6 +61,13 @@ def _constant(x: np.ndarray) -> str:
     return f'R.const({_values(x)}, "{x.dtype}")'
 
 
+def _attribute(key: str, setting: object) -> str:
+    if key != "index_map":
+        return repr(setting)
+    parameters, results = layouts.indices(str(setting))
+    return f"lambda {', '.join(parameters)}: {_tuple(_dims(results))}"
+
+
 class _ModulePrinter:
     """Prints the parts of one program. With `standalone`, they are as `script` describes."""
 
@@ -84,7 +92,7 @@ class _ModulePrinter:
         if isinstance(value, n.Item):
             return f"{parts[0]}[{value.index}]"
         if isinstance(value, n.Op):
-            attributes = [f"{key}={setting!r}" for key, setting in value.attributes.items()]
+            attributes = [f"{key}={_attribute(key, setting)}" for key, setting in value.attributes.items()]
             return f"R.{value.name}({', '.join([*parts, *attributes])})"
         if isinstance(value, n.Call):
             callee = f"Module.{value.callee}" if value.callee in self._program.functions else value.callee

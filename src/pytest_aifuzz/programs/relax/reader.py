@@ -10,6 +10,7 @@ from ...core.errors import Unevaluable
 from ..tir import reader as tir
 from ..tir.nodes import Kernel
 from ..tir.reader import Names, kind
+from . import layouts
 from . import nodes as n
 
 
@@ -31,6 +32,11 @@ def _attribute(value: Any) -> Any:
     """Return an attribute as a plain Python value."""
     if kind(value) == "Array":
         return [_attribute(item) for item in value]
+    if kind(value) == "IndexMap":
+        scalar = tir.KernelReader(Names()).scalar
+        return layouts.index_map_of(
+            [*map(scalar, value.initial_indices)], [*map(scalar, value.final_indices)]
+        )
     value = value.value if kind(value) in ("IntImm", "FloatImm") else value
     if isinstance(value, str) or kind(value) in ("dtype", "PrimType"):
         return str.__str__(str(value))

@@ -64,7 +64,7 @@ def constructs(program):
 @pytest.mark.slow
 def test_every_operator_and_construct_is_generated():
     assert len(solvable()) >= 100
-    cases = sample(None, 1500)
+    cases = sample(None, 3000)
     assert {op for case in cases for op in format_of(case).ops(case)} >= set(solvable())
     assert {name for case in cases for name in constructs(definition(case))} == {*CONSTRUCTS, "ordinary"}
     for case in cases[:200]:

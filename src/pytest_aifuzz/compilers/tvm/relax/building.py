@@ -22,6 +22,7 @@ from ..script_writer import ScriptWriter
 from ..targets import target_for
 from . import standalone, stepping
 from .inferred_types import module_of
+from .limits import declined_by_a_legaliser
 
 #: Ends a script whose checks have raised no error. A reproducer then gets the outputs that it expects.
 NOTHING_WRONG = 'return list(globals().get("expected", {}).values())'
@@ -150,6 +151,8 @@ def _unless_types_were_lost(module: Any, lifted: Any, trace: RunContext) -> Iter
     try:
         yield
     except Exception as error:
+        if declined_by_a_legaliser(error):
+            raise
         if re.search(r"R\.Any|AnyType", str(error)) and "R.make_closure" in lifted.script():
             message = "the result of a closure loses its type during the build"
         elif _NEEDS_A_SHAPE.search(str(error)) and _has_lost_extents(module, lifted):

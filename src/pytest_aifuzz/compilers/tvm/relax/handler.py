@@ -26,6 +26,7 @@ from ..messages import NOT_LOWERED, SCRIPT_FAULTS, WRONG_ANNOTATION
 from ..script_writer import ScriptWriter
 from ..tvmscript import TvmScriptHandler
 from .building import NOTHING_WRONG, BuildRunner
+from .limits import declined_by_a_legaliser
 from .oracles import ORACLES, oracle_of
 from .oracles.builds import BuildOracle, BytecodeOracle
 from .oracles.oracle import CheckRequest, CheckTask, Oracle, ProgramKind
@@ -124,8 +125,10 @@ def _explaining_errors(case: Case, pipeline: Pipeline, trace: RunContext) -> Ite
 
 
 def _stated_limit(error: Exception, case: Case, trace: RunContext) -> str:
-    """Return the limit, if a user's script asks for what TVM says that it cannot build, or else ""."""
+    """Return the limit, if the program asks for what TVM says that it cannot build, or else ""."""
     program = definition(case)
+    if limit := declined_by_a_legaliser(error, program.bindings if isinstance(program, Program) else ()):
+        return limit
     if not (isinstance(program, Program) and program.verbatim):
         return ""
     cannot_lower = trace.site.phase == "compile" and NOT_LOWERED.search(str(error))

@@ -1,5 +1,31 @@
 """The built-in operators, by family. Importing this registers them."""
 
-from . import creation, elementwise, indexing, layers, reductions, shapes
+from . import (
+    attention,
+    convolutions,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    pooling,
+    quantisation,
+    reductions,
+    resizing,
+    shapes,
+    training,
+)
 
-__all__ = ["creation", "elementwise", "indexing", "layers", "reductions", "shapes"]
+__all__ = [
+    "attention",
+    "convolutions",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layers",
+    "pooling",
+    "quantisation",
+    "reductions",
+    "resizing",
+    "shapes",
+    "training",
+]

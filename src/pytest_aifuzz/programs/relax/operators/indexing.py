@@ -5,6 +5,7 @@ Their references raise `IndexError` where TVM promises nothing.
 
 from __future__ import annotations
 
+import math
 import random
 from typing import Any
 
@@ -187,6 +188,48 @@ def _index_tensor(goal: Tensor, rng: random.Random) -> Solution:
     return Solution(with_extent(goal, 0, count), [Tensor(goal.shape[:1], "int64").within(0, count - 1)])
 
 
+@when("fi", ranks=_RANKED, static=True)
+def _index_put(goal: Tensor, rng: random.Random) -> Solution:
+    """Write or add a few values, at constant places that differ."""
+    shape: Any = goal.shape
+    size = math.prod(shape)
+    places = np.unravel_index(rng.sample(range(size), min(size, rng.randint(1, 4))), shape)
+    indices = [(each - n if rng.random() < 0.3 else each) for each, n in zip(places, shape, strict=True)]
+    return Solution(goal, indices, goal.like(indices[0].shape), accumulate=rng.random() < 0.5)
+
+
+@when(ranks=range(2, MAX_RANK + 1))
+def _reverse_sequence(goal: Tensor, rng: random.Random) -> Solution | None:
+    if not (found := static_axis(goal, rng)):
+        return None
+    axis, n = found
+    batch = rng.choice([other for other in range(goal.ndim) if other != axis])
+    lengths = _indices([goal.shape[batch]], n, rng).within(1, n)
+    return Solution(goal, lengths, seq_axis=axis, batch_axis=batch)
+
+
+def _reverse_sequence_reference(x: Array, lengths: Array, seq_axis: int = 1, batch_axis: int = 0) -> Array:
+    if (lengths > x.shape[seq_axis]).any():
+        raise IndexError("a sequence is longer than its axis")
+    grid = np.indices(x.shape)
+    place, length = grid[seq_axis], _not_negative(lengths)[grid[batch_axis]]
+    return np.take_along_axis(x, np.where(place < length, length - 1 - place, place), seq_axis)
+
+
+def _dynamic_slice_reference(x: Array, begin: Array, end: Array, strides: Array) -> Array:
+    return x[tuple(map(slice, begin, end, strides))]
+
+
+define("dynamic_strided_slice", _dynamic_slice_reference, "Identity")
+define("reverse_sequence", _reverse_sequence_reference, "Identity", _reverse_sequence)
+define(
+    "index_put",
+    lambda x, indices, updates, accumulate=False: _scattered(
+        x, tuple(indices), updates, "add" if accumulate else "update"
+    ),
+    "Sum",
+    _index_put,
+)
 define("strided_slice", _slice_reference, "Identity", _slice)
 define("take", _take_reference, "Identity", _take)
 define("gather_elements", lambda x, indices, axis=0: x[_places(indices, axis)], "Identity", _gather_elements)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 import random
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
 
 from ....core.case import Array
 from ...tir.nodes import Arith
+from .. import layouts
 from ..interpreter import ShapeValue
 from ..nodes import Shape, Tensor
 from ..registry import Solution, define
@@ -49,6 +51,30 @@ def _permute(goal: Tensor, rng: random.Random) -> Solution:
     axes = rng.sample(range(goal.ndim), goal.ndim)
     shape = [goal.shape[axes.index(axis)] for axis in range(goal.ndim)]
     return Solution(goal.like(shape), axes=[either_end(axis, goal.ndim, rng) for axis in axes])
+
+
+@when("fiu", ranks=range(1, 6))
+def _layout_transform(goal: Tensor, rng: random.Random) -> Solution:
+    """Reorder the axes. At times the goal's last axis holds chunks of another, the last of which may be padded."""
+    static = [axis for axis, n in enumerate(goal.shape[:-1]) if isinstance(n, int)]
+    size = goal.shape[-1]
+    if not (static and isinstance(size, int) and size > 1 and rng.random() < 0.6):
+        size = 0
+    old = ascii_uppercase[: goal.ndim - 1 if size else goal.ndim]
+    new, options = "".join(rng.sample(old, len(old))), {}
+    if size:
+        new += f"{size}{new[rng.choice(static)].lower()}"
+    extents = layouts.extents_of(goal.shape, new)
+    if rng.random() < 0.5:
+        options["pad_value"] = rng.randint(0, 3)
+        for letter in layouts.chunks(new):
+            extents[letter] -= rng.randrange(size)
+    return Solution(goal.like(layouts.shape_in(extents, old)), index_map=f"{old}->{new}", **options)
+
+
+def _layout_transform_reference(x: Array, index_map: str, pad_value: float | None = None) -> Array:
+    old, new = index_map.split("->")
+    return layouts.converted(x, old, new, pad_value)
 
 
 def _expand_dims(goal: Tensor, rng: random.Random) -> Solution | None:
@@ -122,16 +148,22 @@ def _split_reference(x: Array, indices_or_sections: Any, axis: int = 0) -> Any:
     return parts if len(parts) > 1 else parts[0]
 
 
+def _repeated(n: Any, rng: random.Random) -> list[Any]:
+    """Return an extent, and the static number of times that it goes into `n`."""
+    part, times = _product_of(n, rng)
+    return [part, times] if isinstance(times, int) else [n, 1]
+
+
 @when(ranks=_RANKED)
 def _tile(goal: Tensor, rng: random.Random) -> Solution:
-    pairs = [_product_of(n, rng) for n in goal.shape]
+    pairs = [_repeated(n, rng) for n in goal.shape]
     return Solution(goal.like([n for n, _ in pairs]), repeats=[times for _, times in pairs])
 
 
 @when(ranks=_RANKED)
 def _repeat(goal: Tensor, rng: random.Random) -> Solution:
     axis = any_axis(goal, rng)
-    n, times = _product_of(goal.shape[axis], rng)
+    n, times = _repeated(goal.shape[axis], rng)
     return Solution(with_extent(goal, axis, n), repeats=times, axis=axis)
 
 
@@ -211,6 +243,7 @@ _MOVES: dict[str, tuple[Any, ...]] = {
         when(ranks=[1])(lambda goal, rng: Solution(goal.like(_product_of(goal.shape[0], rng)))),
     ),
     "flip": (np.flip, when(ranks=_RANKED)(lambda goal, rng: Solution(goal, axis=any_axis(goal, rng)))),
+    "layout_transform": (_layout_transform_reference, _layout_transform),
     "meshgrid": (lambda xs, indexing="ij": np.meshgrid(*xs, indexing=indexing), _meshgrid),
     "nn.batch_flatten": (
         lambda x: x.reshape(len(x), -1),

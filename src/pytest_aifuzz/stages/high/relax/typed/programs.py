@@ -23,6 +23,8 @@ from .scope import Scope
 
 _ATTEMPTS = 100
 _MAX_RESULTS = 4
+#: The share of larger programs whose last operator is chosen before its type.
+_OPERATOR_FIRST = 0.25
 #: One build is run on this many sets of inputs.
 _TRIALS = 3
 #: The stage's own strategy gives only well-typed programs, which any test of a pass can take.
@@ -66,8 +68,8 @@ def _focus(g: TypedGenerator, selection: Selection) -> str | None:
     """Return the operator that the program must call, if any."""
     if selection.focus:
         return selection.focus
-    # In a program of one operator it is chosen before the goal. Else one that fits few goals would seldom be.
-    if g.budget == 1 and g.weights["operator"]:
+    # An operator that fits few goals would seldom be called, unless it is chosen before the goal.
+    if g.weights["operator"] and (g.budget == 1 or g.rng.random() < _OPERATOR_FIRST):
         return g.rng.choices(list(g.operators), list(g.operators.values()))[0]
     return None
 

@@ -53,7 +53,11 @@ def bind(
     g: TypedGenerator, name: str, solution: Solution, label: str, goal: n.Tensor, scope: Scope
 ) -> n.Expr:
     """Bind the operands of a proposed call, and then the call."""
-    call = n.Op(name, tuple(_operand(g, x, scope) for x in solution._operands), solution._attributes)
+    operands = [_operand(g, x, scope) for x in solution._operands]
+    # Any other operator that takes its shape from a variable gives a tensor that TVM does not lower.
+    if name == "reshape" and isinstance(shape := operands[-1], n.Shape) and g.wants("shape", 0.1):
+        operands[-1] = g.emit(scope, shape, n.ShapeType(shape.dims), share=False)
+    call = n.Op(name, tuple(operands), solution._attributes)
     if solution._results is None:
         return g.emit(scope, call, goal, label)
     index, results = solution._results
@@ -87,10 +91,25 @@ def _operand(g: TypedGenerator, operand: Any, scope: Scope) -> n.Expr:
     if isinstance(operand, n.Tensor | n.ShapeType):
         return g.solve(operand, scope)
     if isinstance(operand, list | tuple):
-        return n.Tuple(tuple(_operand(g, part, scope) for part in operand))
+        whole = n.Tuple(tuple(_operand(g, part, scope) for part in operand))
+        if all(isinstance(part, n.Tensor) for part in operand) and g.wants("tuple", 0.15):
+            return _through_a_variable(g, whole, n.TupleType(tuple(operand)), scope)
+        return whole
     if isinstance(operand, np.ndarray):
         return n.Const(pack(operand))
     return n.Shape(tuple(operand.dims)) if isinstance(operand, n.Shape) else primitive(operand)
+
+
+def _through_a_variable(g: TypedGenerator, whole: n.Tuple, type: n.TupleType, scope: Scope) -> n.Expr:
+    """Return a variable for a tuple: its own, an alias of that, or one whose binding does not show the fields."""
+    variable = g.emit(scope, whole, type, share=False)
+    detour = g.rng.choice(("none", "alias", "outer tuple"))
+    if detour == "alias":
+        return g.emit(scope, variable, type, share=False)
+    if detour == "outer tuple":
+        outer = g.emit(scope, n.Tuple((variable,)), n.TupleType((type,)), share=False)
+        return g.emit(scope, n.Item(outer, 0), type, share=False)
+    return variable
 
 
 def _sample(g: TypedGenerator, operand: Any) -> Any:
