@@ -153,7 +153,10 @@ def main(A: T.Buffer((8,), "float32"), B: T.Buffer((8,), "float32")):
     for i in range(8):
         B[i] = T.hypot(A[i], B[i])
 """
-NO_REFERENCE = relax("return R.image.resize2d(R.reshape(x, (1, 1, 2, 6)), (4, 9))")
+NO_REFERENCE = relax(
+    "return R.image.resize2d(R.reshape(x, (1, 1, 2, 6)), (4, 9), roi=(0.25, 0.25, 0.75, 0.75), "
+    "coordinate_transformation_mode='tf_crop_and_resize')"
+)
 
 
 @pytest.mark.parametrize("old", [False, True], ids=["here", "0.25"])

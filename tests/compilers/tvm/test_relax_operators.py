@@ -54,6 +54,7 @@ def built(case):
     return [tvm.relax.VirtualMachine(executable, tvm.cpu())["main"](*arguments).numpy()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_reference_agrees_with_the_build(name):
     import tvm
