@@ -16,6 +16,6 @@ def merge_transposes(model):
     return model
 
 
-@aifuzz.stage("high", format="onnx", ops=["Transpose", "Add", "MatMul", "Relu", "Reshape"])
+@aifuzz.stage("high", format="onnx")
 def test_merge_transposes(case):
     aifuzz.check_pass(case, merge_transposes)

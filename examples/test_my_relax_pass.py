@@ -27,6 +27,6 @@ def drop_repeats(function, module, context):
     return DropRepeats(module).visit_expr(function)
 
 
-@aifuzz.stage("high", format="relax", ops=["abs", "ceil", "floor", "negative", "relu", "add", "reshape"])
+@aifuzz.stage("high", format="relax")
 def test_drop_repeats(case):
     aifuzz.check_pass(case, drop_repeats)

@@ -24,6 +24,6 @@ def divide_by_shifting(function, module, context):
     return tvm_ffi.structural_map(function, (DIVISIONS, shift))
 
 
-@aifuzz.stage("low", passes=["StmtSimplify"])  # These patterns add index arithmetic.
+@aifuzz.stage("low")
 def test_divide_by_shifting(case):
     aifuzz.check_pass(case, divide_by_shifting)

@@ -41,9 +41,19 @@ def check_import(case: aifuzz.Case, from_onnx: Callable) -> None:
     try:
         outputs = aifuzz.relax.interpret(module, arguments(case, module))
     except Unevaluable:
-        lowered = driver.optimise(driver.for_inference(module, case.program), "llvm", (), fuse=False)
-        outputs = driver.execute_onnx(case.program, *driver.virtual_machine(lowered, "llvm"), case.inputs)
+        outputs = build_and_run(case, module)
     aifuzz.check_outputs(case, outputs)
+
+
+def build_and_run(case: aifuzz.Case, module) -> list:
+    """Return the outputs of the built module. An error straight from our driver would count as the fuzzer's."""
+    try:
+        lowered = driver.optimise(driver.for_inference(module, case.program), "llvm", (), fuse=False)
+        return driver.execute_onnx(case.program, *driver.virtual_machine(lowered, "llvm"), case.inputs)
+    except NO_VERDICT:
+        raise
+    except Exception as error:
+        raise AssertionError(f"the imported module cannot be built and run: {error}") from error
 
 
 def verdict(check: Callable, case: aifuzz.Case, version: Callable) -> str:

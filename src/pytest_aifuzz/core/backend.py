@@ -188,6 +188,10 @@ class Backend(ABC):
         """Return whether an error, given as "Type: text", says that the compiler declines the program."""
         return False
 
+    def _declines_in_pass(self, message: str) -> bool:
+        """Return whether an error out of a user's pass is a stated limit of this compiler's code, which it has called."""
+        return False
+
     def summarise(self, message: str) -> str:
         """Return the line of an error's text that tells one bug from another."""
         return message.strip().partition("\n")[0]

@@ -32,7 +32,7 @@ class Coverage(msgspec.Struct):
 
 
 class ChangeCoverage(msgspec.Struct):
-    """What a run has aimed at for a change, and how far it has got. The names of these fields are in reports."""
+    """What a run has aimed at for a change, and how far it has got."""
 
     revision: str
     operators: set[str] = set()

@@ -218,7 +218,8 @@ class _Reader:
             return ()
         if self._is_library_class(type(value)):
             return [attributes.get("__wrapped__")]
-        return *(part for name, part in attributes.items() if not _is_metadata(name)), type(value)
+        parts = (part for name, part in attributes.items() if not (_is_metadata(name) or _is_left_over(part)))
+        return *parts, type(value)
 
     def _parts_of_function(self, function: FunctionType) -> Iterator[object]:
         if not self._is_support(str(function.__globals__.get("__name__"))):
@@ -281,6 +282,18 @@ class _Reader:
 
 def _is_metadata(name: str) -> bool:
     return name in ("__doc__", "__module__", "__qualname__", "__annotations__", "__firstlineno__")
+
+
+def _is_left_over(attribute: object) -> bool:
+    """Say whether an object's attribute is a name that was not written in code, as that of a node of an earlier case.
+
+    Python interns the names that code spells out, so an equal string that is another object has been read or computed.
+    """
+    return (
+        type(attribute) is str
+        and attribute.isidentifier()
+        and sys.intern("".join(list(attribute))) is not attribute
+    )
 
 
 def _items(collection: Any) -> list[object]:

@@ -13,7 +13,7 @@ from ..core.errors import UsageError
 from ..core.events import ChangeCoverage
 from ..core.files.private_paths import shareable_folder, without_paths
 from ..core.files.versioned import UnreadableFile, VersionedReader
-from ..core.finding import StoredFinding
+from ..core.finding import StoredFinding, Suspect
 from ..core.outcome import Verdict
 from .coverage import never_fired, reached
 from .run import RunState
@@ -47,6 +47,7 @@ class ReportedFinding(msgspec.Struct, frozen=True, kw_only=True):
     origin: str = ""
     phase: str = ""
     needs: tuple[str, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
     regression: bool = False
     disputed: tuple[str, ...] = ()
     distinct_from: tuple[str, ...] = ()
@@ -95,6 +96,29 @@ class CoverageSummary(msgspec.Struct):
     cases: dict[str, Count] = {}
 
 
+class ChangeSummary(msgspec.Struct):
+    """What a run has aimed at for `--aifuzz-changed`."""
+
+    revision: str
+    operators: list[str] = []
+    passes: list[str] = []
+    #: By file, the changed lines of its Python functions, and those of them that no case has run.
+    lines: dict[str, list[Count]] = {}
+    unreached: dict[str, list[Count]] = {}
+
+    @classmethod
+    def of(cls, coverage: ChangeCoverage) -> ChangeSummary:
+        lines = {path: sorted(numbers) for path, numbers in sorted(coverage.lines.items())}
+        return cls(
+            coverage.revision, sorted(coverage.operators), sorted(coverage.passes), lines, coverage.unreached
+        )
+
+    def coverage(self) -> ChangeCoverage:
+        lines = {path: set(numbers) for path, numbers in self.lines.items()}
+        reached = {path: numbers.difference(self.unreached.get(path, ())) for path, numbers in lines.items()}
+        return ChangeCoverage(self.revision, set(self.operators), set(self.passes), lines, reached)
+
+
 class Report(msgspec.Struct, kw_only=True):
     """The content of a JSON report. The names of its fields are public, and are stored."""
 
@@ -124,7 +148,7 @@ class Report(msgspec.Struct, kw_only=True):
     aimed: dict[str, dict[str, Count]] = {}
     own_passes: dict[str, dict[str, Count]] = {}
     #: None without `--aifuzz-changed`.
-    change: ChangeCoverage | None = None
+    change: ChangeSummary | None = None
     coverage: dict[str, CoverageSummary] = {}
     operators: dict[str, dict[str, dict[str, Count]]] = {}
     export_failures: dict[str, str] = {}
@@ -188,7 +212,7 @@ def report_of(run: RunState, timeline: Timeline, id: str) -> Report:
         passes_never_fired=never_fired(tally),
         aimed=dict(sorted(tally.aimed.items())),
         own_passes=dict(sorted(tally.own_passes.items())),
-        change=tally.change,
+        change=ChangeSummary.of(tally.change) if tally.change else None,
         coverage={
             subject: CoverageSummary(
                 reached(coverage), coverage.missing, sum(coverage.corpora.values()), coverage.cases

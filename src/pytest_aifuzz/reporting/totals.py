@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from ..core.errors import UsageError
 from ..core.events import ChangeCoverage
 from ..core.shards import Shard
-from .report import CoverageSummary, Report, ReportedFinding
+from .report import ChangeSummary, CoverageSummary, Report, ReportedFinding
 from .timeline import Point
 
 _POINTS = 120
@@ -138,7 +138,7 @@ def _distinct_runs(reports: Iterable[Report]) -> list[Report]:
     return sorted(by_id.values(), key=lambda run: (run.started, run.shard, run.id))
 
 
-def _change(runs: Sequence[Report]) -> ChangeCoverage | None:
+def _change(runs: Sequence[Report]) -> ChangeSummary | None:
     """Return what the runs have reached of the change that the latest of them has aimed at."""
     changes = [run.change for run in runs if run.change]
     if not changes:
@@ -146,8 +146,8 @@ def _change(runs: Sequence[Report]) -> ChangeCoverage | None:
     total = ChangeCoverage(changes[-1].revision)
     for change in changes:
         if change.revision == total.revision:
-            total.add(change)
-    return total
+            total.add(change.coverage())
+    return ChangeSummary.of(total)
 
 
 def joined(reports: Iterable[Report]) -> Report:

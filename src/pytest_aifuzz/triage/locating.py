@@ -57,7 +57,7 @@ def _locate_in(investigation: Investigation, seen: Observations, target: FuzzTar
         investigation.rewrite = rewrites.path_of(seen, idle) if idle else None
     if not seen.branches:
         return
-    failing, passing = [seen.branches], []
+    failing, passing = [seen.branches], list[suspects.Trace]()
     with suppress(Stop):
         for count, neighbour in enumerate(itertools.islice(_neighbours(case, target), _NEIGHBOURS)):
             if count == _PATIENCE and all(trace == seen.branches for trace in passing):

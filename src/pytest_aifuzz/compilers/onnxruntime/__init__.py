@@ -45,6 +45,7 @@ _UNSUPPORTED = re.compile(
     r"|is not defined for empty set|Pad should be smaller than kernel|exclude_outside can be set to 1 when"
     r"|The implementation does not support|is not supported now|Only support \w+ \w+ mode|mode only supports"
     r"|Dilation not supported for AutoPadType|ConvTranspose node.* Computed output dimension is <= 0"
+    r"|MatmulInteger : input1 zero point must be a scalar"
 )
 #: Status codes, folders, line numbers and C++ signatures.
 _BOILERPLATE = re.compile(

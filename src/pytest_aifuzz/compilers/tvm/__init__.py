@@ -20,7 +20,7 @@ from ...core.units import parse_names
 from ..driven import DrivenBackend
 from . import driver
 from .handler import PRELIMINARY, Handler
-from .messages import UNSUPPORTED
+from .messages import LEGALISER_LIMITS, UNSUPPORTED
 from .onnx import OnnxHandler, onnx_script
 from .routes import ROUTES, RouteHandler
 
@@ -151,6 +151,9 @@ class Tvm(DrivenBackend):
 
     def is_unsupported(self, phase: str, message: str) -> bool:
         return phase in UNSUPPORTED and bool(UNSUPPORTED[phase].search(message))
+
+    def _declines_in_pass(self, message: str) -> bool:
+        return bool(re.search(LEGALISER_LIMITS, message))
 
     def summarise(self, message: str) -> str:
         """Return the first sentence, and the operator that it is about. What follows is a dump of the program."""

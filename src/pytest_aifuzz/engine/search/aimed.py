@@ -55,7 +55,7 @@ class _Yield:
     @property
     def promise(self) -> float:
         """Untried leads come first. One that never makes anything happen still gets a case now and then."""
-        return self.prior * (((1 + self.gain) / (1 + self.cases)) ** 1.5 + 0.01)
+        return self.prior * (math.pow((1 + self.gain) / (1 + self.cases), 1.5) + 0.01)
 
 
 class AimedSearch:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ...core import registry
 from ...core.case import Case, copy_for_test, definition
 from ...core.context import RunContext
 from ...core.errors import InvalidProgram, Unevaluable, Unsupported, UsageError, choose
 from ...core.format import format_of
 from ...core.format.contract import HALF_PRECISION, Promise
+from ...core.messages import headline
 from ...core.outcome import Failed, FailureSite, PassDetails, Tolerance, Verdict
 from ..outputs import compare
 from ..user_code import call_user
@@ -52,7 +54,8 @@ class PassCheck:
         for each in passes:
             try:
                 program = self._apply(each, program, steps, context)
-            except Exception:
+            except Exception as error:
+                self._raise_if_stated_limit(error)
                 # A pass may rightly choke on what an earlier one has broken.
                 if (failed := self._earliest_failure(steps, context)) is None:
                     raise
@@ -101,6 +104,12 @@ class PassCheck:
                 raise Unsupported(f"the compiler's own code has built an invalid program: {error}") from error
             raise UsageError(f"the case is not a valid program even before the pass: {error}") from error
 
+    def _raise_if_stated_limit(self, error: Exception) -> None:
+        """Raise `Unsupported` if the compiler that the pass is built on says that it does not take the program."""
+        owner = self._format.owner
+        if owner and registry.load_backend(owner)._declines_in_pass(str(error)):
+            raise Unsupported(headline(error)) from error
+
     def _require_judgeable_case(self) -> None:
         """Raise `Unsupported` if the program that the passes got would fail as a result too.
 
@@ -118,9 +127,8 @@ class PassCheck:
         """Run one pass, add its step, and return its result."""
         __tracebackhide__ = True
         before = steps[-1].after if steps else self._case.program
-        if steps and self._is_valid(
-            program
-        ):  # The pass may work in place, and the last step must keep its result.
+        # The pass may work in place, and the last step must keep its result.
+        if steps and type(program) is type(self._case.program):
             program = self._format.copy(program)
         context.packages.add(str(getattr(each.transform, "__module__", "")).partition(".")[0])
         context.mark_pass(True, each.name if each.blamed_for_errors else "")

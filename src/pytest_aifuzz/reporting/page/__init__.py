@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from ...core.messages import printable
 from .. import tables
-from ..description import circumstances, what_happened
+from ..description import circumstances, suspect_lines, what_happened
 from ..finding_view import STATUSES, FindingView, by_urgency, headline
 from ..report import Report
 from .charts import charts
@@ -61,6 +61,7 @@ def page(
         "lay_out": lay_out,
         "circumstances": circumstances,
         "what_happened": what_happened,
+        "suspect_lines": suspect_lines,
     }
     return environment.get_template("page.html").render(
         report=report,

@@ -94,14 +94,15 @@ declare(
 
 
 def matmul_integer(b: NodeBuilder, op: str) -> None:
-    """Add a product of bytes, with or without zero points, and that of the weights may be for each column."""
+    """Add a product of bytes, with or without zero points, which may be for each row or column."""
     x = b.pick(op, 2, 3, empty=False)
     # Seven-bit weights: with eight, x86 kernels without VNNI saturate, as their makers document.
     dtype = b.one_of("int8", "uint8")
     w = b.either(b.tensors.uniform(dtype, (x.shape[-1], b.small_extent()), -63 if dtype == "int8" else 0, 63))
+    rows = x.shape[:1] if x.rank == 2 else (*x.shape[:-1], 1)
     zeros = [
         b.either(b.tensors.uniform(v.dtype, b.one_of((), (), shape), 0, 5), 0.2) if b.chance(0.6) else None
-        for v, shape in ((x, (1,)), (w, w.shape[1:]))
+        for v, shape in ((x, rows), (w, w.shape[1:]))
     ]
     b.op(op, x, w, *zeros)
 

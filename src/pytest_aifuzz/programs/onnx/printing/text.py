@@ -10,7 +10,7 @@ import onnx
 from onnx import numpy_helper
 
 from ....core.messages import clip
-from ..user_models.storage import from_text
+from ..graph.parsing import from_text
 
 _SHOWN_ELEMENTS = 64
 _INLINE_BYTES = 16_000

@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx import external_data_helper
 
 from ....core.errors import InvalidProgram, UsageError
-from ....core.files import decode_text
 from ....core.files.kinds import what_it_is
+from ..graph.parsing import cause_of, parse_text
 from ..graph.validation import validate
 from . import leniency
 
@@ -21,7 +20,6 @@ from . import leniency
 MAX_MODEL_BYTES = 1536 * 2**20
 MAX_TEXT_BYTES = 64 * 2**20
 MAX_NODES = 50_000
-MAX_NESTING = 64
 _TEXT_SUFFIXES = {".onnxtxt", ".onnxtext", ".txt"}
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")
 
@@ -63,7 +61,7 @@ def read_unchecked(path: Path, limit: int) -> onnx.ModelProto:
         if kind := what_it_is(path):
             raise ValueError(kind)
         data = path.read_bytes()
-        model = _parse(data) if textual else onnx.ModelProto.FromString(data)
+        model = parse_text(data) if textual else onnx.ModelProto.FromString(data)
         if not model.graph.output:
             raise ValueError("it holds no graph with outputs")
         if len(model.graph.node) > MAX_NODES:
@@ -76,38 +74,12 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Protobuf, the parser and the checker each have their own types.
-        raise UsageError(f"cannot read {path} as an ONNX model: {_cause(error)}") from error
+        raise UsageError(f"cannot read {path} as an ONNX model: {cause_of(error)}") from error
 
 
 def _refuse_above(size: int, limit: int) -> None:
     if size > limit:
         raise ValueError(f"it is larger than the limit of {limit >> 20:,} MB")
-
-
-def from_text(text: str) -> onnx.ModelProto:
-    """Parse ONNX text without checking the model. Raises `ValueError`."""
-    try:
-        return _parse(text.encode())
-    except (onnx.parser.ParseError, RuntimeError, IndexError) as error:
-        raise ValueError(f"it is not ONNX text: {_cause(error)}") from error
-
-
-def _cause(error: Exception) -> object:
-    return (
-        error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else error
-    )
-
-
-def _parse(data: bytes) -> onnx.ModelProto:
-    """Parse ONNX text, unless it nests so deeply that the parser could crash."""
-    text = decode_text(data)
-    codes = np.frombuffer(text.encode(), np.uint8)
-    steps = np.isin(codes, list(b"({<")).astype(np.int8) - np.isin(codes, list(b")}>"))
-    # The parser recurses natively. "=>" closes a bracket that was never opened.
-    steps[1:] += (codes[1:] == ord(">")) & (codes[:-1] == ord("="))
-    if steps.cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
-        raise ValueError(f"its brackets nest deeper than the limit of {MAX_NESTING}")
-    return onnx.parser.parse_model(text)
 
 
 def _load_external_data(model: onnx.ModelProto, path: Path, limit: int) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from ....core.case import Aim, Case, RecordedPattern, aim_of, with_aim
 from ....core.errors import Unevaluable
-from ....core.settings import Selection
+from ....core.settings import Focus, Selection
 from ....programs import changes
 from ....programs.onnx.generation import seeds
 from ....programs.onnx.generation.builder import Builder
@@ -17,10 +17,12 @@ from ....programs.onnx.graph import mutable_operands
 from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.nodes.control import everywhere
 from ....programs.onnx.nodes.schemas import schema
+from ....programs.onnx.operators import GENERATED, describe
 from ....programs.onnx.operators.node_builder import Invalid, Value
 from ....programs.onnx.reduction import bodies, reducers
 from ....programs.onnx.reference.quiet import quiet
 from . import mutants
+from .aiming.synthesis import focused
 from .library import Entry, Library, Piece
 from .mutations import MUTATIONS, mutated
 from .slices import Models
@@ -33,6 +35,8 @@ _SPLICED = 0.88
 _SLICED, _SLICED_IF_NAMED = 0.1, 0.5
 #: The share whose seed is one of the user's own, if there are any.
 _CUSTOM = 0.4
+#: The share that are small graphs of linked operators, in general and if the user has named the operators.
+_LINKED, _LINKED_ON_REQUEST = 0.06, 0.2
 _JOINED = 0.25
 #: Templates stray by themselves too, and a mined pattern has only mutations.
 _MUTATED, _MUTATED_IF_MINED = 0.3, 0.6
@@ -91,6 +95,13 @@ class Synthesis:
         selection = self._selection
         if selection.passes and not self._library:
             return None
+        share = _LINKED_ON_REQUEST if selection.ops else _LINKED
+        if (
+            not (selection.passes or self._required)
+            and rng.random() < share
+            and (linked := self._linked(rng))
+        ):
+            return linked
         for _ in range(_ATTEMPTS):
             spliced = self._library and (selection.passes or rng.random() < _SPLICED)
             entry = self._library.draw(rng) if spliced else None
@@ -128,6 +139,13 @@ class Synthesis:
             return self._finish(draft, b) if changed else None
         except (Invalid, Unevaluable):
             return None
+
+    def _linked(self, rng: random.Random) -> Case | None:
+        """Try once to make a small graph in which a few operators feed each other, with coincidences."""
+        names = [op for op in sorted(self._selection.ops or GENERATED) if op in GENERATED]
+        weights = [describe(op).weight for op in names]
+        ops = rng.choices(names, weights, k=rng.choice((2, 2, 3))) if names else []
+        return focused(Focus(tuple(dict.fromkeys(ops))), rng, self._selection)
 
     def _entry_for(self, b: Builder) -> Entry:
         """Draw a pattern that fires at the opset of `b`, if a few draws find one."""

@@ -183,6 +183,7 @@ def _constant_or_runtime(c: Site) -> n.Program:
     if isinstance(old, n.Const):
         array = unpack(old.array)
         if type.dtype != "bool" and array.size:
+            c.require(np.isfinite(array).all() and np.abs(array.astype(float)).max() < 1e30)
             type = type.within(float(array.min()), float(array.max()))
         return c.with_operand(old, c.parameter(type))
     c.require(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+from onnx.defs import OpSchema
 
 from .....programs import changes
 from .....programs.onnx.generation import seeds
@@ -221,7 +222,7 @@ def _with_other_count(b: FocusedBuilder, node: Node) -> Node:
     """Return the node without its last operand if that is optional, or with one more if it takes any number."""
     rules = b.graph.schema(node)
     assert rules
-    if rules.inputs[-1].option.name == "Variadic":
+    if rules.inputs[-1].option == OpSchema.FormalParameterOption.Variadic:
         b.require(node.op != "Einsum")
         return replace(node, inputs=(*node.inputs, b.any_of(node.inputs)))
     b.require(len(node.inputs) > rules.min_input and node.op in ("Clip", "Conv", "Gemm", "Pad", "Trilu"))

@@ -7,7 +7,7 @@ import numpy as np
 from .....core.case import Array
 from .....programs.onnx.graph import mutable_operands
 from .....programs.onnx.graph.graph import symbolic_type
-from .....programs.onnx.nodes.node import Node
+from .....programs.onnx.nodes.node import Node, with_attribute
 from .....programs.onnx.nodes.schemas import element_type
 from .....programs.onnx.operators.common.defaults import with_defaults
 from .....programs.onnx.operators.node_builder import Value
@@ -133,6 +133,8 @@ def every_index(b: FocusedBuilder) -> None:
             indices = b.with_axes("Unsqueeze", indices, [b.one_of(-1, -1, 1)])
     rewire(graph, index, 1, indices.name)
     if node.op == "ScatterND":
+        if b.has_attribute(node.op, "reduction") and b.chance(0.6):
+            graph.nodes[index] = with_attribute(graph.nodes[index], "reduction", "none")
         rewire(graph, index, 2, b.input(b.tensors.values(x.dtype, x.shape)).name)
     move_before(graph, index, count)
 

@@ -37,6 +37,11 @@ def add_reader(b: FocusedBuilder, op: str = "") -> None:
     if op == "Where" and x.dtype == "bool" and b.chance(0.8):
         _choose_by(b, x, source)
         return
+    if op in ("Add", "Mul", "Sub", "Div") and source.inputs and source.inputs[0] and b.chance(0.2):
+        with b.attempt():  # As in a gate or a residual connection.
+            b.op(op, *b.rng.sample([x, b.value(source.inputs[0])], 2))
+            read_outputs(b)
+            return
     restores, agrees = bool(source.inputs) and b.chance(0.2), op == source.op and b.chance(0.4)
 
     def fits(node: Node) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 from onnx import helper
+from onnx.defs import OpSchema
 
 from .....programs.onnx.nodes.node import Node, attributes_of, with_attribute
 from .....programs.onnx.nodes.schemas import defaults
@@ -58,7 +59,7 @@ def _with_empty_operands(b: FocusedBuilder, node: Node) -> Node:
     b.require(
         rules
         and len(node.inputs) < len(rules.inputs)
-        and rules.inputs[len(node.inputs)].option.name == "Optional"
+        and rules.inputs[len(node.inputs)].option == OpSchema.FormalParameterOption.Optional
     )
     return replace(node, inputs=(*node.inputs, ""))
 
@@ -187,7 +188,11 @@ def _options(b: FocusedBuilder, node: Node) -> list[str | int]:
     formal = zip(rules.inputs, node.inputs, strict=False)
     return [
         *names,
-        *(i for i, (operand, name) in enumerate(formal) if name and operand.option.name == "Optional"),
+        *(
+            i
+            for i, (operand, name) in enumerate(formal)
+            if name and operand.option == OpSchema.FormalParameterOption.Optional
+        ),
     ]
 
 

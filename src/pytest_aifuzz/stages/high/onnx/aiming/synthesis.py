@@ -200,7 +200,11 @@ def _chain(b: FocusedBuilder) -> Graph:
         edits: list[Edit] = [partial(way, op=op) for way in ways]
         if any(coincidences.undoes(op, node) for node in graph.nodes) and b.chance(0.3):
             edits.insert(0, partial(coincidences.inverse, op=op))
-        graph = _first_edited(graph, b, edits)
+        if op in (node.op for node in graph.nodes) and not b.focus.ordered:
+            with suppress(Invalid):  # Not every operator can feed itself.
+                graph = _first_edited(graph, b, edits)
+        else:
+            graph = _first_edited(graph, b, edits)
     for op in later:
         graph = _first_edited(graph, b, [partial(links.add_source, op=op)] * _TRIES)
     if computes_shape:
@@ -306,8 +310,10 @@ def _finished(graph: Graph, context: FocusedBuilder, control_flow: list[str], or
         for name, type in graph.symbolic.items()
         if name in graph.inputs and name in read
     }
-    # What a node gives depends on the values of such inputs, so the shapes of the outputs are not fixed.
-    is_dynamic = hidden or not mutable_operands.constrained(graph).isdisjoint(graph.inputs)
+    # What a node gives depends on the values of such inputs, so exporters may leave the shapes of the outputs open.
+    is_dynamic = hidden or (
+        not mutable_operands.constrained(graph).isdisjoint(graph.inputs) and b.chance(0.5)
+    )
     graph.symbolic = hidden | {
         name: symbolic_type(graph.values[name]) for name in graph.outputs if is_dynamic
     }

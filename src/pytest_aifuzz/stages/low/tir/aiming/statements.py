@@ -175,7 +175,8 @@ def inner_loop(c: Site) -> n.Kernel:
         )
         return c.with_statements(n.Loop(name, start, extent, (body,), step, kind))
     update = replace(c.store, value=n.Arith(rng.choice(("+", "+", "-", "max")), (c.stored, term)))
-    bound: n.Scalar = rng.choice([extent, extent, extent, 0, *c.variables[-1:]])
+    bounds: list[n.Scalar] = [extent, extent, extent, 0, *c.variables[-1:]]
+    bound = rng.choice(bounds)
     return c.with_statements(c.store, n.Loop(name, start, bound, (update,), step, kind))
 
 
