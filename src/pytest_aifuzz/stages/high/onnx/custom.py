@@ -5,8 +5,9 @@ from __future__ import annotations
 from ....core.case import Aim, Case
 from ....core.custom import Pattern, Seed, unusable
 from ....core.errors import InvalidProgram, Unevaluable
+from ....programs.onnx.graph.parsing import from_text
 from ....programs.onnx.graph.validation import validate
-from ....programs.onnx.user_models import binding, storage
+from ....programs.onnx.user_models import binding
 from .library import Entry, Fixed, Piece, spliceable
 
 
@@ -19,7 +20,7 @@ def entry(given: Pattern | Seed) -> Entry:
     if isinstance(program, Case):
         program, inputs = program.program, program.inputs
     try:
-        model = storage.from_text(program) if isinstance(program, str) else program
+        model = from_text(program) if isinstance(program, str) else program
         validate(model)
         graph = spliceable(binding.bind(model, inputs, given.name))
         if not graph.nodes:
