@@ -2,6 +2,8 @@
 
 import math
 
+from msgspec.structs import replace
+
 from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failure, FailureSite, Outcome, Verdict
 from pytest_aifuzz.core.pipeline import Build
@@ -34,7 +36,7 @@ class Scripted:
             return Outcome(Verdict.PASS)
         failure = result if isinstance(result, Failure) else WRONG
         place = FailureSite(has_base=self.scripts[Build.BASE] is not None)
-        return Outcome.of(Failure(failure.verdict, place, failure.message, failure.key, blame=failure.blame))
+        return Outcome.of(replace(failure, site=place))
 
     def restart(self):
         pass

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from models import case_of, sample
+from onnx.numpy_helper import to_array
 from scripted import Triage, dtypes
 
 import aifuzz
@@ -87,6 +88,10 @@ ONNX = {
         case_of("(float[2,3] x, int64[2] s) => (float[3,2] y) {y = Reshape(x, s)}", 20, x=GRID, s=[3, 2]),
         lambda c: node(c, "Reshape") and not constant(c, "Reshape", 1),
     ),
+    "only with a 0 that copies an extent; the extent itself is right": (
+        case_of("(float[2,3] x) => (float[2,3,1] y) <int64[3] s = {0,3,1}> {y = Reshape(x, s)}", 20, x=GRID),
+        lambda c: node(c, "Reshape") and any(0 in to_array(s) for s in c.program.graph.initializer),
+    ),
     "only with NaN or infinity; a finite value is right": (
         absolute("float[2,2]", [[1, np.inf], [2, 3]]),
         lambda c: inputs(c, lambda x: np.isinf(x).any()),
@@ -120,6 +125,15 @@ def test_an_onnx_failure_has_just_the_need_that_was_planted(tmp_path, phrase):
     finding = Triage(tmp_path, lambda c: bool(script(c))).finding(case)
     assert [need for need in finding.needs if need.startswith("only")] == [phrase]
     assert f"- {phrase}" in (tmp_path / "findings" / finding.id / "issue.md").read_text().replace("\\", "")
+
+
+def test_a_bound_beyond_the_rank_is_a_need_of_its_own(tmp_path):
+    def beyond(case):
+        return has(case, "Shape", "end") and node(case, "Shape").attribute[0].i > case.inputs["x"].ndim
+
+    case = case_of("(float[2,3] x) => (int64[2] y) {y = Shape<end = 3>(x)}", 20, x=GRID)
+    needs = Triage(tmp_path, beyond).finding(case).needs
+    assert "only with a bound beyond the rank; one within it is right" in needs
 
 
 def test_what_a_failure_does_not_need_is_taken_out_of_its_case(tmp_path):

@@ -301,3 +301,24 @@ def test_past_the_budget_a_first_failure_is_saved_as_it_is(triage):
     run.runner.cutoff = time.monotonic() - 1
     assert run.sighting(product("float16")).stored.fails_the_run
     assert [(finding.shrunk, finding.nodes) for finding in run.saved] == [(False, 3)]
+
+
+@pytest.mark.parametrize(("bound", "findings"), [(3, 1), (None, 2)])
+def test_a_flaky_failure_is_an_earlier_signal_only_if_it_has_its_need(tmp_path, bound, findings):
+    def shape_of(attribute, rows):
+        text = f"(float[{rows},3] x) => (int64[?] y) {{y = Shape{attribute}(x)}}"
+        return case_of(text, 20, x=np.ones((rows, 3)))
+
+    killed = Failure(Verdict.CRASH, FailureSite(), "killed by SIGSEGV", "frame", signal=11)
+    unlucky = [shape_of(f"<end = {bound}>" if bound else "", rows=5)]
+    flaky_case = unlucky[0]
+
+    def script(case):
+        if case is flaky_case:
+            return bool(unlucky and unlucky.pop())
+        return any(a.i > 3 for node in case.program.graph.node for a in node.attribute) and killed
+
+    triage = Triage(tmp_path, script)
+    triage.finding(shape_of("<end = 9>", rows=2))
+    triage.finding(flaky_case)
+    assert len(triage.saved) == findings

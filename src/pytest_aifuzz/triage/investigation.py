@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -186,6 +187,10 @@ class Investigation:
         """Say whether the failure goes when these passes are disabled."""
         return not self.same(self.run(case or self.case, passes))
 
+    def never_fails(self, case: Case, disabled: tuple[str, ...] = ()) -> bool:
+        """Say whether a case is free of a flaky failure, which one run cannot show."""
+        return not any(self.same(self.run(case, disabled)) for _ in range(FLAKY_TRIES))
+
     def repeats(self) -> bool:
         """Say whether it is worth shrinking. A second run where it is spares most failures a new process."""
         return self.same(self.run(self.case)) or self.confirm()
@@ -260,6 +265,15 @@ class Investigation:
         bare = self.run(case, ALL_PASSES)
         passes = () if self.same(bare) else bare.observations.passes.get(pipeline.name, ())
         return guilty(passes, lambda disabled: self.cured_without(disabled, case))
+
+    def check_flaky_blame(self) -> None:
+        """Blame again with repeated runs, since a pass may have seemed to be a cure by chance."""
+        pipeline = self.failure.site.pipeline
+        if pipeline is None or self.blame == self.failure.blame or self.never_fails(self.case, self.blame):
+            return
+        passes = self.run(self.case, ALL_PASSES).observations.passes.get(pipeline.name, ())
+        is_cure = partial(self.never_fails, self.case)
+        self.blame = guilty(passes, is_cure) if is_cure(ALL_PASSES) else self.failure.blame
 
     def find_earlier_failure(self) -> Investigation | None:
         """Return the failure that this one only follows from, if there is one.

@@ -123,6 +123,31 @@ class Recogniser:
             refuted.append(finding.id)
         return None, refuted
 
+    def memory_fault_behind(self, investigation: Investigation) -> StoredFinding | None:
+        """Return the earlier bug that kills the process, if a flaky failure is the same fault doing less harm.
+
+        The case must have that bug's operators, and never fail without one of its rare needs.
+        """
+        case, compiler = investigation.case, investigation.failure.site.compiler
+        ops, present = set(format_of(case).ops(case)), needs.properties_of(case)
+        for stored in self._records.earlier().values():
+            bug = Bug.of(stored.finding)
+            if not (bug and bug.failure.signal and bug.failure.site.compiler == compiler):
+                continue
+            shared = [
+                found
+                for need in bug.rare_needs
+                for found in needs.properties_meeting(bug, need, present)
+                if not found.of_operands
+            ]
+            if (
+                ops.issuperset(bug.ops)
+                and any(investigation.never_fails(plain) for found in shared for plain in found.remove())
+                and self._is_eligible(stored, investigation.regression)
+            ):
+                return stored
+        return None
+
     def _nominated(
         self, investigation: Investigation, records: Mapping[str, StoredFinding]
     ) -> Iterator[tuple[StoredFinding, Bug]]:

@@ -155,6 +155,33 @@ def count_axes_from_start(graph: Graph) -> None:
                 graph.nodes[index] = with_attribute(node, name, positive.tolist())
 
 
+def spelt_out_targets(graph: Graph) -> dict[str, Array]:
+    """Return each target of a Reshape in which a 0 copies an extent of the data, with that extent in its place."""
+    targets = {}
+    for node in graph.nodes:
+        if node.op == "Reshape" and len(node.inputs) > 1 and (name := node.inputs[1]) in leaves(graph):
+            target = graph.values[name]
+            spelt_out = np.where(target == 0, graph.values[node.outputs[0]].shape, target)
+            if np.any(spelt_out != target):
+                targets[name] = spelt_out.astype(target.dtype)
+    return targets
+
+
+def clamped_bounds(graph: Graph, node: Node) -> dict[str, int]:
+    """Return each bound of a Shape that lies beyond the rank, with the one that it is clamped to."""
+    if node.op != "Shape":
+        return {}
+    rank = np.ndim(graph.values[node.inputs[0]])
+    bounds = {name: attribute.i for name, attribute in attributes_of(node).items()}
+    return {name: rank if bound > 0 else -rank for name, bound in bounds.items() if abs(bound) > rank}
+
+
+def clamp_bounds(graph: Graph) -> None:
+    for index, node in enumerate(graph.nodes):
+        for name, bound in clamped_bounds(graph, node).items():
+            graph.nodes[index] = with_attribute(graph.nodes[index], name, bound)
+
+
 def enlarging_constants(graph: Graph) -> dict[str, Array]:
     """Return each constant that makes a result larger than the node's other operands, cut down to their shape."""
     values, constant, cropped = graph.values, constant_values(graph), {}

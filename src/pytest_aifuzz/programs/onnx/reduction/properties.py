@@ -70,6 +70,7 @@ class _PropertyFinder:
         """Yield the properties, from how the program is written down to the values of its operands."""
         yield from self._options()
         yield from self._parameters()
+        yield from self._shorthands()
         yield from self._arithmetic()
         yield from self._constants()
         yield from self._readers()
@@ -124,6 +125,16 @@ class _PropertyFinder:
             yield Property(
                 "negative axis", "with a negative axis", "the same axis from the start", remove, common=True
             )
+
+    def _shorthands(self) -> Iterator[Property]:
+        """Yield the numbers that ONNX does not take at face value."""
+        graph = self._graph
+        if targets := ordinary.spelt_out_targets(graph):
+            remove = self._by(partial(set_leaves, arrays=targets))
+            yield Property("copied extent", "with a 0 that copies an extent", "the extent itself", remove)
+        if any(ordinary.clamped_bounds(graph, node) for node in graph.nodes):
+            remove = self._by(ordinary.clamp_bounds)
+            yield Property("clamped bound", "with a bound beyond the rank", "one within it", remove)
 
     def _arithmetic(self) -> Iterator[Property]:
         """Yield the near misses that a fusion has to tell from its pattern."""
