@@ -1,5 +1,7 @@
 """Fuzz an ONNX transformation of your own: `pytest examples/test_my_optimizer.py --aifuzz-budget=30s`."""
 
+import onnx
+
 import aifuzz
 
 
@@ -19,3 +21,8 @@ def merge_transposes(model):
 @aifuzz.stage("high", format="onnx")
 def test_merge_transposes(case):
     aifuzz.check_pass(case, merge_transposes)
+
+
+@aifuzz.stage("high", format="onnx")
+def test_my_pipeline(case):
+    aifuzz.check_pass(case, {"infer": onnx.shape_inference.infer_shapes, "merge": merge_transposes})

@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 from calls import call_of, floats, saved
 
-pytestmark = pytest.mark.needs("torch", "keras", "onnxruntime", "tvm", "openvino", "tensorrt_rtx")
+OPTIMISERS = ("onnxoptimizer", "onnxscript", "onnxsim", "onnxslim")
+pytestmark = pytest.mark.needs(
+    "torch", "keras", "onnxruntime", "tvm", "openvino", "tensorrt_rtx", *OPTIMISERS
+)
 
 ROUTES = {
-    "onnx": {"onnxruntime": "unoptimised", "tvm": "default", "openvino": "default", "tensorrt": "default"},
+    "onnx": {"onnxruntime": "unoptimised"}
+    | dict.fromkeys(("tvm", "openvino", "tensorrt", *OPTIMISERS), "default"),
     "torch": {
         "onnxruntime": "unoptimised",
         "tensorrt": "default",

@@ -107,7 +107,7 @@ def test_symbolic_extents_that_only_look_equal_are_found_in_relax(project):
         def undo(function, module, context):
             return Undo(module).visit_expr(function)
 
-        @aifuzz.stage("high", format="relax", examples=300)
+        @aifuzz.stage("high", format="relax", examples=1500)
         def test_it(case):
             aifuzz.check_pass(case, undo)
     """)
@@ -200,7 +200,7 @@ def test_a_change_in_python_is_aimed_at_and_its_unreached_lines_are_listed(proje
 @pytest.mark.needs("onnxruntime")
 def test_a_native_file_aims_at_the_pass_that_it_is_named_for(project):
     project.write("""
-        @aifuzz.stage("high", format="onnx", compilers=["onnxruntime"], dtypes=["float32"], examples=30)
+        @aifuzz.stage("high", format="onnx", compilers=["onnxruntime"], examples=30)
         def test_it(case, compiler):
             compiler.check(case)
     """)

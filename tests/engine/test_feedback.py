@@ -50,7 +50,7 @@ def mutate(self, case, rng, selection):
 
 Source = type(load_generator("high", "onnx"))
 Source.strategy = lambda self, selection: st.binary(min_size=12, max_size=12).map(lambda b: case_of([n % 4 for n in b]))
-Source.mutate, Source.dtypes = mutate, ()
+Source.mutate, Source.dtypes, Source.can_focus = mutate, (), False
 """
 
 

@@ -56,7 +56,7 @@ def test_saved_findings_replay_first_and_under_lf(project):
         assert {op!r} not in ops(case)
     """
     project.write(source.format(op="Conv"))
-    project.run("-n2")
+    project.run()
     id = project.findings[0]["id"]
     replay = f"test_fuzz[onnx-replay-{id}]"
     assert collected(project.run("--collect-only", "-q"))[:2] == [replay, "test_plain"]

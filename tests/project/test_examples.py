@@ -21,11 +21,11 @@ def copy(folder, project):
 @pytest.mark.needs("tvm", "onnxscript")
 def test_examples(project):
     copy("", project)
-    project.run().assert_outcomes(passed=23)
+    project.run().assert_outcomes(passed=24)
 
     optimizer = project.path / "test_my_optimizer.py"
     optimizer.write_text(optimizer.read_text().replace("first.attribute[0].ints[axis]", "axis"))
-    project.run(optimizer).assert_outcomes(failed=1)
+    project.run(optimizer).assert_outcomes(failed=2)
     assert ["Transpose"] in [finding["ops"] for finding in project.findings]
 
 

@@ -8,12 +8,12 @@ from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.results import known
 
 BUGS = """
-@aifuzz.stage("high", format="onnx", examples=120)
+@aifuzz.stage("high", format="onnx", examples=120, ops="Relu Reshape Softmax Transpose MatMul".split())
 def test_runtime(case):
     wrong = pairs(case) & {pairs!r}
     aifuzz.check_outputs(case, [np.zeros(y.shape, complex) for y in case.expected] if wrong else case.expected)
 """
-OLD = {("Relu", "Clip"), ("Reshape", "Slice")}
+OLD = {("Relu", "Transpose"), ("Reshape", "Softmax")}
 
 
 @pytest.mark.slow
@@ -34,7 +34,7 @@ def test_a_baseline_is_green_until_a_new_bug_comes_and_notices_fixes(project, co
     result.stdout.fnmatch_lines(["2 known findings, met * times", "0 new findings"])
     assert project.folders == []
 
-    project.write(BUGS.format(pairs={("Reshape", "Slice"), ("Transpose", "MatMul")}))
+    project.write(BUGS.format(pairs={("Reshape", "Softmax"), ("Transpose", "MatMul")}))
     result = project.run()
     assert result.ret == 1
     assert [f["ops"] for f in project.findings if not f["known"]] == [["MatMul", "Transpose"]]

@@ -60,7 +60,7 @@ def test_a_planted_bug_is_shrunk_within_the_selection_and_printed_as_a_case_that
                 del node.attribute[:]
 
     @seed(0)
-    @settings(database=None)
+    @settings(database=None, report_multiple_bugs=False)
     @given(graphs(ops=["Softmax", "Add", "Transpose"], dtypes=["float32"]))
     def test(case):
         aifuzz.check_pass(case, softmax_over_the_last_axis)

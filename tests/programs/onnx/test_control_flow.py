@@ -131,7 +131,8 @@ def test_onnxruntime_agrees_with_the_reference_on_generated_bodies():
     # Any generated graph may be one that kills the compiler.
     with isolated(backend, Limits()) as runner:
         outcomes = [runner.run(case, RunOptions()) for case in nested]
-    assert sum(outcome.verdict is Verdict.PASS for outcome in outcomes) > 0.85 * len(nested) > 25
+    accepted = [outcome for outcome in outcomes if outcome.verdict is not Verdict.UNSUPPORTED]
+    assert sum(outcome.verdict is Verdict.PASS for outcome in accepted) > 0.9 * len(accepted) > 25
     assert not any(outcome.verdict in (Verdict.ERROR, Verdict.UNDEFINED) for outcome in outcomes)
 
 

@@ -31,6 +31,9 @@ _SHARES = {FOCUSED: 0.33, NEAR_CHANGE: 0.15, NEAR_BRANCH: 0.24, NEAR_TRAIT: 0.28
 _PLAIN_SHARE = 0.07
 #: A test of a whole compiler is about more than its leads.
 _PLAIN_SHARE_OF_A_COMPILER = 0.4
+#: At first little is known, and a plain case holds many more operators than an aimed one. So there are this many
+#: more plain cases for each aimed one, divided by the number of cases so far.
+_EARLY_PLAIN_SHARE = 8
 _TRIES = 6
 #: A case with more nodes is often cut down, to keep only the part that the pass reacts to.
 _SMALL = 4
@@ -79,6 +82,7 @@ class AimedSearch:
         self.way = PLAIN
         self._lead: Lead | None = None
         self._chosen_for: list[Hashable] = []
+        self._cases_learnt_from = 0
         self._generator = generator
         self._selection = selection
         self._plain = plain
@@ -145,6 +149,7 @@ class AimedSearch:
             plain = _PLAIN_SHARE_OF_A_COMPILER
         else:  # Until the pass has fired, it may be that only the generator's own patterns can make it.
             plain = _PLAIN_SHARE if self._changes.urgency else 2 * _PLAIN_SHARE
+        plain += _EARLY_PLAIN_SHARE / (1 + self._cases_learnt_from) if self.has_pass else 0.0
         return {PLAIN: plain * sum(shares.values()) or 1.0, **shares}
 
     def _importance(self, file: str, branch: int) -> float:
@@ -235,6 +240,7 @@ class AimedSearch:
     def learn(self, case: Case, outcome: Outcome) -> None:
         """Learn from the case that was given last, and from its outcome before triage."""
         seen = outcome.observations
+        self._cases_learnt_from += 1
         self.has_pass = self.has_pass or bool(seen.own_passes or seen.rewrites)
         if self.way in self._examples:
             self._examples[self.way].charge(self._chosen_for)
