@@ -65,8 +65,11 @@ class _FocusedGenerator(TypedGenerator):
         self._readers: list[tuple[Solution, n.Tensor]] = []
 
     def random_tensor(self) -> n.Tensor:
-        """Return a type, often with equal extents. A pass that mixes those up still gives a well-typed program."""
+        """Return a type, often with extents that are equal, or that look so. A pass can mix those up unnoticed."""
         type = super().random_tensor()
+        if self.symbols and self.rng.random() < 0.4:
+            shape: list[n.Dim] = [*self.symbols, *self.rng.choices((2, 3), k=self.rng.choice((0, 0, 1)))]
+            return replace(type, shape=tuple(self.rng.sample(shape, len(shape))))
         if self.rng.random() < 0.3:
             extent = self.rng.randint(2, 3 if type.ndim < 5 else 2)
             return replace(type, shape=tuple(extent if isinstance(d, int) else d for d in type.shape))

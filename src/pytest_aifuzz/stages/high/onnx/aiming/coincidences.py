@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -318,6 +319,24 @@ def symbolic_extents(b: FocusedBuilder) -> None:
                 x, {a: symbols[naming][a] if naming in symbols else None for a in hidden}
             )
     graph.symbolic = symbolic
+
+
+def lookalike_shapes(b: FocusedBuilder) -> None:
+    """Of some inputs of one shape, give one its extents in another order. Hide those, so that all still look alike."""
+    graph = b.graph
+    inputs = {name: graph.inputs[name] for name in free_leaves(graph) if name in graph.inputs}
+    shapes = Counter(x.shape for x in inputs.values() if len(set(x.shape)) > 1 and x.size)
+    shape = b.any_of([shape for shape, count in shapes.items() if count > 1])
+    alike = [name for name, x in inputs.items() if x.shape == shape]
+    other = tuple(b.rng.sample(shape, len(shape)))
+    hidden = [axis for axis, extent in enumerate(shape) if extent != other[axis]]
+    b.require(hidden)
+    odd, has_symbols = b.any_of(alike), b.chance(0.7)
+    set_leaves(graph, {odd: inputs[odd].reshape(other)})
+    for name in alike:
+        x = graph.inputs[name]
+        symbols = {axis: f"n{x.shape[axis]}" if has_symbols else None for axis in hidden}
+        graph.symbolic = graph.symbolic | {name: symbolic_type(x, symbols)}
 
 
 def declared_types(b: FocusedBuilder) -> None:

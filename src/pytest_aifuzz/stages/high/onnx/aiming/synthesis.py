@@ -56,6 +56,7 @@ _EDITS: dict[Edit | None, float] = {
     exporters.shape_reader: 1,
     exporters.explicit_defaults: 1,
     coincidences.symbolic_extents: 1.5,
+    coincidences.lookalike_shapes: 2,
     coincidences.declared_types: 0.4,
     parameters.respell: 3,
     parameters.nudge: 3,
