@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from ..core.case import Case
 from ..core.format import format_of
+from ..core.installation.formats import format_entry
 from ..core.outcome import RIGHT, Observations, Verdict
 from ..core.settings import Focus, Selection
 from ..core.target import FuzzTarget
-from ..stages import formats_of, load_generator
+from ..stages import load_generator
 from . import rewrites, suspects
 from .investigation import Investigation
 from .needs import properties_of
@@ -24,6 +25,8 @@ _NEIGHBOURS = 50
 #: If this many have run just the same lines, the code that matters is not Python.
 _PATIENCE = 15
 _MOST_PARTS = 6
+#: Near misses leave many conditions one-sided, so some neighbours have only the operators in common with the case.
+_NEW_ONE_IN = 3
 
 
 def locate(investigation: Investigation, target: FuzzTarget) -> None:
@@ -49,15 +52,17 @@ def _locate_in(investigation: Investigation, seen: Observations, target: FuzzTar
     """Compare what the passes do for the failing case with what they do for cases close to it."""
     case, format = investigation.case, format_of(investigation.case)
     investigation.pass_details = seen.pass_details
-    if seen.pass_details and seen.pass_details.output:
-        parts = [investigation.observe(part, describe=False) for part in _parts(case)]
-        idle = [
-            each.observations for each in parts if each.verdict in RIGHT and not each.observations.rewrites
-        ]
-        investigation.rewrite = rewrites.path_of(seen, idle) if idle else None
+    has_output = seen.pass_details and seen.pass_details.output
+    if not (has_output or seen.branches):
+        return
+    parts = [investigation.observe(part, describe=False) for part in _parts(case)]
+    right_parts = [each.observations for each in parts if each.verdict in RIGHT]
+    if has_output and (idle := [each for each in right_parts if not each.rewrites]):
+        investigation.rewrite = rewrites.path_of(seen, idle)
     if not seen.branches:
         return
-    failing, passing = [seen.branches], list[suspects.Trace]()
+    # If an operator fails whatever its operands are, these are the only cases that pass.
+    failing, passing = [seen.branches], [each.branches for each in right_parts]
     with suppress(Stop):
         for count, neighbour in enumerate(itertools.islice(_neighbours(case, target), _NEIGHBOURS)):
             if count == _PATIENCE and all(trace == seen.branches for trace in passing):
@@ -83,15 +88,25 @@ def _parts(case: Case) -> Iterator[Case]:
 
 
 def _neighbours(case: Case, target: FuzzTarget) -> Iterator[Case]:
-    """Yield the case without each of its unusual properties, and then near misses of it."""
+    """Yield the case without each of its unusual properties, then near misses of it and new cases of its operators."""
     for unusual in properties_of(case):
         yield from unusual.remove()[:1]
-    if case.format in formats_of(target.stage):
-        generator, rng = load_generator(target.stage, case.format), random.Random(0)
-        selection = Selection(dtypes=target.dtypes)
-        focus = Focus(
-            tuple(op for op in sorted(set(format_of(case).ops(case))) if op in generator.vocabulary)
+    generators = (load_generator(stage, case.format) for stage in _stages_for(case, target))
+    if (generator := next((each for each in generators if each.can_focus), None)) is None:
+        return
+    rng, selection = random.Random(0), Selection(dtypes=target.dtypes)
+    focus = Focus(tuple(op for op in sorted(set(format_of(case).ops(case))) if op in generator.vocabulary))
+    for count in range(2 * _NEIGHBOURS):
+        is_new = focus.ops and count % _NEW_ONE_IN == _NEW_ONE_IN - 1
+        neighbour = (
+            generator.focused(focus, rng, selection)
+            if is_new
+            else generator.near_miss(case, focus, rng, selection)
         )
-        yield from filter(
-            None, (generator.near_miss(case, focus, rng, selection) for _ in range(2 * _NEIGHBOURS))
-        )
+        if neighbour:
+            yield neighbour
+
+
+def _stages_for(case: Case, target: FuzzTarget) -> list[str]:
+    """Return the stages that make cases of this format, the test's own first."""
+    return sorted(format_entry(case.format).generators, key=lambda stage: stage != target.stage)
