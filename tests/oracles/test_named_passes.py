@@ -179,3 +179,26 @@ def test_a_relax_parameter_may_have_a_name_that_python_reserves():
         blocks.emit_func_output(blocks.emit(relax.op.negative(x)))
     case = aifuzz.Case(blocks.get(), {"input": np.ones(2, "float32")}, format="relax")
     assert case.expected[0].tolist() == [-1, -1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["Softsign", "SequenceInsert"])
+def test_an_operator_that_always_fails_in_stage_load_gets_its_suspect_line(project, op):
+    project.pytester.makepyfile(
+        tool=f"""
+        def convert(model):
+            for node in model.graph.node:
+                if node.op_type == {op!r}:
+                    raise KeyError("no converter")
+        """
+    )
+    project.write(f"""
+        import tool
+
+        @aifuzz.stage("load", format="onnx", ops=[{op!r}], examples=2)
+        def test_it(case):
+            aifuzz.check_pass(case, tool.convert)
+    """)
+    project.run()
+    assert project.report["complete"]
+    assert project.findings[0]["suspects"][0]["text"] == f"if node.op_type == {op!r}:"

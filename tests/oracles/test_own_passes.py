@@ -196,3 +196,12 @@ def test_names_notes_and_the_order_of_nodes_are_no_change():
         Verdict.PASS,
         {"tidy": False, "commute": True},
     )
+
+
+def test_a_symbolic_extent_that_a_declared_output_pins_may_be_fixed():
+    case = case_of("(float[n] x) => (float[3] y) {y = Abs(x)}", x=[1, 2, 3])
+    fixed = case_of("(float[3] x) => (float[3] y) {y = Abs(x)}", x=[1, 2, 3]).program
+    aifuzz.check_pass(case, lambda model: fixed)
+    free = case_of("(float[n] x) => (float[n] y) {y = Abs(x)}", x=[1, 2, 3])
+    with pytest.raises(AssertionError, match="has become 3"):
+        aifuzz.check_pass(free, lambda model: fixed)

@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from ..core.case import Array
@@ -23,7 +24,7 @@ def neat_number(dtype: np.dtype[Any], numbers: Sequence[float], rng: random.Rand
     if dtype.kind == "f":
         if rng.random() < 0.03:
             return rng.choice((-0.0, np.inf, -np.inf))
-        most = float(np.finfo(dtype).max)
+        most = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         return float(min(max(number, -most), most))
     limits = np.iinfo(dtype)
     return min(max(int(abs(number) if dtype.kind == "u" else number), limits.min), limits.max)

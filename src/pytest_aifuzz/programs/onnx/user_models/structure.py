@@ -12,6 +12,7 @@ from ....core.case import Case
 from ....core.errors import InvalidProgram, OtherOutputs, UsageError
 from ..graph.editing import edited
 from ..graph.graph import Graph, evaluated
+from .declarations import wrong_shapes
 
 
 def structure(model: onnx.ModelProto) -> object:
@@ -94,7 +95,9 @@ def _can_grow(case: Case, name: str, axis: int) -> bool:
         for key, i in places or [(name, axis)]:
             graph.inputs[key] = np.concatenate([graph.inputs[key]] * 2, i)
 
-    return case.inputs[name].shape[axis] > 0 and edited(evaluated(case), grow, case.origin) is not None
+    grown = edited(evaluated(case), grow, case.origin) if case.inputs[name].shape[axis] else None
+    # An extent is fixed already if the declared shape of some result depends on it.
+    return grown is not None and not any(wrong_shapes(case.program, evaluated(grown).values))
 
 
 def _required_inputs(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:

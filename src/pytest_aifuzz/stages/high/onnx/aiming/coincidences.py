@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx.defs import OpSchema
@@ -106,7 +107,8 @@ def special_values(b: FocusedBuilder) -> None:
     x = data[name].copy()
     ties = [other.flat[0] for other in data.values() if other.dtype == x.dtype]
     if x.dtype.kind == "f":
-        special = [np.nan, np.nan, np.inf, -np.inf, -0.0, np.finfo(x.dtype).max, np.finfo(x.dtype).tiny]
+        limits = ml_dtypes.finfo(x.dtype)  # type: ignore[no-untyped-call]
+        special = [np.nan, np.nan, np.inf, -np.inf, -0.0, limits.max, limits.tiny]
     else:
         special = [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
     x.flat[b.one_of(0, b.rng.randrange(x.size))] = b.one_of(*special, *ties[:3])

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 
+import numpy as np
 from onnx import TypeProto
 
 from .....core.case import Array, Case
@@ -133,7 +134,7 @@ def near_miss(case: Case, focus: Focus, rng: random.Random, selection: Selection
     """Return the case after an edit or two, or None if this try gave none."""
     with suppress(Invalid, Unevaluable):
         graph = original = evaluated(case)
-        if graph.opset not in seeds.OPSETS:
+        if not _is_editable(graph):
             return None
         ops = tuple(op for op in focus.ops if op in GENERATED)
         b = FocusedBuilder(
@@ -146,6 +147,15 @@ def near_miss(case: Case, focus: Focus, rng: random.Random, selection: Selection
         if graph is not original:
             return _finished(graph, b, [], f"a near miss of {case.origin.removeprefix('a near miss of ')}")
     return None
+
+
+def _is_editable(graph: Graph) -> bool:
+    """Say whether the edits fit a graph, which need not be a generated one. They follow each node's first result."""
+    return (
+        graph.opset in seeds.OPSETS
+        and all(isinstance(x, np.ndarray) and not x.dtype.hasobject for x in graph.values.values())
+        and all(node.outputs[0] for node in graph.nodes)
+    )
 
 
 def _edited(graph: Graph, context: FocusedBuilder, edit: Edit | None) -> Graph | None:
