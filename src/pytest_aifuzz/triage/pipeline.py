@@ -405,11 +405,12 @@ class Triager:
         """Save the finding, unless another process has saved the same bug meanwhile."""
         if earlier := self._earlier_bug(investigation):
             return earlier
-        if investigation.flaky and investigation.failure.verdict is not Verdict.HANG:
+        if investigation.failure.verdict is not Verdict.HANG:
             with suppress(Stop):
                 if fault := self._recogniser.memory_fault_behind(investigation):
                     return self._sightings.of_earlier(fault, investigation)
-                investigation.check_flaky_blame()
+                if investigation.flaky:
+                    investigation.check_flaky_blame()
         investigation.find_operator()
         locate(investigation, self._target)
         needs.note_outputs(investigation, self._target, self._second_opinion.is_steady(investigation))

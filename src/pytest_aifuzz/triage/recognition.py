@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..core.case import Case
 from ..core.errors import UsageError
-from ..core.finding import Finding, StoredFinding
+from ..core.finding import Finding, Need, StoredFinding
 from ..core.format import format_of
 from ..core.outcome import Outcome
 from ..core.run_options import Runner
@@ -124,25 +124,13 @@ class Recogniser:
         return None, refuted
 
     def memory_fault_behind(self, investigation: Investigation) -> StoredFinding | None:
-        """Return the earlier bug that kills the process, if a flaky failure is the same fault doing less harm.
-
-        The case must have that bug's operators, and never fail without one of its rare needs.
-        """
-        case, compiler = investigation.case, investigation.failure.site.compiler
-        ops, present = set(format_of(case).ops(case)), needs.properties_of(case)
+        """Return the earlier bug that kills the process, if this failure is the same fault doing other harm."""
         for stored in self._records.earlier().values():
             bug = Bug.of(stored.finding)
-            if not (bug and bug.failure.signal and bug.failure.site.compiler == compiler):
-                continue
-            shared = [
-                found
-                for need in bug.rare_needs
-                for found in needs.properties_meeting(bug, need, present)
-                if not found.of_operands
-            ]
             if (
-                ops.issuperset(bug.ops)
-                and any(investigation.never_fails(plain) for found in shared for plain in found.remove())
+                bug
+                and bug.failure.signal
+                and _has_trigger_of(bug, investigation)
                 and self._is_eligible(stored, investigation.regression)
             ):
                 return stored
@@ -250,6 +238,32 @@ def _explains(stored: StoredFinding, bug: Bug, investigation: Investigation, par
     )
     # Without a rare need, only the kind of error tells the bug from another in the same operators.
     return effect is Effect.SAME and (bool(bug.rare_needs) or shows_alike(bug.failure, outcome.failure))
+
+
+def _has_trigger_of(bug: Bug, investigation: Investigation) -> bool:
+    """Say whether the case has the bug's operators, and fails neither without its rare needs nor without its pass.
+
+    A flaky failure has had no experiments, so one shared need is enough for it.
+    """
+    case, failure = investigation.case, investigation.failure
+    if failure.site.compiler != bug.failure.site.compiler or not set(bug.ops) <= set(
+        format_of(case).ops(case)
+    ):
+        return False
+    present = needs.properties_of(case)
+
+    def is_needed(need: Need) -> bool:
+        shared = (found for found in needs.properties_meeting(bug, need, present) if not found.of_operands)
+        return any(investigation.never_fails(plain) for found in shared for plain in found.remove())
+
+    if investigation.flaky:
+        return any(map(is_needed, bug.rare_needs))
+    return (
+        bool(bug.rare_needs and bug.blame)
+        and all(map(is_needed, bug.rare_needs))
+        and bug.blame != bug.failure.blame
+        and investigation.never_fails(case, bug.blame)
+    )
 
 
 def _has_symptom(investigation: Investigation, earlier: Finding | Bug) -> bool:
