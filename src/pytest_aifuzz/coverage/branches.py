@@ -22,8 +22,11 @@ _PATIENCE = 400
 _LINE_BITS = 20
 #: Where a function is entered from, and where it returns to.
 OUTSIDE = 0
-#: Passes are written with these, beside the standard library and the modules that each format names.
-_SUPPORT = "aifuzz pytest_aifuzz _pytest pytest pluggy hypothesis numpy ml_dtypes google sympy mpmath packaging typing_extensions"
+#: Passes, and this plugin, are written with these, beside the standard library and the modules that each format names.
+_SUPPORT = (
+    "aifuzz pytest_aifuzz _pytest pytest pluggy hypothesis numpy ml_dtypes google sympy mpmath packaging "
+    "typing_extensions filelock jinja2 msgspec platformdirs psutil webencodings"
+)
 
 
 def ends_of(branch: int) -> tuple[int, int]:

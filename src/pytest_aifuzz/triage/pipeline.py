@@ -414,7 +414,10 @@ class Triager:
         investigation.find_operator()
         locate(investigation, self._target)
         needs.note_outputs(investigation, self._target, self._second_opinion.is_steady(investigation))
-        return self._sightings.of_new(investigation, needs.bug_of(investigation, self._target))
+        # Those runs have taken long enough for another process to get there first.
+        return self._earlier_bug(investigation) or self._sightings.of_new(
+            investigation, needs.bug_of(investigation, self._target)
+        )
 
 
 def _take_base_result(investigation: Investigation, base_result: BaseResult) -> Outcome | None:

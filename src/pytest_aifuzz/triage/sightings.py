@@ -42,15 +42,24 @@ class Sightings:
     def of_new(self, investigation: Investigation, bug: Bug) -> Sighting:
         """Name and save a bug that is not on record. A published one gets its published id, to be looked up by."""
         on_record = self._records.earlier()
+        # The same bug, if no run has told it apart, has been saved only just now. It must not push this one to another id.
+        just_saved = {
+            id
+            for id, stored in on_record.items()
+            if id not in investigation.distinct_from
+            and (other := Bug.of(stored.finding))
+            and same_bug(other, bug)
+        }
         published = list(filter(None, map(Bug.of, self._records.published())))
-        twins = [twin.id for twin in published if twin.id not in on_record and same_bug(twin, bug)]
+        twins = [twin.id for twin in published if twin.id not in on_record.keys() - just_saved and same_bug(twin, bug)]
         if twins and not investigation.regression:
             investigation.id = twins[0]
         else:
             program = hashlib.sha256(
                 format_of(investigation.case).encode(definition(investigation.case))
             ).hexdigest()
-            investigation.id = new_id(bug, program, taken={*on_record, *(twin.id for twin in published)})
+            taken = {*on_record, *(twin.id for twin in published)} - just_saved
+            investigation.id = new_id(bug, program, taken)
         return self._save(investigation)
 
     def of_draft(self, investigation: Investigation) -> Sighting:
