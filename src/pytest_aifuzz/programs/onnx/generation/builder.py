@@ -14,6 +14,7 @@ from ....core.settings import Selection
 from ..graph.graph import Graph
 from ..nodes.control import Unrolling
 from ..nodes.node import Node
+from ..nodes.schemas import MICROSOFT
 from ..nodes.tensors import Tensors
 from ..operators.node_builder import Invalid, NodeBuilder, Value
 from ..reference.kernels import kernel, results_of
@@ -60,6 +61,8 @@ class Builder(NodeBuilder):
         """Append `node` if it has one right answer of a modest size. `known` results are taken on trust."""
         if node.domain == "ai.onnx.ml" and node.domain not in dict(self.graph.opsets):
             self.graph.opsets += ((node.domain, 2 if self.opset < 19 else 4),)
+        if MICROSOFT not in dict(self.graph.opsets) and node.is_vendors:
+            self.graph.opsets += ((MICROSOFT, 1),)
         selection = self.selection
         if selection.ops and node.op not in selection.ops:
             self.unselected = node.op

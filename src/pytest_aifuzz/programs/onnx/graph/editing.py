@@ -10,7 +10,7 @@ from ....core.case import Array, Case
 from ....core.errors import InvalidProgram, Unevaluable
 from ..operators import GENERATED
 from .graph import Graph
-from .mutable_operands import still_fits
+from .mutable_operands import still_fits, uncovered
 from .validation import validate
 
 
@@ -33,8 +33,13 @@ def edited(
         others = {node for node in candidate.nodes if node.op not in GENERATED}.intersection(graph.nodes)
         if not all(still_fits(node, candidate, graph) for node in others):
             return None
+        # Only the reference knows that a form of a vendor's operator is valid. The compiler may just fail to check it.
+        if (count := uncovered(candidate)) and count > uncovered(graph):
+            return None
         result = candidate.to_case(origin)
         validate(result.program)
+        if any(node.is_vendors for node in candidate.nodes):
+            validate(candidate.standard_part().to_model())
     except (Unevaluable, InvalidProgram):
         return None
     return result

@@ -148,6 +148,17 @@ class Graph:
         while dead := set(self.unused()):
             self.nodes = [node for node in self.nodes if dead.isdisjoint(node.outputs)]
 
+    def standard_part(self) -> Graph:
+        """Return an evaluated graph with inputs in place of the results of vendors' operators.
+
+        ONNX's checker finds no fault in any node after one whose operator it does not know.
+        """
+        nodes = [node for node in self.nodes if not node.is_vendors]
+        made = (name for node in self.nodes if node.is_vendors for name in node.outputs if name)
+        inputs = self.inputs | {name: self.values[name] for name in made}
+        outputs = [name for name in self.outputs if name not in inputs]
+        return replace(self, nodes=nodes, inputs=inputs, outputs=outputs, annotated=False)
+
     def _read(self) -> set[str]:
         return {name for node in self.nodes for name in node.reads}.union(self.outputs)
 

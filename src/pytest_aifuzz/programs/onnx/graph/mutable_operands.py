@@ -12,7 +12,7 @@ from ..nodes.control import everywhere
 from ..nodes.node import Node
 from ..nodes.schemas import schema
 from ..operators import describe
-from ..reference.kernels import kernel
+from ..reference.kernels import kernel, operands_of
 from .graph import Graph
 
 
@@ -52,7 +52,7 @@ def _closed(op: str, opset: int, domain: str) -> tuple[frozenset[int], frozenset
     rules = schema(op, opset, domain)
     formal = list(enumerate(operand.name for operand in rules.inputs)) if rules else []
     steering = frozenset(
-        i for i, name in formal if name in PARAMETERS or name in describe(op).mutable.parameters
+        i for i, name in formal if name in PARAMETERS or name in describe(op, domain).mutable.parameters
     )
     return steering, steering.union(i for i, name in formal if _CONSTRAINED.search(name))
 
@@ -68,7 +68,7 @@ def open_operands(graph: Graph, node: Node) -> list[str]:
 
     A scale is positive, and 8-bit weights keep to 7 bits, past which x86 kernels saturate.
     """
-    if describe(node.op).mutable.all_constrained:
+    if describe(node.op, node.domain).mutable.all_constrained:
         return [""] * len(node.inputs)
     _, closed = _closed(node.op, dict(graph.opsets).get(node.domain, 1), node.domain)
     return ["" if index in closed else name for index, name in enumerate(node.inputs)]
@@ -99,6 +99,19 @@ def _shapes(graph: Graph, node: Node) -> list[tuple[int, ...] | None]:
     return [getattr(graph.values.get(name), "shape", None) for name in data_operands(graph, node)]
 
 
+def is_covered(node: Node, graph: Graph) -> bool:
+    """Say whether the node is a vendor's, in a form that the reference computes. Such a form is valid."""
+    step = kernel(node, graph.opsets)
+    compute = step.operator.compute_covered if node.is_vendors else None
+    with np.errstate(all="ignore"):
+        return bool(compute and compute(step, operands_of(node, graph.values)))
+
+
+def uncovered(graph: Graph) -> int:
+    """Count the nodes of vendors' operators for which the compiler stands in."""
+    return sum(node.is_vendors and not is_covered(node, graph) for node in graph.nodes)
+
+
 def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
     """Say whether the operands of a node that is in both graphs have changed only as they may."""
     if node.nested:  # A body that does not run may not take what the other does.
@@ -106,6 +119,8 @@ def still_fits(node: Node, graph: Graph, before: Graph) -> bool:
             np.shape(graph.values.get(n, ())) == np.shape(before.values.get(n, ()))
             for n in _tensors(before, node)
         )
+    if is_covered(node, graph):
+        return True
     old, new = _shapes(before, node), _shapes(graph, node)
     if takes_any_extent(node.op) or old == new:
         return True

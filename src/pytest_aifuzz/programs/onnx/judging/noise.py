@@ -108,4 +108,7 @@ class Noise:
     def round(self, y: Array, like: Array) -> Array:
         """Round a result to the half precision of `like`, unless this one is kept wide."""
         narrow = is_half(like) and self._rng.random() >= self._keep_wide
+        if narrow and like.dtype == ml_dtypes.bfloat16 and self._rng.random() < 0.5:
+            # The standard does not say how to round to bfloat16, and cutting off the low bits is common.
+            y = np.asarray(np.asarray(y, np.float32).view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
         return y.astype(like.dtype).astype(np.float32) if narrow else y

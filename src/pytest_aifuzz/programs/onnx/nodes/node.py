@@ -9,6 +9,8 @@ from typing import Any
 import onnx
 from onnx import helper
 
+from .schemas import MICROSOFT, VENDOR_SCHEMAS
+
 CONTROL = frozenset({"If", "Loop", "Scan"})
 
 
@@ -45,6 +47,11 @@ class Node:
     @property
     def nested(self) -> bool:
         return self.op in CONTROL and not self.domain
+
+    @property
+    def is_vendors(self) -> bool:
+        """Whether the operator is ONNX Runtime's own. Not all of those are in its domain."""
+        return self.domain == MICROSOFT or (self.domain, self.op) in VENDOR_SCHEMAS
 
     def renamed(self, names: Mapping[str, str]) -> Node:
         """Return the node with these values renamed, inside its bodies too."""

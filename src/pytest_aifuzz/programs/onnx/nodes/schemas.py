@@ -17,11 +17,17 @@ DTYPES = {
     "bool": "bool",
 }
 FLOATS = ("float16", "float32", "float64")
+#: The domain of ONNX Runtime's own operators.
+MICROSOFT = "com.microsoft"
+#: By domain and name, the schemas of the operators in `operators/vendor/`, as far as the reference covers them.
+VENDOR_SCHEMAS: dict[tuple[str, str], onnx.defs.OpSchema] = {}
 
 
 @cache
 def schema(op: str, opset: int, domain: str = "") -> onnx.defs.OpSchema | None:
     """Return the operator's schema at this opset, or None if it has none or is deprecated."""
+    if (domain, op) in VENDOR_SCHEMAS:
+        return VENDOR_SCHEMAS[domain, op]
     try:
         found = onnx.defs.get_schema(op, opset, domain)
     except onnx.defs.SchemaError:

@@ -50,6 +50,7 @@ from . import (
     shapes,
     softmax,
     unary,
+    vendor,
 )
 from .registry import DECLARED, GENERATED, describe
 
@@ -73,4 +74,5 @@ __all__ = [
     "shapes",
     "softmax",
     "unary",
+    "vendor",
 ]

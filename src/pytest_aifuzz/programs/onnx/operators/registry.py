@@ -11,6 +11,7 @@ import numpy as np
 from ....core.arrays import epsilon
 from ....core.case import Array
 from ..nodes.node import Node
+from ..nodes.schemas import MICROSOFT
 from .node_builder import NodeBuilder
 
 #: A node's attributes by name, with the defaults of its opset.
@@ -33,6 +34,8 @@ class NodeSpec(Protocol):
     attributes: Attributes
     #: How many results it has.
     results: int
+    #: For each of those, whether the node gives it a name. Only a vendor's operator is told of omitted ones.
+    asked: tuple[bool, ...]
 
     def run_as_given(self, operands: Operands) -> list[Any]:
         """Compute the node's results for any operands, in their own precision."""
@@ -142,6 +145,8 @@ class Operator:
     #: Takes the opset, the operands, and the attributes as keywords. It returns the result or a tuple of them, or
     #: `NotImplemented` to leave the node to onnx.reference.
     compute: Callable[..., Any] | None = None
+    #: For a vendor's operator, computes the results, or gives [] for a form that is left to the compiler.
+    compute_covered: Callable[[NodeSpec, Operands], list[Any]] | None = None
     #: Rewrites the operands before they are computed with.
     prepare: Callable[[Operands], Operands] | None = None
     #: For a first operand of integers, the result in any type, which is then cast to theirs. None declines.
@@ -207,6 +212,8 @@ class Operator:
 DECLARED: dict[str, Operator] = {}
 #: The names of the operators that generated graphs are made of.
 GENERATED: set[str] = set()
+#: The declarations in `vendor/`, by domain and name.
+VENDOR: dict[tuple[str, str], Operator] = {}
 _UNDECLARED = Operator()
 
 
@@ -220,6 +227,9 @@ def declare(names: str, operator: Operator) -> None:
             GENERATED.add(name)
 
 
-def describe(op: str) -> Operator:
-    """Return the declaration of an operator, or the defaults if it has none."""
-    return DECLARED.get(op, _UNDECLARED)
+def describe(op: str, domain: str = "") -> Operator:
+    """Return the declaration of an operator, or the defaults if it has none.
+
+    An operator without one in this domain shares that of its namesake, the standard's before the vendor's.
+    """
+    return VENDOR.get((domain, op)) or DECLARED.get(op) or VENDOR.get((MICROSOFT, op), _UNDECLARED)

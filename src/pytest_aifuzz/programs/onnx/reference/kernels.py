@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
@@ -20,7 +21,7 @@ from ..nodes.control import Unrolling
 from ..nodes.node import Node
 from ..nodes.schemas import defaults
 from ..operators import DECLARED, describe
-from ..operators.registry import Operands
+from ..operators.registry import VENDOR, Operands
 from . import foreign
 from .quiet import quiet
 from .sizes import require_room
@@ -40,17 +41,15 @@ class OpKernel:
         self.domain = node.domain
         self.opset = dict(opsets).get(node.domain, 1)
         self.results = len(node.outputs)
+        self.asked = tuple(map(bool, node.outputs))
         self._node = node
         self._opsets = opsets
         self._proto = node.write(onnx.NodeProto())
         # onnx.reference takes the defaults of the newest opset, which are wrong for older ones.
         given = {attribute.name for attribute in self._proto.attribute}
-        known = defaults(node.op, self.opset, node.domain)
+        known = {} if node.is_vendors else defaults(node.op, self.opset, node.domain)
         self._proto.attribute.extend(a for name, a in known.items() if a is not None and name not in given)
-        values = {a.name: helper.get_attribute_value(a) for a in self._proto.attribute}
-        self.attributes: dict[str, Any] = {
-            k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()
-        }
+        self.attributes = _by_name(self._proto.attribute)
         #: An operator of another domain shares the declaration of its namesake, but not its `compute`.
         self.operator = describe(node.op)
 
@@ -159,6 +158,33 @@ class OpKernel:
         return ReferenceEvaluator(graph, dict(self._opsets), new_ops=_corrected_ops() if nested else None)
 
 
+class _VendorKernel(OpKernel):
+    """An operator of `operators/vendor/`. The compiler stands in for the forms that its declaration does not cover."""
+
+    def __init__(self, node: Node, opsets: Opsets) -> None:
+        super().__init__(node, opsets)
+        known = defaults(node.op, self.opset, node.domain).values()
+        self.attributes = _by_name(a for a in known if a is not None) | self.attributes
+        self.operator = describe(node.op, node.domain)
+        self._stand_in = OpKernel(node, opsets)
+
+    def run(self, operands: Operands) -> list[Any]:
+        return self._covered(operands) or self._stand_in.run(operands)
+
+    def run_as_given(self, operands: Operands) -> list[Any]:
+        return self._covered(operands) or self._stand_in.run_as_given(operands)
+
+    @quiet
+    def _covered(self, operands: Operands) -> list[Any]:
+        assert self.operator.compute_covered
+        return self.operator.compute_covered(self, operands)
+
+
+def _by_name(attributes: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
+    values = {a.name: helper.get_attribute_value(a) for a in attributes}
+    return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}
+
+
 def _aligned_at(axis: int, a: Array, b: Array) -> list[Array]:
     """Align the second operand with the axes of the first from `axis` on, as opsets before 7 broadcast."""
     return [a, b.reshape(*b.shape, *[1] * (a.ndim - axis % a.ndim - b.ndim))]
@@ -191,12 +217,17 @@ def kernel(node: Node, opsets: Opsets) -> OpKernel:
     if node.nested:  # Names that stood for any operand would clash with those of a loop around it.
         return _nested_kernel(node, opsets)
     present = tuple(map(bool, node.inputs))
+    if (node.domain, node.op) in VENDOR:
+        inputs = tuple(f"<in{i}>" if name else "" for i, name in enumerate(node.inputs))
+        outputs = tuple(f"<out{i}>" if name else "" for i, name in enumerate(node.outputs))
+        return _vendor_kernel(replace(node, inputs=inputs, outputs=outputs), opsets)
     if node.op == "Constant":  # Its attribute may be a whole weight matrix.
         return _kernel.__wrapped__(node.op, node.domain, node.attributes, present, 1, (), opsets)
     return _kernel(node.op, node.domain, node.attributes, present, len(node.outputs), node.captures, opsets)
 
 
 _nested_kernel = lru_cache(maxsize=64)(OpKernel)
+_vendor_kernel = lru_cache(maxsize=1024)(_VendorKernel)
 
 
 @lru_cache(maxsize=8192)

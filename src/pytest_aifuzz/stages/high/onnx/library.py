@@ -23,7 +23,7 @@ from ....programs.onnx.operators.node_builder import Invalid
 from ....programs.onnx.user_models import binding
 from .. import mined
 from . import mutants
-from .patterns import PATTERNS, ShippedPattern, instantiate
+from .patterns import PATTERNS, VENDOR_PATTERNS, ShippedPattern, instantiate
 
 #: The most elements in one tensor of a mined pattern.
 MAX_ELEMENTS = 2**16
@@ -69,6 +69,11 @@ class _Shipped(NamedTuple):
     @property
     def opsets(self) -> Sequence[int]:
         return self.pattern.opsets
+
+    def suits(self, selection: Selection) -> bool:
+        """Say whether it may be drawn. Selected operators are the standard's, even where a vendor has a namesake."""
+        only_for = self.pattern.only_for
+        return not only_for or (selection.compiler in only_for and not selection.ops)
 
     def piece(self, context: Builder) -> Piece | None:
         instance = instantiate(self.pattern, context)
@@ -188,7 +193,7 @@ class Library:
     @classmethod
     def of(cls, records: Sequence[mined.PatternRecord], custom: Sequence[Entry] = ()) -> Library:
         found = [*(_Mined(record) for record in records if record.passes), *custom]
-        return cls([_Shipped(pattern) for pattern in PATTERNS], found)
+        return cls([_Shipped(pattern) for pattern in (*PATTERNS, *VENDOR_PATTERNS)], found)
 
     def __bool__(self) -> bool:
         return bool(self._shipped or self._found)
@@ -207,13 +212,17 @@ class Library:
 
     def favouring(self, compiler: str) -> Library:
         """Return a library in which the shipped patterns for this compiler are drawn more often."""
-        own = [e for e in self._shipped if isinstance(e, _Shipped) and e.pattern.compiler == compiler]
+        shipped = [entry for entry in self._shipped if isinstance(entry, _Shipped)]
+        own = [entry for entry in shipped if compiler in (entry.pattern.compiler, *entry.pattern.only_for)]
         return Library([*self._shipped, *own * _FAVOUR], self._found)
 
     def within(self, selection: Selection) -> Library:
-        """Return the patterns that can be made from the selected operators and dtypes."""
+        """Return the patterns that can be made from the selected operators and dtypes, and that the compiler reads."""
+        shipped = [
+            entry for entry in self._shipped if not isinstance(entry, _Shipped) or entry.suits(selection)
+        ]
         if selection.hasty or not (selection.ops or selection.dtypes):
-            return self
+            return Library(shipped, self._found)
         rng = random.Random(0)
 
         def fits(entry: Entry) -> bool:
@@ -230,7 +239,7 @@ class Library:
             return False
 
         # A mined pattern may come to fit through a mutation, and trying them all would be slow.
-        return Library(list(filter(fits, self._shipped)), self._found)
+        return Library(list(filter(fits, shipped)), self._found)
 
     def draw(self, rng: random.Random) -> Entry:
         """Draw a pattern. A mined pattern is drawn by its pass first, because a few passes have most of the tests."""

@@ -75,6 +75,8 @@ def check(graph: Graph) -> None:
     It only sees into constants, and only compares the types of outputs with those it infers, so it is given every
     leaf as a constant and every result as an output.
     """
+    if any(node.is_vendors for node in graph.nodes):
+        graph = graph.standard_part()
     made = [name for node in graph.nodes for name in node.outputs if name]
     frozen = replace(graph, inputs={}, constants=graph.constants | graph.inputs, outputs=made, symbolic={})
     try:

@@ -65,7 +65,9 @@ class Splice:
             (names[n], declared) for n, declared in pattern.symbolic.items() if n in names
         )
         b.graph.outputs += [names[name] for name in made if name in read]
-        self._resume([Value(names[name], b.graph.values[names[name]]) for name in made if name not in read])
+        results = [Value(names[name], b.graph.values[names[name]]) for name in made if name not in read]
+        # The seed's extents are fixed, so a pattern that feeds it can no longer be run with other sizes.
+        self._resume([] if pattern.symbolic and b.chance(0.8) else results)
         return span
 
     def _bind_leaves(self, pattern: Graph, read: set[str], eager: bool) -> dict[str, str]:

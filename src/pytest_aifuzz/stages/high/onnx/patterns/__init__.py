@@ -4,6 +4,7 @@ from . import (
     activations,
     algebra,
     convolution,
+    decoders,
     integer_products,
     layout,
     matrices,
@@ -12,15 +13,17 @@ from . import (
     transformers,
 )
 from .openvino import fusions, movement
-from .template import PATTERNS, PatternInstance, ShippedPattern, instantiate
+from .template import PATTERNS, VENDOR_PATTERNS, PatternInstance, ShippedPattern, instantiate
 
 __all__ = [
     "PATTERNS",
+    "VENDOR_PATTERNS",
     "PatternInstance",
     "ShippedPattern",
     "activations",
     "algebra",
     "convolution",
+    "decoders",
     "fusions",
     "instantiate",
     "integer_products",

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
+from .....core.case import Array
+from .....core.errors import InvalidProgram
 from .....programs.onnx.generation.builder import Builder
-from .....programs.onnx.graph.graph import Graph
+from .....programs.onnx.graph.graph import Graph, symbolic_type
+from .....programs.onnx.graph.validation import validate
 from .....programs.onnx.nodes.node import Node, encode_attributes
-from .....programs.onnx.nodes.schemas import FLOATS, element_type
+from .....programs.onnx.nodes.schemas import FLOATS, MICROSOFT, VENDOR_SCHEMAS, element_type, schema
 from .....programs.onnx.nodes.tensors import Shape
 from .....programs.onnx.operators.node_builder import Invalid, Value
 
@@ -79,6 +81,34 @@ class Template(Builder):
         inputs = tuple(operand.name for operand in operands if operand)
         return self.add(Node(op, inputs, (self.fresh_name("v"),), encode_attributes(attributes), domain))[0]
 
+    def vendor(self, op: str, *operands: Value | None, results: str = "y", **attributes: Any) -> list[Value]:
+        """Add a node of one of ONNX Runtime's own operators. `results` has a letter for each, or "_" to omit it."""
+        while operands[-1] is None:
+            operands = operands[:-1]
+        inputs = tuple(operand.name if operand else "" for operand in operands)
+        outputs = tuple("" if letter == "_" else self.fresh_name("v") for letter in results)
+        domain = "" if ("", op) in VENDOR_SCHEMAS else MICROSOFT
+        return self.add(Node(op, inputs, outputs, encode_attributes(attributes), domain))
+
+    def symbolic(self, array: Array, *symbols: str | None) -> Value:
+        """Add an input whose leading axes have these symbols. An axis with None keeps its extent."""
+        value = self.input(array)
+        if named := {axis: symbol for axis, symbol in enumerate(symbols) if symbol}:
+            self.graph.symbolic[value.name] = symbolic_type(array, named)
+        return value
+
+    def _accepts_dtypes(self, op: str, operands: Sequence[Value | None]) -> bool:
+        """Take bfloat16 too, which seeds are not made of, where the schema does."""
+        rules = schema(op, self.opset)
+        assert rules
+        stand_ins = list(operands)
+        for index, operand in enumerate(operands):
+            if operand and operand.dtype == "bfloat16":
+                if "tensor(bfloat16)" not in rules.inputs[min(index, len(rules.inputs) - 1)].types:
+                    return False
+                stand_ins[index] = Value(operand.name, np.empty(0, np.float16))
+        return super()._accepts_dtypes(op, stand_ins)
+
     def data(self, like: Value, shape: Sequence[int]) -> Value:
         """Add a further operand that is known only at run time."""
         return self.either(self.tensors.values(like.dtype, tuple(shape)), runtime=0 if self.strays() else 1)
@@ -136,12 +166,15 @@ class ShippedPattern:
     """A template, with the passes that it aims at and the opsets at which they fire."""
 
     name: str
-    #: The passes of `compiler` that it aims at. Which of them fires may depend on the opset.
+    #: The passes of `compiler` that it aims at. Which of them fires may depend on the opset. A pattern without
+    #: any is there for its kernels.
     targets: tuple[str, ...]
     opsets: range
     #: Returns the pattern's output, or a list of them.
     build: Build
     compiler: str = "onnxruntime"
+    #: If it has a vendor's operators, the only compilers that it is drawn for.
+    only_for: tuple[str, ...] = ()
 
 
 class PatternInstance(NamedTuple):
@@ -152,7 +185,10 @@ class PatternInstance(NamedTuple):
     strayed: bool
 
 
+#: The patterns that keep to the standard.
 PATTERNS: list[ShippedPattern] = []
+#: The patterns with ONNX Runtime's own operators.
+VENDOR_PATTERNS: list[ShippedPattern] = []
 
 
 def pattern(
@@ -162,6 +198,19 @@ def pattern(
 
     def register(build: Build) -> Build:
         PATTERNS.append(ShippedPattern(build.__name__, targets, range(since, until + 1), build, compiler))
+        return build
+
+    return register
+
+
+def vendor_pattern(*targets: str, since: int = 14, openvino: bool = True) -> Callable[[Build], Build]:
+    """Enter the decorated template in `VENDOR_PATTERNS`, for ONNX Runtime, and for OpenVINO if that reads it."""
+    compilers = ("onnxruntime", "openvino") if openvino else ("onnxruntime",)
+
+    def register(build: Build) -> Build:
+        VENDOR_PATTERNS.append(
+            ShippedPattern(build.__name__, targets, range(since, 100), build, only_for=compilers)
+        )
         return build
 
     return register
@@ -177,11 +226,14 @@ def instantiate(pattern: ShippedPattern, context: Builder, stray: bool = True) -
         context.unselected = template.unselected
         return None
     template.graph.outputs = [value.name for value in (results if isinstance(results, list) else [results])]
+    graph = template.graph
+    if graph.symbolic:
+        graph.symbolic.update((name, symbolic_type(graph.values[name])) for name in graph.outputs)
     if context.opset in pattern.opsets:
-        return PatternInstance(template.graph, template.strayed)
+        return PatternInstance(graph, template.strayed)
     # The reference takes attributes and element types that this opset does not have.
     try:
-        onnx.checker.check_model(template.graph.to_case("").program, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        validate(graph.standard_part().to_model())
+    except InvalidProgram:
         return None
-    return PatternInstance(template.graph, strayed=True)
+    return PatternInstance(graph, strayed=True)
