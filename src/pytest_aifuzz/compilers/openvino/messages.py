@@ -15,6 +15,7 @@ _PHRASES = {
         r"is only supported for|must (have (a )?|be )static|Bad format for f8 conversion",
         r"\[PyTorch Frontend\] (.{0,80}[Uu]nsupported|Only .{0,60}supported)",
         r"output_size must be a 1D input of shape \[2\]",
+        r"GatherBlockQuantized: quantize dimension \(\d+\) must be a multiple of block_size",
         r"The supported shape|SequenceMark|ComplexTypeMark",
         r"doesn't support case when|is not (yet )?supported|\bdo(es)? not support\b",
     ],

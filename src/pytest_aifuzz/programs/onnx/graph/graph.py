@@ -14,9 +14,9 @@ from onnx import helper, inliner, numpy_helper
 from ....core.case import Array, Case
 from ....core.errors import Unevaluable
 from ....core.format.reference import Undefined
-from ..nodes.control import Decision, Unrolling
+from ..nodes.control import Decision, Unrolling, everywhere
 from ..nodes.node import Node
-from ..nodes.schemas import element_type, schema
+from ..nodes.schemas import MICROSOFT, element_type, schema
 from ..operators.registry import Operands
 from ..reference.kernels import OpKernel, Opsets, evaluate, kernel, operands_of, results_of
 from ..reference.quiet import quiet
@@ -167,7 +167,8 @@ class Graph:
         read = self._read()
         model = onnx.ModelProto(ir_version=_ir_version(self.opsets))
         for domain, version in self.opsets:
-            model.opset_import.add(domain=domain, version=version)
+            if domain != MICROSOFT or any(node.is_vendors for node in everywhere(self.nodes)):
+                model.opset_import.add(domain=domain, version=version)
         graph = model.graph
         graph.name = "main"
         for node in self.nodes:

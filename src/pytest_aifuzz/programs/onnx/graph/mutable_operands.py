@@ -35,7 +35,7 @@ SWITCHES = _names("""
 """)
 #: Formal operands that may hold any value.
 OPEN_OPERANDS = _names("A B C X Y data data_0 input inputs updates x")
-_CONSTRAINED = re.compile(r"_scale|zero_point|var$|indices|_lens|_ids")
+_CONSTRAINED = re.compile(r"_scale|zero_point|var$|indices|_lens|_ids|^rois$")
 
 
 def takes_any_extent(op: str) -> bool:

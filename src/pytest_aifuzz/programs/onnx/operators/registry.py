@@ -95,6 +95,10 @@ class Rounding:
     accumulates: Literal["sum", "product"] | None = None
     #: From the operands and a result, how many values are summed into one element. By default, their ratio of sizes.
     terms: Callable[[Operands, Array], float] | None = None
+    #: How many terms a sum has that the sizes of the operands and results do not show, as that inside a softmax.
+    inner_terms: Callable[[NodeSpec, Operands], float] | None = None
+    #: It only multiplies and adds its operands, in any order, so small whole numbers give an exact result.
+    only_sums: bool = False
     #: For a comparison, what it gives for equal operands.
     on_a_tie: bool | None = None
     #: From the operands and the first result, the error inside the usual kernels that noise on the operands does

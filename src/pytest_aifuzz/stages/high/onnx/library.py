@@ -24,6 +24,7 @@ from ....programs.onnx.user_models import binding
 from .. import mined
 from . import mutants
 from .patterns import PATTERNS, VENDOR_PATTERNS, ShippedPattern, instantiate
+from .patterns.template import VENDOR_READERS
 
 #: The most elements in one tensor of a mined pattern.
 MAX_ELEMENTS = 2**16
@@ -69,6 +70,11 @@ class _Shipped(NamedTuple):
     @property
     def opsets(self) -> Sequence[int]:
         return self.pattern.opsets
+
+    def is_for(self, compiler: str) -> bool:
+        """Say whether it aims at this compiler. One without a pass aims at the kernels of both runtimes."""
+        runtimes = () if self.targets else VENDOR_READERS
+        return compiler in (self.pattern.only_for or runtimes or (self.pattern.compiler,))
 
     def suits(self, selection: Selection) -> bool:
         """Say whether it may be drawn. Selected operators are the standard's, even where a vendor has a namesake."""
@@ -212,8 +218,7 @@ class Library:
 
     def favouring(self, compiler: str) -> Library:
         """Return a library in which the shipped patterns for this compiler are drawn more often."""
-        shipped = [entry for entry in self._shipped if isinstance(entry, _Shipped)]
-        own = [entry for entry in shipped if compiler in (entry.pattern.compiler, *entry.pattern.only_for)]
+        own = [entry for entry in self._shipped if isinstance(entry, _Shipped) and entry.is_for(compiler)]
         return Library([*self._shipped, *own * _FAVOUR], self._found)
 
     def within(self, selection: Selection) -> Library:

@@ -19,6 +19,8 @@ from .....programs.onnx.nodes.tensors import Shape
 from .....programs.onnx.operators.node_builder import Invalid, Value
 
 NUMBERS = (*FLOATS, "int32", "int64", "int8", "uint8")
+#: The compilers that read ONNX Runtime's own operators.
+VENDOR_READERS = ("onnxruntime", "openvino")
 #: The share of instances that may stray. The others keep to what their target accepts.
 _STRAYING = 0.6
 
@@ -60,7 +62,7 @@ class Template(Builder):
         return self.input(self.tensors.values(dtype, shape))
 
     def extent(self, least: int = 1) -> int:
-        return max(least, self.one_of(1, 2, 2, 3, 3, 4, 5, 8))
+        return max(least, self.channels(self.one_of(1, 2, 2, 3, 3, 4, 5, 8)))
 
     def opaque(self, x: Value) -> Value:
         """Return `x` again, but with extents that no shape inference can tell, so that `Shape` is not folded."""
@@ -205,7 +207,7 @@ def pattern(
 
 def vendor_pattern(*targets: str, since: int = 14, openvino: bool = True) -> Callable[[Build], Build]:
     """Enter the decorated template in `VENDOR_PATTERNS`, for ONNX Runtime, and for OpenVINO if that reads it."""
-    compilers = ("onnxruntime", "openvino") if openvino else ("onnxruntime",)
+    compilers = VENDOR_READERS if openvino else ("onnxruntime",)
 
     def register(build: Build) -> Build:
         VENDOR_PATTERNS.append(

@@ -142,7 +142,7 @@ def rotated_queries_and_keys(t: Template) -> list[Value]:
     return d.outputs(*(_rotated(d, y, *waves) for y in heads))
 
 
-@pattern(since=13, compiler="openvino")
+@pattern(since=13)
 def interleaved_rotation(t: Template) -> list[Value]:
     """Rotate neighbouring features, as GPT-J does."""
     d = Decoder(t)
