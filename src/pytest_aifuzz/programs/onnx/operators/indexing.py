@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from onnx.reference.ops.op_scatter_elements import scatter_elements
 
 from ....core.case import Array
 from ....core.errors import Unevaluable
@@ -37,6 +36,9 @@ from .registry import (
 )
 
 _FAR = 2**63 - 1
+_REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+#: The rounding of so few updates is within that of any other operator.
+_FEW = 16
 
 
 def _indices(b: NodeBuilder, positions: Array, extents: int | tuple[int, ...], narrow: bool = True) -> Value:
@@ -58,7 +60,7 @@ def _reduction(b: NodeBuilder, x: Value) -> str | None:
     return b.one_of(*known)
 
 
-def _indexed_extents(node: NodeSpec, operands: Operands) -> Any:
+def indexed_extents(node: NodeSpec, operands: Operands) -> Any:
     """Return the extent, or the extents, that the indices run over."""
     shape = np.array(operands[0].shape)
     if node.op.endswith("ND"):
@@ -69,7 +71,7 @@ def _indexed_extents(node: NodeSpec, operands: Operands) -> Any:
 def _index_out_of_range(node: NodeSpec, operands: Operands) -> str:
     """Find an index that lies outside the data, from whichever end it counts."""
     try:
-        extents = _indexed_extents(node, operands)
+        extents = indexed_extents(node, operands)
         outside_the_data = ((operands[1] < -extents) | (operands[1] >= extents)).any()
     except (IndexError, ValueError) as error:
         raise Unevaluable(f"the operands of {node.op} do not fit together") from error
@@ -156,6 +158,8 @@ def gather(b: NodeBuilder, op: str) -> None:
     extent = x.shape[axis or 0]
     computed = b.chance(0.3) and b.find(lambda v: v.dtype == "int64" and (np.abs(v.array) < extent).all())
     shape = b.one_of((), (), (1,), (2,), (3,), (extent,), (2, 2), (1, 3))
+    if shape:
+        shape = (*shape[:-1], b.count(shape[-1], x.array.size // extent))
     b.op(op, x, computed or _indices(b, b.tensors.uniform("int64", shape, 0, extent - 1), extent), axis=axis)
 
 
@@ -177,7 +181,8 @@ def elements(b: NodeBuilder, op: str) -> None:
 
 def _elements_fit(attributes: Attributes, operands: Operands) -> bool:
     others = np.arange(operands[0].ndim) != attributes["axis"] % operands[0].ndim
-    return bool(np.less_equal(operands[1].shape, operands[0].shape)[others].all())
+    has_an_update_each = len(operands) < 3 or operands[2].shape == operands[1].shape
+    return has_an_update_each and bool(np.less_equal(operands[1].shape, operands[0].shape)[others].all())
 
 
 def gather_nd(b: NodeBuilder, op: str) -> None:
@@ -233,15 +238,52 @@ def scatter_nd(b: NodeBuilder, op: str) -> None:
     x = b.pick(op, 1, empty=False)
     extents = x.shape[: b.rng.randint(1, x.rank)]
     reduction = _reduction(b, x)
-    places = range(math.prod(extents))
-    count = b.rng.randint(1, min(4, len(places)))
-    flat = b.rng.choices(places, k=count) if reduction else b.rng.sample(places, count)
+    places = math.prod(extents)
+    count = b.count(b.rng.randint(1, min(4, places)), max(x.array.size // places, len(extents)))
+    if reduction:
+        # As in a histogram or the gradient of an embedding, many updates often meet in a few places.
+        flat = b.tensors.numpy.integers(min(places, b.one_of(places, b.rng.randint(1, 16))), size=count)
+    else:
+        flat = b.tensors.numpy.choice(places, min(count, places), replace=False)
     indices = _indices(b, np.stack(np.unravel_index(flat, extents), -1), extents, narrow=False)
-    b.op(op, x, indices, b.operand(x.dtype, (count, *x.shape[len(extents) :])), reduction=reduction)
+    b.op(op, x, indices, b.operand(x.dtype, (len(flat), *x.shape[len(extents) :])), reduction=reduction)
 
 
-def _compute_scatter(opset: int, x: Array, indices: Array, updates: Array, *, axis: int) -> Any:
-    return scatter_elements(x, indices, updates, axis)  # type: ignore[no-untyped-call]
+def _along(indices: Array, axis: int) -> tuple[Array, ...]:
+    """Return the index of the elements that `indices` name along one axis."""
+    index = list(np.indices(indices.shape, sparse=True))
+    index[axis] = indices
+    return tuple(index)
+
+
+def _scattered(x: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+    """Apply the updates one after another. onnx.reference does that in a loop of Python."""
+    y = x.copy()
+    if reduction == "none":
+        y[index] = updates
+    else:
+        _REDUCTIONS[reduction].at(y, index, updates)
+    return y
+
+
+def _compute_scatter(
+    opset: int, x: Array, indices: Array, updates: Array, *, axis: int, reduction: str = "none"
+) -> Array:
+    if indices.shape != updates.shape:
+        raise ValueError("the indices and the updates differ in shape")
+    return _scattered(x, _along(indices, axis), updates, reduction)
+
+
+def _compute_scatter_nd(opset: int, x: Array, indices: Array, updates: Array, reduction: str = "none") -> Any:
+    if not indices.shape[-1] or updates.shape != (*indices.shape[:-1], *x.shape[indices.shape[-1] :]):
+        return NotImplemented
+    return _scattered(x, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+
+
+def _most_updates(operands: Operands, y: Array) -> float:
+    """Return a bound on how many updates meet in one element."""
+    indices = operands[1]
+    return float(np.unique(indices, return_counts=True)[1].max(initial=1)) if indices.size > _FEW else 1.0
 
 
 def _overwrites(node: NodeSpec, operands: Operands) -> bool:
@@ -250,10 +292,11 @@ def _overwrites(node: NodeSpec, operands: Operands) -> bool:
 
 def _repeats(node: NodeSpec, operands: Operands) -> bool:
     """Say whether two indices name the same element."""
-    indices = operands[1] % _indexed_extents(node, operands)
+    indices = operands[1] % indexed_extents(node, operands)
     if node.op == "ScatterND":
         rows = indices.reshape(math.prod(indices.shape[:-1]), indices.shape[-1])
-        return len(np.unique(rows, axis=0)) < len(rows)
+        places = rows @ np.cumprod([1, *operands[0].shape])[: rows.shape[1]]
+        return len(np.unique(places)) < len(rows)
     axis = node.attributes["axis"]
     return not np.diff(np.sort(indices, axis), axis=axis).all()
 
@@ -265,16 +308,24 @@ def _scatter_ambiguity(node: NodeSpec, operands: Operands, results: Operands) ->
 
 
 _SCATTER = Operator(
-    trap=_index_out_of_range, ambiguity=_scatter_ambiguity, rounding=Rounding(exact_for=_overwrites)
+    trap=_index_out_of_range,
+    ambiguity=_scatter_ambiguity,
+    rounding=Rounding(exact_for=_overwrites, terms=_most_updates),
 )
 _REDUCING_SCATTER = replace(_SCATTER, weight=0.6, integers=Integers(index_operand=1))
 
 declare("Scatter", replace(_SCATTER, compute=_compute_scatter))
 declare(
     "ScatterElements",
-    replace(_REDUCING_SCATTER, generate=elements, rules=(_ELEMENTS_FIT,), mutable=Mutable(axes="#* #* #*")),
+    replace(
+        _REDUCING_SCATTER,
+        generate=elements,
+        compute=_compute_scatter,
+        rules=(_ELEMENTS_FIT,),
+        mutable=Mutable(axes="#* #* #*"),
+    ),
 )
-declare("ScatterND", replace(_REDUCING_SCATTER, generate=scatter_nd))
+declare("ScatterND", replace(_REDUCING_SCATTER, generate=scatter_nd, compute=_compute_scatter_nd))
 
 # OneHot.
 
