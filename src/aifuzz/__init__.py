@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
     from pytest_aifuzz.oracles.compiler import Compiler
+    from pytest_aifuzz.stages.ranges import Range
 
     from . import formats, relax, strategies, testing
     from ._checks import check_outputs, check_pass
@@ -60,6 +61,9 @@ def stage(
     split: Literal["op", "pass"] | None = None,
     strategy: SearchStrategy[Case] | None = None,
     examples: int | None = None,
+    nodes: Range | None = None,
+    elements: Range | None = None,
+    opsets: Range | None = None,
 ) -> pytest.MarkDecorator:
     """Mark a test that takes `case` as a fuzz test of one compiler stage.
 
@@ -73,6 +77,10 @@ def stage(
         split: Make one item for each operator, or for each pass.
         strategy: Draw cases from this in place of the stage's own strategy.
         examples: The number of cases when neither a budget nor a count is given as an option.
+        nodes: How many nodes a program has: a number, a pair of the least and the most, a `range`, or a strategy of
+            any of these.
+        elements: The same for the elements of its largest input.
+        opsets: The same for the opset of an ONNX model.
     """
     import pytest
 

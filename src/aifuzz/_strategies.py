@@ -12,10 +12,11 @@ from pytest_aifuzz.core.errors import UsageError, choose, choose_all
 from pytest_aifuzz.core.files.default_paths import DIRECTORY
 from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.core.installation.formats import require_format
-from pytest_aifuzz.core.settings import Selection
+from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
-from pytest_aifuzz.stages import formats_of, load_generator
+from pytest_aifuzz.stages import Generator, formats_of, load_generator, ranges
 from pytest_aifuzz.stages.high.relax.typed.policy import NAMED, Policy
+from pytest_aifuzz.stages.ranges import Range
 from pytest_aifuzz.stages.shrinking import shrinkable
 
 
@@ -23,13 +24,21 @@ def _absolute(path: str | os.PathLike[str] | None) -> Path | None:
     return None if path is None else Path(path).absolute()
 
 
+def _sized(selection: Selection, **keywords: Range | None) -> Selection:
+    selection = ranges.applied(selection, ranges.read_all(**keywords))
+    ranges.require_memory(selection.elements, Limits.memory)
+    return selection
+
+
 def _shrinking_within(
-    name: str, strategy: SearchStrategy[Case], selection: Selection
+    name: str, strategy: SearchStrategy[Case], selection: Selection, source: Generator | None = None
 ) -> SearchStrategy[Case]:
-    """Let Hypothesis shrink the cases of a strategy, but not to an operator, dtype or target that it excludes."""
+    """Let Hypothesis shrink the cases of a strategy, but not to an operator, dtype, size or target that it excludes."""
 
     def allows(whole: Case, smaller: Case) -> bool:
         format = format_of(whole)
+        if source and not source.allows(smaller, selection):
+            return False
         if selection.targets and definition(smaller).target not in selection.targets:
             return False
         if selection.dtypes:
@@ -78,6 +87,9 @@ def graphs(
     ops: Collection[str] | None = None,
     dtypes: Collection[str] | None = None,
     passes: Collection[str] | None = None,
+    nodes: Range | None = None,
+    elements: Range | None = None,
+    opsets: Range | None = None,
     models: str | os.PathLike[str] | None = None,
     directory: str | os.PathLike[str] | None = DIRECTORY,
 ) -> SearchStrategy[Case]:
@@ -87,12 +99,17 @@ def graphs(
         ops: The only operators to use.
         dtypes: The only element types to use for data.
         passes: Use only patterns that aim at these passes, and one in every graph.
+        nodes: How many nodes a graph has: a number, a pair of the least and the most, a `range`, or a strategy of
+            any of these.
+        elements: The same for the elements of its largest input. No other tensor has more than the most.
+        opsets: The same for its opset.
         models: A folder of ONNX models to slice seeds from, in place of those that come with onnx.
         directory: Where `aifuzz mine` has saved more patterns.
     """
     source = load_generator("high", "onnx", _absolute(directory))
     selection = dataclasses.replace(source.select(ops, dtypes, passes), models=_absolute(models))
-    return _shrinking_within("graphs", source.strategy(selection), selection)
+    selection = _sized(selection, nodes=nodes, elements=elements, opsets=opsets)
+    return _shrinking_within("graphs", source.strategy(selection), selection, source)
 
 
 def relax_programs(

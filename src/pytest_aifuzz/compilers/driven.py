@@ -17,7 +17,8 @@ from ..core.case import Array, Case, definition
 from ..core.context import EXPORT, RunContext
 from ..core.errors import HarnessError, RemoteError, UsageError
 from ..core.format import format_of, load_format
-from ..core.pipeline import Build, Pipeline
+from ..core.pipeline import Build, Pipeline, RunPlan
+from ..remote import reuse
 from ..remote.helper import START_SECONDS
 from ..remote.interpreter import InterpreterDied, RemoteInterpreter
 from .route import Route
@@ -37,7 +38,9 @@ class DrivenBackend(Backend):
 
     - `load()`: import the compiler without running it, and return the versions, its own first;
     - `passes(options)`: the names that may be disabled;
-    - `run(program, inputs, options, disabled, trace)`: return the outputs.
+    - `run(program, inputs, options, disabled, trace)`: return the outputs;
+    - `compiled`, with the same arguments, if the backend has a production pipeline: return the function that
+      `remote.reuse.run_in_turn` executes.
     """
 
     driver: ModuleType
@@ -166,6 +169,17 @@ class DrivenBackend(Backend):
             return list(self._call("run_script", source, case.inputs, trace=trace))
         program = format_of(case).encode(definition(case))
         return list(self._call("run", program, case.inputs, pipeline.options, pipeline.disabled, trace=trace))
+
+    def _run_in_turn(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        program = format_of(case).encode(definition(case))
+        arguments = (program, plan._asdict(), pipeline.options, pipeline.disabled)
+        if self._python is None:
+            results = reuse.compile_and_run_in_turn(self.driver.compiled, *arguments, trace)
+        else:
+            results = self._call("run_in_turn", *arguments, trace=trace)
+        return [(outputs, count) for outputs, count in results]
 
     def _call(self, function: str, *arguments: Any, trace: RunContext | None = None) -> Any:
         """Call a function of the driver, in the interpreter that the compiler runs in."""

@@ -16,7 +16,7 @@ from .errors import UsageError, choose
 from .format import load_format
 from .installation.built_ins import DEFAULT_FORMAT
 from .outcome import Tolerance
-from .pipeline import Build, Pipeline
+from .pipeline import Build, Condition, Pipeline, RunPlan
 from .run_options import RunOptions
 from .settings import Limits
 
@@ -160,6 +160,24 @@ class Backend(ABC):
     def _further_pipelines_for(self, case: Case, run_options: RunOptions) -> Sequence[Pipeline]:
         """Return those of `further_pipelines` that are worth their time in a run with these options."""
         return self.further_pipelines(case)
+
+    def _conditions(self, case: Case) -> Mapping[str, Condition]:
+        """Return, by name, the conditions of production under which it can run the case."""
+        return {}
+
+    def _production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline | None:
+        """Return the pipeline that users ship, under these of its `_conditions`, or None if it has none for the case."""
+        return None
+
+    def _run_in_turn(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        """Compile once for the `_production` pipeline, and return what `remote.reuse.run_in_turn` does."""
+        raise NotImplementedError
+
+    def _production_script(self, case: Case, pipeline: Pipeline) -> str:
+        """Return stand-alone Python that defines `compiled(model, inputs)`, for `run_in_turn` to execute."""
+        raise NotImplementedError
 
     def _own_limit(self, case: Case, run: Callable[[Case], list[Array]], tolerance: Tolerance) -> str:
         """Return a limit that only this vendor documents, if it explains wrong values, or else "".

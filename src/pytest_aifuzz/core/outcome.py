@@ -8,7 +8,7 @@ from enum import StrEnum
 import msgspec
 
 from .errors import Unsupported
-from .pipeline import Pipeline
+from .pipeline import THREADS, Pipeline
 from .settings import Lead
 
 # Messages of a mismatch.
@@ -88,6 +88,19 @@ class Failure(msgspec.Struct, frozen=True):
     blame: tuple[str, ...] = ()
     #: The number of the signal that killed the process, if one did.
     signal: int = 0
+    #: If one compiled model gave different results for the case's inputs: how often it ran, and how often wrongly.
+    runs: int = 0
+    wrong_runs: int = 0
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """The conditions of production under which it was met."""
+        return self.site.pipeline.conditions if self.site.pipeline else ()
+
+    @property
+    def is_race(self) -> bool:
+        """Whether the same inputs have given different results, on several threads."""
+        return THREADS in self.conditions and self.runs > 0
 
     @property
     def symptom(self) -> tuple[str, ...]:

@@ -42,6 +42,11 @@ class RunOptions(msgspec.Struct, frozen=True):
     skip_optimised: bool = False
     #: Speed matters more than the compiler's default settings. A failure is confirmed without this.
     fast_settings: bool = False
+    #: Even with `fast_settings`, generate code as for a release.
+    as_shipped: bool = False
+    skip_production: bool = False
+    #: Those of the production pipeline. None leaves them to the oracle.
+    conditions: tuple[str, ...] | None = None
     #: At the focus, wrong outputs do not matter. Before it they do, since they would hide a failure there.
     skip_comparison: bool = False
     #: The unoptimised pipeline may be left out if the others pass.

@@ -36,6 +36,10 @@ class Selection:
     compiler: str = ""
     #: For TIR, what to schedule programs for.
     targets: tuple[str, ...] = ()
+    #: Each case has a number of nodes, and of elements in its largest input and tensor, from one of these ranges.
+    nodes: tuple[range, ...] = ()
+    elements: tuple[range, ...] = ()
+    opsets: tuple[range, ...] = ()
 
 
 class Lead(msgspec.Struct, frozen=True):

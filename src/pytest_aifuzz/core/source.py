@@ -42,9 +42,11 @@ def standalone_source(functions: Sequence[Callable[..., Any]], phases: bool = Fa
     return collector.text()
 
 
-def runner_source(functions: Sequence[Callable[..., Any]], body: Sequence[str], phases: bool = False) -> str:
+def runner_source(
+    functions: Sequence[Callable[..., Any]], body: Sequence[str], phases: bool = False, name: str = "run"
+) -> str:
     """Return `standalone_source(functions)`, and a `run(model, inputs)` that consists of the lines `body`."""
-    run = "def run(model, inputs):\n" + textwrap.indent("\n".join(body), "    ")
+    run = f"def {name}(model, inputs):\n" + textwrap.indent("\n".join(body), "    ")
     return f"{standalone_source(functions, phases)}\n\n\n{run}".lstrip()
 
 

@@ -31,6 +31,7 @@ from .policies.instances import InstanceReporting
 from .policies.known_bugs import KnownBugAvoider
 from .policies.pass_aims import PassAims
 from .policies.policy import Policy
+from .policies.production import ProductionSampling
 from .policies.quarantine import PatternQuarantine
 from .progress import Listener, Progress
 from .settings import FuzzSettings
@@ -128,6 +129,8 @@ class Engine:
             policies.append(ImportSweep())
         if search:
             policies.append(BaselineSampling())
+        if target.backend:
+            policies.append(ProductionSampling(target, time_slice.is_limited))
         if tracker:
             policies.append(CoverageFeedback(target, tracker, search, progress))
         if source.aiming:

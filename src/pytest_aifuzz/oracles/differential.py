@@ -12,11 +12,12 @@ from ..core.case import Array, Case
 from ..core.context import PHASES, PastFocus
 from ..core.errors import ExportFailed, Unevaluable, Unsupported
 from ..core.outcome import Failed, FailureSite, NoVerdict, Tolerance, Verdict
-from ..core.pipeline import Pipeline
+from ..core.pipeline import PRODUCTION, Pipeline
 from . import exports, results
 from .limits import DocumentedLimits
 from .outputs import compare
 from .pipeline_runner import PipelineRunner
+from .production import ProductionCheck
 from .support import Support
 
 
@@ -39,6 +40,9 @@ class DifferentialCheck:
         self._options = runner.context.run_options
         self._tolerance = tolerance
         self._support = support
+        self._production = ProductionCheck(runner, self._compare_if_new)
+        #: The latest outputs that were right.
+        self._accepted: list[Array] = []
 
     def check(self, case: Case) -> None:
         """Try the pipelines in order, leaving out what the run's options allow."""
@@ -54,9 +58,38 @@ class DifferentialCheck:
             others = []
         else:
             others += self._backend._further_pipelines_for(case, self._options)
-        if self._passes_at_focus(case, first, others) or self._passes_without_baseline(case, others):
+        focus = self._options.focus
+        if (
+            focus
+            and focus.pipeline
+            and (focus.compiler, focus.pipeline.name) == (self._backend.name, PRODUCTION)
+        ):
+            self._check_production_first(case, [first, *others], focus.phase)
             return
-        self._check_in_order(case, [first, *others], self._runner.run_unoptimised)
+        if self._passes_at_focus(case, first, others):
+            return
+        supported = self._passing_without_baseline(case, others) or self._check_in_order(
+            case, [first, *others], self._runner.run_unoptimised
+        )
+        if not (focus or self._options.skip_optimised or self._options.skip_production):
+            self._production.check_if_supported(supported)
+
+    def _check_production_first(self, case: Case, earlier: list[Pipeline], last_phase: str) -> None:
+        """Try the production pipeline for triage. Its failure counts only if the earlier pipelines pass."""
+        try:
+            self._production.check(case, last_phase, compares=not self._options.skip_comparison)
+        except PastFocus:
+            return
+        except Unsupported:
+            self._production.check_if_supported(
+                self._check_in_order(case, earlier, self._runner.run_unoptimised)
+            )
+        except Failed:
+            observations = self._context.observations
+            wrong = observations.outputs, observations.wrong_output
+            self._check_in_order(case, earlier, self._runner.run_unoptimised)
+            observations.outputs, observations.wrong_output = wrong
+            raise
 
     def _passes_at_focus(self, case: Case, first: Pipeline, others: Sequence[Pipeline]) -> bool:
         """Try only the pipeline that triage asks about. If that fails, it matters whether earlier ones do too."""
@@ -78,18 +111,23 @@ class DifferentialCheck:
             return False
         return True
 
-    def _passes_without_baseline(self, case: Case, others: list[Pipeline]) -> bool:
-        """Try only the optimising pipelines. If anything goes wrong, the whole check says where it does so first."""
+    def _passing_without_baseline(self, case: Case, others: list[Pipeline]) -> Case | None:
+        """Try only the optimising pipelines, and return the part of the case that has passed them.
+
+        If anything goes wrong, the whole check says where it does so first.
+        """
         if self._options.skip_baseline and others and others[0].runs:
             with suppress(Failed, Unsupported):
-                self._check_in_order(case, others, lambda part: self._runner.run(part, others[0]))
-                return True
-        return False
+                return self._check_in_order(case, others, lambda part: self._runner.run(part, others[0]))
+        return None
 
     def _check_in_order(
         self, case: Case, pipelines: list[Pipeline], run_first: Callable[[Case], list[Array]]
-    ) -> None:
-        """Run and compare each pipeline. `run_first` stands for the first, which alone may decline the case."""
+    ) -> Case:
+        """Run and compare each pipeline, and return the part of the case that the compiler supports.
+
+        `run_first` stands for the first pipeline, which alone may decline the case.
+        """
         if self._support:
             case, outputs = self._support.run(case, run_first, self._runner)
         else:
@@ -106,6 +144,7 @@ class DifferentialCheck:
                 unjudged = error  # The other pipelines can still crash.
         if unjudged:
             raise unjudged
+        return case
 
     def check_routes(self, case: Case, routes: list[Pipeline]) -> None:
         """Try pipelines that do not depend on each other.
@@ -131,6 +170,10 @@ class DifferentialCheck:
             # The compiler's own refusal says more than an exporter's failure.
             raise min(declined, key=lambda error: isinstance(error, ExportFailed))
 
+    def _compare_if_new(self, case: Case, outputs: list[Array], pipeline: Pipeline) -> None:
+        if not (self._accepted and _are_identical(self._accepted, outputs)):
+            self._compare(case, outputs, pipeline)
+
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline) -> None:
         """Compare with the reference, and excuse what the vendor documents as a limit."""
         site = FailureSite(self._backend.name, pipeline, "run")
@@ -144,4 +187,5 @@ class DifferentialCheck:
             self._context.limit = limit
             return
         if pipeline.runs and pipeline.coarseness == 1:
+            self._accepted = outputs
             results.note(case, outputs)

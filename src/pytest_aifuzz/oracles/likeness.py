@@ -59,6 +59,7 @@ def fail_alike(one: Outcome, other: Outcome) -> bool:
     """Say whether both fail with the same symptom and, if that is a wrong result, the same outputs."""
     if not (one.failure and other.failure and symptoms_alike(one.failure, other.failure)):
         return False
-    if one.verdict is not Verdict.MISMATCH:
+    # A race gives other wrong outputs each time.
+    if one.verdict is not Verdict.MISMATCH or (one.failure.is_race and other.failure.is_race):
         return True
     return outputs_alike(one.failure, one.observations.outputs, other.observations.outputs)

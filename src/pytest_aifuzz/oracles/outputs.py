@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import ml_dtypes
 import numpy as np
@@ -26,6 +27,8 @@ from .numerics import Bounds
 _SHOWN = 12
 _SHAPE_RUNS = 6
 _MAX_REPORTED_BYTES = 64 * 2**20
+#: The bounds that all noisy runs have given. A race has several wrong results, and each would cost those runs again.
+_WIDEST: WeakKeyDictionary[Case, dict[object, tuple[list[Bounds], str]]] = WeakKeyDictionary()
 
 
 class _Difference(NamedTuple):
@@ -64,17 +67,26 @@ def allowed(
     beyond: Callable[[Array], Array] | None = None,
 ) -> tuple[list[Bounds], str]:
     """Return the bounds of every output, and the reason if some output is undefined."""
-    format = format_of(case)
+    format, key = format_of(case), (tolerance, single, coarseness, beyond)
+    if widest := _WIDEST.get(case, {}).get(key):
+        return widest
     undefined = format.undefined(case)
+    reason = next(filter(None, undefined.outputs), "")
     bounds = [Bounds.tight(y, tolerance, single) for y in case.expected]
     latitudes = None if undefined.trap else format.latitudes(case, beyond)
     if latitudes is not None:
         bounds = [limits.within(latitude) for limits, latitude in zip(bounds, latitudes, strict=True)]
     else:
         bounds = [b.freed() if why else b for b, why in zip(bounds, undefined.outputs, strict=True)]
-    if actual is None or any(b.wrong(y).any() for b, y in zip(bounds, actual, strict=True)):
+    if not _holds(bounds, actual):
         bounds = numerics.explain(case, bounds, actual, single, coarseness)
-    return bounds, next(filter(None, undefined.outputs), "")
+        if not _holds(bounds, actual):
+            _WIDEST.setdefault(case, {})[key] = bounds, reason
+    return bounds, reason
+
+
+def _holds(bounds: Sequence[Bounds], actual: Sequence[Array] | None) -> bool:
+    return actual is not None and not any(b.wrong(y).any() for b, y in zip(bounds, actual, strict=True))
 
 
 def compare(

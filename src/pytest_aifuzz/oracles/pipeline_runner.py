@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -13,8 +13,9 @@ from ..core.context import ALL_PASSES, EXPORT, PHASES, RunContext
 from ..core.errors import ExportFailed, HarnessError, Refused, Unevaluable, Unsupported, UsageError
 from ..core.format import format_of
 from ..core.messages import first_line, headline
-from ..core.outcome import CompilerDeclined, Failed, FailureSite
-from ..core.pipeline import Pipeline
+from ..core.outcome import CompilerDeclined, Failed, Failure, FailureSite, Verdict
+from ..core.pipeline import Pipeline, RunPlan
+from ..remote.reuse import Overwritten
 from . import exports
 from .errors import failure_of
 
@@ -45,11 +46,24 @@ class PipelineRunner:
 
         If the program has been `accepted` without optimisation, then declining it means that a pass broke it.
         """
+        with self._running(case, pipeline, accepted, last_phase) as asked:
+            return self.backend.run(case, asked, self.context)
+
+    def run_in_turn(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, last_phase: str = PHASES[-1]
+    ) -> list[tuple[list[Array], int]]:
+        """Compile once and run as planned. Return each distinct result for the case's inputs, with its count."""
+        with self._running(case, pipeline, False, last_phase) as asked:
+            return self.backend._run_in_turn(case, asked, plan, self.context)
+
+    @contextmanager
+    def _running(self, case: Case, pipeline: Pipeline, accepted: bool, last_phase: str) -> Iterator[Pipeline]:
+        """Give the pipeline to run in the block, and turn an error there into what it means."""
         context = self.context
         context.last_phase = last_phase if last_phase in PHASES else PHASES[-1]
         with context.at(FailureSite(self.backend.name, pipeline, PHASES[0])):
             try:
-                return self.backend.run(case, replace(pipeline, disabled=self._disabled(pipeline)), context)
+                yield replace(pipeline, disabled=self._disabled(pipeline))
             except (HarnessError, UsageError, CompilerDeclined, Unevaluable, Failed):
                 raise
             except Unsupported as error:
@@ -70,6 +84,9 @@ class PipelineRunner:
         backend, site = self.backend, self.context.site
         if site.phase == EXPORT:
             return ExportFailed(exports.reason(case, pipeline.export, error))
+        # From another interpreter, only the name of the type comes back.
+        if type(error).__name__ == Overwritten.__name__:
+            return Failed(Failure(Verdict.MISMATCH, site, str(error)))
         if not accepted and backend.is_unsupported(site.phase, f"{type(error).__name__}: {error}"):
             return CompilerDeclined(headline(error, backend.summarise(str(error))), site)
         return Failed(failure_of(error, case, site, backend))

@@ -10,7 +10,8 @@ from ..core import registry
 from ..core.errors import UsageError, choose, choose_all
 from ..core.installation.formats import require_format
 from ..core.settings import Selection
-from ..stages import STAGES, Generator, formats_of, load_generator
+from ..stages import STAGES, Generator, formats_of, load_generator, ranges
+from ..stages.ranges import Range
 from .item_params import ItemParams
 from .options import Options
 
@@ -33,6 +34,8 @@ class Marker:
     split: str | None
     strategy: SearchStrategy[Case] | None
     examples: int | None
+    #: By keyword, the ranges of `nodes`, `elements` and `opsets` that are given.
+    ranges: Mapping[str, tuple[range, ...]]
 
 
 def read_marker(
@@ -46,6 +49,9 @@ def read_marker(
     split: str | None = None,
     strategy: SearchStrategy[Case] | None = None,
     examples: int | None = None,
+    nodes: Range | None = None,
+    elements: Range | None = None,
+    opsets: Range | None = None,
 ) -> Marker:
     """Check what can be checked of a marker's arguments without a generator, or raise `UsageError`."""
     stage = choose("stage", stage, STAGES)
@@ -53,13 +59,16 @@ def read_marker(
         split = choose("split", split, ("op", "pass"))
     if examples is not None and (type(examples) is not int or examples < 1):
         raise UsageError(f"examples must be a whole number, 1 or more, not {examples!r}")
+    given = ranges.read_all(nodes=nodes, elements=elements, opsets=opsets)
     if strategy is not None and (ops or dtypes or passes or split):
         raise UsageError(
             "ops, dtypes, passes and split steer the stage's own strategy, so they cannot go with another"
         )
+    if strategy is not None and given:
+        raise UsageError(f"{next(iter(given))} steers the stage's own strategy, so it cannot go with another")
     operators = (ops,) if isinstance(ops, str) else tuple(ops or ())
     chosen = choose_all("compiler", compilers, registry.compiler_names())
-    return Marker(stage, format, chosen, operators, dtypes, passes, split, strategy, examples)
+    return Marker(stage, format, chosen, operators, dtypes, passes, split, strategy, examples, given)
 
 
 def all_params(marker: Marker, options: Options, with_compiler: bool) -> Iterator[ItemParams]:
@@ -79,6 +88,11 @@ def all_params(marker: Marker, options: Options, with_compiler: bool) -> Iterato
         raise UsageError(
             f'these cases of the stage {marker.stage} aim at no pass, so they cannot have split="pass"'
         )
+    ranges.require_memory(marker.ranges.get("elements", ()), options.memory)
+    if marker.ranges and not any(_takes_ranges(each, marker) for each in generators.values()):
+        raise UsageError(
+            f"{' and '.join(marker.ranges)} cannot be chosen for {' or '.join(formats)} in the stage {marker.stage}"
+        )
     wanted = [name for name in formats if _is_wanted(marker, name, options)]
     if wanted == formats:
         for op, missing in _missing_operators(marker, generators):
@@ -88,6 +102,10 @@ def all_params(marker: Marker, options: Options, with_compiler: bool) -> Iterato
         if with_compiler:
             compilers = _compilers(marker, format, options, strict=len(formats) == 1)
         yield from _of_format(marker, options, format, selection, compilers, is_wanted=format in wanted)
+
+
+def _takes_ranges(generator: Generator, marker: Marker) -> bool:
+    return set(marker.ranges) <= set(generator.ranges)
 
 
 def _allows(filter: Collection[str], name: str) -> bool:
@@ -142,6 +160,8 @@ def _selections(
     )
     passes = choose_all("pass", marker.passes, {name for each in generators.values() for name in each.passes})
     for format, generator in generators.items():
+        if not _takes_ranges(generator, marker):
+            continue
         if marker.ops and format not in wanted:
             # Asking for its operators could mean recording a corpus for nothing.
             yield format, Selection()
@@ -150,7 +170,7 @@ def _selections(
         own_dtypes = [name for name in dtypes if name in generator.dtypes]
         own_passes = [name for name in passes if name in generator.passes]
         if (own_ops or not marker.ops) and (own_dtypes or not dtypes) and (own_passes or not passes):
-            yield format, generator.select(own_ops, own_dtypes, own_passes)
+            yield format, ranges.applied(generator.select(own_ops, own_dtypes, own_passes), marker.ranges)
 
 
 def _compilers(marker: Marker, format: str, options: Options, strict: bool) -> dict[str | None, str]:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..core.context import RunContext
 from ..core.errors import RemoteError
-from . import server
+from . import reuse, server
 
 _MAX_OUTPUT_BYTES = 2000
 
@@ -56,7 +56,7 @@ class RemoteInterpreter:
             os.close(theirs_in)
             os.close(theirs_out)
         with suppress(BrokenPipeError):
-            server.send(self._requests, inspect.getsource(driver))
+            server.send(self._requests, [inspect.getsource(driver), inspect.getsource(reuse)])
 
     def call(self, function: str, *arguments: Any, trace: RunContext | None = None) -> Any:
         """Call a function of the driver. With a `trace`, it gets a stand-in for that as its last argument.

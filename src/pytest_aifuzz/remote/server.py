@@ -31,8 +31,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 _PR_SET_PDEATHSIG = 1
 #: The byte that fresh memory is filled with. Four of them are the float 3.0039.
 POISON = 0x40
-#: The names under which our code appears in that interpreter's tracebacks: the driver, and a script.
-_DRIVER_FILE, _SCRIPT_FILE = _OUR_FILES = ("<driver>", "<script>")
+#: The names under which our code appears in that interpreter's tracebacks: the driver, `reuse`, and a script.
+_DRIVER_FILE, _REUSE_FILE, _SCRIPT_FILE = _OUR_FILES = ("<driver>", "<reuse>", "<script>")
 #: What Python raises when code does not fit the objects that it is given.
 _SLIPS = (AttributeError, ImportError, LookupError, NameError, SyntaxError, TypeError, ValueError)
 _WRONG_CALL = re.compile(
@@ -236,7 +236,7 @@ def _probes(path: str, code: Any) -> Any:
 
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    """Load the driver, which is the first message, and answer calls until the other side hangs up."""
+    """Load the driver and `reuse`, which are the first message, and answer calls until the other side hangs up."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
     poison_heap()
@@ -250,7 +250,13 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     driver: dict[str, Any] = {"__name__": "driver"}
     # These can be called like the driver's own functions.
     driver.update(run_script=run_script, load_probes=load_probes, hide_modules=hide_modules)
-    _execute(receive(requests), _DRIVER_FILE, driver)
+    driver_source, reuse_source = receive(requests)
+    reuse: dict[str, Any] = {"__name__": "reuse"}
+    _execute(reuse_source, _REUSE_FILE, reuse)
+    driver["run_in_turn"] = lambda *arguments: reuse["compile_and_run_in_turn"](
+        driver["compiled"], *arguments
+    )
+    _execute(driver_source, _DRIVER_FILE, driver)
     while True:
         function, arguments, traced = receive(requests)
         if traced:

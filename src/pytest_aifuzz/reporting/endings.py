@@ -30,7 +30,22 @@ Runner = Callable[[Any, Arrays], Sequence[Any]]
 def check_outputs(run: Runner, model: Any, inputs: Arrays, expected: Arrays, tolerance: Arrays) -> int:
     """Print each output that is wrong, and return 1 if any is."""
     fill_new_memory()
-    outputs = run(model, inputs)
+    return 1 if prints_as_wrong(run(model, inputs), expected, tolerance) else 0
+
+
+def check_runs(run: Runner, model: Any, inputs: Arrays, expected: Arrays, tolerance: Arrays) -> int:
+    """Print the first wrong result of several runs, and how many were wrong. Return 1 if any was."""
+    fill_new_memory()
+    results, wrong = run(model, inputs), 0
+    for outputs, count in results:
+        if prints_as_wrong(outputs, expected, tolerance, quiet=wrong > 0):
+            wrong += count
+    print(f"{wrong} of {sum(count for _, count in results)} runs on these inputs are wrong")
+    return 1 if wrong else 0
+
+
+def prints_as_wrong(outputs: Sequence[Any], expected: Arrays, tolerance: Arrays, quiet: bool = False) -> bool:
+    """Say whether any output is wrong, and print those that are."""
     wrong = len(outputs) != len(expected)
     for output, want, allowed in zip(outputs, expected.values(), tolerance.values()):  # noqa: B905
         got = np.asarray(output)
@@ -38,9 +53,10 @@ def check_outputs(run: Runner, model: Any, inputs: Arrays, expected: Arrays, tol
             got = got.astype(object)
         if not is_as_expected(got, want, allowed):
             wrong = True
-            print(f"expected {want.dtype}{list(want.shape)} {want}")
-            print(f"got      {got.dtype}{list(got.shape)} {got}")
-    return 1 if wrong else 0
+            if not quiet:
+                print(f"expected {want.dtype}{list(want.shape)} {want}")
+                print(f"got      {got.dtype}{list(got.shape)} {got}")
+    return wrong
 
 
 def fill_new_memory() -> None:

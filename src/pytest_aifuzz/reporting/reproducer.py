@@ -12,12 +12,16 @@ from ..core.finding import Finding
 from ..core.format import format_of
 from ..core.installation.built_ins import NO_TELEMETRY
 from ..core.outcome import PassSource, Verdict
-from ..core.source import call_source, standalone_source
+from ..core.pipeline import RunPlan
+from ..core.source import call_source, runner_source, standalone_source
 from ..coverage.probes.lines import installed_folders
+from ..remote.reuse import run_in_turn
 from . import endings
 
 #: Arrays with more elements than this in all go into a file beside the script.
 _INLINE_ELEMENTS = 600
+#: A script waits this many times longer for a race than the fuzzer did.
+_PATIENCE = 5
 #: The names that the script has defined before its ending.
 _RUN = ("run", "model", "inputs")
 
@@ -37,13 +41,20 @@ except ImportError as error:
     sys.exit(125)"""
 
 
-def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[Array]) -> dict[str, bytes]:
+def standalone(
+    finding: Finding, case: Case, runner: str, tolerances: Sequence[Array], plan: RunPlan | None = None
+) -> dict[str, bytes]:
     """Return `repro.py` around a backend's `runner` script, and the files that it reads.
 
     `tolerances` gives, for a mismatch, how far each element of each output may be from the expected one.
+    With a `plan`, the script is that of the production pipeline, and its compiled model is run as planned.
     """
     format = format_of(case)
     arrays: dict[str, Mapping[str, Array]] = {"inputs": case.inputs}
+    if plan:
+        others = {f"other_inputs_{number}": each for number, each in enumerate(plan.others, 1)}
+        arrays |= others
+        runner += f"\n\n\n{_in_turn(plan, list(others))}"
     if finding.verdict is Verdict.MISMATCH:
         names = format.output_names(case)
         arrays["expected"] = dict(zip(names, case.expected, strict=True))
@@ -54,10 +65,24 @@ def standalone(finding: Finding, case: Case, runner: str, tolerances: Sequence[A
         format.script(case),
         *(_assignment(name, values) for name, values in arrays.items()),
         f"\n{runner}\n",
-        _ending(finding),
+        _ending(finding, several_runs=plan is not None),
     ]
     files = {f"{name}.npz": npz_bytes(values) for name, values in arrays.items() if not _fits_inline(values)}
     return files | {"repro.py": "\n\n".join(parts).encode()}
+
+
+def _in_turn(plan: RunPlan, others: Sequence[str]) -> str:
+    """Return a `run` that follows the plan. `others` are the names of the other inputs."""
+    call = call_source(
+        run_in_turn,
+        "compiled(model, inputs)",
+        "inputs",
+        f"[{', '.join(others)}]",
+        order=list(plan.order),
+        repeats=plan.repeats * _PATIENCE,
+        seconds=plan.seconds * _PATIENCE,
+    )
+    return runner_source([run_in_turn], [f"return {call}"])
 
 
 def imports(source: PassSource, root: Path) -> str:
@@ -90,11 +115,12 @@ def rootdir_in(arguments: Sequence[str]) -> str:
     return arguments[-1].partition("--rootdir=")[2] if arguments else ""
 
 
-def _ending(finding: Finding) -> str:
+def _ending(finding: Finding, several_runs: bool) -> str:
     """Return the code that runs the case and sets the exit status."""
     match finding.verdict:
         case Verdict.MISMATCH:
-            return _exit_with(endings.check_outputs, *_RUN, "expected", "tolerance")
+            check = endings.check_runs if several_runs else endings.check_outputs
+            return _exit_with(check, *_RUN, "expected", "tolerance")
         case Verdict.HANG:
             return _exit_with(endings.check_time, *_RUN, seconds=finding.timeout)
         case Verdict.MEMORY:

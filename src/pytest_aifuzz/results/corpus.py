@@ -103,7 +103,9 @@ class Corpus:
     """The corpus of one test, which has one compiler and format, under one selection."""
 
     def __init__(self, directory: Path, test: str, format: str, selection: Selection) -> None:
-        key = msgspec.json.encode([test, *map(sorted, (selection.ops, selection.dtypes, selection.passes))])
+        names = map(sorted, (selection.ops, selection.dtypes, selection.passes))
+        sizes = (selection.nodes, selection.elements, selection.opsets)
+        key = msgspec.json.encode([test, *names, *([repr(sizes)] if any(sizes) else [])])
         self.folder = ResultDirectory(directory).corpora / f"{format}-{hashlib.sha256(key).hexdigest()[:12]}"
         #: The number of its entries, but for what others have added since the folder was last listed.
         self.size = 0

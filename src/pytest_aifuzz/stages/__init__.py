@@ -38,6 +38,7 @@ class Generator(ABC):
     A subclass must define `ops` and `strategy`. Everything else has a default:
 
     - Set `dtypes` and `passes` to the names that users may narrow it by.
+    - Set `ranges`, and override `allows`, if users can choose the sizes.
     - Override `prepare` if the first case would be slow.
     - Override `ordered` if some cases are worth running before others.
     - Override `mutate`, and set `guided`, to have runs with a budget guided by coverage.
@@ -50,6 +51,8 @@ class Generator(ABC):
     dtypes: Collection[str] = ()
     #: The passes that `passes=` and `--aifuzz-pass` may name.
     passes: Collection[str] = ()
+    #: Which of "nodes", "elements" and "opsets" a user may give ranges for.
+    ranges: Collection[str] = ()
     #: The number of cases when no option and no marker says otherwise.
     examples = 50
     #: Whether it has `mutate`, so that a run with a budget is guided by coverage.
@@ -68,6 +71,10 @@ class Generator(ABC):
 
         All randomness must come from the strategy's draws, so that a seed gives the same cases in every process.
         """
+
+    def allows(self, case: Case, selection: Selection) -> bool:
+        """Say whether a case is within the `ranges` of a selection."""
+        return True
 
     def prepare(self) -> None:  # noqa: B027
         """Do now what is slow, and should not count against a budget."""

@@ -145,7 +145,7 @@ def same_bug(earlier: Bug, later: Bug) -> bool:
 
     The caller must see to it that the earlier case still fails.
     """
-    if earlier.nomination != later.nomination:
+    if (earlier.nomination, earlier.failure.conditions) != (later.nomination, later.failure.conditions):
         return False
     if not all(_is_shared(earlier, need, later) for need in earlier.needs):
         return False
@@ -221,6 +221,8 @@ def new_id(bug: Bug, case_digest: str, taken: Collection[str]) -> str:
     operators = sorted([ANY_OPERATOR] if ANY_OPERATOR in group else sorted(group) for group in groups)
     label = bug.nomination if bug.folding_needs else replace(bug.signature, ops=())
     fields: list[object] = [label.id, operators, spelt(bug.folding_needs or bug.rare_needs)]
+    if bug.failure.conditions:
+        fields.append(bug.failure.conditions)
     for more in (spelt(bug.trigger.needs), case_digest):
         if digest(fields) not in taken:
             break

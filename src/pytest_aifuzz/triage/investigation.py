@@ -20,9 +20,11 @@ from ..core.errors import ExportFailed
 from ..core.finding import Finding, RewritePath, StoredFinding, Suspect, Trigger
 from ..core.format import format_of
 from ..core.outcome import RIGHT, WRONG_SHAPE, Failure, FailureSite, Outcome, PassDetails, Tolerance, Verdict
+from ..core.pipeline import PRODUCTION
 from ..core.registry import load_backend
 from ..core.run_options import Runner, RunOptions, Tracing
 from ..oracles.likeness import outputs_alike
+from ..oracles.production import other_cases
 from .blame import guilty
 from .dismissals import Dismissal, drop_if_environment, drop_if_undefined
 from .shrink import Shrinker, Stop
@@ -66,7 +68,15 @@ def whole_route(site: FailureSite) -> FailureSite | None:
 
 def run_options_of(finding: Finding, tolerance: Tolerance) -> RunOptions:
     """Return the options with which a saved finding's case must be run."""
-    return RunOptions(tolerance=tolerance, bypass_test_body=finding.alone, must_accept=finding.must_accept)
+    options = RunOptions(tolerance=tolerance, bypass_test_body=finding.alone, must_accept=finding.must_accept)
+    return _under_conditions_of(finding.failure, options)
+
+
+def _under_conditions_of(failure: Failure, run_options: RunOptions) -> RunOptions:
+    """Return the options with the failure's conditions, if it is one of the production pipeline."""
+    pipeline = failure.site.pipeline
+    in_production = pipeline is not None and pipeline.name == PRODUCTION
+    return replace(run_options, conditions=failure.conditions if in_production else None)
 
 
 def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) -> Outcome:
@@ -91,7 +101,7 @@ class Investigation:
         self.original = case
         self.start = case, outcome
         self.take(case, outcome)
-        self.run_options = run_options
+        self.run_options = _under_conditions_of(self.failure, run_options)
         self.blame = self.failure.blame
         #: Where no pass is to blame, the operator of the first node that fails.
         self.operator = ""
@@ -193,7 +203,13 @@ class Investigation:
 
     def repeats(self) -> bool:
         """Say whether it is worth shrinking. A second run where it is spares most failures a new process."""
-        return self.same(self.run(self.case)) or self.confirm()
+        if self.same(self.run(self.case)):
+            return True
+        if not self.confirm():
+            return False
+        if not self.flaky and self._depends_on_settings():  # Fast settings hide it.
+            self.run_options = replace(self.run_options, as_shipped=True)
+        return True
 
     def confirm(self) -> bool:
         """Say whether it fails again in a new process, with the full time limit. Sets `flaky` and `steady`."""
@@ -205,6 +221,9 @@ class Investigation:
                 self.take(self.case, again)
             if self.same(again):
                 self.flaky |= attempt > 0
+                if again.failure and again.failure.is_race:  # Its rate is that of these many runs.
+                    self.take(self.case, again)
+                    self.flaky = True
                 seen = self.outcome.observations.outputs, again.observations.outputs
                 self.steady = not self.flaky and outputs_alike(self.failure, *seen)
                 return True
@@ -282,7 +301,17 @@ class Investigation:
         """
         if self.run_options.must_accept:
             return None
-        return self._find_in_unnested() or self._find_before_last_node()
+        return self._find_with_other_inputs() or self._find_in_unnested() or self._find_before_last_node()
+
+    def _find_with_other_inputs(self) -> Investigation | None:
+        """Return the failure of one of the other inputs that the compiled model was run on, if that fails alone."""
+        if self.failure.verdict is Verdict.MISMATCH:
+            return None
+        alone = replace(self.run_options, skip_production=True)
+        for other in other_cases(self.case, self.failure.conditions):
+            if (outcome := drop_if_undefined(other, self._runner.run(other, alone))).failure:
+                return self._of(other, outcome)
+        return None
 
     def _find_in_unnested(self) -> Investigation | None:
         """Return the failure of a body of control flow by itself, since nesting changes how a bug shows."""

@@ -10,12 +10,14 @@ from msgspec.structs import replace
 from ..core.case import Case
 from ..core.finding import ANY_OPERATOR, Need, Trigger
 from ..core.format import format_of
-from ..core.format.properties import DTYPE, LARGE, NOT_FINITE, VALUES, Property
+from ..core.format.properties import DTYPE, LARGE, LONG_AXIS, NOT_FINITE, VALUES, Property
+from ..core.format.reductions import LONGEST_SHORT
 from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
 from ..core.target import FuzzTarget
 from .identity import Bug, shows_alike
 from .investigation import Effect, Investigation
 from .labels import label
+from .sizes import all_shortened
 
 ORDINARY_DTYPE = "float32"
 _FLOATS = ("float16", "float64")
@@ -44,7 +46,21 @@ def properties_of(case: Case) -> list[Property]:
         for dtype in format.data_dtypes(case)
         if dtype != ORDINARY_DTYPE
     ]
-    return sorted([*format.properties(case), *dtypes], key=lambda found: found.common)
+    return sorted([*format.properties(case), *dtypes, *_long_axes(case)], key=lambda found: found.common)
+
+
+def _long_axes(case: Case) -> Iterator[Property]:
+    """Yield that the case has a long axis, if it has."""
+
+    def remove() -> list[Case]:
+        shorter = (
+            all_shortened(case, extent) for extent in (LONGEST_SHORT // 2, LONGEST_SHORT - 1, LONGEST_SHORT)
+        )
+        return [variant for variant in shorter if variant]
+
+    if extents := format_of(case).long_extents(case):
+        condition = f"with a long axis, here of {max(extents):,}"
+        yield Property(LONG_AXIS, condition, "a short one", remove, of_operands=True)
 
 
 def _ordinary_dtype(case: Case, dtype: str) -> tuple[str, list[Case]]:
@@ -312,7 +328,7 @@ def _try_operators(investigation: Investigation, bug: Bug) -> tuple[list[tuple[s
 def _pipeline_phrase(investigation: Investigation, target: FuzzTarget) -> list[str]:
     """Return the phrase that only this pipeline fails, if the least optimising one is right."""
     site, backend = investigation.failure.site, target.backend
-    if not (backend and site.pipeline):
+    if not (backend and site.pipeline) or site.pipeline.conditions:
         return []
     plainest = backend._plainest(investigation.case)
     if plainest.name == site.pipeline.name or plainest.runs != site.pipeline.runs:

@@ -26,10 +26,12 @@ from ..core.case import Case
 from ..core.finding import StoredFinding
 from ..core.format import format_of
 from ..core.format.fallback import falling_back_on
+from ..core.format.reductions import LONGEST_SHORT
 from ..core.outcome import Outcome, Verdict
 from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
-from . import minimising, needs
+from ..oracles.production import is_large, slowness
+from . import conditions, minimising, needs
 from .base import BaseComparison, BaseResult
 from .dismissals import Dismissal, disputed, drop_if_undefined, needs_the_memory
 from .identity import PLACEHOLDER, Bug
@@ -41,6 +43,7 @@ from .remainders import remainders
 from .second_opinion import SecondOpinion
 from .shrink import Stop
 from .sightings import Sighting, Sightings
+from .sizes import all_shortened
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -111,6 +114,8 @@ class Triager:
         draft: StoredFinding | None = None,
     ) -> TriageResult:
         """Follow a case's outcome to its finding. `draft` is the unshrunk form of that, if one is saved."""
+        if outcome.verdict is Verdict.HANG and is_large(case):
+            case, outcome = self._hang_or_slow(case, run_options or self._run_options)
         if not (outcome := drop_if_undefined(case, outcome)).failure:
             return TriageResult(outcome)
         investigation = Investigation(
@@ -136,10 +141,12 @@ class Triager:
         if not (outcome := drop_if_undefined(case, outcome)).failure:
             return outcome
         investigation = Investigation(case, outcome, self._runner, run_options, self.patience())
+        conditions.drop_needless(investigation)
         if old := self._compare_with_base(investigation):
             return old
         confirmed = investigation.confirm()
         investigation.blame = investigation.guilty_passes(case)
+        investigation.needs = tuple(conditions.phrases(investigation, self._target))
         if dismissed := self._last_checks(investigation, confirmed):
             return dismissed
         start = investigation.shortest_start()
@@ -152,6 +159,11 @@ class Triager:
     def known_id(self, examined: Investigation, seconds: float) -> str:
         """Return the id of the known issue that an examined failure is, or "" if that cannot be shown in time."""
         if examined.regression or examined.failure.verdict is Verdict.HANG:
+            return ""
+        conditions_on_record = {
+            stored.finding.failure.conditions for stored in self._records.earlier().values()
+        }
+        if examined.failure.conditions not in {(), *conditions_on_record}:
             return ""
         case = examined.first_wrong.case if examined.first_wrong else examined.case
         self._runner.cutoff = time.monotonic() + seconds
@@ -198,7 +210,7 @@ class Triager:
                 continue
             finding, run_options = (
                 sighting.stored.finding,
-                replace(investigation.run_options, must_accept=False),
+                replace(investigation.run_options, must_accept=False, conditions=None),
             )
             for rest in remainders(investigation.start[0], finding, self._target):
                 if found >= _MAX_HIDDEN or time.monotonic() > until:
@@ -218,11 +230,19 @@ class Triager:
             for part in self._base.newly_declined(case, outcome, self._run_options):
                 yield self.triage(part, self._runner.run(part, run_options), run_options)
 
+    def _hang_or_slow(self, case: Case, run_options: RunOptions) -> tuple[Case, Outcome]:
+        """Run again a large case that has passed the time limit: with short axes, and else with time for its size."""
+        if short := all_shortened(case, LONGEST_SHORT):
+            outcome = self._runner.run(short, run_options, self.time_limit(short))
+            if outcome.verdict is Verdict.HANG:
+                return short, outcome
+        return case, self._runner.run(case, run_options, self._target.limits.timeout * slowness(case))
+
     def time_limit(self, case: Case) -> float | None:
         """Return a short time limit if the case has the operators of a hang on record, and else None."""
         hangs = [stored.finding.ops for stored in self._sightings if stored.finding.verdict is Verdict.HANG]
         suspect = any({PLACEHOLDER, *format_of(case).ops(case)}.issuperset(ops) for ops in hangs)
-        return self.patience() if suspect else None
+        return self.patience() if suspect and not is_large(case) else None
 
     @contextmanager
     def _time_to_decide(self, outcome: Outcome) -> Iterator[None]:
@@ -265,6 +285,7 @@ class Triager:
             investigation.original = self._records.case_of(draft, original=True)
         result: Sighting | Outcome
         try:
+            conditions.drop_needless(investigation)
             if old := self._compare_with_base(investigation):
                 result = old
             elif earlier := self._recogniser.before_shrinking(investigation):
@@ -411,6 +432,7 @@ class Triager:
                     return self._sightings.of_earlier(fault, investigation)
                 if investigation.flaky:
                     investigation.check_flaky_blame()
+        investigation.needs += tuple(conditions.phrases(investigation, self._target))
         investigation.find_operator()
         locate(investigation, self._target)
         needs.note_outputs(investigation, self._target, self._second_opinion.is_steady(investigation))

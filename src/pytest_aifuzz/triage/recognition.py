@@ -269,6 +269,8 @@ def _has_trigger_of(bug: Bug, investigation: Investigation) -> bool:
 def _has_symptom(investigation: Investigation, earlier: Finding | Bug) -> bool:
     """Say whether an earlier bug could show as the failure that is being investigated."""
     failure, signature = investigation.failure, earlier.signature
+    if failure.conditions != earlier.failure.conditions:
+        return False
     if failure.key in SHARED_CAUSES:
         return signature.key == failure.key
     if earlier.failure.symptom == failure.symptom:

@@ -51,7 +51,7 @@ class SecondOpinion:
         if failure.verdict is not Verdict.MISMATCH or not failure.site.compiler or not outputs:
             return ()
         # Each of these shows that the compiler disagrees with itself, or with its base.
-        if investigation.blame or failure.key or investigation.regression:
+        if investigation.blame or failure.key or failure.conditions or investigation.regression:
             return ()
         if format_of(investigation.case).settled_by_standard(investigation.case, outputs):
             return ()

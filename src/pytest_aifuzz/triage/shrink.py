@@ -18,6 +18,7 @@ from ..core.case import Case, definition
 from ..core.errors import HarnessError
 from ..core.format import format_of
 from ..core.format.reductions import Reducer
+from .sizes import SizeSearch
 
 #: The time that Hypothesis takes over a mask grows much faster than its length.
 _MASK = 12
@@ -126,8 +127,13 @@ class Shrinker:
         self._tried: set[int] = set()
 
     def shrink_structure(self) -> None:
-        """Remove nodes and options until no more can go."""
+        """Remove nodes and options until no more can go, and make long axes as short as they can be."""
+        SizeSearch(self.best, self._takes).shorten_all()
         self.shrink_with(self._format.structural_reducers())
+        with_long_axes = self.best
+        SizeSearch(self.best, self._takes).shorten_each()
+        if self.best is not with_long_axes:
+            self.shrink_with(self._format.structural_reducers())
 
     def shrink_with(self, reducers: Sequence[Reducer]) -> None:
         """Apply these reducers in turn, until none of them succeeds."""
@@ -143,20 +149,19 @@ class Shrinker:
         """Apply one reducer to the best case, and say whether that has made it smaller."""
         before = self.best
         reduction = reducer(before)
-
-        def fails(kept: frozenset[int]) -> bool:
-            candidate = reduction.build(kept)
-            if candidate is None or (digest := self._digest(candidate)) in self._tried:
-                return False
-            # Whether it fails or not, it is never worth a second run, and reducers cannot go in circles.
-            self._tried.add(digest)
-            if not self._fails(candidate):
-                return False
-            self.best = candidate
-            return True
-
-        minimise(reduction.parts, fails)
+        minimise(reduction.parts, lambda kept: self._takes(reduction.build(kept)))
         return self.best is not before
+
+    def _takes(self, candidate: Case | None) -> bool:
+        """Go on with the candidate if it fails, and say whether it does."""
+        if candidate is None or (digest := self._digest(candidate)) in self._tried:
+            return False
+        # Whether it fails or not, it is never worth a second run, and reducers cannot go in circles.
+        self._tried.add(digest)
+        if not self._fails(candidate):
+            return False
+        self.best = candidate
+        return True
 
     def _digest(self, case: Case) -> int:
         return hash((self._format.encode(definition(case)), *(x.tobytes() for x in case.inputs.values())))

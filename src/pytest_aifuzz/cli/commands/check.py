@@ -102,6 +102,7 @@ def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, 
         "pipeline": site.pipeline.name if site and site.pipeline else "",
         "phase": site.phase if site else "",
         "operator": investigation.operator if investigation else "",
+        "needs": list(investigation.needs) if investigation else [],
         "flaky": bool(investigation and investigation.flaky),
         "regression": bool(investigation and investigation.regression),
         "disputed": list(investigation.disputed) if investigation else [],
@@ -135,6 +136,7 @@ def _text(result: dict[str, Any]) -> str:
     if result["pipeline"]:
         flaky = ", flaky" if result["flaky"] else ""
         lines.append(f"{result['pipeline']} pipeline, {result['phase']} phase{flaky}")
+    lines += result["needs"]
     if result["blame"]:
         lines.append(f"blamed on {', '.join(result['blame'])}")
     elif result["operator"]:

@@ -71,7 +71,7 @@ def _export(options: argparse.Namespace) -> Status:
 def _add(options: argparse.Namespace) -> Status:
     """Add saved findings to the first file of known issues."""
     from ...results.findings.store import case_files, load_case
-    from ...triage.rewrites import same_rewrite
+    from ...triage.locating.rewrites import same_rewrite
 
     if options.all == bool(options.findings):
         raise UsageError("name the findings to add, or pass --all")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 import sys
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from traceback import FrameSummary
 from types import MappingProxyType
 from typing import Any
@@ -18,7 +18,7 @@ from ...core.context import RunContext
 from ...core.errors import HarnessError, RemoteError, UsageError, choose_all
 from ...core.format import format_of
 from ...core.outcome import Tolerance
-from ...core.pipeline import Pipeline
+from ...core.pipeline import PRODUCTION, Condition, Pipeline, RunPlan
 from ...core.run_options import RunOptions
 from ...core.source import call_source, runner_source
 from ...core.units import parse_names
@@ -26,6 +26,7 @@ from ...remote.helper import START_SECONDS
 from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver
+from .conditions import CONDITIONS, tuning_for
 from .contracts import CONTRACTS, Exactness, at_stake, lossy_by_default, survives_other_values
 from .passes import ALIASES, BROAD, OPT_IN_RULES, RULES, candidate_rules
 
@@ -77,6 +78,17 @@ def _with_constants_apart(case: Case) -> Case:
     for info in [info for info in model.graph.input if info.name not in case.inputs]:
         model.graph.input.remove(info)
     return Case(model, case.inputs, origin=case.origin)
+
+
+@contextmanager
+def _lost_provider_as_our_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # From another interpreter, only the name of the type comes back.
+        if type(error).__name__ == driver.ProviderLost.__name__:
+            raise HarnessError(str(error)) from error
+        raise
 
 
 class OnnxRuntime(DrivenBackend):
@@ -136,6 +148,13 @@ class OnnxRuntime(DrivenBackend):
         ]
         return [self._pipeline("unoptimised", "ORT_DISABLE_ALL"), *optimised]
 
+    def _conditions(self, case: Case) -> Mapping[str, Condition]:
+        return CONDITIONS
+
+    def _production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline:
+        options = self.pipelines(case)[-1].options | {"tuning": tuning_for(conditions)}
+        return Pipeline(PRODUCTION, options, conditions=conditions)
+
     def _own_limit(self, case: Case, run: Callable[[Case], list[Array]], tolerance: Tolerance) -> str:
         from . import limits
 
@@ -194,13 +213,14 @@ class OnnxRuntime(DrivenBackend):
         probe = candidate_rules(case.program) if counted and small else ()
         if pipeline.options.get("saved") and case.program.ir_version < 4:
             case = _with_constants_apart(case)
-        try:
+        with _lost_provider_as_our_error():
             return super().run(case, self._complete(pipeline, probe), trace)
-        except Exception as error:
-            # From another interpreter, only the name of the type comes back.
-            if type(error).__name__ == driver.ProviderLost.__name__:
-                raise HarnessError(str(error)) from error
-            raise
+
+    def _run_in_turn(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        with _lost_provider_as_our_error():
+            return super()._run_in_turn(case, self._complete(pipeline), plan, trace)
 
     def passes(self, pipeline: Pipeline) -> Sequence[str]:
         return [name for name in super().passes(self._complete(pipeline)) if name not in self._others]
@@ -230,6 +250,17 @@ class OnnxRuntime(DrivenBackend):
         return []
 
     def script(self, pipeline: Pipeline) -> str:
+        functions, lines = self._session_script(pipeline)
+        return runner_source(functions, [*lines, "return session.run(None, inputs)"])
+
+    def _production_script(self, case: Case, pipeline: Pipeline) -> str:
+        functions, lines = self._session_script(pipeline)
+        return runner_source(
+            [*functions, driver.executor], [*lines, "return executor(session)"], name="compiled"
+        )
+
+    def _session_script(self, pipeline: Pipeline) -> tuple[list[Callable[..., Any]], list[str]]:
+        """Return the lines that make the pipeline's `session`, after the functions that they call."""
         options = _PLAIN | pipeline.options
         left_out = [*self._others, *options["without"]]
         create = driver.reloaded_session if options["saved"] else driver.create_session
@@ -244,7 +275,10 @@ class OnnxRuntime(DrivenBackend):
             f"options = {call_source(driver.session_options, **setup)}",
             f"session = {call_source(create, 'model', 'options', **session)}",
         ]
+        if tuning := options.get("tuning"):
+            functions.append(driver.tuned)
+            lines.insert(1, f"options = {call_source(driver.tuned, 'options', tuning=tuning)}")
         if options["providers"] != [self.defaults["providers"]]:
             functions.append(driver.require_providers)
             lines.append(call_source(driver.require_providers, "session", names=options["providers"]))
-        return runner_source(functions, [*lines, "return session.run(None, inputs)"])
+        return functions, lines

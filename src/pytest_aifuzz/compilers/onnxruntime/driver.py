@@ -41,6 +41,34 @@ def session_options(level: str, settings: Any = ()) -> Any:
     return options
 
 
+def tuned(options: Any, tuning: dict[str, Any]) -> Any:
+    """Return the session options with these attributes and configuration entries.
+
+    Threads get processors of their own. Otherwise they may take turns on one, and never meet.
+    """
+    for key, value in tuning.items():
+        if "." in key:
+            options.add_session_config_entry(key, value)
+        else:
+            setattr(options, key, getattr(type(getattr(options, key)), str(value), value))
+    if options.intra_op_num_threads > 1 and hasattr(os, "sched_getaffinity"):
+        processors = sorted(os.sched_getaffinity(0))
+        places = [(os.getpid() + n) % len(processors) for n in range(options.intra_op_num_threads - 1)]
+        affinities = ";".join(str(processors[place] + 1) for place in places)
+        options.add_session_config_entry("session.intra_op_thread_affinities", affinities)
+    return options
+
+
+def executor(session: Any, run_options: Any = None) -> Any:
+    """Return the function with which `run_in_turn` runs a session."""
+
+    def execute(inputs: dict[str, Any]) -> Any:
+        outputs = session.run(None, inputs, run_options)
+        return lambda: outputs
+
+    return execute
+
+
 def create_session(model: bytes, options: Any, providers: Any, disabled: Any = ()) -> Any:
     """Return a session without the fallback, which would retry with the `disabled` optimisers on."""
     import onnxruntime as ort
@@ -114,6 +142,10 @@ def passes(options: dict[str, Any]) -> list[str]:
 
 
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
+    return compiled(model, inputs, options, disabled, trace)(inputs)()
+
+
+def compiled(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
     import onnxruntime as ort
 
     ort.set_default_logger_severity(_FATAL)
@@ -122,6 +154,8 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
     disabled = [*disabled, *left_out, *options["without"]]
     if options["level"] == "ORT_DISABLE_ALL":
         session = _session(model, options, ())
+    elif "tuning" in options:  # The same passes have been watched in an earlier pipeline.
+        session = _session(model, options, disabled)
     elif options["saved"]:
         session = _session(model, options, disabled, create=reloaded_session)
     else:
@@ -132,14 +166,14 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
         raise NotImplementedError(NO_NUMPY_TYPE)
     quietly = ort.RunOptions()
     quietly.log_severity_level = _FATAL
-    return session.run(None, inputs, quietly)
+    return executor(session, quietly)
 
 
 def _session(
     model: bytes, setup: dict[str, Any], disabled: Any, severity: int = _FATAL, create: Any = create_session
 ) -> Any:
     """Return a session for a pipeline's options, which logs only what has this `severity`."""
-    options = session_options(setup["level"], setup["settings"])
+    options = tuned(session_options(setup["level"], setup["settings"]), setup.get("tuning", {}))
     options.log_severity_level = severity
     return create(model, options, exact_providers(setup["providers"]), disabled)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from traceback import FrameSummary
 from types import MappingProxyType
@@ -16,7 +16,7 @@ from ...core.case import Array, Case
 from ...core.context import RunContext
 from ...core.errors import choose
 from ...core.format import load_format
-from ...core.pipeline import Pipeline
+from ...core.pipeline import PRODUCTION, THREADS, USUAL_CONDITIONS, Condition, Pipeline, RunPlan
 from ...core.source import call_source, runner_source
 from ...remote.interpreter import RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
@@ -34,6 +34,18 @@ _WRAPPING = re.compile(
 _MATCHED = re.compile(r"(?<=\]) END: node: .{0,2000}? CALLBACK HAS THROWN: ")
 _SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
 _CONVERTER = re.compile(r"(?:<Node\(|with schema aten::)(\w+)")
+#: By condition, the properties of the CPU plugin that it stands for. All of them must keep values.
+_PROPERTIES: dict[str, dict[str, Any]] = {
+    "throughput": {"PERFORMANCE_HINT": "THROUGHPUT"},
+    "no kernel cache": {"CPU_RUNTIME_CACHE_CAPACITY": "0"},
+    # For latency, it would leave the second processor of each core idle.
+    THREADS: {"INFERENCE_NUM_THREADS": 3, "ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False},
+}
+_CONDITIONS = {
+    "throughput": Condition("with PERFORMANCE_HINT=THROUGHPUT", "the default", share=0.15),
+    "no kernel cache": Condition("with CPU_RUNTIME_CACHE_CAPACITY=0", "the default", share=0.1),
+    **USUAL_CONDITIONS,
+}
 
 
 def _with_trivial_model(pipeline: Pipeline) -> dict[str, Any]:
@@ -78,13 +90,37 @@ class OpenVino(DrivenBackend):
         return [name for name in names if not (pipeline.export and name == driver.IMPORTER)]
 
     def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
-        if pipeline.disabled:
-            config = self._call("config_without", _with_trivial_model(pipeline), pipeline.disabled)
-            pipeline = replace(pipeline, options={**pipeline.options, "config": config})
+        pipeline = self._without_disabled(pipeline)
         # What fired matters only for the totals.
         if not (pipeline.export or trace.run_options.focus):
             pipeline = replace(pipeline, options=_with_trivial_model(pipeline))
         return super().run(case, pipeline, trace)
+
+    def _without_disabled(self, pipeline: Pipeline) -> Pipeline:
+        """Return the pipeline with the properties that switch its disabled passes off."""
+        if not pipeline.disabled:
+            return pipeline
+        config = self._call("config_without", _with_trivial_model(pipeline), pipeline.disabled)
+        return replace(pipeline, options={**pipeline.options, "config": config})
+
+    def _conditions(self, case: Case) -> Mapping[str, Condition]:
+        on_cpu = self.options["device"] == "CPU"
+        return {name: each for name, each in _CONDITIONS.items() if on_cpu or name not in _PROPERTIES}
+
+    def _production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline:
+        options = self.pipelines(case)[-1].options
+        for name in conditions:
+            options = options | {"config": options["config"] | _PROPERTIES.get(name, {})}
+        return Pipeline(PRODUCTION, options, conditions=conditions)
+
+    def _run_in_turn(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        return super()._run_in_turn(case, self._without_disabled(pipeline), plan, trace)
+
+    def _production_script(self, case: Case, pipeline: Pipeline) -> str:
+        call = call_source(driver.executor, "ov.Core()", "model", **pipeline.options)
+        return runner_source([driver.executor], ["import openvino as ov", f"return {call}"], name="compiled")
 
     def watched_passes(self, format: str) -> Sequence[str]:
         if format != "onnx":

@@ -1,7 +1,7 @@
 """The calls into OpenVINO. See `DrivenBackend` for what a driver may import.
 
-`compile_and_run` is copied into reproducers. All that watches it, or switches passes off, sits in the `Core` that
-it is given.
+`compile_and_run` and `executor` are copied into reproducers. All that watches them, or switches passes off, sits in
+the `Core` that they are given.
 """
 
 from __future__ import annotations
@@ -28,18 +28,38 @@ _PASS = re.compile(r"^t;(?:\w+::)*(\w+);[^;\n]*;\d+;([01])$", re.MULTILINE)
 
 
 def compile_and_run(core: Any, model: bytes, inputs: dict[str, Any], device: str, config: Any) -> list[Any]:
-    """Return the outputs. OpenVINO may rename an input that is also an output, and drop one that nothing reads."""
+    """Return the outputs."""
     import numpy as np
 
     graph = core.read_model(model)
     compiled = core.compile_model(graph, device, config)
-    names = [next((name for name in port.get_names() if name in inputs), None) for port in compiled.inputs]
-    unclaimed = (name for name in inputs if name not in names)
-    results = compiled({index: inputs[name or next(unclaimed)] for index, name in enumerate(names)})
+    results = compiled(by_port(compiled, inputs))
     outputs = [np.array(results[index]) for index in range(len(compiled.outputs))]
     # Damaged memory often shows only here, and must not be blamed on the next case.
     del results, compiled, graph
     return outputs
+
+
+def by_port(compiled: Any, inputs: dict[str, Any]) -> dict[int, Any]:
+    """Return the inputs by position. OpenVINO may rename one that is also an output, and drop one that nothing reads."""
+    names = [next((name for name in port.get_names() if name in inputs), None) for port in compiled.inputs]
+    unclaimed = (name for name in inputs if name not in names)
+    return {index: inputs[name or next(unclaimed)] for index, name in enumerate(names)}
+
+
+def executor(core: Any, model: bytes, device: str, config: Any) -> Any:
+    """Return the function with which `run_in_turn` runs a model. All runs go through one request."""
+    compiled = core.compile_model(core.read_model(model), device, config)
+
+    def execute(inputs: dict[str, Any]) -> Any:
+        results = compiled(by_port(compiled, inputs))
+        return lambda: [results[index] for index in range(len(compiled.outputs))]
+
+    return execute
+
+
+def compiled(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
+    return executor(_WatchedCore(options, disabled, trace), model, options["device"], options["config"])
 
 
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:

@@ -14,7 +14,7 @@ from ...core.backend import Code
 from ...core.case import Array, Case
 from ...core.context import RunContext
 from ...core.errors import HarnessError, UsageError, choose_all
-from ...core.pipeline import Pipeline
+from ...core.pipeline import Condition, Pipeline, RunPlan
 from ...core.run_options import RunOptions
 from ...core.units import parse_names
 from ..driven import DrivenBackend
@@ -142,6 +142,20 @@ class Tvm(DrivenBackend):
 
     def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         return self._handler(case.format).run(case, pipeline, trace)
+
+    def _conditions(self, case: Case) -> Mapping[str, Condition]:
+        return self._handler(case.format).conditions(case)
+
+    def _production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline | None:
+        return self._handler(case.format).production(case, conditions)
+
+    def _run_in_turn(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        return self._handler(case.format).run_in_turn(case, pipeline, plan, trace)
+
+    def _production_script(self, case: Case, pipeline: Pipeline) -> str:
+        return self._handler(case.format).production_script(case, pipeline)
 
     def script(self, pipeline: Pipeline) -> str:
         return onnx_script(pipeline)

@@ -111,7 +111,18 @@ def passes(options: dict[str, Any]) -> list[str]:
 
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
     """Import, build and run an ONNX model."""
-    target = options["target"]
+    proto, machine, device = _built(model, inputs, options, disabled, trace)
+    return execute_onnx(proto, machine, device, inputs)
+
+
+def compiled(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
+    """Import and build an ONNX model, and return the function with which `run_in_turn` runs it."""
+    return onnx_executor(*_built(model, inputs, options, disabled, trace))
+
+
+def _built(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
+    """Return the parsed model, the machine that runs it, and its device."""
+    target = for_this_processor() if options.get("native") else options["target"]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         proto, module = import_onnx(model, inputs)
@@ -121,7 +132,7 @@ def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled:
             module = optimise(module, target, options["passes"], options["fuse"], disabled, [instrument])
         machine, device = virtual_machine(module, target)
     trace.phase("run")
-    return execute_onnx(proto, machine, device, inputs)
+    return proto, machine, device
 
 
 @contextmanager
@@ -148,6 +159,13 @@ def reporting_fired_passes(options: dict[str, Any], trace: Any) -> Iterator[Any]
 
 
 # The functions below go into reproducers.
+
+
+def for_this_processor() -> dict[str, Any]:
+    """Return the target that users ship: LLVM at its highest level, with all that this processor can do."""
+    import tvm
+
+    return {"kind": "llvm", "opt-level": 3, "mcpu": str(tvm.target.codegen.llvm_get_system_cpu())}
 
 
 def import_onnx(model: bytes, inputs: dict[str, Any]) -> tuple[Any, Any]:
@@ -204,12 +222,34 @@ def virtual_machine(module: Any, target: Any, mode: str = "bytecode") -> tuple[A
 
 def execute_onnx(proto: Any, machine: Any, device: Any, inputs: dict[str, Any]) -> list[Any]:
     """Run the build of an ONNX model, and return its outputs."""
+    return _outputs(proto, machine["main"](*_arguments(proto, device, inputs).values()))
+
+
+def onnx_executor(proto: Any, machine: Any, device: Any) -> Any:
+    """Return the function with which `run_in_turn` runs the build of an ONNX model."""
+
+    def execute(inputs: dict[str, Any]) -> Any:
+        arguments = _arguments(proto, device, inputs)
+        results = machine["main"](*arguments.values())
+        inputs.update((name, tensor.numpy()) for name, tensor in arguments.items())
+        return lambda: _outputs(proto, results)
+
+    return execute
+
+
+def _arguments(proto: Any, device: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Return copies of the inputs on the device, in the model's order."""
     import numpy as np
-    import onnx
     import tvm
 
-    arrays = [np.array(inputs[info.name], order="C") for info in proto.graph.input if info.name in inputs]
-    results = machine["main"](*(tvm.runtime.tensor(array, device) for array in arrays))
+    names = [info.name for info in proto.graph.input if info.name in inputs]
+    return {name: tvm.runtime.tensor(np.array(inputs[name], order="C"), device) for name in names}
+
+
+def _outputs(proto: Any, results: Any) -> list[Any]:
+    """Return what the build has returned as a list of arrays."""
+    import onnx
+
     results = list(results) if len(proto.graph.output) > 1 else [results]
     dtypes = [
         onnx.helper.tensor_dtype_to_np_dtype(o.type.tensor_type.elem_type or 1) for o in proto.graph.output

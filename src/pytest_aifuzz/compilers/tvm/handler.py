@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ...core.case import Array, Case
 from ...core.context import RunContext
-from ...core.pipeline import Pipeline
+from ...core.pipeline import Condition, Pipeline, RunPlan
 from ...core.run_options import RunOptions
 from ..driven import DrivenBackend
 
@@ -48,3 +48,17 @@ class Handler(ABC):
 
     def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         return DrivenBackend.run(self.backend, case, pipeline, trace)
+
+    def conditions(self, case: Case) -> Mapping[str, Condition]:
+        return {}
+
+    def production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline | None:
+        return None
+
+    def run_in_turn(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        return DrivenBackend._run_in_turn(self.backend, case, pipeline, plan, trace)
+
+    def production_script(self, case: Case, pipeline: Pipeline) -> str:
+        raise NotImplementedError

@@ -38,5 +38,7 @@ class ScriptWriter:
         if self.remote:
             self.add(f"phase({name!r})")
 
-    def source(self) -> str:
-        return "\n\n\n".join([*self.constants, runner_source(self._functions, self._lines, self.remote)])
+    def source(self, name: str = "run") -> str:
+        """Return the script, whose last function has this name."""
+        runner = runner_source(self._functions, self._lines, self.remote, name)
+        return "\n\n\n".join([*self.constants, runner])

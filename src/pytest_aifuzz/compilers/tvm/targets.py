@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core.pipeline import Condition
 from ...core.run_options import RunOptions
+
+#: The condition of production under which the target is `driver.for_this_processor()`.
+NATIVE = "native code"
+NATIVE_CONDITION = Condition("with opt-level 3 and this processor as mcpu", "the plain target llvm")
 
 
 def target_for(target: str, run_options: RunOptions) -> Any:
@@ -12,4 +17,5 @@ def target_for(target: str, run_options: RunOptions) -> Any:
 
     What fails without the optimiser is confirmed with it.
     """
-    return {"kind": "llvm", "opt-level": 0} if run_options.fast_settings and target == "llvm" else target
+    is_fast = run_options.fast_settings and not run_options.as_shipped
+    return {"kind": "llvm", "opt-level": 0} if is_fast and target == "llvm" else target

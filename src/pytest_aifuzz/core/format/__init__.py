@@ -8,10 +8,11 @@ from .exports import Exports
 from .literals import Literals
 from .passes import Passes
 from .reductions import Reductions
+from .reruns import Reruns
 from .variations import Variations
 
 
-class Format(Literals, Reductions, Variations, Passes, Exports):
+class Format(Literals, Reductions, Variations, Reruns, Passes, Exports):
     """A kind of program. A subclass must define `encode`, `decode`, `render`, `ops`, `evaluate` and `trivial`.
 
     With `cut`, its findings are shrunk, and with `properties` they say what they need. The engine makes the one

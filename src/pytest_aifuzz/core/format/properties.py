@@ -20,6 +20,7 @@ OPSET = "opset"
 OPTION = "option "
 NOT_FINITE = "not finite"
 LARGE = "large"
+LONG_AXIS = "long axis"
 #: Every case has some values, and this is a need if random ones in their place are right.
 VALUES = "values"
 

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from ..case import Case
 
+#: An extent above this is long. Small cases have extents up to here, one past the widest vector of float32.
+LONGEST_SHORT = 17
+
 
 @dataclass(frozen=True)
 class Reduction:
@@ -46,6 +49,17 @@ class Reductions(ABC):
     def cosmetic_reducers(self) -> Sequence[Reducer]:
         """Return the reducers that make a case easier to read. They run once, in order."""
         return ()
+
+    def long_extents(self, case: Case) -> list[int]:
+        """Return the distinct extents of the case that are above `LONGEST_SHORT`."""
+        return []
+
+    def shortened(self, case: Case, old: int, new: int, last: bool = False) -> Case | None:
+        """Return the case with one of its `long_extents` replaced wherever it occurs, or None if that is not valid.
+
+        The first elements of such an axis stay, or the `last`.
+        """
+        return None
 
     def thorough_reducers(self) -> Sequence[Reducer]:
         """Return further reducers for a test under a plain `@given`, whose shrinking has no budget to keep to."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,7 @@ from ...core.format.properties import Property, Substitute
 from ...core.format.reductions import Reducer, Reduction
 from ...core.format.reference import Latitude, Undefined
 from ...core.format.storage import Drawn, InputSpec
+from .generation import other_inputs
 from .graph.graph import Graph, evaluated
 from .graph.validation import validate
 from .judging import jitter, latitude, standard
@@ -80,6 +82,12 @@ class Onnx(Format):
 
     def cosmetic_reducers(self) -> Sequence[Reducer]:
         return reducers.COSMETIC
+
+    def long_extents(self, case: Case) -> list[int]:
+        return extents.long_extents(case)
+
+    def shortened(self, case: Case, old: int, new: int, last: bool = False) -> Case | None:
+        return extents.shortened(case, old, new, last)
 
     def thorough_reducers(self) -> Sequence[Reducer]:
         return extents.SHORTENING
@@ -145,6 +153,29 @@ class Onnx(Format):
 
     def substitutes(self, case: Case) -> Iterable[Substitute]:
         return substitution.substitutes(case)
+
+    def with_other_values(self, case: Case) -> Case | None:
+        with suppress(Unevaluable):
+            other = other_inputs.with_other_values(case)
+            return other if other and self._runs_without_trap(other) else None
+        return None
+
+    def has_symbolic_sizes(self, case: Case) -> bool:
+        return bool(other_inputs.symbols(case))
+
+    def with_other_sizes(self, case: Case) -> list[Case]:
+        with suppress(Unevaluable):
+            return other_inputs.with_other_sizes(case, self._runs_without_trap)
+        return []
+
+    def _runs_without_trap(self, case: Case) -> bool:
+        """Say whether the case is valid. No node runs before its operands have been checked."""
+        with suppress(Unevaluable):
+            graph = Graph.of(case)
+            return not graph.undefined().trap and not any(
+                declarations.wrong_shapes(case.program, graph.values)
+            )
+        return False
 
     def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
         return standard.contradicts_declaration(case.program, outputs) or standard.fixes_values(case)

@@ -14,9 +14,11 @@ from ...core.files.private_paths import without_paths
 from ...core.finding import Finding, Signature
 from ...core.format import format_of
 from ...core.outcome import PassDetails, Verdict
+from ...core.pipeline import PRODUCTION
 from ...core.target import FuzzTarget
 from ...oracles.numerics import Bounds
 from ...oracles.outputs import allowed
+from ...oracles.production import plan_for
 from ...reporting import description, reproducer
 from ...triage.investigation import Investigation
 from ...triage.labels import label
@@ -153,6 +155,9 @@ def _reproducer_files(
 ) -> dict[str, bytes]:
     """Return `repro.py` and what it reads. It stands alone if both the backend and the format can write their part."""
     backend, pipeline = _failing_backend(investigation, target), investigation.failure.site.pipeline
+    if backend and pipeline and pipeline.name == PRODUCTION:
+        compiling, plan = backend._production_script(case, pipeline), plan_for(case, pipeline.conditions)
+        return reproducer.standalone(finding, case, compiling, _tolerances(investigation, target), plan)
     if backend and pipeline:
         runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
         if runner and format_of(case).script(case):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...core.finding import Finding, Signature, StoredFinding
 from ...reporting.run import RunState
 from ...triage.identity import Bug, same_bug
-from ...triage.rewrites import same_rewrite
+from ...triage.locating.rewrites import same_rewrite
 from .file_names import INPUTS_FILE, ORIGINAL, program_files
 from .statuses import Statuses
 

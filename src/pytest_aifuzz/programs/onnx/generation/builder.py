@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
+import onnx
 
 from ....core.case import Array
 from ....core.errors import Unevaluable
@@ -15,9 +16,10 @@ from ..graph.graph import Graph
 from ..nodes.control import Unrolling
 from ..nodes.node import Node
 from ..nodes.schemas import MICROSOFT
-from ..nodes.tensors import Tensors
+from ..nodes.tensors import MAX_ELEMENTS, Tensors
 from ..operators.node_builder import Invalid, NodeBuilder, Value
 from ..reference.kernels import kernel, results_of
+from ..reference.sizes import may_fit
 from ..reference.undefined import ambiguity, trap
 
 MAX_RANK = 6
@@ -103,6 +105,10 @@ class Builder(NodeBuilder):
             # Splicing can feed any value to an operand that sets a size, and the result is checked only once it exists.
             asks_for_too_much = step.operator.asks_for_too_much
             if trap(step, operands) or (asks_for_too_much and asks_for_too_much(operands)):
+                raise Invalid
+            if self.room > MAX_ELEMENTS and not may_fit(
+                node.write(onnx.NodeProto()), self.opset, operands, self.room
+            ):
                 raise Invalid
             results = step.run(operands)
         except Unevaluable as error:

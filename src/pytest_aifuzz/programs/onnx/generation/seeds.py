@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from functools import cache
 
+from ....core.settings import Selection
 from ..graph.graph import Graph
 from ..nodes.schemas import schema
 from ..operators import GENERATED, describe
@@ -13,6 +14,11 @@ from .builder import Builder
 #: Most exporters write 13 to 18, and every compiler reads those.
 OPSETS = (11, 11, 12, 13, 13, 13, 14, 14, 15, 16, 17, 17, 17, 18, 18, 18, 19, 20, 20, 21, 21, 22, 23, 24, 25, 26)  # fmt: skip
 _ATTEMPTS_PER_NODE = 12
+
+
+def selected_opsets(selection: Selection) -> list[int]:
+    """Return the opsets to draw from, each as often as it is to be drawn."""
+    return [n for n in OPSETS if not selection.opsets or any(n in each for each in selection.opsets)]
 
 
 @cache

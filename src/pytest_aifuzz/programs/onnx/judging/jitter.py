@@ -18,7 +18,8 @@ from ..operators import describe
 from ..operators.registry import EPSILON_32, NOISE
 from ..reference.kernels import OpKernel, is_half, kernel, operands_of, results_of, widened
 from ..reference.quiet import quiet
-from .noise import Noise
+from . import long_sums
+from .noise import Noise, terms_of
 
 #: A weight with more elements gets no noise.
 _LARGE = 2**16
@@ -61,14 +62,41 @@ def _noisy_values(graph: Graph, noise: _NoisyRun, narrow: bool) -> dict[str, Any
     if narrow:
         values = {name: _to_single(x) for name, x in values.items()}
     summed = {name for node in graph.nodes if describe(node.op).rounding.adds for name in node.inputs}
+    read = {name for node in graph.nodes for name in node.reads}
     for node in graph.nodes:
         operands = operands_of(node, values)
-        if summed.isdisjoint(node.outputs) and _works_on_masks(node, operands):
+        is_last = read.isdisjoint(node.outputs)
+        if is_last and _sums_exactly(graph, node, operands):
+            results = [graph.values[node.outputs[0]]]
+        elif summed.isdisjoint(node.outputs) and _works_on_masks(node, operands):
             results = kernel(node, graph.opsets).run_as_given(operands)
         else:
             results = noise.run(graph, node, operands, requantised.get(node))
         values.update(results_of(node, results))
     return values
+
+
+def _sums_exactly(graph: Graph, node: Node, operands: list[Any]) -> bool:
+    """Say whether the node is a long sum of whole numbers that no noise has reached.
+
+    That holds only for a last node, since a compiler may fold a later factor into the terms.
+    """
+    step, plain = kernel(node, graph.opsets), operands_of(node, graph.values)
+    if node.domain or not step.operator.rounding.only_sums:
+        return False
+    if max(_terms(step, plain, graph.values[node.outputs[0]]), _inner_terms(step, plain)) <= long_sums.LONG:
+        return False
+    return all(map(np.array_equal, operands, plain)) and long_sums.is_exact(plain, step.run_as_given)
+
+
+def _terms(step: OpKernel, operands: list[Any], result: Any) -> float:
+    return terms_of(step.operator.rounding, operands, result) if isinstance(result, np.ndarray) else 1
+
+
+def _inner_terms(step: OpKernel, operands: list[Any]) -> float:
+    count = step.operator.rounding.inner_terms
+    terms = count(step, operands) if count and not step.domain and operands[0].ndim else 1
+    return terms if terms > long_sums.LONG_INNER else 1
 
 
 def _works_on_masks(node: Node, operands: list[Any]) -> bool:
@@ -189,12 +217,14 @@ class _NoisyRun(Noise):
         if rounding.exact or (rounding.exact_for and rounding.exact_for(step, plain)):
             return step.run_as_given(operands)
 
-        self._perturb_operands(step, operands, plain)
+        inner_terms = _inner_terms(step, plain)
+        growth = long_sums.operand_noise(max(inner_terms, _terms(step, plain, nominal[0])))
+        self._perturb_operands(step, operands, plain, growth)
         results = self._compute(step, operands, plain, requantised)
         for place, (y, like) in enumerate(zip(results, nominal, strict=True)):
             if _floating(like):
                 like = like if _has_same_shape(y, like) else y.astype(like.dtype)
-                results[place] = self.result(node.op, y, like, operands, bool(node.domain))
+                results[place] = self.result(node.op, y, like, operands, bool(node.domain), inner_terms)
         return results
 
     def _decided_otherwise(
@@ -214,8 +244,8 @@ class _NoisyRun(Noise):
             return np.where(ties, bool(on_a_tie), step.run_as_given(operands)[0])
         return None
 
-    def _perturb_operands(self, step: OpKernel, operands: list[Any], plain: list[Any]) -> None:
-        """Put noise on the floats among `operands`, in place."""
+    def _perturb_operands(self, step: OpKernel, operands: list[Any], plain: list[Any], growth: float) -> None:
+        """Put `growth` times the usual noise on the floats among `operands`, in place."""
         rounding = step.operator.rounding
         for index, value in enumerate(plain):
             if not _floating(value) or _is_exact(step, index):
@@ -223,7 +253,8 @@ class _NoisyRun(Noise):
             # Noise on a large weight costs much, and does what the noise on its partner does already.
             if rounding.has_weights and index > 0 and value.size > _LARGE:
                 continue
-            operands[index] = self.perturb(operands[index], self.epsilon(step.op, value), value.dtype)
+            eps = self.epsilon(step.op, value) * growth
+            operands[index] = self.perturb(operands[index], eps, value.dtype)
 
     def _compute(self, step: OpKernel, operands: list[Any], plain: list[Any], requantised: Any) -> list[Any]:
         """Return the results of noisy operands, with the errors that arise inside the operator."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import ml_dtypes
@@ -13,13 +12,14 @@ from ....core.case import Array
 from ..operators import describe
 from ..operators.registry import EPSILON_32, NOISE, Operator, Rounding
 from ..reference.kernels import is_half
+from . import long_sums
 
 __all__ = ["NOISE", "Noise"]
 
 _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
-def _terms(rounding: Rounding, operands: list[Any], y: Array) -> float:
+def terms_of(rounding: Rounding, operands: list[Any], y: Array) -> float:
     """Estimate how many values are summed into each element of `y`."""
     if not y.size or not operands or not isinstance(operands[0], np.ndarray):
         return 1
@@ -76,7 +76,15 @@ class Noise:
             y = np.where(small & (np.abs(coin) < 0.5), np.copysign(0, coin), y)
         return y
 
-    def result(self, op: str, y: Array, like: Array, operands: list[Any], foreign: bool = False) -> Array:
+    def result(
+        self,
+        op: str,
+        y: Array,
+        like: Array,
+        operands: list[Any],
+        foreign: bool = False,
+        inner_terms: float = 1,
+    ) -> Array:
         """Put noise on the result `y`, which is `like` without any.
 
         Nothing is known about how a `foreign` operator is computed, so it may approximate.
@@ -84,8 +92,8 @@ class Noise:
         operator, eps = describe(op), self.epsilon(op, like)
         rounding = operator.rounding
         y = y.astype(np.float32) if is_half(y) else y
-        # The error of a long sum grows with the root of its length.
-        y = self.perturb(y, eps * max(1.0, math.sqrt(_terms(rounding, operands, y)) / 4), like.dtype)
+        terms = max(inner_terms, terms_of(rounding, operands, y))
+        y = self.perturb(y, eps * long_sums.result_noise(terms), like.dtype)
         if rounding.absolute_error or foreign:
             error = (self._size * eps / NOISE) * (np.abs(operands[0]) if rounding.gated else 1)
             coin = self.uniform(y)

@@ -9,12 +9,19 @@ from functools import cache
 import numpy as np
 
 from ....core.case import Array
+from ... import large
 
 Shape = tuple[int, ...]
 
 _RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 4, 5)
 _EXTENTS = (1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 8, 8, 9, 16, 17)
 _FRESH_ELEMENTS = 256
+#: The most elements in one tensor of a small graph.
+MAX_ELEMENTS = 2048
+#: A tensor beyond the room is not even drawn, unless it is within this, for which a pattern may have made room.
+_CHEAP_ELEMENTS = 2**17
+#: The share of a large graph's tensors that hold small whole numbers.
+_SUMMABLE = 0.45
 _FLOAT_EDGES = (0.0, -0.0, 0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, 6.0, 1e-3, -1e-4)
 _FLOAT_EXTREMES = (20.0, -20.0, 100.0, -100.0, 255.0, 1e4, -1e4, 1e-7)
 
@@ -26,15 +33,25 @@ def _integer_extremes(dtype: str) -> Array:
     return np.array([limits.min, limits.max, *(n for n in wanted if limits.min < n < limits.max)], dtype)
 
 
+class Invalid(Exception):
+    """The step does not fit here, and another is tried."""
+
+
 class Tensors:
     """Draws shapes and values from one seeded generator."""
 
-    def __init__(self, rng: random.Random) -> None:
+    def __init__(self, rng: random.Random, elements: int = 0, room: int = 0) -> None:
+        """With `elements`, a new shape has about that many. `room` is the most that any tensor is to have."""
         self.rng = rng
+        self.elements = elements
+        self.room = room or MAX_ELEMENTS
         self.numpy = np.random.default_rng(rng.getrandbits(64))
 
     def shape(self, least: int = 0, most: int = 5, empty: bool = False) -> Shape:
-        """Draw a small shape with a rank in this range. With `empty`, an extent is now and then zero."""
+        """Draw a shape with a rank in this range. With `empty`, an extent of a small one is now and then zero."""
+        if self.elements:
+            rank = self.rng.choice([r for r in _RANKS if max(least, min(most, 1)) <= r <= most])
+            return large.shape(self.rng, rank, self.elements)
         rank = self.rng.choice([r for r in _RANKS if least <= r <= most])
         extents = self.rng.choices(_EXTENTS, k=rank)
         if rank > 1 and self.rng.random() < 0.08:
@@ -66,12 +83,16 @@ class Tensors:
 
     def uniform(self, dtype: str, shape: Shape, low: float, high: float) -> Array:
         """Draw values evenly between two ends, which are both included for integers."""
+        self._require_room(shape)
         if dtype.startswith("float"):
             return np.asarray(self.numpy.uniform(low, high, shape), dtype)
         return np.asarray(self.numpy.integers(math.ceil(low), int(high) + 1, shape), dtype)
 
     def values(self, dtype: str, shape: Shape) -> Array:
         """Draw mostly moderate values of both signs, with zeros, ties and extremes among them."""
+        self._require_room(shape)
+        if self.elements and dtype != "bool" and self.rng.random() < _SUMMABLE:
+            return large.summable(self.numpy, dtype, shape)
         roll = self.rng.random()
         if dtype == "bool":
             return np.asarray(self.numpy.random(shape) < (0.5 if roll < 0.9 else self.rng.random() * 2 - 0.5))
@@ -90,6 +111,10 @@ class Tensors:
         if roll < 0.535:
             return self._sprinkle(array, (np.nan, np.inf, -np.inf))
         return array
+
+    def _require_room(self, shape: Shape) -> None:
+        if self.elements and math.prod(shape) > max(self.room, _CHEAP_ELEMENTS):
+            raise Invalid
 
     def _sprinkle(self, array: Array, edges: tuple[float, ...] | Array) -> Array:
         flat = array.reshape(-1)

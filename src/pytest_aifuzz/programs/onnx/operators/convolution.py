@@ -50,7 +50,7 @@ def conv(
     x = x or b.pick(op, 3, empty=False)
     attributes = window(b, op, x, auto_pad)
     group = group_count(b, x.shape[1])
-    maps = group * (b.one_of(1, 2, 3, 4, 8) if group == 1 else b.one_of(1, 1, 2))
+    maps = group * (b.channels(b.one_of(1, 2, 3, 4, 8)) if group == 1 else b.one_of(1, 1, 2))
     w = b.operand(x.dtype, (maps, x.shape[1] // group, *attributes["kernel_shape"]), runtime)
     if b.chance(0.4):
         del attributes["kernel_shape"]
@@ -109,7 +109,7 @@ def conv_transpose(b: NodeBuilder, op: str) -> None:
     if "pads" in attributes and b.chance(0.3):
         attributes["output_shape"] = _transposed_extents(x, attributes)
         del attributes["pads"]
-    group, maps = group_count(b, x.shape[1]), b.rng.randint(1, 3)
+    group, maps = group_count(b, x.shape[1]), b.channels(b.rng.randint(1, 3))
     w = b.operand(x.dtype, (x.shape[1], maps, *attributes["kernel_shape"]), runtime=0.2)
     bias = b.operand(x.dtype, (maps * group,), runtime=0.2) if b.chance(0.5) else None
     if not b.op(op, x, w, bias, group=group if group > 1 else None, **attributes).array.size:

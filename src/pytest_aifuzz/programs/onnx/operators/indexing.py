@@ -251,7 +251,7 @@ def scatter_nd(b: NodeBuilder, op: str) -> None:
 
 def _along(indices: Array, axis: int) -> tuple[Array, ...]:
     """Return the index of the elements that `indices` name along one axis."""
-    index = list(np.indices(indices.shape, sparse=True))
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
     index[axis] = indices
     return tuple(index)
 
@@ -275,9 +275,14 @@ def _compute_scatter(
 
 
 def _compute_scatter_nd(opset: int, x: Array, indices: Array, updates: Array, reduction: str = "none") -> Any:
-    if not indices.shape[-1] or updates.shape != (*indices.shape[:-1], *x.shape[indices.shape[-1] :]):
+    if not indices.shape[-1]:
         return NotImplemented
     return _scattered(x, tuple(np.moveaxis(indices, -1, 0)), updates, reduction)
+
+
+def _updates_fit(attributes: Attributes, operands: Operands) -> bool:
+    x, indices, updates = operands
+    return bool(updates.shape == (*indices.shape[:-1], *x.shape[indices.shape[-1] :]))
 
 
 def _most_updates(operands: Operands, y: Array) -> float:
@@ -325,7 +330,16 @@ declare(
         mutable=Mutable(axes="#* #* #*"),
     ),
 )
-declare("ScatterND", replace(_REDUCING_SCATTER, generate=scatter_nd, compute=_compute_scatter_nd))
+declare(
+    "ScatterND",
+    replace(
+        _REDUCING_SCATTER,
+        generate=scatter_nd,
+        compute=_compute_scatter_nd,
+        rules=(Rule(_updates_fit, "has not one update for each index"),),
+        mutable=Mutable(axes="_* n_* n_*"),
+    ),
+)
 
 # OneHot.
 

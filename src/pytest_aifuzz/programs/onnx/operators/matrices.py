@@ -21,8 +21,10 @@ from .registry import (
     Attributes,
     Integers,
     Mutable,
+    NodeSpec,
     Operands,
     Operator,
+    Rounding,
     Rule,
     declare,
 )
@@ -50,7 +52,7 @@ declare(
         weight=3,
         integers=Integers(),
         plain=True,
-        rounding=replace(WEIGHTED_SUM, terms=lambda operands, y: operands[0].shape[-1]),
+        rounding=replace(WEIGHTED_SUM, terms=lambda operands, y: operands[0].shape[-1], only_sums=True),
         mutable=ANY_EXTENT,
     ),
 )
@@ -152,5 +154,26 @@ def einsum(b: NodeBuilder, op: str) -> None:
     b.op(op, *operands, equation=",".join(terms) + result)
 
 
-declare("Einsum", Operator(generate=einsum, weight=0.7, integers=Integers()))
+def _einsum_terms(node: NodeSpec, operands: Operands) -> float:
+    """Return how many products are summed: that of the extents whose letters the result lacks."""
+    terms, arrow, result = node.attributes["equation"].replace(" ", "").partition("->")
+    extents: dict[str, int] = {}
+    for term, x in zip(terms.split(","), operands, strict=True):
+        first, _, last = term.partition("...")
+        extents |= dict(zip(first, x.shape, strict=False)) | dict(
+            zip(last[::-1], x.shape[::-1], strict=False)
+        )
+    summed = [letter for letter in extents if (letter not in result if arrow else terms.count(letter) > 1)]
+    return float(np.prod([extents[letter] for letter in summed]))
+
+
+declare(
+    "Einsum",
+    Operator(
+        generate=einsum,
+        weight=0.7,
+        integers=Integers(),
+        rounding=Rounding(only_sums=True, inner_terms=_einsum_terms),
+    ),
+)
 declare("Det", Operator(mutable=ANY_RANK))

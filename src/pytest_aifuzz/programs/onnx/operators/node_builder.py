@@ -12,11 +12,15 @@ import numpy as np
 
 from ....core.case import Array
 from ....core.settings import Selection
+from ... import large
 from ..nodes.node import Node, encode_attributes
 from ..nodes.schemas import DTYPES, defaults, operand_dtypes, schema, tied_operands
-from ..nodes.tensors import Shape, Tensors
+from ..nodes.tensors import MAX_ELEMENTS, Invalid, Shape, Tensors
 
-MAX_ELEMENTS = 2048
+__all__ = ["MAX_ELEMENTS", "Invalid", "NodeBuilder", "Value"]
+
+#: Real models have few channels beyond this.
+_MOST_CHANNELS = 320
 #: How often each dtype is drawn. Those that are not listed are rare.
 _WEIGHTS = {
     "float32": 24,
@@ -29,10 +33,6 @@ _WEIGHTS = {
     "int8": 1,
 }
 T = TypeVar("T")
-
-
-class Invalid(Exception):
-    """The step does not fit here, and another is tried."""
 
 
 @cache
@@ -68,7 +68,7 @@ class NodeBuilder(ABC):
         #: The values that later nodes may read, oldest first.
         self.edges: list[Value] = []
         #: The most elements in one tensor. A mined pattern may need more than usual.
-        self.room = MAX_ELEMENTS
+        self.room = self.tensors.room
 
     @abstractmethod
     def fresh_name(self, prefix: str) -> str:
@@ -101,7 +101,21 @@ class NodeBuilder(ABC):
         return [self.signed(axis, rank) for axis in (sorted(chosen) if self.chance(0.7) else chosen)]
 
     def small_extent(self) -> int:
-        return self.one_of(1, 2, 3, 3, 4, 5, 8)
+        """Draw an extent that an operator adds, such as the columns of a product. In a large graph it is often long."""
+        return self.channels(self.one_of(1, 2, 3, 3, 4, 5, 8))
+
+    def channels(self, usual: int) -> int:
+        """Return `usual`, or in a large graph often as many channels as a real layer has."""
+        if not self.tensors.elements or self.chance(0.3):
+            return usual
+        most = min(_MOST_CHANNELS, 2 * self.tensors.elements**0.5)
+        return large.extent(self.rng, most ** self.rng.uniform(0.55, 1))
+
+    def count(self, usual: int, each: int = 1) -> int:
+        """Return `usual`, or in a large graph often as many indices or updates as fit, with `each` element for one."""
+        if not self.tensors.elements or self.chance(0.4):
+            return usual
+        return large.extent(self.rng, self.tensors.elements / each)
 
     def has_attribute(self, op: str, name: str) -> bool:
         return name in defaults(op, self.opset)

@@ -90,8 +90,9 @@ def _cancellation_error(node: NodeSpec, operands: Operands, y: Array) -> Any:
     return (error / np.sqrt(variance) * np.abs(scale).max()).reshape(x.shape)
 
 
+_OVER_A_GROUP = replace(_IN_FLOAT32, inner_terms=lambda node, operands: _group_size(node, operands[0].shape))
 _CENTRED = Operator(
-    rounding=replace(_IN_FLOAT32, hidden_error=_cancellation_error), float_range=_range_of_normalised
+    rounding=replace(_OVER_A_GROUP, hidden_error=_cancellation_error), float_range=_range_of_normalised
 )
 
 # BatchNormalization.
@@ -202,7 +203,7 @@ _OVER_LAST_AXES = replace(
 declare("LayerNormalization", replace(_OVER_LAST_AXES, weight=1.3, narrow_results=1))
 declare(
     "RMSNormalization",
-    replace(_OVER_LAST_AXES, weight=0.7, rounding=_IN_FLOAT32, mutable=Mutable(axes="$* $*")),
+    replace(_OVER_LAST_AXES, weight=0.7, rounding=_OVER_A_GROUP, mutable=Mutable(axes="$* $*")),
 )
 
 # LpNormalization and MeanVarianceNormalization.
@@ -224,6 +225,7 @@ declare(
         generate=lp_normalization,
         weight=0.3,
         compute=_compute_lp_normalization,
+        rounding=Rounding(inner_terms=lambda node, operands: operands[0].shape[node.attributes["axis"]]),
         rules=(HAS_AXIS,),
         float_range=ranges.between(-1, 1),
         mutable=ANY_RANK,

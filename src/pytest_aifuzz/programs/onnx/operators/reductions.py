@@ -95,7 +95,10 @@ _EXTREME = replace(
 )
 
 declare(
-    "ReduceSum", replace(_REDUCTION, weight=1.5, plain=True, rounding=replace(_ROUNDING, accumulates="sum"))
+    "ReduceSum",
+    replace(
+        _REDUCTION, weight=1.5, plain=True, rounding=replace(_ROUNDING, accumulates="sum", only_sums=True)
+    ),
 )
 declare("ReduceProd", replace(_REDUCTION, plain=True, rounding=replace(_ROUNDING, accumulates="product")))
 declare(
@@ -141,7 +144,16 @@ def cumulative(b: NodeBuilder, op: str) -> None:
 
 declare(
     "CumSum",
-    Operator(generate=cumulative, weight=0.7, rules=(_HAS_AXES,), integers=_OVERFLOWING, mutable=ANY_EXTENT),
+    Operator(
+        generate=cumulative,
+        weight=0.7,
+        rules=(_HAS_AXES,),
+        integers=_OVERFLOWING,
+        rounding=Rounding(
+            only_sums=True, inner_terms=lambda node, operands: operands[0].shape[operands[1].item()]
+        ),
+        mutable=ANY_EXTENT,
+    ),
 )
 declare("CumProd", Operator(rules=(_HAS_AXES,), mutable=ANY_RANK))
 declare("LogCumSumExp", Operator(rounding=APPROXIMATED))

@@ -97,6 +97,12 @@ def _any_winner(axis: int, noisy: Array, plain: Array, y: Array, uniform: Callab
     return np.where(contenders, uniform(y) > 0, y).astype(y.dtype)
 
 
+def _terms(node: NodeSpec, operands: Operands) -> float:
+    """Return how many values are normalised together."""
+    shape, axis = operands[0].shape, node.attributes["axis"]
+    return float(shape[axis] if node.opset >= 13 else math.prod(shape[axis:]))
+
+
 _ALONG_AN_AXIS = Operator(generate=softmax, weight=0.5, rules=(HAS_AXIS,), mutable=ANY_RANK)
 
 declare(
@@ -106,7 +112,7 @@ declare(
         weight=2,
         compute=_at_any_opset(_softmax),
         takes_infinity=_takes_infinity,
-        rounding=Rounding(absolute_error=True, spread=_spread),
+        rounding=Rounding(absolute_error=True, spread=_spread, inner_terms=_terms),
         float_range=ranges.between(0, 1),
     ),
 )
@@ -131,7 +137,7 @@ declare(
     replace(
         _ALONG_AN_AXIS,
         compute=_at_any_opset(_log_softmax),
-        rounding=APPROXIMATED,
+        rounding=replace(APPROXIMATED, inner_terms=_terms),
         float_range=ranges.between(-math.inf, 0),
     ),
 )

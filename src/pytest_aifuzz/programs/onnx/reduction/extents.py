@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import onnx
 
-from ....core.format.reductions import Reducer
-from ..graph.editing import leaves, set_leaves
-from ..graph.graph import Graph
+from ....core.case import Case
+from ....core.errors import Unevaluable
+from ....core.format.reductions import LONGEST_SHORT, Reducer
+from ..graph.editing import edited, leaves, set_leaves
+from ..graph.graph import Graph, evaluated
 from ..nodes.node import Node, attributes_of, with_attribute
-from ..reference.kernels import evaluate
+from ..operators.indexing import indexed_extents
+from ..reference.kernels import evaluate, kernel
 from .reducers import data_leaves, graph_reducer
 
 #: The attributes and formal operands whose values are extents, or add to them.
@@ -45,7 +50,10 @@ def _extent_operands(graph: Graph) -> list[str]:
 
 def _tensors(graph: Graph) -> list[str]:
     lists = _extent_operands(graph)
-    return [name for name in data_leaves(graph) if name not in lists]
+    # A list of axes or bounds is short, so a longer one holds data, such as indices or a bias.
+    long = [name for name, x in leaves(graph).items() if getattr(x, "size", 0) > LONGEST_SHORT]
+    names = dict.fromkeys([*data_leaves(graph), *long])
+    return [name for name in names if name not in lists]
 
 
 def _all_extents(graph: Graph) -> list[int]:
@@ -77,24 +85,57 @@ def _refit_reshapes(graph: Graph) -> None:
         evaluate([node], values, graph.opsets)
 
 
+def _refit_indices(graph: Graph) -> None:
+    """Bring the given indices into the range of the given data that they select from."""
+    given = leaves(graph)
+    for node in graph.nodes:
+        step, rules = kernel(node, graph.opsets), graph.schema(node)
+        takes_indices = rules and [formal.name for formal in rules.inputs[:2]] == ["data", "indices"]
+        if takes_indices and given.keys() >= set(node.inputs[:2]):
+            operands = [given[name] for name in node.inputs[:2]]
+            with suppress(IndexError, ValueError):  # The shapes do not fit, which the checker will say.
+                extents = np.maximum(indexed_extents(step, operands), 1)
+                set_leaves(graph, {node.inputs[1]: np.fmod(operands[1], extents).astype(operands[1].dtype)})
+
+
+def _replace_extents(graph: Graph, new: Callable[[int], int], last: bool = False) -> None:
+    """Give each extent its `new` length wherever it occurs. The first elements stay, or the `last`."""
+    given, each = leaves(graph), np.vectorize(new, otypes=[int])
+    lists = {name: each(given[name]).astype(given[name].dtype) for name in _extent_operands(graph)}
+    tensors = {
+        name: given[name][tuple(slice(n - new(n), n) if last else slice(new(n)) for n in given[name].shape)]
+        for name in _tensors(graph)
+    }
+    set_leaves(graph, lists | tensors)
+    for index, node in enumerate(graph.nodes):
+        for name, value in _extent_attributes(node).items():
+            if not np.array_equal(each(value), value):
+                graph.nodes[index] = with_attribute(graph.nodes[index], name, each(value).tolist())
+    _refit_indices(graph)
+    _refit_reshapes(graph)
+
+
+def long_extents(case: Case) -> list[int]:
+    """Return the long extents of the inputs and constants that hold data."""
+    try:
+        graph = evaluated(case)
+    except Unevaluable:
+        return []
+    given = leaves(graph)
+    return sorted({n for name in _tensors(graph) for n in given[name].shape if n > LONGEST_SHORT})
+
+
+def shortened(case: Case, old: int, new: int, last: bool) -> Case | None:
+    """Return the case with one extent replaced wherever it occurs, or None if that is not valid."""
+    change = partial(_replace_extents, new=lambda n: new if n == old else n, last=last)
+    return edited(evaluated(case), change, case.origin)
+
+
 def _shortener(shorter: Callable[[int], int]) -> Reducer:
     """Make a reducer whose parts are the extents of a graph. It replaces one wherever it occurs."""
 
     def shorten(graph: Graph, extents: list[int]) -> None:
-        def new(n: int) -> int:
-            return shorter(n) if n in extents else n
-
-        given, each = leaves(graph), np.vectorize(new, otypes=[int])
-        lists = {name: each(given[name]).astype(given[name].dtype) for name in _extent_operands(graph)}
-        tensors = {
-            name: given[name][tuple(slice(new(n)) for n in given[name].shape)] for name in _tensors(graph)
-        }
-        set_leaves(graph, lists | tensors)
-        for index, node in enumerate(graph.nodes):
-            for name, value in _extent_attributes(node).items():
-                if not np.array_equal(each(value), value):
-                    graph.nodes[index] = with_attribute(graph.nodes[index], name, each(value).tolist())
-        _refit_reshapes(graph)
+        _replace_extents(graph, lambda n: shorter(n) if n in extents else n)
 
     return graph_reducer(lambda graph: [n for n in _all_extents(graph) if 0 < shorter(n) < n], shorten)
 

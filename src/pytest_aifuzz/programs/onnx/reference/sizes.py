@@ -35,6 +35,14 @@ def require_room(node: onnx.NodeProto, opset: int, operands: Sequence[Any]) -> N
             )
 
 
+def may_fit(node: onnx.NodeProto, opset: int, operands: Sequence[Any], room: int) -> bool:
+    """Say whether each result has at most `room` elements, as far as that can be told without computing it."""
+    if _most_elements(node.op_type, [x for x in operands if isinstance(x, np.ndarray)]) <= room:
+        return True
+    shapes = (result.tensor_type.shape.dim for result in _inferred(node, opset, operands))
+    return all(math.prod(dim.dim_value for dim in shape) <= room for shape in shapes)
+
+
 def _most_elements(op: str, arrays: Sequence[Any]) -> float:
     """Return a bound on the size of a result that is cheap to find, and spares nearly all nodes the inference."""
     bound = math.prod(float(x.size or 1) for x in arrays)

@@ -21,16 +21,18 @@ from ....programs.onnx.operators import GENERATED, describe
 from ....programs.onnx.operators.node_builder import Invalid, Value
 from ....programs.onnx.reduction import bodies, reducers
 from ....programs.onnx.reference.quiet import quiet
+from ... import ranges
 from . import mutants
 from .aiming.synthesis import focused
 from .library import Entry, Library, Piece
 from .mutations import MUTATIONS, mutated
+from .sizes import Sizes, within
 from .slices import Models
 from .splice import Splice
 from .wrap_in_control_flow import CONTROL_FLOW, wrapped
 
 #: Some graphs stay plain seeds, so that kernels are met outside any pattern too.
-_SPLICED = 0.88
+_SPLICED, _SPLICED_IF_LARGE = 0.88, 0.55
 #: The shares of graphs whose seed is sliced from a model, with the bundled models and with the user's.
 _SLICED, _SLICED_IF_NAMED = 0.1, 0.5
 #: The share whose seed is one of the user's own, if there are any.
@@ -43,8 +45,8 @@ _MUTATED, _MUTATED_IF_MINED = 0.3, 0.6
 _WRAPPED = 0.1
 #: If the user names `If` or `Loop` among a few operators, it must be about as common as the others.
 _WRAPPED_ON_REQUEST = 0.4
-_SYMBOLIC = 0.12
-_ATTEMPTS = 200
+_SYMBOLIC = 0.16
+_ATTEMPTS, _ATTEMPTS_PER_SIZE = 200, 4
 #: A relative with more nodes is cut back.
 MAX_NODES = 40
 #: Older mined patterns in a line of relatives have mostly been cut away.
@@ -100,20 +102,24 @@ class Synthesis:
             not (selection.passes or self._required)
             and rng.random() < share
             and (linked := self._linked(rng))
+            and within(linked, selection)
         ):
             return linked
-        for _ in range(_ATTEMPTS):
-            spliced = self._library and (selection.passes or rng.random() < _SPLICED)
+        for attempt in range(_ATTEMPTS):
+            if attempt % _ATTEMPTS_PER_SIZE == 0:
+                sizes = Sizes.draw(rng, selection)
+            share = _SPLICED_IF_LARGE if sizes.elements else _SPLICED
+            spliced = self._library and (selection.passes or rng.random() < share)
             entry = self._library.draw(rng) if spliced else None
             own = rng.choice(self._custom) if self._custom and rng.random() < _CUSTOM else None
-            b = Builder(rng, self._opset(rng, entry or own), selection)
-            size = rng.randint(*self._nodes) + (0 if entry else self._nodes[0])
+            b = sizes.builder(rng, self._opset(rng, entry or own), selection)
+            size = sizes.seed_nodes(rng, usual=rng.randint(*self._nodes) + (0 if entry else self._nodes[0]))
             if (draft := self._seed(b, size, own)) is None:
                 continue
             has_pattern = entry and self._splice(draft, entry, b)
             if selection.passes and not has_pattern:
                 continue
-            if case := self._finish(draft, b):
+            if case := self._finish(draft, b, sizes.nodes):
                 return case
         return None
 
@@ -155,7 +161,7 @@ class Synthesis:
     def _opset(self, rng: random.Random, entry: Entry | None) -> int:
         """Draw an opset that suits the pattern, because converting a pattern often stops it from firing."""
         focus = self._selection.focus
-        opsets = [n for n in seeds.OPSETS if not focus or schema(focus, n)]
+        opsets = [n for n in seeds.selected_opsets(self._selection) if not focus or schema(focus, n)]
         if entry and rng.random() < 0.95:
             opsets = [n for n in opsets if n in entry.opsets] or opsets
         return rng.choice(opsets)
@@ -166,7 +172,7 @@ class Synthesis:
         sliced_share = _SLICED_IF_NAMED if selection.models else _SLICED
         if own and (found := _started_from(own, b)):
             b, origin = found[0], f"the seed {found[1]}"
-        elif b.chance(sliced_share) and (found := self._models.slice(b, size)):
+        elif not b.tensors.elements and b.chance(sliced_share) and (found := self._models.slice(b, size)):
             b, origin = found[0], f"a slice of {found[1]}"
         seeds.grow(b, size // 2 - len(b.graph.nodes))
         if selection.focus and not seeds.grow(b, 1, selection.focus):
@@ -230,8 +236,11 @@ class Synthesis:
             return Piece(seeds.finish(b), f"{piece.name} ({way} {other.name})", aim)
         return piece
 
-    def _finish(self, draft: _CaseDraft, b: Builder) -> Case | None:
-        """Now and then add a mutation, control flow or symbolic extents. Return the case if it fits the selection."""
+    def _finish(self, draft: _CaseDraft, b: Builder, nodes: int = 0) -> Case | None:
+        """Now and then add a mutation, control flow or symbolic extents. Return the case if it fits the selection.
+
+        If its number of nodes is not a selected one, it is brought to `nodes`.
+        """
         selection = self._selection
         if b.chance(0.06):
             _mutate(draft, b, b.one_of("another opset", "another opset", "an interior output"))
@@ -245,12 +254,29 @@ class Synthesis:
         # Now and then, a second one goes around the first.
         while allowed and b.chance(_WRAPPED_ON_REQUEST if selection.ops else _WRAPPED):
             _wrap(draft, b, b.one_of(*allowed))
+        if nodes and not ranges.allows(selection.nodes, len(draft.graph.nodes)):
+            _resize(draft, b, nodes)
         if b.chance(_SYMBOLIC):
             _hide_extents(draft, b)
         graph = draft.graph
         if self._required and not any(node.op in self._required for node in graph.nodes):
             return None
-        return with_aim(graph.to_case(", ".join(draft.origins)), draft.aim)
+        if b.tensors.elements and not selection.elements:
+            draft.origins.append("at large sizes")
+        case = with_aim(graph.to_case(", ".join(draft.origins)), draft.aim)
+        return case if within(case, selection) else None
+
+
+def _resize(draft: _CaseDraft, context: Builder, nodes: int) -> None:
+    """Append nodes, or cut off those that are furthest from the patterns, so that the draft has this many."""
+    count = len(draft.graph.nodes)
+    if count < nodes:
+        _grow(draft, context, nodes - count)
+        count = len(draft.graph.nodes)
+    if count > nodes:
+        start = min(draft.span.start, count - nodes)
+        reducers.remove(draft.graph, [i for i in range(count) if not start <= i < start + nodes])
+        draft.aim = draft.aim._replace(near_miss=draft.aim.near_miss or len(draft.span) > nodes)
 
 
 def _started_from(seed: Entry, context: Builder) -> tuple[Builder, str] | None:
@@ -276,11 +302,11 @@ def _mutate(draft: _CaseDraft, b: Builder, *among: str) -> bool:
     return found is not None
 
 
-def _grow(draft: _CaseDraft, context: Builder) -> bool:
-    """Append a few random nodes to the draft. Return whether any was added."""
+def _grow(draft: _CaseDraft, context: Builder, nodes: int = 0) -> bool:
+    """Append this many random nodes to the draft, or a few. Return whether any was added."""
     b = context.anew()
     Splice(b, draft.graph, len(draft.graph.nodes))
-    grown = seeds.grow(b, b.rng.randint(1, 4))
+    grown = seeds.grow(b, nodes or b.rng.randint(1, 4))
     draft.graph = seeds.finish(b)
     draft.origins.append("grown")
     return grown

@@ -27,7 +27,8 @@ MAX_GATHERED = 2**28
 def window(b: NodeBuilder, op: str, x: Value, auto_pad: bool = True) -> dict[str, Any]:
     """Draw the attributes of a kernel that fits `x`."""
     rank = x.rank - 2
-    kernel = [b.rng.randint(1, min(3, n + 1)) for n in x.shape[2:]]
+    longest = 7 if b.tensors.elements and rank < 3 and b.chance(0.25) else 3
+    kernel = [b.rng.randint(1, min(longest, n + 1)) for n in x.shape[2:]]
     strides = b.rng.choices((1, 2, 2, 3), k=rank) if b.chance(0.4) else None
     attributes: dict[str, Any] = {"kernel_shape": kernel, "strides": strides}
     automatic = auto_pad and b.chance(0.25 if op.endswith("Pool") else 0.15)
@@ -46,7 +47,9 @@ def window(b: NodeBuilder, op: str, x: Value, auto_pad: bool = True) -> dict[str
 
 def group_count(b: NodeBuilder, channels: int) -> int:
     """Draw a number of groups that divides the channels."""
-    return b.one_of(*(g for g in range(1, channels + 1) if channels % g == 0)) if b.chance(0.35) else 1
+    if not b.chance(0.35):
+        return 1
+    return b.one_of(*(g for g in (*range(1, min(channels, 512)), channels) if channels % g == 0))
 
 
 def has_one_kind_of_padding(attributes: Attributes, operands: Operands) -> bool:

@@ -110,7 +110,7 @@ def focused(focus: Focus, rng: random.Random, selection: Selection) -> Case | No
     ops = [op for op in focus.ops if op in GENERATED]
     if selection.focus in GENERATED and selection.focus not in ops:
         ops.append(selection.focus)
-    opsets = [n for n in seeds.OPSETS if all(schema(op, n) for op in ops)]
+    opsets = [n for n in seeds.selected_opsets(selection) if all(schema(op, n) for op in ops)]
     if not (ops and opsets):
         return None
     is_plain = rng.random() < (0.8 if focus.ordered else 0.35)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from ..core.finding import Finding, RewritePath
-from ..core.outcome import Observations
-from ..coverage.branches import lines_of
-from ..coverage.source_files import SourceFile
+from ...core.finding import Finding, RewritePath
+from ...core.outcome import Observations
+from ...coverage.branches import lines_of
+from ...coverage.source_files import SourceFile
 
 #: A path through more code is that of a whole optimiser, in which several rewrites have a part.
 _MOST_FUNCTIONS = 150

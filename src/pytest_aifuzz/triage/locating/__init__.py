@@ -9,17 +9,17 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from ..core.case import Case
-from ..core.format import format_of
-from ..core.installation.formats import format_entry
-from ..core.outcome import RIGHT, Observations, Verdict
-from ..core.settings import Focus, Selection
-from ..core.target import FuzzTarget
-from ..stages import load_generator
+from ...core.case import Case
+from ...core.format import format_of
+from ...core.installation.formats import format_entry
+from ...core.outcome import RIGHT, Observations, Verdict
+from ...core.settings import Focus, Selection
+from ...core.target import FuzzTarget
+from ...stages import load_generator
+from ..investigation import Investigation
+from ..needs import properties_of
+from ..shrink import Stop
 from . import rewrites, suspects
-from .investigation import Investigation
-from .needs import properties_of
-from .shrink import Stop
 
 _NEIGHBOURS = 50
 #: If this many have run just the same lines, the code that matters is not Python.

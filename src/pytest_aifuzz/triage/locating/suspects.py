@@ -8,9 +8,9 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from ..core.finding import Suspect
-from ..coverage.branches import ends_of
-from ..coverage.source_files import SourceFile, Statement
+from ...core.finding import Suspect
+from ...coverage.branches import ends_of
+from ...coverage.source_files import SourceFile, Statement
 
 #: By file, the branches that one case has taken.
 Trace = Mapping[str, Collection[int]]
