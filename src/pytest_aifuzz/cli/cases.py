@@ -25,8 +25,11 @@ def read(options: argparse.Namespace) -> Named:
     return program.read(options.model, with_examples=not (options.inputs or options.dim))
 
 
-def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[Drawn]:
-    """Return one case if the inputs are given, and else one for each choice of the symbolic extents."""
+def cases(named: Named, options: argparse.Namespace, backend: Backend, evaluate: bool = True) -> list[Drawn]:
+    """Return one case if the inputs are given, and else one for each choice of the symbolic extents.
+
+    Unless it may `evaluate` the program, given inputs are taken as they are.
+    """
     from ..oracles.compiler_copy import CompilerCopy
 
     sizes = _sizes(options.dim or ())
@@ -35,7 +38,7 @@ def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[D
     format = load_format(named.format)
     with closing(CompilerCopy(backend)) as compiler_copy, falling_back_on(compiler_copy.stand_in):
         if options.inputs:
-            return [_with_inputs(named, options.inputs)]
+            return [_with_inputs(named, options.inputs, evaluate)]
         if named.inputs is not None:
             return [Drawn(format.bind(named.program, named.inputs, named.origin), {})]
         drawn = format.draw(named.program, named.origin, sizes)
@@ -43,7 +46,7 @@ def cases(named: Named, options: argparse.Namespace, backend: Backend) -> list[D
     return drawn
 
 
-def _with_inputs(named: Named, paths: Sequence[Path]) -> Drawn:
+def _with_inputs(named: Named, paths: Sequence[Path], evaluate: bool) -> Drawn:
     """Make a case of the program and the files of inputs that the user has named."""
     from ..core.arrays import read_npz
     from ..programs import input_files
@@ -51,6 +54,8 @@ def _with_inputs(named: Named, paths: Sequence[Path]) -> Drawn:
     format = load_format(named.format)
     specs = format.input_specs(named.program)
     given, notes = (read_npz(paths[0]), []) if specs is None else input_files.read(paths, specs)
+    if not evaluate:
+        return Drawn(format.bind(named.program, given, named.origin), {}, tuple(notes))
     drawn = format.with_inputs(named.program, given, named.origin)
     return drawn._replace(notes=(*notes, *drawn.notes))
 

@@ -41,6 +41,10 @@ class TooLarge(Unevaluable):
     """A program has a tensor that is too large to compute."""
 
 
+class BeyondReference(Unevaluable):
+    """The reference would need too much memory for one node, which a compiler can well run."""
+
+
 class InvalidProgram(Exception):
     """A program breaks the rules of its format."""
 

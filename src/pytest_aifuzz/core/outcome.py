@@ -163,6 +163,10 @@ class Observations(msgspec.Struct):
     undecided: int = 0
     #: Sentences on how the case was judged, where that is not the usual way.
     notes: list[str] = []
+    #: The compiler has stood in for the reference on some node.
+    beyond_reference: bool = False
+    #: The case was ended because the reference took too much time or memory.
+    reference_passed_limit: bool = False
     #: After a mismatch, the name of the first output that is wrong.
     wrong_output: str = ""
     #: Nodes that were cut out because the compiler does not support them.

@@ -61,6 +61,8 @@ class Pipeline(msgspec.Struct, frozen=True):
     coarseness: float = 1.0
     #: Private. For the production pipeline, the names of the conditions that it meets.
     conditions: tuple[str, ...] = ()
+    #: Private. It runs the program in the form of that one of the format's `equivalents` whose name it has.
+    equivalent: bool = False
 
 
 class Build(StrEnum):

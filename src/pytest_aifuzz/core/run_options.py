@@ -47,6 +47,10 @@ class RunOptions(msgspec.Struct, frozen=True):
     skip_production: bool = False
     #: Those of the production pipeline. None leaves them to the oracle.
     conditions: tuple[str, ...] | None = None
+    #: Run the program's equivalents, even if the reference seems to have all its operators.
+    equivalents: bool = False
+    #: The model is too large for the reference, so the compiler's unoptimised run takes its place.
+    without_reference: bool = False
     #: At the focus, wrong outputs do not matter. Before it they do, since they would hide a failure there.
     skip_comparison: bool = False
     #: The unoptimised pipeline may be left out if the others pass.

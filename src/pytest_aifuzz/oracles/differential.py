@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..core.arrays import pack
 from ..core.case import Array, Case
 from ..core.context import PHASES, PastFocus
 from ..core.errors import ExportFailed, Unevaluable, Unsupported
+from ..core.format import format_of
 from ..core.outcome import Failed, FailureSite, NoVerdict, Tolerance, Verdict
 from ..core.pipeline import PRODUCTION, Pipeline
 from . import exports, results
@@ -19,6 +21,7 @@ from .outputs import compare
 from .pipeline_runner import PipelineRunner
 from .production import ProductionCheck
 from .support import Support
+from .without_reference import OwnBaseline
 
 
 def _are_tensors(*outputs: object) -> bool:
@@ -41,6 +44,7 @@ class DifferentialCheck:
         self._tolerance = tolerance
         self._support = support
         self._production = ProductionCheck(runner, self._compare_if_new)
+        self._own_baseline = OwnBaseline(runner.run_unoptimised, tolerance, runner.context)
         #: The latest outputs that were right.
         self._accepted: list[Array] = []
 
@@ -66,13 +70,32 @@ class DifferentialCheck:
         ):
             self._check_production_first(case, [first, *others], focus.phase)
             return
-        if self._passes_at_focus(case, first, others):
+        at_equivalent = bool(focus and focus.pipeline and focus.pipeline.equivalent)
+        if not at_equivalent and self._passes_at_focus(case, first, others):
             return
         supported = self._passing_without_baseline(case, others) or self._check_in_order(
             case, [first, *others], self._runner.run_unoptimised
         )
-        if not (focus or self._options.skip_optimised or self._options.skip_production):
+        if self._options.skip_optimised or (focus and not at_equivalent):
+            return
+        self._check_equivalents(supported)
+        if not (focus or self._options.skip_production):
             self._production.check_if_supported(supported)
+
+    def _check_equivalents(self, case: Case) -> None:
+        """Where the compiler has stood in for the reference, compare it with itself on equivalent programs.
+
+        Its kernels have then been taken on trust, and another form of the program leads to other kernels.
+        """
+        options, optimised = self._options, self._runner.pipelines(case)[-1]
+        if not (
+            options.equivalents or options.without_reference or self._context.observations.beyond_reference
+        ):
+            return
+        for name in format_of(case).equivalents() if optimised.runs else ():
+            pipeline = replace(optimised, name=name, equivalent=True)
+            if (outputs := self._runner.run_equivalent(case, pipeline)) is not None:
+                self._compare_if_new(case, outputs, pipeline)
 
     def _check_production_first(self, case: Case, earlier: list[Pipeline], last_phase: str) -> None:
         """Try the production pipeline for triage. Its failure counts only if the earlier pipelines pass."""
@@ -177,6 +200,10 @@ class DifferentialCheck:
     def _compare(self, case: Case, outputs: list[Array], pipeline: Pipeline) -> None:
         """Compare with the reference, and excuse what the vendor documents as a limit."""
         site = FailureSite(self._backend.name, pipeline, "run")
+        if self._options.without_reference:
+            if pipeline.coarseness == 1:
+                self._own_baseline.compare(case, outputs, site)
+            return
         try:
             compare(case, outputs, site, self._tolerance, self._context)
         except Failed as failed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -107,7 +108,7 @@ def compare(
     if not all(isinstance(y, np.ndarray) for y in case.expected):
         raise Unevaluable("outputs that are not tensors cannot be compared")
     has_values = not site.pipeline or site.pipeline.runs
-    difference = _difference_in_form(case, actual)
+    difference = _difference_in_form(case, case.expected, actual, partial(_shape_is_certain, case))
     if difference is None and has_values:
         context.observations.elements += sum(y.size for y in case.expected)
         if not all(
@@ -118,9 +119,34 @@ def compare(
             difference = _difference_in_values(case, actual, bounds, of_compiler=bool(site.compiler))
             if difference is None:
                 _note_excuses(context, bounds, actual, tolerance, reason)
+    _conclude(difference, actual, site, context, blame)
+
+
+def compare_within(
+    case: Case, actual: Sequence[Array], bounds: Sequence[Bounds], site: FailureSite, context: RunContext
+) -> None:
+    """Raise `Failed` unless `actual` lies within bounds that do not come from the reference."""
+    difference = _difference_in_form(case, [limits.expected for limits in bounds], actual, lambda index: True)
+    if difference is None and (not site.pipeline or site.pipeline.runs):
+        context.observations.elements += sum(limits.expected.size for limits in bounds)
+        difference = _difference_in_values(case, actual, bounds, of_compiler=False)
+        if difference is None:
+            _note_excuses(context, bounds, actual, Tolerance(), "")
+    _conclude(difference, actual, site, context)
+
+
+def _conclude(
+    difference: _Difference | None,
+    actual: Sequence[Array],
+    site: FailureSite,
+    context: RunContext,
+    blame: tuple[str, ...] = (),
+) -> None:
+    """Note the wrong outputs and raise `Failed`, if there is a difference."""
     context.observations.wrong_output = difference.output if difference else ""
     if difference is None:
         return
+    has_values = not site.pipeline or site.pipeline.runs
     are_tensors = all(isinstance(y, np.ndarray | np.generic) for y in actual)
     if has_values and are_tensors and sum(y.nbytes for y in actual) < _MAX_REPORTED_BYTES:
         context.observations.outputs = [pack(y) for y in actual]
@@ -129,17 +155,22 @@ def compare(
     )
 
 
-def _difference_in_form(case: Case, actual: Sequence[Array]) -> _Difference | None:
-    """Compare the number of outputs, and the kind, shape and dtype of each."""
-    if len(actual) != len(case.expected):
-        return _Difference("", "wrong number of outputs", f"expected {len(case.expected)}, got {len(actual)}")
+def _difference_in_form(
+    case: Case, expected: Sequence[Array], actual: Sequence[Array], is_certain: Callable[[int], bool]
+) -> _Difference | None:
+    """Compare the number of outputs, and the kind, shape and dtype of each.
+
+    `is_certain` says whether the output at an index has only one right shape.
+    """
+    if len(actual) != len(expected):
+        return _Difference("", "wrong number of outputs", f"expected {len(expected)}, got {len(actual)}")
     names = format_of(case).output_names(case)
-    for name, want, got in zip(names, case.expected, actual, strict=True):
+    for name, want, got in zip(names, expected, actual, strict=True):
         if not isinstance(got, np.ndarray | np.generic):
             message = "an output is not a tensor"
             return _Difference(name, message, f"output {name}: got {type(got).__name__}", key=message)
         if want.shape != got.shape:
-            if not _shape_is_certain(case, names.index(name)):
+            if not is_certain(names.index(name)):
                 raise Unevaluable(f"the shape of {name} depends on rounding or on undefined values")
             return _Difference(
                 name, WRONG_SHAPE, f"output {name}: expected {list(want.shape)}, got {list(got.shape)}"

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from msgspec.structs import replace
 
 from ..core.backend import Backend
-from ..core.case import Array, Case
+from ..core.case import Array, Case, definition
 from ..core.context import ALL_PASSES, EXPORT, PHASES, RunContext
 from ..core.errors import ExportFailed, HarnessError, Refused, Unevaluable, Unsupported, UsageError
 from ..core.format import format_of
@@ -48,6 +48,22 @@ class PipelineRunner:
         """
         with self._running(case, pipeline, accepted, last_phase) as asked:
             return self.backend.run(case, asked, self.context)
+
+    def run_equivalent(self, case: Case, pipeline: Pipeline) -> list[Array] | None:
+        """Return the outputs of the program in the form that the pipeline names, or None if it gives none.
+
+        That form is of our making, and an operator may insist on a constant or a static shape in any words.
+        So an error is no finding here.
+        """
+        format = format_of(case)
+
+        def run(program: bytes, inputs: dict[str, Array]) -> list[Array]:
+            return self.run(Case(format.decode(program), inputs, format=case.format), pipeline)
+
+        with suppress(Failed, Unsupported):
+            outputs = format.equivalents()[pipeline.name](run, format.encode(definition(case)), case.inputs)
+            return None if outputs is None else list(outputs)
+        return None
 
     def run_in_turn(
         self, case: Case, pipeline: Pipeline, plan: RunPlan, last_phase: str = PHASES[-1]

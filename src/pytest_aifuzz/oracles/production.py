@@ -117,8 +117,11 @@ class ProductionCheck:
             return self._options.conditions
         format = format_of(case)
         rng = random.Random(" ".join(format.ops(case)))
+        impossible = set() if format.has_symbolic_sizes(case) else {OTHER_SIZES}
+        if self._options.without_reference:  # Only the reference can tell that other inputs are valid.
+            impossible = {OTHER_SIZES, SECOND_RUN}
         return tuple(
             name
             for name, condition in self._runner.backend._conditions(case).items()
-            if rng.random() < condition.share and (name != OTHER_SIZES or format.has_symbolic_sizes(case))
+            if rng.random() < condition.share and name not in impossible
         )

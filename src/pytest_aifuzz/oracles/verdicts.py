@@ -17,7 +17,7 @@ from ..core.case import Case, copy_for_test
 from ..core.context import RunContext
 from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
 from ..core.messages import clip
-from ..core.outcome import Failed, Failure, FailureSite, NoVerdict, Outcome, Verdict
+from ..core.outcome import Failed, Failure, FailureSite, NoVerdict, Observations, Outcome, Verdict
 from .errors import failure_of, failure_of_refusal
 from .user_code import Body, call_body, is_our_fault
 
@@ -96,7 +96,10 @@ def of_exceeded_limit(
     Where a limit strikes is chance, so the failure has no key.
     """
     if in_reference and not site.compiler:
-        return Outcome(Verdict.UNDEFINED, reason=f"the reference passed a limit: {message}")
+        seen = Observations(reference_passed_limit=True)
+        return Outcome(
+            Verdict.UNDEFINED, reason=f"the reference passed a limit: {message}", observations=seen
+        )
     return Outcome.of(Failure(verdict, site, message, detail=detail, blame=site.blame))
 
 

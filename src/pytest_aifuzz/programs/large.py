@@ -33,7 +33,7 @@ def extent(rng: random.Random, most: float) -> int:
     block: int = 2 ** (int(math.log2(most)) - rng.choice((0, 1, 1, 2)))
     whole = int(most // block) * block
     offset = rng.choice((0, 0, 0, 1, 1, -1, -1, rng.randint(2, 15), -rng.randrange(block // 2)))
-    return whole + offset if whole + offset <= most else whole - abs(offset) % block
+    return whole + offset if whole + offset <= most else whole - abs(offset) % (block // 2)
 
 
 def shape(rng: random.Random, rank: int, most: int) -> tuple[int, ...]:

@@ -71,6 +71,12 @@ def standalone(
     return files | {"repro.py": "\n\n".join(parts).encode()}
 
 
+def as_equivalent(runner: str, equivalent: Callable[..., object]) -> str:
+    """Return a backend's script, with a `run` that goes through one of a format's `equivalents`."""
+    call = call_source(equivalent, "run_as_it_is", "model", "inputs")
+    return f"{runner}\n\n\nrun_as_it_is = run\n\n\n{runner_source([equivalent], [f'return {call}'])}"
+
+
 def _in_turn(plan: RunPlan, others: Sequence[str]) -> str:
     """Return a `run` that follows the plan. `others` are the names of the other inputs."""
     call = call_source(

@@ -73,10 +73,14 @@ def run_options_of(finding: Finding, tolerance: Tolerance) -> RunOptions:
 
 
 def _under_conditions_of(failure: Failure, run_options: RunOptions) -> RunOptions:
-    """Return the options with the failure's conditions, if it is one of the production pipeline."""
+    """Return the options under which the failure's pipeline is run as it was, if that is not always so."""
     pipeline = failure.site.pipeline
     in_production = pipeline is not None and pipeline.name == PRODUCTION
-    return replace(run_options, conditions=failure.conditions if in_production else None)
+    return replace(
+        run_options,
+        conditions=failure.conditions if in_production else None,
+        equivalents=pipeline is not None and pipeline.equivalent,
+    )
 
 
 def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) -> Outcome:
@@ -383,7 +387,7 @@ class Investigation:
 
     def shortest_start(self) -> FailingStart | None:
         """Bisect for the shortest start of the program that fails."""
-        if self.flaky or not self.failure.site.compiler:
+        if self.flaky or self.run_options.without_reference or not self.failure.site.compiler:
             return None
         format = format_of(self.case)
         last, cut = len(format.ops(self.case)) - 1, format.cut(self.case)

@@ -33,7 +33,7 @@ from ..core.target import FuzzTarget
 from ..oracles.production import is_large, slowness
 from . import conditions, minimising, needs
 from .base import BaseComparison, BaseResult
-from .dismissals import Dismissal, disputed, drop_if_undefined, needs_the_memory
+from .dismissals import Dismissal, disputed, drop_if_environment, drop_if_undefined, needs_the_memory
 from .identity import PLACEHOLDER, Bug
 from .investigation import Investigation, rerun, run_options_of
 from .locating import locate
@@ -132,13 +132,16 @@ class Triager:
         return _result(outcome, found, exported)
 
     @_with_fallback
-    def examine(self, case: Case, outcome: Outcome) -> Investigation | Outcome:
+    def examine(
+        self, case: Case, outcome: Outcome, without_reference: bool = False
+    ) -> Investigation | Outcome:
         """Confirm and blame the failure of a program, without shrinking, identifying or saving it."""
-        run_options = self._run_options
+        run_options = replace(self._run_options, without_reference=without_reference)
         for declined in self._base.newly_declined(case, outcome, run_options):
             run_options = replace(run_options, must_accept=True)
             outcome = self._runner.run(declined, run_options)
-        if not (outcome := drop_if_undefined(case, outcome)).failure:
+        dismiss = drop_if_environment if without_reference else drop_if_undefined
+        if not (outcome := dismiss(case, outcome)).failure:
             return outcome
         investigation = Investigation(case, outcome, self._runner, run_options, self.patience())
         conditions.drop_needless(investigation)
@@ -158,7 +161,11 @@ class Triager:
     @_with_fallback
     def known_id(self, examined: Investigation, seconds: float) -> str:
         """Return the id of the known issue that an examined failure is, or "" if that cannot be shown in time."""
-        if examined.regression or examined.failure.verdict is Verdict.HANG:
+        if (
+            examined.regression
+            or examined.run_options.without_reference
+            or examined.failure.verdict is Verdict.HANG
+        ):
             return ""
         conditions_on_record = {
             stored.finding.failure.conditions for stored in self._records.earlier().values()
@@ -411,7 +418,8 @@ class Triager:
 
     def _last_checks(self, investigation: Investigation, confirmed: bool) -> Outcome | None:
         """Ask the base and the other compilers, and return the outcome if the failure is dismissed after all."""
-        if needs_the_memory(investigation.case, investigation.failure, self._target.limits):
+        has_reference = not investigation.run_options.without_reference
+        if has_reference and needs_the_memory(investigation.case, investigation.failure, self._target.limits):
             return Dismissal.TOO_LARGE.outcome(investigation.failure.message)
         if not confirmed and (dismissed := self._dismissed(investigation)):
             return dismissed

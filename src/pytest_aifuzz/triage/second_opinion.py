@@ -53,6 +53,8 @@ class SecondOpinion:
         # Each of these shows that the compiler disagrees with itself, or with its base.
         if investigation.blame or failure.key or failure.conditions or investigation.regression:
             return ()
+        if investigation.run_options.equivalents or investigation.run_options.without_reference:
+            return ()
         if format_of(investigation.case).settled_by_standard(investigation.case, outputs):
             return ()
         return tuple(self._against_reference(investigation.case, outputs, cutoff))

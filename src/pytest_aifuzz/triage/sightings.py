@@ -51,7 +51,11 @@ class Sightings:
             and same_bug(other, bug)
         }
         published = list(filter(None, map(Bug.of, self._records.published())))
-        twins = [twin.id for twin in published if twin.id not in on_record.keys() - just_saved and same_bug(twin, bug)]
+        twins = [
+            twin.id
+            for twin in published
+            if twin.id not in on_record.keys() - just_saved and same_bug(twin, bug)
+        ]
         if twins and not investigation.regression:
             investigation.id = twins[0]
         else:

@@ -28,6 +28,11 @@ def declare(parser: argparse.ArgumentParser) -> None:
         "an .onnx file, ONNX text in an .onnxtxt file, TVMScript in a .py file, or a program.json",
         compiler_required=True,
     )
+    parser.add_argument(
+        "--no-reference",
+        action="store_true",
+        help="compare the compiler with itself on equivalent models, for one that is too large for the reference",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -38,15 +43,18 @@ def run(options: argparse.Namespace) -> Status:
 
     named, backend = cases.read(options), arguments.backend(options.compiler, options)
     limits, tolerance = arguments.limits(options), arguments.tolerance(options)
-    drawn = cases.cases(named, options, backend)
+    drawn = cases.cases(named, options, backend, evaluate=not options.no_reference)
     target = FuzzTarget(cases.stage(drawn[0].case), limits, backend, tolerance, format=named.format)
     issues, results = shipped_bugs.recognisable(backend.name), []
     with TemporaryDirectory() as scratch, compiler_engine(target, Path(scratch), issues) as engine:
         runner, triager = engine.runner, engine.triager
         for case, sizes, notes, too_large in drawn:
-            run_options = RunOptions(tolerance=tolerance)
+            run_options = RunOptions(tolerance=tolerance, without_reference=options.no_reference)
             first = verdicts.of_oversized_program(too_large) if too_large else runner.run(case, run_options)
-            examined = triager.examine(case, first)
+            if first.verdict is Verdict.UNDEFINED and first.observations.reference_passed_limit:
+                run_options = RunOptions(tolerance=tolerance, without_reference=True)
+                notes, first = (*notes, first.reason), runner.run(case, run_options)
+            examined = triager.examine(case, first, run_options.without_reference)
             result = _result(examined, target)
             result |= {"sizes": [sizes] if sizes else [], "notes": [*notes, *first.observations.notes]}
             results.append(result)

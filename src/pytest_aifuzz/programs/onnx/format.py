@@ -20,11 +20,13 @@ from ...core.format.diagram import Diagram
 from ...core.format.properties import Property, Substitute
 from ...core.format.reductions import Reducer, Reduction
 from ...core.format.reference import Latitude, Undefined
+from ...core.format.reruns import Equivalent
 from ...core.format.storage import Drawn, InputSpec
 from .generation import other_inputs
 from .graph.graph import Graph, evaluated
 from .graph.validation import validate
-from .judging import jitter, latitude, standard
+from .judging import jitter, latitude, perturbation, standard
+from .judging.equivalents import EQUIVALENTS
 from .nodes.control import everywhere
 from .nodes.node import CONTROL, Node, attributes_of
 from .printing import text
@@ -167,6 +169,12 @@ class Onnx(Format):
         with suppress(Unevaluable):
             return other_inputs.with_other_sizes(case, self._runs_without_trap)
         return []
+
+    def equivalents(self) -> Mapping[str, Equivalent]:
+        return EQUIVALENTS
+
+    def perturbed(self, case: Case, seed: int) -> Case:
+        return perturbation.perturbed(case, seed)
 
     def _runs_without_trap(self, case: Case) -> bool:
         """Say whether the case is valid. No node runs before its operands have been checked."""

@@ -16,7 +16,11 @@ from ....core.format.fallback import Fallback
 
 
 def run_alone(
-    node: onnx.NodeProto, opsets: Sequence[tuple[str, int]], operands: Sequence[Any], fallback: Fallback
+    node: onnx.NodeProto,
+    opsets: Sequence[tuple[str, int]],
+    operands: Sequence[Any],
+    fallback: Fallback,
+    reason: str = "lacks",
 ) -> tuple[Array, ...]:
     """Return the results of the node. Its first operand is an input, and the others, often weights, are constants."""
     given = {name: x for name, x in zip(node.input, operands, strict=False) if name}
@@ -40,5 +44,7 @@ def run_alone(
         fallback(Case(helper.make_model(graph, opset_imports=imports, ir_version=ir_version), inputs))
     )
     operator = ".".join(filter(None, (node.domain, node.op_type)))
-    current_context().note(f"the reference lacks {operator}, so that is judged against its unoptimised run")
+    context = current_context()
+    context.observations.beyond_reference = True
+    context.note(f"the reference {reason} {operator}, so that is judged against its unoptimised run")
     return tuple(next(results) if name else np.empty(0) for name in node.output)

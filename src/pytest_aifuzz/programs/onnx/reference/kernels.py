@@ -15,7 +15,7 @@ from onnx.reference.op_run import OpRun
 
 from ....core.arrays import strings_as_objects
 from ....core.case import Array
-from ....core.errors import Refused, Unevaluable
+from ....core.errors import BeyondReference, Refused, Unevaluable
 from ....core.format.fallback import current_fallback
 from ..nodes.control import Unrolling
 from ..nodes.node import Node
@@ -87,6 +87,10 @@ class OpKernel:
         """Compute the node's results in the precision of the operands, or raise `Unevaluable`."""
         try:
             results = self._compute(operands)
+        except BeyondReference:
+            if (fallback := current_fallback()) is None:
+                raise
+            results = foreign.run_alone(self._proto, self._opsets, operands, fallback, "has no room for")
         except Unevaluable:
             raise
         except Exception as error:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from .....core.case import Array
+from .....core.errors import BeyondReference
 from ..node_builder import NodeBuilder, Value
 from ..registry import (
     Attributes,
@@ -113,7 +114,9 @@ class Window:
     def gather(self, x: Array, counts: Sequence[int], padding: Any, beyond: Any) -> Array:
         """Stack the taps on a new first axis. `beyond` fills what `ceil_mode` reaches past the padding."""
         if math.prod((*x.shape[:2], *counts, *self.kernel)) > MAX_GATHERED:
-            raise ValueError(f"its windows hold more than the limit of {MAX_GATHERED:,} elements")
+            raise BeyondReference(
+                f"the windows of a convolution or pool hold more than the limit of {MAX_GATHERED:,} elements"
+            )
         padded = [n + sum(pad) for n, pad in zip(self.extents, self.pads, strict=True)]
         room = [n + stride for n, stride in zip(padded, self.strides, strict=True)]
         image = np.full((*x.shape[:2], *room), beyond, x.dtype)

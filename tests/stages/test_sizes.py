@@ -1,0 +1,110 @@
+"""Graphs at real sizes, the ranges that choose them, and the oracle on long sums."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import strategies as st
+
+import aifuzz
+from pytest_aifuzz.core.format import format_of
+from pytest_aifuzz.programs import large
+from pytest_aifuzz.stages.draw import Stream
+
+
+def drawn(count, **keywords):
+    stream = Stream(aifuzz.strategies.graphs(**keywords), 0, "sizes")
+    return [case for index in range(count) if (case := stream.case(index))]
+
+
+def largest(arrays):
+    return max((x.size for x in arrays), default=0)
+
+
+@pytest.mark.slow
+def test_a_good_share_of_graphs_is_large_by_default():
+    cases = drawn(250)
+    extents = [max((n for x in case.inputs.values() for n in x.shape), default=0) for case in cases]
+    assert 0.1 < np.mean([n >= 64 for n in extents]) < 0.3
+    assert {0, 1, 15} <= {n % 16 for n in extents if n >= 64}
+    assert max(largest(case.inputs.values()) for case in cases) > 100_000
+
+
+def test_a_large_shape_comes_near_its_limit_and_never_passes_it():
+    rng = random.Random(0)
+    for _ in range(2000):
+        rank, most = rng.randint(1, 5), round(2 ** rng.uniform(0, 20))
+        assert most / 8 <= np.prod(large.shape(rng, rank, most)) <= most
+
+
+@pytest.mark.parametrize(
+    ("nodes", "allowed"),
+    [(1, {1}), ((3, 4), {3, 4}), (range(40, 42), {40, 41}), (st.sampled_from([2, (7, 7)]), {2, 7})],
+)
+def test_nodes_are_as_chosen(nodes, allowed):
+    assert {len(case.program.graph.node) for case in drawn(16, nodes=nodes)} == allowed
+
+
+@pytest.mark.parametrize(("least", "most"), [(1, 8), (5000, 6000)])
+def test_elements_and_opsets_are_as_chosen(least, most):
+    cases = drawn(12, elements=(least, most), opsets=(17, 18))
+    assert len(cases) == 12
+    for case in cases:
+        assert least <= largest(case.inputs.values()) <= largest(format_of(case).tensors(case)) <= most
+        assert case.program.opset_import[0].version in (17, 18)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"nodes": (5, 2)}, "its least is above its most"),
+        ({"nodes": 0}, "1 or more"),
+        ({"elements": "many"}, "must be a whole number"),
+        ({"elements": (1, 10**10)}, "beyond the memory limit"),
+        ({"opsets": (3, 5)}, "graphs have opsets 11 to"),
+        ({"ops": ["RMSNormalization"], "opsets": 13}, "no graph can be made"),
+    ],
+)
+def test_a_range_that_cannot_be_met_is_a_usage_error(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        aifuzz.strategies.graphs(**keywords)
+
+
+def test_the_marker_takes_ranges_within_the_memory_limit(project):
+    project.write("""
+    @aifuzz.stage("high", format="onnx", nodes=2, elements=(3_000_000, 4_000_000), ops=["Neg"], examples=1)
+    def test_it(case):
+        assert len(case.program.graph.node) == 2
+        assert max(x.size for x in case.inputs.values()) >= 3_000_000
+    """)
+    project.run().assert_outcomes(passed=1)
+    result = project.run("--aifuzz-memory=64MB")
+    assert result.ret not in (0, 1)
+    assert "beyond the memory limit" in result.stdout.str() + result.stderr.str()
+
+
+def total_of(x):
+    kind = {"float16": "float16", "float32": "float"}[x.dtype.name]
+    text = f'<ir_version: 8, opset_import: ["": 18]> g ({kind}[{x.size}] x) => ({kind}[1] y) {{y = ReduceSum(x)}}'
+    return aifuzz.Case(onnx.parser.parse_model(text), {"x": x})
+
+
+def cancelling(count):
+    half = np.random.default_rng(0).normal(size=count // 2).astype("float32")
+    return np.concatenate([half, -half[::-1] * np.float32(1.0000001)])
+
+
+@pytest.mark.parametrize(
+    "x", [np.full(100_000, 0.1, "float32"), cancelling(100_000)], ids=["equal", "cancelling"]
+)
+def test_adding_a_long_sum_term_by_term_is_no_wrong_result(x):
+    aifuzz.check_outputs(total_of(x), [np.cumsum(x, dtype=x.dtype)[-1:]])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_one_lost_term_shows_in_a_long_sum_of_summable_values(dtype):
+    x = large.summable(np.random.default_rng(0), dtype, (100_001,))
+    aifuzz.check_outputs(total_of(x), [np.cumsum(x, dtype=x.dtype)[-1:]])
+    with pytest.raises(AssertionError, match="wrong values"):
+        aifuzz.check_outputs(total_of(x), [np.cumsum(x, dtype=x.dtype)[-2:-1]])
