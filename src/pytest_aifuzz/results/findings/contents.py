@@ -160,6 +160,8 @@ def _reproducer_files(
         return reproducer.standalone(finding, case, compiling, _tolerances(investigation, target), plan)
     if backend and pipeline:
         runner = backend._route_script(case, pipeline) if pipeline.export else backend.script(pipeline)
+        if runner and pipeline.equivalent:
+            runner = reproducer.as_equivalent(runner, format_of(case).equivalents()[pipeline.name])
         if runner and format_of(case).script(case):
             return reproducer.standalone(finding, case, runner, _tolerances(investigation, target))
     source = _details(investigation).source
