@@ -4,13 +4,27 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from ..core.outcome import Verdict
+from ..core.case import Case
+from ..core.outcome import Outcome, Verdict
 from ..core.pipeline import PRODUCTION, THREADS
+from ..core.run_options import Runner, RunOptions
 from ..core.target import FuzzTarget
 from .investigation import Investigation
 
 #: Whether threads meet depends on what else the machine does, so a race can miss a whole series of runs.
 _TRIES = 8
+
+
+def of_plain_route(case: Case, outcome: Outcome, runner: Runner, run_options: RunOptions) -> Outcome:
+    """Return the failure of the route that a production pipeline has stood for, if it has one, and else `outcome`.
+
+    The oracle looks for that itself, but not if its process has died or hung.
+    """
+    pipeline = outcome.failure.site.pipeline if outcome.failure else None
+    if not (pipeline and pipeline.name == PRODUCTION and pipeline.export):
+        return outcome
+    plain = runner.run(case, replace(run_options, skip_production=True, as_shipped=True))
+    return plain if plain.failure else outcome
 
 
 def drop_needless(investigation: Investigation) -> None:
@@ -19,25 +33,36 @@ def drop_needless(investigation: Investigation) -> None:
     if pipeline is None or pipeline.name != PRODUCTION:
         return
     for name in pipeline.conditions:
-        had = investigation.run_options
-        fewer = tuple(other for other in investigation.failure.conditions if other != name)
-        investigation.run_options = replace(had, conditions=fewer)
-        outcomes = (investigation.run(investigation.case) for _ in range(_TRIES if THREADS in fewer else 1))
-        if outcome := next(filter(investigation.same, outcomes), None):
-            investigation.take(investigation.case, outcome)
-        else:
-            investigation.run_options = had
+        _try(investigation, tuple(other for other in investigation.failure.conditions if other != name))
     investigation.start = investigation.case, investigation.outcome
 
 
-def phrases(investigation: Investigation, target: FuzzTarget) -> list[str]:
-    """Return what the failure needs of production, in words, and for a race how often it strikes."""
+def _try(investigation: Investigation, conditions: tuple[str, ...]) -> None:
+    """Go on with these conditions if the failure comes under them."""
+    before = investigation.run_options
+    investigation.run_options = replace(before, conditions=conditions)
+    for _ in range(_TRIES if THREADS in conditions else 1):
+        if investigation.same(outcome := investigation.run(investigation.case)):
+            investigation.take(investigation.case, outcome)
+            return
+    investigation.run_options = before
+
+
+def phrases(investigation: Investigation, target: FuzzTarget, confirmed: bool) -> list[str]:
+    """Return what the failure needs of production, in words, and for a race how often it strikes.
+
+    If it is not `confirmed`, a run without some condition has proved nothing.
+    """
     failure = investigation.failure
     if not (target.backend and failure.conditions):
         return []
     known = target.backend._conditions(investigation.case)
+    conditions = [known[name] for name in failure.conditions]
     verb = "is right" if failure.verdict is Verdict.MISMATCH else "gets through"
-    found = [f"only {known[name].phrase}; {known[name].ordinary} {verb}" for name in failure.conditions]
+    if confirmed:
+        found = [f"only {condition.phrase}; {condition.ordinary} {verb}" for condition in conditions]
+    else:
+        found = [f"met {condition.phrase}" for condition in conditions]
     if failure.is_race:
         found.append(f"a race: {failure.wrong_runs} of {failure.runs} runs on the same inputs were wrong")
     return found

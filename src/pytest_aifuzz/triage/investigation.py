@@ -32,6 +32,7 @@ from .shrink import Shrinker, Stop
 _CONFIRMATIONS = 5
 #: How often a flaky failure is tried before it counts as gone.
 FLAKY_TRIES = 10
+_RACE_RETRIES = 3
 
 
 class _LongEnough(Stop):
@@ -188,8 +189,10 @@ class Investigation:
         return was_wrong_shape and outcome.failure is not None and outcome.failure.message != WRONG_SHAPE
 
     def attempt(self, case: Case) -> tuple[Effect, Outcome]:
-        """Run a changed case."""
+        """Run a changed case. A race gets a few tries, or the chance of a miss would look like a need."""
         outcome = self.run(case)
+        for _ in range(_RACE_RETRIES if self.failure.is_race else 0):
+            outcome = outcome if outcome.failure else self.run(case)
         if self.same(outcome) and not self._has_slid(outcome):
             return Effect.SAME if self.admits(case, outcome) else Effect.UNCLEAR, outcome
         if outcome.failure:

@@ -114,6 +114,7 @@ class Triager:
         draft: StoredFinding | None = None,
     ) -> TriageResult:
         """Follow a case's outcome to its finding. `draft` is the unshrunk form of that, if one is saved."""
+        outcome = conditions.of_plain_route(case, outcome, self._runner, run_options or self._run_options)
         if outcome.verdict is Verdict.HANG and is_large(case):
             case, outcome = self._hang_or_slow(case, run_options or self._run_options)
         if not (outcome := drop_if_undefined(case, outcome)).failure:
@@ -149,7 +150,7 @@ class Triager:
             return old
         confirmed = investigation.confirm()
         investigation.blame = investigation.guilty_passes(case)
-        investigation.needs = tuple(conditions.phrases(investigation, self._target))
+        investigation.needs = tuple(conditions.phrases(investigation, self._target, confirmed))
         if dismissed := self._last_checks(investigation, confirmed):
             return dismissed
         start = investigation.shortest_start()
@@ -329,7 +330,9 @@ class Triager:
         """Shrink and blame a failure, learn its needs, and name it unless it turns out to be an earlier bug."""
         # A hang is confirmed only once it is small, because each confirmation takes the whole limit.
         if investigation.failure.verdict is not Verdict.HANG and not investigation.repeats():
-            return self._last_checks(investigation, confirmed=False) or self._identify(investigation)
+            return self._last_checks(investigation, confirmed=False) or self._identify(
+                investigation, confirmed=False
+            )
         if (inner := investigation.find_in_subcases()) and (
             found := self._triage_root_cause(inner, investigation)
         ):
@@ -348,7 +351,8 @@ class Triager:
         minimising.shrink_details(investigation, needs.bug_of(investigation, self._target), until)
         if not investigation.flaky:
             needs.find_reach(investigation, self._target)
-        return self._last_checks(investigation, self._confirm(investigation)) or self._identify(investigation)
+        confirmed = self._confirm(investigation)
+        return self._last_checks(investigation, confirmed) or self._identify(investigation, confirmed)
 
     def _find_needs(self, investigation: Investigation) -> None:
         """Learn the needs, and make sure that an ordinary dtype has not led the case into an earlier bug."""
@@ -430,7 +434,7 @@ class Triager:
         investigation.disputed = self._second_opinion.agreeing(investigation, self._runner.cutoff)
         return None
 
-    def _identify(self, investigation: Investigation) -> Sighting:
+    def _identify(self, investigation: Investigation, confirmed: bool) -> Sighting:
         """Save the finding, unless another process has saved the same bug meanwhile."""
         if earlier := self._earlier_bug(investigation):
             return earlier
@@ -440,7 +444,7 @@ class Triager:
                     return self._sightings.of_earlier(fault, investigation)
                 if investigation.flaky:
                     investigation.check_flaky_blame()
-        investigation.needs += tuple(conditions.phrases(investigation, self._target))
+        investigation.needs += tuple(conditions.phrases(investigation, self._target, confirmed))
         investigation.find_operator()
         locate(investigation, self._target)
         needs.note_outputs(investigation, self._target, self._second_opinion.is_steady(investigation))
