@@ -59,6 +59,7 @@ def operators(
     ops: Collection[str] | None = None,
     dtypes: Collection[str] | None = None,
     vary: bool = True,
+    elements: Range | None = None,
     directory: str | os.PathLike[str] | None = DIRECTORY,
 ) -> SearchStrategy[Case]:
     """Single-operator models, from the instances in a library's own tests.
@@ -70,6 +71,7 @@ def operators(
         ops: The only operators to use. Leading packages may be left out, as in "conv2d" or "layers.Dense".
         dtypes: The only element types to use for data.
         vary: Also give valid variants of each instance. Without this, Hypothesis does not shrink one either.
+        elements: How many elements its largest input has, as for `graphs`.
         directory: Where `aifuzz mine` has saved more instances.
     """
     format = choose("format", format, formats_of("load"))
@@ -77,9 +79,9 @@ def operators(
     # Importing a framework inside the first example would miss Hypothesis's deadline.
     load_format(format).prepare("")
     source = load_generator("load", format, _absolute(directory))
-    selection = dataclasses.replace(source.select(ops, dtypes), vary=vary)
+    selection = _sized(dataclasses.replace(source.select(ops, dtypes), vary=vary), elements=elements)
     strategy = source.strategy(selection)
-    return _shrinking_within("operators", strategy, selection) if vary else strategy
+    return _shrinking_within("operators", strategy, selection, source) if vary else strategy
 
 
 def graphs(
@@ -118,6 +120,8 @@ def relax_programs(
     ops: Collection[str] | None = None,
     dtypes: Collection[str] | None = None,
     passes: Collection[str] | None = None,
+    nodes: Range | None = None,
+    elements: Range | None = None,
     directory: str | os.PathLike[str] | None = DIRECTORY,
 ) -> SearchStrategy[Case]:
     """Relax programs with inputs, generated backwards from their types.
@@ -128,6 +132,8 @@ def relax_programs(
         ops: The only operators to use.
         dtypes: The only element types to use for data.
         passes: In place of a policy: splice a pattern for one of these passes into each program.
+        nodes: How many bindings a program has, as for `graphs`. It takes the place of the policy's `size`.
+        elements: How many elements its largest input has, as for `graphs`.
         directory: Where patterns for `passes` have been recorded.
     """
     from pytest_aifuzz.stages.high.relax.typed.programs import USUAL, programs
@@ -136,11 +142,13 @@ def relax_programs(
         if policy is not None:
             raise UsageError("give either a policy or passes")
         source = load_generator("high", "relax", _absolute(directory))
-        selection = source.select(ops, dtypes, passes)
-        return _shrinking_within("relax_programs", source.strategy(selection), selection)
+        selection = _sized(source.select(ops, dtypes, passes), nodes=nodes, elements=elements)
+        return _shrinking_within("relax_programs", source.strategy(selection), selection, source)
     chosen = policy if isinstance(policy, Policy | None) else NAMED[choose("policy", policy, NAMED)]
-    selection = load_generator("high", "relax").select(ops, dtypes)
-    return _shrinking_within("relax_programs", programs([chosen] if chosen else USUAL, selection), selection)
+    source = load_generator("high", "relax")
+    selection = _sized(source.select(ops, dtypes), nodes=nodes, elements=elements)
+    strategy = programs([chosen] if chosen else USUAL, selection)
+    return _shrinking_within("relax_programs", strategy, selection, source)
 
 
 def tir_programs(
@@ -149,6 +157,7 @@ def tir_programs(
     dtypes: Collection[str] | None = None,
     passes: Collection[str] | None = None,
     targets: Collection[str] | None = None,
+    elements: Range | None = None,
     directory: str | os.PathLike[str] | None = DIRECTORY,
 ) -> SearchStrategy[Case]:
     """TIR functions with inputs: model-written seeds, edited and scheduled to trigger low-level passes.
@@ -161,6 +170,7 @@ def tir_programs(
         passes: Use only patterns that aim at these passes, and one in every program.
         targets: Those to schedule for, of "llvm", "c", "cuda", "opencl", "metal" and "webgpu". By default the
             first two, or with `passes` all.
+        elements: How many elements its largest input has, as for `graphs`.
         directory: Where `aifuzz llm` has saved more seeds, patterns and mutants.
     """
     require_format("tir")
@@ -169,4 +179,5 @@ def tir_programs(
     source.prepare()
     chosen = choose_all("target", targets, (*CPU_TARGETS, *GPU_TARGETS))
     selection = dataclasses.replace(source.select(ops, dtypes, passes), targets=chosen)
-    return _shrinking_within("tir_programs", source.strategy(selection), selection)
+    selection = _sized(selection, elements=elements)
+    return _shrinking_within("tir_programs", source.strategy(selection), selection, source)

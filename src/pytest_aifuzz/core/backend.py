@@ -169,6 +169,12 @@ class Backend(ABC):
         """Return the pipeline that users ship, under these of its `_conditions`, or None if it has none for the case."""
         return None
 
+    def _production_of_route(
+        self, case: Case, route: Pipeline, conditions: tuple[str, ...]
+    ) -> Pipeline | None:
+        """Do what `_production` does, for one of the routes that do not depend on each other."""
+        return None
+
     def _run_in_turn(
         self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
     ) -> list[tuple[list[Array], int]]:

@@ -20,6 +20,7 @@ from .limits import DocumentedLimits
 from .outputs import compare
 from .pipeline_runner import PipelineRunner
 from .production import ProductionCheck
+from .routes import RouteCheck, route_name
 from .support import Support
 from .without_reference import OwnBaseline
 
@@ -176,15 +177,15 @@ class DifferentialCheck:
         """
         focus, last_phase = self._options.focus, PHASES[-1]
         if focus and focus.pipeline and focus.pipeline.export:
-            routes = [route for route in routes if route.name == focus.pipeline.name]
+            routes = [route for route in routes if route.name == route_name(focus.pipeline)]
             last_phase = focus.phase
         declined: list[Exception] = []
         judged = False
+        check = RouteCheck(self._runner, self._compare, case, routes)
         for route in routes:
             try:
                 with suppress(PastFocus), exports.cleared(case, route, self._context):
-                    for variant in self._backend._variants(case, route):
-                        self._compare(variant, self._runner.run(variant, route, last_phase=last_phase), route)
+                    check.check(route, last_phase)
                 if not self._backend._is_preliminary(route):
                     judged = True
             except (Unsupported, ExportFailed) as error:

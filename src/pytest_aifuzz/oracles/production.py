@@ -81,10 +81,16 @@ class ProductionCheck:
         self._options = runner.context.run_options
         self._compare = compare
 
-    def check(self, case: Case, last_phase: str = PHASES[-1], compares: bool = True) -> None:
+    def check(
+        self, case: Case, last_phase: str = PHASES[-1], compares: bool = True, route: Pipeline | None = None
+    ) -> None:
         """Raise `Failed` if a run goes wrong, or `Unsupported` if the compiler declines some of the inputs."""
-        conditions = self._conditions(case)
-        if (pipeline := self._runner.backend._production(case, conditions)) is None:
+        backend, conditions = self._runner.backend, self._conditions(case)
+        if route:
+            pipeline = backend._production_of_route(case, route, conditions)
+        else:
+            pipeline = backend._production(case, conditions)
+        if pipeline is None:
             return
         # Shrinking goes by few runs, so that it keeps to cases which the confirmation cannot miss.
         fast = self._options.fast_settings or not (self._options.conditions or is_large(case))

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import random
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from ..core.case import Array
+from . import large
 
 Arrays = Mapping[str, Array]
+#: Axes that change together, each with the name of its array.
+Axes = Sequence[tuple[str, int]]
 
 _MAX_ELEMENTS = 2**16
+#: A case is first tried at this extent, to see how it grows. It is cheap, and no multiple of a usual one.
+PROBE = 37
+#: The share of long operands that hold small whole numbers, among those that may.
+_SUMMABLE = 0.45
 _FLOAT_EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-3, -1e-4, 20.0, -20.0, 100.0, -100.0, 1e4)
 _INTEGER_EDGES = (0, 1, -1, 2, -2, 7, -7, 127, -128, 255)
 
@@ -42,17 +50,20 @@ def resized(x: Array, axis: int, extent: int, rng: random.Random) -> Array:
 
 
 def new_extent(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
-    """Give some axes a new extent.
+    """Give some axes a new extent."""
+    tied = tied_axes(arrays, rng)
+    return with_extent(arrays, tied, rng, zero=True) if tied else {}
 
-    Axes of one length are often tied to each other, so they change together, or by their place.
-    """
+
+def tied_axes(arrays: Arrays, rng: random.Random) -> list[tuple[str, int]]:
+    """Draw axes that may belong together: all of one length, those of them in one place, or a single one."""
     axes = [(name, axis) for name, x in arrays.items() for axis in range(x.ndim) if x.shape[axis]]
     if not axes:
-        return {}
+        return []
     name, axis = rng.choice(axes)
     old, from_end = arrays[name].shape[axis], axis - arrays[name].ndim
     tied = [(other, a) for other, a in axes if arrays[other].shape[a] == old]
-    tied = rng.choice(
+    return rng.choice(
         [
             tied,
             [(other, a) for other, a in tied if a == axis],
@@ -60,7 +71,42 @@ def new_extent(arrays: Arrays, rng: random.Random) -> dict[str, Array]:
             [(name, axis)],
         ]
     )
-    return with_extent(arrays, tied, rng, zero=True)
+
+
+def lengthened(
+    arrays: Arrays, tied: Axes, extent: int, rng: random.Random, free: Collection[str]
+) -> dict[str, Array]:
+    """Give the `tied` axes a long extent. Slices are repeated in their order, and the `free` floats drawn anew."""
+    generator = np.random.default_rng(rng.getrandbits(64))
+    changed: dict[str, Array] = {}
+    for name, axis in tied:
+        x = changed.get(name, arrays[name])
+        changed[name] = x.take(np.arange(extent) * x.shape[axis] // extent, axis)
+    for name, x in changed.items():
+        old = arrays[name]
+        if name not in free or old.dtype.kind != "f" or not old.size or not np.isfinite(old).all():
+            continue
+        # An operator may need its operand to be positive, or within some other range.
+        low, high = float(old.min()), float(old.max())
+        if low <= -1 and high > 1 and rng.random() < _SUMMABLE:
+            changed[name] = large.summable(generator, x.dtype.name, x.shape)
+        elif low < high and math.isfinite(high - low):
+            changed[name] = generator.uniform(low, high, x.shape).astype(x.dtype)
+    return changed
+
+
+def greatest_extent(old: int, growth: Sequence[tuple[float, float, float]]) -> float:
+    """Return up to where an extent may grow.
+
+    `growth` has, for each quantity such as a tensor's elements, its amount at the extent `old`, its amount at `PROBE`,
+    and its limit. Each is taken to grow with a whole power of the extent. If none grows, the result is 0.
+    """
+    found = []
+    for before, probed, limit in growth:
+        if probed > before > 0 and old < PROBE:
+            power = max(1, math.ceil(math.log(probed / before, PROBE / old) - 0.25))
+            found.append(PROBE * (limit / probed) ** (1 / power))
+    return min(found, default=0)
 
 
 def with_extent(
@@ -114,3 +160,10 @@ def free_axes(arrays: Arrays, rng: random.Random) -> list[tuple[str, int]]:
     name, axis = rng.choice(axes)
     same = [(other, a) for other, a in axes if arrays[other].shape[a] == arrays[name].shape[axis]]
     return rng.choice([[(other, a) for other, a in axes if not a] or same, same, axes])
+
+
+def other_sizes(sizes: Mapping[str, int], least: int = 1) -> list[dict[str, int]]:
+    """Return smaller and larger values for some symbolic sizes. Those that are equal stay so, as a program may demand."""
+    smaller = {name: max(size // 2, min(size, least)) for name, size in sizes.items()}
+    larger = {name: size + 3 for name, size in sizes.items()}
+    return [each for each in (smaller, larger) if each != sizes]

@@ -149,6 +149,11 @@ class Tvm(DrivenBackend):
     def _production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline | None:
         return self._handler(case.format).production(case, conditions)
 
+    def _production_of_route(
+        self, case: Case, route: Pipeline, conditions: tuple[str, ...]
+    ) -> Pipeline | None:
+        return self._handler(case.format).production_of_route(case, route, conditions)
+
     def _run_in_turn(
         self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
     ) -> list[tuple[list[Array], int]]:

@@ -55,6 +55,11 @@ class Handler(ABC):
     def production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline | None:
         return None
 
+    def production_of_route(
+        self, case: Case, route: Pipeline, conditions: tuple[str, ...]
+    ) -> Pipeline | None:
+        return None
+
     def run_in_turn(
         self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
     ) -> list[tuple[list[Array], int]]:

@@ -107,6 +107,12 @@ class CallFormat(Format):
     def cosmetic_reducers(self) -> Sequence[Reducer]:
         return reducers.COSMETIC
 
+    def long_extents(self, case: Case) -> list[int]:
+        return reducers.long_extents(case)
+
+    def shortened(self, case: Case, old: int, new: int, last: bool = False) -> Case | None:
+        return reducers.shortened(case, old, new, last)
+
     def versions(self, with_compiler: bool) -> dict[str, str]:
         return {self.name: metadata.version(self.name)}
 

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...core.case import Array, Case, definition
-from ...core.format.reductions import Reducer, Reduction
+from ...core.format.reductions import LONGEST_SHORT, Reducer, Reduction
 from .call import Call, arrays_of
 from .cases import accepted
 
@@ -108,6 +108,26 @@ def _cropper(extent: int) -> Reducer:
     return _reducer(
         lambda _, arrays: sorted({n for x in arrays.values() for n in x.shape if n > extent}), crop
     )
+
+
+def long_extents(case: Case) -> list[int]:
+    call = definition(case)
+    arrays = arrays_of(call, case.inputs) if isinstance(call, Call) else {}
+    return sorted({n for x in arrays.values() for n in x.shape if n > LONGEST_SHORT})
+
+
+def shortened(case: Case, old: int, new: int, last: bool) -> Case | None:
+    """Return the case with all axes of one length cut to their first or `last` elements, if the library takes that."""
+    part = slice(old - new, old) if last else slice(new)
+
+    def crop(call: Call, arrays: Arrays, _: list[int]) -> Call:
+        arrays |= {
+            name: x[(..., *(part if n == old else slice(None) for n in x.shape))]
+            for name, x in arrays.items()
+        }
+        return call
+
+    return _reducer(lambda call, arrays: [old], crop)(case).build(())
 
 
 def _rounder(digits: int) -> Reducer:

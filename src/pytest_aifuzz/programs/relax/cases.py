@@ -14,6 +14,8 @@ from msgspec.structs import replace
 
 from ...core.case import Array, Case
 from ...core.errors import Unevaluable
+from .. import large
+from ..onnx.judging import long_sums
 from ..onnx.nodes.tensors import Tensors
 from ..tir.nodes import variables
 from ..tir.scalars import evaluate
@@ -25,6 +27,8 @@ from .judging import undefined
 EXTENTS = (2, 5)
 #: The attribute that says how many parameters come before the weights.
 INPUTS = "num_input"
+#: The share of the tensors with a long axis that hold small whole numbers.
+_SUMMABLE = 0.45
 
 
 def outputs(program: n.Program, inputs: Mapping[str, Array]) -> list[Array]:
@@ -61,6 +65,8 @@ def draw(type: n.Type, symbols: Mapping[str, int], tensors: Tensors) -> Array:
         return tensors.uniform(
             type.dtype, shape, max(type.low, 0) if type.dtype[0] == "u" else type.low, type.high
         )
+    if max(shape, default=0) > long_sums.LONG and tensors.rng.random() < _SUMMABLE:
+        return large.summable(tensors.numpy, type.dtype, shape)
     if type.dtype.startswith("float") and tensors.rng.random() < 0.25:
         return np.asarray(tensors.uniform("int8", shape, -5, 5) / 2, type.dtype)
     return tensors.uniform(type.dtype, shape, 0 if type.dtype[0] == "u" else -3, 3)

@@ -41,6 +41,7 @@ from . import (
     storage,
 )
 from . import nodes as n
+from . import sizes as extents
 from .diagram import diagram
 from .lifting import program_of
 
@@ -103,6 +104,21 @@ class Relax(TvmFormat):
 
     def thorough_reducers(self) -> Sequence[Reducer]:
         return reducers.SHORTENING
+
+    def long_extents(self, case: Case) -> list[int]:
+        return extents.long_extents(case)
+
+    def shortened(self, case: Case, old: int, new: int, last: bool = False) -> Case | None:
+        return extents.shortened(case, old, new, last)
+
+    def with_other_values(self, case: Case) -> Case | None:
+        return extents.with_other_values(case)
+
+    def has_symbolic_sizes(self, case: Case) -> bool:
+        return bool(extents.open_sizes(case))
+
+    def with_other_sizes(self, case: Case) -> list[Case]:
+        return extents.with_other_sizes(case)
 
     def from_text(self, source: str) -> n.Program:
         if source.startswith("{"):

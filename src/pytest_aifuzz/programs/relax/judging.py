@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
@@ -12,6 +14,7 @@ from ...core.arrays import epsilon, is_float
 from ...core.case import Array
 from ...core.errors import Unevaluable
 from ...core.format.reference import Undefined
+from ..onnx.judging import long_sums
 from ..onnx.judging.noise import NOISE, Noise
 from ..onnx.operators import describe
 from ..onnx.reference.kernels import OpKernel
@@ -33,6 +36,29 @@ from .nodes import Binding, Program, dims_of
 from .registry import RelaxOperator
 
 _DIVISIONS = ("Div", "Mod")
+#: The operators that sum products of two operands, and those with another sum that their shapes do not show.
+PRODUCTS = re.compile(r"matmul|einsum|conv|linear|attention")
+_INNER_SUMS = re.compile(r"softmax|_norm|cum|attention|loss|cross_entropy|pool\dd_backward")
+
+
+def summed_terms(name: str, operands: Any, attributes: Mapping[str, Any], results: Any) -> float:
+    """Estimate how many terms an operator that rounds adds up for one element of its result."""
+    arrays = [x for x in flat(operands) if isinstance(x, np.ndarray)]
+    count = max((y.size for y in flat([results]) if isinstance(y, np.ndarray)), default=0)
+    if not (arrays and count):
+        return 1
+    sizes, first = sorted((x.size for x in arrays), reverse=True), arrays[0]
+    terms = sizes[0] / count
+    if PRODUCTS.search(name):
+        terms = max(terms, math.sqrt(math.prod(sizes[:2]) / count))
+    if not _INNER_SUMS.search(name):
+        return terms
+    axis = attributes.get("axis", -1)
+    if "softmax" in name or ("cum" in name and attributes.get("axis") is not None):
+        return max(terms, first.shape[axis] if first.ndim else 1)
+    if name in ("nn.layer_norm", "nn.rms_norm"):
+        return max(terms, arrays[1].size)
+    return max(terms, max(n for x in arrays for n in (1, *x.shape)) if "attention" in name else first.size)
 
 
 class _AsOnnx:
@@ -126,14 +152,23 @@ class _NoisyInterpreter(Interpreter):
         if describe(op).rounding.exact:
             return exact
 
+        terms = summed_terms(operator.name, operands, attributes, exact)
+        terms = terms if terms > long_sums.LONG else 1
+
         def perturbed(x: Array) -> Array:
-            return noise.perturb(widened([x])[0], noise.epsilon(op, x), x.dtype) if is_float(x.dtype) else x
+            if not is_float(x.dtype):
+                return x
+            return noise.perturb(
+                widened([x])[0], noise.epsilon(op, x) * long_sums.operand_noise(terms), x.dtype
+            )
 
         fixed = describe(op).rounding.exact_operands
         noisy = [widened([x])[0] if i in fixed else each_array(x, perturbed) for i, x in enumerate(operands)]
         arrays = [x for x in flat(noisy) if isinstance(x, np.ndarray)]
         results = [
-            noise.result(op, y, like, arrays).astype(like.dtype) if is_float(like.dtype) else y
+            noise.result(op, y, like, arrays, inner_terms=terms).astype(like.dtype)
+            if is_float(like.dtype)
+            else y
             for y, like in zip(
                 flat([call_reference(operator, noisy, attributes)]), flat([exact]), strict=True
             )

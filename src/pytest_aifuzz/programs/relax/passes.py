@@ -17,6 +17,8 @@ from ..tvmscript.answers import WrongAnswer
 #: The inputs of `main`, or None for a module that is never run.
 Inputs = dict[str, Array] | None
 Arguments = dict[str, Any]
+#: Part of the key of a failure, which findings store.
+ILL_FORMED = "leaves an ill-formed module"
 
 
 def type_of(value: Any) -> Any:
@@ -84,7 +86,7 @@ def must_be_well_formed_after(name: str, module: Any) -> None:
     try:
         tvm.relax.analysis.well_formed(module)
     except Exception as error:
-        text = f"{name} leaves an ill-formed module: {str(error).strip()}"
+        text = f"{name} {ILL_FORMED}: {str(error).strip()}"
         raise WrongAnswer(text, name, quotes_program=True) from None
 
 

@@ -27,6 +27,7 @@ from ..tvmscript.verbatim import assignment
 from . import cases, drawing, interpreter, memory, properties, reading, reducers, scheduling, trees
 from . import nodes as n
 from . import program as storage
+from . import sizes as extents
 from .diagram import diagram
 from .lifting import Transformed, lifted, program_of
 from .program import Program
@@ -91,6 +92,21 @@ class Tir(TvmFormat):
 
     def cosmetic_reducers(self) -> Sequence[Reducer]:
         return reducers.COSMETIC
+
+    def long_extents(self, case: Case) -> list[int]:
+        return extents.long_extents(case)
+
+    def shortened(self, case: Case, old: int, new: int, last: bool = False) -> Case | None:
+        return extents.shortened(case, old, new, last)
+
+    def with_other_values(self, case: Case) -> Case | None:
+        return extents.with_other_values(case)
+
+    def has_symbolic_sizes(self, case: Case) -> bool:
+        return bool(extents.open_sizes(case))
+
+    def with_other_sizes(self, case: Case) -> list[Case]:
+        return extents.with_other_sizes(case)
 
     def trivial(self) -> Case:
         return cases.case_of(

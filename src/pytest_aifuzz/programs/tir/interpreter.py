@@ -20,6 +20,10 @@ from .scalars import evaluate
 MAX_STEPS = 300_000
 #: From this many steps on, a kernel is run in lanes.
 _LARGE = 20_000
+#: From this many on, it is if that looks quicker.
+_MIDDLING = 2_000
+#: What a store costs in lanes, for each round and for each lane. The unit is one store of the scalar machine.
+_ROUND_COST, _LANE_COST = 25, 0.02
 #: How many iterations a loop is taken to have if its extent varies.
 _SHORT_LOOP = 8
 #: Gives "break" or "continue" if it met one.
@@ -56,12 +60,37 @@ def checked_run(
     steps = steps_of(kernel.body, sizes)
     if steps > lanes.MAX_STEPS:
         raise Unevaluable(f"a kernel takes more than the limit of {lanes.MAX_STEPS:,} steps")
-    irregular = any(isinstance(statement, n.While | n.Jump) for statement in trees.walk(kernel.body))
+    irregular = _is_irregular(kernel)
     if not irregular and max(steps, sum(array.size for array in inputs.values()) // 10) >= _LARGE:
         return lanes.run(kernel, inputs, sizes, backwards, noise, rng)
+    if not irregular and steps >= _MIDDLING and _cost_in_lanes(kernel, sizes) < steps:
+        try:
+            return lanes.run(kernel, inputs, sizes, backwards, noise, rng)
+        except UndefinedBehaviour:
+            raise
+        except Unevaluable:
+            pass  # Only the scalar machine has the widest integers.
     machine = _ScalarMachine(kernel, True, backwards, noise, rng)
     machine.scope |= sizes
     return {name: cells.result() for name, cells in machine.run(inputs).items()}
+
+
+def cost(kernel: n.Kernel, sizes: Mapping[str, int]) -> float:
+    """Return about what `checked_run` costs, in stores of the scalar machine."""
+    steps = steps_of(kernel.body, sizes)
+    if steps < _MIDDLING or _is_irregular(kernel):
+        return steps
+    in_lanes = _cost_in_lanes(kernel, sizes)
+    return in_lanes if steps >= _LARGE else min(steps, in_lanes)
+
+
+def _is_irregular(kernel: n.Kernel) -> bool:
+    return any(isinstance(statement, n.While | n.Jump) for statement in trees.walk(kernel.body))
+
+
+def _cost_in_lanes(kernel: n.Kernel, sizes: Mapping[str, int]) -> float:
+    rounds = lanes.rounds(kernel.body, lambda loop: _iterations(loop, sizes))
+    return rounds * _ROUND_COST + steps_of(kernel.body, sizes) * _LANE_COST
 
 
 def steps_of(body: Sequence[n.Statement], sizes: Mapping[str, int]) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,6 +95,29 @@ def run(
             in_order.add(id(found.loop))
         except KeyError as error:
             raise Unevaluable(f"{error.args[0]} has no value") from None
+
+
+def rounds(body: Sequence[n.Statement], iterations: Callable[[n.Loop], int]) -> int:
+    """Return about how many stores are run one after another, each for all its lanes at once."""
+    total = 0
+    for statement in body:
+        if isinstance(statement, n.Store):
+            total += 1
+            continue
+        inner = statement.body if isinstance(statement, n.Block) else trees.children(statement)
+        is_ordered = isinstance(statement, n.Loop) and (_looks_ordered(statement) or _may_scan(statement))
+        total += rounds(inner, iterations) * (iterations(statement) if is_ordered else 1)  # type: ignore[arg-type]
+    return total
+
+
+def _may_scan(loop: n.Loop) -> bool:
+    """Return whether a store in the loop reads another element of its own buffer."""
+    return any(
+        term.op == "load" and term.text == store.buffer and term.operands != store.indices
+        for store in trees.walk(loop.body)
+        if isinstance(store, n.Store)
+        for term in trees.terms(store.value)
+    )
 
 
 def _is_concurrent(loop: n.Loop) -> bool:

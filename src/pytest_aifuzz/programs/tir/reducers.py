@@ -28,8 +28,13 @@ _Change = Callable[[Program], Program]
 _FOR_GPUS = re.compile(r"Idx\.|shared|warp")
 
 
-def with_program(case: Case, program: Program, symbols: Mapping[str, int] = {}) -> Case | None:
-    """Return the case with another program, if that is valid. The inputs are the old ones as far as those reach."""
+def with_program(
+    case: Case, program: Program, symbols: Mapping[str, int] = {}, last: bool = False
+) -> Case | None:
+    """Return the case with another program, if that is valid.
+
+    The inputs are the old ones as far as those reach: their first elements, or the `last`.
+    """
     with suppress(InvalidProgram, Unevaluable):
         kernel = program.kernel
         wanted = [b for b in kernel.parameters if b.name in case.inputs or b in trees.inputs(kernel)]
@@ -38,7 +43,8 @@ def with_program(case: Case, program: Program, symbols: Mapping[str, int] = {}) 
         inputs = cases.draw(wanted, sizes, random.Random(0), 1, 3)
         for name, new in inputs.items():
             if (old := case.inputs.get(name)) is not None and old.ndim == new.ndim:
-                corner: Any = (*map(slice, np.minimum(old.shape, new.shape)), ...)
+                shared = np.minimum(old.shape, new.shape)
+                corner: Any = (*(slice(-size, None) if last else slice(size) for size in shared), ...)
                 new[corner] = old[corner].astype(float).astype(new.dtype)
         return cases.case_of(program, inputs, case.origin, thorough=True)
     return None

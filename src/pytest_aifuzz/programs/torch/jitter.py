@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...core.case import Array
+from ..onnx.judging import long_sums
 from . import semantics
 
 #: The noise on one value, in units of its type's epsilon.
 _NOISE = 3.0
+#: The operators that sum products of two operands, and those with another sum that their shapes do not show.
+_PRODUCTS = re.compile(r"mm$|mv$|matmul|dot$|convolution|linear$")
+_INNER_SUMS = re.compile(r"softmax|norm|cum|attention|loss|dist|fft|linalg|trace")
 _ANYTHING = np.array([np.nan, np.inf, -np.inf, 0.0, 1.0, -1.0])
 
 
@@ -23,6 +29,20 @@ def unsettled(y: Array, rng: np.random.Generator) -> Array:
     if y.dtype.kind != "f":
         return y
     return np.asarray(np.where(np.isfinite(y), y, rng.choice(_ANYTHING, y.shape)), y.dtype)
+
+
+def _long_sum(name: str, operands: list[torch.Tensor], results: int) -> float:
+    """Estimate how many terms are summed for one of so many `results`. A sum that is not long counts as one term."""
+    sizes = sorted((x.numel() for x in operands), reverse=True) or [1]
+    terms = sizes[0] / max(results, 1)
+    if _PRODUCTS.search(name):
+        terms = max(terms, math.sqrt(math.prod(sizes[:2]) / max(results, 1)))
+    elif _INNER_SUMS.search(name):
+        longest = max((n for x in operands for n in x.shape), default=1)
+        # A norm may take in several axes.
+        inner = sizes[0] if "norm" in name else longest
+        terms = max(terms, inner if inner > long_sums.LONG_INNER else 1)
+    return terms if terms > long_sums.LONG else 1
 
 
 class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
@@ -47,15 +67,23 @@ class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
         # An exponent is left alone, since a negative base needs a whole one. So is what is written to.
         exact = {1} if name == "pow" else set()
         exact |= {i for i, a in enumerate(func._schema.arguments) if a.alias_info and a.alias_info.is_write}
-        noisy = [
-            x if i in exact else tree_map_only(torch.Tensor, self._perturb, x) for i, x in enumerate(args)
-        ]
+        perturb = partial(self._perturb, factor=self._operand_noise(func, name, args, kwargs))
+        noisy = [x if i in exact else tree_map_only(torch.Tensor, perturb, x) for i, x in enumerate(args)]
         try:
             result = semantics.run_operator(func, noisy, kwargs)
         except RuntimeError:  # An operand was at the edge of the operator's domain.
             result = semantics.run_operator(func, args, kwargs)
         self._perturb_results(name, args, result)
         return result
+
+    def _operand_noise(self, func: Any, name: str, args: Any, kwargs: Any) -> float:
+        """Return how many times the usual noise the operands get. It is more for the terms of a very long sum."""
+        operands = [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
+        if func._schema.is_mutable or long_sums.operand_noise(_long_sum(name, operands, 1)) == 1:
+            return 1.0
+        results = tree_leaves(semantics.run_operator(func, args, kwargs))
+        count = max((y.numel() for y in results if isinstance(y, torch.Tensor)), default=1)
+        return long_sums.operand_noise(_long_sum(name, operands, count))
 
     def _perturb_results(self, name: str, args: Any, result: Any) -> None:
         """Add, in place, the error that an operator may make itself."""
@@ -65,7 +93,8 @@ class RoundingNoise(TorchDispatchMode):  # type: ignore[misc]
                 # The error of a long sum grows with the root of its length.
                 terms = max((x.numel() for x in operands), default=1) / y.numel()
                 floor = 0.0 if name in semantics.RELATIVE_ERROR else _floor(y)
-                y.copy_(self._perturb(y, max(1.0, math.sqrt(terms) / 4), floor))
+                long = long_sums.result_noise(_long_sum(name, operands, y.numel()))
+                y.copy_(self._perturb(y, max(long, math.sqrt(terms) / 4), floor))
 
     def _rounds(self, x: torch.Tensor) -> bool:
         """Return whether a tensor holds floats that noise can be added to."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from ...core.case import Case, Lineage, with_lineage
 from ...core.errors import HarnessError, UsageError
 from ...core.settings import Focus, Selection
-from .. import Cases, Covered, Generator
+from ...programs import large
+from .. import Cases, Covered, Generator, extents, ranges
 from .corpus import InstanceCorpus
 from .instance import Instance
 from .order import Order
@@ -24,6 +25,11 @@ from .variation import Context, InstanceVariations
 _VARIED_SHARE = 0.4
 _ATTEMPTS = 4
 _MAX_CHANGES = 3
+#: How many instances are tried for a large case, and how many before a range counts as one that cannot be met.
+_LARGE_ATTEMPTS, _RANGE_ATTEMPTS = 8, 200
+#: The change that gives long axes. It comes after the others, which are then cheap, but before `_SYMBOLIC`.
+_LONG = "long axes"
+_SYMBOLIC = "symbolic extents"
 
 #: The name of a variation, and the seed for its choices.
 Change = tuple[str, int]
@@ -35,6 +41,7 @@ class _Pool:
     def __init__(self, corpus: InstanceCorpus, variations: InstanceVariations, selection: Selection) -> None:
         self.variations = variations
         self.vary = selection.vary
+        self.selection = selection
         self._corpus = corpus
         self._dtypes = selection.dtypes
         self.ops = [selection.focus] if selection.focus else list(selection.ops or corpus.counts)
@@ -67,13 +74,16 @@ class _Pool:
         if not fits:
             changes = [("dtype", instance.id), *changes]
         made: list[str] = []
+        if any(name == _LONG for name, _ in changes):
+            changes = sorted(changes, key=lambda change: (change[0] == _SYMBOLIC, change[0] == _LONG))
         for name, seed in changes:
             context = Context(random.Random(seed), self._corpus.instances(instance.op), self._dtypes)
-            if varied := self._varied(case, name, context):
+            varied = self._enlarged(case, context.rng) if name == _LONG else self._varied(case, name, context)
+            if varied:
                 case = varied
                 if name not in made:
                     made.append(name)
-        if not (made or fits):
+        if not (made or fits) or not extents.within(case, self.selection):
             return None
         origin = f"{instance.test}, varied in {' and '.join(made)}" if made else instance.test
         return with_lineage(case, origin, Lineage(instance.op, instance.id, bool(made)))
@@ -86,10 +96,42 @@ class _Pool:
         varied = self._varied(
             case, name, Context(rng, self._corpus.instances(lineage.operator), self._dtypes)
         )
+        if not (varied and extents.within(varied, self.selection)):
+            return None
         test, _, made = case.origin.partition(", varied in ")
         names = dict.fromkeys(filter(None, [*made.split(" and "), name]))
         origin = f"{test}, varied in {' and '.join(names)}"
-        return varied and with_lineage(varied, origin, Lineage(lineage.operator, lineage.instance, True))
+        return with_lineage(varied, origin, Lineage(lineage.operator, lineage.instance, True))
+
+    def variant(self, rng: random.Random, is_large: bool) -> Case | None:
+        """Return a variant of a random instance. If a few tries change nothing, return an instance as it is."""
+        weights, case = self.variations.WEIGHTS, None
+        is_large = is_large or bool(self.selection.elements)
+        for _ in range(_LARGE_ATTEMPTS if is_large else _ATTEMPTS):
+            if bases := self.bases(rng.choice(self.ops)):
+                count = rng.randint(0, _MAX_CHANGES - 1) if is_large else rng.randint(1, _MAX_CHANGES)
+                names = rng.choices(list(weights), list(weights.values()), k=count)
+                if is_large:
+                    names.append(_LONG)
+                changes = [(name, rng.getrandbits(32)) for name in names] if self.vary else []
+                case = self.make(rng.choice(bases), changes) or case
+            if case and case._lineage and case._lineage.varied and (not is_large or extents.is_long(case)):
+                break
+        return case
+
+    def _enlarged(self, case: Case, rng: random.Random) -> Case | None:
+        """Lengthen one group of axes, or two, so that the largest tensor has about as many elements as are drawn."""
+        elements, found = extents.aim(rng, self.selection), None
+        if not self.selection.elements and "float16" in self.variations.dtypes(case):
+            elements = min(elements, extents.HALF_TERMS)
+        size = max(extents.largest_input(case), 1)
+        first = round((size * elements) ** 0.5) if rng.random() < 0.5 else elements
+        for limit in (first, elements):
+            tries = (self.variations.enlarged(found or case, limit, rng) for _ in range(_ATTEMPTS))
+            found = next(filter(None, tries), found)
+            if found and extents.largest_input(found) * 2 > elements:
+                break
+        return found
 
     def _varied(self, case: Case, name: str, context: Context) -> Case | None:
         """Try one variation a few times, until it gives a valid case of selected dtypes."""
@@ -111,16 +153,26 @@ class _OrderedCases:
         #: For each index, its place in the order, or None for a varied case.
         self._places: list[int | None] = []
         self._recorded = 0
+        #: For each index, how many recorded instances have come before it.
+        self._recorded_before: list[int] = []
 
     def case(self, index: int) -> Case | None:
         place = self._place(index)
         if place is not None and (instance := self._order.at(place)):
-            return self._pool.make(instance)
-        return self._varied(random.Random(f"{self._seed}/{index}"))
+            recorded = self._pool.make(instance)
+            if recorded or not self._pool.selection.elements:
+                return recorded
+        rng = random.Random(f"{self._seed}/{index}")
+        # Only variants can be large, so among few of them more must be.
+        share = (
+            large.SHARE / _VARIED_SHARE if self._order.reaches(self._recorded_before[index]) else large.SHARE
+        )
+        return self._pool.variant(rng, is_large=rng.random() < share)
 
     def _place(self, index: int) -> int | None:
         """Return the place in the order of the case with this index, or None if it is to be a varied one."""
         while len(self._places) <= index:
+            self._recorded_before.append(self._recorded)
             if self._rng.random() >= _VARIED_SHARE and self._order.reaches(self._recorded):
                 self._places.append(self._recorded)
                 self._recorded += 1
@@ -128,20 +180,11 @@ class _OrderedCases:
                 self._places.append(None)
         return self._places[index]
 
-    def _varied(self, rng: random.Random) -> Case | None:
-        """Return a variant of a random instance. If a few tries change nothing, return an instance as it is."""
-        pool, weights, case = self._pool, self._pool.variations.WEIGHTS, None
-        for _ in range(_ATTEMPTS):
-            if bases := pool.bases(rng.choice(pool.ops)):
-                names = rng.choices(list(weights), list(weights.values()), k=rng.randint(1, _MAX_CHANGES))
-                case = pool.make(rng.choice(bases), [(name, rng.getrandbits(32)) for name in names]) or case
-            if case and case._lineage and case._lineage.varied:
-                break
-        return case
-
 
 class OperatorGenerator(Generator):
     """Makes single-operator cases from the instances in one library's tests."""
+
+    ranges = ("elements",)
 
     def __init__(self, library: str, directory: Path | None) -> None:
         self._library = library
@@ -168,7 +211,24 @@ class OperatorGenerator(Generator):
     def pool(self, selection: Selection) -> _Pool:
         """Return the instances that a selection allows. Raise `UsageError` if there are none."""
         self.prepare()
-        return _Pool(self.corpus, self._variations, selection)
+        pool = _Pool(self.corpus, self._variations, selection)
+        if selection.elements and not any(self._candidates(pool)):
+            raise UsageError(
+                f"elements of {ranges.spelt(selection.elements)} cannot be met: "
+                f"no {'variant of an ' if selection.vary else 'recorded '}instance of these operators has so many"
+            )
+        return pool
+
+    def _candidates(self, pool: _Pool) -> Iterator[Case | None]:
+        """Yield tries at a case of the pool, enough to tell that it has none."""
+        if pool.vary:
+            return (
+                pool.variant(random.Random(seed), True) for seed in range(_RANGE_ATTEMPTS // _LARGE_ATTEMPTS)
+            )
+        return (pool.make(instance) for op in pool.ops for instance in pool.fitting(op))
+
+    def allows(self, case: Case, selection: Selection) -> bool:
+        return extents.within(case, selection)
 
     def ordered(self, selection: Selection, seed: int, compiler: str, covered: Covered) -> Cases:
         pool = self.pool(selection)
@@ -191,7 +251,15 @@ class OperatorGenerator(Generator):
             if not (bases := pool.bases(draw(st.sampled_from(pool.ops)))):
                 reject()
             instance = bases[draw(st.sampled_from(range(len(bases))))]
-            case = pool.make(instance, draw(st.lists(change, max_size=_MAX_CHANGES)) if pool.vary else ())
+            changes = draw(st.lists(change, max_size=_MAX_CHANGES)) if pool.vary else []
+            # The seed 0, to which Hypothesis shrinks, gives a small case.
+            rng = random.Random(draw(st.integers(0, 2**32)) if pool.vary else 0)
+            if pool.vary and (selection.elements or rng.random() < large.SHARE):
+                changes.append((_LONG, rng.getrandbits(32)))
+            case = pool.make(instance, changes)
+            if case is None and selection.elements:
+                rng.seed(f"{instance.id}/{changes}")
+                case = next(filter(None, (pool.variant(rng, True) for _ in range(_LARGE_ATTEMPTS))), None)
             if case is None:
                 reject()
             return case

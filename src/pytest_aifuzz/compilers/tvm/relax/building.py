@@ -19,7 +19,7 @@ from ....programs.relax.format import text
 from ....programs.relax.nodes import Program
 from .. import baseline, driver
 from ..script_writer import ScriptWriter
-from ..targets import target_for
+from ..targets import target_of, write_target
 from . import standalone, stepping
 from .inferred_types import module_of
 from .limits import declined_by_a_legaliser
@@ -70,9 +70,15 @@ class BuildRunner:
         trace.phase("run")
         return standalone.executed(*loaded, case.inputs, _must_fail(case))
 
+    def executor(self, case: Case, pipeline: Pipeline, trace: RunContext) -> Any:
+        """Return the function with which `run_in_turn` runs the build."""
+        loaded = self._loaded(case, pipeline, trace)
+        trace.phase("run")
+        return standalone.executor(*loaded)
+
     def _loaded(self, case: Case, pipeline: Pipeline, trace: RunContext) -> _Loaded:
         """Return the build for this case, which is the latest one if only the inputs differ."""
-        program, target = definition(case), target_for(pipeline.options["target"], trace.run_options)
+        program, target = definition(case), target_of(pipeline, trace.run_options)
         # A user's IRModule may change in place, and some steps bind the inputs into the module.
         reusable = isinstance(program, Program) and not pipeline.options.get("steps")
         key = (program, pipeline, target) if reusable else object()
@@ -96,18 +102,24 @@ def _build(case: Case, pipeline: Pipeline, target: Any, trace: RunContext) -> _L
         return _Loaded(module, *driver.virtual_machine(lowered, target, options["mode"]))
 
 
-def write_build(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
-    """Write what `BuildRunner.run` does with the variable `module`."""
-    options, program = pipeline.options, definition(case)
+def write_machine(script: ScriptWriter, pipeline: Pipeline) -> None:
+    """Write the lines that build the variable `module`, and set `machine` and `device`."""
+    options = pipeline.options
     settings = {"named": options["passes"], "fuse": options["fuse"]}
     if pipeline.disabled:
         settings["disabled"] = list(pipeline.disabled)
     lifted = script.call(standalone.lambda_lifted, "module")
+    write_target(script, pipeline)
     script.add(
-        f"target = {options['target']!r}",
         f"ready = {script.call(standalone.lowered, lifted, 'target', **settings)}",
         f"machine, device = {script.call(driver.virtual_machine, 'ready', 'target', mode=options['mode'])}",
     )
+
+
+def write_build(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
+    """Write what `BuildRunner.run` does with the variable `module`."""
+    program = definition(case)
+    write_machine(script, pipeline)
     if not pipeline.runs:
         script.add(NOTHING_WRONG)
         return

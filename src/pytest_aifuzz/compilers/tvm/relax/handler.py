@@ -13,7 +13,7 @@ from ....core.context import RunContext
 from ....core.errors import RemoteError, Unsupported
 from ....core.messages import first_line, headline
 from ....core.outcome import Failed
-from ....core.pipeline import Pipeline
+from ....core.pipeline import Pipeline, RunPlan
 from ....core.run_options import RunOptions
 from ....oracles.errors import raise_if_our_fault
 from ....programs.relax import contracts
@@ -21,16 +21,18 @@ from ....programs.relax.nodes import Program
 from ....programs.tvmscript import without_stacks
 from ....programs.tvmscript.answers import WrongAnswer
 from ....programs.tvmscript.verbatim import is_for_a_gpu
+from ....remote import reuse
 from ..handler import PRELIMINARY
 from ..messages import NOT_LOWERED, SCRIPT_FAULTS, WRONG_ANNOTATION
 from ..script_writer import ScriptWriter
 from ..tvmscript import TvmScriptHandler
-from .building import NOTHING_WRONG, BuildRunner
+from . import stepping
+from .building import NOTHING_WRONG, BuildRunner, write_machine
 from .limits import declined_by_a_legaliser
 from .oracles import ORACLES, oracle_of
 from .oracles.builds import BuildOracle, BytecodeOracle
 from .oracles.oracle import CheckRequest, CheckTask, Oracle, ProgramKind
-from .standalone import parse
+from .standalone import executor, parse
 
 
 class RelaxHandler(TvmScriptHandler):
@@ -74,6 +76,26 @@ class RelaxHandler(TvmScriptHandler):
 
     def _write(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
         oracle_of(pipeline).write(script, case, pipeline)
+
+    def _suits_production(self, case: Case, route: Pipeline) -> bool:
+        program = definition(case)
+        if not (isinstance(oracle_of(route), BuildOracle) and isinstance(program, Program)):
+            return False
+        # A program that must fail has no outputs, and with other values for its extents it may have to.
+        return program.is_interpreted and all(each.expected for each in self.variants(case, route))
+
+    def _run_in_turn_here(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        with trace.active(), without_stacks(), _explaining_errors(case, pipeline, trace):
+            results = reuse.run_in_turn(self._builder.executor(case, pipeline, trace), *plan)
+        return [(outputs, count) for outputs, count in results]
+
+    def _write_compiled(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
+        stepping.write_steps(script, case, pipeline)
+        write_machine(script, pipeline)
+        script.phase("run")
+        script.add(f"return {script.call(executor, 'module', 'machine', 'device')}")
 
     @contextmanager
     def _remote_errors(self, case: Case, pipeline: Pipeline, trace: RunContext) -> Iterator[None]:

@@ -111,6 +111,23 @@ def executed(
     return to_arrays(result_type(main), result)
 
 
+def executor(module: Any, machine: Any, device: Any) -> Any:
+    """Return the function with which `run_in_turn` runs `main`."""
+    main = module["main"]
+
+    def execute(inputs: dict[str, Array]) -> Any:
+        given = iter(inputs.values())
+        arguments = [to_argument(type_of(parameter), given, device) for parameter in main.params]
+        result = machine["main"](*arguments)
+        for name, after in zip(list(inputs), to_arrays(None, arguments), strict=False):
+            # A number or a shape is passed by value, and comes back in another dtype.
+            if after.dtype == inputs[name].dtype:
+                inputs[name] = after.reshape(inputs[name].shape)
+        return lambda: to_arrays(result_type(main), result)
+
+    return execute
+
+
 def to_argument(type: Any, given: Iterator[Array], device: Any) -> Any:
     """Make a value of this type from the next of the arrays, or for a tuple from the next few."""
     import tvm

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from ....core.case import Array
 from ....programs.tvmscript.answers import WrongAnswer
+from .threads import on_threads
 
 #: The name, shape and dtype of each parameter, and whether it is an output. A shape of None means a number.
 Buffers = Sequence[Sequence[Any]]
@@ -73,8 +74,10 @@ def results(buffers: Buffers, before: Sequence[Array], after: Sequence[Array]) -
     return outputs
 
 
-def executed(library: Any, buffers: Buffers, inputs: Mapping[str, Array], device: str = "cpu") -> list[Array]:
-    """Run `main` of a library, and return its outputs."""
+def launched(
+    library: Any, buffers: Buffers, inputs: Mapping[str, Array], device: str = "cpu", threads: int = 1
+) -> Callable[[], list[Array]]:
+    """Run `main` of a library, and return a function that reads its outputs."""
     import tvm
 
     before = filled(buffers, inputs)
@@ -83,8 +86,26 @@ def executed(library: Any, buffers: Buffers, inputs: Mapping[str, Array], device
         array[0].item() if shape is None else tensor._create_view(shape)
         for (_, shape, _, _), array, tensor in zip(buffers, before, tensors, strict=True)
     ]
-    library["main"](*arguments)
-    return results(buffers, before, [tensor.numpy() for tensor in tensors])
+    with on_threads(threads):
+        library["main"](*arguments)
+    return lambda: results(buffers, before, [tensor.numpy() for tensor in tensors])
+
+
+def executed(library: Any, buffers: Buffers, inputs: Mapping[str, Array], device: str = "cpu") -> list[Array]:
+    """Run `main` of a library on one thread, and return its outputs."""
+    return launched(library, buffers, inputs, device)()
+
+
+def executor(library: Any, layouts: Sequence[Buffers], threads: int) -> Any:
+    """Return the function with which `run_in_turn` runs `main`. `layouts` has the buffers for each size of inputs."""
+
+    def execute(inputs: Mapping[str, Array]) -> Callable[[], list[Array]]:
+        def fit(buffers: Buffers) -> bool:
+            return all(inputs[name].shape == (shape or ()) for name, shape, _, _ in buffers if name in inputs)
+
+        return launched(library, next(filter(fit, layouts)), inputs, threads=threads)
+
+    return execute
 
 
 def through_c(library: Any) -> Any:

@@ -14,13 +14,15 @@ from ....core.case import Array, Case, definition
 from ....core.context import UNOPTIMISED_RUN, RunContext
 from ....core.errors import Unsupported
 from ....core.outcome import Failed, Failure, FailureSite, Verdict
-from ....core.pipeline import Pipeline
+from ....core.pipeline import Pipeline, RunPlan
 from ....oracles.errors import failure_of, raise_if_our_fault
-from ....programs.tir import cases, scheduling, steps
+from ....oracles.outputs import allowed
+from ....programs.tir import cases, scheduling, sizes, steps
 from ....programs.tir.program import Program
 from ....programs.tvmscript.answers import WrongAnswer
+from ....remote import reuse
 from .. import baseline
-from ..targets import target_for
+from ..targets import NATIVE, target_of
 from . import builds, pipelines, pocl, soundness
 from .errors import mismatch, raise_if_declined, refusal
 from .faults import first_fault
@@ -60,9 +62,25 @@ class Compilation:
             self._blame_a_step()
         return outputs
 
+    def results(self, plan: RunPlan) -> list[tuple[list[Array], int]]:
+        """Build once, and return what `run_in_turn` does."""
+        library = self._build(self._scheduled(), self._pipeline, [])
+        layouts = [pipelines.buffers_for(self._program, each) for each in (plan.inputs, *plan.others)]
+        execute = builds.executor(library, layouts, pipelines.threads(self._pipeline))
+        self._trace.phase("run")
+        with self._blaming([]):
+            return [(outputs, count) for outputs, count in reuse.run_in_turn(execute, *plan)]
+
     def _differ(self, outputs: list[Array]) -> bool:
-        expected = self._case.expected
-        return outputs is not expected and bool(cases.difference(self._program.kernel, expected, outputs))
+        """Say whether outputs are wrong by more than another order of the kernel's sums explains."""
+        case = self._case
+        if outputs is case.expected or not cases.difference(self._program.kernel, case.expected, outputs):
+            return False
+        if not sizes.long_extents(case):
+            return True
+        # No fixed tolerance suits a long sum.
+        bounds, _ = allowed(case, self._trace.run_options.tolerance, outputs)
+        return any(limits.wrong(y).any() for limits, y in zip(bounds, outputs, strict=True))
 
     @property
     def _site_of_steps(self) -> FailureSite:
@@ -100,6 +118,8 @@ class Compilation:
         """Turn an error into `Failed`, and blame the first of `suspects`, as the list is at that time."""
         try:
             yield
+        except reuse.Overwritten:
+            raise
         except WrongAnswer as wrong:
             raise Failed(mismatch(wrong, self._trace.site)) from None
         except Exception as error:
@@ -165,8 +185,8 @@ class Compilation:
     def _build(self, module: Any, pipeline: Pipeline, hosts: list[str]) -> Any:
         """Return the built library. For PoCL, `hosts` gets the text of the function that launches the kernels."""
         program, tracker, config = self._program, self._tracker, self._program.config
-        target = target_for(pipeline.options["target"], self._trace.run_options)
-        is_fast_build = target != pipeline.options["target"]
+        target = target_of(pipeline, self._trace.run_options)
+        is_fast_build = target != pipeline.options["target"] and NATIVE not in pipeline.conditions
         if is_fast_build and not pipeline.options.get("asserts"):
             config = config | {"tirx.disable_assert": True}
         instruments = [tracker.instrument()]

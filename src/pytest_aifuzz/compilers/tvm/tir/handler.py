@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from ....core.case import Array, Case
+from ....core.case import Array, Case, definition
 from ....core.context import UNOPTIMISED_RUN, RunContext
 from ....core.errors import RemoteError
 from ....core.format import format_of
 from ....core.outcome import Failed
-from ....core.pipeline import Pipeline
+from ....core.pipeline import Pipeline, RunPlan
 from ....core.run_options import RunOptions
 from ....oracles.errors import raise_if_our_fault
 from ....programs.tir.lifting import program_of
+from ....programs.tir.program import Program
 from ....programs.tir.steps import CPU_TARGETS
 from ....programs.tvmscript.answers import WrongAnswer
 from ....programs.tvmscript.verbatim import Verbatim
@@ -63,6 +64,23 @@ class TirHandler(TvmScriptHandler):
 
     def _write(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
         scripts.write(script, case, pipeline)
+
+    def _suits_production(self, case: Case, route: Pipeline) -> bool:
+        program = definition(case)
+        if route.name != pipelines.SCHEDULED or not isinstance(program, Program) or program.target != "llvm":
+            return False
+        return not (program.verbatim and program.verbatim.unevaluable) and bool(case.expected)
+
+    def _has_parallel_loop(self, case: Case) -> bool:
+        return not {"parallel", "parallel loop"}.isdisjoint(format_of(case).ops(case))
+
+    def _run_in_turn_here(
+        self, case: Case, pipeline: Pipeline, plan: RunPlan, trace: RunContext
+    ) -> list[tuple[list[Array], int]]:
+        return Compilation(self.backend, case, pipeline, trace).results(plan)
+
+    def _write_compiled(self, script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
+        scripts.write_compiled(script, case, pipeline)
 
     @contextmanager
     def _remote_errors(self, case: Case, pipeline: Pipeline, trace: RunContext) -> Iterator[None]:

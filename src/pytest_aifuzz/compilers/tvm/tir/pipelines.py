@@ -5,14 +5,14 @@ from __future__ import annotations
 import re
 import shutil
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from ....core.case import Case
-from ....core.pipeline import Pipeline
+from ....core.case import Array, Case
+from ....core.pipeline import THREADS, Pipeline
 from ....core.run_options import RunOptions
 from ....programs.tir import cases, steps, trees
 from ....programs.tir.lifting import program_of
@@ -21,6 +21,7 @@ from ....programs.tir.program import Program
 from ..handler import PRELIMINARY
 from . import passes as tir_passes
 from .builds import Buffers
+from .threads import SEVERAL
 from .tools import has_pocl
 
 # Findings store these names.
@@ -167,10 +168,19 @@ def planned(case: Case, pipeline: Pipeline) -> Program:
     )
 
 
+def threads(pipeline: Pipeline) -> int:
+    """Return how many threads share a parallel loop."""
+    return SEVERAL if THREADS in pipeline.conditions else 1
+
+
 def buffers(program: Program, case: Case) -> Buffers:
+    return buffers_for(program, case.inputs)
+
+
+def buffers_for(program: Program, inputs: Mapping[str, Array]) -> Buffers:
     """Describe the kernel's parameters. If the interpreter cannot read its body, any buffer may be an output."""
     kernel = program.kernel
-    symbols, written = trees.symbols_of(kernel, case.inputs), trees.outputs(kernel)
+    symbols, written = trees.symbols_of(kernel, inputs), trees.outputs(kernel)
     if program.verbatim and program.verbatim.unevaluable:
         written = [buffer for buffer in kernel.parameters if buffer.scope != BY_VALUE]
     return [

@@ -6,21 +6,38 @@ from typing import Any
 
 from ....core.case import Case
 from ....core.pipeline import Pipeline
+from ....oracles.production import other_cases
 from ....programs.tir import intrinsics, scheduling, steps
 from ....programs.tir.lifting import program_of
 from ....programs.tir.program import Program
 from .. import baseline
 from ..script_writer import ScriptWriter
+from ..targets import write_target
 from . import builds, pocl, soundness
 from .passes import qualified
-from .pipelines import DEVICE, NVCC, POCL, buffers, checks_soundness, planned
+from .pipelines import DEVICE, NVCC, POCL, buffers, checks_soundness, planned, threads
+
+
+def write_compiled(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
+    """Write the body of `compiled(model, inputs)`, for the production pipeline."""
+    program = _write_library(script, case, pipeline)
+    layouts = [buffers(program, each) for each in (case, *other_cases(case, pipeline.conditions))]
+    script.add(f"layouts = {layouts!r}")
+    script.phase("run")
+    script.add(f"return {script.call(builds.executor, 'library', 'layouts', threads=threads(pipeline))}")
+
+
+def _write_library(script: ScriptWriter, case: Case, pipeline: Pipeline) -> Program:
+    """Write the lines that schedule and build the case, and return the program that they build."""
+    program = planned(case, pipeline)
+    write_schedule(script, program, "model" if program.text == program_of(case).text else repr(program.text))
+    _write_build(script, program, pipeline)
+    return program
 
 
 def write(script: ScriptWriter, case: Case, pipeline: Pipeline) -> None:
     """Write the body of `run(model, inputs)`, where `model` is TVMScript."""
-    program = planned(case, pipeline)
-    write_schedule(script, program, "model" if program.text == program_of(case).text else repr(program.text))
-    _write_build(script, program, pipeline)
+    program = _write_library(script, case, pipeline)
     if pipeline.runs:
         _write_run(script, program, case, pipeline)
     else:
@@ -59,10 +76,8 @@ def _write_build(script: ScriptWriter, program: Program, pipeline: Pipeline) -> 
     settings: dict[str, Any] = {key: value for key, value in asked.items() if value}
     if program.pipeline != "default":
         settings["pipeline"] = program.pipeline
-    script.add(
-        f"target = {pipeline.options['target']!r}",
-        f"library = {script.call(builds.built, *arguments, **settings)}",
-    )
+    write_target(script, pipeline)
+    script.add(f"library = {script.call(builds.built, *arguments, **settings)}")
     if pipeline.name == NVCC:
         script.add(script.call(builds.through_nvcc, "library.imports[0].inspect_source()"))
 

@@ -13,7 +13,7 @@ from ....core.case import Case
 from ....core.errors import UsageError
 from ....core.settings import Focus, Selection
 from ....programs.relax import nodes as n
-from ... import Generator
+from ... import Generator, extents
 from . import aiming
 from .library import RelaxPatternLibrary
 from .synthesis import RelaxSynthesiser
@@ -35,6 +35,7 @@ class RelaxGenerator(Generator):
     """Mixes programs that aim at a pass with plain ones from the typed generator."""
 
     dtypes = n.DTYPES
+    ranges = ("nodes", "elements")
     examples = 20
     guided = can_focus = True
 
@@ -66,13 +67,16 @@ class RelaxGenerator(Generator):
         _ = self._library.custom
 
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
-        return self._synthesiser(selection).relative(case, rng)
+        return extents.if_within(self._synthesiser(selection).relative(case, rng), selection)
+
+    def allows(self, case: Case, selection: Selection) -> bool:
+        return extents.within(case, selection)
 
     def focused(self, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
-        return aiming.focused(focus, rng, selection)
+        return extents.if_within(aiming.focused(focus, rng, selection), selection)
 
     def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
-        return aiming.near_miss(case, focus, rng, selection)
+        return extents.if_within(aiming.near_miss(case, focus, rng, selection), selection)
 
     def traits(self, case: Case, ops: Collection[str]) -> Collection[tuple[str, str]]:
         return aiming.traits(case, ops)

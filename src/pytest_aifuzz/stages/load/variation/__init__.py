@@ -33,5 +33,8 @@ class InstanceVariations(Protocol):
     def vary(self, case: Case, name: str, context: Context) -> Case | None:
         """Return the case under the variation `name`. None if this attempt changed nothing, or made it invalid."""
 
+    def enlarged(self, case: Case, elements: int, rng: random.Random) -> Case | None:
+        """Return the case with one more long extent, and no tensor above `elements`. None if this attempt gave none."""
+
     def dtypes(self, case: Case) -> Collection[str]:
         """Return the element types of the case's data."""

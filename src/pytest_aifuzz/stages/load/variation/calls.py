@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import random
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from ....core.case import Array, Case, definition
-from ....programs import changes
+from ....programs import changes, large
 from ....programs.calls import call as calls
 from ....programs.calls.call import DTYPES, Call, arrays_of, has_tensor, map_integers
 from ....programs.calls.cases import accepted
 from ..instance import Instance, data_dtypes
 from . import Context
 
-__all__ = ["DTYPES", "WEIGHTS", "dtypes", "template", "vary"]
+__all__ = ["DTYPES", "WEIGHTS", "dtypes", "enlarged", "template", "vary"]
 
 Arrays = dict[str, Array]
 #: An argument's place: the field of the call, and the index or keyword in it.
 Place = tuple[str, Any]
+
+#: The work of attention or a distance is the square of an extent, and no tensor of the call shows that.
+_LONGEST = 2100
+#: An exporter writes out each step of these.
+_STEPWISE = re.compile(r"rnn|lstm|gru|bidirectional|timedistributed", re.IGNORECASE)
 
 
 def template(instance: Instance) -> Case | None:
@@ -47,6 +55,34 @@ def vary(case: Case, name: str, context: Context) -> Case | None:
     if varied and name == "axes" and not _same_results(varied, case):
         return None
     return varied
+
+
+def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
+    call: Call = definition(case)
+    arrays = arrays_of(call, case.inputs)
+    tied = changes.tied_axes(arrays, rng)
+    if not tied or _STEPWISE.search(call.target):
+        return None
+    # An operand that is sorted may have to be.
+    free = [
+        name
+        for name, x in arrays.items()
+        if x.ndim and x.dtype.kind == "f" and (np.sort(x) != x).any() and name in call.inputs
+    ]
+
+    def at(extent: int) -> Case | None:
+        return accepted(call, arrays | changes.lengthened(arrays, tied, extent, rng, free))
+
+    old = arrays[tied[0][0]].shape[tied[0][1]]
+    if old >= changes.PROBE or (probe := at(changes.PROBE)) is None:
+        return None
+    before, after = ([*each.inputs.values(), *each.expected] for each in (case, probe))
+    if len(before) != len(after):
+        return None
+    most = changes.greatest_extent(
+        old, [(x.size, y.size, elements) for x, y in zip(before, after, strict=True)]
+    )
+    return at(large.extent(rng, min(most, _LONGEST))) if most >= changes.PROBE else None
 
 
 def _same_results(one: Case, other: Case) -> bool:

@@ -5,6 +5,7 @@ A variant is valid if it keeps to `mutable_operands`, and the checker and the re
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from onnx import helper
 from ....core.arrays import strings_as_objects, unpack
 from ....core.case import Array, Case
 from ....core.errors import InvalidProgram, Unevaluable
-from ....programs import changes
+from ....programs import changes, large
 from ....programs.onnx.graph import mutable_operands, versions
 from ....programs.onnx.graph.graph import Graph, evaluated, symbolic_type
 from ....programs.onnx.graph.validation import validate
@@ -26,9 +27,11 @@ from ....programs.onnx.operators.common.defaults import with_defaults
 from ..instance import Instance, data_dtypes
 from . import Context
 
-__all__ = ["DTYPES", "WEIGHTS", "dtypes", "template", "vary"]
+__all__ = ["DTYPES", "WEIGHTS", "dtypes", "enlarged", "template", "vary"]
 
 _MAX_OUTPUT_ELEMENTS = 2**18
+#: The work of attention is the square of an extent, and no tensor of the node shows that.
+_LONGEST_ATTENTION = 300
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 #: These apply to any graph. The others need one node, with a schema and no subgraph.
 _GENERAL = ("constants", "symbolic extents")
@@ -57,15 +60,55 @@ def dtypes(case: Case) -> Collection[str]:
 
 def vary(case: Case, name: str, context: Context) -> Case | None:
     """Return the case after the named variation, or None if that changes nothing or is not valid."""
+    return _changed(case, name, lambda graph: _VARIATIONS[name][0](graph, context))
+
+
+def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
+    try:
+        graph = evaluated(case)
+        if not _is_simple(graph):
+            return None
+    except Unevaluable:
+        return None
+    node, data = graph.nodes[0], _data(graph)
+    if mutable_operands.takes_any_extent(node.op):
+        tied = changes.tied_axes(data, rng)
+    else:
+        groups = mutable_operands.tied_axes(graph, node) or [[]]
+        tied = [(node.inputs[operand], axis) for operand, axis in rng.choice(groups)]
+    if not tied or (old := data[tied[0][0]].shape[tied[0][1]]) >= changes.PROBE:
+        return None
+    free = mutable_operands.open_operands(graph, node)
+
+    def at(extent: int) -> Case | None:
+        changed = changes.lengthened(data, tied, extent, rng, free)
+        return _changed(case, "extents", lambda copy: _update(copy, changed), most=None)
+
+    if (probe := at(changes.PROBE)) is None:
+        return None
+    probed = evaluated(probe).values
+    growth = [
+        (np.size(x), np.size(probed[name]), elements) for name, x in graph.values.items() if name in probed
+    ]
+    most = changes.greatest_extent(old, growth)
+    if "Attention" in node.op:
+        most = min(most, _LONGEST_ATTENTION)
+    return at(large.extent(rng, most)) if most >= changes.PROBE else None
+
+
+def _changed(
+    case: Case, name: str, change: Callable[[Graph], None], most: int | None = _MAX_OUTPUT_ELEMENTS
+) -> Case | None:
+    """Return the case after a change, under the rules for the variation `name`. `most` limits its outputs' elements."""
     try:
         before = evaluated(case)
         graph = before.copy()
         if name not in _GENERAL and not _is_simple(graph):
             return None
-        _VARIATIONS[name][0](graph, context)
+        change(graph)
         if _same(graph, before) or graph.undefined().trap:
             return None
-        if name not in _GENERAL and not _is_sound(graph, before):
+        if name not in _GENERAL and not _is_sound(graph, before, most):
             return None
         if name in _NEUTRAL and graph.nodes[0].op not in _TWO_MEANINGS and _differ(graph, before):
             return None
@@ -78,13 +121,11 @@ def vary(case: Case, name: str, context: Context) -> Case | None:
     return varied
 
 
-def _is_sound(graph: Graph, before: Graph) -> bool:
+def _is_sound(graph: Graph, before: Graph, most: int | None) -> bool:
     """Say whether a varied node is still one that the standard describes. May raise `InvalidProgram`."""
     sizes = [graph.values[y].size for y in graph.outputs]
     emptied = 0 in sizes and all(before.values[y].size for y in before.outputs)
-    if sum(sizes) > _MAX_OUTPUT_ELEMENTS or (
-        emptied and not mutable_operands.takes_any_extent(graph.nodes[0].op)
-    ):
+    if (most and sum(sizes) > most) or (emptied and not mutable_operands.takes_any_extent(graph.nodes[0].op)):
         return False
     # The checker can only see into operands that are constant.
     validate(replace(graph, inputs={}, constants=_leaves(graph), symbolic={}).to_case("").program)

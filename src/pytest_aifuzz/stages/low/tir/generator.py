@@ -14,7 +14,7 @@ from ....core.errors import UsageError
 from ....core.settings import Focus, Selection
 from ....programs.tir import reducers
 from ....programs.tir.lifting import program_of
-from ... import Generator
+from ... import Generator, extents, ranges
 from ...draw import Masks, seed_and_mask
 from .aiming import synthesis as aiming
 from .library import TirPatternLibrary
@@ -34,6 +34,7 @@ class TirGenerator(Generator):
     """Makes kernels from seeds, edited and scheduled so that the low-level passes have work."""
 
     dtypes = tuple(DTYPE_WEIGHTS)
+    ranges = ("elements",)
     examples = 20
     guided = can_focus = True
 
@@ -49,6 +50,11 @@ class TirGenerator(Generator):
 
     def strategy(self, selection: Selection) -> st.SearchStrategy[Case]:
         synthesiser = self._synthesiser(selection)
+        if selection.elements and not any(synthesiser.case(random.Random(seed)) for seed in range(5)):
+            raise UsageError(
+                f"elements of {ranges.spelt(selection.elements)} cannot be met: "
+                "no TIR program of that size can be made from these operators, passes and targets"
+            )
         narrowed = selection.passes or selection.ops or selection.dtypes
         if narrowed and not any(synthesiser.case(random.Random(seed)) for seed in range(3)):
             wanted = f" for {', '.join(selection.passes)}" if selection.passes else ""
@@ -66,13 +72,16 @@ class TirGenerator(Generator):
         return aiming.VOCABULARY
 
     def focused(self, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
-        return aiming.focused(focus, rng, selection)
+        return extents.if_within(aiming.focused(focus, rng, selection), selection)
+
+    def allows(self, case: Case, selection: Selection) -> bool:
+        return extents.within(case, selection)
 
     def near_miss(self, case: Case, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
         """Edit the kernel, or if it has a schedule that a pass may have reacted to, most often that."""
         if program_of(case).steps and rng.random() < 0.6:
             return self.mutate(case, rng, selection)
-        return aiming.near_miss(case, focus, rng, selection)
+        return extents.if_within(aiming.near_miss(case, focus, rng, selection), selection)
 
 
 def generator(format: str, directory: Path | None) -> Generator:

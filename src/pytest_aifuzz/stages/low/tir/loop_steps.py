@@ -21,6 +21,9 @@ from .schedule_model import (
     branch_of,
 )
 
+#: The usual numbers of lanes in a vector.
+_WIDTHS = (4, 8, 8, 16)
+
 
 def _divisors(loop: LoopNode) -> list[int]:
     """Return the small factors of a constant extent."""
@@ -84,6 +87,8 @@ def split(s: ScheduleModel, edit: Edit) -> None:
         "uneven": [f for f in (2, 3, 4, 5) if f not in divisors],
     }.get(word)
     factor = edit.factor or s.rng.choice(fitting or (2, 2, 3, 4, 4, 8))
+    if s.is_large and not (edit.factor or word) and s.rng.random() < 0.5:
+        factor = s.rng.choice((8, 16, 32, 64))
     _split_loop(s, loop, factor, outer=not (edit.factor or edit.word or edit.loop) and s.rng.random() < 0.3)
 
 
@@ -178,6 +183,13 @@ def _constant(loop: LoopNode) -> LoopNode:
     return loop
 
 
+def _short(s: ScheduleModel, loop: LoopNode) -> LoopNode:
+    """Return a loop whose iterations can be written out. In a large kernel, that may be a block split off a long one."""
+    if s.is_large and (loop.extent or 0) > max(_WIDTHS):
+        return _split_loop(s, loop, s.rng.choice(_WIDTHS))[1]
+    return loop
+
+
 def _nest_has(loop: LoopNode, mark: str) -> bool:
     """Return whether any loop around the blocks in this one has this mark."""
     around = (other for block in blocks_in(loop) for other in above(block))
@@ -201,13 +213,13 @@ def vectorize(s: ScheduleModel, edit: Edit) -> None:
         raise NotApplicable("it needs a spatial loop in a nest that is not vectorized, of at most 4 on a GPU")
     if any(other.mark for block in blocks_in(loop) for other in above(block)[len(above(loop)) :]):
         raise NotApplicable("it needs plain loops inside")
-    _mark(s, "vectorize", loop)
+    _mark(s, "vectorize", _short(s, loop))
 
 
 @verb(weight=2)
 def unroll(s: ScheduleModel, edit: Edit) -> None:
     """Unroll a loop."""
-    _mark(s, "unroll", _constant(s.loop(edit)))
+    _mark(s, "unroll", _short(s, _constant(s.loop(edit))))
 
 
 @verb(THREADS, weight=1.5)
@@ -218,7 +230,7 @@ def bind(s: ScheduleModel, edit: Edit) -> None:
     is_taken = any(other.mark in (thread, "vectorize") for other in above(s.focus))
     if is_taken or not (s.gpu or thread.startswith("vthread")):
         raise NotApplicable(f"it needs a nest that is not vectorized, and a target with {thread} to spare")
-    _mark(s, "bind", loop if thread.startswith("blockIdx") else _constant(loop), thread)
+    _mark(s, "bind", loop if thread.startswith("blockIdx") else _short(s, _constant(loop)), thread)
 
 
 _LOOP_ANNOTATIONS = ("pragma_auto_unroll_max_step", "pragma_loop_partition_hint")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from ....programs.tir import nodes as n
 from ....programs.tir import trees
+from ....programs.tir.sizes import LONGEST_SHORT
 from .edits import Edit, NotApplicable
 
 SPATIAL, REDUCE, ORDERED = "S", "R", "O"
@@ -99,6 +100,11 @@ class ScheduleModel:
         self.dtypes = {name: buffer.dtype for name, buffer in trees.buffers(kernel).items()}
         self.parameters = {buffer.name for buffer in kernel.parameters}
         self._read(kernel.body, self.root)
+        #: It has the extents of real models, so a whole loop may be far too long to write out.
+        self.is_large = any(
+            isinstance(s, n.Loop) and isinstance(s.extent, int) and s.extent > LONGEST_SHORT
+            for s in trees.walk(kernel.body)
+        )
         self._focus: BlockNode | None = None
         #: The block that a step has last added or moved.
         self.cache: BlockNode | None = None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import random
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -11,14 +13,17 @@ from msgspec.structs import replace
 from ....core.case import Aim, Case, aim_of, with_aim
 from ....core.errors import InvalidProgram, Unevaluable
 from ....core.settings import Selection
-from ....programs.tir import cases, steps, trees
+from ....programs import large
+from ....programs.tir import cases, interpreter, steps, trees
 from ....programs.tir.lifting import program_of
 from ....programs.tir.program import Program
+from ....programs.tir.sizes import LONGEST_SHORT
+from ... import extents
 from .edits import VERBS, Edit, NotApplicable
 from .library import TirPatternLibrary
 from .llm_store import Mutant
 from .pattern import TirPattern, apply, may_fit
-from .seed import TirSeed, instance
+from .seed import TirSeed, free_sizes, instance, long_sizes
 
 DTYPE_WEIGHTS = {
     "float32": 24.0,
@@ -44,6 +49,13 @@ _AIMLESS_SHARE = 0.25
 _OWN_SHARE = 0.25
 #: The share that start from a legalised Relax operator.
 _LEGALISED_SHARE = 0.15
+#: The share that are drawn large. Those for a GPU stay small, and some others turn out too dear.
+_LARGE_SHARE = large.SHARE * 1.7
+#: A buffer of another scope than "global" lies on the stack or on the chip, which have room for this many elements.
+_MAX_SCOPED_ELEMENTS = 2**13
+_SCOPED = re.compile(r"local|shared|warp")
+#: What the reference of an edited large instance may cost, in stores of the scalar machine.
+_MAX_COST = 8000
 #: How often each edit is drawn at random.
 _REWRITES = {name: verb.weight for name, verb in VERBS.items() if verb.rewrites and verb.weight}
 _STEPS = {name: verb.weight for name, verb in VERBS.items() if not verb.rewrites and verb.weight}
@@ -108,13 +120,13 @@ class TirSynthesiser:
             return entry.operator == self._selection.focus
         return not self._selection.ops or entry.operator in self._selection.ops
 
-    def _draw_seed(self, pattern: TirPattern, rng: random.Random) -> TirSeed:
-        """Return a seed of a selected operator, if possible one that the pattern fits."""
+    def _draw_seed(self, pattern: TirPattern, rng: random.Random, is_large: bool) -> TirSeed:
+        """Return a seed of a selected operator, if possible one that the pattern fits and that can be large."""
         library, lot = self._library, rng.random()
         preferred = []
         if lot < _OWN_SHARE:
             preferred = library.own_seeds
-        elif lot > 1 - _LEGALISED_SHARE:
+        elif lot > 1 - _LEGALISED_SHARE and not is_large:
             preferred = library.legalised
         for group in (preferred, library.shipped_seeds, [*library.own_seeds, *library.legalised]):
             if seeds := [seed for seed in group if self._is_selected_operator(seed)]:
@@ -134,9 +146,8 @@ class TirSynthesiser:
         }
         return _pick(weights, rng)[0]
 
-    def _edited(self, pattern: TirPattern, program: Program, rng: random.Random) -> Program:
+    def _edited(self, pattern: TirPattern, program: Program, target: str, rng: random.Random) -> Program:
         """Apply the pattern with random rewrites before it and random steps after it, and perhaps a random setting."""
-        target = self._draw_target(pattern, rng)
         gpu, aimless = target in steps.GPU_TARGETS, pattern is _NO_PATTERN
         rewrites, schedule_steps = (_GPU_REWRITES, _GPU_STEPS) if gpu else (_REWRITES, _STEPS)
         before = _random_edits(rewrites, rng, (0, 1, 1, 2, 3) if aimless else (0, 0, 1, 1, 2))
@@ -152,13 +163,31 @@ class TirSynthesiser:
             program = replace(program, config=rng.choice(_SETTINGS) | program.config)
         return program
 
-    def _case(self, program: Program, rng: random.Random, origin: str, aim: Aim) -> Case:
-        """Return the program with inputs. Raise `NotApplicable` if its data has a dtype that is not selected."""
+    def _case(
+        self, program: Program, rng: random.Random, origin: str, aim: Aim, symbols: Mapping[str, int] = {}
+    ) -> Case:
+        """Return the program with inputs. Raise `NotApplicable` if its dtypes or its size are not as selected."""
         if dtypes := self._selection.dtypes:
             data = {buffer.dtype for buffer in program.kernel.parameters} - {"bool"}
             if not data <= set(dtypes):
                 raise NotApplicable("it has other dtypes")
-        return with_aim(cases.with_inputs(program, rng, origin), aim)
+        symbols = {name: size for name, size in symbols.items() if name in trees.symbols(program.kernel)}
+        if max([*program.sizes.values(), *symbols.values()], default=0) > LONGEST_SHORT:
+            self._require_affordable(program, symbols)
+        case = cases.with_inputs(program, rng, origin, symbols)
+        if not extents.within(case, self._selection):
+            raise NotApplicable("it has another size")
+        return with_aim(case, aim)
+
+    def _require_affordable(self, program: Program, symbols: Mapping[str, int]) -> None:
+        """Raise `NotApplicable` if the edits have made a large program too dear, or too large for its scopes."""
+        kernel = program.kernel
+        sizes = dict.fromkeys(trees.symbols(kernel), 7) | dict(symbols)
+        largest = max(math.prod(cases.shape_of(buffer, sizes)) for buffer in kernel.parameters)
+        if largest > _MAX_SCOPED_ELEMENTS and _SCOPED.search(" ".join([program.source, *program.steps])):
+            raise NotApplicable("a buffer is too large for its scope")
+        if interpreter.cost(kernel, sizes) > max(_MAX_COST, largest / 2 if self._selection.elements else 0):
+            raise NotApplicable("its reference is too dear")
 
     def _from_mutant(self, mutant: Mutant, rng: random.Random) -> Case:
         """Return one of the user's mutants as it is, or more often a relative of it."""
@@ -166,16 +195,22 @@ class TirSynthesiser:
         case = self._case(mutant.program, rng, origin, Aim((mutant.target,)))
         return (self.relative(case, rng) or case) if rng.random() < 0.7 else case
 
-    def _from_seed(self, pattern: TirPattern, rng: random.Random) -> Case:
+    def _from_seed(self, pattern: TirPattern, rng: random.Random, is_large: bool) -> Case:
         """Apply the pattern to an instance of some seed."""
-        seed = self._draw_seed(pattern, rng)
+        is_chosen, target = bool(self._selection.elements), self._draw_target(pattern, rng)
+        is_large = is_chosen or (is_large and target not in steps.GPU_TARGETS)
+        seed = self._draw_seed(pattern, rng, is_large)
         retypes = any(edit.do == "retype" for edit in pattern.edits)
         dtype = "float32" if retypes else _pick(self._dtypes, rng)[0]
-        program = self._edited(pattern, instance(seed, rng, dtype), rng)
+        program, sizes = instance(seed, rng, dtype), dict[str, int]()
+        if is_large and free_sizes(seed):
+            sizes = long_sizes(seed, program, rng, extents.aim(rng, self._selection), patient=is_chosen)
+            program = replace(program, sizes={name: sizes[name] for name in program.sizes})
+        program = self._edited(pattern, program, target, rng)
         origin = f"the seed {seed.name}, by {seed.model}, with"
         if pattern is _NO_PATTERN:
-            return self._case(program, rng, f"{origin} {pattern.name}", Aim(()))
-        return self._case(program, rng, f"{origin} the pattern {pattern.name}", Aim((pattern.target,)))
+            return self._case(program, rng, f"{origin} {pattern.name}", Aim(()), sizes)
+        return self._case(program, rng, f"{origin} the pattern {pattern.name}", Aim((pattern.target,)), sizes)
 
     def _draw_pattern(self, rng: random.Random) -> TirPattern:
         """Return a pattern of some pass. A pass with more patterns is chosen more often, but less than in proportion."""
@@ -185,6 +220,7 @@ class TirSynthesiser:
     def case(self, rng: random.Random) -> Case | None:
         """Return a case within the selection, or None if many tries gave none."""
         pattern, must_aim = _NO_PATTERN, bool(self._selection.passes)
+        is_large = rng.random() < _LARGE_SHARE
         for attempt in range(_ATTEMPTS):
             with suppress(NotApplicable, InvalidProgram, Unevaluable):
                 mutant_share = _OWN_SHARE if attempt == 0 else 0
@@ -195,7 +231,7 @@ class TirSynthesiser:
                     pattern = self._draw_pattern(rng)
                 if pattern is _NO_PATTERN and must_aim:
                     return None
-                return self._from_seed(pattern, rng)
+                return self._from_seed(pattern, rng, is_large and attempt < _ATTEMPTS // 2)
         return None
 
     def relative(self, case: Case, rng: random.Random) -> Case | None:
@@ -204,7 +240,9 @@ class TirSynthesiser:
             program = _mutated(program_of(case), rng)
             if program != program_of(case):
                 origin = f"a relative of {case.origin.removeprefix('a relative of ')}"
-                return self._case(program, rng, origin, aim_of(case)._replace(near_miss=True))
+                symbols = trees.symbols_of(program_of(case).kernel, case.inputs)
+                long = {name: size for name, size in symbols.items() if size > LONGEST_SHORT}
+                return self._case(program, rng, origin, aim_of(case)._replace(near_miss=True), long)
         return None
 
 
@@ -215,7 +253,8 @@ def _mutated(program: Program, rng: random.Random) -> Program:
     if way == "size" and program.sizes:
         name = rng.choice(list(program.sizes))
         size = max(1, program.sizes[name] + rng.choice((-2, -1, 1, 2, 4)))
-        return replace(program, sizes=program.sizes | {name: min(size, 32)})
+        is_long = program.sizes[name] > LONGEST_SHORT
+        return replace(program, sizes=program.sizes | {name: size if is_long else min(size, LONGEST_SHORT)})
     if way == "setting":
         return replace(program, config=program.config | rng.choice(_SETTINGS))
     if way == "fewer steps" and len(program.steps) > 1 and not gpu:

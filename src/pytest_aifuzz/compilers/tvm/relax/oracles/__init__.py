@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .....core.pipeline import Pipeline
+from .....oracles.routes import route_name
 from .builds import BytecodeOracle, CompiledOracle, FusingOracle, NamedPassesOracle
 from .normalize import NormalizeOracle
 from .oracle import Oracle
@@ -30,4 +31,4 @@ _BY_NAME = {oracle.name: oracle for oracle in ORACLES}
 
 def oracle_of(pipeline: Pipeline) -> Oracle:
     """Return the oracle that a pipeline stands for."""
-    return _BY_NAME[pipeline.name]
+    return _BY_NAME[route_name(pipeline)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import random
 from collections.abc import Callable, Mapping, Sequence
 
@@ -15,7 +16,9 @@ from .....programs.relax import misprints, reducers
 from .....programs.relax import nodes as n
 from .....programs.relax.cases import case_of, closed, draw_inputs, is_defined
 from .....programs.relax.registry import operators
+from .... import extents
 from ....draw import Masks, seed_and_mask
+from .. import sizes
 from . import constructs, faults, solving
 from .generator import TypedGenerator
 from .policy import NAMED, Policy, weights
@@ -85,6 +88,10 @@ def generate(
     rng: random.Random, policy: Policy, weighted: Mapping[str, float], selection: Selection
 ) -> Case | None:
     """Return a case under this policy and these weights of operators, or None if many tries gave none."""
+    if selection.nodes:
+        # A construct may take several bindings, and a pattern may be spliced in.
+        nodes = min(max(rng.choice(rng.choice(selection.nodes)), 1), sizes.MAX_NODES)
+        policy = dataclasses.replace(policy, size=(max(nodes // 2, 1), nodes))
     for _ in range(_ATTEMPTS):
         g = TypedGenerator(rng, policy, weighted, selection.dtypes)
         main = _main(g, _focus(g, selection))
@@ -131,9 +138,15 @@ def _remove_parts(whole: Case, masks: Masks) -> Case | None:
 
 def maskable(make: Callable[[random.Random], Case | None], selection: Selection) -> st.SearchStrategy[Case]:
     """Return the strategy for the cases of `make`. With an operator in focus nothing is removed, lest that go."""
+    sized = sizes.sized(make, selection)
     if selection.focus:
-        return seed_and_mask("relax_programs", make, lambda case, masks: case)
-    return seed_and_mask("relax_programs", make, _remove_parts)
+        return seed_and_mask("relax_programs", sized, lambda case, masks: case)
+
+    def remove_parts(case: Case, masks: Masks) -> Case | None:
+        smaller = _remove_parts(case, masks)
+        return case if smaller and not extents.within(smaller, selection) else smaller
+
+    return seed_and_mask("relax_programs", sized, remove_parts)
 
 
 def programs(policies: Sequence[Policy], selection: Selection) -> st.SearchStrategy[Case]:
