@@ -29,6 +29,7 @@ from .policies.hidden_bugs import HiddenBugs
 from .policies.import_sweep import ImportSweep, has_slow_builds
 from .policies.instances import InstanceReporting
 from .policies.known_bugs import KnownBugAvoider
+from .policies.low_severity import LowSeverityThinning
 from .policies.pass_aims import PassAims
 from .policies.policy import Policy
 from .policies.production import ProductionSampling
@@ -124,7 +125,7 @@ class Engine:
         search = source.guided
         policies: list[Policy] = []
         if time_slice.is_limited:
-            policies.append(KnownBugAvoider())
+            policies += [KnownBugAvoider(), LowSeverityThinning()]
         if time_slice.is_limited and has_slow_builds(target):
             policies.append(ImportSweep())
         if search:

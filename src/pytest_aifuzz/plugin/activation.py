@@ -63,7 +63,8 @@ def _register_controller(config: pytest.Config, chosen: options.Options) -> tupl
     plugins, controller = config.pluginmanager, Controller(config, chosen)
     plugins.register(controller, "aifuzz-controller")
     plugins.register(Ending(config, chosen, controller), "aifuzz-ending")
-    plugins.register(Reports(config, chosen, controller.coordinator), "aifuzz-reports")
+    reports = Reports(config, chosen, controller.coordinator, controller.run_config.issues)
+    plugins.register(reports, "aifuzz-reports")
     if config.getoption("xmlpath", None):
         plugins.register(JUnit(config, controller.coordinator.run), "aifuzz-junit")
     return controller.run_config, controller.coordinator

@@ -27,6 +27,7 @@ from ..engine.run import Engine
 from ..engine.settings import FuzzSettings
 from ..isolation.runners import InProcessRunner, IsolatedRunner
 from ..reporting.description import describe
+from ..reporting.severity import severity_of
 from ..results.known import Issue, shipped_bugs
 from . import child_pytest
 from .body import Body, job
@@ -252,7 +253,9 @@ class _Item:
     def failure(self, progress: Progress, reply: Reply) -> FuzzFailure:
         """Return the item's failure, with each finding in full unless another item has shown it."""
         full, brief = [], []
-        for id, (stored, case) in progress.new_findings.items():
+        ranked = sorted(progress.new_findings.values(), key=lambda met: severity_of(met.stored.finding).rank)
+        for stored, case in ranked:
+            id = stored.finding.id
             if reply.joined.get(id) in progress.new_findings:
                 brief.append(f"[{id}] {stored.finding.title} (another form of {reply.joined[id]})")
             elif id in reply.shown:

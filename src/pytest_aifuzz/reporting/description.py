@@ -11,7 +11,8 @@ from ..core.finding import Finding
 from ..core.format import format_of
 from ..core.messages import clip
 from ..core.units import counted
-from .escaping import escaped, fenced, one_line
+from .escaping import one_line
+from .severity import explanation
 
 _MAX_INPUTS = 8
 
@@ -79,7 +80,7 @@ def _titled(title: str, text: str) -> str:
 def describe(finding: Finding, case: Case, commands: list[str]) -> str:
     """Return the finding as the terminal shows it, with the `commands` that replay it at the end."""
     blocks = [
-        "\n".join(["; ".join(circumstances(finding)), *map(one_line, finding.needs)]),
+        "\n".join(["; ".join(circumstances(finding)), *map(one_line, finding.needs), explanation(finding)]),
         program_text(case),
         what_happened(finding),
         _titled("what the pass has changed", clip(finding.difference)),
@@ -89,23 +90,3 @@ def describe(finding: Finding, case: Case, commands: list[str]) -> str:
     ]
     body = textwrap.indent("\n\n".join(filter(None, blocks)), "  ")
     return f"[{finding.id}] {one_line(finding.title)}\n{body}"
-
-
-def issue(finding: Finding, case: Case, script: str) -> str:
-    """Return the finding as a bug report in Markdown, ready to paste."""
-    versions = ", ".join(f"{name} {version}" for name, version in finding.versions.items())
-    facts = "\n".join(f"- {escaped(fact)}" for fact in (*circumstances(finding), versions))
-    needs = "\n".join(f"- {escaped(need)}" for need in finding.needs)
-    program = program_text(case)
-    sections = [
-        f"# {escaped(finding.title)}",
-        facts,
-        f"## Program and inputs\n\n{fenced(program)}",
-        f"## What happens\n\n{fenced(what_happened(finding))}",
-        finding.difference and f"## What the pass has changed\n\n{fenced(finding.difference, 'diff')}",
-        suspect_lines(finding) and f"## Suspect lines\n\n{fenced(suspect_lines(finding))}",
-        needs and f"## When it happens\n\n{needs}",
-        f"## To reproduce\n\n{fenced(script, 'python')}",
-        "Found and shrunk by pytest-aifuzz.",
-    ]
-    return "\n\n".join(filter(None, sections)) + "\n"

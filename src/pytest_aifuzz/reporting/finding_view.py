@@ -52,11 +52,13 @@ class FindingView:
 
 
 def by_urgency(views: Iterable[FindingView]) -> list[FindingView]:
-    """Sort findings by status, and within that the wrong results first."""
-    return sorted(
-        views,
-        key=lambda e: (STATUSES.index(e.status), e.entry.verdict != "mismatch", e.entry.title, e.entry.id),
-    )
+    """Sort findings by status, then by severity, and then with wrong results first. A flaky one counts as new."""
+
+    def urgency(view: FindingView) -> tuple[int, int, bool, str, str]:
+        entry, status = view.entry, "new" if view.status == "flaky" else view.status
+        return STATUSES.index(status), entry.severity.rank, entry.verdict != "mismatch", entry.title, entry.id
+
+    return sorted(views, key=urgency)
 
 
 def headline(views: Iterable[FindingView], complete: bool) -> str:

@@ -12,6 +12,7 @@ from .description import circumstances, what_happened
 from .escaping import escaped, fenced
 from .finding_view import FindingView, by_urgency, headline
 from .report import Report
+from .severity import explanation
 
 #: GitHub drops the whole of a step's summary if it is larger.
 MAX_BYTES = 2**20
@@ -41,6 +42,7 @@ def _in_full(view: FindingView) -> str:
         # The title is not in <summary>, where the escapes of Markdown would not hold.
         f"<details><summary><code>{html.escape(view.entry.id)}</code></summary>",
         f"**{escaped(clip(view.entry.title, 300))}**",
+        f"Of {escaped(clip(explanation(view.finding), 600))}",
         f"Circumstances: {escaped(clip('; '.join(circumstances(view.finding)), 600))}",
         "\n".join(f"- {escaped(clip(need, 300))}" for need in view.finding.needs),
         view.program and fenced(view.program),
@@ -64,8 +66,7 @@ def _blocks(
     if report and report.hardly_run:
         yield escaped(clip(f"Hardly tested, since the budget was too short: {', '.join(report.hardly_run)}."))
     yield "\n".join(f"- Warning: {escaped(clip(text, 600))}" for text in warnings[:_WARNINGS])
-    rows = [[e.status, e.entry.id, e.entry.verdict, e.entry.title, str(e.entry.nodes or "")] for e in views]
-    yield _table(tables.Table(["status", "id", "verdict", "finding", "nodes"], rows), figures=False)
+    yield _table(tables.findings(views), figures=False)
     if len(views) > _ROWS:
         yield f"And {len(views) - _ROWS:,} more. `aifuzz report` shows them all."
     yield from (_in_full(view) for view in views[:IN_FULL] if view.fails_the_run)

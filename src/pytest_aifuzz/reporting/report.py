@@ -17,7 +17,8 @@ from ..core.finding import StoredFinding, Suspect
 from ..core.outcome import Verdict
 from .coverage import never_fired, reached
 from .run import RunState
-from .summary import by_title
+from .severity import Severity, severity_of
+from .summary import worst_first
 from .timeline import Count, Point, Timeline
 
 SCHEMA = 1
@@ -37,6 +38,10 @@ class ReportedFinding(msgspec.Struct, frozen=True, kw_only=True):
     stage: str
     format: str = ""
     verdict: str
+    #: A report without the key does not tell what the finding needs, and so allows no other value.
+    severity: Severity = Severity.MEDIUM
+    #: The reason of the known issue or the published bug that it is.
+    cause: str = ""
     blame: tuple[str, ...] = ()
     operator: str = ""
     ops: tuple[str, ...] = ()
@@ -66,6 +71,7 @@ class ReportedFinding(msgspec.Struct, frozen=True, kw_only=True):
         shared = {name: getattr(finding, name) for name in cls.__struct_fields__ if hasattr(finding, name)}
         return cls(
             **shared,
+            severity=severity_of(finding),
             phase=finding.failure.site.phase,
             known=stored.known,
             sightings=sightings,
@@ -78,6 +84,7 @@ class ReportedFinding(msgspec.Struct, frozen=True, kw_only=True):
         return replace(
             self,
             title=without_paths(self.title),
+            cause=without_paths(self.cause),
             origin=without_paths(self.origin),
             path=self.path and shareable_folder(Path(self.path), here),
         )
@@ -186,7 +193,8 @@ def _entry(run: RunState, stored: StoredFinding, timeline: Timeline) -> Reported
     """Return the entry for a finding of a run, which also counts the findings that turned out to be this one."""
     id, covered = stored.finding.id, run.duplicates_of(stored.finding.id)
     first_met = min((timeline.found[each] for each in (id, *covered) if each in timeline.found), default=None)
-    return replace(ReportedFinding.of(stored, run.sightings(id), first_met), covers=tuple(covered))
+    entry = ReportedFinding.of(stored, run.sightings(id), first_met)
+    return replace(entry, covers=tuple(covered), cause=run.causes.get(id, ""))
 
 
 def report_of(run: RunState, timeline: Timeline, id: str) -> Report:
@@ -221,7 +229,7 @@ def report_of(run: RunState, timeline: Timeline, id: str) -> Report:
         },
         operators={name: dict(sorted(table.items())) for name, table in sorted(tally.operators.items())},
         export_failures=dict(sorted(tally.export_failures.items())),
-        findings=[_entry(run, stored, timeline) for stored in by_title(run)],
+        findings=[_entry(run, stored, timeline) for stored in worst_first(run)],
         fixed=sorted(set(run.fixed)),
         warnings=run.warnings,
         timeline=timeline.points(run),

@@ -27,6 +27,8 @@ class RunState(msgspec.Struct):
     warnings: list[str] = []
     #: The ids in the file of known issues.
     known_ids: list[str] = []
+    #: By id, the known cause of each finding. It is filled in when the run has ended.
+    causes: dict[str, str] = {}
     #: It has a budget.
     timed: bool = False
     #: "I/N" if it is one of several machines'.

@@ -13,6 +13,7 @@ from .coverage import coverage_lines
 from .escaping import one_line
 from .operators import operator_lines
 from .run import RunState
+from .severity import Severity, severity_of
 
 #: Without -v, this many findings get a line each.
 _LISTED = 15
@@ -87,20 +88,22 @@ def _lines_on_what_does_not_fail(run: RunState, verbose: bool) -> list[str]:
     ):
         if ids:
             lines += _ids(label, sorted(ids), verbose)
-    if known := [id for id, stored in run.findings.items() if stored.known]:
-        sightings = sum(map(run.sightings, known))
+    if known := [stored for stored in worst_first(run) if stored.known]:
+        sightings = sum(run.sightings(stored.finding.id) for stored in known)
         lines.append(f"{counted(len(known), 'known finding')}, met {counted(sightings, 'time')}")
-    if disputed := [stored for stored in by_title(run) if stored.finding.disputed and not stored.known]:
+        if verbose:
+            lines += _listing(known, run)
+    if disputed := [stored for stored in worst_first(run) if stored.finding.disputed and not stored.known]:
         lines.append(
             "disputed, since other compilers give the same result; saved, but not counted as failures:"
         )
-        lines += [_finding_line(stored, run) for stored in disputed]
+        lines += _listing(disputed, run)
     return lines
 
 
 def _new_finding_lines(run: RunState, show_path: Callable[[str], str], verbose: bool) -> list[str]:
     """Return the number of the findings that fail the run, and then those findings."""
-    new = [stored for stored in by_title(run) if stored.fails_the_run]
+    new = [stored for stored in worst_first(run) if stored.fails_the_run]
     if run.incomplete_because and not new:
         return [NOTHING_SO_FAR]
     folders = {stored.path.rpartition("/")[0] for stored in new if stored.path}
@@ -118,9 +121,12 @@ def _labelled(label: str, texts: Sequence[str], verbose: bool) -> list[str]:
     return [f"{label}: {text}" for text in shown]
 
 
-def by_title(run: RunState) -> list[StoredFinding]:
-    """Return the findings of a run in the order in which reports list them."""
-    return sorted(run.findings.values(), key=lambda stored: (stored.finding.title, stored.finding.id))
+def worst_first(run: RunState) -> list[StoredFinding]:
+    """Return the findings of a run in the order in which reports list them: by severity, and then by title."""
+    return sorted(
+        run.findings.values(),
+        key=lambda stored: (severity_of(stored.finding).rank, stored.finding.title, stored.finding.id),
+    )
 
 
 def _ids(label: str, ids: Sequence[str], verbose: bool) -> list[str]:
@@ -131,8 +137,18 @@ def _ids(label: str, ids: Sequence[str], verbose: bool) -> list[str]:
     return textwrap.wrap(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
 
 
+def _listing(findings: Sequence[StoredFinding], run: RunState) -> list[str]:
+    """Return a line for each finding, and under it another if its cause is known."""
+    lines = []
+    for stored in findings:
+        lines.append(_finding_line(stored, run))
+        if cause := run.causes.get(stored.finding.id):
+            lines.append(f"      known cause: {one_line(cause)}")
+    return lines
+
+
 def _finding_line(stored: StoredFinding, run: RunState) -> str:
-    """Return the id, the title and some notes of one finding."""
+    """Return the id, the severity, the title and some notes of one finding."""
     finding = stored.finding
     notes = [counted(finding.nodes, "node"), f"met {counted(run.sightings(finding.id), 'time')}"]
     marks = {"regression": finding.regression, "flaky": finding.flaky, "not saved": not stored.path}
@@ -141,25 +157,28 @@ def _finding_line(stored: StoredFinding, run: RunState) -> str:
         notes.append(f"also saved as {' and '.join(covered)}")
     if finding.disputed:
         notes.append(f"as in {' and '.join(finding.disputed)}")
-    return f"  {finding.id}  {one_line(finding.title)} ({', '.join(notes)})"
+    return f"  {finding.id}  {severity_of(finding):6}  {one_line(finding.title)} ({', '.join(notes)})"
 
 
 def _finding_lines(new: list[StoredFinding], run: RunState, verbose: bool) -> list[str]:
-    """Return a line for each finding. Of many, the wrong results come first, and then those that were met most."""
+    """List the findings. Of many, those of one severity come with wrong results first, and then by sightings."""
 
-    def met(stored: StoredFinding) -> int:
-        return run.sightings(stored.finding.id)
+    def urgency(stored: StoredFinding) -> tuple[int, bool, int]:
+        finding = stored.finding
+        return severity_of(finding).rank, finding.verdict != "mismatch", -run.sightings(finding.id)
 
     lines, rest = [], list[StoredFinding]()
     if len(new) > _LISTED:
+        severities = Counter(severity_of(stored.finding) for stored in new)
+        lines.append(f"  severity: {_counts({each: severities[each] for each in Severity})}")
         kinds = Counter(f"{s.finding.verdict} in {s.finding.compiler.rpartition('::')[2]}" for s in new)
         lines += textwrap.wrap(
             _counts(dict(kinds.most_common())), _WIDTH, initial_indent="  ", subsequent_indent="  "
         )
         if not verbose:
-            ranked = sorted(new, key=lambda stored: (stored.finding.verdict != "mismatch", -met(stored)))
+            ranked = sorted(new, key=urgency)
             new, rest = ranked[:_LISTED], ranked[_LISTED:]
-    lines += [_finding_line(stored, run) for stored in new]
+    lines += _listing(new, run)
     if rest:
         lines += _ids(f"  and {len(rest):,} more", [stored.finding.id for stored in rest], verbose)
         lines.append(

@@ -71,6 +71,15 @@ def subjects(report: Report) -> list[str]:
     return sorted({*report.passes_fired, *report.passes_never_fired, *report.operators, *report.coverage})
 
 
+def findings(views: Sequence[FindingView]) -> Table:
+    """Return a row for each finding, in the order given."""
+    rows = []
+    for view in views:
+        entry, nodes = view.entry, _figure(view.entry.nodes)
+        rows.append([view.status, entry.severity, entry.id, entry.verdict, entry.title, nodes, entry.cause])
+    return _table(["status", "severity", "id", "verdict", "finding", "nodes", "known cause"], rows)
+
+
 def compilers(report: Report, views: Sequence[FindingView]) -> Table:
     """Return a row for each subject, with its findings, passes, operators and coverage."""
     code = [kind for kind in KINDS if kind != "passes"]

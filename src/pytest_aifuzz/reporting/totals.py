@@ -40,10 +40,11 @@ def joined_entries(entries: Iterable[ReportedFinding]) -> list[ReportedFinding]:
                 entry,
                 sightings=earlier.sightings + entry.sightings,
                 seconds=min((e.seconds for e in (earlier, entry) if e.seconds is not None), default=None),
+                cause=entry.cause or earlier.cause,
                 path=entry.path or earlier.path,
             )
         found[entry.id] = entry
-    return sorted(found.values(), key=lambda entry: (entry.title, entry.id))
+    return sorted(found.values(), key=lambda entry: (entry.severity.rank, entry.title, entry.id))
 
 
 def _fixed(runs: Sequence[Report]) -> list[str]:

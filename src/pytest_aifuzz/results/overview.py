@@ -19,6 +19,7 @@ from . import known
 from .findings import index
 from .findings.duplicates import Distinct
 from .findings.statuses import Statuses
+from .known.causes import Causes
 
 
 @dataclass
@@ -62,7 +63,11 @@ class Overview:
             replace(run, findings=joined_entries(_redirected(e, findings, statuses) for e in run.findings))
             for run in runs
         )
-        report.findings = [_marked_if_listed(entry, findings, statuses) for entry in report.findings]
+        causes = Causes(issues)
+        report.findings = [
+            _with_cause(_marked_if_listed(entry, findings, statuses), findings.kept.get(entry.id), causes)
+            for entry in report.findings
+        ]
         return cls(report, findings.kept, issues, list(report.warnings))
 
     def views(self) -> list[tuple[FindingView, StoredFinding | None]]:
@@ -71,7 +76,7 @@ class Overview:
         entries = {entry.id: entry for report in reports for entry in report.findings}
         passed = set(self.report.fixed) if self.report else set()
         failing = {entry.id for entry in self.report.findings} if self.report else set()
-        statuses = Statuses(reports, self.issues)
+        statuses, causes = Statuses(reports, self.issues), Causes(self.issues)
         issues_by_id = {issue.id: issue for issue in self.issues if issue.id}
         views, places = [], {}
         for id in {*entries, *self.saved, *passed}:
@@ -83,7 +88,7 @@ class Overview:
             places[id] = stored
             views.append(
                 FindingView(
-                    entries.get(id) or _unreported_entry(id, stored, issue),
+                    _with_cause(entries.get(id) or _unreported_entry(id, stored, issue), stored, causes),
                     fixed=id in passed and id not in failing,
                     finding=stored.finding if stored else None,
                     issue=" ".join(filter(None, (issue.reason, issue.url))) if issue else "",
@@ -104,9 +109,15 @@ def _redirected(entry: ReportedFinding, findings: Distinct, statuses: Statuses) 
         finding = replace(finding, regression=entry.regression)
     else:  # What a run has said of a draft does not hold for its shrunk form.
         is_known = statuses.of(finding).known
-    return ReportedFinding.of(
-        replace(stored, finding=finding, known=is_known), entry.sightings, entry.seconds
-    )
+    stored = replace(stored, finding=finding, known=is_known)
+    return replace(ReportedFinding.of(stored, entry.sightings, entry.seconds), cause=entry.cause)
+
+
+def _with_cause(entry: ReportedFinding, stored: StoredFinding | None, causes: Causes) -> ReportedFinding:
+    """Return the entry with the cause that is on record now, or else with the one that its run knew."""
+    if stored is None or entry.regression:
+        return entry
+    return replace(entry, cause=causes.of(replace(stored.finding, regression=False)) or entry.cause)
 
 
 def _marked_if_listed(entry: ReportedFinding, findings: Distinct, statuses: Statuses) -> ReportedFinding:

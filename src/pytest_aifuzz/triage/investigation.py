@@ -115,6 +115,8 @@ class Investigation:
         self.flaky = False
         #: Its wrong outputs were the same in a new process.
         self.steady = False
+        #: Another compiler that was asked for a second opinion, and has given the reference's outputs.
+        self.right_on = ""
         # These become the fields of the same names in its `Finding`.
         self.id = ""
         self.regression = False
@@ -203,6 +205,15 @@ class Investigation:
     def cured_without(self, passes: tuple[str, ...], case: Case | None = None) -> bool:
         """Say whether the failure goes when these passes are disabled."""
         return not self.same(self.run(case or self.case, passes))
+
+    def is_right_without_blame(self) -> bool:
+        """Say whether disabling the blamed passes is a workaround: the case must then pass, and not fail otherwise."""
+        if not self.blame or self.blame == self.failure.blame:
+            return False
+        try:
+            return self.run(self.case, self.blame, patient=True).verdict is Verdict.PASS
+        except Stop:
+            return False
 
     def never_fails(self, case: Case, disabled: tuple[str, ...] = ()) -> bool:
         """Say whether a case is free of a flaky failure, which one run cannot show."""

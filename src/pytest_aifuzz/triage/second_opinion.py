@@ -57,7 +57,7 @@ class SecondOpinion:
             return ()
         if format_of(investigation.case).settled_by_standard(investigation.case, outputs):
             return ()
-        return tuple(self._against_reference(investigation.case, outputs, cutoff))
+        return tuple(self._against_reference(investigation, outputs, cutoff))
 
     def is_steady(self, investigation: Investigation) -> bool:
         """Say whether the wrong outputs are the same in every process. Forks share their addresses, and so their garbage."""
@@ -77,9 +77,11 @@ class SecondOpinion:
             return outputs_alike(failure, outputs, [pack(np.asarray(y)) for y in theirs])
         return False
 
-    def _against_reference(self, case: Case, outputs: Sequence[Array], cutoff: float) -> list[str]:
+    def _against_reference(
+        self, investigation: Investigation, outputs: Sequence[Array], cutoff: float
+    ) -> list[str]:
         """Return the compilers that give `outputs` too, or none if one of them agrees with the reference."""
-        agreeing = []
+        case, agreeing = investigation.case, []
         index = 0
         while backend := self._backend(index):
             index += 1
@@ -90,6 +92,7 @@ class SecondOpinion:
                 continue
             with suppress(Failed, Unevaluable):
                 compare(case, theirs, FailureSite(), Tolerance(), RunContext())
+                investigation.right_on = backend.name
                 return []
             if all(isinstance(y, np.ndarray) for y in theirs) and arrays_alike(theirs, outputs):
                 agreeing.append(backend.name)

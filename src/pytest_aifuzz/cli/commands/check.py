@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from .. import arguments, cases
 from ..status import Status
 
 if TYPE_CHECKING:
+    from ...results.known import Issue
     from ...triage.investigation import Investigation
 
 #: The longest that is spent on finding out whether a failure is a published bug.
@@ -62,10 +64,20 @@ def run(options: argparse.Namespace) -> Status:
                 id = triager.known_id(examined, _RECOGNITION_SECONDS)
                 bugs = [{"id": id, "reason": issue.reason} for issue in issues if id and issue.id == id]
                 result["published"] = next(iter(bugs), None)
+                result["severity"] = _published_severity(id, issues)
                 break
     result = _overall(results)
     print(json.dumps(result, indent=2) if options.json else _text(result))
     return Status.of(Verdict(result["verdict"]))
+
+
+def _published_severity(id: str, issues: Sequence[Issue]) -> str | None:
+    """Return the severity of a published bug. A check does not learn what any other failure needs, so it has none."""
+    from ...reporting.severity import severity_of
+    from ...results.known import unpack
+
+    found = (severity_of(unpack(issue).finding) for issue in issues if issue.id == id and issue.reproducer)
+    return next(found, None)
 
 
 def _overall(results: list[dict[str, Any]]) -> dict[str, Any]:
@@ -119,6 +131,7 @@ def _result(examined: Investigation | Outcome, target: FuzzTarget) -> dict[str, 
         "undecided": outcome.observations.undecided,
         "first_wrong": _first_wrong(investigation) if investigation else None,
         "published": None,
+        "severity": None,
         "versions": target.backend.versions(),
     }
 

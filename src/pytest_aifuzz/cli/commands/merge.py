@@ -96,7 +96,8 @@ def _merge(
             "no source has a JSON report, so cases are not counted and shards not checked"
         )
     new = [view.entry for view, _ in results.views() if view.fails_the_run]
-    lines += [results.headline(), *(f"  {entry.id}  {one_line(entry.title)}" for entry in new[:_LISTED])]
+    lines.append(results.headline())
+    lines += [f"  {entry.id}  {entry.severity:6}  {one_line(entry.title)}" for entry in new[:_LISTED]]
     if len(new) > _LISTED:
         lines.append(f"  and {len(new) - _LISTED:,} more, which `aifuzz report` shows")
     lines += [f"incomplete: {one_line(reason)}" for reason in results.incomplete_because[:_LISTED]]

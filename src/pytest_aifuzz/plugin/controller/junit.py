@@ -11,7 +11,7 @@ import pytest
 from ...core.files.private_paths import without_paths
 from ...reporting.escaping import one_line
 from ...reporting.run import RunState
-from ...reporting.summary import by_title
+from ...reporting.summary import worst_first
 from ..outcomes import ending_of
 
 
@@ -55,7 +55,7 @@ class JUnit:
     def _add_properties(self, writer: Any) -> None:
         """List all findings on the test suite, since known ones fail no item, and nor do those of a lost worker."""
         run, add = self._run, writer.add_global_property
-        for stored in by_title(run):
+        for stored in worst_first(run):
             status = "flaky" if stored.finding.flaky else "new"
             if not stored.fails_the_run:
                 status = "known" if stored.known else "disputed"

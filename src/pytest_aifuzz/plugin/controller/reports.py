@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from ...reporting.run import RunState
 from ...reporting.summary import summary_lines
 from ...reporting.timeline import Timeline
 from ...results.gitignore import ignore_results
-from ...results.known import shipped_bugs
+from ...results.known import Issue, shipped_bugs
 from ..distributed.coordinator import Coordinator
 from ..item_params import params_of, shard_in
 from ..options import Options
@@ -41,7 +41,10 @@ def shown(path: str | Path, config: pytest.Config) -> str:
 class Reports:
     """The hooks that print the summary and write the JSON report, the page and the Markdown summary."""
 
-    def __init__(self, config: pytest.Config, options: Options, coordinator: Coordinator) -> None:
+    def __init__(
+        self, config: pytest.Config, options: Options, coordinator: Coordinator, issues: Sequence[Issue]
+    ) -> None:
+        self._issues = issues
         self._config = config
         self._options = options
         self._coordinator = coordinator
@@ -66,6 +69,14 @@ class Reports:
         return Overview.of_run(
             self._report(), self._options.directory, shipped_bugs.chosen(self._options.known)
         )
+
+    def _look_up_causes(self) -> None:
+        run = self._coordinator.run
+        if run.findings:
+            from ...results.known.causes import Causes
+
+            causes = Causes(self._issues)
+            run.causes = {id: causes.of(stored.finding) for id, stored in run.findings.items()}
 
     def _write_html(self, path: Path) -> None:
         from ...results import write_reports
@@ -131,6 +142,7 @@ class Reports:
     # Tearing fixtures down can take longer than a cancelled job is given.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._look_up_causes()
         # The JSON report is last, so that it has the warnings about the others.
         wanted = [
             (path, write)

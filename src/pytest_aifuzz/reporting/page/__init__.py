@@ -16,6 +16,7 @@ from .. import tables
 from ..description import circumstances, suspect_lines, what_happened
 from ..finding_view import STATUSES, FindingView, by_urgency, headline
 from ..report import Report
+from ..severity import Severity, explanation
 from .charts import charts
 from .layout import lay_out
 
@@ -35,6 +36,8 @@ def _choices(views: Sequence[FindingView]) -> dict[str, list[tuple[str, int]]]:
     """Return the values that each filter of the page offers, with the number of findings that have them."""
     statuses = Counter(view.status for view in views)
     choices = {"status": [(status, statuses[status]) for status in STATUSES if statuses[status]]}
+    severities = Counter(view.entry.severity for view in views)
+    choices["severity"] = [(each, severities[each]) for each in Severity if severities[each]]
     for name in ("compiler", "stage", "verdict"):
         choices[name] = sorted(Counter(filter(None, (getattr(e.entry, name) for e in views))).items())
     return choices
@@ -60,6 +63,7 @@ def page(
         "tables": tables,
         "lay_out": lay_out,
         "circumstances": circumstances,
+        "explanation": explanation,
         "what_happened": what_happened,
         "suspect_lines": suspect_lines,
     }

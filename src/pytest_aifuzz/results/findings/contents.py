@@ -19,11 +19,14 @@ from ...core.target import FuzzTarget
 from ...oracles.numerics import Bounds
 from ...oracles.outputs import allowed
 from ...oracles.production import plan_for
-from ...reporting import description, reproducer
+from ...reporting import reproducer
+from ...reporting.issue import Evidence, ShortScript, issue
 from ...triage.investigation import Investigation
 from ...triage.labels import label
+from ..known.causes import Causes
 from .anonymity import anonymous_case, for_saving, shareable
 from .file_names import ISSUE_FILE, ORIGINAL, REPRODUCER_FILE, RESULT, RESULT_TEXT
+from .short_script import ShortScriptWriter
 from .store import case_files
 
 _TITLE_MESSAGE = 90
@@ -76,8 +79,34 @@ def record(
     if output := _details(investigation).output:
         format = format_of(case)
         files[RESULT_TEXT if format.stores_source else RESULT + format.filename] = output.stored
-    files[ISSUE_FILE] = description.issue(shareable(finding), case, files[REPRODUCER_FILE].decode()).encode()
-    return finding, files
+    return finding, _issue_files(finding, case, investigation, target, files) | files
+
+
+def _issue_files(
+    finding: Finding, case: Case, investigation: Investigation, target: FuzzTarget, files: dict[str, bytes]
+) -> dict[str, bytes]:
+    """Return `issue.md` and the arrays that its script reads. Without a short script, it has `repro.py`."""
+    evidence, written = Evidence(), None
+    if backend := _failing_backend(investigation, target):
+        if finding.shrunk:
+            evidence = Evidence(
+                Causes().of(finding), investigation.right_on, investigation.is_right_without_blame()
+            )
+        output = _details(investigation).output
+        written = ShortScriptWriter(
+            finding,
+            case,
+            backend,
+            _tolerances(investigation, target),
+            investigation.outcome.observations,
+            output.stored if output else b"",
+            evidence.right_without_blame,
+        ).write()
+    if written is None:
+        text = files[REPRODUCER_FILE].decode()
+        written = ShortScript(text, tuple(name for name in files if f"HERE / {name!r}" in text)), {}
+    script, arrays = written
+    return arrays | {ISSUE_FILE: issue(shareable(finding), case, script, evidence).encode()}
 
 
 def _details(investigation: Investigation) -> PassDetails:

@@ -18,6 +18,8 @@ ORIGINAL = "original_"
 #: The file of the program that a failing pass has given starts with this, or is `RESULT_TEXT`.
 RESULT = "result_"
 RESULT_TEXT = "result.txt"
+#: A compiled model is also run with smaller and larger inputs, and with other values.
+_MOST_OTHER_INPUTS = 3
 #: `aifuzz sample` writes `model.py`.
 _SCRIPTS = frozenset(("model.py", REPRODUCER_FILE, SOURCE_FILE, ORIGINAL + SOURCE_FILE))
 
@@ -35,8 +37,9 @@ def finding_files() -> frozenset[str]:
     """Return the names of all that the folder of a finding may hold. Nothing else is copied with it."""
     of_case = (*program_files(), SOURCE_FILE, INPUTS_FILE)
     others = (FINDING_FILE, ISSUE_FILE, REPRODUCER_FILE, "expected.npz", "tolerance.npz", RESULT_TEXT)
+    other_inputs = (f"other_inputs_{number}.npz" for number in range(1, _MOST_OTHER_INPUTS + 1))
     results = (RESULT + name for name in program_files())
-    return frozenset((*others, *results, *of_case, *(ORIGINAL + name for name in of_case)))
+    return frozenset((*others, *other_inputs, *results, *of_case, *(ORIGINAL + name for name in of_case)))
 
 
 def is_stored_code(path: Path) -> bool:

@@ -1,0 +1,80 @@
+"""OpenVINO's part of the short script in `issue.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...core.backend import Backend
+from ...core.case import Case
+from ..short_scripts import programs
+from ..short_scripts.recipe import Recipe, Request
+from .driver import _PROPERTIES, IMPORTER
+
+_IMPORT = "import openvino as ov"
+
+
+def recipe(backend: Backend, request: Request) -> Recipe:
+    """Return the lines that read or convert a model, compile it and run it."""
+    case, pipeline = request.case, request.pipeline
+    script = _converting(case, pipeline.export) if pipeline.export else _reading(case)
+    script.environment["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    if IMPORTER in pipeline.disabled:
+        script.environment["ONNX_ITERATOR"] = "0"
+    config = dict(pipeline.options["config"])
+    for name in pipeline.disabled:
+        config |= _PROPERTIES.get(name, {})
+    script.compiling = [
+        f"config = {config!r}",
+        f"compiled = ov.Core().compile_model(graph, {pipeline.options['device']!r}, config)",
+    ]
+    return script
+
+
+def _reading(case: Case) -> Recipe:
+    """Give the inputs by position, since OpenVINO may rename one, and without those that it drops as unread."""
+    script = programs.with_onnx_model(case, _IMPORT)
+    script.importing = ["graph = ov.Core().read_model(model.SerializeToString())"]
+    graph = case.program.graph
+    read = set(_read_in(graph))
+    names = [info.name for info in graph.input if info.name in case.inputs and info.name in read]
+    feed = "list(inputs.values())" if names == list(case.inputs) else f"[inputs[name] for name in {names!r}]"
+    script.running = [f"outputs = compiled({feed})"]
+    return script
+
+
+def _read_in(graph: Any) -> Iterator[str]:
+    """Yield the names that a graph's nodes, their bodies and its outputs read."""
+    yield from (output.name for output in graph.output)
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            yield from _read_in(attribute.g)
+
+
+def _converting(case: Case, export: str) -> Recipe:
+    script = programs.with_library_model(case, _IMPORT)
+    if case.format == "keras":
+        script.importing = [
+            f"model.export('model.xml', format='openvino', input_signature={programs.keras_signature(case)})",
+            "graph = ov.Core().read_model('model.xml')",
+        ]
+    elif export == "TorchScript":
+        shapes = "[list(x.shape) for x in tensors]"
+        if programs.has_free_axes(case):
+            free = "[-1 if axis in axes else n for axis, n in enumerate(x.shape)]"
+            shapes = f"[{free} for x, axes in zip(tensors, model.free_axes)]"
+        script.importing = [
+            *programs.exporting(case, export),
+            f"shapes = map(ov.PartialShape, {shapes})",
+            "graph = ov.convert_model(exported, example_input=tensors, input=list(shapes))",
+        ]
+    else:
+        script.importing = [*programs.exporting(case, export), "graph = ov.convert_model(exported)"]
+    script.running = ["outputs = compiled(list(inputs.values()))"]
+    if len(case.inputs) > 1 and case.format != "keras":
+        script.running = [
+            "used = [inputs[name] for port in compiled.inputs for name in port.get_names() if name in inputs]",
+            "outputs = compiled(used if len(compiled.inputs) < len(inputs) else list(inputs.values()))",
+        ]
+    return script
