@@ -236,7 +236,7 @@ def test_a_model_that_is_too_large_is_no_finding(check, extent, limit):
 
 
 def with_vendor_operator(rest):
-    text = f"(float[2] x, int64[1] a, int64[1] b) => (float[2] y) <int64 one = {{1}}> {{g = com.microsoft.FastGelu(x) {rest}}}"
+    text = f"(float[2] x, int64[1] a, int64[1] b) => (float[2] y) <int64 one = {{1}}> {{g = com.microsoft.SampleOp(x) {rest}}}"
     return model_of(text, domains=', "com.microsoft": 1')
 
 
@@ -244,7 +244,7 @@ def with_vendor_operator(rest):
 def test_an_operator_that_the_reference_lacks_is_judged_against_its_unoptimised_run(check, command):
     inputs = {"x": np.float32([1, 2]), "a": np.array([9]), "b": np.array([-7])}
     status, result = check(with_vendor_operator("y = Tanh(g)"), **inputs)
-    note = "the reference lacks com.microsoft.FastGelu, so that is judged against its unoptimised run"
+    note = "the reference lacks com.microsoft.SampleOp, so that is judged against its unoptimised run"
     assert (status, result["notes"]) == (0, [note])
     faulty = with_vendor_operator("q = Div(one, b) m = Mul(q, a) f = Cast<to = 1>(m) y = Add(g, f)")
     assert check(faulty, **inputs)[1]["blame"] == ["DivMulFusion"]

@@ -20,7 +20,7 @@ from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.programs.onnx.generation.builder import Builder
 from pytest_aifuzz.programs.onnx.generation.seeds import OPSETS
-from pytest_aifuzz.stages.high.onnx.patterns import PATTERNS, instantiate
+from pytest_aifuzz.stages.high.onnx.patterns import PATTERNS, VENDOR_PATTERNS, instantiate
 
 #: OpenVINO takes ten times as long to compile.
 SAMPLES = {"onnxruntime": 16, "openvino": 4}
@@ -58,7 +58,8 @@ def fired_by(pattern, backends):
 
 
 def test_names_are_distinct():
-    assert len({pattern.name for pattern in PATTERNS}) == len(PATTERNS)
+    names = [pattern.name for pattern in (*PATTERNS, *VENDOR_PATTERNS)]
+    assert len(set(names)) == len(names)
 
 
 def test_instances_are_valid_and_many_but_not_all_stray():
@@ -79,7 +80,12 @@ def test_at_another_opset_an_instance_is_valid_and_counts_as_strayed():
 
 
 @pytest.mark.parametrize(
-    "pattern", [pytest.param(p, id=p.name, marks=pytest.mark.needs(p.compiler)) for p in PATTERNS]
+    "pattern",
+    [
+        pytest.param(p, id=p.name, marks=pytest.mark.needs(p.compiler))
+        for p in (*PATTERNS, *VENDOR_PATTERNS)
+        if p.targets
+    ],
 )
 def test_each_pattern_fires_its_target(pattern, backends):
     fired = fired_by(pattern, backends)
@@ -88,7 +94,7 @@ def test_each_pattern_fires_its_target(pattern, backends):
 
 @pytest.mark.needs("onnxruntime")
 def test_the_library_reaches_every_rule_and_most_transformers(backends):
-    patterns = [pattern for pattern in PATTERNS if pattern.compiler == "onnxruntime"]
+    patterns = [pattern for pattern in PATTERNS if pattern.compiler == "onnxruntime" and pattern.targets]
     fired = {name for pattern in patterns for passes in fired_by(pattern, backends) for name in passes}
     watched = set(backends("onnxruntime").watched_passes("onnx"))
     assert {*RULES, *OPT_IN_RULES, *(name for p in patterns for name in p.targets)} <= fired <= watched

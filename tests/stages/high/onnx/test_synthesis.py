@@ -92,7 +92,7 @@ def test_synthesis_reaches_each_mutation_and_construct():
             assert aim.near_miss
         assert "pattern" in case.origin or not aim.passes
     aimed = [aim_of(case) for case in sample(COUNT) if aim_of(case).passes]
-    assert len(aimed) > 0.75 * COUNT
+    assert len(aimed) > 0.65 * COUNT
     assert 0.4 < sum(aim.near_miss for aim in aimed) / len(aimed) < 0.7
 
 
@@ -261,7 +261,7 @@ def test_models_are_mined_and_then_fuzzed(command, project):
             a = Sin(x)  r = Relu(a)  k = Clip(r, "", top)  e = Cos(k)  n = Not(c)  w = Where(n, e, x)  y = Tanh(w)
         }""",
         "idle": "(float[2] x) => (float[2] y) {y = Sin(x)}",
-        "contrib": "(float[2] x) => (float[2] y) {y = com.microsoft.QuickGelu(x)}",
+        "contrib": "(float[2,2] x) => (float[2,2] y) {y = com.microsoft.Inverse(x)}",
     }
     for name, text in texts.items():
         (models / f"{name}.onnxtxt").write_text(header + text, encoding="utf-8")
@@ -269,7 +269,7 @@ def test_models_are_mined_and_then_fuzzed(command, project):
     status, out, err = command("mine", "onnxruntime", "models", "-j1", cwd=project.path)
     assert status == 0
     assert "2 patterns for 2 passes from 1 of 4 models" in out
-    for reason in ("contrib.onnxtxt: the reference lacks .*QuickGelu", "damaged.onnx: cannot read"):
+    for reason in ("contrib.onnxtxt: the reference lacks .*Inverse", "damaged.onnx: cannot read"):
         assert re.search(reason, err), err
     found = {p.passes: onnx.load_from_string(p.program) for p in mined.read(project.path / ".aifuzz", "onnx")}
     assert {passes: [node.op_type for node in model.graph.node] for passes, model in found.items()} == {

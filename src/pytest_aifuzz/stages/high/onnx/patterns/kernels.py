@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .....programs.onnx.operators.node_builder import Invalid, Value
 from .....programs.onnx.operators.quantisation import scale_and_zero
+from . import template
 from .decoders import weights
-from .template import Template, pattern
+from .template import Template
 
+#: No optimiser looks at these operators, so they are drawn only for the runtimes.
+pattern = partial(template.pattern, only_for=template.VENDOR_READERS)
 _FLOAT = ("float32",)
 
 
@@ -19,15 +23,20 @@ def _moderate(t: Template, *shape: int) -> Value:
     return t.input(weights.normal(t, t.dtype(_FLOAT), shape))
 
 
+def _few(t: Template) -> int:
+    """Draw an extent that is short in a large graph too, since onnx.reference loops over such elements in Python."""
+    return t.one_of(1, 2, 2, 3, 3, 4, 5, 8)
+
+
 def _image(t: Template, least: int = 2) -> Value:
-    return _moderate(t, t.one_of(1, 1, 2), t.small_extent(), least + t.extent(), least + t.extent())
+    return _moderate(t, t.one_of(1, 1, 2), _few(t), least + _few(t), least + _few(t))
 
 
 @pattern(since=14)
 def recurrent_layer(t: Template) -> list[Value]:
     """Build an LSTM, a GRU or a plain RNN as torch exports it, with its directions joined afterwards."""
     op, gates = t.one_of(("LSTM", 4), ("LSTM", 4), ("GRU", 3), ("RNN", 1))
-    steps, batch, features, hidden = t.extent(), t.one_of(1, 2, 3), t.small_extent(), t.small_extent()
+    steps, batch, features, hidden = _few(t), t.one_of(1, 2, 3), t.small_extent(), t.small_extent()
     direction = t.one_of("forward", "forward", "bidirectional", "reverse")
     ways = 2 if direction == "bidirectional" else 1
     x = _moderate(t, steps, batch, features)
@@ -45,7 +54,7 @@ def recurrent_layer(t: Template) -> list[Value]:
 @pattern(since=16)
 def warped_image(t: Template) -> Value:
     """Sample an image on a grid, which may be an affine one."""
-    x, size, corners = _image(t), (t.extent(2), t.extent(2)), t.one_of(0, 1)
+    x, size, corners = _image(t), (1 + _few(t), 1 + _few(t)), t.one_of(0, 1)
     if t.opset >= 20 and t.chance(0.4):
         theta = t.input(t.tensors.uniform(x.dtype, (x.shape[0], 2, 3), -1, 1))
         grid = t.op("AffineGrid", theta, t.ints([*x.shape[:2], *size]), align_corners=corners)
@@ -81,7 +90,7 @@ def spectrum(t: Template) -> Value:
         x = _moderate(t, t.one_of(1, 2), size, 1 if onesided else t.one_of(1, 2))
         y = t.op("DFT", x, onesided=onesided)
     else:
-        x = _moderate(t, t.one_of(1, 2), size + t.extent() * 2, 1)
+        x = _moderate(t, t.one_of(1, 2), size + _few(t) * 2, 1)
         window = t.op(t.one_of("HannWindow", "HammingWindow", "BlackmanWindow"), t.ints(size))
         y = t.op("STFT", x, t.ints(t.one_of(1, 2, size // 2)), window, t.ints(size), onesided=onesided)
     return t.with_axes("ReduceSumSquare", y, [-1], keepdims=0)
@@ -91,7 +100,7 @@ def spectrum(t: Template) -> Value:
 def folded_patches(t: Template) -> Value:
     """Add patches up into an image, as torch's `fold` does."""
     window, stride, pad = t.one_of(1, 2, 3), t.one_of(1, 2), t.one_of(0, 0, 1)
-    image = [window + t.extent(), window + t.extent()]
+    image = [window + _few(t), window + _few(t)]
     patches = int(np.prod([(n + 2 * pad - window) // stride + 1 for n in image]))
     x = t.shaped(t.one_of(1, 2), t.one_of(1, 2, 3) * window**2, patches, dtypes=_FLOAT)
     return t.op("Col2Im", x, t.ints(image), t.ints([window] * 2), strides=[stride] * 2, pads=[pad] * 4)
@@ -100,10 +109,10 @@ def folded_patches(t: Template) -> Value:
 @pattern(since=13)
 def integer_convolution(t: Template) -> Value:
     """Build a convolution of bytes, which is plain, pointwise or depthwise, and is requantised or left in 32 bits."""
-    channels, window = t.small_extent(), t.one_of(1, 3, 3)
+    channels, window = t.one_of(1, 3, 4, 8, 16, 17), t.one_of(1, 3, 3)
     group = t.one_of(1, 1, channels)
-    maps, dtype = channels if group > 1 else t.small_extent(), t.dtype(("uint8", "int8"))
-    x = t.input(weights.steps(t, dtype, (1, channels, window + t.extent(), window + t.extent())).array)
+    maps, dtype = channels if group > 1 else _few(t), t.dtype(("uint8", "int8"))
+    x = t.input(weights.steps(t, dtype, (1, channels, window + _few(t), window + _few(t))).array)
     stored = t.one_of("int8", dtype)
     shape = (maps, channels // group, window, window)
     if np.prod(shape) > t.room:
@@ -112,10 +121,11 @@ def integer_convolution(t: Template) -> Value:
     w = t.constant(t.tensors.uniform(stored, shape, -63 if stored == "int8" else 0, 63))
     attributes = {"group": group, "strides": [t.one_of(1, 2)] * 2, "pads": [t.one_of(0, window // 2)] * 4}
     x_scale, x_zero = scale_and_zero(t, dtype)
-    w_zero = t.constant(0 if stored == "int8" else 32, stored)
+    middle = 0 if stored == "int8" else 32
     if t.chance(0.4):
-        return t.op("ConvInteger", x, w, x_zero, w_zero, **attributes)
+        return t.op("ConvInteger", x, w, x_zero, t.constant(middle, stored), **attributes)
     w_scale = t.constant(t.tensors.uniform("float32", t.one_of((), (maps,)), 0.001, 0.005))
+    w_zero = t.constant(np.full(w_scale.shape, middle), stored)
     bias = t.constant(t.tensors.uniform("int32", (maps,), -2000, 2000)) if t.chance(0.6) else None
     return t.op(
         "QLinearConv", x, x_scale, x_zero, w, w_scale, w_zero, *scale_and_zero(t, dtype), bias, **attributes

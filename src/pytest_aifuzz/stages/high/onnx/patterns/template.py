@@ -175,7 +175,7 @@ class ShippedPattern:
     #: Returns the pattern's output, or a list of them.
     build: Build
     compiler: str = "onnxruntime"
-    #: If it has a vendor's operators, the only compilers that it is drawn for.
+    #: The only compilers that it is drawn for, if others do not read its operators or do nothing with them.
     only_for: tuple[str, ...] = ()
 
 
@@ -194,12 +194,18 @@ VENDOR_PATTERNS: list[ShippedPattern] = []
 
 
 def pattern(
-    *targets: str, since: int = 11, until: int = 99, compiler: str = "onnxruntime"
+    *targets: str,
+    since: int = 11,
+    until: int = 99,
+    compiler: str = "onnxruntime",
+    only_for: tuple[str, ...] = (),
 ) -> Callable[[Build], Build]:
     """Enter the decorated template in `PATTERNS`, for these passes and opsets."""
 
     def register(build: Build) -> Build:
-        PATTERNS.append(ShippedPattern(build.__name__, targets, range(since, until + 1), build, compiler))
+        PATTERNS.append(
+            ShippedPattern(build.__name__, targets, range(since, until + 1), build, compiler, only_for)
+        )
         return build
 
     return register

@@ -45,12 +45,14 @@ def _size_of(name: str, axis: int, symbol: str, has_past: bool) -> int:
 
     That goes by its role, since exporters give one extent several symbols, and write `past + 1` for the whole length.
     """
-    is_cache = "past" in name or "cache" in name
     if axis == 0 or "batch" in symbol:
         return BATCH
-    if has_past and "mask" in name and "encoder" not in name:
+    words = f"{name} {symbol}"
+    if "encoder" in words or not has_past:
+        return SEQUENCE
+    if "mask" in name or "total" in symbol or ("+" in symbol and "past" in symbol):
         return PAST + SEQUENCE
-    return PAST if is_cache and "encoder" not in name else SEQUENCE
+    return PAST if "past" in words else SEQUENCE
 
 
 class Trace:
@@ -66,7 +68,7 @@ class Trace:
         inputs = [info for info in graph.input if info.name not in weights]
         #: The tensors that depend on an input, if only on its shape.
         self.variable = {info.name for info in inputs}
-        has_past = any("past" in info.name for info in inputs)
+        has_past = any("past" in f"{info.name} {info.type}" for info in inputs)
         for info in inputs:
             tensor = info.type.tensor_type
             if tensor.elem_type and tensor.HasField("shape"):

@@ -46,6 +46,8 @@ class _Attention:
     def __init__(self, d: Decoder) -> None:
         t = d.t
         self._d = d
+        # Exporters hardly ever give a cache that grows a fixed length.
+        d.dynamic = d.dynamic or t.chance(0.75)
         # With a past, the operator takes several new tokens only for a batch of one.
         if d.past and d.batch > 1 and d.length > 1:
             d.batch, d.length = t.one_of((1, d.length), (d.batch, 1))

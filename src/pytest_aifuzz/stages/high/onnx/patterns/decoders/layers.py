@@ -35,10 +35,8 @@ def compressed_embedding(t: Template) -> list[Value]:
     if t.chance(0.5):
         table = weights.decompressed(t, d.dtype, rows, d.width)
     else:
-        stored, block = (
-            t.one_of("int4", "uint4", "int8", "uint8"),
-            t.one_of(None, weights.block_size(t, d.width)),
-        )
+        stored = t.one_of("int4", "uint4", "int8", "uint8")
+        block = weights.block_size(t, d.width) if t.strays(7) else None
         table = weights.dequantised(t, d.dtype, (rows, d.width), 1, stored, block)
     y = d.rms_norm(t.op("Gather", table, d.tokens(rows)))
     return d.outputs(t.op("MatMul", y, t.op("Transpose", table, perm=[1, 0])) if t.strays(3) else y)
