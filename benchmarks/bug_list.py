@@ -1,9 +1,13 @@
 """Rewrites the list in docs/bugs.md from the published bugs, and leaves the text before it as it is."""
 
+from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 
+from pytest_aifuzz.core.finding import StoredFinding
 from pytest_aifuzz.core.format import format_of
+from pytest_aifuzz.reporting.severity import Severity, explanation, severity_of
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.store import load_case
 from pytest_aifuzz.results.known import shipped_bugs
@@ -16,17 +20,26 @@ COMPILERS = {
     "tvm": "TVM",
     "tensorrt": "TensorRT for RTX",
     "inductor": "Inductor",
+    **{name: name for name in ("onnxoptimizer", "onnxsim", "onnxslim", "onnxscript", "triton")},
 }
 STAGES = ("load", "high", "low")
 MAX_INPUT_ELEMENTS = 12
 MAX_LINE = 200
 
 
+def worst_form(bug: shipped_bugs.ShippedBug) -> StoredFinding:
+    """Return the first of a bug's findings that have its highest severity."""
+    forms = (known.unpack(issue) for issue in bug.issues if issue.reproducer)
+    return min(forms, key=lambda stored: severity_of(stored.finding).rank)
+
+
 def entry(bug: shipped_bugs.ShippedBug) -> str:
-    stored = known.unpack(bug.issues[0])
+    stored = worst_form(bug)
     finding, case = stored.finding, load_case(stored)
     place = finding.failure.site
     facts = [
+        f"Of {explanation(finding)}",
+        f"stage {finding.stage}",
         f"{finding.verdict.value} in {next(iter(finding.versions.values()))}",
         f"pass {', '.join(finding.blame)}" if finding.blame else "no pass blamed",
         *([f"pipeline `{place.pipeline.name}`, {place.phase} phase"] if place.pipeline else ()),
@@ -45,23 +58,34 @@ def entry(bug: shipped_bugs.ShippedBug) -> str:
     return "\n".join([heading, "", "```text", *filter(None, shown), *needs, "```", ""])
 
 
-def place_of(bug: shipped_bugs.ShippedBug) -> tuple[int, int]:
-    return list(COMPILERS).index(bug.compiler), STAGES.index(known.unpack(bug.issues[0]).finding.stage)
+def place_of(bug: shipped_bugs.ShippedBug) -> tuple[Severity, str]:
+    return severity_of(worst_form(bug).finding), bug.compiler
+
+
+def order_of(bug: shipped_bugs.ShippedBug) -> tuple[int, int, int]:
+    severity, compiler = place_of(bug)
+    return severity.rank, list(COMPILERS).index(compiler), STAGES.index(worst_form(bug).finding.stage)
+
+
+def table(title: str, columns: Sequence[str], counts: Counter[tuple[str, str]]) -> str:
+    """Return the counts, which are by column and compiler, with a row for each compiler that has any."""
+    rows = {name: [counts[column, compiler] for column in columns] for compiler, name in COMPILERS.items()}
+    rows["all"] = [*map(sum, zip(*rows.values(), strict=True))]
+    lines = [f"| {title} | {' | '.join(columns)} | all |", "|---" * (len(columns) + 2) + "|"]
+    lines += [
+        f"| {name} | {' | '.join(map(str, row))} | {sum(row)} |" for name, row in rows.items() if any(row)
+    ]
+    return "\n".join([*lines, ""])
 
 
 if __name__ == "__main__":
-    bugs = sorted(shipped_bugs.bugs(), key=place_of)
-    groups = {place: list(group) for place, group in groupby(bugs, place_of)}
-    parts = [START, f"| distinct bugs | {' | '.join(STAGES)} | all |", "|---" * (len(STAGES) + 2) + "|"]
-    rows = {
-        name: [len(groups.get((row, column), ())) for column in range(len(STAGES))]
-        for row, name in enumerate(COMPILERS.values())
-    }
-    rows["all"] = [*map(sum, zip(*rows.values(), strict=True))]
-    parts += [
-        f"| {name} | {' | '.join(map(str, row))} | {sum(row)} |" for name, row in rows.items() if any(row)
+    bugs = sorted(shipped_bugs.bugs(), key=order_of)
+    by_stage = Counter((worst_form(bug).finding.stage, bug.compiler) for bug in bugs)
+    parts = [
+        START,
+        table("by severity", list(Severity), Counter(map(place_of, bugs))),
+        table("by stage", STAGES, by_stage),
     ]
-    parts.append("")
-    for (compiler, stage), group in groups.items():
-        parts += [f"### {list(COMPILERS.values())[compiler]}, stage {STAGES[stage]}\n", *map(entry, group)]
+    for (severity, compiler), group in groupby(bugs, place_of):
+        parts += [f"### {severity.capitalize()} severity, {COMPILERS[compiler]}\n", *map(entry, group)]
     PAGE.write_text(PAGE.read_text().partition(START)[0] + "\n".join(parts))

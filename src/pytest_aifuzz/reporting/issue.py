@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from ..core.case import Case
 from ..core.finding import Finding
 from ..core.format.properties import VALUES
 from ..core.installation.built_ins import REFERENCES
-from ..core.messages import clip
 from ..core.outcome import Verdict
 from .description import circumstances, program_text, suspect_lines, what_happened
 from .escaping import escaped, fenced
@@ -88,7 +88,11 @@ def _conditions(finding: Finding) -> list[str]:
     of_production = [phrase for phrase in finding.needs if phrase.startswith("only ")]
     count = len(finding.failure.conditions)
     phrases = [*(of_production[-count:] if count else ()), *(need.phrase for need in ranked)]
-    return [clip(phrase.removeprefix("only ").partition(";")[0], 80) for phrase in phrases if phrase]
+    # What follows a comma only adds examples or further values.
+    conditions = [re.split("[;,] ", phrase.removeprefix("only "))[0] for phrase in phrases if phrase]
+    if len(finding.ops) == 1:
+        conditions = [condition.removesuffix(f" on {finding.ops[0]}") for condition in conditions]
+    return conditions
 
 
 def _bullets(texts: list[str] | tuple[str, ...]) -> str:
