@@ -102,7 +102,22 @@ def _compute_quantize(
 
 
 declare("QuantizeLinear", replace(_LINEAR, compute=_compute_quantize))
-declare("DynamicQuantizeLinear", Operator(mutable=ANY_RANK))
+
+
+def _quantize_with_other_ties(node: NodeSpec, operands: Operands, rng: np.random.Generator) -> list[Any]:
+    """Round all ties on one side of zero the same way. In a symmetric range both ends are ties, and noise parts them."""
+    x = operands[0]
+    _, scale, _ = node.run_as_given(operands)
+    below, above, origin = rng.choice((-1e-3, 1e-3), 3)
+    zero = np.clip(np.rint(origin - x.min(initial=0) / scale), 0, 255)
+    y = np.clip(np.rint(x / scale + np.where(x < 0, below, above)) + zero, 0, 255)
+    return [np.asarray(y, np.uint8), scale, np.asarray(zero, np.uint8)]
+
+
+declare(
+    "DynamicQuantizeLinear",
+    Operator(rounding=Rounding(compute_noisily=_quantize_with_other_ties), mutable=ANY_RANK),
+)
 
 # DequantizeLinear.
 
