@@ -212,10 +212,19 @@ def optimise(
 
 def virtual_machine(module: Any, target: Any, mode: str = "bytecode") -> tuple[Any, Any]:
     """Generate code for a module that `optimise` has lowered. Returns the machine that runs it, and its device."""
+    return machine_for(generated(module, target, mode), target)
+
+
+def generated(module: Any, target: Any, mode: str) -> Any:
+    import tvm
+
+    return tvm.relax.build(module, tvm.target.Target(target), relax_pipeline=None, exec_mode=mode)
+
+
+def machine_for(executable: Any, target: Any) -> tuple[Any, Any]:
     import tvm
 
     target = tvm.target.Target(target)
-    executable = tvm.relax.build(module, target, relax_pipeline=None, exec_mode=mode)
     device = tvm.device(target.kind.name if "gpu" in target.keys else "cpu")
     return tvm.relax.VirtualMachine(executable, device), device
 

@@ -16,6 +16,7 @@ from . import cases, reducers, trees
 from . import nodes as n
 from .program import Program
 from .scalars import DTYPES
+from .sizes import LONGEST_SHORT
 
 #: It is a multiple of the usual split factors and vector widths, and still quick to interpret.
 _ROUND_EXTENT = 8
@@ -93,7 +94,9 @@ def _of_extents(case: Case, program: Program) -> Iterator[Property]:
         widened = {name: max(size, 2) for name, size in program.sizes.items()}
         remove = _becoming(case, lambda: replace(program, sizes=widened))
         yield Property("unit extent", "with an extent of 1", "an extent of 2", remove, common=True)
-    if any(size % _ROUND_EXTENT for size in program.sizes.values()):
+    # A long axis is a property of its own.
+    is_short = max(program.sizes.values(), default=0) <= LONGEST_SHORT
+    if is_short and any(size % _ROUND_EXTENT for size in program.sizes.values()):
         remove = _becoming(case, lambda: replace(program, sizes=dict.fromkeys(program.sizes, _ROUND_EXTENT)))
         yield Property(
             "extents", "for particular extents", f"an extent of {_ROUND_EXTENT}", remove, common=True

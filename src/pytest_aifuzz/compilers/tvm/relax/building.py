@@ -50,12 +50,19 @@ class _Loaded(NamedTuple):
     device: Any
 
 
+class _Built(NamedTuple):
+    """A module, and the code that was generated for it."""
+
+    module: Any
+    executable: Any
+
+
 class BuildRunner:
     """Builds and runs programs. It keeps the latest build, so that more inputs cost none."""
 
     def __init__(self) -> None:
         self._key: object = None
-        self._latest: _Loaded | None = None
+        self._latest: _Built | None = None
 
     def run(self, case: Case, pipeline: Pipeline, trace: RunContext) -> list[Array]:
         """Return the outputs of the build that the pipeline's options describe."""
@@ -77,7 +84,10 @@ class BuildRunner:
         return standalone.executor(*loaded)
 
     def _loaded(self, case: Case, pipeline: Pipeline, trace: RunContext) -> _Loaded:
-        """Return the build for this case, which is the latest one if only the inputs differ."""
+        """Return the build for this case, which is the latest one if only the inputs differ.
+
+        The machine is always a new one, so that only the production pipeline depends on earlier runs.
+        """
         program, target = definition(case), target_of(pipeline, trace.run_options)
         # A user's IRModule may change in place, and some steps bind the inputs into the module.
         reusable = isinstance(program, Program) and not pipeline.options.get("steps")
@@ -85,11 +95,11 @@ class BuildRunner:
         if self._latest is None or self._key != key:
             self._latest = None
             self._latest, self._key = _build(case, pipeline, target, trace), key
-        return self._latest
+        return _Loaded(self._latest.module, *driver.machine_for(self._latest.executable, target))
 
 
-def _build(case: Case, pipeline: Pipeline, target: Any, trace: RunContext) -> _Loaded:
-    """Run the program's own passes and then those of the build, and load the result."""
+def _build(case: Case, pipeline: Pipeline, target: Any, trace: RunContext) -> _Built:
+    """Run the program's own passes and then those of the build, and generate code."""
     options = pipeline.options
     module = _after_steps(case, pipeline, trace) if "steps" in options else module_of(case)
     trace.phase("compile")
@@ -99,7 +109,7 @@ def _build(case: Case, pipeline: Pipeline, target: Any, trace: RunContext) -> _L
             lowered = standalone.lowered(
                 lifted, target, options["passes"], options["fuse"], pipeline.disabled, [instrument]
             )
-        return _Loaded(module, *driver.virtual_machine(lowered, target, options["mode"]))
+        return _Built(module, driver.generated(lowered, target, options["mode"]))
 
 
 def write_machine(script: ScriptWriter, pipeline: Pipeline) -> None:

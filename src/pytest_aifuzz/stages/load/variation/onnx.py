@@ -30,8 +30,9 @@ from . import Context
 __all__ = ["DTYPES", "WEIGHTS", "dtypes", "enlarged", "template", "vary"]
 
 _MAX_OUTPUT_ELEMENTS = 2**18
-#: The work of attention is the square of an extent, and no tensor of the node shows that.
-_LONGEST_ATTENTION = 300
+#: The longest extent for operators whose reference takes an element at a time, or whose work is an extent's square.
+_LONGEST = {"Attention": 300, "Col2Im": 600, "StringNormalizer": 4200, "TfIdfVectorizer": 300}
+_LONGEST |= dict.fromkeys(("DeformConv", "GridSample", "MaxRoiPool", "NonMaxSuppression", "RoiAlign"), 70)
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 #: These apply to any graph. The others need one node, with a schema and no subgraph.
 _GENERAL = ("constants", "symbolic extents")
@@ -90,9 +91,7 @@ def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
     growth = [
         (np.size(x), np.size(probed[name]), elements) for name, x in graph.values.items() if name in probed
     ]
-    most = changes.greatest_extent(old, growth)
-    if "Attention" in node.op:
-        most = min(most, _LONGEST_ATTENTION)
+    most = min(changes.greatest_extent(old, growth), _LONGEST.get(node.op, elements))
     return at(large.extent(rng, most)) if most >= changes.PROBE else None
 
 

@@ -51,6 +51,8 @@ _OWN_SHARE = 0.25
 _LEGALISED_SHARE = 0.15
 #: The share that are drawn large. Those for a GPU stay small, and some others turn out too dear.
 _LARGE_SHARE = large.SHARE * 1.7
+#: The share of large kernels that are given a parallel loop, as real ones are.
+_PARALLEL_SHARE = 0.4
 #: A buffer of another scope than "global" lies on the stack or on the chip, which have room for this many elements.
 _MAX_SCOPED_ELEMENTS = 2**13
 _SCOPED = re.compile(r"local|shared|warp")
@@ -152,6 +154,9 @@ class TirSynthesiser:
         rewrites, schedule_steps = (_GPU_REWRITES, _GPU_STEPS) if gpu else (_REWRITES, _STEPS)
         before = _random_edits(rewrites, rng, (0, 1, 1, 2, 3) if aimless else (0, 0, 1, 1, 2))
         after = _random_edits(schedule_steps, rng, range(2, 10) if aimless else (0, 0, 1, 2, 4))
+        is_large = max(program.sizes.values(), default=0) > LONGEST_SHORT
+        if is_large and rng.random() < _PARALLEL_SHARE:
+            after.insert(rng.randint(0, len(after)), Edit("parallel"))
         if "DefaultGPUSchedule" in pattern.passes:
             after = []
         if not gpu and not aimless and rng.random() < 0.15:
