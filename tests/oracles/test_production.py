@@ -148,6 +148,16 @@ def test_other_sizes_are_only_those_that_the_model_takes():
     assert format_of(pinned).with_other_sizes(pinned) == []
 
 
+def test_an_extent_that_is_a_sum_of_others_follows_them():
+    case = case_of(
+        '(float[past] a, float[new] b, float["past + new"] mask) => (float[total] y) '
+        "{c = Concat <axis = 0> (a, b) y = Mul(c, mask)}",
+        **{name: np.ones(size, "float32") for name, size in (("a", 4), ("b", 1), ("mask", 5))},
+    )
+    others = format_of(case).with_other_sizes(case)
+    assert [[x.size for x in other.inputs.values()] for other in others] == [[2, 1, 3], [9, 3, 12]]
+
+
 def test_other_values_never_make_the_model_trap():
     case = case_of(
         "(int32[2] x, int32[2] z) => (int32[2] y) {d = Sub(z, x) y = Div(x, d)}",

@@ -163,7 +163,7 @@ class Onnx(Format):
         return None
 
     def has_symbolic_sizes(self, case: Case) -> bool:
-        return bool(other_inputs.symbols(case))
+        return bool(other_inputs.sizes_of(case))
 
     def with_other_sizes(self, case: Case) -> list[Case]:
         with suppress(Unevaluable):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 import numpy as np
+import onnx
 
 from ....core.arrays import is_float
 from ....core.case import Array, Case
@@ -12,9 +13,8 @@ from ..graph import mutable_operands
 from ..graph.editing import edited, set_leaves
 from ..graph.graph import Graph, evaluated
 from ..operators import describe
+from ..user_models import symbols
 
-#: A symbol's name, or for an open extent without one, the input's name and the axis.
-Symbol = str | tuple[str, int]
 #: The checker is not asked about a larger model, which was not generated, and has only sizes that are meant to vary.
 _MOST_CHECKED_BYTES = 2**24
 #: If not all symbols can change together, this many are tried alone.
@@ -32,33 +32,42 @@ def with_other_values(case: Case) -> Case | None:
     return Case(case.program, inputs, origin=case.origin)
 
 
-def symbols(case: Case) -> dict[Symbol, list[tuple[str, int]]]:
-    """Return each open extent of the inputs, with the inputs and axes that have it."""
-    found: dict[Symbol, list[tuple[str, int]]] = {}
-    for info in case.program.graph.input:
-        if isinstance(case.inputs.get(info.name), np.ndarray):
-            for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-                if not dim.HasField("dim_value") and case.inputs[info.name].size:
-                    found.setdefault(dim.dim_param or (info.name, axis), []).append((info.name, axis))
-    return found
+def sizes_of(case: Case) -> dict[str, int]:
+    """Return what each symbol of the inputs stands for, but for formulas of others such as `past + 1`."""
+    ports = _ports(case)
+    free = symbols.of(ports)
+    return {
+        extent: size
+        for info in ports
+        for extent, size in zip(symbols.extents(info), case.inputs[info.name].shape, strict=False)
+        if isinstance(extent, str) and extent in free
+    }
+
+
+def _ports(case: Case) -> list[onnx.ValueInfoProto]:
+    """Return the declarations of the inputs that the case has, and whose rank is declared."""
+    given = (info for info in case.program.graph.input if info.name in case.inputs)
+    return [info for info in given if info.type.tensor_type.HasField("shape")]
 
 
 def with_other_sizes(case: Case, is_valid: Callable[[Case], bool]) -> list[Case]:
     """Return a smaller and a larger case that `is_valid` accepts, as far as there are such."""
-    graph, places = evaluated(case), list(symbols(case).values())
-    choices = [[place for tied in places for place in tied]]
-    if len(places) > 1:
-        choices += places[:_TRIED_ALONE]
+    graph, sizes = evaluated(case), sizes_of(case)
+    changeable = [name for name, size in sizes.items() if size]
+    choices = [changeable]
+    if len(changeable) > 1:
+        choices += [[name] for name in changeable[:_TRIED_ALONE]]
     found = []
     for change in (_shorter, _longer):
-        for axes in choices:
-            inputs = _resized(case.inputs, axes, change)
-            if all(inputs[name].shape == case.inputs[name].shape for name, _ in axes):
+        for names in choices:
+            other_sizes = sizes | {name: change(sizes[name]) for name in names}
+            if other_sizes == sizes:
                 continue
+            inputs = _resized(case, other_sizes)
             other = Case(case.program, _revalued(inputs, graph), origin=case.origin)
             if is_valid(other) and _checker_accepts(other, graph):
                 found.append(other)
-                choices = [axes]
+                choices = [names]
                 break
     return found
 
@@ -72,13 +81,13 @@ def _longer(extent: int) -> int:
     return 2 * extent + 1 if extent < _SHORT else extent + 5
 
 
-def _resized(
-    inputs: Mapping[str, Array], axes: list[tuple[str, int]], change: Callable[[int], int]
-) -> dict[str, Array]:
-    """Give the axes new extents. Slices are repeated, so that values keep whatever property they had."""
-    resized = dict(inputs)
-    for name, axis in axes:
-        resized[name] = resized[name].take(range(change(inputs[name].shape[axis])), axis, mode="wrap")
+def _resized(case: Case, sizes: Mapping[str, int]) -> dict[str, Array]:
+    """Return the inputs at these sizes. Slices are repeated, so that values keep whatever property they had."""
+    resized = dict(case.inputs)
+    for info in _ports(case):
+        for axis, extent in enumerate(symbols.shape(info, sizes)):
+            if resized[info.name].shape[axis] not in (0, extent):
+                resized[info.name] = resized[info.name].take(range(extent), axis, mode="wrap")
     return resized
 
 

@@ -24,7 +24,7 @@ def of(inputs: Iterable[onnx.ValueInfoProto]) -> dict[str, int]:
     """Return the symbols whose sizes can be chosen, each with the first axis that has it."""
     found: dict[str, int] = {}
     for info in inputs:
-        for axis, extent in enumerate(_extents(info)):
+        for axis, extent in enumerate(extents(info)):
             if isinstance(extent, str):
                 found.setdefault(extent, axis)
     names = {name: 1 for name in found if name.isidentifier()}
@@ -35,22 +35,22 @@ def shape(info: onnx.ValueInfoProto, sizes: Mapping[str, int]) -> tuple[int, ...
     """Return an input's shape at these sizes."""
     return tuple(
         extent if isinstance(extent, int) else sizes.get(extent, max(_value(extent, sizes) or 0, 0))
-        for extent in _extents(info)
+        for extent in extents(info)
     )
 
 
-def _extents(info: onnx.ValueInfoProto) -> list[int | str]:
+def extents(info: onnx.ValueInfoProto) -> list[int | str]:
     """Return the declared extents. An extent without a name is called after its place, as in `image[2]`."""
     declared = info.type.tensor_type
     if info.type.HasField("tensor_type") and not declared.HasField("shape"):
         raise UsageError(f"the model gives no rank for the input {info.name!r}, so it needs --inputs")
-    extents: list[int | str] = []
+    found: list[int | str] = []
     for axis, dim in enumerate(declared.shape.dim):
         if dim.HasField("dim_value") and dim.dim_value >= 0:
-            extents.append(dim.dim_value)
+            found.append(dim.dim_value)
         else:
-            extents.append(dim.dim_param if dim.dim_param not in ("", "?") else f"{info.name}[{axis}]")
-    return extents
+            found.append(dim.dim_param if dim.dim_param not in ("", "?") else f"{info.name}[{axis}]")
+    return found
 
 
 def _value(formula: str, sizes: Mapping[str, int]) -> int | None:

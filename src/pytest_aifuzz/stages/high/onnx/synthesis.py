@@ -264,7 +264,8 @@ class Synthesis:
         if b.tensors.elements and not selection.elements:
             draft.origins.append("at large sizes")
         case = with_aim(graph.to_case(", ".join(draft.origins)), draft.aim)
-        return case if within(case, selection) else None
+        # A large graph may have only a node or two, and one with no input would test nothing but folding.
+        return case if within(case, selection) and (case.inputs or not b.tensors.elements) else None
 
 
 def _resize(draft: _CaseDraft, context: Builder, nodes: int) -> None:
