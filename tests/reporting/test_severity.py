@@ -174,3 +174,11 @@ def test_a_run_shows_the_worst_first_with_the_known_cause(project):
             "  *  medium  onnxruntime FuseReluClip on *",
         ]
     )
+
+
+@pytest.mark.slow
+@pytest.mark.needs("onnxruntime")
+def test_a_check_gives_the_severity_of_a_published_bug(command):
+    model = ROOT / "tests/cases/ort_relu_clip_f64.onnxtxt"
+    result = json.loads(command("check", model, "--compiler", "onnxruntime", "--json").out)
+    assert (result["published"]["id"], result["severity"]) == ("6b11fc315d", "medium")
