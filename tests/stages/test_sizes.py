@@ -108,3 +108,13 @@ def test_one_lost_term_shows_in_a_long_sum_of_summable_values(dtype):
     aifuzz.check_outputs(total_of(x), [np.cumsum(x, dtype=x.dtype)[-1:]])
     with pytest.raises(AssertionError, match="wrong values"):
         aifuzz.check_outputs(total_of(x), [np.cumsum(x, dtype=x.dtype)[-2:-1]])
+
+
+def test_a_quantisation_may_add_its_offset_before_it_rounds():
+    """Among many values, some lie so near a tie that the sum with 128 cannot hold the difference."""
+    text = "g (float[2] x) => (int8[2] y) <float s = {0.125}, int8 z = {0}> {y = QuantizeLinear(x, s, z)}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {text}')
+    case = aifuzz.Case(model, {"x": np.array([0.0625002, 0.0626], "float32")})
+    aifuzz.check_outputs(case, [np.array([0, 1], "int8")])
+    with pytest.raises(AssertionError, match="wrong values"):
+        aifuzz.check_outputs(case, [np.array([1, 0], "int8")])

@@ -16,6 +16,7 @@ from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.onnx.generation.builder import Builder
 from pytest_aifuzz.programs.onnx.nodes.node import Node
+from pytest_aifuzz.programs.onnx.nodes.schemas import DTYPES
 from pytest_aifuzz.programs.onnx.operators import GENERATED
 from pytest_aifuzz.programs.onnx.operators.node_builder import Invalid
 from pytest_aifuzz.stages import load_generator
@@ -47,7 +48,7 @@ def test_operators_opsets_dtypes_and_values_are_varied():
     assert len(GENERATED) >= 80
     assert {case.program.opset_import[0].version for case in cases} == set(range(11, 27))
     inputs = [x for case in cases for x in case.inputs.values()]
-    assert len({x.dtype for x in inputs}) == 12
+    assert {x.dtype.name for x in inputs} >= set(DTYPES)
     assert {x.ndim for x in inputs} >= set(range(6))
     for feature in (np.isnan, np.isinf, lambda x: x == 0, lambda x: x < 0, lambda x: x.astype(float) > 2**24):
         assert any(feature(x).any() for x in inputs)

@@ -16,6 +16,7 @@ from .common.presets import (
 )
 from .node_builder import Invalid, NodeBuilder, Value
 from .registry import (
+    EPSILON_32,
     NOISE,
     Attributes,
     Mutable,
@@ -101,7 +102,20 @@ def _compute_quantize(
     return np.clip(steps, limits.min, limits.max).astype(zero.dtype)
 
 
-declare("QuantizeLinear", replace(_LINEAR, compute=_compute_quantize))
+def _quantize_with_offset(node: NodeSpec, operands: Operands, rng: np.random.Generator) -> list[Any]:
+    """Move the values as far as a kernel does that shifts them to the start of the range before it rounds."""
+    x, scale, zero = operands[0], operands[1], optional(operands, 2)
+    if x.dtype.kind != "f" or node.attributes.get("block_size"):
+        return []
+    levels = 256.0 ** min(zero.itemsize if zero is not None else 1, 2)
+    error = np.abs(scale).reshape(_along(node.attributes.get("axis", 1), x, scale)) * (levels * EPSILON_32)
+    return node.run_as_given([np.asarray(x + rng.uniform(-1, 1, x.shape) * error, x.dtype), *operands[1:]])
+
+
+declare(
+    "QuantizeLinear",
+    replace(_LINEAR, compute=_compute_quantize, rounding=Rounding(compute_noisily=_quantize_with_offset)),
+)
 
 
 def _quantize_with_other_ties(node: NodeSpec, operands: Operands, rng: np.random.Generator) -> list[Any]:

@@ -90,7 +90,9 @@ def _refit_indices(graph: Graph) -> None:
     given = leaves(graph)
     for node in graph.nodes:
         step, rules = kernel(node, graph.opsets), graph.schema(node)
-        takes_indices = rules and [formal.name for formal in rules.inputs[:2]] == ["data", "indices"]
+        takes_indices = (
+            rules and not node.domain and [formal.name for formal in rules.inputs[:2]] == ["data", "indices"]
+        )
         if takes_indices and given.keys() >= set(node.inputs[:2]):
             operands = [given[name] for name in node.inputs[:2]]
             with suppress(IndexError, ValueError):  # The shapes do not fit, which the checker will say.
