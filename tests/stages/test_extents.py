@@ -79,7 +79,9 @@ def test_a_torch_call_is_lengthened_and_shortened_at_either_end():
     format = format_of(case)
     (x,), old = case.inputs.values(), max(format.long_extents(case))
     (tail,) = format.shortened(case, old, 19, last=True).inputs.values()
-    np.testing.assert_array_equal(tail, x[tuple(slice(-19, None) if n == old else slice(None) for n in x.shape)])
+    np.testing.assert_array_equal(
+        tail, x[tuple(slice(-19, None) if n == old else slice(None) for n in x.shape)]
+    )
 
 
 @pytest.mark.slow

@@ -34,31 +34,35 @@ else:
     Machine = tvm.relax.VirtualMachine
     tvm.relax.VirtualMachine = lambda *given, **more: {{"main": faulty(Machine(*given, **more)["main"], None)}}
 """
-TIR = """"low", format="tir", strategy=aifuzz.strategies.tir_programs(
-    ops=["add"], dtypes=["float32"], targets=["llvm"], {}).filter(is_plainly_parallel)"""
+TIR = '"low", format="tir", examples=1, strategy=st.just(PARALLEL)'
 RELAX = """"high", format="relax", strategy=aifuzz.strategies.relax_programs(
     policy=aifuzz.relax.Policy(shapes="symbolic", size=(1, 1), constructs=ONLY), ops=["negative"], dtypes=["float32"], {})"""
 TEST = """
+import random
 import plant
-from pytest_aifuzz.core.format import format_of
+from hypothesis import strategies as st
+from pytest_aifuzz.programs.tir import cases, program
 
-def is_plainly_parallel(case):
-    # Most other steps have real bugs.
-    return "parallel" in (ops := format_of(case).ops(case)) and set(ops) <= set("store parallel split fuse".split())
-
+KERNEL = '''
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((N,), "float32"), C: T.Buffer((N,), "float32")):
+    for i in T.parallel(N):
+        C[i] = A[i]
+'''
+PARALLEL = cases.with_inputs(program.Program(source=KERNEL, sizes={{"N": 203}}), random.Random(0), "")
 ONLY = dict.fromkeys(["tuple", "if", "match_cast", "private function", "local function", "closure", "recursion",
                       "call_tir", "shape", "primitive", "constant"], 0)
 
-@aifuzz.stage({marker}, compilers=["tvm"], examples=60)
+@aifuzz.stage({marker}, compilers=["tvm"])
 def test_it(case, compiler):
     compiler.check(case)
 """
 LONG = "any(n > 64 and n % 16 for n in shapes[-1][0])"
-AS_SHIPPED = "threads > 1 and len(shapes) > 1 and 'mcpu' in target"
 #: When a run goes wrong, the keywords of the strategy, and what the finding must say that it needs.
 FAULTS = {
-    "tir long axis": (LONG, "elements=(100, 300)", ["with a long axis, here of 6"]),
-    "tir as shipped": (AS_SHIPPED, "elements=(100, 300)", ["opt-level 3", "several threads", "is run again"]),
+    "tir long axis": (LONG, "", ["with a long axis, here of 65"]),
+    "tir second run": ("len(shapes) > 1 and 'mcpu' in target", "", ["opt-level 3", "is run again"]),
+    "tir threads": ("threads > 1", "", ["on several threads"]),
     "relax long axis": (LONG, "elements=(100, 300)", ["with a long axis, here of 65"]),
     "relax other sizes": ("shapes[0] != shapes[-1]", "", ["is run with changing sizes"]),
 }

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from ...core.arrays import pack, unpack
 from ...core.case import Array, Case, definition
 from ...core.errors import Unevaluable
-from ...core.format.reductions import LONGEST_SHORT
 from ..changes import other_sizes
 from ..tir.scalars import evaluate
 from . import nodes as n
@@ -24,7 +23,7 @@ from .judging import defined_outputs, undefined
 from .retyping import WrongType, checked_run, retyped
 
 #: Small programs have extents up to here, as the product of a few axes. Only a greater one is long.
-_LONGEST_SMALL = 2 * LONGEST_SHORT - 2
+_LONGEST_SMALL = 32
 #: These passes make constants of the inputs or their sizes, so that a build takes no others.
 _BINDING = ("BindParams", "BindSymbolicVars")
 
@@ -97,6 +96,7 @@ def with_fitting_types(
             checked_run(changed, inputs)
         except WrongType as error:
             raise Unevaluable("the extents no longer fit together") from error
+        _require_equal_extents_kept(changed, before)
     if len(ran) < len(changed.bindings) and changed != before:
         _require_unchanged_where_not_run(changed, before, run.values)
     return changed, run.values
@@ -109,15 +109,38 @@ def _has_its_type(binding: n.Binding, values: Scope) -> bool:
     return False
 
 
+def _types(program: n.Program) -> dict[str, n.Type | None]:
+    """Return the type of each parameter and binding."""
+    functions = [p for f in program.functions.values() for p in n.parts(f) if isinstance(p, n.Function)]
+    parameters = {name: type for function in functions for name, type in function.parameters.items()}
+    return {**parameters, **{binding.name: binding.type for binding in program.bindings}}
+
+
+def _require_equal_extents_kept(changed: n.Program, before: n.Program) -> None:
+    """Raise `Unevaluable` if two extents among the operands of a call were equal, and no longer are.
+
+    TVM's rules of type may demand that, where the interpreter broadcasts or reads only a part.
+    """
+
+    def extents(value: n.Expr, types: Mapping[str, n.Type | None]) -> list[n.Dim]:
+        found: list[n.Dim] = []
+        for part in n.parts(value):
+            if isinstance(part, n.Var):
+                found += n.dims_of(types.get(part.name))
+            elif isinstance(part, n.Const | n.Shape):
+                found += part.array[1] if isinstance(part, n.Const) else part.dims
+        return found
+
+    new_types, old_types = _types(changed), _types(before)
+    for binding, earlier in zip(changed.bindings, before.bindings, strict=True):
+        new, old = extents(binding.value, new_types), extents(earlier.value, old_types)
+        if len(new) != len(old) or len(set(zip(old, new, strict=True))) > len(set(old)):
+            raise Unevaluable("extents that were equal now differ")
+
+
 def _require_unchanged_where_not_run(changed: n.Program, before: n.Program, values: Scope) -> None:
     """Raise `Unevaluable` if a branch that was not taken, and so was not checked, sees an extent that has changed."""
-
-    def types(program: n.Program) -> dict[str, n.Type | None]:
-        functions = [p for f in program.functions.values() for p in n.parts(f) if isinstance(p, n.Function)]
-        parameters = {name: type for function in functions for name, type in function.parameters.items()}
-        return {**parameters, **{binding.name: binding.type for binding in program.bindings}}
-
-    new, old = types(changed), types(before)
+    new, old = _types(changed), _types(before)
     for binding, earlier in zip(changed.bindings, before.bindings, strict=True):
         if binding.name in values:
             continue

@@ -32,7 +32,9 @@ __all__ = ["DTYPES", "WEIGHTS", "dtypes", "enlarged", "template", "vary"]
 _MAX_OUTPUT_ELEMENTS = 2**18
 #: The longest extent for operators whose reference takes an element at a time, or whose work is an extent's square.
 _LONGEST = {"Attention": 300, "Col2Im": 600, "StringNormalizer": 4200, "TfIdfVectorizer": 300}
-_LONGEST |= dict.fromkeys(("DeformConv", "GridSample", "MaxRoiPool", "NonMaxSuppression", "RoiAlign"), 70)
+_LONGEST |= dict.fromkeys(
+    ("DeformConv", "GridSample", "LpPool", "MaxRoiPool", "NonMaxSuppression", "RoiAlign"), 70
+)
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 #: These apply to any graph. The others need one node, with a schema and no subgraph.
 _GENERAL = ("constants", "symbolic extents")
