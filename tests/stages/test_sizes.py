@@ -118,3 +118,13 @@ def test_a_quantisation_may_add_its_offset_before_it_rounds():
     aifuzz.check_outputs(case, [np.array([0, 1], "int8")])
     with pytest.raises(AssertionError, match="wrong values"):
         aifuzz.check_outputs(case, [np.array([1, 0], "int8")])
+
+
+def test_a_softplus_may_be_off_by_the_rounding_of_its_operand():
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 18]> g (float[1] x) => (float[1] y) {y = Softplus(x)}'
+    )
+    case = aifuzz.Case(model, {"x": np.array([-17], "float32")})
+    aifuzz.check_outputs(case, [case.expected[0] + np.spacing(np.float32(17))])
+    with pytest.raises(AssertionError, match="wrong values"):
+        aifuzz.check_outputs(case, [case.expected[0] + np.float32(1e-3)])

@@ -17,6 +17,7 @@ from ...core.case import Array, Case
 from ...core.errors import TooLarge, Unevaluable
 from ...core.format import Format
 from ...core.format.diagram import Diagram
+from ...core.format.fallback import falling_back_on
 from ...core.format.properties import Property, Substitute
 from ...core.format.reductions import Reducer, Reduction
 from ...core.format.reference import Latitude, Undefined
@@ -177,8 +178,11 @@ class Onnx(Format):
         return perturbation.perturbed(case, seed)
 
     def _runs_without_trap(self, case: Case) -> bool:
-        """Say whether the case is valid. No node runs before its operands have been checked."""
-        with suppress(Unevaluable):
+        """Say whether the case is valid. No node runs before its operands have been checked.
+
+        No compiler stands in for the reference, since it may die of inputs that nobody has checked.
+        """
+        with suppress(Unevaluable), falling_back_on(None):
             graph = Graph.of(case)
             return not graph.undefined().trap and not any(
                 declarations.wrong_shapes(case.program, graph.values)

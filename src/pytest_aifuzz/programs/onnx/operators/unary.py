@@ -23,12 +23,18 @@ from .common.presets import (
 )
 from .node_builder import NodeBuilder, Value
 from .registry import (
+    NOISE,
     Integers,
+    NodeSpec,
+    Operands,
     Operator,
     Rounding,
     declare,
     describe,
 )
+
+#: Beyond this, an exponential leaves the range of float32, and kernels take a short cut.
+_LARGEST_EXPONENT = 88
 
 
 def generate(b: NodeBuilder, op: str, x: Value | None = None) -> Value:
@@ -156,9 +162,21 @@ declare(
     "Mish",
     replace(_UNARY, weight=0.5, compute=lambda opset, x: x * np.tanh(np.logaddexp(0, x)), rounding=_GATED),
 )
+
+
+def _softplus_error(node: NodeSpec, operands: Operands, y: Array) -> Any:
+    """Return the error of a kernel that takes out the exponent and adds it back, in terms as large as the operand."""
+    return np.minimum(np.abs(np.nan_to_num(operands[0])), _LARGEST_EXPONENT) / NOISE
+
+
 declare(
     "Softplus",
-    replace(_APPROXIMATED, compute=lambda opset, x: np.logaddexp(0, x), float_range=ranges.NOT_NEGATIVE),
+    replace(
+        _APPROXIMATED,
+        compute=lambda opset, x: np.logaddexp(0, x),
+        rounding=replace(APPROXIMATED, hidden_error=_softplus_error),
+        float_range=ranges.NOT_NEGATIVE,
+    ),
 )
 declare(
     "Softsign", replace(_UNARY, weight=0.5, compute=lambda opset, x: x / (1 + np.abs(x)), float_range=_UNIT)
