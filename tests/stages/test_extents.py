@@ -9,8 +9,12 @@ import aifuzz
 from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.core.errors import UsageError
 from pytest_aifuzz.core.format import format_of
+from pytest_aifuzz.core.outcome import Tolerance
 from pytest_aifuzz.core.settings import Selection
+from pytest_aifuzz.oracles.outputs import allowed
 from pytest_aifuzz.programs import changes
+from pytest_aifuzz.programs.relax import nodes as n
+from pytest_aifuzz.programs.relax.cases import case_of
 from pytest_aifuzz.stages import load_generator
 from pytest_aifuzz.stages.draw import Stream
 from pytest_aifuzz.stages.extents import largest_input
@@ -80,7 +84,7 @@ def test_a_torch_call_is_lengthened_and_shortened_at_either_end():
     (x,), old = case.inputs.values(), max(format.long_extents(case))
     (tail,) = format.shortened(case, old, 19, last=True).inputs.values()
     np.testing.assert_array_equal(
-        tail, x[tuple(slice(-19, None) if n == old else slice(None) for n in x.shape)]
+        tail, x[tuple(slice(-19, None) if extent == old else slice(None) for extent in x.shape)]
     )
 
 
@@ -93,3 +97,24 @@ def test_a_lost_remainder_is_found_in_stage_load_and_shrunk(project):
     """)
     project.run("-x")
     assert any("with a long axis, here of 65" in phrase for phrase in project.findings[0]["needs"])
+
+
+@tvm
+def test_a_long_norm_may_add_in_order_but_may_not_lose_a_term():
+    x = np.full(208, 0.17, "float32")
+    x[0] = 0.48
+    inputs = {"x": x, "gamma": np.full_like(x, 7), "beta": np.zeros_like(x)}
+    type = n.Tensor(x.shape, "float32")
+    call = n.Op("nn.layer_norm", tuple(map(n.Var, inputs)), {"axes": [0], "epsilon": 0.125})
+    main = n.Function(dict.fromkeys(inputs, type), n.Body((n.Binding("y", call, type),), n.Var("y")))
+    case = case_of(n.Program(functions={"main": main}), inputs, "")
+
+    def is_wrong(terms):
+        mean, square = (
+            np.cumsum(each, dtype="float32")[-1] / np.float32(x.size) for each in (terms, terms**2)
+        )
+        y = (x - mean) / np.sqrt(square - mean**2 + np.float32(0.125)) * np.float32(7)
+        return allowed(case, Tolerance(), [y])[0][0].wrong(y).any()
+
+    assert not is_wrong(x)
+    assert is_wrong(x[:-1])

@@ -35,10 +35,12 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 from pytest_aifuzz.compilers.tvm.tir.compilation import Compilation
+from pytest_aifuzz.compilers.tvm.tir.handler import TirHandler
 from pytest_aifuzz.core.format import load_format
 
 tir = load_format("tir")
 CASE = tir.bind(tir.read(Path("kernel.py")), {"A": np.float32([4, 0, -1, -1])}, "kernel.py")
+TirHandler._suits_production = lambda self, case, route: False
 Compilation._differ = lambda self, outputs: True
 Compilation._builds_right = lambda self, module: module is not self._history[-1][1]
 

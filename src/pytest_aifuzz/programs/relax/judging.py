@@ -39,6 +39,8 @@ _DIVISIONS = ("Div", "Mod")
 #: The operators that sum products of two operands, and those with another sum that their shapes do not show.
 PRODUCTS = re.compile(r"matmul|einsum|conv|linear|attention")
 _INNER_SUMS = re.compile(r"softmax|_norm|cum|attention|loss|cross_entropy|pool\dd_backward")
+#: A sum of few distinct values rounds the same way again and again, and errs like one of this many times its terms.
+_REPEATED = 16
 
 
 def summed_terms(name: str, operands: Any, attributes: Mapping[str, Any], results: Any) -> float:
@@ -59,6 +61,16 @@ def summed_terms(name: str, operands: Any, attributes: Mapping[str, Any], result
     if name in ("nn.layer_norm", "nn.rms_norm"):
         return max(terms, arrays[1].size)
     return max(terms, max(n for x in arrays for n in (1, *x.shape)) if "attention" in name else first.size)
+
+
+def _effective_terms(name: str, operands: Any, attributes: Mapping[str, Any], results: Any) -> float:
+    """Return the length of a sum of random terms that errs as much as the operator's own. A short one counts as 1."""
+    terms = summed_terms(name, operands, attributes, results)
+    if terms <= long_sums.LONG:
+        return 1
+    x = max((each for each in flat(operands) if isinstance(each, np.ndarray)), key=np.size)
+    is_exact = not _INNER_SUMS.search(name) and np.array_equal(x, np.round(x))
+    return terms * _REPEATED if not is_exact and len(np.unique(x)) * 4 < min(x.size, terms) else terms
 
 
 class _AsOnnx:
@@ -152,15 +164,14 @@ class _NoisyInterpreter(Interpreter):
         if describe(op).rounding.exact:
             return exact
 
-        terms = summed_terms(operator.name, operands, attributes, exact)
-        terms = terms if terms > long_sums.LONG else 1
+        terms = _effective_terms(operator.name, operands, attributes, exact)
+        # A norm subtracts a mean, so the error of that sum is one of the operand, however small the result is.
+        growth = (long_sums.result_noise if "_norm" in operator.name else long_sums.operand_noise)(terms)
 
         def perturbed(x: Array) -> Array:
             if not is_float(x.dtype):
                 return x
-            return noise.perturb(
-                widened([x])[0], noise.epsilon(op, x) * long_sums.operand_noise(terms), x.dtype
-            )
+            return noise.perturb(widened([x])[0], noise.epsilon(op, x) * growth, x.dtype)
 
         fixed = describe(op).rounding.exact_operands
         noisy = [widened([x])[0] if i in fixed else each_array(x, perturbed) for i, x in enumerate(operands)]

@@ -138,10 +138,11 @@ def test_it(case, compiler):
 def test_a_planted_step_is_blamed_once_and_shrunk(project):
     project.write(PLANTED)
     project.run().assert_outcomes(failed=1)
-    (finding,) = project.findings
+    # In a loop with `continue`, any step's fault counts as the real bug that all steps have there.
+    (finding,) = [each for each in project.findings if "continue" not in each["ops"]]
     assert (finding["verdict"], finding["blame"], finding["nodes"]) == ("mismatch", ["unroll"], 1)
     # The reproducer has the real TVM, in which that bug is fixed.
-    script = project.folders[0] / "repro.py"
+    script = project.folders[0].with_name(finding["id"]) / "repro.py"
     assert "aifuzz" not in script.read_text()
     assert subprocess.run([sys.executable, script]).returncode == 0
 
@@ -207,8 +208,8 @@ def test_each_target_is_built_and_those_that_can_be_are_run():
             for name in names
         )
     )
-    # Two elements are compared for the unscheduled build, and two more where the target runs.
-    assert [outcome[:2] for outcome in found] == [["pass", 4]] * 3 + [["pass", 2]] * 3
+    # Two elements are compared for the unscheduled build, two more where the target runs, and on llvm two in production.
+    assert [outcome[:2] for outcome in found] == [["pass", 6]] + [["pass", 4]] * 2 + [["pass", 2]] * 3
     assert ["SplitHostDevice" in outcome[2] for outcome in found] == [False] * 2 + [True] * 4
 
 
