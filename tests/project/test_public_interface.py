@@ -18,7 +18,7 @@ from pytest_aifuzz.plugin import declarations, hookspecs
 MODULES = (aifuzz, aifuzz.strategies, aifuzz.relax, aifuzz.formats, aifuzz.testing)
 #: Members that are private though they have no underscore.
 PRIVATE = {
-    "Pipeline": {"export"},
+    "Pipeline": {"export", "conditions", "equivalent"},
     "FormatEntry": {"pass_package"},
     "Property": {"value", "alternatives", "common", "of_operands", "stays_valid"},
 }

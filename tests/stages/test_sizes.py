@@ -128,3 +128,17 @@ def test_a_softplus_may_be_off_by_the_rounding_of_its_operand():
     aifuzz.check_outputs(case, [case.expected[0] + np.spacing(np.float32(17))])
     with pytest.raises(AssertionError, match="wrong values"):
         aifuzz.check_outputs(case, [case.expected[0] + np.float32(1e-3)])
+
+
+@pytest.mark.parametrize("length", [208, 5000])
+def test_a_normalisation_may_add_up_its_mean_term_by_term(length):
+    text = (
+        f"g (float[1,1,{length}] x) => (float[1,1,{length}] y) <float[1] s = {{1}}, float[1] b = {{0}}> "
+        "{y = InstanceNormalization(x, s, b)}"
+    )
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {text}')
+    for value in (0.1, 0.7310586, 1.9):
+        x = np.full((1, 1, length), value, "float32")
+        centred = x - np.cumsum(x, dtype=x.dtype)[-1] / np.float32(length)
+        y = centred / np.sqrt(np.mean(centred**2) + np.float32(1e-5))
+        aifuzz.check_outputs(aifuzz.Case(model, {"x": x}), [y])

@@ -11,13 +11,12 @@ from ..core.case import Case
 from ..core.finding import ANY_OPERATOR, Need, Trigger
 from ..core.format import format_of
 from ..core.format.properties import DTYPE, LARGE, LONG_AXIS, NOT_FINITE, VALUES, Property
-from ..core.format.reductions import LONGEST_SHORT
 from ..core.outcome import WRONG_SHAPE, Outcome, Verdict
 from ..core.target import FuzzTarget
 from .identity import Bug, shows_alike
 from .investigation import Effect, Investigation
 from .labels import label
-from .sizes import all_shortened
+from .sizes import SHORT_EXTENTS, all_shortened
 
 ORDINARY_DTYPE = "float32"
 _FLOATS = ("float16", "float64")
@@ -53,9 +52,7 @@ def _long_axes(case: Case) -> Iterator[Property]:
     """Yield that the case has a long axis, if it has."""
 
     def remove() -> list[Case]:
-        shorter = (
-            all_shortened(case, extent) for extent in (LONGEST_SHORT // 2, LONGEST_SHORT - 1, LONGEST_SHORT)
-        )
+        shorter = (all_shortened(case, extent) for extent in SHORT_EXTENTS)
         return [variant for variant in shorter if variant]
 
     if extents := format_of(case).long_extents(case):

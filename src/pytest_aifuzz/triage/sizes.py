@@ -10,7 +10,8 @@ from ..core.format.reductions import LONGEST_SHORT
 
 #: A failure often needs its extent's remainder by a vector's width, so the search keeps that until the end.
 _WIDTH = 16
-_SHORT = (LONGEST_SHORT // 2, LONGEST_SHORT)
+#: Short extents of several kinds, so that a failure which needs a multiple or a remainder is not put down to length.
+SHORT_EXTENTS = (8, 12, 16, LONGEST_SHORT)
 
 
 def all_shortened(case: Case, extent: int) -> Case | None:
@@ -31,7 +32,7 @@ class SizeSearch:
 
     def shorten_all(self) -> None:
         """Try once with short axes only, which is enough for most failures."""
-        self._take(all_shortened(self.best, _SHORT[0]))
+        self._take(all_shortened(self.best, SHORT_EXTENTS[0]))
 
     def shorten_each(self) -> None:
         """Search for the least length of each long extent, the longest first."""
@@ -40,7 +41,7 @@ class SizeSearch:
                 self._shorten(extent)
 
     def _shorten(self, extent: int) -> None:
-        if any(self._tried(extent, short) for short in _SHORT):
+        if any(self._tried(extent, short) for short in SHORT_EXTENTS):
             return
         passing = LONGEST_SHORT
         # Halving keeps either half, so that a value which matters stays wherever it is.

@@ -37,6 +37,7 @@ from .registry import (
     declare,
 )
 
+_TERMS_PER_EPSILON = 64
 _EPSILONS = (None, 1e-5, 1e-3, 0.1)
 _IN_FLOAT32 = Rounding(float32_inside=True)
 
@@ -83,6 +84,8 @@ def _cancellation_error(node: NodeSpec, operands: Operands, y: Array) -> Any:
     variance = groups.var(1, keepdims=True) + node.attributes["epsilon"]
     # Kernels compute x * k - mean * k, which is not zero where x - mean is.
     error = np.abs(groups)
+    # Added term by term, repeated values all round the same way, so a long mean is off in proportion to its length.
+    error = error + np.abs(mean) * (groups.shape[1] // _TERMS_PER_EPSILON)
     if node.op != "InstanceNormalization":
         # The standard itself defines the others through E[x^2] - E[x]^2, which can even come out negative.
         error = error + np.abs(groups - mean) * mean**2 / variance
