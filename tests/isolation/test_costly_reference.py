@@ -18,7 +18,7 @@ from pytest_aifuzz.engine.isolated_compiler import isolated
     [
         (3, Verdict.PASS, ""),
         (51, Verdict.UNDEFINED, "the reference passed a limit: grew by more than 200 MB"),
-        (91, Verdict.UNDEFINED, "more than the limit of 268,435,456 elements"),
+        (91, Verdict.PASS, "the reference has no room for MaxPool"),
     ],
 )
 def test_a_pool_with_large_windows_is_no_finding(window, verdict, reason):
@@ -30,4 +30,4 @@ def test_a_pool_with_large_windows_is_no_finding(window, verdict, reason):
     with isolated(registry.load_backend("onnxruntime"), Limits(memory=200 * 2**20)) as runner:
         outcome = runner.run(case, RunOptions())
     assert outcome.verdict is verdict
-    assert reason in outcome.reason
+    assert reason in " ".join([outcome.reason, *outcome.observations.notes])

@@ -180,7 +180,7 @@ def test_a_domain_that_rounding_seldom_leaves_is_still_seen():
 )
 def test_a_product_has_the_error_of_a_sum_as_long_as_its_inner_extent(op, x, w, y):
     text = f"(float{list(x)} x, float{list(w)} w) => (float{list(y)} y) {{y = {op}(x, w)}}"
-    case = case_of(text, x=np.ones(x), w=np.ones(w))
+    case = case_of(text, x=np.full(x, 0.8), w=np.full(w, 1.25))
     eps = np.finfo(np.float32).eps
     assert verdict(case, like(case, np.full(y, 4096 * (1 + 150 * eps)))) is Verdict.PASS
     assert verdict(case, like(case, np.full(y, 4096 * (1 + 1000 * eps)))) is Verdict.MISMATCH

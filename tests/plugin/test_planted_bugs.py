@@ -54,7 +54,7 @@ def test_abort_exit_and_memory_blow_up_are_findings(project):
         if ("Add", "Exp") in present:
             hoard = [b"x" * 2**24 for _ in range(100)]
     """)
-    result = project.run("--aifuzz-examples=60", "--aifuzz-memory=100MB")
+    result = project.run("--aifuzz-examples=120", "--aifuzz-memory=100MB")
     assert sorted((f["verdict"], f["ops"]) for f in project.findings) == [
         ("crash", ["Abs", "Tanh"]),
         ("crash", ["Neg", "Relu"]),

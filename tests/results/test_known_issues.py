@@ -93,7 +93,7 @@ def test_an_issue_applies_only_to_its_versions(project, command):
     command("known", "add", "--all", "--versions", "<1.20", "--reason", 'a "fixed" one', cwd=project.path)
     shutil.rmtree(project.path / ".aifuzz")
     assert project.run(*arguments).ret == 1
-    assert len(project.folders) == len(project.findings) > 0
+    assert len(project.folders) == sum(1 + len(f["covers"]) for f in project.findings) > 0
     command(
         "known", "add", "--all", "--versions", ">=1.20", "--url", "https://example.org/1", cwd=project.path
     )

@@ -140,7 +140,8 @@ def test_a_declined_case_is_rejected_and_no_failure():
     ],
 )
 def test_a_printed_case_is_the_same_case_again(make, count):
-    cases = drawn(make(), count)
+    # A large case is described, and not spelt out.
+    cases = [case for case in drawn(make(), count) if sum(x.size for x in case.inputs.values()) < 2000]
     assert len(cases) > count / 2
     for case in cases:
         again, format = eval(repr(case), IMPORTS), format_of(case)

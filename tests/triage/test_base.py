@@ -67,7 +67,7 @@ def environment(folder, startup=None):
 @pytest.mark.needs("onnxruntime")
 @pytest.mark.parametrize("how", ["-n0", "-n2", "--aifuzz-isolation=fresh"])
 def test_with_one_build_as_both_every_failure_is_old(project, how):
-    result = project.run(*SUITE, BASE, how, "--aifuzz-pass=DivMulFusion,FuseReluClip", "--aifuzz-examples=40")
+    result = project.run(*SUITE, BASE, how, "--aifuzz-pass=DivMulFusion,FuseReluClip", "--aifuzz-examples=70")
     assert (result.ret, project.findings, project.folders) == (0, [], [])
     assert project.report["verdicts"]["old"] > 2
 

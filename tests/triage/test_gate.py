@@ -94,7 +94,7 @@ def test_a_second_bug_in_a_pass_is_red(project, command, bugs, kept_as):
         ),
         pytest.param(
             'np.clip(y, -np.finfo("float32").max, np.finfo("float32").max) if "Neg" in self.operators else y',
-            'ops=["Neg"], dtypes=["float32"], examples=150',
+            'ops=["Neg"], dtypes=["float32"], elements=(4, 256), examples=300',
             id="another operator saturates",
         ),
     ],

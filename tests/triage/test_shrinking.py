@@ -41,7 +41,7 @@ def test_the_mask_reaches_the_minimum_in_few_runs(parts):
     "pair", [("Relu", "Clip"), ("Transpose", "MatMul"), ("Reshape", "Slice"), ("Conv", "Add")]
 )
 def test_a_two_operator_bug_shrinks_to_two_nodes(pair):
-    cases = [case for case in sample(400) if pair in pairs(case)][:3]
+    cases = [case for case in sample(700) if pair in pairs(case)][:3]
     assert [ops(shrunk(case, lambda c: pair in pairs(c))) for case in cases] == [list(pair)] * 3
 
 

@@ -85,12 +85,8 @@ class ProductionCheck:
         self, case: Case, last_phase: str = PHASES[-1], compares: bool = True, route: Pipeline | None = None
     ) -> None:
         """Raise `Failed` if a run goes wrong, or `Unsupported` if the compiler declines some of the inputs."""
-        backend, conditions = self._runner.backend, self._conditions(case)
-        if route:
-            pipeline = backend._production_of_route(case, route, conditions)
-        else:
-            pipeline = backend._production(case, conditions)
-        if pipeline is None:
+        conditions = self._conditions(case)
+        if (pipeline := self._pipeline(case, conditions, route)) is None:
             return
         # Shrinking goes by few runs, so that it keeps to cases which the confirmation cannot miss.
         fast = self._options.fast_settings or not (self._options.conditions or is_large(case))
@@ -98,19 +94,34 @@ class ProductionCheck:
         failures: list[tuple[list[Array], int]] = []
         for outputs, count in results if compares else ():
             try:
-                with suppress(Unevaluable):
-                    self._compare(case, outputs, pipeline)
+                self._judge(case, outputs, pipeline)
             except Failed:
                 failures.append((outputs, count))
         if not failures:
             return
         try:  # This leaves the wrong outputs as the last that were observed.
-            self._compare(case, failures[0][0], pipeline)
+            self._judge(case, failures[0][0], pipeline)
         except Failed as failed:
             if len(results) == 1:
                 raise
             wrong, runs = (sum(count for _, count in each) for each in (failures, results))
             raise Failed(replace(failed.failure, wrong_runs=wrong, runs=runs)) from None
+
+    def _pipeline(self, case: Case, conditions: tuple[str, ...], route: Pipeline | None) -> Pipeline | None:
+        if route:
+            return self._runner.backend._production_of_route(case, route, conditions)
+        return self._runner.backend._production(case, conditions)
+
+    def _judge(self, case: Case, outputs: list[Array], pipeline: Pipeline) -> None:
+        """Compare one result. Elements that have been counted as compared are not counted again."""
+        seen = self._runner.context.observations
+        elements, undecided = seen.elements, seen.undecided
+        try:
+            with suppress(Unevaluable):
+                self._compare(case, outputs, pipeline)
+        finally:
+            if elements:
+                seen.elements, seen.undecided = elements, undecided
 
     def check_if_supported(self, case: Case) -> None:
         """Do what `check` does, for a case that the compiler has taken. It may still decline other sizes."""

@@ -23,7 +23,6 @@ from ...core.format.reductions import Reducer, Reduction
 from ...core.format.reference import Latitude, Undefined
 from ...core.format.reruns import Equivalent
 from ...core.format.storage import Drawn, InputSpec
-from .generation import other_inputs
 from .graph.graph import Graph, evaluated
 from .graph.validation import validate
 from .judging import jitter, latitude, perturbation, standard
@@ -36,7 +35,7 @@ from .reduction import extents, properties, reducers, substitution
 from .reduction.value_classes import value_class
 from .reference import kernels
 from .reference.kernels import kernel
-from .user_models import adoption, binding, declarations, notes, storage
+from .user_models import adoption, binding, declarations, notes, other_inputs, storage
 from .user_models.structure import require_existing_opsets, require_same_interface, structure
 
 #: Operators that compilers import with the code of another.

@@ -181,7 +181,9 @@ def test_relatives_stay_valid_and_small_over_many_generations():
         origins += case.origin
         sizes.append(len(ops(case)))
     assert all(word in origins for word in ("grown", "the pattern", "earlier case, with"))
-    assert MAX_NODES / 2 < max(sizes) < 3 * MAX_NODES
+    # A decoder's pattern alone can have several times the nodes that a relative is cut back to.
+    assert MAX_NODES / 2 < max(sizes) < 6 * MAX_NODES
+    assert np.median(sizes) < 1.5 * MAX_NODES
 
 
 def test_relatives_keep_to_the_selection():

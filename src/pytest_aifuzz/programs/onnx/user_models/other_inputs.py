@@ -13,7 +13,7 @@ from ..graph import mutable_operands
 from ..graph.editing import edited, set_leaves
 from ..graph.graph import Graph, evaluated
 from ..operators import describe
-from ..user_models import symbols
+from . import symbols
 
 #: The checker is not asked about a larger model, which was not generated, and has only sizes that are meant to vary.
 _MOST_CHECKED_BYTES = 2**24
