@@ -23,6 +23,7 @@ from .loop import Loop, surviving_our_faults
 from .policies.baseline import BaselineSampling
 from .policies.changed_lines import ChangedLineReporting
 from .policies.deadline import Deadline
+from .policies.dear_cases import DearCaseRationing
 from .policies.feedback import CoverageFeedback
 from .policies.hangs import HangPatience
 from .policies.hidden_bugs import HiddenBugs
@@ -126,6 +127,8 @@ class Engine:
         policies: list[Policy] = []
         if time_slice.is_limited:
             policies += [KnownBugAvoider(), LowSeverityThinning()]
+        if time_slice.is_limited and settings.strategy is None and settings.cases is None:
+            policies.append(DearCaseRationing())
         if time_slice.is_limited and has_slow_builds(target):
             policies.append(ImportSweep())
         if search:

@@ -12,9 +12,9 @@ from ...oracles.production import is_large
 from .policy import Attempt, Policy
 
 #: The share of the cases that are large or have symbolic sizes, and that of the others.
-_PROMISING, _PLAIN = 0.8, 0.12
+_PROMISING, _PLAIN = 0.55, 0.08
 #: Where a build is slow, the shares are this much of those.
-_IF_SLOW = 0.5
+_IF_SLOW = 0.7
 
 
 class ProductionSampling(Policy):

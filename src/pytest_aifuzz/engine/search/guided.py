@@ -95,6 +95,8 @@ class GuidedSearch:
 
     def case(self, index: int) -> Case | None:
         """Return the next case. The index counts only if that is a fresh draw."""
+        if self._awaits_outcome:  # The last case was skipped, and drawing it has brought nothing.
+            self._charge(0, self._elapsed())
         self._awaits_outcome = True
         if time.monotonic() > self._synced + _SYNC_SECONDS:
             self._unread += self.corpus.unread()

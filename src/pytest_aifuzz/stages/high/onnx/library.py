@@ -24,7 +24,6 @@ from ....programs.onnx.user_models import binding
 from .. import mined
 from . import mutants
 from .patterns import PATTERNS, VENDOR_PATTERNS, ShippedPattern, instantiate
-from .patterns.template import VENDOR_READERS
 
 #: The most elements in one tensor of a mined pattern.
 MAX_ELEMENTS = 2**16
@@ -72,9 +71,8 @@ class _Shipped(NamedTuple):
         return self.pattern.opsets
 
     def is_for(self, compiler: str) -> bool:
-        """Say whether it aims at this compiler. One without a pass aims at the kernels of both runtimes."""
-        runtimes = () if self.targets else VENDOR_READERS
-        return compiler in (self.pattern.only_for or runtimes or (self.pattern.compiler,))
+        """Say whether it aims at a pass of this compiler. One that is there only for its kernels aims at none."""
+        return bool(self.targets) and compiler in (self.pattern.only_for or (self.pattern.compiler,))
 
     def suits(self, selection: Selection) -> bool:
         """Say whether it may be drawn. Selected operators are the standard's, even where a vendor has a namesake."""
