@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
@@ -20,6 +21,7 @@ _LARGE_INTEGER = 2**24
 #: From about here, an exponential leaves the range of float16.
 _LARGE_FLOAT = 16
 _HIGHEST_USUAL_RANK = 4
+_MOST_FILLED = 2**22
 _OperandProperty = partial(Property, of_operands=True)
 
 
@@ -89,6 +91,12 @@ def value_properties(operands: Arrays, free: Arrays, rebuild: Rebuild) -> Iterat
         )
 
 
+def _can_be_filled(x: Array) -> bool:
+    """Say whether the tensor is empty, and of a modest size once no axis is. Dozens of them may be."""
+    is_modest = math.prod(extent or 2 for extent in x.shape) <= _MOST_FILLED
+    return not x.size and is_modest and (_is_number(x) or x.dtype == bool)
+
+
 def _filled(x: Array) -> Array:
     return _ordinary(np.empty([extent or 2 for extent in x.shape], x.dtype))
 
@@ -131,7 +139,7 @@ def shape_properties(inputs: Arrays, constants: Arrays, rebuild: Rebuild) -> Ite
         return remove
 
     if any(not x.size for x in (*inputs.values(), *constants.values())):
-        remove = changing(lambda x: not x.size and (_is_number(x) or x.dtype == bool), _filled)
+        remove = changing(_can_be_filled, _filled)
         yield _OperandProperty(EMPTY, "with an empty tensor", "a tensor with elements", remove)
     if inputs and all(x.ndim == 0 for x in inputs.values()):
         yield _OperandProperty(
@@ -143,5 +151,7 @@ def shape_properties(inputs: Arrays, constants: Arrays, rebuild: Rebuild) -> Ite
         remove = changing(_has_high_rank, lambda x: x[(0,) * (x.ndim - _HIGHEST_USUAL_RANK)])
         yield _OperandProperty("high rank", "for a rank above 4", "rank 4", remove, common=True)
     if any(1 in x.shape for x in inputs.values()):
-        remove = changing(lambda x: 1 in x.shape and x.size > 0, _widened)
+        remove = changing(
+            lambda x: 1 in x.shape and 0 < x.size * 2 ** x.shape.count(1) <= _MOST_FILLED, _widened
+        )
         yield _OperandProperty("unit extent", "with an extent of 1", "an extent of 2", remove, common=True)

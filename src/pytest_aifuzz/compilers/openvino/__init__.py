@@ -41,7 +41,11 @@ _PROPERTIES: dict[str, dict[str, Any]] = {
     # For latency, it would leave the second processor of each core idle.
     THREADS: {"INFERENCE_NUM_THREADS": 3, "ENABLE_HYPER_THREADING": True, "ENABLE_CPU_PINNING": False},
 }
+#: By condition, the argument of `driver.executor` that it switches on.
+_STORAGE = {"saved as IR": "ir", "model cache": "blob"}
 _CONDITIONS = {
+    "saved as IR": Condition("when the model is saved as IR and read again", "the imported model", share=0.5),
+    "model cache": Condition("when the compiled model is exported and imported", "the first one", share=0.3),
     "throughput": Condition("with PERFORMANCE_HINT=THROUGHPUT", "the default", share=0.15),
     "no kernel cache": Condition("with CPU_RUNTIME_CACHE_CAPACITY=0", "the default", share=0.1),
     **USUAL_CONDITIONS,
@@ -105,12 +109,19 @@ class OpenVino(DrivenBackend):
 
     def _conditions(self, case: Case) -> Mapping[str, Condition]:
         on_cpu = self.options["device"] == "CPU"
-        return {name: each for name, each in _CONDITIONS.items() if on_cpu or name not in _PROPERTIES}
+        # Before 2024, the Python interface had other ways to store a model.
+        left_out = {*(() if on_cpu else _PROPERTIES), *(() if self._stores_models else _STORAGE)}
+        return {name: each for name, each in _CONDITIONS.items() if name not in left_out}
+
+    @property
+    def _stores_models(self) -> bool:
+        return int(self.versions()["openvino"].split(".")[0]) >= 2024
 
     def _production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline:
         options = self.pipelines(case)[-1].options
         for name in conditions:
             options = options | {"config": options["config"] | _PROPERTIES.get(name, {})}
+        options = options | {_STORAGE[name]: True for name in conditions if name in _STORAGE}
         return Pipeline(PRODUCTION, options, conditions=conditions)
 
     def _run_in_turn(

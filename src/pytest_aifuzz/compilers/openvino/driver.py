@@ -47,9 +47,25 @@ def by_port(compiled: Any, inputs: dict[str, Any]) -> dict[int, Any]:
     return {index: inputs[name or next(unclaimed)] for index, name in enumerate(names)}
 
 
-def executor(core: Any, model: bytes, device: str, config: Any) -> Any:
-    """Return the function with which `run_in_turn` runs a model. All runs go through one request."""
-    compiled = core.compile_model(core.read_model(model), device, config)
+def through_ir(core: Any, graph: Any) -> Any:
+    """Return the model as it is read back from OpenVINO's own files, in which form most are shipped."""
+    import openvino
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = os.path.join(folder, "model.xml")
+        openvino.save_model(graph, path, compress_to_fp16=False)
+        return core.read_model(path)
+
+
+def executor(core: Any, model: bytes, device: str, config: Any, ir: bool = False, blob: bool = False) -> Any:
+    """Return the function with which `run_in_turn` runs a model. All runs go through one request.
+
+    With `blob`, the compiled model is exported and imported again, as the model cache does.
+    """
+    graph = core.read_model(model)
+    compiled = core.compile_model(through_ir(core, graph) if ir else graph, device, config)
+    if blob:
+        compiled = core.import_model(compiled.export_model(), device, config)
 
     def execute(inputs: dict[str, Any]) -> Any:
         results = compiled(by_port(compiled, inputs))
@@ -59,7 +75,7 @@ def executor(core: Any, model: bytes, device: str, config: Any) -> Any:
 
 
 def compiled(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
-    return executor(_WatchedCore(options, disabled, trace), model, options["device"], options["config"])
+    return executor(_WatchedCore(options, disabled, trace), model, **options)
 
 
 def run(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabled: Any, trace: Any) -> Any:
@@ -75,12 +91,18 @@ class _WatchedCore:
         self._disabled = disabled
         self._trace = trace
 
-    def read_model(self, model: bytes) -> Any:
+    def read_model(self, model: bytes | str) -> Any:
         """Read a model. If the older importer fails on it too, the usual one does, so that this is no cure."""
         if IMPORTER in self._disabled and _has_two_importers():
             with contextlib.suppress(RuntimeError), _variable("ONNX_ITERATOR", "0"):
                 return _core().read_model(model)
         return _core().read_model(model)
+
+    def import_model(self, blob: Any, device: str, config: Any) -> Any:
+        self._trace.phase("compile")
+        compiled = _core().import_model(blob, device, config)
+        self._trace.phase("run")
+        return compiled
 
     def compile_model(self, graph: Any, device: str, config: Any) -> Any:
         """Compile a model, and decline it if NumPy cannot hold one of its inputs or outputs."""

@@ -28,6 +28,12 @@ def recipe(backend: Backend, request: Request) -> Recipe:
         f"config = {config!r}",
         f"compiled = ov.Core().compile_model(graph, {pipeline.options['device']!r}, config)",
     ]
+    if pipeline.options.get("ir"):
+        saving = "ov.save_model(graph, 'model.xml', compress_to_fp16=False)"
+        script.compiling[:0] = [saving, "graph = ov.Core().read_model('model.xml')"]
+    if pipeline.options.get("blob"):
+        blob = f"compiled.export_model(), {pipeline.options['device']!r}, config"
+        script.compiling.append(f"compiled = ov.Core().import_model({blob})")
     return script
 
 

@@ -14,7 +14,7 @@ OPT_IN_PIPELINES = ("opt-in", "approximate", "lossy", "saved", "compiled", "pars
 #: So do these options of a pipeline, which list the passes and steps that are run by hand.
 OPT_IN_OPTIONS = ("passes", "steps", "asked")
 #: The conditions of production that all users of one compiler meet, beside those that all compilers have.
-SHIPPED_CONDITIONS = ("native code",)
+SHIPPED_CONDITIONS = ("native code", "saved as IR")
 #: By format, where the expected outputs come from, for a bug report.
 REFERENCES = {
     "onnx": "the ONNX standard, as onnx.reference computes it node by node. Where that lacks an operator or is known "
