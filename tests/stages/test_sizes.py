@@ -142,3 +142,14 @@ def test_a_normalisation_may_add_up_its_mean_term_by_term(length):
         centred = x - np.cumsum(x, dtype=x.dtype)[-1] / np.float32(length)
         y = centred / np.sqrt(np.mean(centred**2) + np.float32(1e-5))
         aifuzz.check_outputs(aifuzz.Case(model, {"x": x}), [y])
+
+
+def test_a_fourier_transform_of_an_odd_length_may_round_its_angles():
+    text = "g (float[1,67,2] x) => (float[1,67,2] y) {y = DFT <axis = 1> (x)}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {text}')
+    case = aifuzz.Case(model, {"x": np.random.default_rng(0).random((1, 67, 2), "float32")})
+    (y,) = case.expected
+    unit = np.abs(y).max() * np.finfo("float32").eps
+    aifuzz.check_outputs(case, [y + 67 * unit])
+    with pytest.raises(AssertionError, match="wrong values"):
+        aifuzz.check_outputs(case, [y + 3000 * unit])

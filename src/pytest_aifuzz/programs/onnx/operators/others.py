@@ -24,8 +24,14 @@ from .registry import (
 
 
 def _roots_of_unity_error(node: NodeSpec, operands: Operands, y: Array) -> Any:
-    """Return each result's share of the error of the largest, which comes of rounding the roots of unity."""
-    return np.abs(y).max() * epsilon(y.dtype) / EPSILON_32 if y.size else None
+    """Return each result's share of the error of the largest, which comes of rounding the roots of unity.
+
+    For a length that is no power of two, Bluestein's algorithm rounds angles that grow with that length.
+    """
+    if not y.size:
+        return None
+    lengths = [n for n in y.shape[1:-1] if n & (n - 1)] if node.op == "DFT" else []
+    return np.abs(y).max() * epsilon(y.dtype) / EPSILON_32 * max(1, max(lengths, default=0) / 8)
 
 
 def _has_frame_length(attributes: Attributes, operands: Operands) -> bool:
