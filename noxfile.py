@@ -159,7 +159,7 @@ def bench_all(session: nox.Session) -> None:
     """Measure the other figures in docs/measurements.md."""
     install(session, "--editable", ".[all,opencl,llm]")
     scripts = "generator oracle shrinking scaling feedback reports corpus relax relax_synthesis low apfd second_faults"
-    for script in [*scripts.split(), "exported_models", "guard_bugs"]:
+    for script in [*scripts.split(), "exported_models", "guard_bugs", "production_faults"]:
         session.run("python", f"benchmarks/{script}.py")
     session.run("python", "benchmarks/given.py", "conv:8", "gather", "concat", "wrong-pass", "relax", "tir")
     session.run("python", "benchmarks/same_base.py", "onnxruntime", "openvino", "tvm", "tensorrt")

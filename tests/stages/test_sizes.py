@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import aifuzz
 from pytest_aifuzz.core.format import format_of
-from pytest_aifuzz.programs import large
+from pytest_aifuzz.programs import changes, large
 from pytest_aifuzz.stages.draw import Stream
 
 
@@ -153,3 +153,9 @@ def test_a_fourier_transform_of_an_odd_length_may_round_its_angles():
     aifuzz.check_outputs(case, [y + 67 * unit])
     with pytest.raises(AssertionError, match="wrong values"):
         aifuzz.check_outputs(case, [y + 3000 * unit])
+
+
+def test_many_tied_axes_are_not_lengthened_together():
+    arrays = {"x": np.zeros((2,) * 6)}
+    assert changes.can_probe(arrays, [("x", 0), ("x", 1)])
+    assert not changes.can_probe(arrays, [("x", axis) for axis in range(6)])

@@ -18,6 +18,7 @@ Axes = Sequence[tuple[str, int]]
 _MAX_ELEMENTS = 2**16
 #: A case is first tried at this extent, to see how it grows. It is cheap, and no multiple of a usual one.
 PROBE = 37
+_MOST_PROBED = 2**21
 #: The share of long operands that hold small whole numbers, among those that may.
 _SUMMABLE = 0.45
 _FLOAT_EDGES = (0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1e-3, -1e-4, 20.0, -20.0, 100.0, -100.0, 1e4)
@@ -71,6 +72,17 @@ def tied_axes(arrays: Arrays, rng: random.Random) -> list[tuple[str, int]]:
             [(name, axis)],
         ]
     )
+
+
+def can_probe(arrays: Arrays, tied: Axes) -> bool:
+    """Say whether the `tied` axes are short, and the arrays stay affordable with `PROBE` as the extent of them all."""
+    if not tied or arrays[tied[0][0]].shape[tied[0][1]] >= PROBE:
+        return False
+    shapes = (
+        [PROBE if (name, axis) in tied else extent for axis, extent in enumerate(x.shape)]
+        for name, x in arrays.items()
+    )
+    return all(math.prod(shape) <= _MOST_PROBED for shape in shapes)
 
 
 def lengthened(

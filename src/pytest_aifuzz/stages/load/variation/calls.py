@@ -61,7 +61,7 @@ def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
     call: Call = definition(case)
     arrays = arrays_of(call, case.inputs)
     tied = changes.tied_axes(arrays, rng)
-    if not tied or _STEPWISE.search(call.target):
+    if not changes.can_probe(arrays, tied) or _STEPWISE.search(call.target):
         return None
     # An operand that is sorted may have to be.
     free = [
@@ -74,7 +74,7 @@ def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
         return accepted(call, arrays | changes.lengthened(arrays, tied, extent, rng, free))
 
     old = arrays[tied[0][0]].shape[tied[0][1]]
-    if old >= changes.PROBE or (probe := at(changes.PROBE)) is None:
+    if (probe := at(changes.PROBE)) is None:
         return None
     before, after = ([*each.inputs.values(), *each.expected] for each in (case, probe))
     if len(before) != len(after):
