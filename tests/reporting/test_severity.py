@@ -102,7 +102,8 @@ def test_a_condition_of_production_is_ordinary_if_all_users_meet_it(name):
     assert conditions
     for key, condition in conditions.items():
         ranked = severity_of(finding(pipeline=Pipeline("production", conditions=(key,))))
-        assert ranked == ("high" if condition.share == 1 else "medium"), key
+        # Only some production runs go through IR, but most users of OpenVINO do.
+        assert ranked == ("high" if condition.share == 1 or key == "saved as IR" else "medium"), key
 
 
 def test_the_explanation_names_what_is_unusual():

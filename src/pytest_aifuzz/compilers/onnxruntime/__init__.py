@@ -26,7 +26,7 @@ from ...remote.helper import START_SECONDS
 from ...remote.interpreter import InterpreterDied, RemoteInterpreter
 from ..driven import DrivenBackend, trivial_onnx
 from . import driver
-from .conditions import CONDITIONS, ORT_FORMAT, tuning_for
+from .conditions import CONDITIONS, tuning_for
 from .contracts import CONTRACTS, Exactness, at_stake, lossy_by_default, survives_other_values
 from .passes import ALIASES, BROAD, OPT_IN_RULES, RULES, candidate_rules
 
@@ -46,7 +46,7 @@ _UNSUPPORTED = re.compile(
     r"|is not defined for empty set|Pad should be smaller than kernel|exclude_outside can be set to 1 when"
     r"|The implementation does not support|is not supported now|Only support \w+ \w+ mode|mode only supports"
     r"|Dilation not supported for AutoPadType|ConvTranspose node.* Computed output dimension is <= 0"
-    r"|MatmulInteger : input1 zero point must be a scalar|Unsupported tensor data type .* Invalid ORT format"
+    r"|MatmulInteger : input1 zero point must be a scalar"
 )
 #: Status codes, folders, line numbers and C++ signatures.
 _BOILERPLATE = re.compile(
@@ -149,14 +149,10 @@ class OnnxRuntime(DrivenBackend):
         return [self._pipeline("unoptimised", "ORT_DISABLE_ALL"), *optimised]
 
     def _conditions(self, case: Case) -> Mapping[str, Condition]:
-        # A model of IR version 3 lists its constants as inputs, so its interface changes when it is saved.
-        can_be_saved = case.program.ir_version >= 4 and list(self._providers) == [self.defaults["providers"]]
-        return {name: each for name, each in CONDITIONS.items() if can_be_saved or name != ORT_FORMAT}
+        return CONDITIONS
 
     def _production(self, case: Case, conditions: tuple[str, ...]) -> Pipeline:
         options = self.pipelines(case)[-1].options | {"tuning": tuning_for(conditions)}
-        if ORT_FORMAT in conditions:
-            options["ort_format"] = True
         return Pipeline(PRODUCTION, options, conditions=conditions)
 
     def _own_limit(self, case: Case, run: Callable[[Case], list[Array]], tolerance: Tolerance) -> str:
@@ -267,9 +263,7 @@ class OnnxRuntime(DrivenBackend):
         """Return the lines that make the pipeline's `session`, after the functions that they call."""
         options = _PLAIN | pipeline.options
         left_out = [*self._others, *options["without"]]
-        create: Callable[..., Any] = driver.reloaded_session if options["saved"] else driver.create_session
-        if options.get("ort_format"):
-            create = driver.session_from_ort_format
+        create = driver.reloaded_session if options["saved"] else driver.create_session
         setup = {"level": options["level"]}
         if options["settings"]:
             setup["settings"] = options["settings"]

@@ -1,4 +1,4 @@
-"""The session options and the storage that must keep values, as conditions of the production pipeline."""
+"""The session options that must keep values, as conditions of the production pipeline."""
 
 from __future__ import annotations
 
@@ -19,9 +19,7 @@ _OPTIONS: dict[str, tuple[str, Any]] = {
     "dynamic blocks": ("session.dynamic_block_base", "4"),
     "initializers outside the arena": ("session.use_device_allocator_for_initializers", "1"),
 }
-ORT_FORMAT = "ORT format"
 CONDITIONS = {
-    ORT_FORMAT: Condition("when the model is saved in the ORT format", "the first session", share=0.2),
     **{
         name: Condition(f"with {key}={value}", "the default", share=0.15)
         for name, (key, value) in _OPTIONS.items()

@@ -78,14 +78,12 @@ def create_session(model: bytes, options: Any, providers: Any, disabled: Any = (
     )
 
 
-def reloaded_session(
-    model: bytes, options: Any, providers: Any, disabled: Any = (), suffix: str = "onnx"
-) -> Any:
+def reloaded_session(model: bytes, options: Any, providers: Any, disabled: Any = ()) -> Any:
     """Return a session of the optimised model as ONNX Runtime saves it, which is not optimised again."""
     import onnxruntime as ort
 
     with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = path = os.path.join(folder, f"optimised.{suffix}")
+        options.optimized_model_filepath = path = os.path.join(folder, "optimised.onnx")
         first = create_session(model, options, providers, disabled)
         options.optimized_model_filepath = ""
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -95,11 +93,6 @@ def reloaded_session(
     if before != after:
         raise ValueError(f"the saved model has other inputs or outputs\n{before} became {after}")
     return second
-
-
-def session_from_ort_format(model: bytes, options: Any, providers: Any, disabled: Any = ()) -> Any:
-    """Return a session of the optimised model in ONNX Runtime's own format, which mobile builds read."""
-    return reloaded_session(model, options, providers, disabled, "ort")
 
 
 def interface(session: Any) -> Any:
@@ -162,8 +155,7 @@ def compiled(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disa
     if options["level"] == "ORT_DISABLE_ALL":
         session = _session(model, options, ())
     elif "tuning" in options:  # The same passes have been watched in an earlier pipeline.
-        create = session_from_ort_format if options.get("ort_format") else create_session
-        session = _session(model, options, disabled, create=create)
+        session = _session(model, options, disabled)
     elif options["saved"]:
         session = _session(model, options, disabled, create=reloaded_session)
     else:

@@ -35,12 +35,12 @@ def recipe(backend: Backend, request: Request) -> Recipe | None:
         *(_setting(key, value) for key, value in _settings(request)),
         f"session = ort.InferenceSession({arguments})",
     ]
-    if saved := _saved_file(options):
+    if options.get("saved"):
         script.compiling += [
             "ports = lambda s: [(x.name, x.type) for x in (*s.get_inputs(), *s.get_outputs())]",
             "before, options = ports(session), ort.SessionOptions()",
             _setting("graph_optimization_level", "ORT_DISABLE_ALL"),
-            f"session = ort.InferenceSession({saved!r}, options, {providers!r})",
+            f"session = ort.InferenceSession('optimised.onnx', options, {providers!r})",
             "assert ports(session) == before, (before, ports(session))",
         ]
     script.running = ["outputs = session.run(None, inputs)"]
@@ -58,15 +58,8 @@ def _settings(request: Request) -> Iterator[tuple[str, Any]]:
     if "DequantizeLinear" in ops and not ops.isdisjoint(("MatMul", "Gemm")):
         yield "session.qdq_matmulnbits_accuracy_level", "1"
     yield from ((key, "1") for key in options.get("settings", ()))
-    if saved := _saved_file(options):
-        yield "optimized_model_filepath", saved
-
-
-def _saved_file(options: dict[str, Any]) -> str:
-    """Return the file through which a pipeline takes the optimised model, or ""."""
-    if options.get("ort_format"):
-        return "optimised.ort"
-    return "optimised.onnx" if options.get("saved") else ""
+    if options.get("saved"):
+        yield "optimized_model_filepath", "optimised.onnx"
 
 
 def _setting(key: str, value: Any) -> str:

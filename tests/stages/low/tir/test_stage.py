@@ -208,8 +208,8 @@ def test_each_target_is_built_and_those_that_can_be_are_run():
             for name in names
         )
     )
-    # Two elements are compared for the unscheduled build, two more where the target runs, and on llvm two in production.
-    assert [outcome[:2] for outcome in found] == [["pass", 6]] + [["pass", 4]] * 2 + [["pass", 2]] * 3
+    # Two elements are compared for the unscheduled build, and two more where the target runs.
+    assert [outcome[:2] for outcome in found] == [["pass", 4]] * 3 + [["pass", 2]] * 3
     assert ["SplitHostDevice" in outcome[2] for outcome in found] == [False] * 2 + [True] * 4
 
 
