@@ -38,7 +38,7 @@ def run_in_turn(execute: Any, inputs: Any, others: Any, order: Any, repeats: int
     for number, index in enumerate([*order, *[0] * repeats]):
         if number == len(order):
             end = time.process_time() + seconds
-        if time.process_time() > end or len(results) == MOST_RESULTS:
+        elif time.process_time() > end or len(results) == MOST_RESULTS:
             break
         feed = [inputs, *others][index]
         given = {name: x.copy() for name, x in feed.items()}
