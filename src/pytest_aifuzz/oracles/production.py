@@ -32,15 +32,16 @@ _SECONDS_PER_ELEMENT = 4e-7
 
 def is_large(case: Case) -> bool:
     """Say whether a compiler is likely to share the case's work among threads."""
-    return _elements(case) >= LARGE_ELEMENTS
+    return input_elements(case) >= LARGE_ELEMENTS
 
 
 def slowness(case: Case) -> float:
     """Return how many times the usual time limit a large case gets, before it counts as a hang."""
-    return min(2 * _elements(case) / LARGE_ELEMENTS, _MOST_SLOWNESS)
+    return min(2 * input_elements(case) / LARGE_ELEMENTS, _MOST_SLOWNESS)
 
 
-def _elements(case: Case) -> int:
+def input_elements(case: Case) -> int:
+    """Return how many elements the inputs have together."""
     return sum(getattr(x, "size", 0) for x in case.inputs.values())
 
 
@@ -66,7 +67,7 @@ def plan_for(case: Case, conditions: tuple[str, ...], fast: bool = False) -> Run
         return RunPlan(case.inputs, others, order, 0, 0.0)
     if not fast:
         return RunPlan(case.inputs, others, order, _FULL_REPEATS, _FULL_SECONDS)
-    seconds = min(_FAST_SECONDS, _SECONDS_PER_ELEMENT * _elements(case))
+    seconds = min(_FAST_SECONDS, _SECONDS_PER_ELEMENT * input_elements(case))
     return RunPlan(case.inputs, others, order, _FAST_REPEATS, seconds)
 
 

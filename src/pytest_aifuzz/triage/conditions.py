@@ -15,16 +15,18 @@ from .investigation import Investigation
 _TRIES = 8
 
 
-def of_plain_route(case: Case, outcome: Outcome, runner: Runner, run_options: RunOptions) -> Outcome:
-    """Return the failure of the route that a production pipeline has stood for, if it has one, and else `outcome`.
+def without_production(case: Case, outcome: Outcome, runner: Runner, run_options: RunOptions) -> Outcome:
+    """For a failure in production, return that of an earlier pipeline if there is one, and else `outcome`.
 
-    The oracle looks for that itself, but not if its process has died or hung.
+    While fuzzing, some earlier pipelines are left out, and production takes the place of a route's own build.
     """
     pipeline = outcome.failure.site.pipeline if outcome.failure else None
-    if not (pipeline and pipeline.name == PRODUCTION and pipeline.export):
+    if pipeline is None or pipeline.name != PRODUCTION:
         return outcome
-    plain = runner.run(case, replace(run_options, skip_production=True, as_shipped=True))
-    return plain if plain.failure else outcome
+    # Without its optimiser, a route would seem to be free of that optimiser's bugs.
+    as_shipped = run_options.as_shipped or bool(pipeline.export)
+    earlier = runner.run(case, replace(run_options, skip_production=True, as_shipped=as_shipped))
+    return earlier if earlier.failure else outcome
 
 
 def drop_needless(investigation: Investigation) -> None:

@@ -114,11 +114,7 @@ class Triager:
         draft: StoredFinding | None = None,
     ) -> TriageResult:
         """Follow a case's outcome to its finding. `draft` is the unshrunk form of that, if one is saved."""
-        outcome = conditions.of_plain_route(case, outcome, self._runner, run_options or self._run_options)
-        if outcome.failure and outcome.failure.conditions:
-            # While fuzzing, some earlier pipelines are left out. If one of those fails too, that is the failure.
-            earlier = self._runner.run(case, replace(run_options or self._run_options, skip_production=True))
-            outcome = earlier if earlier.failure else outcome
+        outcome = conditions.without_production(case, outcome, self._runner, run_options or self._run_options)
         if outcome.verdict is Verdict.HANG and is_large(case):
             case, outcome = self._hang_or_slow(case, run_options or self._run_options)
         if not (outcome := drop_if_undefined(case, outcome)).failure:

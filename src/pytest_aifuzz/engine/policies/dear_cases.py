@@ -7,6 +7,7 @@ import time
 from ...core.case import Case
 from ...core.format import format_of
 from ...core.outcome import Outcome
+from ...oracles.production import input_elements
 from .policy import Attempt, Policy
 
 #: A case is dear from this many elements in its inputs on, or from this many nodes.
@@ -24,8 +25,7 @@ class DearCaseRationing(Policy):
         self._is_dear = False
 
     def skips(self, case: Case) -> bool:
-        elements = sum(getattr(x, "size", 0) for x in case.inputs.values())
-        self._is_dear = elements >= _ELEMENTS or len(format_of(case).ops(case)) >= _NODES
+        self._is_dear = input_elements(case) >= _ELEMENTS or len(format_of(case).ops(case)) >= _NODES
         self._cases += 1
         self._dear_cases += self._is_dear
         # If a third of the cases are dear, the user has asked for such.
