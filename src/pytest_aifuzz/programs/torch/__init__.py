@@ -1,4 +1,4 @@
-"""torch programs, each of which is one call of an operator or a layer."""
+"""The format torch, and its programs that are one call of an operator or a layer. `torch_programs` has the others."""
 
 from ...core.installation.formats import FormatEntry
 
@@ -6,7 +6,10 @@ ENTRY = FormatEntry(
     name="torch",
     implementation="pytest_aifuzz.programs.torch.format:Torch",
     filename="program.json",
-    generators={"load": "pytest_aifuzz.stages.load.generator:generator"},
+    generators={
+        "load": "pytest_aifuzz.stages.load.generator:generator",
+        "high": "pytest_aifuzz.stages.high.torch.generator:TorchPrograms",
+    },
     modules=("torch",),
     requirement="pytest-aifuzz[torch]",
     suffixes=(".json",),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import logging
-from contextlib import ExitStack, suppress
+import os
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from importlib import import_module
 from typing import Any
 from unittest import mock
@@ -60,6 +61,7 @@ def _rerun_program(program: Any, inputs: Inputs) -> list[Array]:
 def quick_decomposition() -> ExitStack:
     """Keep torch from listing all its operators fifty times, which is a third of the cost of a decomposition."""
     stack = ExitStack()
+    stack.enter_context(without_trace_log())
     with suppress(ImportError, AttributeError):  # The names are private, and only speed depends on them.
         utilities = import_module("torch._export.utils")
         utilities._materialize_cpp_cia_ops()
@@ -67,11 +69,18 @@ def quick_decomposition() -> ExitStack:
     return stack
 
 
+def without_trace_log() -> AbstractContextManager[object]:
+    """Keep torch from printing each graph into its trace log, which it does for any handler, and so for pytest's."""
+    if "TORCH_TRACE" in os.environ:
+        return nullcontext()
+    return mock.patch.object(logging.getLogger("torch.__trace"), "handlers", [])
+
+
 EXPORTERS = {
     "exported program": Exporter(export_program, _rerun_program, quick_decomposition),
     "fx": Exporter(export_fx, rerun_module),
     "TorchScript": Exporter(export_torchscript, rerun_module),
-    "module": Exporter(export_nothing, rerun_module),
+    "module": Exporter(export_nothing, rerun_module, without_trace_log),
 }
 
 

@@ -31,7 +31,7 @@ _PYTHON_OPERATORS = frozenset(
     __rand__ __ror__ __rxor__ __floordiv__ __invert__ __eq__ __ne__
     """.split()  # noqa: SIM905
 )
-_PROPERTIES = {"T", "H", "mT", "mH"}
+PROPERTIES = {"T", "H", "mT", "mH"}
 
 _FILL = """
 generator = torch.Generator().manual_seed(0)
@@ -82,7 +82,7 @@ def allowed(name: str) -> bool:
     if isinstance(found, torch.dtype | torch.memory_format | torch.layout):
         return True
     is_function = callable(found) and not isinstance(found, type)
-    is_property = space == "torch.Tensor" and last in _PROPERTIES
+    is_property = space == "torch.Tensor" and last in PROPERTIES
     return (is_function or is_property) and (last in _PYTHON_OPERATORS or _is_aten(last))
 
 
@@ -118,7 +118,7 @@ def _expression(call: Call) -> str:
     if space != "torch.Tensor" or not starts_with_tensor:
         return f"{call.target}({arguments(call.args, call.kwargs, tensor)})"
     member = f"{literal(call.args[0], tensor)}.{method}"
-    return member if method in _PROPERTIES else f"{member}({arguments(call.args[1:], call.kwargs, tensor)})"
+    return member if method in PROPERTIES else f"{member}({arguments(call.args[1:], call.kwargs, tensor)})"
 
 
 def _result(name: str, output: Output) -> str:
