@@ -1,0 +1,80 @@
+"""Triton's passes, by the names that `triton-opt` knows them by."""
+
+from __future__ import annotations
+
+from .stepping import LLVM_OPTIMISER
+
+#: Those that treat all kinds of code, so that blaming one does not yet identify a bug.
+BROAD = (
+    "canonicalize",
+    "cse",
+    "tritongpu-coalesce",
+    "tritongpu-remove-layout-conversions",
+    "tritongpu-accelerate-matmul",
+    "tritonamdgpu-accelerate-matmul",
+    "tritongpu-pipeline",
+    "tritonamdgpu-pipeline",
+    "tritonamdgpu-canonicalize-pointers",
+    "tritonamdgpu-convert-buffer-ops",
+    LLVM_OPTIMISER,
+)
+#: Those without which a kernel still compiles and is right, in running order. Those that run many times come first.
+OPTIONAL = (
+    "canonicalize",
+    "cse",
+    "triton-combine",
+    "triton-reorder-broadcast",
+    "triton-loop-unroll",
+    "tritongpu-coalesce",
+    "tritongpu-remove-layout-conversions",
+    "tritongpu-optimize-thread-locality",
+    "tritonamdgpu-accelerate-matmul",
+    "tritongpu-optimize-dot-operands",
+    "tritonamdgpu-optimize-epilogue",
+    "tritonamdgpu-optimize-dot-operands",
+    "tritonamdgpu-hoist-layout-conversions",
+    "tritonamdgpu-sink-layout-conversions",
+    "triton-loop-aware-cse",
+    "tritongpu-fuse-nested-loops",
+    "triton-licm",
+    "tritongpu-combine-tensor-select-and-if",
+    "tritongpu-optimize-accumulator-init",
+    "tritongpu-promote-lhs-to-tmem",
+    "tritongpu-pipeline",
+    "tritonamdgpu-pipeline",
+    "tritongpu-prefetch",
+    "tritongpu-coalesce-async-copy",
+    "triton-nvidia-optimize-tmem-layouts",
+    "triton-nvidia-interleave-tmem",
+    "tritongpu-reorder-instructions",
+    "tritonamdgpu-in-thread-transpose",
+    "tritonamdgpu-move-up-prologue-loads",
+    "tritonamdgpu-block-pingpong",
+    "tritonamdgpu-canonicalize-pointers",
+    "tritonamdgpu-convert-buffer-ops",
+    "tritonamdgpu-optimize-buffer-op-ptr",
+    "tritonamdgpu-fold-true-cmpi",
+    "tritonamdgpu-prepare-if-combining",
+    "sccp",
+    "canonicalize-llvm-ir",
+    LLVM_OPTIMISER,
+)
+#: Those of which a run says whether they have fired. The passes after the conversion to LLVM's dialect are not watched.
+WATCHED = (
+    *OPTIONAL[:-2],
+    "inline",
+    "triton-rewrite-tensor-descriptor-to-pointer",
+    "tritongpu-F32DotTC",
+    "tritongpu-accelerate-matmul",
+    "tritongpu-assign-latencies",
+    "tritongpu-schedule-loops",
+    "tritonamdgpu-schedule-loops",
+    "tritongpu-hoist-tmem-alloc",
+    "tritongpu-automatic-warp-specialization",
+    "tritongpu-reduce-data-duplication",
+    "triton-nvidia-tma-lowering",
+    "triton-nvidia-mma-lowering",
+    "triton-nvidia-gpu-fence-insertion",
+    "triton-nvidia-gpu-membar",
+    "triton-amdgpu-membar",
+)

@@ -1,0 +1,1 @@
+"""Generates Triton kernels: model-written seeds, mutated by patterns that each aim at a pass."""
