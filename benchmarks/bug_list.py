@@ -20,7 +20,8 @@ COMPILERS = {
     "tvm": "TVM",
     "tensorrt": "TensorRT for RTX",
     "inductor": "Inductor",
-    **{name: name for name in ("onnxoptimizer", "onnxsim", "onnxslim", "onnxscript", "triton")},
+    **{name: name for name in ("onnxoptimizer", "onnxsim", "onnxslim", "onnxscript")},
+    "triton": "Triton",
 }
 STAGES = ("load", "high", "low")
 MAX_INPUT_ELEMENTS = 12

@@ -1,7 +1,7 @@
 """Learns anew what each published bug needs, and rewrites its entry with that.
 
 An entry keeps its id, reason and address. One whose case does not fail on this machine as it did is left as it is,
-and one that is only a documented limit is dropped.
+unless `--any-failure` is given. One that is only a documented limit, or has no single right answer, is dropped.
 Afterwards, `bug_list.py` brings docs/bugs.md up to date.
 """
 
@@ -27,7 +27,7 @@ from pytest_aifuzz.triage.second_opinion import SecondOpinion
 PATIENCE = 2.0
 
 
-def renewed(issue, backend):
+def renewed(issue, backend, any_failure=False):
     stored = known.unpack(issue)
     old, case = stored.finding, load_case(stored)
     target = FuzzTarget(
@@ -35,12 +35,16 @@ def renewed(issue, backend):
     )
     with isolated(backend, target.limits, case.format) as runner:
         outcome = rerun(old, case, runner, old.tolerance)
-        if outcome.verdict is Verdict.LIMIT:
-            print(f"{issue.id} is dropped as a documented limit: {outcome.reason}")
+        # Whether the reference keeps to its limits depends on the machine.
+        undefined = outcome.verdict is Verdict.UNDEFINED and not outcome.observations.reference_passed_limit
+        if undefined or outcome.verdict is Verdict.LIMIT:
+            print(f"{issue.id} is dropped, since its verdict is {outcome.verdict}: {outcome.reason}")
             return None
         # The words of an error may have changed. Other frames of a signal may be those of this machine alone.
         reworded = outcome.verdict is old.verdict is Verdict.CRASH and not outcome.failure.signal
-        if not outcome.failure or (outcome.failure.symptom != old.failure.symptom and not reworded):
+        if not outcome.failure or (
+            outcome.failure.symptom != old.failure.symptom and not (reworded or any_failure)
+        ):
             print(
                 f"{issue.id} is left as it is: {outcome.failure.message if outcome.failure else outcome.verdict}"
             )
@@ -62,9 +66,8 @@ def renewed(issue, backend):
         investigation.confirm()
         with closing(SecondOpinion(target)) as elsewhere:
             needs.note_outputs(investigation, target, elsewhere.is_steady(investigation))
-    new = replace(
-        record(investigation, target, finished=True)[0], original_nodes=old.original_nodes, origin=old.origin
-    )
+        renewal = record(investigation, target, finished=True)[0]
+    new = replace(renewal, original_nodes=old.original_nodes, origin=old.origin)
     print(f"{issue.id} {new.title}: {'. '.join(new.needs)}", flush=True)
     if new.signature != old.signature:
         print(f"  its label has changed. It was {old.title}: {issue.reason}", flush=True)
@@ -75,11 +78,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("compilers", nargs="+")
     parser.add_argument("--only", nargs="+", metavar="ID", help="leave all other entries as they are")
+    parser.add_argument(
+        "--any-failure", action="store_true", help="also renew an entry that now fails in another way"
+    )
     options = parser.parse_args()
     for name in options.compilers:
         path, backend = shipped_bugs.FOLDER / f"{name}.toml", registry.loaded(name)
         issues = [
-            renewed(issue, backend) if not options.only or issue.id in options.only else issue
+            renewed(issue, backend, options.any_failure)
+            if not options.only or issue.id in options.only
+            else issue
             for issue in known.read(path)
         ]
         path.write_text(known.text_of([issue for issue in issues if issue]))
