@@ -78,9 +78,12 @@ def libraries(request):
 
 @pytest.fixture(autouse=True)
 def only_the_frameworks_that_it_needs(request, monkeypatch):
-    """TVM imports torch if it can, which more than doubles what each of a test's processes costs to start."""
-    if libraries(request) not in ("torch", "keras"):
-        monkeypatch.setenv("PYTHONPATH", str(SUPPORT / "without_torch"), prepend=os.pathsep)
+    """TVM imports torch if it can, and torch Triton, which more than doubles what a test's processes cost to start."""
+    hidden = [] if libraries(request) in ("torch", "keras") else ["torch", "keras"]
+    if not any("triton" in marker.args for marker in request.node.iter_markers("needs")):
+        hidden.append("triton")
+    monkeypatch.setenv("HIDDEN_MODULES", " ".join(hidden))
+    monkeypatch.setenv("PYTHONPATH", str(SUPPORT / "hiding"), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")
@@ -101,6 +104,7 @@ def run_module(request, warm_interpreters, tmp_path_factory):
         return {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
 
     usual, kind = environment(), libraries(request)
+    key = kind, os.environ["HIDDEN_MODULES"]
 
     def run(module, *arguments, cwd):
         arguments = [*map(str, arguments)]
@@ -109,9 +113,9 @@ def run_module(request, warm_interpreters, tmp_path_factory):
             return subprocess.run(
                 command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
             )
-        if kind not in warm_interpreters:
-            warm_interpreters[kind] = warm.Interpreter(kind, tmp_path_factory.mktemp("warm"))
-        return warm_interpreters[kind].run(module, arguments, cwd, timeout=300)
+        if key not in warm_interpreters:
+            warm_interpreters[key] = warm.Interpreter(kind, tmp_path_factory.mktemp("warm"))
+        return warm_interpreters[key].run(module, arguments, cwd, timeout=300)
 
     return run
 

@@ -14,6 +14,7 @@ from pytest_aifuzz.core.format import format_of, load_format
 from pytest_aifuzz.core.installation.formats import require_format
 from pytest_aifuzz.core.settings import Limits, Selection
 from pytest_aifuzz.programs.tir.steps import CPU_TARGETS, GPU_TARGETS
+from pytest_aifuzz.programs.triton.targets import TARGETS as TRITON_TARGETS
 from pytest_aifuzz.stages import Generator, formats_of, load_generator, ranges
 from pytest_aifuzz.stages.high.relax.typed.policy import NAMED, Policy
 from pytest_aifuzz.stages.ranges import Range
@@ -151,6 +152,33 @@ def relax_programs(
     return _shrinking_within("relax_programs", strategy, selection, source)
 
 
+def torch_programs(
+    *,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    passes: Collection[str] | None = None,
+    nodes: Range | None = None,
+    directory: str | os.PathLike[str] | None = DIRECTORY,
+) -> SearchStrategy[Case]:
+    """torch programs of many operators, with views, writes in place, shared memory, several calls and gradients.
+
+    `case.program` is a module that gives `case.expected`. If it has a `callee`, that is the part to compile.
+    The first call for a release of torch records its operators, which takes up to a minute.
+
+    Args:
+        ops: The only operators to use, as in "add", "add_" or "torch.nn.functional.relu".
+        dtypes: The only element types to use for data.
+        passes: Use only patterns that aim at these passes of Inductor, and one in every program.
+        nodes: How many operators a program has, as for `graphs`.
+        directory: Where `aifuzz mine` has saved more instances.
+    """
+    require_format("torch")
+    load_format("torch").prepare("")
+    source = load_generator("high", "torch", _absolute(directory))
+    selection = _sized(source.select(ops, dtypes, passes), nodes=nodes)
+    return _shrinking_within("torch_programs", source.strategy(selection), selection, source)
+
+
 def tir_programs(
     *,
     ops: Collection[str] | None = None,
@@ -181,3 +209,27 @@ def tir_programs(
     selection = dataclasses.replace(source.select(ops, dtypes, passes), targets=chosen)
     selection = _sized(selection, elements=elements)
     return _shrinking_within("tir_programs", source.strategy(selection), selection, source)
+
+
+def triton_kernels(
+    *,
+    ops: Collection[str] | None = None,
+    dtypes: Collection[str] | None = None,
+    passes: Collection[str] | None = None,
+    targets: Collection[str] | None = None,
+) -> SearchStrategy[Case]:
+    """Triton kernels with their buffers: model-written seeds, mutated by patterns that each aim at a pass.
+
+    `case.program.text` is a Python file with the kernel, and `case.program.launch` says how to launch it.
+
+    Args:
+        ops: Use only these seeds, such as "matmul" or "softmax".
+        dtypes: The only element types to use for data.
+        passes: Use a pattern that aims at one of these passes in every kernel.
+        targets: The GPUs to compile for, such as "cuda:90" or "hip:gfx942". By default, all.
+    """
+    require_format("triton")
+    source = load_generator("low", "triton")
+    chosen = choose_all("target", targets, TRITON_TARGETS)
+    selection = dataclasses.replace(source.select(ops, dtypes, passes), targets=chosen)
+    return _shrinking_within("triton_kernels", source.strategy(selection), selection, source)

@@ -5,6 +5,12 @@ import pytest
 from pytest_aifuzz.core import registry
 from pytest_aifuzz.core.messages import normalise, printable
 
+MIXED_ATTENTION = (
+    "RuntimeError: While validating node 'opset13::ScaledDotProductAttention Y (opset1::Parameter Q[0]:f64[1,4,8], "
+    "opset1::Parameter K[0]:f64[1,6,8], opset1::Parameter V[0]:{}[1,6,8], opset1::Constant scale[0]:{}[]) "
+    "-> (dynamic[...])' with friendly_name 'Y':\nMixed input types are not supported."
+)
+UNEQUAL_EXTENTS = "RuntimeError: `data` and `indices` must have equal or intersecting dimensions, except for"
 LIMITS = [
     (
         "onnxruntime",
@@ -40,6 +46,17 @@ LIMITS = [
     ("tvm", "import", "ValueError: only statically known unit-size axes can be squeezed."),
     ("openvino", "import", "RuntimeError: Unsupported padding mode: [wrap]"),
     ("openvino", "import", "RuntimeError: DequantizeLinear doesn't support case when dimension of X"),
+    ("tvm", "import", "ValueError: dtype mismatch between input (int32) and attribute (1)"),
+    ("tvm", "import", "ValueError: OptionalHasElement expects one input, but got 0"),
+    ("tvm", "import", "ValueError: Conv2dTranspose expects the output padding less than the strides, but"),
+    ("tvm", "compile", "InternalError: (IsFloatType(x.ty())) is false: power only applies to float"),
+    ("openvino", "import", "RuntimeError: Attention mask must be boolean or match Q/K/V type (f32)"),
+    ("openvino", "import", MIXED_ATTENTION.format("f32", "f64")),
+    ("openvino", "import", UNEQUAL_EXTENTS),
+    ("openvino", "run", UNEQUAL_EXTENTS),
+    ("openvino", "run", "RuntimeError: [CPU] PowerStatic node with name 'v13' unsupported src_prc: u64"),
+    ("openvino", "run", "RuntimeError: 'Y' only supports resize on spatial dimensions"),
+    ("openvino", "compile", "RuntimeError: Matmul doesn't support a degenerate case when bias is provided"),
     (
         "tensorrt",
         "import",
@@ -51,6 +68,9 @@ FAULTS = [
     ("tvm", "import", "AttributeError: 'Var' object has no attribute 'value'"),
     ("tvm", "compile", 'InternalError: unknown intrinsic ir.Op(name="tirx.cosh", support_level=10)'),
     ("openvino", "compile", "RuntimeError: Argument 1 and 2 element types must match."),
+    ("tvm", "compile", "TypeError: dtype mismatch on BufferStore: buffer's dtype is `T.uint16`"),
+    ("openvino", "import", MIXED_ATTENTION.format("f64", "f32")),
+    ("openvino", "import", "RuntimeError: Scalars are not supported as MatMul inputs."),
     (
         "tensorrt",
         "import",
@@ -95,6 +115,18 @@ def test_one_bug_has_one_normal_form(one, other):
             "Fail: {}",
             "QLinearConv : filter scale shape invalid",
             "QGemm : zero point of y must be null or a scalar or 1D tensor of size 1",
+        ),
+        (
+            "openvino",
+            "Exception from src/inference/src/cpp/infer_request.cpp:246:\n{}Exception from src/node.cpp:795:\nNo kernel",
+            "Exception from src/bindings/python/src/pyopenvino/core/infer_request.hpp:55:\nCaught exception: ",
+            "",
+        ),
+        (
+            "openvino",
+            "{}Check 'execPtr' failed at src/lrn.cpp:224:\nPrimitive descriptor was not found.",
+            "[CPU] LRN node with name 'y' ",
+            "Node y of type LRN\n",
         ),
         ("tvm", "Expected TensorType, but got {}", "R.Shape([3])", "T.int64"),
         ("tvm", "PrimExpr {} in function main has not been computed", "n * m", "T.int64(4) * (n * m * k)"),

@@ -1,8 +1,11 @@
-"""Blame on OpenVINO, through its switches for whole groups of transformations."""
+"""Blame on OpenVINO through its switches, the errors of its runs, and its limit on integers."""
 
 import json
 import shutil
+import subprocess
+import sys
 
+import numpy as np
 import onnx
 import pytest
 from models import case_of
@@ -103,3 +106,53 @@ def test_two_bugs_of_one_group_stay_apart_and_stay_known_if_they_were_stored_wit
 
     assert project.run().ret == 0
     assert {(finding["id"], finding["known"]) for finding in project.findings} == {(id, True) for id in ids}
+
+
+UNEVEN_SPLIT = case_of(
+    "(float[n,m] x) => (float[?,?] a, float[?,?] b, float[?,?] c) {a, b, c = Split<num_outputs = 3>(x)}",
+    18,
+    x=np.ones((7, 2)),
+)
+SLICE = "(float[3] x, int64[1] e) => (float[?] y) <int64[1] s = {{0}}> {{t = Slice(x, s, e) y = {}}}"
+LARGEST = np.iinfo(np.int64).max
+
+
+def run_on(command, tmp_path, name, case, *arguments):
+    """Run a command of `aifuzz` on a case with its own inputs."""
+    onnx.save(case.program, tmp_path / "a.onnx")
+    np.savez(tmp_path / "a.npz", **case.inputs)
+    return command(name, "a.onnx", "--inputs=a.npz", "--compiler=openvino", *arguments)
+
+
+def test_an_error_of_a_run_is_a_crash_that_its_scripts_show(command, tmp_path):
+    run_on(command, tmp_path, "shrink", UNEVEN_SPLIT)
+    (record,) = tmp_path.rglob("finding.json")
+    finding = json.loads(record.read_text())
+    assert (finding["verdict"], finding["failure"]["place"]["phase"]) == ("crash", "run")
+    assert "must be evenly divisible" in finding["failure"]["message"]
+    (record.parent / "short.py").write_text(
+        (record.parent / "issue.md").read_text().partition("```python")[2].partition("```")[0]
+    )
+    for script in ("repro.py", "short.py"):
+        run = subprocess.run([sys.executable, script], cwd=record.parent, capture_output=True, text=True)
+        assert run.returncode == 1
+        assert "must be evenly divisible" in run.stdout + run.stderr
+
+
+def test_a_limit_that_a_run_states_is_unsupported(command, tmp_path):
+    text = "(float[n,m] x, int64[a,b] i) => (float[a,b] y) {y = GatherElements<axis = 1>(x, i)}"
+    case = case_of(text, x=[[1, 2], [3, 4], [5, 6]], i=[[0], [1]])
+    assert json.loads(run_on(command, tmp_path, "check", case, "--json").out)["verdict"] == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("last", "end", "verdict"),
+    [
+        ("Neg(t)", LARGEST, "documented limit"),
+        ("Add(t, x)", LARGEST, "unsupported"),
+        ("Neg(t)", 2**31 - 1, "pass"),
+    ],
+)
+def test_a_bound_that_is_cut_down_to_32_bits_is_no_finding(command, tmp_path, last, end, verdict):
+    case = case_of(SLICE.format(last), x=[1, 2, 3], e=[end])
+    assert json.loads(run_on(command, tmp_path, "check", case, "--json").out)["verdict"] == verdict

@@ -78,7 +78,10 @@ REAL_BUGS = {
         lambda: call_of("torch.nn.Softplus", floats(3, 4), init={"beta": 3}),
         "wrong values",
     ),
-    "openvino, exported program": (lambda: call_of("torch.squeeze", floats(3, 1), 0), "wrong shape"),
+    "openvino, exported program": (
+        lambda: call_of("torch.squeeze", floats(3, 1), 0),
+        "Can not clone with new dims",
+    ),
 }
 
 
@@ -88,11 +91,15 @@ def test_a_real_bug_is_shrunk_and_its_reproducer_is_plain_torch(command, tmp_pat
     assert command("shrink", *saved(make(), tmp_path), "--compiler", compiler).status == 1
     (folder,) = (tmp_path / ".aifuzz/findings").iterdir()
     finding = json.loads((folder / "finding.json").read_text())
-    assert (finding["format"], finding["failure"]["message"]) == ("torch", message)
+    assert finding["format"] == "torch"
+    assert message in finding["failure"]["message"]
     assert finding["failure"]["place"]["pipeline"]["name"] == pipeline
     run = without_us(folder / "repro.py")
-    assert (run.returncode, "Traceback" in run.stderr) == (1, False), run.stderr
-    assert "expected" in run.stdout
+    assert run.returncode == 1
+    if finding["verdict"] == "mismatch":
+        assert ("Traceback" in run.stderr, "expected" in run.stdout) == (False, True), run.stderr
+    else:
+        assert message in run.stderr
 
 
 def planted(project, format, compiler, ops, condition):

@@ -50,6 +50,26 @@ def test_only_an_error_whose_cause_is_a_stated_limit_is_unsupported(command, tmp
     assert words in result["title"] + result["detail"]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "nodes", "verdict"),
+    [
+        ("float", "y = OneHot(i, d, v)", "unsupported"),
+        ("float", "e = Abs(d) y = OneHot(i, e, v)", "unsupported"),
+        ("int64", "y = OneHot(i, d, v)", "pass"),
+        # The same assertion fails, but not for the depth.
+        ("float", "h = OneHot(i, three, v) e = Cast<to = 7>(d) s = Mul(e, i) y = Expand(h, s)", "crash"),
+    ],
+    ids=["input", "computed", "built all the same", "constant"],
+)
+def test_a_failure_for_a_run_time_depth_is_unsupported(command, tmp_path, dtype, nodes, verdict):
+    constants = "<float[2] v = {1, 2}, int64 three = {3}>"
+    case = case_of(f"(int64[1] i, {dtype} d) => (float[1,3] y) {constants} {{{nodes}}}", i=[1], d=3)
+    onnx.save(case.program, tmp_path / "a.onnx")
+    np.savez(tmp_path / "a.npz", **case.inputs)
+    result = command("check", "a.onnx", "--inputs=a.npz", "--compiler=tensorrt", "--json")
+    assert json.loads(result.out)["verdict"] == verdict
+
+
 @pytest.fixture
 def gpu(monkeypatch):
     from fake_gpu import Gpu

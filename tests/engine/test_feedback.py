@@ -50,7 +50,7 @@ def mutate(self, case, rng, selection):
 
 Source = type(load_generator("high", "onnx"))
 Source.strategy = lambda self, selection: st.binary(min_size=12, max_size=12).map(lambda b: case_of([n % 4 for n in b]))
-Source.mutate, Source.dtypes, Source.can_focus = mutate, (), False
+Source.mutate, Source.dtypes, Source.can_focus, Source.has_lone_operators = mutate, (), False, False
 """
 
 
@@ -340,7 +340,9 @@ def test_time_goes_to_what_yields_most_for_it_and_mutants_keep_their_mined_patte
     mined_patterns = (RecordedPattern("abc", numbered(7)),)
 
     fresh = SimpleNamespace(case=lambda index: with_aim(numbered(0), Aim(mined_patterns=mined_patterns)))
-    source = SimpleNamespace(dtypes=(), passes=(), mutate=lambda *arguments: numbered(1))
+    source = SimpleNamespace(
+        dtypes=(), passes=(), has_lone_operators=False, mutate=lambda *arguments: numbered(1)
+    )
     store = corpus.Corpus(tmp_path, "test", "onnx", Selection())
     guided = search.GuidedSearch(source, Selection(), lambda selection: fresh, store, "seed")
     for index in range(600):

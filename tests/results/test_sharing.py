@@ -224,6 +224,9 @@ def test_no_stored_script_is_collected(project):
     results = shutil.copytree(SAMPLES, project.path / "results")
     shutil.copytree(results / "findings/45f7b37ba8", results / "damaged/45f7b37ba8.01234567")
     shutil.copytree(results / "findings/45f7b37ba8", project.path / "kept")
+    Path("sampled").mkdir()
+    for name in ("kept/original_kernel.py", "sampled/kernel.py", "sampled/inputs.npz"):
+        Path(name).touch()
     for script in [
         *project.path.rglob("*.py"),
         *(folder / "conftest.py" for folder in results.glob("[fd]*/*")),

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from folders import TESTS
 from saved import aifuzz
@@ -60,6 +61,8 @@ WRITERS = {
     "programs/calls/call.py": [f"results/findings/{IDS[name]}/program.json" for name in ("torch", "keras")],
     "programs/relax/nodes.py": [f"results/findings/{IDS['relax']}/program.json"],
     "programs/tir/program.py": [f"results/findings/{IDS['tir']}/program.json"],
+    "programs/torch_programs/program.py": ["torch-program.json"],
+    "programs/triton/launch.py": ["triton-kernel.py"],
     "reporting/report.py": ["results/report.json", "joined.json"],
     "stages/high/mined.py": ["results/patterns/onnx-*.jsonl", "results/patterns/relax-*.jsonl"],
     "stages/load/archive.py": ["results/corpus/*.zip"],
@@ -95,7 +98,7 @@ def test_the_current_version_of_every_format_has_a_sample():
     for module, version in versions.items():
         for pattern in WRITERS[module]:
             assert any(SAMPLES.glob(f"v{version}/{pattern}")), f"{module} has no sample of version {version}"
-    assert set(IDS) == set(format_entries())
+    assert {*IDS, "triton"} == set(format_entries())
 
 
 @pytest.mark.parametrize(
@@ -121,6 +124,20 @@ def test_a_finding(format, stage, ops, inputs):
 @pytest.mark.parametrize(("format", "outputs"), [("onnx", [0]), ("relax", [2, 3]), ("tir", [-3, 6])])
 def test_a_stored_program_computes_what_it_did(format, outputs):
     assert [y.tolist() for y in load_case(finding(format), "original_").expected] == [outputs]
+
+
+def test_a_stored_kernel_computes_what_it_did():
+    format = load_format("triton")
+    case = format.bind(format.read(V1 / "triton-kernel.py"), {"x": np.array([-1, 2], "float32")}, "")
+    assert (case.program.target, case.program.launch.num_warps) == ("hip:gfx942", 2)
+    assert case.expected[0].tolist() == [-3, 6]
+
+
+@pytest.mark.needs("torch")
+def test_a_stored_torch_program_computes_what_it_did():
+    format = load_format("torch")
+    case = format.bind(format.read(V1 / "torch-program.json"), {"x0": np.arange(4, dtype="float32")}, "")
+    assert [y.tolist() for y in case.expected] == [[0, -1, -4, -6], [0, 1, 4, 6]]
 
 
 def test_a_stored_call_has_its_arguments():

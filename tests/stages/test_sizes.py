@@ -1,6 +1,7 @@
 """Graphs at real sizes, the ranges that choose them, and the oracle on long sums."""
 
 import random
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -159,3 +160,16 @@ def test_many_tied_axes_are_not_lengthened_together():
     arrays = {"x": np.zeros((2,) * 6)}
     assert changes.can_probe(arrays, [("x", 0), ("x", 1)])
     assert not changes.can_probe(arrays, [("x", axis) for axis in range(6)])
+
+
+@pytest.mark.needs("tvm")
+def test_a_relax_extent_that_many_axes_share_is_not_probed_at_the_cost_of_gigabytes():
+    stream = Stream(
+        aifuzz.strategies.relax_programs(), 1, "aifuzz.suite::test_relax_without_building[tvm-relax]"
+    )
+    tracemalloc.start()
+    try:
+        assert stream.case(376)  # Its probe would have an input of 256 x 37 x 37 x 37 x 37 elements.
+        assert tracemalloc.get_traced_memory()[1] < 2**29
+    finally:
+        tracemalloc.stop()

@@ -16,14 +16,21 @@ class Module:
         y = R.negative(x)
         return (y, R.prim_value(T.float32(1.0)))
 """
-#: TVM's builder takes the program of this published bug, and its parser refuses the program's text.
+#: A published bug of a pass, with a wrong annotation. TVM's builder does not see that, and its parser refuses it.
 NOT_IN_A_SCRIPT = """
 from hypothesis import strategies as st
+from msgspec.structs import replace
+from pytest_aifuzz.core.case import definition
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.store import load_case
 from pytest_aifuzz.results.known import shipped_bugs
 
-CASE = load_case(known.unpack(next(issue for issue in shipped_bugs.issues() if issue.id == "388f9198d9")))
+published = load_case(known.unpack(next(issue for issue in shipped_bugs.issues() if issue.id == "73dfd6620c")))
+program = definition(published)
+first, *rest = program.main.body.bindings
+first = replace(first, type=replace(first.type, dtype="int8"))
+main = replace(program.main, body=replace(program.main.body, bindings=(first, *rest)))
+CASE = aifuzz.Case(replace(program, functions={"main": main}), published.inputs, format="relax")
 
 @aifuzz.stage("high", format="relax", strategy=st.just(CASE), examples=1)
 def test_it(case, compiler):

@@ -22,7 +22,7 @@ from .program import Named
 
 def read(options: argparse.Namespace) -> Named:
     """Read the program that the arguments name."""
-    return program.read(options.model, with_examples=not (options.inputs or options.dim))
+    return program.read(options.model, not (options.inputs or options.dim), options.inputs or ())
 
 
 def cases(named: Named, options: argparse.Namespace, backend: Backend, evaluate: bool = True) -> list[Drawn]:
@@ -37,10 +37,11 @@ def cases(named: Named, options: argparse.Namespace, backend: Backend, evaluate:
         raise UsageError("--dim cannot be used with --inputs, whose shapes give the sizes")
     format = load_format(named.format)
     with closing(CompilerCopy(backend)) as compiler_copy, falling_back_on(compiler_copy.stand_in):
+        if named.inputs is not None:
+            choose_all("symbolic extent", sizes, ())
+            return [Drawn(format.bind(named.program, named.inputs, named.origin), {})]
         if options.inputs:
             return [_with_inputs(named, options.inputs, evaluate)]
-        if named.inputs is not None:
-            return [Drawn(format.bind(named.program, named.inputs, named.origin), {})]
         drawn = format.draw(named.program, named.origin, sizes)
     choose_all("symbolic extent", sizes, drawn[0].sizes)
     return drawn

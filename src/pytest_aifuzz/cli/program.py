@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,30 +24,30 @@ class Named(NamedTuple):
     program: Any
     #: What to call it in a finding.
     origin: str
-    #: Those of the file's own `example_inputs()`.
+    #: Those that come with it: of the file's own `example_inputs()`, or those on which it was recorded.
     inputs: dict[str, Array] | None = None
 
 
-def read(path: Path, with_examples: bool = True) -> Named:
+def read(path: Path, with_examples: bool = True, input_files: Sequence[Path] = ()) -> Named:
     """Read a program, or raise `UsageError`.
 
     Only the form `FILE.py:NAME` executes a file, and only it can have example inputs.
     """
     # A file that really has such a name is data like any other.
     if (form := _IMPORT.fullmatch(str(path))) and not path.exists():
-        return _imported(Path(form[1]), form[2].strip(), with_examples)
+        return _imported(Path(form[1]), form[2].strip(), with_examples, input_files)
     name = _format_of(path)
     require_format(name)
     return Named(name, load_format(name).read_to_run(path), path.name)
 
 
-def _imported(path: Path, name: str, with_examples: bool) -> Named:
+def _imported(path: Path, name: str, with_examples: bool, input_files: Sequence[Path]) -> Named:
     """Import the user's own file, and make a program of the object with this name."""
     from ..programs.importing import load
 
     if not all(word.isidentifier() for word in name.split(".")):
         raise UsageError(f"expected FILE.py:NAME with the name of a variable of the file, got {name!r}")
-    format, program, inputs = load(path, name, with_examples)
+    format, program, inputs = load(path, name, with_examples, input_files)
     return Named(format, program, f"{path.name}:{name}", inputs)
 
 

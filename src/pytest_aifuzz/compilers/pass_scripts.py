@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..core.case import Case
+from ..core.format import format_of
 from ..core.source import runner_source
 
 
@@ -28,4 +29,8 @@ def pass_script(case: Case) -> str:
         from .tvm.pass_scripts import script
 
         return script(case, apply_passes)
+    if case.format == "torch" and format_of(case).sees_changes(case):
+        from ..programs.torch_programs.transforms import run_transformed
+
+        return runner_source([run_transformed], ["return run_transformed(PASSES, model, inputs)"])
     return ""

@@ -84,8 +84,12 @@ class Backend(ABC):
     _rewrites: ClassVar[bool] = False
     #: The formats that it checks more closely than its scripts can. For these it obeys `RunOptions.without_script`.
     _checked_beyond_scripts: ClassVar[tuple[str, ...]] = ()
+    #: About what a case costs. A budget sets time aside for the tests of a slow compiler.
+    _case_seconds: ClassVar[float] = 0.05
     #: It builds in another way under `RunOptions.fast_settings`, so a failure may be due to those.
     _has_fast_settings: ClassVar[bool] = False
+    #: Its first pipeline is an unoptimised form of the others, so a guided run may leave it out if those pass.
+    _has_baseline: ClassVar[bool] = True
     # The limits that its vendor documents. A result that is wrong only within one of them is no finding.
     #: float64 is computed in float32.
     narrows_float64: ClassVar[bool] = False

@@ -45,6 +45,10 @@ class BeyondReference(Unevaluable):
     """The reference would need too much memory for one node, which a compiler can well run."""
 
 
+class NotRun(Unevaluable):
+    """A compiler has built a program for a device that is not there, and its stand-in cannot run that."""
+
+
 class InvalidProgram(Exception):
     """A program breaks the rules of its format."""
 

@@ -26,6 +26,8 @@ class Verdict(StrEnum):
     MEMORY = "memory"
     UNSUPPORTED = "unsupported"
     UNDEFINED = "undefined"
+    #: The compiler has built the case, but nothing here can run what it has built.
+    NOT_RUN = "not run"
     #: The case fails, but in the same way on the base, so the change is not to blame.
     OLD = "old"
     #: The result differs from the reference's, but another compiler gives it too.
@@ -51,7 +53,7 @@ FAILURES = frozenset({Verdict.CRASH, Verdict.MISMATCH, Verdict.HANG, Verdict.MEM
 #: The code under test has done all that it promises.
 RIGHT = frozenset({Verdict.PASS, Verdict.LIMIT})
 JUDGED = FAILURES | RIGHT | {Verdict.OLD}
-VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED, Verdict.DISPUTED}
+VERDICTS = JUDGED | {Verdict.UNSUPPORTED, Verdict.UNDEFINED, Verdict.NOT_RUN, Verdict.DISPUTED}
 
 
 class FailureSite(msgspec.Struct, frozen=True):

@@ -64,6 +64,8 @@ class RunOptions(msgspec.Struct, frozen=True):
     without_script: bool = False
     #: The kinds of code coverage to gather. All other probes are taken out before the case runs.
     probes: tuple[str, ...] = ()
+    #: These have often fired. A compiler need not report them, if it costs something to find out.
+    familiar_passes: tuple[str, ...] = ()
     #: Fill in `Observations.watched`.
     list_passes: bool = False
     tracing: Tracing | None = None

@@ -34,7 +34,7 @@ class Selection:
     models: Path | None = None
     #: The compiler that the cases are for, whose own patterns are drawn more often.
     compiler: str = ""
-    #: For TIR, what to schedule programs for.
+    #: In stage low, the devices that programs are for.
     targets: tuple[str, ...] = ()
     #: Each case has a number of nodes, and of elements in its largest input and tensor, from one of these ranges.
     nodes: tuple[range, ...] = ()

@@ -10,7 +10,7 @@ import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from ..core.messages import is_ours
@@ -156,18 +156,20 @@ class _Reader:
             return _Mentions(numbers={value: None} if is_usable else {})
         if value is None or kind in (bool, bytes):
             return _Mentions()
-        if self._is_library_class(value):
+        if self._is_named_in_library(value):
             names = self._vocabulary.in_identifier(value.__name__)
             return _Mentions([tuple(names)] if names else [])
         if kind in (tuple, list, set, frozenset) and len(value) <= _MOST_ITEMS and self._is_table(value):
             return self._of_table(value)
         return None
 
-    def _is_library_class(self, value: Any) -> bool:
-        return issubclass(type(value), type) and self._is_support(str(value.__module__))
+    def _is_named_in_library(self, value: Any) -> bool:
+        """Say whether it is a class or a native function of a library that passes are written with."""
+        has_name = issubclass(type(value), type) or type(value) is BuiltinFunctionType
+        return has_name and self._is_support(str(value.__module__))
 
     def _is_table(self, items: Iterable[object]) -> bool:
-        return all(type(item) in (str, int, float) or self._is_library_class(item) for item in items)
+        return all(type(item) in (str, int, float) or self._is_named_in_library(item) for item in items)
 
     def _of_table(self, items: Iterable[object]) -> _Mentions:
         """Return the operators of a table as one group, since they are alternatives to each other."""
@@ -216,7 +218,7 @@ class _Reader:
             attributes = {}
         if type(attributes) is not dict:  # A proxy may have anything under that name.
             return ()
-        if self._is_library_class(type(value)):
+        if self._is_named_in_library(type(value)):
             return [attributes.get("__wrapped__")]
         parts = (part for name, part in attributes.items() if not (_is_metadata(name) or _is_left_over(part)))
         return *parts, type(value)
@@ -252,7 +254,7 @@ class _Reader:
             if not (is_partly_run and is_own and not self._has_run(value.__code__)):
                 yield value
             # A pattern that a library holds in native code can only be read where it was written.
-            if self._is_library_class(type(value)) and type(value).__module__ != "builtins":
+            if self._is_named_in_library(type(value)) and type(value).__module__ != "builtins":
                 yield from (Code(each, code.globals) for each in _assignments(code.code.co_filename, name))
 
     def _has_run(self, code: CodeType) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 #: What a second is worth if it went into a new bug, and into a case that reached something new.
@@ -16,13 +16,20 @@ _LEAST, _MOST = 0.5, 2.0
 _PRIOR = 0.25
 #: How long shrinking may run past the longest share, if the later items can spare that, and past the budget.
 _SHRINKING_SECONDS, _GRACE_SECONDS = 20.0, 4.0
+#: Every test should get this many cases over all its shards, however dear they are.
+LEAST_CASES = 10
+#: The most of the time that is set aside for those.
+_MOST_SET_ASIDE = 1 / 3
 
 
 class TimeSlice:
     """The time that one item may use, by `time.monotonic`. This base class has no end."""
 
-    #: Nothing at all runs after this.
+    #: Nothing runs after this, but for the `least_cases`.
     cutoff = math.inf
+    #: The item should run this many cases. For those it may go on past `cutoff`, until `last_call`.
+    least_cases = 0
+    last_call = -math.inf
 
     @property
     def end(self) -> float:
@@ -41,24 +48,40 @@ class TimeSlice:
 class Budget:
     """Gives each item a time slice.
 
-    An item gets more than an equal share while it yields more new bugs and coverage than the items before it did.
+    An item first gets the time that its least number of cases should take. Of the rest it gets more than an equal share
+    while it yields more new bugs and coverage than the items before it did.
     """
 
     def __init__(self) -> None:
         self._floor: float | None = None
+        #: The share that is set aside of the time that the least cases need.
+        self._granted = 1.0
         self._seconds = self._worth = 0.0
 
-    def slice(self, seconds_left: float, items_left: int, now: float) -> TimeSlice:
-        """Return the time slice of the next item. `items_left` includes that item."""
-        share = max(seconds_left, 0) / items_left
+    def slice(self, seconds_left: float, case_seconds: Sequence[float], shards: int, now: float) -> TimeSlice:
+        """Return the time slice of the next item, whose test has this many `shards`.
+
+        `case_seconds` has what a case usually costs, for that item and for each later one.
+        """
+        seconds_left, items_left = max(seconds_left, 0), len(case_seconds)
+        least_cases = math.ceil(LEAST_CASES / shards)
+        needed = least_cases * sum(case_seconds)
+        if self._floor is None:
+            self._granted = min(1, _MOST_SET_ASIDE * seconds_left / needed)
+        set_aside = min(self._granted * needed, seconds_left)
+        own = set_aside * case_seconds[0] / sum(case_seconds)
+        share = (seconds_left - set_aside) / items_left
         if self._floor is None:
             self._floor, self._seconds, self._worth = _LEAST * share, share, _PRIOR * share
         floor = min(self._floor, share)
-        most = max(seconds_left - floor * (items_left - 1), 0)
+        spare = seconds_left - (set_aside - own) - floor * (items_left - 1)
         if items_left == 1:
-            return _Earned(self, now, share, most, most, _GRACE_SECONDS)
-        most = min(most, _MOST * share + _SHRINKING_SECONDS)
-        return _Earned(self, now, share, max(floor, _LEAST * share), most, 0)
+            time_slice = _Earned(self, now, spare, spare, spare, _GRACE_SECONDS)
+        else:
+            most = min(spare - own, _MOST * share + _SHRINKING_SECONDS)
+            time_slice = _Earned(self, now + own, share, max(floor, _LEAST * share), most, 0)
+        time_slice.least_cases, time_slice.last_call = least_cases, now + spare
+        return time_slice
 
     @property
     def usual(self) -> float:

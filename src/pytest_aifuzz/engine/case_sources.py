@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,10 @@ from ..coverage.change.reading import Change
 from ..coverage.signals import PASSES
 from ..results.corpus import Corpus
 from ..stages import Cases, Generator, load_generator
-from ..stages.draw import Stream
+from ..stages.draw import Stream, fastest_stream
+from .budget import Timesheet
 from .policies.aiming import LEARNING_CASES, Aiming
+from .preparation import EarlyThenUsual
 from .search.aimed import AimedSearch
 from .search.guided import GuidedSearch
 from .settings import FuzzSettings
@@ -32,7 +35,12 @@ class CaseSource(NamedTuple):
 
 
 def case_source(
-    target: FuzzTarget, settings: FuzzSettings, directory: Path, runner: Runner, run_options: RunOptions
+    target: FuzzTarget,
+    settings: FuzzSettings,
+    directory: Path,
+    runner: Runner,
+    run_options: RunOptions,
+    timesheet: Timesheet,
 ) -> CaseSource:
     """Return the source of a test's cases. Only the stage's own generator can be guided or aimed."""
     seed = settings.seed
@@ -45,13 +53,22 @@ def case_source(
 
     def stream(selection: Selection) -> Cases:
         ordered = generator.ordered(selection, seed, compiler, settings.covered)
-        return Stream(generator.strategy(selection), seed, target.test) if ordered is None else ordered
+        if ordered is not None:
+            return ordered
+        kind = fastest_stream if settings.examples is None else Stream
+        return kind(generator.strategy(selection), seed, target.test)
+
+    def is_preparing() -> bool:
+        return settings.preparation is not None and settings.preparation.is_preparing(generator)
 
     if generator.guided and settings.may_use_coverage:
         corpus = Corpus(directory, target.test, target.format, settings.selection)
         search_seed = f"{seed}/{target.test}/{settings.shard.first}"
         guided = GuidedSearch(generator, settings.selection, stream, corpus, search_seed)
         plain = CaseSource(guided, guided)
+    elif is_preparing() and (early := generator.early_cases(settings.selection, seed)):
+        usual, waiting = partial(stream, settings.selection), partial(timesheet.doing, "starting")
+        plain = CaseSource(EarlyThenUsual(early, usual, is_preparing, waiting))
     else:
         plain = CaseSource(stream(settings.selection))
     return _aimed(plain, target, settings, generator, stream, runner, run_options)

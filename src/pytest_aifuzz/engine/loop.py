@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 
 from ..core.case import Case
 from ..core.errors import HarnessError, UsageError
@@ -14,8 +16,12 @@ from ..oracles import verdicts
 from ..stages import Cases
 from ..stages.draw import Stream
 from ..triage.pipeline import Triager, TriageResult
+from .claims import Claims
 from .policies.policy import Attempt, Policy
 from .progress import Progress
+
+#: With more failures that wait for their turn, further cases would only meet the same bug.
+_MOST_WAITING = 16
 
 
 @dataclass
@@ -29,6 +35,10 @@ class Loop:
     policies: Sequence[Policy]
     progress: Progress
     stop_at_first_finding: bool = False
+    claims: Claims = field(default_factory=Claims)
+    #: When, by `time.monotonic`, to stop waiting for a claim.
+    cutoff: float = math.inf
+    _waiting: list[tuple[Attempt, Outcome]] = field(default_factory=list, init=False)
 
     def run(self, indices: Iterable[int]) -> None:
         """Run the cases with these indices, until they end or a policy or the listener says to stop."""
@@ -48,17 +58,50 @@ class Loop:
             for policy in self.policies:
                 outcome = policy.review(attempt, outcome)
 
-            result = self._triage(attempt.case, outcome)
-            for policy in self.policies:
-                policy.learn(attempt, result)
-            self.progress.count_case(result.outcome)
-            self._count_sighting(result)
-            if self.stop_at_first_finding and self.progress.new_findings:
+            self._waiting.append((attempt, outcome))
+            self._conclude_waiting(patiently=len(self._waiting) > _MOST_WAITING)
+            if self._has_found_enough:
                 break
-            for policy in self.policies:
-                self._count_further(policy.follow_up(attempt, outcome, result))
+        if self.progress.is_wanted:
+            self._conclude_waiting(patiently=True)
         for policy in self.policies:
             policy.finish()
+
+    @property
+    def _has_found_enough(self) -> bool:
+        return self.stop_at_first_finding and bool(self.progress.new_findings)
+
+    def _conclude_waiting(self, patiently: bool) -> None:
+        """Conclude the cases that have run, the latest first, but for failures whose symptom another worker has claimed.
+
+        `patiently` waits for those for as long as the item's time allows, and then concludes them all the same.
+        """
+        still_waiting = []
+        while self._waiting and not self._has_found_enough:
+            attempt, outcome = self._waiting.pop()
+            with ExitStack() as held:
+                if outcome.failure:
+                    with self.progress.timesheet.doing("starting"):
+                        until = self.cutoff if patiently else 0.0
+                        is_free = held.enter_context(self.claims.claim(outcome.failure, until))
+                    if not (is_free or patiently):
+                        attempt.was_postponed = True
+                        still_waiting.append((attempt, outcome))
+                        continue
+                if attempt.was_postponed:  # The policies must not charge it for the cases in between.
+                    attempt.started = time.monotonic()
+                self._conclude(attempt, outcome)
+        self._waiting = still_waiting[::-1]
+
+    def _conclude(self, attempt: Attempt, outcome: Outcome) -> None:
+        """Triage and count a case that has run, and follow it up."""
+        result = self._triage(attempt.case, outcome)
+        for policy in self.policies:
+            policy.learn(attempt, result)
+        self.progress.count_case(result.outcome)
+        self._count_sighting(result)
+        for policy in () if self._has_found_enough else self.policies:
+            self._count_further(policy.follow_up(attempt, outcome, result))
 
     def _draw(self, index: int) -> Case | None:
         try:

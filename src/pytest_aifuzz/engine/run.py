@@ -10,6 +10,7 @@ from ..core.events import FindingFixed
 from ..core.finding import StoredFinding
 from ..core.outcome import JUDGED, Verdict
 from ..core.run_options import Runner, RunOptions
+from ..core.shards import Shard
 from ..core.target import FuzzTarget
 from ..coverage.tracker import CoverageTracker
 from ..results.findings.records import DirectoryRecords
@@ -19,11 +20,14 @@ from ..stages.draw import ListedCases
 from ..triage.pipeline import Triager
 from .budget import Timesheet, TimeSlice
 from .case_sources import CaseSource, case_source
+from .claims import Claims, SharedClaims
 from .loop import Loop, surviving_our_faults
 from .policies.baseline import BaselineSampling
 from .policies.changed_lines import ChangedLineReporting
 from .policies.deadline import Deadline
 from .policies.dear_cases import DearCaseRationing
+from .policies.declined_nodes import DeclinedNodes
+from .policies.familiar_passes import FamiliarPasses
 from .policies.feedback import CoverageFeedback
 from .policies.hangs import HangPatience
 from .policies.hidden_bugs import HiddenBugs
@@ -81,7 +85,8 @@ class Engine:
         options = RunOptions(
             tolerance=target.tolerance, skip_optimised=has_slow_builds(target), fast_settings=True
         )
-        source, tracker = case_source(target, settings, self._directory, self.runner, options), None
+        source = case_source(target, settings, self._directory, self.runner, options, self.progress.timesheet)
+        tracker = None
         if settings.may_use_coverage and (settings.feedback.named or source.guided):
             tracker = CoverageTracker(settings.feedback, target, self.runner, settings.isolated)
         policies = [*self._policies(source, settings, tracker, options, time_slice), *settings.policies]
@@ -94,12 +99,20 @@ class Engine:
             policies,
             self.progress,
             settings.stop_at_first_finding,
+            self._claims(settings, time_slice),
+            time_slice.cutoff,
         )
         with self.progress.timesheet.doing("fuzzing"):
             self._run_explicit(settings)
             if not (settings.stop_at_first_finding and self.progress.new_findings):
                 loop.run(settings.shard.indices(settings.examples))
             self.progress.flush()
+
+    def _claims(self, settings: FuzzSettings, time_slice: TimeSlice) -> Claims:
+        """Share the triage with the other shards. Under a fixed count, each must meet its cases in their order."""
+        if time_slice.is_limited and settings.isolated and settings.shard != Shard():
+            return SharedClaims(f"{self._directory.absolute()} {self.target.test}")
+        return Claims()
 
     def _run_explicit(self, settings: FuzzSettings) -> None:
         """Run the user's own cases in full. No policy may trim or skip them."""
@@ -125,6 +138,9 @@ class Engine:
         target, runner, triager, progress = self.target, self.runner, self.triager, self.progress
         search = source.guided
         policies: list[Policy] = []
+        # Beside a base, to decline a node may be a regression, which only a run can show.
+        if search and target.backend and not target.backend._setup.base:
+            policies.append(DeclinedNodes())
         if time_slice.is_limited:
             policies += [KnownBugAvoider(), LowSeverityThinning()]
         if time_slice.is_limited and settings.strategy is None and settings.cases is None:
@@ -132,7 +148,7 @@ class Engine:
         if time_slice.is_limited and has_slow_builds(target):
             policies.append(ImportSweep())
         if search:
-            policies.append(BaselineSampling())
+            policies += [BaselineSampling(), FamiliarPasses()]
         if target.backend:
             policies.append(ProductionSampling(target, time_slice.is_limited))
         if tracker:

@@ -12,6 +12,7 @@ from ..coverage.change.reading import Change
 from ..coverage.signals import Feedback
 from ..stages import Cases, Covered
 from .policies.policy import Policy
+from .preparation import BackgroundPreparation
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -45,6 +46,8 @@ class FuzzSettings:
     #: The runner has child processes, without which there can be no probes.
     isolated: bool = True
     stop_at_first_finding: bool = False
+    #: What may still be making the generator's caches.
+    preparation: BackgroundPreparation | None = None
     #: Further policies, which come after the engine's own.
     policies: Sequence[Policy] = ()
 

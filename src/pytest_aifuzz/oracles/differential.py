@@ -140,7 +140,7 @@ class DifferentialCheck:
 
         If anything goes wrong, the whole check says where it does so first.
         """
-        if self._options.skip_baseline and others and others[0].runs:
+        if self._options.skip_baseline and self._backend._has_baseline and others and others[0].runs:
             with suppress(Failed, Unsupported):
                 return self._check_in_order(case, others, lambda part: self._runner.run(part, others[0]))
         return None

@@ -11,18 +11,13 @@ from ..core.case import Array, Case
 from ..core.context import RunContext
 from ..core.format import format_of
 from ..core.format.value_classes import BEYOND_32_BITS, NARROWED_FLOATS
-from ..core.outcome import WRONG_VALUES, Failed, Failure, FailureSite, Tolerance
+from ..core.outcome import WRONG_SHAPE, WRONG_VALUES, Failed, Failure, FailureSite, Tolerance
 from ..core.pipeline import Pipeline
+from .narrowing import NARROWED_INTEGERS, beyond_int32, without_narrowing
 from .outputs import compare
 from .pipeline_runner import PipelineRunner
 
-NARROWED_INTEGERS = "integers are computed in 32 bits"
-_INT32 = np.iinfo(np.int32)
 _FLOAT32 = np.finfo(np.float32)
-
-
-def _beyond_int32(x: Array) -> Array:
-    return (x < _INT32.min) | (x > _INT32.max) if x.dtype.kind in "iu" else np.array(False)
 
 
 def _beyond_float32(x: Array) -> Array:
@@ -62,24 +57,30 @@ class DocumentedLimits:
                 failure = failed.failure
             else:
                 return NARROWED_FLOATS
-        if failure.message == WRONG_VALUES:
-            if backend.narrows_int64 and self._follows_from_large_integers(case, outputs, single):
-                return NARROWED_INTEGERS
-            if limit := backend._own_limit(case, self._run, self._tolerance):
-                return limit
+        if backend.narrows_int64 and self._follows_from_large_integers(case, outputs, failure, single):
+            return NARROWED_INTEGERS
+        if failure.message == WRONG_VALUES and (
+            limit := backend._own_limit(case, self._run, self._tolerance)
+        ):
+            return limit
         if single:
             raise Failed(failure)
         return ""
 
-    def _follows_from_large_integers(self, case: Case, outputs: Sequence[Array], single: bool) -> bool:
-        """Say whether every wrong element depends on an integer beyond 32 bits."""
+    def _follows_from_large_integers(
+        self, case: Case, outputs: Sequence[Array], failure: Failure, single: bool
+    ) -> bool:
+        """Say whether every wrong shape and every wrong element depends on an integer beyond 32 bits."""
         format = format_of(case)
         if format.needs_export:  # Such a case is a single operator.
-            return format.value_class(case) == BEYOND_32_BITS
-        if not any(_beyond_int32(x).any() for x in format.tensors(case)):
+            return failure.message == WRONG_VALUES and format.value_class(case) == BEYOND_32_BITS
+        if failure.message not in (WRONG_SHAPE, WRONG_VALUES):
             return False
+        if not any(beyond_int32(x).any() for x in format.tensors(case)):
+            return False
+        outputs = without_narrowing(case, outputs, self._tolerance)
         with suppress(Failed), (apart := RunContext()).active():
-            compare(case, outputs, FailureSite(), self._tolerance, apart, single=single, beyond=_beyond_int32)
+            compare(case, outputs, FailureSite(), self._tolerance, apart, single=single, beyond=beyond_int32)
             return True
         return False
 

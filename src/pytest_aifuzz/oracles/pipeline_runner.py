@@ -16,7 +16,7 @@ from ..core.messages import first_line, headline
 from ..core.outcome import CompilerDeclined, Failed, Failure, FailureSite, Verdict
 from ..core.pipeline import Pipeline, RunPlan
 from ..remote.reuse import Overwritten
-from . import exports
+from . import exports, narrowing
 from .errors import failure_of
 
 
@@ -102,10 +102,22 @@ class PipelineRunner:
             return ExportFailed(exports.reason(case, pipeline.export, error))
         # From another interpreter, only the name of the type comes back.
         if type(error).__name__ == Overwritten.__name__:
-            return Failed(Failure(Verdict.MISMATCH, site, str(error)))
+            message, _, detail = str(error).partition("\n")
+            return Failed(Failure(Verdict.MISMATCH, site, message, detail=detail))
         if not accepted and backend.is_unsupported(site.phase, f"{type(error).__name__}: {error}"):
             return CompilerDeclined(headline(error, backend.summarise(str(error))), site)
+        if not accepted and (limit := self._unstated_limit(error, case)):
+            return CompilerDeclined(limit, site)
         return Failed(failure_of(error, case, site, backend))
+
+    def _unstated_limit(self, error: Exception, case: Case) -> str:
+        """Return the limit of the standard or of the vendor that an error follows from without naming it, or ""."""
+        if self.context.site.phase == "run":
+            is_narrowed = self.backend.narrows_int64 and narrowing.is_invalid_once_narrowed(case)
+            return f"{narrowing.NARROWED_INTEGERS}, and the inputs then do not fit" if is_narrowed else ""
+        if op := format_of(case).ill_typed_function(case, str(error)):
+            return f"{op} is expanded, and the standard's own function body does not take these types"
+        return ""
 
     def run_unoptimised(self, case: Case, last_phase: str = PHASES[-1]) -> list[Array]:
         """Return the outputs of the least optimising pipeline."""

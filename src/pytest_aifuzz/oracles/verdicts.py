@@ -15,7 +15,7 @@ from hypothesis.errors import HypothesisDeprecationWarning, UnsatisfiedAssumptio
 
 from ..core.case import Case, copy_for_test
 from ..core.context import RunContext
-from ..core.errors import ExportFailed, HarnessError, Unevaluable, Unsupported, UsageError
+from ..core.errors import ExportFailed, HarnessError, NotRun, Unevaluable, Unsupported, UsageError
 from ..core.messages import clip
 from ..core.outcome import Failed, Failure, FailureSite, NoVerdict, Observations, Outcome, Verdict
 from .errors import failure_of, failure_of_refusal
@@ -25,6 +25,7 @@ from .user_code import Body, call_body, is_our_fault
 _WITHOUT_FINDING: dict[type[Exception], Verdict] = {
     Unsupported: Verdict.UNSUPPORTED,
     ExportFailed: Verdict.EXPORT_FAILED,
+    NotRun: Verdict.NOT_RUN,
     Unevaluable: Verdict.UNDEFINED,
     UsageError: Verdict.ERROR,
     HarnessError: Verdict.ERROR,

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 import msgspec
 import pytest
 
+from ..core.installation.import_path import python_path
 from .body import Body, intercepted, job
 from .declarations import CHILD_CONFIG
 from .distributed.link import RunConfig
@@ -60,7 +61,7 @@ def command(item: pytest.Function, test: str, run_config: RunConfig, directory: 
     path = SUITE if item.module.__name__ == SUITE else str(item.path)
     config = ChildConfig(RunConfig(run_config.seed, 1, run_config.home), path, str(directory))
     environment = {**os.environ, CHILD_CONFIG: msgspec.json.encode(config).decode()}
-    environment["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, sys.path)))
+    environment["PYTHONPATH"] = python_path()
     environment.pop("PYTEST_CURRENT_TEST", None)
     start = item.config.invocation_params
     return Command(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
@@ -148,6 +149,10 @@ class Collection:
             config.hook.pytest_deselected(items=unwanted)
         self._require_a_fuzz_test(config, [params for item in items if (params := params_of(item))])
         items[:] = sorted((item for item in items if self._wanted(params_of(item))), key=self._sort_key)
+        if self._options.budget:
+            # Every worker must collect the same order, so it cannot depend on what the cache has at present.
+            runs = itertools.groupby(items, lambda item: (self._sort_key(item), item.path))
+            items[:] = [item for _, run in runs for item in sorted(run, key=self._needs_cache)]
         if self._options.long_run and config.pluginmanager.has_plugin("timeout"):
             # A suite's limit for one test is not meant for a share of the budget, and each case has its own.
             for item in items:
@@ -184,6 +189,13 @@ class Collection:
         if self._options.replay:
             return params is not None and params.replay is not None
         return params is None or not (params.filtered_out or params.elsewhere)
+
+    def _needs_cache(self, item: pytest.Item) -> bool:
+        """Say whether an item should come late, so that the others can fuzz while an empty cache is filled."""
+        params = params_of(item)
+        if not (params and (generator := params.generator(self._options.directory))):
+            return False
+        return bool(generator.cache_entries()) and not generator.early_cases(params.selection, seed=0)
 
     def _sort_key(self, item: pytest.Item) -> int:
         """Put replays first. In a long run fuzzing comes last, so that no other test eats its time."""

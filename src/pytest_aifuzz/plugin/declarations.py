@@ -4,19 +4,19 @@ import pytest
 
 from ..core.files.default_paths import DIRECTORY, KNOWN, PUBLISHED
 
-#: The variable that has the orders for a stand-in.
-CHILD_CONFIG = "AIFUZZ_STAND_IN"
+#: The variable that has the orders for a fork server.
+CHILD_CONFIG = "AIFUZZ_FORK_SERVER"
 _SINGLE = {
     "budget": ("TIME", "wall-clock time for all fuzz tests together, such as 90s, 10m or 1h30m"),
     "examples": (
         "N",
-        "cases per test, over all its shards (default without a budget: 50; 20 for Relax and TIR; 10 for torch and Keras)",
+        "cases per test, over all its shards (default without a budget: 50; 20 for Relax, TIR and Triton; 10 for torch and Keras)",
     ),
     "seed": ("N", "seed for the cases (default: random with a budget, else 0)"),
     "dir": ("PATH", "where findings are kept (default: .aifuzz in the rootdir)"),
     "timeout": (
         "TIME",
-        "a case that takes longer is a hang (default: 10s; 30s on TVM and TensorRT, 60s on Inductor)",
+        "a case that takes longer is a hang (default: 10s; 30s on TVM and TensorRT, 60s on Inductor and Triton)",
     ),
     "memory": ("SIZE", "a case that grows by more is a finding (default: 2GB)"),
     "isolation": (

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import shlex
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
 import pytest
 
+from ..core import registry
+from ..core.backend import Backend
 from ..core.case import copy_for_test
 from ..core.errors import HarnessError, UsageError
 from ..core.events import Event
@@ -77,6 +79,11 @@ def _nothing_judged(progress: Progress, reply: Reply, excusable: bool) -> None:
     if reply.judged_nothing and reply.go_on and not excusable:
         raise FuzzFailure("no case was judged, so this test checked nothing", "\n".join(lines))
     pytest.skip(f"this item judged no case ({'; '.join(lines) or 'the run was stopped'})")
+
+
+def _case_seconds(params: ItemParams) -> float:
+    """Return about what one case of an item costs."""
+    return (registry.load_backend(params.compiler) if params.compiler else Backend)._case_seconds
 
 
 class _Item:
@@ -169,6 +176,7 @@ class _Item:
             calls_check_pass=mentions([self._item.function, *self._item.funcargs.values()], "check_pass"),
             change=self._run_config.change,
             isolated=options.isolation != "none",
+            preparation=self._execution.preparation,
             stop_at_first_finding=decorators.stops_at_first_finding
             or config.getoption("maxfail") == 1
             or config.getoption("usepdb", False),
@@ -192,17 +200,27 @@ class _Item:
             session.stash[_PLAN] = plan
         return session.stash[_PLAN]
 
+    def _wait_for_cache(self) -> float:
+        """Wait for what the generator cannot begin without, and return how many seconds that took."""
+        start, generator = time.monotonic(), self._params.generator(self._options.directory)
+        if generator and not generator.early_cases(self._params.selection, seed=0):
+            with suppress(UsageError, HarnessError):  # The engine says so.
+                generator.prepare()
+        return time.monotonic() - start
+
     def _slice(self) -> TimeSlice:
         """Tell the controller that the item begins, and return its share of the time that is left."""
-        left = self._link.ask(Begin(self._test, replay=self._params.replay is not None)).seconds_left
+        begin = Begin(self._test, replay=self._params.replay is not None, waited=self._wait_for_cache())
+        left = self._link.ask(begin).seconds_left
         if left is None or self._params.replay:
             return TimeSlice()
         deadline = time.monotonic() + left
         mine = {item: params for item, params, _ in self._plan() if params.shard == self._params.shard}
         if (place := list(mine).index(self._item)) == 0:
             preload(mine.values(), self._options)
+        costs = [_case_seconds(params) for params in list(mine.values())[place:]]
         now = time.monotonic()
-        return self._execution.budget.slice(deadline - now, len(mine) - place, now)
+        return self._execution.budget.slice(deadline - now, costs, self._params.shards, now)
 
     def _runner(self, body: Body) -> InProcessRunner | IsolatedRunner:
         """Return a new runner of the test body, as `--aifuzz-isolation` asks."""

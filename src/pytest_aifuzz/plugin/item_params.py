@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
     from ..core.case import Case
+    from ..stages import Generator
 
 SUITE = "aifuzz.suite"
 _SHARD = re.compile(r"\[.*-shard(\d+)\b")
@@ -69,6 +71,14 @@ class ItemParams:
 
     def replay_id(self, finding: str) -> str:
         return f"{self.name}-replay-{finding}"
+
+    def generator(self, directory: Path) -> Generator | None:
+        """Return the stage's generator, or None if this item draws nothing from it."""
+        if self.replay or self.missing or self.strategy is not None:
+            return None
+        from ..stages import load_generator
+
+        return load_generator(self.stage, self.format, directory)
 
 
 def params_of(item: pytest.Item) -> ItemParams | None:

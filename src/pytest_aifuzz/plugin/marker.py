@@ -75,7 +75,7 @@ def all_params(marker: Marker, options: Options, with_compiler: bool) -> Iterato
     """Yield the parameters of each item before it is sharded, including the items that are skipped or deselected."""
     if marker.compilers and not with_compiler:
         raise UsageError("compilers= needs the test to take the `compiler` fixture")
-    formats = _formats(marker)
+    formats = _formats(marker, options, with_compiler)
     skipped = ItemParams(marker.stage, formats[0], None, Selection(), marker.strategy, examples=1)
     if missing := _why_missing(formats[0]):
         is_wanted = _is_wanted(marker, formats[0], options)
@@ -127,25 +127,45 @@ def _why_missing(format: str) -> str:
     return ""
 
 
-def _formats(marker: Marker) -> list[str]:
+def _is_due(marker: Marker, options: Options, format: str, compiler: str | None) -> bool:
+    """Say whether a compiler, or a test without one, gets a format. Some are given only on request or as the only one."""
+    if marker.format or format in options.formats or options.replay or _why_missing(format):
+        return True
+    if not load_generator(marker.stage, format, options.directory).on_request:
+        return True
+    taken = registry.load_backend(compiler).formats if compiler else ()
+    return [name for name in formats_of(marker.stage) if name in taken] == [format]
+
+
+def _formats(marker: Marker, options: Options, with_compiler: bool) -> list[str]:
     """Return the format that the marker names, or else those that are installed and that its compilers take."""
     of_stage = formats_of(marker.stage)
     if marker.format is not None:
         return list(choose_all("format", marker.format, of_stage))
     taken = {format for name in marker.compilers for format in registry.load_backend(name).formats}
-    fitting = [name for name in of_stage if name in taken] or of_stage
+    compilers = (
+        (marker.compilers or options.compilers or registry.compiler_names()) if with_compiler else [None]
+    )
+    due = [name for name in of_stage if any(_is_due(marker, options, name, each) for each in compilers)]
+    fitting = [name for name in due if name in taken] or due
     installed = [name for name in fitting if not _why_missing(name)] or fitting
     return installed if marker.strategy is None else installed[:1]
 
 
+def _may_have(stage: str, format: str, op: str) -> bool:
+    """Say whether a format whose library is missing may have an operator."""
+    generator = load_generator(stage, format)
+    return not generator.has_fixed_ops or bool(generator.match(op))
+
+
 def _missing_operators(marker: Marker, generators: Mapping[str, Generator]) -> Iterator[tuple[str, str]]:
     """Yield each operator that only a missing library could have, with the reason. Any other unknown one is an error."""
-    absent = []
-    if marker.format is None:
-        absent = [problem for name in formats_of(marker.stage) if (problem := _why_missing(name))]
+    unnamed = formats_of(marker.stage) if marker.format is None else []
+    missing = {name: problem for name in unnamed if (problem := _why_missing(name))}
     for op in marker.ops:
         if any(generator.match(str(op)) for generator in generators.values()):
             continue
+        absent = [problem for name, problem in missing.items() if _may_have(marker.stage, name, str(op))]
         if not absent:
             choose("operator", op, {known for generator in generators.values() for known in generator.ops})
         yield str(op), f"no installed library has the operator {op!r}, and {absent[0]}"
@@ -182,6 +202,8 @@ def _compilers(marker: Marker, format: str, options: Options, strict: bool) -> d
     missing: dict[str | None, str] = {}
     for name in marker.compilers or registry.compiler_names():
         backend = registry.load_backend(name, options.setups.get(name))
+        if format in backend.formats and not _is_due(marker, options, format, name):
+            continue
         if format in backend.formats:
             try:
                 installed[registry.require(backend).name] = ""

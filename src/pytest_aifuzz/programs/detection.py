@@ -10,6 +10,7 @@ from ..core.files import read_text
 from .tvmscript.verbatim import format_of_script
 
 _MAX_BYTES = 64 * 2**20
+_TRITON_KERNEL = re.compile(r"(?m)^@triton\.jit\b")
 _TVM_PROGRAM = re.compile(r'"format"\s*:\s*"(relax|tir)"')
 
 
@@ -28,8 +29,14 @@ def format_of_tvm_file(path: Path) -> str:
     return match[1] if match else ""
 
 
-def library_of_call(path: Path) -> str:
-    """Return "torch" or "keras" for a stored call, or raise `UsageError`."""
-    from .calls.format import read
+def format_of_triton_file(path: Path) -> str:
+    """Return "triton" for a file with a kernel of Triton, and else ""."""
+    return "triton" if _TRITON_KERNEL.search(_text(path).replace("\r", "\n")) else ""
 
-    return read(path).library
+
+def library_of_call(path: Path) -> str:
+    """Return "torch" or "keras" for a stored call or torch program, or raise `UsageError`."""
+    from .calls.format import read
+    from .torch_programs.format import is_stored_program
+
+    return "torch" if is_stored_program(path) else read(path).library

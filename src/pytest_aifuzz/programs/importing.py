@@ -9,7 +9,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -38,26 +38,29 @@ class Imported(NamedTuple):
 
     format: str
     program: Any
-    #: What the file's `example_inputs()` gives, if it has that and was asked.
+    #: What the file's `example_inputs()` gives, if it has that and was asked. A torch program always has its inputs.
     inputs: dict[str, Array] | None
 
 
-def load(path: Path, name: str, with_examples: bool) -> Imported:
+def load(path: Path, name: str, with_examples: bool, input_files: Sequence[Path] = ()) -> Imported:
     """Return the program that `name` means in a Python file, or raise `UsageError`.
 
-    The file runs in a helper process, so that neither its output nor a crash reaches this one.
+    The file runs in a helper process, so that neither its output nor a crash reaches this one. A function or module
+    of torch becomes a program by being run, on the `input_files` if there are any.
     """
     if not path.is_file():
         raise UsageError(f"cannot import {path}: there is no such file")
     with closing(HelperProcess("it")) as helper:
         try:
-            format, program, inputs = helper.call(__name__, _load.__name__, str(path), name, with_examples)
+            format, program, inputs = helper.call(
+                __name__, _load.__name__, str(path), name, with_examples, [*map(str, input_files)]
+            )
         except HelperFailed as error:
             raise UsageError(f"cannot take {name} from {path}: {clip(str(error), 2000)}") from error
     return Imported(format, load_format(format).decode(program), inputs)
 
 
-def _load(path: str, name: str, with_examples: bool) -> list[Any]:
+def _load(path: str, name: str, with_examples: bool, input_files: list[str]) -> list[Any]:
     """In the helper process: return the fields of `Imported`, with the program encoded."""
     converters = _converters(wants_torch=b"torch" in Path(path).read_bytes())
     with ExitStack() as stack:
@@ -66,8 +69,10 @@ def _load(path: str, name: str, with_examples: bool) -> list[Any]:
         module = _as_user("importing it", lambda: _import(Path(path)))
     found = _look_up(module, name, converters)
     converter = _converter_for(found, converters)
+    if converter is None and _is_torch_model(found):
+        return _of_torch(found, module, input_files)
     if converter is None:
-        kinds = ", or ".join(each.KINDS for each in converters) or "an object of TVM, which is not installed"
+        kinds = ", or ".join([*(each.KINDS for each in converters), "a function or module of torch"])
         raise UsageError(f"it is of the type {type(found).__name__}, and must be {kinds}")
     format, program, signatures = converter.converted(found)
     inputs = None
@@ -76,11 +81,39 @@ def _load(path: str, name: str, with_examples: bool) -> list[Any]:
     return [format, load_format(format).encode(program), inputs]
 
 
+def _is_torch_model(thing: object) -> bool:
+    if sys.modules.get("torch") is None:
+        return False
+    from .torch_programs.objects import is_model
+
+    return is_model(thing)
+
+
+def _of_torch(found: Any, module: ModuleType, input_files: list[str]) -> list[Any]:
+    """Return the fields of `Imported` for a function or module of torch."""
+    from .input_files import read_as_they_are
+    from .torch_programs.objects import of_object
+
+    if input_files:
+        given = read_as_they_are([*map(Path, input_files)])
+    elif hasattr(module, _EXAMPLES):
+        given = _as_user(f"{_EXAMPLES}()", lambda: getattr(module, _EXAMPLES)())
+    else:
+        raise UsageError(f"it has no inputs; give the file a function {_EXAMPLES}(), or use --inputs")
+    program, inputs = of_object(found, given, partial(_as_user, "running it in eager"))
+    return ["torch", load_format("torch").encode(program), inputs]
+
+
 def _look_up(module: ModuleType, name: str, converters: list[ModuleType]) -> Any:
     """Return the object that a dotted name means, which may lead into one of a library's own containers."""
     first, *rest = name.split(".")
     if not hasattr(module, first):
         fitting = [key for key, value in vars(module).items() if _converter_for(value, converters)]
+        fitting += [
+            key
+            for key, value in vars(module).items()
+            if _is_torch_model(value) and key != _EXAMPLES and not key.startswith("_")
+        ]
         first = choose("name", first, fitting)
     found = getattr(module, first)
     for word in rest:

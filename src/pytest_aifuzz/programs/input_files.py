@@ -45,6 +45,13 @@ def read(paths: Sequence[Path], wanted: Sequence[InputSpec]) -> tuple[dict[str, 
     return _converted(given, wanted)
 
 
+def read_as_they_are(paths: Sequence[Path]) -> dict[str, Any] | list[Any]:
+    """Return the tensors for a function that declares no inputs: by name if all have one, and else in their order."""
+    values = [each for path in paths for file in _files(path) for each in _values(file, "tensor_type")]
+    has_names = all(name and not _POSITIONAL.fullmatch(name) for name, _ in values)
+    return dict(values) if has_names else [value for _, value in values]
+
+
 def _next_name(file: Path, required: Sequence[InputSpec], given: Mapping[str, Any]) -> str:
     """Return the first required input that has no value yet."""
     for entry in required:

@@ -13,7 +13,7 @@ MOST_RESULTS = 5
 
 
 class Overwritten(Exception):
-    """A run has changed an array that belongs to its caller."""
+    """A run has changed an array that belongs to its caller. Any lines after the first are the details."""
 
 
 def contents(arrays: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from ..core.finding import Finding, Need, Trigger
-from ..core.format.properties import DTYPE, EMPTY, LARGE, NOT_FINITE, OPSET, VALUES
+from ..core.format.properties import DTYPE, EMPTY, LARGE, NOT_FINITE, OPSET, SETTING, VALUES
 from ..core.format.value_classes import VALUE_CLASSES
 from ..core.installation.built_ins import OPT_IN_OPTIONS, OPT_IN_PIPELINES, SHIPPED_CONDITIONS
 from ..core.outcome import Verdict
@@ -32,6 +32,7 @@ _UNUSUAL_NEEDS = {
     NOT_FINITE: "NaN or infinity",
     LARGE: "extreme values",
     VALUES: "particular values",
+    SETTING: "a setting that is off by default",
     HIGH_RANK: "a rank above 4",
     "long shift": "a shift by the whole width",
     "clamped bound": "a bound beyond the rank",

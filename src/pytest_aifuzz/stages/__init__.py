@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
 
     from ..core.case import Case
+    from ..core.files.cache import Entry
 
 STAGES = ("load", "high", "low")
 
@@ -39,9 +40,11 @@ class Generator(ABC):
 
     - Set `dtypes` and `passes` to the names that users may narrow it by.
     - Set `ranges`, and override `allows`, if users can choose the sizes.
-    - Override `prepare` if the first case would be slow.
+    - Override `prepare` if the first case would be slow, and `cache_entries` if it keeps what it makes.
+    - Override `early_cases` if some cases can be had while those entries are being made.
     - Override `ordered` if some cases are worth running before others.
     - Override `mutate`, and set `guided`, to have runs with a budget guided by coverage.
+    - Override `lone_operator`, and set `has_lone_operators`, if such a run is to sweep the compiler's kernels.
     - Override `focused` and `near_miss`, and set `can_focus`, to help the search aim at a user's pass.
 
     pytest makes a generator and reads its names while it collects tests, so those should not import a compiler.
@@ -57,6 +60,12 @@ class Generator(ABC):
     examples = 50
     #: Whether it has `mutate`, so that a run with a budget is guided by coverage.
     guided = False
+    #: Its cases go only to compilers that take no other format of the stage, unless the user names the format.
+    on_request = False
+    #: Its `ops` are known even if the format's library is not installed.
+    has_fixed_ops = False
+    #: Whether it has `lone_operator`.
+    has_lone_operators = False
     #: Whether it has `focused`. If not, the search aims with draws that merely have one of the operators.
     can_focus = False
 
@@ -79,12 +88,30 @@ class Generator(ABC):
     def prepare(self) -> None:  # noqa: B027
         """Do now what is slow, and should not count against a budget."""
 
+    def cache_entries(self) -> list[Entry]:
+        """Return the entries of the cache that `prepare` makes. A run with a budget has that done in the background."""
+        return []
+
+    def early_cases(self, selection: Selection, seed: int) -> Cases | None:
+        """Return cases to run while another process makes the `cache_entries`, or None to wait for them.
+
+        They give None for as long as they have nothing new.
+        """
+        return None
+
     def ordered(self, selection: Selection, seed: int, compiler: str, covered: Covered) -> Cases | None:
         """Return the cases with the most promising first, or None to have them drawn from `strategy`."""
         return None
 
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
         """Return a valid mutant of a case that reached new code, within `selection`. None if this try gave none."""
+        return None
+
+    def lone_operator(self, rng: random.Random, selection: Selection) -> Case | None:
+        """Return a valid case of one operator, within `selection`. Rare operators and dtypes are as likely as any.
+
+        Return None if this try gave none.
+        """
         return None
 
     @property

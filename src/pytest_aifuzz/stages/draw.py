@@ -8,18 +8,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 from hypothesis import HealthCheck, Verbosity, given, reject, settings
 from hypothesis import strategies as st
 
 from ..core.case import Case
 from ..core.errors import UsageError
+from ..core.format import format_of
+from . import Cases
 
 #: The most that Hypothesis reads for one example.
 _BUFFER_BYTES = 8192
 _SEED_BYTES = 8
 _MASK_BYTES = 32
 _IN_STREAM = ContextVar("in_stream", default=False)
+#: By strategy of `seed_and_mask`, the function that makes its whole cases.
+_GENERATORS: WeakKeyDictionary[st.SearchStrategy[Case], Callable[[random.Random], Case | None]] = (
+    WeakKeyDictionary()
+)
 
 
 def is_engine_drawing() -> bool:
@@ -86,7 +93,9 @@ def seed_and_mask(
         return case
 
     cases.__name__ = name
-    return st.composite(cases)()
+    strategy = st.composite(cases)()
+    _GENERATORS[strategy] = generate
+    return strategy
 
 
 class ListedCases:
@@ -96,7 +105,7 @@ class ListedCases:
         self._cases = cases
 
     def case(self, index: int) -> Case:
-        return self._cases[index]
+        return format_of(self._cases[index]).adopted(self._cases[index])
 
 
 class Stream:
@@ -134,4 +143,26 @@ class Stream:
             raise UsageError(
                 f"a strategy must give aifuzz.Case objects, but this one gave {type(case).__name__}"
             )
-        return case
+        return format_of(case).adopted(case)
+
+
+class _DirectStream:
+    """Makes case i of a seeded stream with a generator's own function."""
+
+    def __init__(self, generate: Callable[[random.Random], Case | None], seed: int, name: str) -> None:
+        self._generate = generate
+        self._prefix = f"{seed}/{name}/"
+
+    def case(self, index: int) -> Case | None:
+        with _engine_drawing():
+            case = self._generate(random.Random(f"{self._prefix}{index}"))
+        return case and format_of(case).adopted(case)
+
+
+def fastest_stream(strategy: st.SearchStrategy[Case], seed: int, name: str) -> Cases:
+    """Return cases like a `Stream`'s, but past Hypothesis if the strategy is one of `seed_and_mask`.
+
+    Hypothesis saves and seeds every known source of randomness around a draw, which costs a tenth of a small graph.
+    """
+    generate = _GENERATORS.get(strategy)
+    return _DirectStream(generate, seed, name) if generate else Stream(strategy, seed, name)

@@ -1,1 +1,1 @@
-"""From one failing case to one minimal, blamed, explained and identified bug. `pipeline` has the order of the steps."""
+"""From one failing case to one minimal, blamed, explained and identified bug. `steps` has the order of the steps."""

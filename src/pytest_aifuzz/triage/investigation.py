@@ -85,7 +85,10 @@ def _under_conditions_of(failure: Failure, run_options: RunOptions) -> RunOption
 
 
 def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) -> Outcome:
-    """Run a saved finding's case: once, or if it is flaky until it fails."""
+    """Run a saved finding's case: once, or if it is flaky until it fails.
+
+    A failure does not count if the program is invalid by today's rules, whatever they were when it was saved.
+    """
     run_options = replace(run_options_of(finding, tolerance), focus=whole_route(finding.failure.site))
     for _ in range(FLAKY_TRIES if finding.flaky else 1):
         outcome = runner.run(case, run_options)
@@ -93,7 +96,7 @@ def rerun(finding: Finding, case: Case, runner: Runner, tolerance: Tolerance) ->
             outcome = runner.run(case, run_options)  # It may have been ended from outside.
         if (outcome := drop_if_environment(case, outcome)).failure:
             break
-    return outcome
+    return drop_if_undefined(case, outcome)
 
 
 class Investigation:

@@ -131,3 +131,43 @@ def test_an_older_release_names_only_the_operator_that_it_has_left():
     assert declined_by_a_legaliser(error, definition(DECLINED["another layout"]()).bindings)
     assert not declined_by_a_legaliser(error, definition(plain).bindings)
     assert not declined_by_a_legaliser(error, definition(DECLINED["with chunks"]()).bindings)
+
+
+BRANCHES = """
+@I.ir_module
+class Module:
+    @R.function
+    def main(c: R.Tensor((), "bool"), x: R.Tensor((2, 3), "float32"), z: R.Tensor({shape}, "float32")):
+        if c:
+            v = x
+        else:
+            v = z
+        y = {call}
+        return y
+"""
+
+
+def with_branches(shape, call):
+    """Return a case whose `if` gives a tensor of the shape (2, 3), or else of this one."""
+    import tvm
+
+    module = tvm.script.from_source(BRANCHES.format(shape=shape, call=call))
+    inputs = {"c": np.array(True), "x": np.ones((2, 3), "float32"), "z": np.ones(shape, "float32")}
+    return aifuzz.Case(module, inputs, format="relax")
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 1), (2, 4)], ids=["rank", "extent"])
+@pytest.mark.parametrize("call", ["R.std(v, axis=[1])", "R.add(R.exp(v), v)"])
+def test_a_call_on_a_shape_that_the_program_leaves_open_is_unsupported(shape, call):
+    with pytest.raises(aifuzz.Unsupported, match="on a tensor of unknown shape"):
+        aifuzz.relax.check_execution(with_branches(shape, call))
+
+
+@pytest.mark.parametrize(("shape", "call"), [((2, 3), "R.exp(v)"), ((2, 3, 1), "(v, R.exp(x))")])
+def test_a_call_on_a_known_shape_is_a_finding_if_it_is_left(monkeypatch, shape, call):
+    from tvm import relax
+
+    leaving = relax.transform.LegalizeOps({"relax.exp": lambda blocks, call: call})
+    monkeypatch.setattr(relax.transform, "LegalizeOps", lambda *args, **options: leaving)
+    with pytest.raises(AssertionError, match="cannot emit this Relax operator"):
+        aifuzz.relax.check_execution(with_branches(shape, call))

@@ -7,7 +7,7 @@ from types import ModuleType
 import msgspec
 import pytest
 
-from pytest_aifuzz.core.files.cache import Incomplete, cached, folder
+from pytest_aifuzz.core.files.cache import Entry, Incomplete, cached, folder
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def reasons_to_make(version="1", code=(), name="numbers.json"):
         reasons.append(reason)
         return b"[1]"
 
-    assert cached(name, versions=[version], code=code, make=make, decode=msgspec.json.decode) == [1]
+    assert cached(Entry(name, [version], code), make=make, decode=msgspec.json.decode) == [1]
     return reasons
 
 
@@ -57,7 +57,7 @@ def test_a_part_is_used_and_not_kept():
     def make(reason):
         raise Incomplete(b"[]")
 
-    assert cached("numbers.json", versions=["1"], code=[], make=make, decode=msgspec.json.decode) == []
+    assert cached(Entry("numbers.json", ["1"], []), make=make, decode=msgspec.json.decode) == []
     assert reasons_to_make() == ["once"]
 
 

@@ -246,3 +246,53 @@ def test_a_symbol_with_two_sizes_is_shown_and_excuses_the_compiler():
         == "the model gives the symbol 'T' two sizes, 2 in 'x' and 4 in 'j'"
     )
     assert onnx.parser.parse_model(format_of(case).render(case)).graph.value_info[0].name == "j"
+
+
+@pytest.mark.parametrize(
+    ("node", "large", "overflowed"),
+    [
+        ("Softplus(x)", 255, INF),
+        ("InstanceNormalization(x, one, zero)", 510, 0),
+        ("MeanVarianceNormalization<axes = [2]>(x)", 510, np.nan),
+        ("LpNormalization(x)", 510, 0),
+        ("ReduceL2<axes = [2]>(x)", 510, INF),
+        ("ReduceLogSumExp<axes = [2]>(x)", 255, INF),
+        ("GlobalLpPool(x)", 510, INF),
+        ("LpPool<kernel_shape = [2]>(x)", 510, INF),
+    ],
+)
+def test_a_formula_may_overflow_only_in_float16_and_only_for_large_values(node, large, overflowed):
+    def verdict_for(dtype, spoilt_row):
+        constants = "<float[1] a = {1}, float[1] b = {0}>"
+        nodes = f"one = CastLike(a, x) zero = CastLike(b, x) y = {node}"
+        x = [[[large, large / 8]], [[1, 2]]]
+        case = case_of(f"({dtype}[2,1,2] x) => ({dtype}[2,1,?] y) {constants} {{{nodes}}}", 17, x=x)
+        y = case.expected[0].copy()
+        y[spoilt_row] = overflowed
+        return verdict(case, y)
+
+    assert verdict_for("float16", 0) is Verdict.PASS
+    assert verdict_for("float16", 1) is Verdict.MISMATCH
+    assert verdict_for("float", 0) is Verdict.MISMATCH
+
+
+def test_a_product_that_underflows_in_float16_may_survive_in_a_fused_kernel():
+    text = (
+        "(float16[2] x, float16[1] one) => (float[2] y) {a = Mul(one, x) b = Mul(a, x) y = Cast<to = 1>(b)}"
+    )
+    case = case_of(text, x=[2.0**-23, 2], one=[1])
+    assert verdict(case, [2.0**-46, 4]) is Verdict.PASS
+    assert verdict(case, [2.0**-46, 5]) is Verdict.MISMATCH
+
+
+def test_an_axis_that_pytorch_half_pixel_scales_to_one_element_takes_the_first():
+    resize = 'Resize<mode = "linear", coordinate_transformation_mode = "pytorch_half_pixel">(x, "", s)'
+    case = case_of(f"(float[2] x) => (float[1] y) <float[1] s = {{0.6}}> {{y = {resize}}}", x=[1, 2])
+    assert case.expected[0].tolist() == [1]
+
+
+def test_a_short_fourier_transform_may_be_off_by_about_its_length_in_epsilons():
+    case = case_of("(float[1,10,2] x) => (float[1,10,2] y) {y = DFT<axis = 1>(x)}", 17, x=np.eye(10, 2)[None])
+    (y,) = case.expected
+    unit = np.abs(y).max() * np.finfo("float32").eps
+    assert (verdict(case, y + 20 * unit), verdict(case, y + 1000 * unit)) == (Verdict.PASS, Verdict.MISMATCH)

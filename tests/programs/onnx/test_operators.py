@@ -9,6 +9,7 @@ from importlib.util import resolve_name
 import numpy as np
 import pytest
 from folders import ROOT
+from models import case_of
 
 from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.programs.onnx import operators
@@ -63,6 +64,49 @@ def test_an_operator_is_declared_in_one_place_only():
 def test_no_declaration_misspells_its_operator():
     unknown = {op for op in DECLARED if not any(schema(op, opset) for opset in range(1, 40))}
     assert unknown == set()
+
+
+def trap_of(text, opset, **inputs):
+    return Graph.of(case_of(text, opset, **inputs)).undefined().trap
+
+
+@pytest.mark.parametrize(
+    ("mask", "trap"), [("bool", ""), ("float", ""), ("uint32", "Attention has a mask of integers")]
+)
+def test_a_mask_of_attention_is_no_integer(mask, trap):
+    text = f"(float[1,1,1,2] q, {mask}[1,1] m) => (float[1,1,1,2] y) {{y = Attention(q, q, q, m)}}"
+    assert trap_of(text, 23, q=[[[[1, 2]]]], m=[[1]]) == trap
+
+
+@pytest.mark.parametrize(
+    ("node", "position", "problem"),
+    [
+        ("SequenceInsert(s, x, p)", 2, ""),
+        ("SequenceInsert(s, x, p)", 3, "out of range"),
+        ("SequenceInsert(s, x, p)", [0], ""),
+        ("SequenceErase(s, p)", -2, ""),
+        ("SequenceErase(s, p)", 2, "out of range"),
+        ("SequenceErase(s, p)", [0, 1], "not one number"),
+    ],
+)
+def test_a_position_in_a_sequence_is_one_number_in_range(node, position, problem):
+    text = f"(float[1] x, int64[] p) => (int64 y) {{s = SequenceConstruct(x, x) t = {node} y = SequenceLength(t)}}"
+    assert trap_of(text, 17, x=[1], p=position).rpartition("that is ")[2] == problem
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bias", "is_valid"),
+    [
+        ("uint32", -0.5, False),
+        ("int8", 200.0, False),
+        ("uint32", 1.0, True),
+        ("int32", -0.5, True),
+        ("float", -0.5, True),
+    ],
+)
+def test_the_bias_of_shrink_is_in_the_range_of_its_type(dtype, bias, is_valid):
+    text = f"({dtype}[1] x) => ({dtype}[1] y) {{y = Shrink<bias = {bias}>(x)}}"
+    assert (not trap_of(text, 17, x=[1])) == is_valid
 
 
 def imports_by_module():

@@ -67,7 +67,7 @@ def recordings(tmp_path, monkeypatch):
     """An empty cache, with a recorder that takes no time. Gives the labels that were recorded."""
     instances, labels = load_generator("load", "onnx").corpus.instances("Abs"), []
 
-    def record(label, reason):
+    def record(label, entry, reason):
         labels.append(label)
         return archive.encode(label, instances)
 

@@ -27,7 +27,8 @@ _RECOGNITION_SECONDS = 60
 def declare(parser: argparse.ArgumentParser) -> None:
     arguments.declare_model(
         parser,
-        "an .onnx file, ONNX text in an .onnxtxt file, TVMScript in a .py file, or a program.json",
+        "an .onnx file, ONNX text in an .onnxtxt file, TVMScript or a saved Triton kernel in a .py file, a program.json, "
+        "or FILE.py:NAME for an object of TVM or torch",
         compiler_required=True,
     )
     parser.add_argument(

@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> Status:
     run_options = RunOptions(tolerance=tolerance, must_accept=bool(stored and stored.finding.must_accept))
     with compiler_engine(target, directory) as engine:
         runner, triager = engine.runner, engine.triager
-        triager.shrink_seconds = budget
+        triager.steps.shrink_seconds = budget
         draft = stored if stored and not stored.finding.shrunk else None
         for case, sizes, notes, too_large in drawn:
             if sizes:

@@ -210,7 +210,7 @@ class OnnxRuntime(DrivenBackend):
         small = (
             len(case.program.graph.node) <= _MAX_PROBED_NODES and case.program.ByteSize() < _MAX_PROBED_BYTES
         )
-        probe = candidate_rules(case.program) if counted and small else ()
+        probe = candidate_rules(case.program, trace.run_options.familiar_passes) if counted and small else ()
         if pipeline.options.get("saved") and case.program.ir_version < 4:
             case = _with_constants_apart(case)
         with _lost_provider_as_our_error():

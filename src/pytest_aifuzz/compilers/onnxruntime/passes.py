@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 #: Rewrite rules are not logged one by one, so they are probed. Each is listed with what it cannot fire
@@ -32,6 +32,9 @@ RULES = {
 }
 #: Rules that exist only with a session setting, which `contracts` names.
 OPT_IN_RULES = {"CastChainElimination": "Cast>Cast"}
+_NEEDS = {rule: needs.split() for rule, needs in (RULES | OPT_IN_RULES).items()}
+#: By rule, the operators in which those end.
+_REWRITTEN = {rule: {need.rpartition(">")[2] for need in needs} for rule, needs in _NEEDS.items()}
 BROAD = frozenset(
     {
         "ConstantFolding",
@@ -58,13 +61,16 @@ def nodes_of(graph: Any) -> Iterator[Any]:
         yield node
 
 
-def candidate_rules(model: Any) -> list[str]:
-    """Return the rules that may fire on a model, and so are worth probing."""
+def candidate_rules(model: Any, familiar: Collection[str] = ()) -> list[str]:
+    """Return the rules that may fire on a model, and so are worth probing unless they are `familiar`."""
     nodes = list(nodes_of(model.graph))
+    present = {node.op_type for node in nodes}
+    rules = [rule for rule, ops in _REWRITTEN.items() if rule not in familiar and not present.isdisjoint(ops)]
+    if not rules:
+        return []
     # By value, the words that can stand before the ">" in `RULES`.
     kinds = {name: [node.op_type] for node in nodes for name in node.output}
     kinds.update((tensor.name, _kinds_of_constant(tensor)) for tensor in model.graph.initializer)
-    present = {node.op_type for node in nodes}
     for node in nodes:
         # What transformers will have made of the node by the time that the rules run again.
         if node.input and all("constant" in kinds.get(name, ()) for name in node.input):
@@ -72,9 +78,9 @@ def candidate_rules(model: Any) -> list[str]:
         elif node.op_type == "Add" and any("MatMul" in kinds.get(name, ()) for name in node.input):
             kinds.update((name, [*kinds[name], "dense"]) for name in node.output)
         present.update(f"{kind}>{node.op_type}" for name in node.input for kind in kinds.get(name, ()))
-    if "Cast" in present and _has_idle_cast(model):
+    if "CastElimination" in rules and _has_idle_cast(model):
         present.add("idle>Cast")
-    return [rule for rule, needs in (RULES | OPT_IN_RULES).items() if not present.isdisjoint(needs.split())]
+    return [rule for rule in rules if not present.isdisjoint(_NEEDS[rule])]
 
 
 def _kinds_of_constant(tensor: Any) -> list[str]:

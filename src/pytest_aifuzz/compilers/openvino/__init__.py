@@ -32,6 +32,11 @@ _WRAPPING = re.compile(
 )
 #: The nodes that a pass had matched when it failed.
 _MATCHED = re.compile(r"(?<=\]) END: node: .{0,2000}? CALLBACK HAS THROWN: ")
+#: What the error of a run gains on its way out of its node, and out of the asynchronous request.
+_OF_A_RUN = re.compile(
+    r"\[CPU\] \w+ node with name '[^']*' (?=Check '|Exception from )|^Node \S+ of type \w+$|^Caught exception: ",
+    re.MULTILINE,
+)
 _SOURCE = re.compile(r"(?:from|at) \S*?([\w.]+):\d+:")
 _CONVERTER = re.compile(r"(?:<Node\(|with schema aten::)(\w+)")
 #: By condition, the properties of the CPU plugin that it stands for. All of them must keep values.
@@ -143,7 +148,7 @@ class OpenVino(DrivenBackend):
         return bool(UNSUPPORTED[phase].search(message))
 
     def summarise(self, message: str) -> str:
-        message = _MATCHED.sub(" ", message)
+        message = _MATCHED.sub(" ", _OF_A_RUN.sub("", message))
         lines = [line for line in map(str.strip, message.splitlines()) if line and not _WRAPPING.match(line)]
         sources = _SOURCE.findall(message)
         # Every converter builds elementwise operators, so that check does not say whose mistake it is.

@@ -33,11 +33,21 @@ def compile_and_run(core: Any, model: bytes, inputs: dict[str, Any], device: str
 
     graph = core.read_model(model)
     compiled = core.compile_model(graph, device, config)
-    results = compiled(by_port(compiled, inputs))
+    results = infer(compiled.create_infer_request(), by_port(compiled, inputs))
     outputs = [np.array(results[index]) for index in range(len(compiled.outputs))]
     # Damaged memory often shows only here, and must not be blamed on the next case.
     del results, compiled, graph
     return outputs
+
+
+def infer(request: Any, feed: Any) -> Any:
+    """Run a request and return its results, or raise the error of the run.
+
+    The request is asynchronous. On one thread, a synchronous one swallows an error and leaves the outputs unwritten.
+    """
+    request.start_async(feed, share_inputs=True)
+    request.wait()
+    return request.results
 
 
 def by_port(compiled: Any, inputs: dict[str, Any]) -> dict[int, Any]:
@@ -66,9 +76,10 @@ def executor(core: Any, model: bytes, device: str, config: Any, ir: bool = False
     compiled = core.compile_model(through_ir(core, graph) if ir else graph, device, config)
     if blob:
         compiled = core.import_model(compiled.export_model(), device, config)
+    request = compiled.create_infer_request()
 
     def execute(inputs: dict[str, Any]) -> Any:
-        results = compiled(by_port(compiled, inputs))
+        results = infer(request, by_port(compiled, inputs))
         return lambda: [results[index] for index in range(len(compiled.outputs))]
 
     return execute

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...core.case import Array
 from ..route import Route, phase
+from .driver import infer
 
 Inputs = dict[str, Array]
 
@@ -21,7 +22,7 @@ def run_graph(graph: Any, inputs: Inputs, device: str, config: dict[str, Any]) -
     feed = list(inputs.values())
     if len(compiled.inputs) < len(feed):
         feed = [next(inputs[name] for name in port.get_names() if name in inputs) for port in compiled.inputs]
-    results = compiled(feed)
+    results = infer(compiled.create_infer_request(), feed)
     return [np.array(results[index]) for index in range(len(compiled.outputs))]
 
 

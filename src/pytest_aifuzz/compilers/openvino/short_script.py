@@ -7,17 +7,20 @@ from typing import Any
 
 from ...core.backend import Backend
 from ...core.case import Case
+from ...core.outcome import Failure, Verdict
 from ..short_scripts import programs
 from ..short_scripts.recipe import Recipe, Request
 from .driver import _PROPERTIES, IMPORTER
 
 _IMPORT = "import openvino as ov"
+_ALL_INPUTS = "list(inputs.values())"
 
 
 def recipe(backend: Backend, request: Request) -> Recipe:
     """Return the lines that read or convert a model, compile it and run it."""
     case, pipeline = request.case, request.pipeline
     script = _converting(case, pipeline.export) if pipeline.export else _reading(case)
+    feed = _feed_of_converted(case) if pipeline.export else _feed_of_read(case)
     script.environment["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     if IMPORTER in pipeline.disabled:
         script.environment["ONNX_ITERATOR"] = "0"
@@ -34,19 +37,35 @@ def recipe(backend: Backend, request: Request) -> Recipe:
     if pipeline.options.get("blob"):
         blob = f"compiled.export_model(), {pipeline.options['device']!r}, config"
         script.compiling.append(f"compiled = ov.Core().import_model({blob})")
+    if _is_error_of_a_run(request.failure):
+        script.compiling.append("request = compiled.create_infer_request()")
+        script.running += [
+            "# On one thread, a synchronous request would swallow the error.",
+            f"request.start_async({feed}, share_inputs=True)",
+            "request.wait()",
+            "outputs = request.results",
+        ]
+    else:
+        script.running.append(f"outputs = compiled({feed})")
     return script
+
+
+def _is_error_of_a_run(failure: Failure) -> bool:
+    return failure.verdict is Verdict.CRASH and failure.site.phase == "run" and not failure.signal
 
 
 def _reading(case: Case) -> Recipe:
-    """Give the inputs by position, since OpenVINO may rename one, and without those that it drops as unread."""
     script = programs.with_onnx_model(case, _IMPORT)
     script.importing = ["graph = ov.Core().read_model(model.SerializeToString())"]
+    return script
+
+
+def _feed_of_read(case: Case) -> str:
+    """Return the inputs by position, since OpenVINO may rename one, and without those that it drops as unread."""
     graph = case.program.graph
     read = set(_read_in(graph))
     names = [info.name for info in graph.input if info.name in case.inputs and info.name in read]
-    feed = "list(inputs.values())" if names == list(case.inputs) else f"[inputs[name] for name in {names!r}]"
-    script.running = [f"outputs = compiled({feed})"]
-    return script
+    return _ALL_INPUTS if names == list(case.inputs) else f"[inputs[name] for name in {names!r}]"
 
 
 def _read_in(graph: Any) -> Iterator[str]:
@@ -77,10 +96,19 @@ def _converting(case: Case, export: str) -> Recipe:
         ]
     else:
         script.importing = [*programs.exporting(case, export), "graph = ov.convert_model(exported)"]
-    script.running = ["outputs = compiled(list(inputs.values()))"]
-    if len(case.inputs) > 1 and case.format != "keras":
+    if _may_lose_an_input(case):
         script.running = [
-            "used = [inputs[name] for port in compiled.inputs for name in port.get_names() if name in inputs]",
-            "outputs = compiled(used if len(compiled.inputs) < len(inputs) else list(inputs.values()))",
+            "used = [inputs[name] for port in compiled.inputs for name in port.get_names() if name in inputs]"
         ]
     return script
+
+
+def _may_lose_an_input(case: Case) -> bool:
+    return len(case.inputs) > 1 and case.format != "keras"
+
+
+def _feed_of_converted(case: Case) -> str:
+    """Return the inputs by position, without those that the conversion has dropped as unread."""
+    if _may_lose_an_input(case):
+        return f"used if len(compiled.inputs) < len(inputs) else {_ALL_INPUTS}"
+    return _ALL_INPUTS

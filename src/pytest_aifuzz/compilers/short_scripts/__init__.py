@@ -13,7 +13,7 @@ from .recipe import Recipe, Request
 
 #: By compiler, its package.
 _PACKAGES = {
-    **{name: name for name in ("onnxruntime", "openvino", "tvm", "inductor")},
+    **{name: name for name in ("onnxruntime", "openvino", "tvm", "inductor", "triton")},
     **dict.fromkeys(("onnxoptimizer", "onnxsim", "onnxslim", "onnxscript"), "optimisers"),
 }
 

@@ -15,7 +15,7 @@ from ...core import notices
 from ...core.backend import Code
 from ...core.case import Array, Case
 from ...core.context import RunContext
-from ...core.errors import HarnessError, RemoteError, Unevaluable, choose
+from ...core.errors import HarnessError, RemoteError, Unevaluable, Unsupported, choose
 from ...core.format import load_format
 from ...core.installation.extras import pip_command
 from ...core.messages import headline
@@ -101,6 +101,11 @@ class TensorRt(DrivenBackend):
             if kind == driver.CudaContextLostError.__name__:
                 self.close()
                 trace.observations.needs_new_process = self._python is None
+            # A backend's module is imported to see whether it is installed, and this one loads onnx.
+            from .limits import documented_limit
+
+            if limit := documented_limit(case, str(error)):
+                raise Unsupported(limit) from error
             raise
         if pipeline.runs:
             return results

@@ -66,6 +66,7 @@ class Tvm(DrivenBackend):
     timeout = 30.0
     slow_builds = True
     unneeded_modules = ("torch",)
+    _case_seconds = 1.0
     _has_fast_settings = True
     _checked_beyond_scripts = ("relax", "tir")
     broad_passes = frozenset({"FoldConstant", "FuseOps", "FuseTIR", "LegalizeOps"})

@@ -32,6 +32,10 @@ _STOCK = [
     "ToNonDataflow",
     "VMShapeLower",
 ]
+_BUILD = "tirx.build"
+#: By structural hash, each kernel that constants were lately folded with and its build, the latest last.
+_FOLDING_KERNELS: dict[int, tuple[Any, Any]] = {}
+_MOST_FOLDING_KERNELS = 64
 
 
 def _release(version: str) -> list[int]:
@@ -128,11 +132,42 @@ def _built(model: bytes, inputs: dict[str, Any], options: dict[str, Any], disabl
         proto, module = import_onnx(model, inputs)
         trace.phase("compile")
         module = for_inference(module, proto)
-        with reporting_fired_passes(options, trace) as instrument:
+        with reporting_fired_passes(options, trace) as instrument, _folding_quickly(target):
             module = optimise(module, target, options["passes"], options["fuse"], disabled, [instrument])
         machine, device = virtual_machine(module, target)
     trace.phase("run")
     return proto, machine, device
+
+
+@contextmanager
+def _folding_quickly(target: Any) -> Iterator[None]:
+    """If the target is without LLVM's optimiser, have `FoldConstant` do without it too, and build no kernel twice.
+
+    That pass builds a kernel for each node that it folds, always for the plain target llvm, through a global function.
+    """
+    import tvm
+    import tvm_ffi
+
+    usual = tvm_ffi.get_global_func(_BUILD, allow_missing=True)
+    if usual is None or not (isinstance(target, dict) and target.get("opt-level") == 0):
+        yield
+        return
+
+    def build(function: Any, _: Any) -> Any:
+        key = tvm_ffi.structural_hash(function)
+        earlier, built = _FOLDING_KERNELS.pop(key, (None, None))
+        if earlier is None or not tvm_ffi.structural_equal(earlier, function):
+            built = usual(function, tvm.target.Target(target))
+        _FOLDING_KERNELS[key] = function, built
+        if len(_FOLDING_KERNELS) > _MOST_FOLDING_KERNELS:
+            del _FOLDING_KERNELS[next(iter(_FOLDING_KERNELS))]
+        return built
+
+    tvm_ffi.register_global_func(_BUILD, build, override=True)
+    try:
+        yield
+    finally:
+        tvm_ffi.register_global_func(_BUILD, usual, override=True)
 
 
 @contextmanager

@@ -23,10 +23,13 @@ _PHRASES = {
         r"Reshape requires the input new shape to be Shape",
         r"must be \w+ for Relax frontend",
         r"must be a constant|unknown dtype|datatype should be one of",
+        r"dtype mismatch between input \(\w+\) and attribute",  # EyeLike.
+        r"OptionalHasElement expects one input, but got 0",
+        r"Conv\ddTranspose expects the output padding less than the strides",
     ],
     "compile": [
         r"^NotImplementedError",
-        r"only support float\d+|not supported for finiteness ops",
+        r"only support float\d+|not supported for finiteness ops|power only applies to float",
         r"unknown dtype",
         r"dtype.bits % 8 == 0",
         r"Unsupported transposed convolution",

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import filelock
 import platformdirs
@@ -46,23 +46,30 @@ def folder() -> Path:
     return Path(os.environ.get("AIFUZZ_CACHE") or platformdirs.user_cache_path("pytest-aifuzz"))
 
 
-def cached(
-    name: str,
-    *,
-    versions: Sequence[str],
-    code: Sequence[ModuleType],
-    make: Callable[[str], bytes],
-    decode: Callable[[bytes], T],
-) -> T:
-    """Return the decoded content of the entry `name`, such as "seeds.json", and make it if it is missing or damaged.
+class Entry(NamedTuple):
+    """Names one file of the cache, by all that its content depends on."""
 
-    `versions` has what the content depends on outside this package, and `code` our modules and packages that make it.
+    #: Such as "seeds.json".
+    name: str
+    #: What the content depends on outside this package.
+    versions: Sequence[str]
+    #: Our modules and packages that make it.
+    code: Sequence[ModuleType]
+
+    @property
+    def path(self) -> Path:
+        stem, suffix = os.path.splitext(self.name)
+        key = hashlib.sha256(repr([*self.versions, code_hash(self.code)]).encode()).hexdigest()
+        return folder() / f"{stem}-{key[:_HASH_DIGITS]}{suffix}"
+
+
+def cached(entry: Entry, *, make: Callable[[str], bytes], decode: Callable[[bytes], T]) -> T:
+    """Return the decoded content of an entry, and make it if it is missing or damaged.
+
     `make` gets the reason as the end of a sentence, for a notice to the user, and may raise `Incomplete`.
     `decode` raises `ValueError`, `InvalidProgram` or an error of msgspec if the content is damaged.
     """
-    stem, suffix = os.path.splitext(name)
-    key = hashlib.sha256(repr([*versions, code_hash(code)]).encode()).hexdigest()[:_HASH_DIGITS]
-    path = folder() / f"{stem}-{key}{suffix}"
+    path = entry.path
     with suppress(UnreadableFile, InvalidProgram):
         return _read(path, decode)
     with _locked(path):
@@ -75,8 +82,8 @@ def cached(
         try:
             write_atomically(path, data)
         except OSError as error:
-            notices.warn(f"cannot keep {name} in {path.parent} ({error.strerror}); set AIFUZZ_CACHE")
-    _remove_outdated(stem, suffix)
+            notices.warn(f"cannot keep {entry.name} in {path.parent} ({error.strerror}); set AIFUZZ_CACHE")
+    _remove_outdated(*os.path.splitext(entry.name))
     return decode(data)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -63,9 +63,12 @@ class Spool:
             self.busy = before
 
 
-def _records(path: Path) -> Iterator[memoryview]:
-    """Yield the bytes of each record. One that was cut short ends the file."""
-    rest = memoryview(path.read_bytes() if path.exists() else b"")
+def _records(path: Path, start: int = 0) -> Iterator[memoryview]:
+    """Yield the bytes of each record from this position on. One that was cut short ends the file."""
+    rest = memoryview(b"")
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        file.seek(start)
+        rest = memoryview(file.read())
     while True:
         end = _LENGTH_BYTES + int.from_bytes(rest[:_LENGTH_BYTES])
         if not _LENGTH_BYTES < end <= len(rest):
@@ -82,3 +85,10 @@ def count(path: Path) -> int:
 def read(path: Path, kind: type[T]) -> Iterator[T]:
     """Decode the whole records in a file."""
     return map(msgspec.msgpack.Decoder(kind).decode, _records(path))
+
+
+def read_from(path: Path, kind: type[T], start: int) -> tuple[list[T], int]:
+    """Decode the whole records from a position on, and return them with the position after them."""
+    records = list(_records(path, start))
+    end = start + sum(_LENGTH_BYTES + len(record) for record in records)
+    return list(map(msgspec.msgpack.Decoder(kind).decode, records)), end

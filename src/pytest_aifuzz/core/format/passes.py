@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..case import Case
@@ -20,6 +21,17 @@ class Passes:
     #: The modules that its passes are written with, which the search neither traces nor reads. Each name covers the
     #: modules inside it, but for those that are listed with a "!" before them.
     support_modules: tuple[str, ...] = ()
+
+    def apply_pass(self, case: Case, program: Any, transform: Any, call: Callable[..., Any]) -> Any:
+        """Return what a pass makes of the case's program, or of an earlier result, or None if it has worked in place.
+
+        `transform` is only to be looked at. `call` calls it, so that its errors are known to be the user's.
+        """
+        return call(program)
+
+    def sees_changes(self, case: Case) -> bool:
+        """Say whether `has_changed` can tell that a pass has done something to this case."""
+        return True
 
     def rebind(self, case: Case, program: Any) -> Case:
         """Return `case` with the program that a pass has made of it.

@@ -18,6 +18,8 @@ ONLY_CONSTANTS = "only constants"
 OPSET = "opset"
 #: The name of an attribute, or of an optional operand or output, follows this.
 OPTION = "option "
+#: A setting of the compiler that is off by default, and that the program asks for.
+SETTING = "setting"
 NOT_FINITE = "not finite"
 LARGE = "large"
 LONG_AXIS = "long axis"

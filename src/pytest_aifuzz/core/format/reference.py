@@ -81,3 +81,7 @@ class Reference(ABC):
     def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
         """Say whether wrong `outputs` stay wrong even if other compilers give them too."""
         return True
+
+    def ill_typed_function(self, case: Case, message: str) -> str:
+        """Return the operator whose function body in the standard has the type error that a message reports, or ""."""
+        return ""

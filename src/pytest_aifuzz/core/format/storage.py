@@ -88,6 +88,10 @@ class Storage(ABC):
         """Return a copy that a test may edit in place."""
         return deepcopy(program)
 
+    def adopted(self, case: Case) -> Case:
+        """Return a case that a user has made in a form that can be stored, or raise `UsageError`."""
+        return case
+
     def build(self, program: Any) -> Any:
         """Return the object that tests and compilers get as `case.program`."""
         return program

@@ -24,6 +24,7 @@ REFERENCES = {
     "keras": "running the same model eagerly in Keras",
     "relax": "pytest-aifuzz's own interpreter of Relax, which computes with NumPy",
     "tir": "pytest-aifuzz's own interpreter of TIR, which runs the kernel as it is written, before any schedule",
+    "triton": "pytest-aifuzz's own interpreter of Triton's language, which computes with NumPy",
 }
 #: The environment that keeps compilers from calling their vendors.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}

@@ -21,7 +21,7 @@ _HOPELESS = 2000
 
 
 class Deadline(Policy):
-    """Ends the loop when its time slice does, but not before one case has been judged."""
+    """Ends the loop when its time slice does, but not before one case has been judged, and if possible a few."""
 
     def __init__(
         self, target: FuzzTarget, time_slice: TimeSlice, runner: Runner, triager: Triager, progress: Progress
@@ -41,8 +41,14 @@ class Deadline(Policy):
         self._tell_budget()
         is_late = time.monotonic() > self._slice.end
         if self._progress.tally.judged:
-            return is_late
+            return is_late and not self._is_short_of_cases()
         return self._slice.is_limited and number >= (_LAST_TRIES if is_late else _HOPELESS)
+
+    def _is_short_of_cases(self) -> bool:
+        """Say whether the item has had too few cases, and the later items can spare the time for more."""
+        return (
+            self._progress.tally.cases < self._slice.least_cases and time.monotonic() < self._slice.last_call
+        )
 
     def _tell_budget(self) -> None:
         worth = 0.0
@@ -56,7 +62,8 @@ class Deadline(Policy):
 
     def prepare(self, attempt: Attempt) -> None:
         # However late it is, a case may take its whole time limit until one has been judged.
-        self._runner.cutoff = self._slice.cutoff if self._progress.tally.judged else math.inf
+        cutoff = self._slice.cutoff if self._progress.tally.judged else math.inf
+        self._runner.cutoff = max(cutoff, self._slice.last_call) if self._is_short_of_cases() else cutoff
 
     def review(self, attempt: Attempt, outcome: Outcome) -> Outcome:
         self._runner.cutoff = self._slice.cutoff

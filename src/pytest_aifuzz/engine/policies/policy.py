@@ -35,6 +35,8 @@ class Attempt:
     novelty: Counter[str] = field(default_factory=Counter)
     #: When it was drawn, by `time.monotonic`.
     started: float = field(default_factory=time.monotonic)
+    #: Its failure has waited while another worker triaged one like it.
+    was_postponed: bool = False
     #: The recorded instance that the case was made from, if it is of stage load.
     lineage: Lineage | None = field(init=False)
 

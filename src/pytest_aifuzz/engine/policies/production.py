@@ -15,6 +15,8 @@ from .policy import Attempt, Policy
 _PROMISING, _PLAIN = 0.55, 0.08
 #: Where a build is slow, the shares are this much of those.
 _IF_SLOW = 0.7
+#: From this many cases on, the shares are this much of what they were.
+_SETTLED_AFTER, _IF_SETTLED = 3000, 0.5
 
 
 class ProductionSampling(Policy):
@@ -34,5 +36,6 @@ class ProductionSampling(Policy):
             attempt.run_options = replace(attempt.run_options, as_shipped=True)
             return
         is_promising = is_large(case) or format_of(case).has_symbolic_sizes(case)
-        if self._rng.random() >= self._scale * (_PROMISING if is_promising else _PLAIN):
+        scale = self._scale * (1 if attempt.number < _SETTLED_AFTER else _IF_SETTLED)
+        if self._rng.random() >= scale * (_PROMISING if is_promising else _PLAIN):
             attempt.run_options = replace(attempt.run_options, skip_production=True)

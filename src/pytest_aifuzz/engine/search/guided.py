@@ -1,4 +1,4 @@
-"""Chooses the next case of a guided run: a fresh draw, a targeted one, a mutant, or one from the stored corpus."""
+"""Chooses the next case of a guided run: a fresh draw, a targeted one, a lone operator, a mutant, or a stored one."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from ...results.corpus import MAX_ENTRIES, Corpus
 from ...stages import Cases, Generator
 from .targeted_draws import DTYPE, PASS, TargetedDraws
 
-FRESH, MUTANT, STORED = "fresh", "mutant", "stored"
+FRESH, MUTANT, STORED, OPERATOR = "fresh", "mutant", "stored", "operator"
 #: Against a line or a function. There are many pairs, and most come by themselves.
 _WEIGHTS = {"passes": 10.0, "pairs": 0.05}
 _FINDING_GAIN = 10.0
-#: Each way to get cases keeps a share of the time, so that a change in its luck is noticed. Fresh draws keep the
-#: most, because a pattern in a new context can show a bug and yet reach nothing new.
-_LEAST_SHARES = {STORED: 0.1, FRESH: 0.25, MUTANT: 0.07, DTYPE: 0.1, PASS: 0.03}
+#: Each way to get cases keeps a share of the time, so that a change in its luck is noticed. Fresh draws and
+#: those for a pass keep the most, because a pattern in a new context can show a bug and yet reach nothing new.
+_LEAST_SHARES = {STORED: 0.1, FRESH: 0.33, MUTANT: 0.07, DTYPE: 0.07, PASS: 0.1, OPERATOR: 0.02}
 #: Yields fall as a run goes on, so they are averaged over about the latest quarter of its cases, and 40 at least.
 _MEMORY, _LEAST_MEMORY = 0.25, 40
 #: A failure is charged up to this many times a usual case. Beyond that it is being shrunk, which happens only once.
@@ -62,7 +62,7 @@ class _Parent:
 
 
 class GuidedSearch:
-    """Shares the time between four ways to get cases, by how much new coverage each has lately brought."""
+    """Shares the time between several ways to get cases, by how much new coverage each has lately brought."""
 
     def __init__(
         self,
@@ -118,6 +118,7 @@ class GuidedSearch:
         Each has a least share of the time, and the rest goes by the square of its yield per second.
         """
         ready = {STORED: self._unread, FRESH: True, MUTANT: self._parents, **self._targeted.names}
+        ready[OPERATOR] = self._generator.has_lone_operators and not self._selection.passes
         arms = {name: arm for name, arm in self._arms.items() if ready[name]}
         if untried := [name for name, arm in arms.items() if not arm.seconds]:
             return untried[0]
@@ -131,6 +132,8 @@ class GuidedSearch:
         """Try once to get a case in the chosen way."""
         if self._arm in (MUTANT, STORED):
             return self._mutant() if self._arm == MUTANT else self._stored()
+        if self._arm == OPERATOR:
+            return self._generator.lone_operator(self._rng, self._selection)
         before = self._targeted.set_up
         case = self._targeted.case(self._arm, self._rng)
         self._start += self._targeted.set_up - before

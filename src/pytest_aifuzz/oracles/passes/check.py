@@ -132,8 +132,13 @@ class PassCheck:
             program = self._format.copy(program)
         context.packages.add(str(getattr(each.transform, "__module__", "")).partition(".")[0])
         context.mark_pass(True, each.name if each.blamed_for_errors else "")
-        with watching(context, self._format, each.name, [each.transform]):
-            result = call_user(each.transform, program)
+
+        def call(*arguments: Any) -> Any:
+            __tracebackhide__ = True
+            with watching(context, self._format, each.name, [each.transform]):
+                return call_user(each.transform, *arguments)
+
+        result = self._format.apply_pass(self._case, program, each.transform, call)
         context.mark_pass(False)
         after = program if result is None else result
         comparable = self._is_valid(after) and (not steps or self._is_valid(before))
@@ -155,7 +160,7 @@ class PassCheck:
     def _count(self, steps: Sequence[_Step], context: RunContext, judged: bool) -> None:
         """Record for the summary that the passes have run, and which of them changed a program that was judged."""
         seen = context.observations.own_passes
-        for step in steps if not self._format.needs_export else ():
+        for step in steps if self._format.sees_changes(self._case) else ():
             seen[step.name] = seen.get(step.name, False) or (step.changed and judged)
 
     def _earliest_failure(self, steps: Sequence[_Step], context: RunContext) -> Failed | None:

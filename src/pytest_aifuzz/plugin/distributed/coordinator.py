@@ -32,6 +32,9 @@ class Coordinator:
         #: Called after each update of `run`, on any thread, but on one at a time.
         self.observers: list[Callable[[RunState], None]] = []
         self._budget = budget
+        #: The seconds for which the average worker has waited for a cache, in all and since the clock started.
+        self._waiting = self._paused = 0.0
+        self._latest_notice = ""
         self._workers = workers
         self._first_only = first_only
         self._say = say
@@ -45,8 +48,9 @@ class Coordinator:
         self._failed = False
 
     def collected(self) -> None:
-        """Note that collection has ended, which is the end of the start-up."""
-        self._start_up = time.monotonic() - self._born
+        """Note that collection has ended, which is the end of the start-up. A worker that replaces another collects later."""
+        if self._began is None:
+            self._start_up = time.monotonic() - self._born
 
     def failed(self) -> None:
         """Note that a test has failed, which stops the others under `-x`."""
@@ -65,7 +69,10 @@ class Coordinator:
             reply = Reply(go_on=not (self._first_only and self._failed))
             if isinstance(message, Begin):
                 self.unfinished[message.test] += 1
-                if not message.replay and self._began is None:
+                self._waiting += message.waited / self._workers
+                if self._began is not None:
+                    self._paused += message.waited / self._workers
+                elif not message.replay:
                     self._began = self._said = time.monotonic()
             elif isinstance(message, Events):
                 self._absorb(message.batch)
@@ -79,7 +86,9 @@ class Coordinator:
         if notice.misuse:
             self.misuse = notice.text
         elif not notice.warning:
-            self._say(f"aifuzz: {notice.text}")
+            if notice.text != self._latest_notice:  # Each worker may say the same.
+                self._say(f"aifuzz: {notice.text}")
+            self._latest_notice = notice.text
         elif notice.text not in self.run.warnings:
             self.run.warnings.append(notice.text)
             self.active = True
@@ -92,9 +101,9 @@ class Coordinator:
         if self._budget is None or self._began is None:
             return None
         # A short budget must not all go to start-up.
-        start_up = min(self._start_up, max(self._budget / 10, (self._budget - 60) / 2))
+        start_up = min(self._start_up + self._waiting, max(self._budget / 10, (self._budget - 60) / 2))
         charged = start_up + min(self._replaying, (self._budget - start_up) / 2)
-        return self._budget - charged - (time.monotonic() - self._began)
+        return self._budget - charged - (time.monotonic() - self._began - self._paused)
 
     def _absorb(self, batch: list[Event]) -> None:
         """Apply a batch of events to the run, and print the progress if that is due."""

@@ -62,6 +62,8 @@ class Begin(msgspec.Struct, tag=True):
 
     test: str
     replay: bool
+    #: The seconds for which it has waited for a cache. They count as start-up.
+    waited: float = 0.0
 
 
 class Events(msgspec.Struct, tag=True):

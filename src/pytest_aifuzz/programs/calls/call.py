@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -80,9 +80,9 @@ class Call(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     def walk(self, init: bool = True, call: bool = True) -> Iterator[dict[str, Any]]:
         """Yield every value that is a dict, however deep, in the arguments of the layer (`init`) and of the `call`."""
         if init:
-            yield from _walk([*(self.init_args or ()), *self.init_kwargs.values()])
+            yield from walk([*(self.init_args or ()), *self.init_kwargs.values()])
         if call:
-            yield from _walk([*self.args, *self.kwargs.values()])
+            yield from walk([*self.args, *self.kwargs.values()])
 
     def names(self) -> list[str]:
         """Return the dotted names of all that it takes from a library."""
@@ -107,17 +107,18 @@ def _listed(values: Any) -> list[Value]:
     return values
 
 
-def _walk(value: Value, depth: int = 0) -> Iterator[dict[str, Any]]:
+def walk(value: Value, depth: int = 0) -> Iterator[dict[str, Any]]:
+    """Yield every dict in a value, however deep."""
     if depth > MAX_NESTING:
         raise InvalidProgram(f"its arguments nest deeper than the limit of {MAX_NESTING}")
     if isinstance(value, dict):
         yield value
     for child in _children(value):
-        yield from _walk(child, depth + 1)
+        yield from walk(child, depth + 1)
 
 
 def has_tensor(value: Value) -> bool:
-    return any("tensor" in part for part in _walk(value))
+    return any("tensor" in part for part in walk(value))
 
 
 def map_integers(value: Value, change: Callable[[int], int]) -> Value:
@@ -144,31 +145,43 @@ def check(call: Call) -> None:
     """Raise `InvalidProgram` unless the call can be written as source in which all text stays text."""
     if call.schema != SCHEMA:
         raise InvalidProgram(f"it has format {call.schema}, and this pytest-aifuzz reads only {SCHEMA}")
-    keywords = [*call.init_kwargs, *call.kwargs]
+    check_arguments(call.target, call.init_args or [], call.init_kwargs, call.tensors)
+    check_arguments(call.target, call.args, call.kwargs, call.tensors)
     try:
-        for value in call.walk():
-            _check_value(value, call)
-            keywords += value.get("kwargs", ())
-        for name in call.names():
-            if not _DOTTED.fullmatch(name):
-                raise InvalidProgram(f"{name!r} is not a name in torch or keras")
         for name, tensor in call.tensors.items():
             _check_tensor(name, tensor)
+    except ValueError as error:
+        raise InvalidProgram(f"a value is malformed: {error!r}") from error
+    if not call.inputs:
+        raise InvalidProgram("it takes no input")
+
+
+def check_arguments(
+    target: str, args: list[Value], kwargs: Mapping[str, Value], tensors: Collection[str]
+) -> None:
+    """Raise `InvalidProgram` unless a call of these `tensors` can be written as source in which all text stays text."""
+    keywords, names = [*kwargs], [target]
+    try:
+        for value in walk([*args, *kwargs.values()]):
+            _check_value(value, tensors)
+            keywords += value.get("kwargs", ())
+            names += [value[key] for key in ("name", "new") if key in value]
+        for name in names:
+            if not _DOTTED.fullmatch(name):
+                raise InvalidProgram(f"{name!r} is not a name in torch or keras")
     except (TypeError, AttributeError, ValueError, KeyError) as error:
         raise InvalidProgram(f"a value is malformed: {error!r}") from error
     for word in keywords:
         if not (word.isascii() and word.isidentifier()) or keyword.iskeyword(word):
             raise InvalidProgram(f"{word!r} cannot be a keyword argument")
-    if not call.inputs:
-        raise InvalidProgram("it takes no input")
 
 
-def _check_value(value: dict[str, Any], call: Call) -> None:
+def _check_value(value: dict[str, Any], tensors: Collection[str]) -> None:
     if set(value) not in _VALUE_KEYS:
         raise InvalidProgram(f"{sorted(value)} are not the keys of a value")
     if "literal" in value and value["literal"] not in ("nan", "inf", "-inf", "..."):
         raise InvalidProgram(f"{value['literal']!r} is not a literal")
-    if "tensor" in value and value["tensor"] not in call.tensors:
+    if "tensor" in value and value["tensor"] not in tensors:
         raise InvalidProgram(f"there is no tensor {value['tensor']!r}")
 
 

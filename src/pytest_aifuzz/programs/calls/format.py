@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from importlib import metadata, util
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -54,7 +55,7 @@ def read(path: Path) -> Call:
     return call
 
 
-def _refusal(error: InvalidProgram) -> UsageError:
+def refusal(error: InvalidProgram) -> UsageError:
     return UsageError(f"the program is not run: {error}")
 
 
@@ -73,7 +74,7 @@ def _default_inputs(wanted: dict[str, Tensor]) -> dict[str, Array]:
     return {name: np.asarray(rng.uniform(0, 2, t.shape)).astype(t.dtype) for name, t in wanted.items()}
 
 
-def _no_monitor() -> AbstractContextManager[object]:
+def no_monitor() -> AbstractContextManager[object]:
     """Keep tqdm, where it is installed, from starting a thread for a hidden progress bar of torch."""
     return mock.patch("tqdm.tqdm.monitor_interval", 0) if util.find_spec("tqdm") else nullcontext()
 
@@ -82,6 +83,8 @@ class CallFormat(Format):
     """What the formats of torch and Keras share. A program is one `Call`, and its library is the reference."""
 
     needs_export = True
+    #: The module whose functions run a stored program in the helper process.
+    _reference: ModuleType = reference
     #: The library's function for the absolute value.
     absolute: str
 
@@ -94,10 +97,10 @@ class CallFormat(Format):
         """Call a function of `reference` on a case, and turn its errors into those that the engine knows."""
         program = definition(case)
         try:
-            encoded = self.encode(program) if isinstance(program, Call) else program
+            encoded = self.encode(program) if isinstance(program, msgspec.Struct) else program
             return ask(function, self.name, encoded, case.inputs, *arguments)
         except InvalidProgram as error:
-            raise _refusal(error) from error
+            raise refusal(error) from error
         except LibraryError as error:
             raise Unevaluable(f"{self.name} itself fails: {error}") from error
 
@@ -127,8 +130,11 @@ class CallFormat(Format):
     def sample_files(self, case: Case) -> dict[str, bytes]:
         return {"model.py": f"{self.script(case)}\n".encode()}
 
-    def has_changed(self, case: Case, program: Any) -> bool:
+    def sees_changes(self, case: Case) -> bool:
         return False  # A library's model has no structure that could be compared.
+
+    def has_changed(self, case: Case, program: Any) -> bool:
+        return False
 
     def trivial(self) -> Case:
         tensors = {"x0": Tensor("float32", (2,))}
@@ -141,7 +147,7 @@ class CallFormat(Format):
             with warnings.catch_warnings(action="ignore"):
                 return build(program) if isinstance(program, Call) else program
         except InvalidProgram as error:
-            raise _refusal(error) from error
+            raise refusal(error) from error
 
     def prepare(self, export: str) -> None:
         """Export a trivial call, which imports hundreds of modules. It runs on fake tensors, and so starts no threads."""
@@ -156,7 +162,7 @@ class CallFormat(Format):
             suppress(Exception),
             RunContext().active(),
             warnings.catch_warnings(action="ignore"),
-            _no_monitor(),
+            no_monitor(),
         ):
             self.undefined(case)
             if export == "onnx":
@@ -170,7 +176,7 @@ class CallFormat(Format):
     def to_default_format(self, case: Case) -> Case:
         onnx = load_format("onnx")
         try:
-            model = onnx.decode(self._ask(reference.to_onnx, case))
+            model = onnx.decode(self._ask(self._reference.to_onnx, case))
         except Unevaluable as error:
             raise ExportFailed(f"{self.name}'s export (onnx): {error.__cause__}") from error
         try:
@@ -224,7 +230,12 @@ class CallFormat(Format):
     def bind(self, program: Call, inputs: dict[str, Array] | None, origin: str) -> Case:
         if program.library != self.name:
             raise UsageError(f"{program.target} is not an operator of {self.name}")
-        wanted = {name: program.tensors[name] for name in program.inputs}
+        return self._bound(program, {name: program.tensors[name] for name in program.inputs}, inputs, origin)
+
+    def _bound(
+        self, program: Any, wanted: dict[str, Tensor], inputs: dict[str, Array] | None, origin: str
+    ) -> Case:
+        """Return the case of a program that takes the inputs `wanted`, or raise `UsageError`."""
         if inputs is None:
             inputs = _default_inputs(wanted)
         if set(inputs) != set(wanted):
@@ -284,14 +295,16 @@ class CallFormat(Format):
         return set(case.inputs)
 
     def evaluate(self, case: Case) -> list[Array]:
-        return list(self._ask(reference.evaluate, case))
+        return list(self._ask(self._reference.evaluate, case))
 
     def undefined(self, case: Case) -> Undefined:
         """Return why outputs are undefined. A call on which a compiler may trap fails in the library, and is no case."""
         return Undefined(tuple(self._ask(reference.why_undefined, case)[0]))
 
     def jittered(self, case: Case, amplitude: float, single: bool = False) -> Iterator[list[Array]]:
-        return (self._ask(reference.jittered, case, run, amplitude, single) for run in itertools.count())
+        return (
+            self._ask(self._reference.jittered, case, run, amplitude, single) for run in itertools.count()
+        )
 
     def properties(self, case: Case) -> list[Property]:
         return properties.properties(case)

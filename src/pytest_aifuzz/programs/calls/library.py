@@ -61,9 +61,13 @@ def screen(call: Call) -> None:
 def build(call: Call) -> Any:
     """Screen a call, and return the library's model of it."""
     screen(call)
-    source = adapter_of(call.library).source(call)
+    return model_of(adapter_of(call.library).source(call), call.library)
+
+
+def model_of(source: str, library: str) -> Any:
+    """Return the `model` that source of our own making sets."""
     # Tracers ask for the source of what they trace.
-    filename = f"<{call.library} program>"
+    filename = f"<{library} program>"
     linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
     scope: dict[str, Any] = {"__name__": __name__}
     exec(compile(source, filename, "exec"), scope)

@@ -48,7 +48,7 @@ def _is_ours(error: Exception) -> bool:
 
 
 @contextlib.contextmanager
-def _in_library(seed: int = 0) -> Iterator[None]:
+def in_library(seed: int = 0) -> Iterator[None]:
     """Run a block quietly and reproducibly, and turn the library's errors in it into `LibraryError`."""
     import torch
 
@@ -70,7 +70,7 @@ def _in_library(seed: int = 0) -> Iterator[None]:
 
 @functools.lru_cache(maxsize=2)
 def _built(program: bytes) -> Any:
-    with _in_library():
+    with in_library():
         return build(msgspec.json.decode(program, type=Call))
 
 
@@ -82,9 +82,9 @@ def _run(library: str, program: Any, inputs: Inputs, mode: Any = None, seed: int
 
     model = _built(program) if isinstance(program, bytes) else program
     tensors = [torch.from_numpy(x.copy()) for x in inputs.values()]
-    with _in_library(seed), mode or contextlib.nullcontext():
+    with in_library(seed), mode or contextlib.nullcontext():
         result = adapter_of(library).invoke(model, tensors)
-    with _in_library():
+    with in_library():
         return to_numpy(result)
 
 
@@ -112,7 +112,7 @@ def _with_effects(call: Call, inputs: Inputs) -> Call:
     """Return a torch call that says where the tensors in its result are, and which operands it writes to."""
     import torch
 
-    with _in_library():
+    with in_library():
         model = build(replace(call, outputs=None))
         tensors = {name: torch.from_numpy(x.copy()) for name, x in inputs.items()}
         watched = tensors | dict(model.named_buffers(recurse=False))
@@ -162,6 +162,14 @@ def why_undefined(library: str, program: Any, inputs: Inputs) -> tuple[list[str]
     return [reason(y, second) for y, second in zip(outputs, again, strict=True)], detector.wraps
 
 
+def reads_unwritten(library: str, program: Any, inputs: Inputs) -> bool:
+    """Say whether the outputs depend on memory that nothing has written."""
+    from ..torch.undefined import UndefinedDetector
+
+    ones, zeros = (_run(library, program, inputs, UndefinedDetector(filler)) for filler in (1, 0))
+    return any(y.tobytes() != other.tobytes() for y, other in zip(ones, zeros, strict=True))
+
+
 def jittered(
     library: str, program: Any, inputs: Inputs, run: int, amplitude: float, single: bool
 ) -> list[Array]:
@@ -186,6 +194,6 @@ def aten_calls(library: str, program: Any, inputs: Inputs) -> list[tuple[bytes, 
 
 def to_onnx(library: str, program: Any, inputs: Inputs) -> bytes:
     """Return the model as the library exports it to ONNX."""
-    with _in_library(), contextlib.redirect_stdout(io.StringIO()):
+    with in_library(), contextlib.redirect_stdout(io.StringIO()):
         model = build(msgspec.json.decode(program, type=Call)) if isinstance(program, bytes) else program
         return adapter_of(library).to_onnx(model, inputs)

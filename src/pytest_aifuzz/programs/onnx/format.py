@@ -25,7 +25,7 @@ from ...core.format.reruns import Equivalent
 from ...core.format.storage import Drawn, InputSpec
 from .graph.graph import Graph, evaluated
 from .graph.validation import validate
-from .judging import jitter, latitude, perturbation, standard
+from .judging import function_bodies, jitter, latitude, perturbation, standard
 from .judging.equivalents import EQUIVALENTS
 from .nodes.control import everywhere
 from .nodes.node import CONTROL, Node, attributes_of
@@ -190,6 +190,9 @@ class Onnx(Format):
 
     def settled_by_standard(self, case: Case, outputs: Sequence[Array]) -> bool:
         return standard.contradicts_declaration(case.program, outputs) or standard.fixes_values(case)
+
+    def ill_typed_function(self, case: Case, message: str) -> str:
+        return function_bodies.ill_typed_function(case.program, message)
 
     def unnested(self, case: Case) -> list[Case]:
         return reducers.unnested(case)

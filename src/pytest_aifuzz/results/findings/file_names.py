@@ -20,8 +20,8 @@ RESULT = "result_"
 RESULT_TEXT = "result.txt"
 #: A compiled model is also run with smaller and larger inputs, and with other values.
 _MOST_OTHER_INPUTS = 3
-#: `aifuzz sample` writes `model.py`.
-_SCRIPTS = frozenset(("model.py", REPRODUCER_FILE, SOURCE_FILE, ORIGINAL + SOURCE_FILE))
+#: `aifuzz sample` writes this beside the program of a library.
+_SAMPLED_MODEL = "model.py"
 
 
 @cache
@@ -46,6 +46,8 @@ def is_stored_code(path: Path) -> bool:
     """Return whether this is a finding's folder in a result directory, anything in one, or a stored case's script."""
     if is_finding_folder(path) or is_finding_folder(path.parent):
         return True
-    return path.name in _SCRIPTS and any(
-        os.path.exists(path.with_name(name)) for name in (FINDING_FILE, "program.json")
-    )
+    beside = (FINDING_FILE, "program.json", INPUTS_FILE)
+    if path.suffix != ".py" or not any(os.path.exists(path.with_name(name)) for name in beside):
+        return False
+    is_sampled_model = path.name == _SAMPLED_MODEL and os.path.exists(path.with_name("program.json"))
+    return is_sampled_model or path.name in finding_files()

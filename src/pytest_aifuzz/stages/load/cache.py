@@ -14,13 +14,15 @@ from typing import IO
 
 from ...core import notices
 from ...core.files import spool
-from ...core.files.cache import Incomplete, cached, code_hash
+from ...core.files.cache import Entry, Incomplete, cached, code_hash
+from ...core.installation.import_path import python_path
 from ...programs import calls, keras, onnx, torch
 from . import archive, instance, recording
 from .archive import ArchiveLabel, InstanceArchive
 
 _PROGRESS_SECONDS = 5
 _LONGEST_SECONDS = 1800
+_RECORDING = "-recording-"
 #: By library, the packages with which its recorders turn tests into programs.
 _PROGRAM_CODE = {"onnx": (onnx,), "torch": (calls, torch), "keras": (calls, torch, keras)}
 
@@ -33,27 +35,45 @@ def version_of(library: str) -> str:
         return "unknown"
 
 
+def entries(library: str) -> list[Entry]:
+    """Return where each source of a library is cached."""
+    code = (archive, instance, recording, *_PROGRAM_CODE[library])
+    return [
+        Entry(f"{library}-{source}.zip", [version_of(library)], code)
+        for source in recording.BUILT_IN[library]
+    ]
+
+
 def built_in(library: str) -> list[InstanceArchive]:
     """Return an archive for each source of a library. One that cannot be recorded in full is named in a warning."""
-    version, code = version_of(library), (archive, instance, recording, *_PROGRAM_CODE[library])
     archives = []
-    for source in recording.BUILT_IN[library]:
-        label = ArchiveLabel(library=library, version=version, source=source, recorder=code_hash(code))
-        make = partial(_record, label)
-        archives.append(
-            cached(
-                f"{library}-{source}.zip", versions=[version], code=code, make=make, decode=InstanceArchive
-            )
+    for source, entry in zip(recording.BUILT_IN[library], entries(library), strict=True):
+        label = ArchiveLabel(
+            library=library, version=version_of(library), source=source, recorder=code_hash(entry.code)
         )
+        archives.append(cached(entry, make=partial(_record, label, entry), decode=InstanceArchive))
     return archives
 
 
-def _record(label: ArchiveLabel, reason: str) -> bytes:
+def spools(library: str) -> list[Path]:
+    """Return the files into which any process is recording the library at present."""
+    paths = [entry.path for entry in entries(library)]
+    return [found for path in paths for found in path.parent.glob(f"{path.stem}{_RECORDING}*/spool")]
+
+
+def _scratch_folder(entry: Entry) -> tempfile.TemporaryDirectory[str]:
+    """Return a folder to record into. It is beside the entry if that is possible, so that `spools` finds it."""
+    path = entry.path
+    parent = path.parent if os.access(path.parent, os.W_OK) and path.parent.is_dir() else None
+    return tempfile.TemporaryDirectory(prefix=f"{path.stem}{_RECORDING}", dir=parent)
+
+
+def _record(label: ArchiveLabel, entry: Entry, reason: str) -> bytes:
     """Return the archive of one source, or raise `Incomplete` with as much of it as there is."""
     name = f"{label.source} of {label.library} {label.version}"
     notices.say(f"recording the {name}, {reason}")
-    with tempfile.TemporaryDirectory(prefix="aifuzz-") as folder, tempfile.TemporaryFile() as log:
-        path = Path(folder, "spool")
+    with _scratch_folder(entry) as folder, tempfile.TemporaryFile() as log:
+        path = Path(folder, "spool").absolute()
         status = _run_recorder(label, name, path, log)
         instances = list(spool.read(path, instance.Instance))
         log.seek(0)
@@ -75,7 +95,7 @@ def _run_recorder(label: ArchiveLabel, name: str, path: Path, log: IO[bytes]) ->
     command = [sys.executable, "-P", "-m", recording.__name__, label.library, label.source, str(path)]
     environment = {
         **os.environ,
-        "PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path))),
+        "PYTHONPATH": python_path(),
         "KERAS_BACKEND": "torch",
     }
     with subprocess.Popen(

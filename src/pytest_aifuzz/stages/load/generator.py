@@ -13,10 +13,13 @@ from hypothesis import strategies as st
 
 from ...core.case import Case, Lineage, with_lineage
 from ...core.errors import HarnessError, UsageError
+from ...core.files.cache import Entry
 from ...core.settings import Focus, Selection
 from ...programs import large
 from .. import Cases, Covered, Generator, extents, ranges
+from . import cache
 from .corpus import InstanceCorpus
+from .early import InstancesSoFar
 from .instance import Instance
 from .order import Order
 from .variation import Context, InstanceVariations
@@ -203,6 +206,14 @@ class OperatorGenerator(Generator):
     @property
     def ops(self) -> Collection[str]:
         return self.corpus.counts
+
+    def cache_entries(self) -> list[Entry]:
+        return cache.entries(self._library)
+
+    def early_cases(self, selection: Selection, seed: int) -> Cases | None:
+        if selection.ops or selection.focus or selection.dtypes or selection.elements:
+            return None
+        return InstancesSoFar(self._library, self._variations, seed)
 
     def prepare(self) -> None:
         if not self.corpus.counts:

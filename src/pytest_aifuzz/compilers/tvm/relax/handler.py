@@ -28,7 +28,7 @@ from ..script_writer import ScriptWriter
 from ..tvmscript import TvmScriptHandler
 from . import stepping
 from .building import NOTHING_WRONG, BuildRunner, write_machine
-from .limits import declined_by_a_legaliser
+from .limits import declined_by_a_legaliser, left_for_an_unknown_shape
 from .oracles import ORACLES, oracle_of
 from .oracles.builds import BuildOracle, BytecodeOracle
 from .oracles.oracle import CheckRequest, CheckTask, Oracle, ProgramKind
@@ -150,6 +150,8 @@ def _stated_limit(error: Exception, case: Case, trace: RunContext) -> str:
     """Return the limit, if the program asks for what TVM says that it cannot build, or else ""."""
     program = definition(case)
     if limit := declined_by_a_legaliser(error, program.bindings if isinstance(program, Program) else ()):
+        return limit
+    if limit := left_for_an_unknown_shape(error, case):
         return limit
     if not (isinstance(program, Program) and program.verbatim):
         return ""

@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ....core.case import Case
 from ....core.messages import headline
 from ....programs.relax.nodes import Binding, Op
 from ..messages import LEFT_AS_IT_IS, LEGALISER_LIMITS, OPERATOR_LEFT_AS_IT_IS
+from .unknown_shapes import operators_on_unknown_shapes
 
 
 def declined_by_a_legaliser(error: Exception, bindings: Iterable[Binding] = ()) -> str:
@@ -30,6 +32,24 @@ def declined_by_a_legaliser(error: Exception, bindings: Iterable[Binding] = ()) 
     for call in calls:
         if reason := _limit(call.name, call.attributes):
             return f"TVM cannot lower {call.name} {reason}"
+    return ""
+
+
+def left_for_an_unknown_shape(error: Exception, case: Case) -> str:
+    """Return the limit if the error is about a call on a tensor whose shape the program leaves open, or else "".
+
+    The shapes are those from before any pass, so a pass that loses one is still at fault.
+    """
+    found = LEFT_AS_IT_IS.search(str(error)) or OPERATOR_LEFT_AS_IT_IS.search(str(error))
+    if found is None:
+        return ""
+    try:
+        module = case.program
+    except Exception:
+        # The error is from another interpreter, and this one has no TVM that takes the program.
+        return ""
+    if found["operator"] in operators_on_unknown_shapes(module):
+        return f"TVM cannot lower {found['operator']} on a tensor of unknown shape"
     return ""
 
 

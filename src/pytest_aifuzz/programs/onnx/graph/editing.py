@@ -24,7 +24,9 @@ def edited(
     candidate = graph.copy()
     try:
         change(candidate)
-        if not (candidate.nodes and candidate.outputs) or (not keeps_values and candidate.undefined().trap):
+        if not (candidate.nodes and candidate.outputs) or (
+            not keeps_values and candidate.undefined(before=graph).trap
+        ):
             return None
         # Empty tensors have bugs of their own, which the case must not drift into.
         if _has_empty_result(candidate) and not _has_empty_result(graph):

@@ -106,9 +106,13 @@ class Graph:
         return flat, unrolling.decisions
 
     @quiet
-    def undefined(self, trusted: bool = False) -> Undefined:
-        """Follow each undefined value to the outputs. Evaluates too, unless the values are `trusted`."""
-        known = self.values if trusted else {}
+    def undefined(self, trusted: bool = False, before: Graph | None = None) -> Undefined:
+        """Follow each undefined value to the outputs. Evaluates too, unless the values are `trusted`.
+
+        If the graph is an edited copy of the evaluated graph `before`, only what the edit reaches is evaluated.
+        """
+        known = self.values if trusted else before.values if before else {}
+        unedited = set(before.nodes) if before and before.opsets == self.opsets else set()
         self.values = {**self.constants, **self.inputs}
         reasons: dict[str, str] = {}
         unrolling = Unrolling(self.values, self.opset)
@@ -116,7 +120,10 @@ class Graph:
             step, operands = kernel(node, self.opsets), operands_of(node, self.values)
             if fatal := self._trap(node, step, operands, reasons):
                 return Undefined((fatal,) * len(self.outputs), fatal)
-            recorded = trusted and all(name in known for name in node.outputs if name)
+            is_unaffected = node in unedited and all(
+                x is known.get(name) for name, x in zip(node.reads, operands, strict=True)
+            )
+            recorded = (trusted or is_unaffected) and all(name in known for name in node.outputs if name)
             results = [known.get(name) for name in node.outputs] if recorded else step.run(operands)
             self.values.update(results_of(node, results))
             inherited = next((reasons[name] for name in node.reads if name in reasons), "")

@@ -143,8 +143,11 @@ def _terms_overflow(step: OpKernel, operands: list[Any], dtype: np.dtype[Any]) -
     """Mark where a sum or a product can overflow in some order of its terms, on its way to a finite result."""
     least = 1 if step.operator.rounding.accumulates == "product" else 0
     magnitudes = [np.maximum(np.abs(x), least) if _floating(x) else x for x in operands]
-    largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
-    return np.abs(step.run_as_given(magnitudes)[0]) > largest
+    return np.abs(step.run_as_given(magnitudes)[0]) > _largest(dtype)
+
+
+def _largest(dtype: np.dtype[Any]) -> float:
+    return float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
 
 
 def _underflow_error(step: OpKernel, operands: list[Any], dtype: np.dtype[Any]) -> Any:
@@ -275,6 +278,8 @@ class _NoisyRun(Noise):
         )
         if may_overflow and _floating(plain[0]) and self._rng.random() < 0.5:
             y = np.where(_terms_overflow(step, operands, plain[0].dtype), np.nan, y)
+        if rounding.inner_value and is_half(plain[0]) and y.size and self._rng.random() < 0.5:
+            y = np.where(rounding.inner_value(step, operands, y) > _largest(plain[0].dtype), np.nan, y)
         if rounding.hidden_error and (error := rounding.hidden_error(step, operands, y)) is not None:
             y = y + self.uniform(y) * error * self._size * EPSILON_32
         return [y, *others]

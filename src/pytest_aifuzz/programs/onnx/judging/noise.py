@@ -73,7 +73,8 @@ class Noise:
         if (small := np.abs(x) < np.finfo(np.float32 if coarse else dtype).tiny).any():
             # Kernels may flush subnormal numbers, and do not agree on the sign of zero.
             coin = self.uniform(x)
-            y = np.where(small & (np.abs(coin) < 0.5), np.copysign(0, coin), y)
+            if self._size:  # The run without any rounding keeps them all, as a fused kernel does.
+                y = np.where(small & (np.abs(coin) < 0.5), np.copysign(0, coin), y)
         return y
 
     def result(

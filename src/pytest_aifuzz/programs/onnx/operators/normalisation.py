@@ -155,10 +155,19 @@ def _compute_group_normalization(
     return normal.reshape(x.shape) * _per_channel(scale, x) + _per_channel(bias, x)
 
 
+def _sums_of_instance(node: NodeSpec, operands: Operands, y: Array) -> Any:
+    """Return the larger of the sums behind the mean and the variance. No `stash_type` asks for a wider type for them."""
+    x = operands[0]
+    axes = tuple(range(2, x.ndim))
+    squares = (x - x.mean(axes, keepdims=True)) ** 2
+    return np.maximum(np.abs(x).sum(axes, keepdims=True), squares.sum(axes, keepdims=True))
+
+
 declare(
     "InstanceNormalization",
     replace(
         _CENTRED,
+        rounding=replace(_CENTRED.rounding, inner_value=_sums_of_instance),
         generate=channel_normalization,
         weight=0.5,
         trap=lacks_spatial_axis,
@@ -222,19 +231,32 @@ def _compute_lp_normalization(opset: int, x: Array, *, axis: int, p: int) -> Any
     return np.where(norm == 0, 0, x / norm)
 
 
+def _sum_of_powers(node: NodeSpec, operands: Operands, y: Array) -> Any:
+    return (np.abs(operands[0]) ** node.attributes["p"]).sum(node.attributes["axis"], keepdims=True)
+
+
 declare(
     "LpNormalization",
     Operator(
         generate=lp_normalization,
         weight=0.3,
         compute=_compute_lp_normalization,
-        rounding=Rounding(inner_terms=lambda node, operands: operands[0].shape[node.attributes["axis"]]),
+        rounding=Rounding(
+            inner_terms=lambda node, operands: operands[0].shape[node.attributes["axis"]],
+            inner_value=_sum_of_powers,
+        ),
         rules=(HAS_AXIS,),
         float_range=ranges.between(-1, 1),
         mutable=ANY_RANK,
     ),
 )
-declare("MeanVarianceNormalization", Operator(rounding=_IN_FLOAT32))
+
+
+def _sum_of_squares(node: NodeSpec, operands: Operands, y: Array) -> Any:
+    return (operands[0] ** 2).sum(tuple(node.attributes["axes"]), keepdims=True)
+
+
+declare("MeanVarianceNormalization", Operator(rounding=replace(_IN_FLOAT32, inner_value=_sum_of_squares)))
 
 # LRN.
 
@@ -245,10 +267,16 @@ def lrn(b: NodeBuilder, op: str) -> None:
     b.op(op, x, size=b.one_of(1, 3, 5), alpha=alpha, beta=beta, bias=bias)
 
 
-def _compute_lrn(opset: int, x: Array, *, alpha: float, beta: float, bias: float, size: int) -> Any:
+def _squares_in_window(x: Array, size: int) -> Any:
+    """Return for each element the sum of the squares in the channels around it."""
     channels = range(x.shape[1])
-    sums = [(x[:, max(0, c - (size - 1) // 2) : c + size // 2 + 1] ** 2).sum(1) for c in channels]
-    return x / (bias + alpha / size * np.stack(sums, 1)) ** beta
+    return np.stack(
+        [(x[:, max(0, c - (size - 1) // 2) : c + size // 2 + 1] ** 2).sum(1) for c in channels], 1
+    )
+
+
+def _compute_lrn(opset: int, x: Array, *, alpha: float, beta: float, bias: float, size: int) -> Any:
+    return x / (bias + alpha / size * _squares_in_window(x, size)) ** beta
 
 
 def _running_sum_error(node: NodeSpec, operands: Operands, y: Array) -> Any:
@@ -264,6 +292,10 @@ declare(
         weight=0.3,
         compute=_compute_lrn,
         trap=lacks_spatial_axis,
-        rounding=replace(_IN_FLOAT32, hidden_error=_running_sum_error),
+        rounding=replace(
+            _IN_FLOAT32,
+            hidden_error=_running_sum_error,
+            inner_value=lambda node, operands, y: _squares_in_window(operands[0], node.attributes["size"]),
+        ),
     ),
 )

@@ -29,6 +29,7 @@ from .registry import (
     Operands,
     Operator,
     Range,
+    Rounding,
     Rule,
     declare,
 )
@@ -150,6 +151,8 @@ def _compute_lp_pool(opset: int, x: Array, *, p: int, **attributes: Any) -> Any:
     return window.gather(np.abs(x) ** p, counts, 0, 0).sum(0) ** (1 / p)
 
 
+_ROOT_OF_A_SUM = Rounding(inner_value=lambda node, operands, norm: norm ** node.attributes["p"])
+
 declare(
     "AveragePool",
     Operator(generate=pool, weight=1.3, compute=_compute_average_pool, rules=(ONE_KIND_OF_PADDING,)),
@@ -161,6 +164,7 @@ declare(
         weight=0.3,
         compute=_compute_lp_pool,
         rules=(ONE_KIND_OF_PADDING,),
+        rounding=_ROOT_OF_A_SUM,
         float_range=ranges.NOT_NEGATIVE,
     ),
 )
@@ -203,6 +207,7 @@ declare(
         generate=global_pool,
         weight=0.2,
         compute=_compute_global_lp_pool,
+        rounding=_ROOT_OF_A_SUM,
         float_range=ranges.NOT_NEGATIVE,
     ),
 )

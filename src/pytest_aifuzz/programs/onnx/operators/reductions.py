@@ -71,6 +71,15 @@ def _sum_of_mean(operands: Operands, mean: Array) -> Any:
     return np.abs(mean) * (operands[0].size / max(mean.size, 1))
 
 
+def _compute_mean(opset: int, x: Array, axes: Any = None, *, keepdims: int, **attributes: Any) -> Any:
+    """Average floats among which some are not finite. onnx.reference takes a step in Python for each such row."""
+    axes = () if axes is None else tuple(np.ravel(axes).tolist())
+    is_idle = not axes and attributes.get("noop_with_empty_axes")
+    if x.dtype != np.float32 or is_idle or np.isfinite(x).all():
+        return NotImplemented
+    return np.asarray(np.mean(x, axes or None, np.float64, keepdims=bool(keepdims)), x.dtype)
+
+
 #: A reduction of nothing has the value that the standard names.
 _ROUNDING = Rounding(exact_for=lambda node, operands: not operands[0].size)
 _OVERFLOWING = Integers(index_operand=1)
@@ -106,6 +115,7 @@ declare(
     replace(
         _REDUCTION,
         weight=1.5,
+        compute=_compute_mean,
         ambiguity=_of_no_elements,
         integers=replace(_REAL_VALUED, inner_sum=_sum_of_mean),
         plain=True,
@@ -120,6 +130,7 @@ declare(
     replace(
         _REDUCTION,
         integers=replace(_REAL_VALUED, inner_sum=lambda operands, norm: norm**2),
+        rounding=replace(_ROUNDING, inner_value=lambda node, operands, norm: norm**2),
         float_range=ranges.NOT_NEGATIVE,
     ),
 )
@@ -129,7 +140,7 @@ declare(
         _REDUCTION,
         ambiguity=_of_no_integers,
         integers=_REAL_VALUED,
-        rounding=replace(_ROUNDING, absolute_error=True),
+        rounding=replace(_ROUNDING, absolute_error=True, inner_value=lambda node, operands, y: np.exp(y)),
     ),
 )
 

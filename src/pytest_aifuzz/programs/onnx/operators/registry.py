@@ -93,6 +93,9 @@ class Rounding:
     has_weights: bool = False
     #: It gathers many terms, which can overflow in some order on the way to a finite result.
     accumulates: Literal["sum", "product"] | None = None
+    #: From the operands and the first result, the largest value on the way to each element in the standard's formula.
+    #: Where half precision cannot hold it, a kernel that follows the formula overflows.
+    inner_value: Callable[[NodeSpec, Operands, Array], Any] | None = None
     #: From the operands and a result, how many values are summed into one element. By default, their ratio of sizes.
     terms: Callable[[Operands, Array], float] | None = None
     #: How many terms a sum has that the sizes of the operands and results do not show, as that inside a softmax.

@@ -228,7 +228,7 @@ def _source_coordinates(transformation: str, extent: int, size: int, length: flo
     centres: Array = (places + 0.5) * extent / length
     if transformation == "tf_half_pixel_for_nn":
         return centres
-    if transformation == "pytorch_half_pixel" and length <= 1:
+    if transformation == "pytorch_half_pixel" and size <= 1:
         return places
     if transformation == "half_pixel_symmetric" and size:
         return centres - 0.5 + extent / 2 * (1 - size / length)

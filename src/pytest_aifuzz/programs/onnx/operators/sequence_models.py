@@ -44,6 +44,12 @@ def _heads_and_caches_agree(attributes: Attributes, operands: Operands) -> bool:
     return paired and (query.ndim == 3 or heads == (query.shape[1], key.shape[1]))
 
 
+def _mask_is_no_integer(attributes: Attributes, operands: Operands) -> bool:
+    """Say whether a mask holds truth values or floats. The schema takes integers too, but gives them no meaning."""
+    mask = optional(operands, _MASK)
+    return mask is None or mask.dtype.kind not in "iu"
+
+
 def _lacks_a_cache(node: Node) -> str:
     caches = [name for name in node.outputs[1:3] if name]
     return "Attention gives only one of its two caches" if len(caches) == 1 else ""
@@ -59,7 +65,10 @@ declare(
     "Attention",
     Operator(
         prepare=_with_mask_for_each_query,
-        rules=(Rule(_heads_and_caches_agree, "has heads or caches that do not agree"),),
+        rules=(
+            Rule(_heads_and_caches_agree, "has heads or caches that do not agree"),
+            Rule(_mask_is_no_integer, "has a mask of integers"),
+        ),
         check_outputs=_lacks_a_cache,
         takes_infinity=_takes_infinity,
         rounding=Rounding(float32_inside=True),

@@ -24,11 +24,13 @@ from .common.presets import (
 from .node_builder import NodeBuilder, Value
 from .registry import (
     NOISE,
+    Attributes,
     Integers,
     NodeSpec,
     Operands,
     Operator,
     Rounding,
+    Rule,
     declare,
     describe,
 )
@@ -174,19 +176,34 @@ declare(
     replace(
         _APPROXIMATED,
         compute=lambda opset, x: np.logaddexp(0, x),
-        rounding=replace(APPROXIMATED, hidden_error=_softplus_error),
+        rounding=replace(
+            APPROXIMATED,
+            hidden_error=_softplus_error,
+            inner_value=lambda node, operands, y: np.exp(operands[0]),
+        ),
         float_range=ranges.NOT_NEGATIVE,
     ),
 )
 declare(
     "Softsign", replace(_UNARY, weight=0.5, compute=lambda opset, x: x / (1 + np.abs(x)), float_range=_UNIT)
 )
+
+
+def _attributes_fit_dtype(attributes: Attributes, operands: Operands) -> bool:
+    """Say whether `bias` and `lambd` are in the range of an integer operand's type, to which the standard casts them."""
+    dtype = operands[0].dtype
+    if dtype.kind not in "iu":
+        return True
+    return all(np.iinfo(dtype).min <= attributes[name] <= np.iinfo(dtype).max for name in ("bias", "lambd"))
+
+
 declare(
     "Shrink",
     replace(
         _UNARY,
         weight=0.5,
         attribute_choices={"bias": (None, 1.0, -0.5), "lambd": (None, 0.0, 1.5)},
+        rules=(Rule(_attributes_fit_dtype, "has a bias or a lambd that its type cannot hold"),),
         integers=Integers(real_valued=True),
     ),
 )

@@ -23,6 +23,7 @@ from .aiming import synthesis as aiming
 from .aiming.traits import traits
 from .custom import entry
 from .library import Library
+from .lone_operators import lone_operator
 from .sizes import within
 from .synthesis import Synthesis
 from .wrap_in_control_flow import CONTROL_FLOW
@@ -62,7 +63,7 @@ class _Graphs(Generator):
 
     dtypes = DTYPES
     ranges = ("nodes", "elements", "opsets")
-    guided = can_focus = True
+    guided = can_focus = has_lone_operators = True
 
     def __init__(self, directory: Path | None) -> None:
         given = custom.read(directory, "onnx")
@@ -97,6 +98,9 @@ class _Graphs(Generator):
 
     def mutate(self, case: Case, rng: random.Random, selection: Selection) -> Case | None:
         return self._synthesis(selection).relative(case, rng)
+
+    def lone_operator(self, rng: random.Random, selection: Selection) -> Case | None:
+        return lone_operator(rng, selection)
 
     def focused(self, focus: Focus, rng: random.Random, selection: Selection) -> Case | None:
         case = aiming.focused(focus, rng, selection)

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 
 from ....core.case import Case
 from ....core.errors import UsageError
+from ....core.files.cache import Entry
 from ....core.settings import Focus, Selection
 from ....programs.relax import nodes as n
 from ... import Generator, extents
-from . import aiming
+from . import aiming, imported
 from .library import RelaxPatternLibrary
 from .synthesis import RelaxSynthesiser
 from .typed.programs import USUAL, any_program, maskable, solvable
@@ -61,6 +62,9 @@ class RelaxGenerator(Generator):
             return aimed if aimed or selection.passes else any_program(rng, USUAL, selection)
 
         return maskable(make, selection)
+
+    def cache_entries(self) -> list[Entry]:
+        return [imported.entry(None)]
 
     def prepare(self) -> None:
         self._library.imported(None)

@@ -13,7 +13,7 @@ import msgspec
 from ....core import notices
 from ....core.case import definition
 from ....core.errors import InvalidProgram
-from ....core.files.cache import cached
+from ....core.files.cache import Entry, cached
 from ....core.format import format_of
 from ....core.settings import Selection
 from ....programs import onnx, relax
@@ -74,12 +74,12 @@ def _import(models: Path | None, reason: str) -> bytes:
     return msgspec.json.encode(programs)
 
 
+def entry(models: Path | None) -> Entry:
+    """Return where the seeds are cached. `models` is the folder that the graphs take their slices from."""
+    code = [sys.modules[__name__], recording, onnx_generator, onnx, relax]
+    return Entry("relax-seeds.json", _versions(models), code)
+
+
 def seeds(models: Path | None) -> list[Program]:
-    """Return the seeds. `models` is the folder that the graphs take their slices of real models from."""
-    return cached(
-        "relax-seeds.json",
-        versions=_versions(models),
-        code=[sys.modules[__name__], recording, onnx_generator, onnx, relax],
-        make=partial(_import, models),
-        decode=_decode,
-    )
+    """Return the seeds, from the cache if it has them."""
+    return cached(entry(models), make=partial(_import, models), decode=_decode)

@@ -21,6 +21,7 @@ from ....programs.relax import nodes as n
 from ....programs.relax.cases import draw_inputs
 from ....programs.relax.interpreter import Interpreter, flat
 from ....programs.relax.registry import RelaxOperator
+from ....programs.tir.scalars import evaluate
 from ... import extents, ranges
 
 Maker = Callable[[random.Random], Case | None]
@@ -36,6 +37,8 @@ _MAX_CONSTANT = 2**12
 _MAX_WORK, _MAX_KERNEL = 2**22, 2**10
 #: Unless the user has chosen the size, all the values of a program together have at most this many elements.
 _MAX_TOTAL = 2**20
+#: An extent may be that of several axes of one tensor, which even a modest probe would give billions of elements.
+_MAX_MEASURED = 2**22
 
 
 class _Draft(NamedTuple):
@@ -77,8 +80,21 @@ class _Meter(Interpreter):
         self._of_call = {}
 
 
+def _largest_declared(draft: _Draft) -> int:
+    """Return the most elements that the type of a parameter or a binding declares, without computing anything."""
+    types = [*draft.program.main.parameters.values(), *(binding.type for binding in draft.program.bindings)]
+    counts = [0]
+    for tensor in (type for type in types if isinstance(type, n.Tensor)):
+        # The shape may be open, or have a variable that only a run binds.
+        with suppress(Unevaluable, KeyError, TypeError):
+            counts.append(math.prod(int(evaluate(extent, draft.symbols)) for extent in tensor.shape))
+    return max(counts)
+
+
 def _measured(draft: _Draft, elements: int, total: float) -> dict[tuple[str, str], tuple[float, float]]:
     """Run a draft, and return its quantities with their limits. Raises `Unevaluable`."""
+    if _largest_declared(draft) > max(elements, _MAX_MEASURED):
+        raise Unevaluable("it is too large to run")
     meter, inputs = (
         _Meter(draft.program, elements),
         draw_inputs(draft.program, random.Random(0), draft.symbols),

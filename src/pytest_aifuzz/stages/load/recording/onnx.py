@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
@@ -94,11 +95,20 @@ def instances(model: onnx.ModelProto, feed: Mapping[str, Any] | None, origin: st
                 yield _instance(alone, node.op, origin)
 
 
+def _node_tests() -> Iterator[Any]:
+    """Yield the node tests of onnx as each operator's module makes them, since all of them take seconds."""
+    from onnx.backend.test.case import node
+
+    given = 0
+    for module in pkgutil.walk_packages(node.__path__, f"{node.__name__}."):
+        import_module(module.name)
+        yield from node._NodeTestCases[given:]
+        given = len(node._NodeTestCases)
+
+
 def node_cases(spool: Spool) -> None:
     """Record the node tests that come with onnx."""
-    from onnx.backend.test.case.node import collect_testcases
-
-    for test in collect_testcases(None):
+    for test in _node_tests():
         if test.model is None or not test.data_sets or "_expanded" in test.name:
             continue
         inputs, outputs = test.data_sets[0]

@@ -10,10 +10,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-from torch.overrides import TorchFunctionMode, resolve_name
+from torch.overrides import TorchFunctionMode
 
 from ....core.files.spool import Spool
 from ....programs.calls.call import Value
+from ....programs.torch.names import name_of, public_names
 from ....programs.torch.template import allowed
 from ....programs.torch.values import Encoder
 from .calls import Encoded, observe
@@ -24,42 +25,12 @@ _MODULE_DTYPES = (torch.float32, torch.float16)
 _CONSTRUCTED: WeakKeyDictionary[Any, tuple[tuple[Any, ...], dict[str, Any]]] = WeakKeyDictionary()
 
 
-@functools.cache
-def _names() -> dict[Any, str]:
-    """Return the name of every public operator. One with several names has the first."""
-    found: dict[Any, str] = {}
-    spaces = (
-        torch,
-        torch.nn.functional,
-        torch.linalg,
-        torch.fft,
-        torch.special,
-        torch.masked,
-        torch.Tensor,
-        torch.nn,
-    )
-    for space in spaces:
-        prefix = "torch.Tensor" if space is torch.Tensor else space.__name__
-        for name in dir(space):
-            with suppress(Exception):
-                if allowed(f"{prefix}.{name}"):
-                    found.setdefault(getattr(space, name), f"{prefix}.{name}")
-    return found
-
-
-def _name(function: Any) -> str:
-    """Return the public name of a function, method or property, or "" if it has none."""
-    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return f"torch.ops.{function}"
-    return _names().get(function) or (resolve_name(function) or "").removesuffix(".__get__")
-
-
 def _encode_special(x: Any, encoder: Encoder) -> Value:
     """Encode a module or a function that is passed as an argument. Return None for anything else."""
-    if isinstance(x, torch.nn.Module) and x in _CONSTRUCTED and type(x) in _names():
+    if isinstance(x, torch.nn.Module) and x in _CONSTRUCTED and type(x) in public_names():
         args, kwargs = encoder.arguments(*_CONSTRUCTED[x])
-        return {"new": _names()[type(x)], "args": args, "kwargs": kwargs}
-    return {"name": _names()[x]} if inspect.isroutine(x) and x in _names() else None
+        return {"new": public_names()[type(x)], "args": args, "kwargs": kwargs}
+    return {"name": public_names()[x]} if inspect.isroutine(x) and x in public_names() else None
 
 
 def _is_tensors(result: Any) -> bool:
@@ -90,7 +61,7 @@ class _FunctionRecorder(TorchFunctionMode):  # type: ignore[misc]
         self._spool = spool
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not self._spool.busy and allowed(name := _name(func)):
+        if not self._spool.busy and allowed(name := name_of(func)):
             return _call(self._spool, name, func, args, kwargs or {})
         return func(*args, **kwargs or {})
 
@@ -110,7 +81,7 @@ def _record_modules(spool: Spool) -> None:
 
     containers = {torch.nn.Module, torch.nn.Sequential}
     classes = {
-        kind for kind in _names() if isinstance(kind, type) and issubclass(kind, torch.nn.Module)
+        kind for kind in public_names() if isinstance(kind, type) and issubclass(kind, torch.nn.Module)
     } - containers
     for kind, original in [(kind, kind.__init__) for kind in classes]:  # type: ignore[misc]
         kind.__init__ = constructor(original)  # type: ignore[misc]
@@ -122,7 +93,7 @@ def _record_modules(spool: Spool) -> None:
             return forward(module, *args, **kwargs)
         return _call(
             spool,
-            _names()[type(module)],
+            public_names()[type(module)],
             functools.partial(forward, module),
             args,
             kwargs,

@@ -30,11 +30,11 @@ from . import Context
 __all__ = ["DTYPES", "WEIGHTS", "dtypes", "enlarged", "template", "vary"]
 
 _MAX_OUTPUT_ELEMENTS = 2**18
-#: The longest extent for operators whose reference takes an element at a time, or whose work is an extent's square.
-_LONGEST = {"Attention": 300, "Col2Im": 600, "StringNormalizer": 4200, "TfIdfVectorizer": 300}
-_LONGEST |= dict.fromkeys(
-    ("DeformConv", "GridSample", "LpPool", "MaxRoiPool", "NonMaxSuppression", "RoiAlign"), 70
-)
+#: The longest extent for operators whose work is an extent's square.
+_LONGEST = {"Attention": 300, "NonMaxSuppression": 70, "TfIdfVectorizer": 300}
+#: The most elements in a tensor of the operators whose reference takes an element at a time.
+_MOST_ELEMENTS = {"Col2Im": 4200, "DeformConv": 300, "GridSample": 600, "StringNormalizer": 4200}
+_MOST_ELEMENTS |= dict.fromkeys(("LpPool", "MaxRoiPool", "RoiAlign"), 1200)
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 #: These apply to any graph. The others need one node, with a schema and no subgraph.
 _GENERAL = ("constants", "symbolic extents")
@@ -74,6 +74,7 @@ def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
     except Unevaluable:
         return None
     node, data = graph.nodes[0], _data(graph)
+    elements = min(elements, _MOST_ELEMENTS.get(node.op, elements))
     if mutable_operands.takes_any_extent(node.op):
         tied = changes.tied_axes(data, rng)
     else:

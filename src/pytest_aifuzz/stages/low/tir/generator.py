@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 
 from ....core.case import Case, aim_of, with_aim
 from ....core.errors import UsageError
+from ....core.files.cache import Entry
 from ....core.settings import Focus, Selection
 from ....programs.tir import reducers
 from ....programs.tir.lifting import program_of
 from ... import Generator, extents, ranges
 from ...draw import Masks, seed_and_mask
+from . import legalised
 from .aiming import synthesis as aiming
 from .library import TirPatternLibrary
 from .synthesis import DTYPE_WEIGHTS, TirSynthesiser
@@ -60,6 +62,9 @@ class TirGenerator(Generator):
             wanted = f" for {', '.join(selection.passes)}" if selection.passes else ""
             raise UsageError(f"no TIR program{wanted} can be made from these operators, dtypes and targets")
         return seed_and_mask("tir_programs", synthesiser.case, _remove_steps)
+
+    def cache_entries(self) -> list[Entry]:
+        return [legalised.entry()]
 
     def prepare(self) -> None:
         _ = self._library.legalised

@@ -12,7 +12,7 @@ import msgspec
 
 from ....core import notices
 from ....core.errors import InvalidProgram, Unevaluable
-from ....core.files.cache import cached
+from ....core.files.cache import Entry, cached
 from ....programs import relax, tir, tvmscript
 from ....programs.relax import calls
 from ....programs.relax.registry import operators
@@ -68,12 +68,12 @@ def _make(reason: str) -> bytes:
     return msgspec.json.encode(made)
 
 
+def entry() -> Entry:
+    """Return where the seeds are cached."""
+    versions = [metadata.version(name) for name in ("pytest-aifuzz", "apache-tvm")]
+    return Entry("tir-seeds.json", versions, [sys.modules[__name__], seed, relax, tir, tvmscript])
+
+
 def seeds() -> list[TirSeed]:
     """Return the seeds, from the cache if it has them."""
-    return cached(
-        "tir-seeds.json",
-        versions=[metadata.version(name) for name in ("pytest-aifuzz", "apache-tvm")],
-        code=[sys.modules[__name__], seed, relax, tir, tvmscript],
-        make=_make,
-        decode=msgspec.json.Decoder(list[TirSeed]).decode,
-    )
+    return cached(entry(), make=_make, decode=msgspec.json.Decoder(list[TirSeed]).decode)
