@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +14,7 @@ nox.options.default_venv_backend = "venv"
 nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+LAST_RELEASE = "c68d0c9"
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
 #: The tests start hundreds of processes. Collecting garbage while torch is imported, and again at exit, is
 #: nearly half of what such a process costs. A .pth file is read by each, even in isolated mode.
@@ -45,6 +47,11 @@ def environment(session: nox.Session, name: str, *requirements: str) -> Path:
     return python
 
 
+def git_url() -> str:
+    """The address from which pip installs what is committed here."""
+    return "git+" + Path.cwd().as_uri().replace("///", "//localhost/", 1)  # Old pips want a host.
+
+
 def old_releases(session: nox.Session) -> Path:
     """An interpreter with older compilers, whose bugs are known to have been fixed since."""
     python = environment(session, "old-releases", "-r", "tests/old-releases.txt")
@@ -68,7 +75,9 @@ def tests(session: nox.Session) -> None:
     """Run the tests with every compiler installed. Arguments after `--` go to pytest."""
     with ThreadPoolExecutor() as pool:
         old_python = pool.submit(old_releases, session)
-        install(session, "--editable", ".[all,opencl,llm]", *nox.project.dependency_groups(PROJECT, "test"))
+        install(
+            session, "--editable", ".[all,opencl,llm,triton]", *nox.project.dependency_groups(PROJECT, "test")
+        )
     for python in ("python", str(old_python.result())):
         session.run(python, "-c", RARE_COLLECTIONS, external=True, log=False)
     plugins = session.cache_dir.absolute() / "other-plugins"
@@ -116,7 +125,7 @@ def lowest(session: nox.Session) -> None:
     session.env.update(NO_TELEMETRY, AIFUZZ_CACHE=str(session.cache_dir.absolute() / "lowest"))
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     tools = nox.project.dependency_groups(PROJECT, "test")
-    session.install("--no-compile", "--editable", ".[all,opencl,llm]", *lowest_versions(), *tools)
+    session.install("--no-compile", "--editable", ".[all,opencl,llm,triton]", *lowest_versions(), *tools)
     session.run("python", "-c", RARE_COLLECTIONS, log=False)
     session.run("aifuzz", "doctor")
     session.run("pytest", *(session.posargs or [f"tests/{name}.py" for name in LOWEST_TESTS.split()]))
@@ -129,7 +138,7 @@ def lowest(session: nox.Session) -> None:
 def installed(session: nox.Session, source: str, extra: str) -> None:
     """Install as a user would, and run the built-in suite outside the checkout. `git` takes what is committed."""
     with tempfile.TemporaryDirectory() as folder:
-        url = "git+" + Path.cwd().as_uri().replace("///", "//localhost/", 1)  # Old pips want a host.
+        url = git_url()
         if source == "wheel":
             session.run("pip", "wheel", "-q", "--no-deps", f"--wheel-dir={folder}", ".")
             url = next(Path(folder).glob("*.whl")).as_uri()
@@ -139,27 +148,36 @@ def installed(session: nox.Session, source: str, extra: str) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run beside NNSmith, for three CPU hours. Arguments after `--` go to benchmarks/side_by_side.py."""
-    install(session, "--editable", ".[onnxruntime,tvm,openvino]", "matplotlib")
+    """Measure against ground truth, and then beside other fuzzers. Arguments after `--` go to side_by_side.py.
+
+    It takes about twelve CPU hours. All but the planted bugs are taken up where they were stopped.
+    """
+    install(session, "--editable", ".[all]", "matplotlib")
     peer = environment(session, "nnsmith", "-c", "constraints.txt", "-r", "benchmarks/peer/requirements.txt")
-    out = str(session.cache_dir / "bench")
-    session.run("python", "benchmarks/side_by_side.py", out, f"--nnsmith-python={peer}", *session.posargs)
-
-
-@nox.session(name="bench-old")
-def bench_old(session: nox.Session) -> None:
-    """Fuzz the old releases. Arguments after `--` go to benchmarks/old_releases.py."""
-    install(session, "--editable", ".[onnxruntime,tvm,openvino]")
-    arguments = [str(session.cache_dir / "bench"), f"--python={old_releases(session)}", *session.posargs]
-    session.run("python", "benchmarks/old_releases.py", *arguments)
+    released = f"pytest-aifuzz[all] @ {git_url()}@{LAST_RELEASE}"
+    release = environment(session, "release", "-c", "constraints.txt", released)
+    out, jobs = session.cache_dir.absolute() / "bench", f"--jobs={os.cpu_count()}"
+    with_peer = f"--nnsmith-python={peer}"
+    session.run("python", "benchmarks/guard_bugs.py", jobs)
+    session.run("python", "benchmarks/mutants.py", str(out / "mutants"), jobs, with_peer)
+    session.run("python", "benchmarks/old_releases.py", str(out), f"--python={old_releases(session)}")
+    arguments = [str(out), with_peer, f"--release-python={release}", *session.posargs]
+    session.run("python", "benchmarks/side_by_side.py", *arguments)
 
 
 @nox.session(name="bench-all")
 def bench_all(session: nox.Session) -> None:
     """Measure the other figures in docs/measurements.md."""
-    install(session, "--editable", ".[all,opencl,llm]")
+    install(session, "--editable", ".[all,opencl,llm,triton]")
     scripts = "generator oracle shrinking scaling feedback reports corpus relax relax_synthesis low apfd second_faults"
-    for script in [*scripts.split(), "exported_models", "guard_bugs", "production_faults"]:
+    for script in [
+        *scripts.split(),
+        "exported_models",
+        "production_faults",
+        "torch_programs",
+        "triton_kernels",
+        "workers",
+    ]:
         session.run("python", f"benchmarks/{script}.py")
     session.run("python", "benchmarks/given.py", "conv:8", "gather", "concat", "wrong-pass", "relax", "tir")
     session.run("python", "benchmarks/same_base.py", "onnxruntime", "openvino", "tvm", "tensorrt")

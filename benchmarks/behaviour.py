@@ -2,8 +2,8 @@
 
 Record once before a change and once after it, on one machine, and compare the two folders:
 
-    python benchmarks/behaviour.py /tmp/before
-    python benchmarks/behaviour.py /tmp/after --against /tmp/before
+    python benchmarks/behaviour.py ../before
+    python benchmarks/behaviour.py ../after --against ../before
 
 It uses only the commands and the stored formats, so `PYTHONPATH` may point it at another checkout. A section is named
 `drawn-STAGE-FORMAT`, `run-STAGE-FORMAT-COMPILER` or `published-COMPILER`.

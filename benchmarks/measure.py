@@ -26,12 +26,14 @@ def children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def run_suite(*options: str, folder: Path | None = None, environment: dict | None = None) -> Measurement:
+def run_suite(
+    *options: str, folder: Path | None = None, environment: dict | None = None, python: str = sys.executable
+) -> Measurement:
     """Starts in an empty folder, so every bug is shrunk anew."""
     if sys.platform == "linux":
         # Orphans then come to this process, and their time is counted too.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    command = [sys.executable, "-m", "pytest", "--pyargs", "aifuzz.suite", "--aifuzz-report=report.json"]
+    command = [python, "-m", "pytest", "--pyargs", "aifuzz.suite", "--aifuzz-report=report.json"]
     with tempfile.TemporaryDirectory() as temporary:
         folder, env = folder or Path(temporary), os.environ | (environment or {})
         # Without this, pytest would take the settings of a project above the folder.

@@ -1,34 +1,39 @@
-"""A pytest plugin that takes the same measurements of both fuzzers, and writes them to `meter.json`.
+"""A pytest plugin that takes the same measurements of each fuzzer, and writes them to `meter.json`.
 
-With AIFUZZ_PEER_MODELS, the models in that folder take the place of our generator's. They get all the rest: the
-oracle, shrinking, and the steering around bugs that are on record. It needs one process, and forked children.
+AIFUZZ_SIDE has the side's name, the folder of NNSmith's models, and the seconds of the run. The sides whose cases are
+not ours get all the rest: the oracle, shrinking, and the steering around bugs that are on record. A sample of the
+cases that pass goes into the folder `sample`, for `floor.py`. It needs one process, and forked children.
 """
 
 import dataclasses
 import itertools
 import json
-import mmap
 import os
+import random
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from pytest_aifuzz.compilers.driven import DrivenBackend
 from pytest_aifuzz.core.format import format_of, load_format
-from pytest_aifuzz.core.outcome import JUDGED
+from pytest_aifuzz.core.outcome import JUDGED, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
+from pytest_aifuzz.core.settings import Selection
 from pytest_aifuzz.coverage.signals import Feedback
 from pytest_aifuzz.engine.policies.policy import Policy
 from pytest_aifuzz.engine.run import Engine
-from pytest_aifuzz.isolation.runners import IsolatedRunner
+from pytest_aifuzz.programs import large
 from pytest_aifuzz.programs.onnx.user_models import binding, storage
+from pytest_aifuzz.remote.request import Request
+from pytest_aifuzz.stages import load_generator
 
 START = time.monotonic()
-#: Shared with the children: the seconds inside the compiler, and when the call in progress began.
-INSIDE = memoryview(mmap.mmap(-1, 16)).cast("d")
-STAGES = defaultdict(lambda: {"wall": 0.0, "nodes": Counter(), "elements": Counter()})
-FOUND, FUNCTIONS = {}, set()
+SIDE, MODEL_FOLDER, SECONDS = json.loads(os.environ["AIFUZZ_SIDE"])
+NODES, ELEMENTS = Counter(), Counter()
+FOUND, FUNCTIONS, SAMPLE = {}, set(), []
+SAMPLE_SIZE = 200
 
 
 class Models:
@@ -72,83 +77,84 @@ class Trivial:
         return load_format("onnx").trivial()
 
 
-def stand_in():
-    if not (setting := os.environ.get("AIFUZZ_PEER_MODELS")):
-        return None
-    folder, seconds, own_loop = json.loads(setting)
-    return Models(Path(folder), seconds, own_loop) if folder else Trivial()
+class Conformance:
+    """ONNX's node tests, each once and as it is."""
+
+    def __init__(self):
+        self.pool = load_generator("load", "onnx").pool(Selection(vary=False))
+        self.instances = [instance for op in self.pool.ops for instance in self.pool.fitting(op)]
+        random.Random(0).shuffle(self.instances)
+
+    def clock(self):
+        return time.monotonic() - START
+
+    def names(self):
+        return range(len(self.instances))
+
+    def case(self, name):
+        return self.pool.make(self.instances[name])
 
 
-MODELS = stand_in()
-
-
-def around(owner, name):
-    def install(function):
-        original = getattr(owner, name)
-        setattr(owner, name, lambda *arguments, **keywords: function(original, *arguments, **keywords))
-
-    return install
+def stand_in(compiler):
+    """Return the cases that take the place of our generator's, if any do."""
+    if SIDE == "nnsmith":
+        # NNSmith has a loop of its own for ONNX Runtime, so there our runner's time is not charged to it.
+        return Models(Path(MODEL_FOLDER), SECONDS, own_loop=compiler == "onnxruntime")
+    return {"trivial": Trivial, "conformance": Conformance}.get(SIDE, lambda: None)()
 
 
 class Meter(Policy):
     """Notes the size of each case that is judged, and when each finding is first met."""
 
-    def __init__(self, stage):
-        self.stage = STAGES[stage]
+    def __init__(self, models):
+        self.models, self.passed, self.rng = models, 0, random.Random(0)
 
     def schedule(self, indices):
-        return MODELS.names() if MODELS else indices
+        return self.models.names() if self.models else indices
 
     def learn(self, attempt, result):
         """Nodes that the compiler declined do not count."""
         case, outcome = attempt.case, result.outcome
         if outcome.verdict in JUDGED:
-            self.stage["nodes"][len(format_of(case).ops(case)) - outcome.observations.trimmed] += 1
-            self.stage["elements"][max((np.size(x) for x in case.inputs.values()), default=0)] += 1
+            NODES[len(format_of(case).ops(case)) - outcome.observations.trimmed] += 1
+            ELEMENTS[max((np.size(x) for x in case.inputs.values()), default=0)] += 1
+        if outcome.verdict is Verdict.PASS and not outcome.observations.trimmed:
+            self.sample(case)
+
+    def sample(self, case):
+        """Keep each case with the same chance, however many come."""
+        self.passed += 1
+        if len(SAMPLE) < SAMPLE_SIZE:
+            SAMPLE.append(case)
+        elif (place := self.rng.randrange(self.passed)) < SAMPLE_SIZE:
+            SAMPLE[place] = case
 
     def note_finding(self, finding):
-        FOUND.setdefault(finding.id, MODELS.clock() if MODELS else time.monotonic() - START)
+        FOUND.setdefault(finding.id, self.models.clock() if self.models else time.monotonic() - START)
 
 
-@around(Engine, "fuzz")
-def _(fuzz, engine, settings, time_slice):
-    stage, start = engine.target.stage, time.monotonic()
-    feedback = settings.feedback
-    if MODELS or stage == "load":  # These would not be measured otherwise.
+def metered_fuzz(engine, settings, time_slice, fuzz=Engine.fuzz):
+    models, feedback = stand_in(engine.target.name), settings.feedback
+    if models or engine.target.stage == "load":  # These would not be measured otherwise.
         feedback = Feedback(("passes", "native"), named=True)
-    settings = dataclasses.replace(settings, cases=MODELS, feedback=feedback, policies=[Meter(stage)])
+    settings = dataclasses.replace(settings, cases=models, feedback=feedback, policies=[Meter(models)])
     fuzz(engine, settings, time_slice)
-    STAGES[stage]["wall"] += time.monotonic() - start
     for unit, places in engine.progress.tally.coverage[engine.target.name].reached.items():
         if unit.startswith("native:"):
             FUNCTIONS.update(f"{unit} {place}" for place in places)
-
-
-@around(DrivenBackend, "_call")
-def _(call, backend, function, *arguments, **keywords):
-    if function != "run" or backend._python:
-        return call(backend, function, *arguments, **keywords)
-    INSIDE[1], start = time.monotonic(), time.process_time()
-    try:
-        return call(backend, function, *arguments, **keywords)
-    finally:
-        INSIDE[0], INSIDE[1] = INSIDE[0] + time.process_time() - start, 0.0
-
-
-@around(IsolatedRunner, "_stop")
-def _(stop, runner):
-    """A call that crashed or hung never returns, and is charged by the wall clock."""
-    if INSIDE[1]:
-        INSIDE[0], INSIDE[1] = INSIDE[0] + time.monotonic() - INSIDE[1], 0.0
-    return stop(runner)
-
-
-def pytest_sessionfinish():
     readings = {
-        "stages": STAGES,
+        "nodes": NODES,
+        "elements": ELEMENTS,
         "found": FOUND,
         "functions": sorted(FUNCTIONS),
-        "inside": INSIDE[0],
-        "charged": MODELS.charged if isinstance(MODELS, Models) else 0.0,
+        "charged": getattr(models, "charged", 0.0),
     }
     Path("meter.json").write_text(json.dumps(readings))
+    Path("sample").mkdir()
+    for number, case in enumerate(SAMPLE):
+        Path("sample", str(number)).write_bytes(msgspec.msgpack.encode(Request.of(case, RunOptions())))
+
+
+Engine.fuzz = metered_fuzz
+if SIDE == "small":
+    large.SHARE = 0
