@@ -26,9 +26,11 @@ class Scripted:
     def __init__(self, script, base=None):
         self.scripts = {Build.CHANGE: script, Build.BASE: base}
         self.runs = 0
+        self.last_options = None
 
     def run(self, case, run_options, timeout=None):
         self.runs += 1
+        self.last_options = run_options
         result = self.scripts[run_options.build](case)
         if isinstance(result, Outcome):
             return result

@@ -10,6 +10,7 @@ from scripted import WRONG, Triage, dtypes, ops
 
 from pytest_aifuzz.core.arrays import pack
 from pytest_aifuzz.core.outcome import WRONG_SHAPE, Failure, FailureSite, Observations, Outcome, Verdict
+from pytest_aifuzz.core.run_options import RunOptions
 from pytest_aifuzz.reporting.run import RunState
 from pytest_aifuzz.results import known
 from pytest_aifuzz.results.findings.duplicates import distinct, join_duplicates
@@ -145,8 +146,16 @@ def test_what_still_fails_without_the_need_is_another_finding(triage):
     run = triage(script, issue)
     result = run.result(product("float16", "Neg"))
     assert result.sighting.stored.known
-    (hidden,) = run.triager.hidden_by(result, until=np.inf)
+    (hidden,) = run.triager.hidden_by(result, RunOptions(), until=np.inf)
     assert (hidden.sighting.stored.known, hidden.sighting.stored.finding.ops) == (False, ("Mul", "Neg"))
+
+
+@pytest.mark.parametrize("skipped", [False, True])
+def test_the_rest_of_a_case_is_run_as_in_production_only_if_the_whole_was_to_be(triage, skipped):
+    run = triage(half_product)
+    result = run.result(product("float16"))
+    assert not list(run.triager.hidden_by(result, RunOptions(skip_production=skipped), until=np.inf))
+    assert run.runner.last_options.skip_production is skipped
 
 
 def test_a_saved_finding_that_no_longer_fails_does_not_stand_for_a_new_bug(triage):

@@ -199,8 +199,11 @@ class Triager:
         investigation.regression = base_result is BaseResult.REGRESSION
         return _result(outcome, self._sightings.of_earlier(stored, investigation), investigation)
 
-    def hidden_by(self, result: TriageResult, until: float) -> Iterator[TriageResult]:
-        """Yield the other findings of a case, which show once the bugs that it has met are taken out."""
+    def hidden_by(self, result: TriageResult, as_run: RunOptions, until: float) -> Iterator[TriageResult]:
+        """Yield the other findings of a case, which show once the bugs that it has met are taken out.
+
+        What is left of the case gets the pipelines that the whole would have had under the options `as_run`.
+        """
         waiting, found = deque([result]), 0
         if result.sighting and result.investigation and result.sighting.stored.fails_the_run:
             for stored in result.investigation.overshadowed:
@@ -213,12 +216,17 @@ class Triager:
                 sighting.stored.finding,
                 replace(investigation.run_options, must_accept=False, conditions=None),
             )
+            first_try = replace(
+                run_options,
+                fast_settings=True,
+                skip_optimised=as_run.skip_optimised,
+                skip_baseline=as_run.skip_baseline,
+                skip_production=as_run.skip_production,
+            )
             for rest in remainders(investigation.start[0], finding, self._target):
                 if found >= _MAX_HIDDEN or time.monotonic() > until:
                     return
-                outcome = self._runner.run(
-                    rest.case, replace(run_options, fast_settings=True), self.time_limit(rest.case)
-                )
+                outcome = self._runner.run(rest.case, first_try, self.time_limit(rest.case))
                 if outcome.failure and rest.counts(outcome.failure, finding):
                     found += 1
                     waiting.append(self.triage(rest.case, outcome, run_options))

@@ -37,7 +37,7 @@ class HiddenBugs(Policy):
     def follow_up(self, attempt: Attempt, outcome: Outcome, result: TriageResult) -> Iterator[TriageResult]:
         yield from self._triager.newly_declined(attempt.case, result.outcome)
         if result.sighting:
-            yield from self._triager.hidden_by(result, self._slice.end)
+            yield from self._triager.hidden_by(result, attempt.run_options, self._slice.end)
         if outcome.failure and (result.sighting or result.outcome.verdict is Verdict.OLD):
             yield from self._later_routes(attempt.case, outcome.failure.site)
 
