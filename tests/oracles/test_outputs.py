@@ -15,6 +15,7 @@ from pytest_aifuzz.core.format import format_of
 from pytest_aifuzz.core.outcome import Failure, FailureSite, Verdict
 from pytest_aifuzz.core.settings import Limits
 from pytest_aifuzz.core.target import FuzzTarget
+from pytest_aifuzz.oracles.numerics import Bounds
 from pytest_aifuzz.oracles.verdicts import judge
 from pytest_aifuzz.triage.labels import label
 
@@ -364,3 +365,12 @@ def test_check_pass_runs_vendor_operators(alpha, expected):
         lambda c: aifuzz.check_pass(c, lambda _: onnx.parser.parse_model(fused)), case, RunContext()
     )
     assert outcome.verdict is expected
+
+
+def test_an_element_is_undecided_if_only_some_noisy_runs_give_nan():
+    nan = np.nan
+    expected = np.array([nan, nan, 1, 1], "float32")
+    samples = np.array([[nan, nan, 1, 1], [nan, 2, nan, 1.5], [nan, nan, 1, 0.75]], "float32")
+    bounds = Bounds.tight(expected).widened(list(samples))
+    assert bounds.free.tolist() == [False, True, True, False]
+    assert (bounds.low[3], bounds.high[3]) == (0.75 - 4 * 0.75, 1.5 + 4 * 0.75)

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import ml_dtypes
 import numpy as np
@@ -37,6 +38,14 @@ def _spell_alike(one: str, other: str, precision: float) -> bool:
 def _slack(dtype: np.dtype[np.generic]) -> float:
     """Return the relative error that needs no explanation: 64 units in the last place, or 4 in half precision."""
     return epsilon(dtype) * (64 if dtype.itemsize > 2 else 4)
+
+
+def _extremes(samples: Sequence[Array]) -> list[Array]:
+    """Return three arrays that stand for all the samples of a float output, which may be many and large.
+
+    They hold each element's least and greatest value, or NaN if any sample has that, and its least value other than NaN.
+    """
+    return [reduce(extreme, samples) for extreme in (np.minimum, np.maximum, np.fmin)]
 
 
 @dataclass(frozen=True)
@@ -94,7 +103,7 @@ class Bounds:
             varies = np.any([sample != expected for sample in samples], axis=0)
             return replace(self, free=self.free | varies)
         with np.errstate(all="ignore"):
-            runs = np.array([expected, *samples], np.float64)
+            runs = np.array([expected, *_extremes(samples)], np.float64)
             constant = ((runs == runs[0]) | (np.isnan(runs) & np.isnan(runs[0]))).all(0)
             free = ~constant & ~np.isfinite(runs).all(0)
             low, high = runs.min(0), runs.max(0)
@@ -102,7 +111,7 @@ class Bounds:
             if loud:
                 # Noise around zero grows in step with its cause, and still rules out what is far away.
                 # Near a pole or a step it does not, and there the range of some runs says nothing.
-                louder = np.ptp(np.array(loud, np.float64), axis=0)
+                louder = np.ptp(np.array(_extremes(loud), np.float64), axis=0)
                 unstable = spread > np.abs(runs).max(0) / 2
                 free |= unstable & ~((louder > spread * _LOUD / 4) & np.isfinite(louder))
                 spread = np.where(unstable & ~free, louder, spread)
