@@ -74,15 +74,18 @@ def tied_axes(arrays: Arrays, rng: random.Random) -> list[tuple[str, int]]:
     )
 
 
-def can_probe(arrays: Arrays, tied: Axes) -> bool:
-    """Say whether the `tied` axes are short, and the arrays stay affordable with `PROBE` as the extent of them all."""
+def can_probe(arrays: Arrays, tied: Axes, elements: int) -> bool:
+    """Say whether the `tied` axes are short, and the arrays stay affordable with `PROBE` as the extent of them all.
+
+    Those that grow must also stay within the `elements` that are aimed at, or the probe would be run in vain.
+    """
     if not tied or arrays[tied[0][0]].shape[tied[0][1]] >= PROBE:
         return False
-    shapes = (
-        [PROBE if (name, axis) in tied else extent for axis, extent in enumerate(x.shape)]
+    sizes = {
+        name: math.prod(PROBE if (name, axis) in tied else extent for axis, extent in enumerate(x.shape))
         for name, x in arrays.items()
-    )
-    return all(math.prod(shape) <= _MOST_PROBED for shape in shapes)
+    }
+    return max(sizes.values()) <= _MOST_PROBED and all(sizes[name] <= elements for name, _ in tied)
 
 
 def lengthened(

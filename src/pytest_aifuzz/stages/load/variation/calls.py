@@ -61,7 +61,7 @@ def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
     call: Call = definition(case)
     arrays = arrays_of(call, case.inputs)
     tied = changes.tied_axes(arrays, rng)
-    if not changes.can_probe(arrays, tied) or _STEPWISE.search(call.target):
+    if not changes.can_probe(arrays, tied, elements) or _STEPWISE.search(call.target):
         return None
     # An operand that is sorted may have to be.
     free = [

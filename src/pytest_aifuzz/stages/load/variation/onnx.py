@@ -80,7 +80,7 @@ def enlarged(case: Case, elements: int, rng: random.Random) -> Case | None:
     else:
         groups = mutable_operands.tied_axes(graph, node) or [[]]
         tied = [(node.inputs[operand], axis) for operand, axis in rng.choice(groups)]
-    if not changes.can_probe(data, tied):
+    if not changes.can_probe(data, tied, elements):
         return None
     old = data[tied[0][0]].shape[tied[0][1]]
     free = mutable_operands.open_operands(graph, node)
