@@ -35,5 +35,11 @@ def test_dear_cases_get_a_fifth_of_the_time_and_no_small_one_is_skipped():
     assert spent[DEAR] / sum(spent.values()) == pytest.approx(0.2, abs=0.02)
 
 
+def test_late_in_a_run_they_get_a_tenth_without_a_pause():
+    early, whole = (seconds_spent(([SMALL] * 9 + [DEAR]) * rounds) for rounds in (300, 500))
+    late = {case: whole[case] - early[case] for case in SECONDS}
+    assert late[DEAR] / sum(late.values()) == pytest.approx(0.1, abs=0.02)
+
+
 def test_a_run_that_asks_for_dear_cases_gets_them_all():
     assert seconds_spent([DEAR, SMALL] * 50)[DEAR] == 50 * SECONDS[DEAR]
