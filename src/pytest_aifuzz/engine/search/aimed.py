@@ -95,6 +95,8 @@ class AimedSearch:
         self._words = frozenset(name.rpartition(".")[2] for name in self._vocabulary)
         self._source_file = cache(SourceFile)
         self._branches = Reactions(cache(lambda reaction: self._importance(*reaction)))
+        #: One object for each branch, since hundreds of examples hold thousands of them each.
+        self._shared_branch = cache(lambda file, branch: (file, branch))
         self._varieties = Reactions(steepness=1.0)
         self._examples = {
             NEAR_CHANGE: self._changes,
@@ -245,7 +247,9 @@ class AimedSearch:
         if self.way in self._examples:
             self._examples[self.way].charge(self._chosen_for)
         changes = _changes_of(seen)
-        branches = frozenset((file, branch) for file, taken in seen.branches.items() for branch in taken)
+        branches = frozenset(
+            self._shared_branch(file, branch) for file, taken in seen.branches.items() for branch in taken
+        )
         gain = 0.0
         if outcome.verdict in RIGHT or outcome.verdict is Verdict.IMPORTED:
             size, lead = len(format_of(case).ops(case)), self._learn_lead(seen) or self._lead
