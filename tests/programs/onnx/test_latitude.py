@@ -252,21 +252,17 @@ def test_a_symbol_with_two_sizes_is_shown_and_excuses_the_compiler():
     ("node", "large", "overflowed"),
     [
         ("Softplus(x)", 255, INF),
-        ("InstanceNormalization(x, one, zero)", 510, 0),
         ("MeanVarianceNormalization<axes = [2]>(x)", 510, np.nan),
         ("LpNormalization(x)", 510, 0),
         ("ReduceL2<axes = [2]>(x)", 510, INF),
-        ("ReduceLogSumExp<axes = [2]>(x)", 255, INF),
         ("GlobalLpPool(x)", 510, INF),
         ("LpPool<kernel_shape = [2]>(x)", 510, INF),
     ],
 )
 def test_a_formula_may_overflow_only_in_float16_and_only_for_large_values(node, large, overflowed):
     def verdict_for(dtype, spoilt_row):
-        constants = "<float[1] a = {1}, float[1] b = {0}>"
-        nodes = f"one = CastLike(a, x) zero = CastLike(b, x) y = {node}"
         x = [[[large, large / 8]], [[1, 2]]]
-        case = case_of(f"({dtype}[2,1,2] x) => ({dtype}[2,1,?] y) {constants} {{{nodes}}}", 17, x=x)
+        case = case_of(f"({dtype}[2,1,2] x) => ({dtype}[2,1,?] y) {{y = {node}}}", 17, x=x)
         y = case.expected[0].copy()
         y[spoilt_row] = overflowed
         return verdict(case, y)
@@ -274,6 +270,23 @@ def test_a_formula_may_overflow_only_in_float16_and_only_for_large_values(node, 
     assert verdict_for("float16", 0) is Verdict.PASS
     assert verdict_for("float16", 1) is Verdict.MISMATCH
     assert verdict_for("float", 0) is Verdict.MISMATCH
+
+
+@pytest.mark.parametrize(
+    ("node", "x", "overflowed"),
+    [
+        ("InstanceNormalization(x, one, zero)", np.arange(0, 512, 2).reshape(1, 1, 256), 0),
+        ("LRN<size = 5>(x)", np.full((1, 5, 1, 1), 300), 0),
+        ("ReduceLogSumExp(x)", np.zeros((256, 256)), INF),
+    ],
+)
+def test_a_formula_may_not_overflow_where_a_test_of_the_standard_rules_that_out(node, x, overflowed):
+    shape, unknown = ",".join(map(str, x.shape)), ",".join("?" * x.ndim)
+    constants = "<float[1] a = {1}, float[1] b = {0}>"
+    nodes = f"one = CastLike(a, x) zero = CastLike(b, x) y = {node}"
+    case = case_of(f"(float16[{shape}] x) => (float16[{unknown}] y) {constants} {{{nodes}}}", 17, x=x)
+    assert verdict(case, case.expected[0]) is Verdict.PASS
+    assert verdict(case, np.full_like(case.expected[0], overflowed)) is Verdict.MISMATCH
 
 
 def test_a_product_that_underflows_in_float16_may_survive_in_a_fused_kernel():

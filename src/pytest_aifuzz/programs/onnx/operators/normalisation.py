@@ -155,19 +155,10 @@ def _compute_group_normalization(
     return normal.reshape(x.shape) * _per_channel(scale, x) + _per_channel(bias, x)
 
 
-def _sums_of_instance(node: NodeSpec, operands: Operands, y: Array) -> Any:
-    """Return the larger of the sums behind the mean and the variance. No `stash_type` asks for a wider type for them."""
-    x = operands[0]
-    axes = tuple(range(2, x.ndim))
-    squares = (x - x.mean(axes, keepdims=True)) ** 2
-    return np.maximum(np.abs(x).sum(axes, keepdims=True), squares.sum(axes, keepdims=True))
-
-
 declare(
     "InstanceNormalization",
     replace(
         _CENTRED,
-        rounding=replace(_CENTRED.rounding, inner_value=_sums_of_instance),
         generate=channel_normalization,
         weight=0.5,
         trap=lacks_spatial_axis,
@@ -292,10 +283,6 @@ declare(
         weight=0.3,
         compute=_compute_lrn,
         trap=lacks_spatial_axis,
-        rounding=replace(
-            _IN_FLOAT32,
-            hidden_error=_running_sum_error,
-            inner_value=lambda node, operands, y: _squares_in_window(operands[0], node.attributes["size"]),
-        ),
+        rounding=replace(_IN_FLOAT32, hidden_error=_running_sum_error),
     ),
 )

@@ -134,13 +134,17 @@ declare(
         float_range=ranges.NOT_NEGATIVE,
     ),
 )
+_LOGARITHM = replace(
+    _REDUCTION,
+    ambiguity=_of_no_integers,
+    integers=_REAL_VALUED,
+    rounding=replace(_ROUNDING, absolute_error=True),
+)
+declare("ReduceLogSumExp", _LOGARITHM)
 declare(
-    "ReduceLogSum ReduceLogSumExp",
+    "ReduceLogSum",
     replace(
-        _REDUCTION,
-        ambiguity=_of_no_integers,
-        integers=_REAL_VALUED,
-        rounding=replace(_ROUNDING, absolute_error=True, inner_value=lambda node, operands, y: np.exp(y)),
+        _LOGARITHM, rounding=replace(_LOGARITHM.rounding, inner_value=lambda node, operands, y: np.exp(y))
     ),
 )
 

@@ -94,7 +94,8 @@ class Rounding:
     #: It gathers many terms, which can overflow in some order on the way to a finite result.
     accumulates: Literal["sum", "product"] | None = None
     #: From the operands and the first result, the largest value on the way to each element in the standard's formula.
-    #: Where half precision cannot hold it, a kernel that follows the formula overflows.
+    #: Where half precision cannot hold it, a kernel that follows the formula overflows. An operator has none if one of
+    #: the standard's own tests rules that overflow out.
     inner_value: Callable[[NodeSpec, Operands, Array], Any] | None = None
     #: From the operands and a result, how many values are summed into one element. By default, their ratio of sizes.
     terms: Callable[[Operands, Array], float] | None = None
