@@ -10,6 +10,12 @@ import onnx
 import pytest
 from models import case_of
 
+import aifuzz
+from pytest_aifuzz.core import registry
+from pytest_aifuzz.core.context import RunContext
+from pytest_aifuzz.core.outcome import Verdict
+from pytest_aifuzz.oracles.verdicts import judge
+
 pytestmark = pytest.mark.needs("openvino")
 LOW_PRECISION = "LowPrecisionTransformations"
 QUANTISED = """(float[7,1,1] x) => (float[7,1,1] y) <float s = {{0.19}}, float top = {{1}}> {{
@@ -156,3 +162,21 @@ def test_a_limit_that_a_run_states_is_unsupported(command, tmp_path):
 def test_a_bound_that_is_cut_down_to_32_bits_is_no_finding(command, tmp_path, last, end, verdict):
     case = case_of(SLICE.format(last), x=[1, 2, 3], e=[end])
     assert json.loads(run_on(command, tmp_path, "check", case, "--json").out)["verdict"] == verdict
+
+
+def outcome_on_openvino(text, opset, **inputs):
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> g {text}')
+    return judge(aifuzz.Compiler(registry.loaded("openvino")).check, aifuzz.Case(model, inputs), RunContext())
+
+
+@pytest.mark.parametrize("extent", ["n", "2"])
+def test_strings_reach_the_plugin(extent):
+    words = np.array(["a", "ünï"], object)
+    equal = f"(string[{extent}] x, string[1] y) => (bool[{extent}] z) {{z = Equal(x, y)}}"
+    assert outcome_on_openvino(equal, 19, x=words, y=words[:1]).verdict is Verdict.UNSUPPORTED
+
+
+def test_a_mean_of_float64_may_be_rounded_to_float32():
+    text = "(double[2,2,1] x) => (double[2,2,1] y) {y = MeanVarianceNormalization <axes = [0]> (x)}"
+    x = np.array([[[4.67], [14.57]], [[11.19], [14.64]]])
+    assert outcome_on_openvino(text, 29, x=x).verdict in (Verdict.PASS, Verdict.LIMIT)

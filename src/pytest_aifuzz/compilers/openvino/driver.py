@@ -51,7 +51,11 @@ def infer(request: Any, feed: Any) -> Any:
 
 
 def by_port(compiled: Any, inputs: dict[str, Any]) -> dict[int, Any]:
-    """Return the inputs by position. OpenVINO may rename one that is also an output, and drop one that nothing reads."""
+    """Return the inputs by position. OpenVINO may rename one that is also an output, and drop one that nothing reads.
+
+    It takes strings as arrays of `str`, and not as objects.
+    """
+    inputs = {name: x.astype(str) if x.dtype == object else x for name, x in inputs.items()}
     names = [next((name for name in port.get_names() if name in inputs), None) for port in compiled.inputs]
     unclaimed = (name for name in inputs if name not in names)
     return {index: inputs[name or next(unclaimed)] for index, name in enumerate(names)}

@@ -247,7 +247,21 @@ def _sum_of_squares(node: NodeSpec, operands: Operands, y: Array) -> Any:
     return (operands[0] ** 2).sum(tuple(node.attributes["axes"]), keepdims=True)
 
 
-declare("MeanVarianceNormalization", Operator(rounding=replace(_IN_FLOAT32, inner_value=_sum_of_squares)))
+def _error_of_narrowed_mean(node: NodeSpec, operands: Operands, y: Array) -> Any:
+    """Return the error of a mean of float64 values that is rounded to float32. In float32, the noisy runs show it."""
+    x, axes = operands[0], tuple(node.attributes["axes"]) or None
+    if x.dtype != np.float64 or not x.size:
+        return None
+    deviation = x.std(axes, keepdims=True)
+    return np.where(deviation > 0, np.abs(x.mean(axes, keepdims=True)) / deviation, 0)
+
+
+declare(
+    "MeanVarianceNormalization",
+    Operator(
+        rounding=replace(_IN_FLOAT32, hidden_error=_error_of_narrowed_mean, inner_value=_sum_of_squares)
+    ),
+)
 
 # LRN.
 
