@@ -156,10 +156,16 @@ def test_a_fourier_transform_of_an_odd_length_may_round_its_angles():
         aifuzz.check_outputs(case, [y + 3000 * unit])
 
 
+def test_an_axis_is_not_probed_if_its_own_array_would_exceed_the_aim():
+    arrays = {"x": np.zeros((2, 10)), "weights": np.zeros(10_000)}
+    assert changes.can_probe(arrays, [("x", 0)], elements=10 * changes.PROBE)
+    assert not changes.can_probe(arrays, [("x", 0)], elements=10 * changes.PROBE - 1)
+
+
 def test_many_tied_axes_are_not_lengthened_together():
     arrays = {"x": np.zeros((2,) * 6)}
-    assert changes.can_probe(arrays, [("x", 0), ("x", 1)])
-    assert not changes.can_probe(arrays, [("x", axis) for axis in range(6)])
+    assert changes.can_probe(arrays, [("x", 0), ("x", 1)], elements=2**40)
+    assert not changes.can_probe(arrays, [("x", axis) for axis in range(6)], elements=2**40)
 
 
 @pytest.mark.needs("tvm")
