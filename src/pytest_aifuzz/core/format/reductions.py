@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ..case import Case
 
@@ -28,6 +29,21 @@ class Reduction:
 
 #: Offers a reduction of whichever case is the smallest so far.
 Reducer = Callable[[Case], Reduction]
+
+
+Detail = TypeVar("Detail")
+
+
+def removing(
+    case: Case, details: Sequence[Detail], without: Callable[[list[Detail]], Case | None]
+) -> Reduction:
+    """Return the reduction whose parts are these details. `without` makes the case that lacks some of them."""
+
+    def build(kept: Collection[int]) -> Case | None:
+        gone = [detail for index, detail in enumerate(details) if index not in kept]
+        return without(gone) if gone else case
+
+    return Reduction(len(details), build)
 
 
 class Reductions(ABC):

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ...core.case import Case, definition
-from ...core.format.reductions import LONGEST_SHORT, Reducer, Reduction
+from ...core.format.reductions import LONGEST_SHORT, Reducer, Reduction, removing
 from ..calls.call import map_integers
 from .editing import TO_BFLOAT16, Editor, arrays_of
 from .program import Program, Statement
@@ -29,13 +29,7 @@ def _reducer(
 
     def offer(case: Case) -> Reduction:
         editor = Editor(case)
-        found = details(editor)
-
-        def build(kept: Collection[int]) -> Case | None:
-            gone = [detail for index, detail in enumerate(found) if index not in kept]
-            return _without_drift(case, simplify(editor, gone)) if gone else case
-
-        return Reduction(len(found), build)
+        return removing(case, details(editor), lambda gone: _without_drift(case, simplify(editor, gone)))
 
     return offer
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
 from ...core.case import Case
-from ...core.format.reductions import Reducer, Reduction
+from ...core.format.reductions import Reducer, Reduction, removing
 from . import trees
 from .editing import Editor
 from .language import called_name
@@ -28,13 +28,7 @@ def _reducer(
 
     def offer(case: Case) -> Reduction:
         editor = Editor(case)
-        found = details(editor)
-
-        def build(kept: Collection[int]) -> Case | None:
-            gone = [detail for index, detail in enumerate(found) if index not in kept]
-            return simplify(editor, gone) if gone else case
-
-        return Reduction(len(found), build)
+        return removing(case, details(editor), lambda gone: simplify(editor, gone))
 
     return offer
 
